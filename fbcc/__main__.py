@@ -1,0 +1,3 @@
+from fbcc.cli import app
+
+app(prog_name="fbcc")

@@ -1,0 +1,48 @@
+"""The few operations that involve every worker. Each also works in a single process."""
+
+from collections.abc import Iterable
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def workers() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def share(rows: int, of_rank: int | None = None) -> slice:
+    """The rows of a global batch that one worker takes. Shares differ by at most one row."""
+    index = rank() if of_rank is None else of_rank
+    return slice(rows * index // workers(), rows * (index + 1) // workers())
+
+
+def gather(local: Tensor, rows: int) -> Tensor:
+    """Join every worker's (views, its share, ...) into (views, rows, ...), with gradients.
+
+    Every worker must go on to compute the same loss from the result. Each then already holds the loss's
+    gradient for its own rows, so the backward pass sends nothing. That gradient is scaled by the number of
+    workers because DistributedDataParallel averages where the parts of one loss have to be summed.
+    """
+    if workers() == 1:
+        return local
+    # all_gather aborts the process when shapes differ, so pad to the largest share.
+    padded = local.new_zeros(local.shape[0], -(-rows // workers()), *local.shape[2:])
+    padded[:, : local.shape[1]] = local.detach()
+    received = [torch.empty_like(padded) for _ in range(workers())]
+    dist.all_gather(received, padded)
+    parts = [part[:, : len(range(rows)[share(rows, index)])] for index, part in enumerate(received)]
+    parts[rank()] = local.detach() + workers() * (local - local.detach())
+    return torch.cat(parts, dim=1)
+
+
+def copy_from_first_worker(tensors: Iterable[Tensor]) -> None:
+    if workers() > 1:
+        for tensor in tensors:
+            dense = tensor.contiguous()
+            dist.broadcast(dense, src=0)
+            tensor.copy_(dense)

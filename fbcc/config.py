@@ -1,0 +1,57 @@
+"""A run's whole configuration, put together from a preset or file and the user's overrides."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from fbcc import settings
+from fbcc.data.settings import DataSettings
+from fbcc.errors import BadInput
+from fbcc.settings import Flat, Name, Section
+from fbcc.training.recipe import Recipe
+
+PRESETS = Path(__file__).parent / "presets"
+
+
+class ScaleSettings(Section):
+    workers: NonNegativeInt = 1
+    """Ray Train workers. 0 trains in this process, without Ray."""
+    gpu: Literal["auto"] | bool | Annotated[float, Field(gt=0, le=1)] = "auto"
+    """A GPU for each worker, or a fraction of one. `auto` takes one each if there are any."""
+    cpus: PositiveInt | None = None
+    """Cores for each worker. Default: a lone run shares out the machine's; on a cluster or in a search, 1."""
+
+
+class TrackingSettings(Section):
+    enabled: bool = True
+    """Record the run in MLflow."""
+    experiment: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    """The MLflow experiment. Default: the data set's name; for a search or study, its own name."""
+
+
+class Config(Recipe):
+    name: Name | None = None
+    """The same name in the same workspace resumes. Default: a new one."""
+    data: DataSettings = DataSettings()
+    scale: ScaleSettings = ScaleSettings()
+    tracking: TrackingSettings = TrackingSettings()
+
+    def outcome_settings(self) -> Flat:
+        """The settings that a resumed run must share. Data may move, because its fingerprint is compared instead."""
+        free = ("name", "scale.", "tracking.", "train.checkpoint_seconds", "data.path")
+        return {key: value for key, value in self.flat().items() if not key.startswith(free)}
+
+
+def preset_settings(source: str, beside: Path = Path(), chain: tuple[Path, ...] = ()) -> Flat:
+    """What a preset or file sets, over whatever its `base` sets."""
+    path = settings.locate(source, PRESETS, "preset", beside).resolve()
+    if path in chain:
+        raise BadInput(f"{path} is its own base")
+    own = settings.flatten(settings.read_file(path))
+    base = own.pop("base", None)
+    return own if base is None else preset_settings(str(base), path.parent, (*chain, path)) | own
+
+
+def make_config(flat: Flat) -> Config:
+    return settings.validate(Config, flat)

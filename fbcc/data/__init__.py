@@ -1,0 +1,1 @@
+"""From files to batches: sources, task streams and augmentation. Images are uint8 (N, channels, size, size)."""

@@ -1,0 +1,118 @@
+"""SimCLR-style views of a whole batch at once, with independent parameters for each image.
+
+The results match torchvision's per-image transforms. Nothing here branches on a value or reads one back,
+so it runs on any device without waiting for it. Images are float (N, C, S, S) in [0, 1].
+"""
+
+import math
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from fbcc.settings import Probability, Section
+
+CROP_ATTEMPTS = 10
+ASPECT_RATIO = 4 / 3
+JITTER_RANGES = (0.4, 0.4, 0.4, 0.1)  # brightness, contrast, saturation, hue
+_DRAWS = {"area": CROP_ATTEMPTS, "ratio": CROP_ATTEMPTS, "corner": 2, "amounts": 4, "order": 4, "coins": 3}
+DRAWS_PER_VIEW = sum(_DRAWS.values())
+
+
+class AugmentSettings(Section):
+    crop_area: float = Field(0.08, gt=0, le=1)
+    """Smallest share of an image that a random crop keeps."""
+    flip: Probability = 0.5
+    """Probability of a horizontal flip."""
+    jitter: Probability = 0.8
+    """Probability of colour jitter: brightness, contrast and saturation by up to 0.4, hue by up to 0.1."""
+    greyscale: Probability = 0.2
+    """Probability of dropping colour."""
+
+
+def augment(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:
+    """One view of each image, decided by its row of uniform `draws` (N, DRAWS_PER_VIEW)."""
+    area, ratio, corner, amounts, order, coins = draws.split(list(_DRAWS.values()), dim=1)
+    boxes = crop_boxes(images.shape[-1], settings.crop_area, area, ratio, corner)
+    views = resized_crop(images, boxes, flip=coins[:, 0] < settings.flip)
+    if settings.jitter:
+        changes = torch.stack([(2 * amounts[:, i] - 1) * limit for i, limit in enumerate(JITTER_RANGES)], dim=1)
+        views = colour_jitter(views, changes * (coins[:, 1:2] < settings.jitter), order.argsort(dim=1))
+    if settings.greyscale and views.shape[1] == 3:
+        views = torch.where(_each(coins[:, 2] < settings.greyscale), _grey(views), views)
+    return views
+
+
+def crop_boxes(size: int, least_area: float, area: Tensor, ratio: Tensor, corner: Tensor) -> Tensor:
+    """(N, 4) top, left, height, width: the first attempt that fits, or else the whole image."""
+    area = size**2 * (least_area + (1 - least_area) * area)
+    ratio = ((2 * ratio - 1) * math.log(ASPECT_RATIO)).exp()
+    attempts = torch.stack([area / ratio, area * ratio], dim=2).sqrt().round().clamp_min(1)
+    fits = (attempts <= size).all(dim=2)
+    first = attempts.take_along_dim(fits.byte().argmax(dim=1)[:, None, None], dim=1)[:, 0]
+    sides = torch.where(fits.any(dim=1, keepdim=True), first, size)
+    return torch.cat([(corner * (size - sides + 1)).floor(), sides], dim=1)
+
+
+def resized_crop(images: Tensor, boxes: Tensor, flip: Tensor) -> Tensor:
+    """Bilinear resizing is separable, so cropping, resizing and flipping are two matrix products."""
+    size = images.shape[-1]
+    pixel = torch.arange(size, device=images.device)
+
+    def interpolation(start: Tensor, length: Tensor, output_pixel: Tensor) -> Tensor:
+        inside = ((output_pixel + 0.5) * length / size - 0.5).clamp_min(0).minimum(length - 1)
+        return (1 - ((start + inside)[:, None, :, None] - pixel).abs()).clamp_min(0)
+
+    top, left, height, width = boxes.split(1, dim=1)
+    rows = interpolation(top, height, pixel)
+    columns = interpolation(left, width, torch.where(flip[:, None], size - 1 - pixel, pixel))
+    return rows @ images @ columns.transpose(2, 3)
+
+
+def colour_jitter(images: Tensor, changes: Tensor, order: Tensor) -> Tensor:
+    """Change brightness, contrast, saturation and hue (0 to 3) by `changes` (N, 4), each image in its own `order`.
+
+    The first three are all blends with a grey, so one expression serves whichever an image is due. Hue costs
+    most and runs once: the blends that precede it go before, and the rest after.
+    """
+    hue_turn = (order == 3).byte().argmax(dim=1)
+    blends = [order[:, turn] for turn in range(4)]
+
+    def blend(images: Tensor, operation: Tensor, due: Tensor) -> Tensor:
+        change = changes.gather(1, operation[:, None])[:, 0] * due
+        grey = _grey(images)
+        towards = _each(operation == 1) * grey.mean(dim=(2, 3), keepdim=True) + _each(operation == 2) * grey
+        return torch.addcmul(-_each(change) * towards, images, _each(1 + change)).clamp_(0, 1)
+
+    if images.shape[1] == 1:
+        for operation in blends:
+            images = blend(images, operation, operation != 3)
+        return images
+    for turn in (0, 1, 2):
+        images = blend(images, blends[turn], turn < hue_turn)
+    images = _shift_hue(images, changes[:, 3])
+    for turn in (1, 2, 3):
+        images = blend(images, blends[turn], turn > hue_turn)
+    return images
+
+
+def _shift_hue(images: Tensor, turns: Tensor) -> Tensor:
+    red, green, blue = images.split(1, dim=1)
+    value = images.amax(dim=1, keepdim=True)
+    chroma = value - images.amin(dim=1, keepdim=True)
+    unit = chroma.clamp_min(1e-12)
+    not_red = torch.where(value == green, (blue - red) / unit + 2, (red - green) / unit + 4)
+    sextant = torch.where(value == red, (green - blue) / unit, not_red) + 6 * _each(turns)
+    position = (sextant + torch.arange(5, 0, -2, device=images.device)[:, None, None]) % 6
+    return value - chroma * position.minimum(4 - position).clamp_(0, 1)
+
+
+def _grey(images: Tensor) -> Tensor:
+    if images.shape[1] == 1:
+        return images
+    red, green, blue = images.split(1, dim=1)
+    return (0.2989 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
+
+
+def _each(values: Tensor) -> Tensor:
+    return values[:, None, None, None]

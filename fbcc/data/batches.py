@@ -1,0 +1,78 @@
+"""What a method sees of a task: batches of images, and never a label."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fbcc import collectives, seeds
+from fbcc.data.augment import DRAWS_PER_VIEW, AugmentSettings, augment
+
+PIXELS_PER_CHUNK = 512 * 32 * 32
+
+
+def chunks(images: np.ndarray, device: torch.device) -> Iterator[Tensor]:
+    """Every image once, in order, as floats in [0, 1], in pieces of bounded size."""
+    length = min(512, max(16, PIXELS_PER_CHUNK // images.shape[-1] ** 2))
+    for start in range(0, len(images), length):
+        yield torch.tensor(images[start : start + length], device=device) / 255
+
+
+@dataclass(frozen=True)
+class Batch:
+    views: Tensor
+    """(2, B, C, S, S): two views of each image in this worker's share."""
+    rows: int
+    """Images in the global batch."""
+
+    def gather(self, local: Tensor) -> Tensor:
+        """Every worker's (2, share, ...) outputs as one (2, rows, ...) tensor, with gradients."""
+        return collectives.gather(local, self.rows)
+
+
+class TaskImages:
+    """One task's training images, which may be a memory-mapped file larger than memory."""
+
+    def __init__(self, images: np.ndarray, settings: AugmentSettings, device: torch.device, seed: int, task: int):
+        self.images, self.settings, self.device, self.name = images, settings, device, (seed, task)
+        fits = device.type == "cuda" and images.nbytes < torch.cuda.mem_get_info(device)[0] // 4
+        self.on_device = torch.tensor(images, device=device) if fits else None
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def epoch(self, epoch: int, batch_size: int) -> Iterator[Batch]:
+        """Full batches in a new order; a task smaller than a batch is one batch.
+
+        Order and views are drawn for the global batch, so they do not depend on the number of workers.
+        """
+        rows = min(batch_size, len(self))
+        order = torch.randperm(len(self), generator=seeds.generator(*self.name, epoch, "order"))
+        if self.on_device is not None:
+            order = order.to(self.device)
+        randomness = seeds.generator(*self.name, epoch, "views", device=self.device)
+        mine = collectives.share(rows)
+        for batch in order[: len(self) // rows * rows].view(-1, rows):
+            yield Batch(self._views(self._take(batch[mine]), self._draws(rows, randomness)[:, mine]), rows)
+
+    def plain(self) -> Iterator[Tensor]:
+        """Every image once, unaugmented, on this worker alone."""
+        return chunks(self.images, self.device)
+
+    def views(self) -> Iterator[Tensor]:
+        """Every image once, as (2, B, C, S, S) views, on this worker alone."""
+        randomness = seeds.generator(*self.name, "final views", device=self.device)
+        for images in self.plain():
+            yield self._views(images, self._draws(len(images), randomness))
+
+    def _take(self, rows: Tensor) -> Tensor:
+        images = torch.from_numpy(self.images[rows.numpy()]) if self.on_device is None else self.on_device[rows]
+        return images.to(self.device) / 255
+
+    def _draws(self, rows: int, randomness: torch.Generator) -> Tensor:
+        return torch.rand(2, rows, DRAWS_PER_VIEW, generator=randomness, device=self.device)
+
+    def _views(self, images: Tensor, draws: Tensor) -> Tensor:
+        return augment(images.repeat(2, 1, 1, 1), draws.flatten(0, 1), self.settings).unflatten(0, (2, -1))

@@ -1,0 +1,65 @@
+"""The `data.*` settings."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
+
+from fbcc.settings import Section
+
+# Ray workers run in another working directory.
+Absolute = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+class DataSettings(Section):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    name: Literal["digits", "fashion-mnist", "cifar10", "cifar100", "tiny-imagenet", "folder"] = "digits"
+    """The data set."""
+    path: Absolute | list[Absolute] | None = None
+    """A folder or archive that holds it; or, with `data.clusters`, a list of one unlabelled folder per task."""
+    tasks: PositiveInt | list[PositiveInt] | list[list[str]] = 5
+    """A number of tasks; classes per task, as `[4,3,3]`; or each task's classes, as `[[cat,dog],[0,1]]`."""
+    clusters: PositiveInt | list[PositiveInt] | None = None
+    """For unlabelled folders: the clusters in every task, or in each."""
+    size: int | None = Field(None, ge=4, le=1024)
+    """Side of the square that images are scaled to. Default: the data set's own, and 32 for folders."""
+    per_class: PositiveInt | None = None
+    """Cap on the images of each class, held-out ones included."""
+    holdout: Share | Literal["test"] = 0.0
+    """Share of each class kept for scoring. 0 scores the training images, as the paper does; `test`, the test split."""
+    reserve: Share = 0.0
+    """Share of the held-out images scored apart, as `reserved/...`. A search sets it, and never selects on them."""
+    class_order: Literal["label", "shuffled"] = "label"
+    """The order in which classes are dealt to tasks."""
+    imbalanced: bool = False
+    """Keep a training image with a probability that rises from 0.1 in the first task to 1 in the last."""
+    seed: NonNegativeInt = 0
+    """Seeds the cap, the holdout, the class order and the imbalance. Runs that differ in `seed` share them."""
+    skip_damaged: bool = False
+    """Leave out files that cannot be read, instead of refusing them."""
+
+    @property
+    def labelled(self) -> bool:
+        return self.clusters is None
+
+    @property
+    def paths(self) -> list[Path]:
+        return self.path if isinstance(self.path, list) else [self.path] if self.path else []
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.name == "digits" and self.path:
+            raise ValueError("digits are built in; set data.name=folder to read data.path")
+        if isinstance(self.path, list) and self.labelled:
+            raise ValueError("one folder per task needs data.clusters, the number of clusters in each")
+        if not self.labelled and (self.name != "folder" or not self.paths):
+            raise ValueError("data.clusters is for unlabelled folders: set data.name=folder data.path=[FOLDER,...]")
+        if isinstance(self.clusters, list) and len(self.clusters) != len(self.paths):
+            raise ValueError(f"data.clusters has {len(self.clusters)} entries for {len(self.paths)} folders")
+        if isinstance(self.tasks, list) and not (self.tasks and all(self.tasks)):
+            raise ValueError("data.tasks needs at least one task, and a class in each")
+        if self.reserve and not self.holdout:
+            raise ValueError("data.reserve needs a data.holdout to take its images from")
+        return self

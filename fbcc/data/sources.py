@@ -1,0 +1,180 @@
+"""The labelled data sets, each read into the same plain form."""
+
+import gzip
+import hashlib
+import logging
+import shutil
+import tarfile
+import tempfile
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from fbcc.data.files import Shape, find_images, is_hidden
+from fbcc.errors import BadInput
+
+log = logging.getLogger(__name__)
+
+FASHION_CLASSES = ["t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "ankle boot"]
+
+
+@dataclass(frozen=True)
+class Source:
+    images: np.ndarray | list[Path]
+    """uint8 (N, C, S, S), or files that are decoded only if the stream takes them."""
+    labels: np.ndarray
+    classes: list[str]
+    is_test: np.ndarray
+    shape: Shape
+    """What the images are decoded to unless `data.size` says otherwise."""
+
+
+def digits(path: Path | None, cache: Path) -> Source:
+    from sklearn.datasets import load_digits
+
+    data = load_digits()
+    images = (data.images[:, None] * (255 / 16)).round().astype(np.uint8)
+    return Source(images, data.target, list("0123456789"), np.zeros(len(images), bool), Shape(1, 8))
+
+
+def fashion_mnist(path: Path | None, cache: Path) -> Source:
+    if path is None:
+        path = Path(_download("FashionMNIST", cache).raw_folder)
+
+    def idx(name: str, header: int) -> np.ndarray:
+        files = sorted(path.rglob(f"{name}-idx?-ubyte*"))
+        if not files:
+            raise BadInput(f"{path} lacks Fashion-MNIST's {name} IDX file")
+        try:
+            content = gzip.decompress(files[0].read_bytes()) if files[0].suffix == ".gz" else files[0].read_bytes()
+            sides = np.frombuffer(content, ">u4", count=header // 4)[1:]
+            return np.frombuffer(content, np.uint8, offset=header).reshape(sides)
+        except (OSError, EOFError, ValueError) as error:
+            raise BadInput(f"{files[0]} is damaged: {error}") from error
+
+    images = [idx(f"{part}-images", header=16)[:, None] for part in ("train", "t10k")]
+    labels = [idx(f"{part}-labels", header=8) for part in ("train", "t10k")]
+    return _train_and_test(images, labels, FASHION_CLASSES)
+
+
+def cifar(classes: int) -> Callable[[Path | None, Path], Source]:
+    def load(path: Path | None, cache: Path) -> Source:
+        from torchvision import datasets
+
+        dataset = getattr(datasets, f"CIFAR{classes}")
+        root = Path(_download(dataset.__name__, cache).root) if path is None else path
+        batches = root if root.name == dataset.base_folder else root / dataset.base_folder
+        if not batches.is_dir():
+            source = class_folders(root, cache)
+            if len(source.classes) != classes:
+                raise BadInput(f"CIFAR-{classes} has {classes} classes, but {root} has {len(source.classes)}")
+            return source
+        try:  # torchvision checks these pickles against the published checksums before it opens them.
+            parts = [dataset(batches.parent, train=train) for train in (True, False)]
+        except RuntimeError as error:
+            raise BadInput(f"{batches} is not an intact copy of CIFAR-{classes}") from error
+        images = [part.data.transpose(0, 3, 1, 2) for part in parts]
+        return _train_and_test(images, [np.array(part.targets) for part in parts], parts[0].classes)
+
+    return load
+
+
+def tiny_imagenet(path: Path | None, cache: Path) -> Source:
+    """The archive's layout. Its test images have no labels, so val/ serves as the test split."""
+    if path is None:
+        raise BadInput("Tiny-ImageNet is not downloaded for you: set data.path to tiny-imagenet-200 or its zip file")
+    root = _inside_wrappers(path)
+    annotations = root / "val" / "val_annotations.txt"
+    if not annotations.is_file():
+        raise BadInput(f"{path} is not in Tiny-ImageNet's layout: val/val_annotations.txt is missing")
+    files = {file: (file.relative_to(root).parts[1], False) for file in find_images(root / "train")}
+    for line in filter(None, map(str.split, annotations.read_text().splitlines())):
+        files[root / "val" / "images" / line[0]] = (line[1], True)
+    return _from_files(files, Shape(3, 64))
+
+
+def class_folders(path: Path | None, cache: Path) -> Source:
+    """CLASS/..., or train/CLASS/... beside test/CLASS/... or val/CLASS/..., nested to any depth."""
+    if path is None:
+        raise BadInput("data.name=folder needs data.path")
+    root = _inside_wrappers(path)
+    places = {file: file.relative_to(root).parts[:-1] for file in find_images(root)}
+    levels = {place[0].lower() for place in places.values() if place}
+    split = "train" in levels and levels <= {"train", "test", "val", "valid", "validation"}
+    loose = [file for file, place in places.items() if len(place) <= split]
+    if loose:
+        raise BadInput(
+            f"{loose[0]} is in no class folder. For unlabelled images give one folder per task: "
+            "data.path=[FOLDER,...] data.clusters=K"
+        )
+    files = {file: (place[split], split and place[0].lower() != "train") for file, place in places.items()}
+    return _from_files(files, Shape(3, 32))
+
+
+SOURCES = {
+    "digits": digits,
+    "fashion-mnist": fashion_mnist,
+    "cifar10": cifar(10),
+    "cifar100": cifar(100),
+    "tiny-imagenet": tiny_imagenet,
+    "folder": class_folders,
+}
+
+
+def unpacked(path: Path, cache: Path) -> Path:
+    """`path` if it is a folder; for an archive, the folder in the cache that holds its content."""
+    if not path.exists():
+        raise BadInput(f"data.path: {path} does not exist")
+    if path.is_dir():
+        return path
+    with path.open("rb") as file:
+        target = cache / "unpacked" / hashlib.file_digest(file, "sha256").hexdigest()[:24]
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(target.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        if not target.exists():
+            log.info("Unpacking %s", path)
+            try:
+                shutil.unpack_archive(path, Path(scratch, "content"), filter=None if path.suffix == ".zip" else "data")
+                Path(scratch, "content").rename(target)
+            except (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile) as error:
+                raise BadInput(f"data.path: {path} is neither a folder nor an intact archive: {error}") from error
+    return target
+
+
+def _inside_wrappers(root: Path) -> Path:
+    """Archives wrap their content in one folder; step into it, unless it is a class."""
+    while len(entries := [entry for entry in root.iterdir() if not is_hidden(entry.name)]) == 1:
+        if not entries[0].is_dir() or not any(entry.is_dir() for entry in entries[0].iterdir()):
+            break
+        root = entries[0]
+    return root
+
+
+def _download(name: str, cache: Path) -> Any:
+    from torchvision import datasets
+
+    root = cache / "downloads"
+    root.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(root / f"{name}.lock"):
+            return getattr(datasets, name)(root, download=True)
+    except (OSError, RuntimeError) as error:
+        raise BadInput(f"could not download {name}; set data.path to a copy of it. {error}") from error
+
+
+def _train_and_test(images: list[np.ndarray], labels: list[np.ndarray], classes: list[str]) -> Source:
+    is_test = np.repeat([False, True], [len(part) for part in labels])
+    return Source(np.concatenate(images), np.concatenate(labels), classes, is_test, Shape(*images[0].shape[1:3]))
+
+
+def _from_files(files: dict[Path, tuple[str, bool]], shape: Shape) -> Source:
+    names, is_test = zip(*files.values(), strict=True)
+    # Classes named 0, 1, ... 10 are in label order only when sorted as numbers.
+    classes = sorted(set(names), key=lambda name: (int(name) if name.isdecimal() else -1, name))
+    label = {name: index for index, name in enumerate(classes)}
+    return Source(list(files), np.array([label[name] for name in names]), classes, np.array(is_test), shape)

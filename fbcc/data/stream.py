@@ -1,0 +1,152 @@
+"""A data set cut into a sequence of tasks. Labels choose each task's images, and after that only score."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from fbcc import seeds
+from fbcc.data.cache import decoded
+from fbcc.data.files import Shape, find_images, to_pixels
+from fbcc.data.settings import DataSettings
+from fbcc.data.sources import SOURCES, Source, unpacked
+from fbcc.errors import BadInput
+from fbcc.settings import nearest
+
+
+class Sample(NamedTuple):
+    """Images to score. Labels are unique across tasks, and None for unlabelled data."""
+
+    images: np.ndarray
+    labels: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Task:
+    images: np.ndarray
+    clusters: int
+    scored: Sample
+    reserved: Sample | None = None
+
+
+@dataclass(frozen=True)
+class Stream:
+    tasks: list[Task]
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(*self.tasks[0].images.shape[1:3])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Identifies the pixels, labels and split, wherever the files lie."""
+        digest = hashlib.sha256()
+        for task in self.tasks:
+            digest.update(repr((task.clusters, task.images.shape)).encode())
+            for array in (task.images, *task.scored, *(task.reserved or ())):
+                if array is not None:
+                    digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()[:16]
+
+
+def load_stream(settings: DataSettings, cache: Path) -> Stream:
+    if settings.clusters is None:
+        path = unpacked(settings.paths[0], cache) if settings.paths else None
+        source = SOURCES[settings.name](path, cache)
+        classes = _classes_per_task(settings, source.classes)
+        clusters = [len(group) for group in classes]
+    else:
+        source = _one_folder_per_task([unpacked(path, cache) for path in settings.paths])
+        classes = [[index] for index in range(len(source.classes))]
+        clusters = np.broadcast_to(settings.clusters, len(classes)).tolist()
+    if settings.holdout == "test" and not source.is_test.any():
+        raise BadInput("data.holdout=test, but this data has no test split")
+
+    keep = np.linspace(1, 0.1, len(classes))[::-1] if settings.imbalanced else np.ones(len(classes))
+    parts = [rows for group, share in zip(classes, keep, strict=True) for rows in _split(source, group, share, settings)]
+    samples = _read(source, parts, settings, cache)
+
+    tasks = []
+    for index, count in enumerate(clusters):
+        training, scored, reserved = samples[3 * index : 3 * index + 3]
+        require_enough_images(len(training.images), count, f"task {index + 1}")
+        if (settings.holdout and not len(scored.images)) or (settings.reserve and not len(reserved.images)):
+            raise BadInput(f"data.holdout={settings.holdout} leaves task {index + 1} too few images to score")
+        scored = scored if settings.holdout else training
+        tasks.append(Task(training.images, count, scored, reserved if settings.reserve else None))
+    return Stream(tasks)
+
+
+def require_enough_images(images: int, clusters: int, where: object) -> None:
+    if images < max(clusters, 2):
+        raise BadInput(f"{where} has {images} training image(s), too few for {clusters} cluster(s)")
+
+
+def _one_folder_per_task(folders: list[Path]) -> Source:
+    files = [find_images(folder) for folder in folders]
+    task = np.repeat(range(len(folders)), [len(found) for found in files])
+    everything = [file for found in files for file in found]
+    return Source(everything, task, list(map(str, folders)), np.zeros(len(task), bool), Shape(3, 32))
+
+
+def _classes_per_task(settings: DataSettings, names: list[str]) -> list[list[int]]:
+    order = list(range(len(names)))
+    if settings.class_order == "shuffled":
+        np.random.default_rng(seeds.derive(settings.seed, "class order")).shuffle(order)
+    if isinstance(settings.tasks, int):
+        if settings.tasks > len(names):
+            raise BadInput(f"data.tasks={settings.tasks} is more than the data's {len(names)} classes")
+        return [group.tolist() for group in np.array_split(order, settings.tasks)]
+
+    label = {str(index): index for index in order} | {name: index for index, name in enumerate(names)}
+    groups: list[list[int]] = []
+    for task in settings.tasks:
+        if isinstance(task, int):
+            if task > len(order):
+                raise BadInput(f"data.tasks={settings.tasks} needs more than the data's {len(names)} classes")
+            groups.append(order[:task])
+            del order[:task]
+            continue
+        for name in task:
+            if name not in label:
+                raise BadInput(f"data.tasks names the class {name!r}, which the data lacks.{nearest(name, names)}")
+            if label[name] not in order:
+                raise BadInput(f"data.tasks names the class {name!r} twice; tasks share no class")
+            order.remove(label[name])
+        groups.append([label[name] for name in task])
+    return groups
+
+
+def _split(source: Source, classes: list[int], keep: float, settings: DataSettings) -> list[np.ndarray]:
+    """One task's training, scored and reserved rows, each in the source's order so that it betrays no label."""
+    parts = []
+    for label in classes:
+        random = np.random.default_rng(seeds.derive(settings.seed, label, "split"))
+        rows = random.permutation(np.flatnonzero(source.labels == label))[: settings.per_class]
+        if settings.holdout == "test":
+            held, training = rows[source.is_test[rows]], rows[~source.is_test[rows]]
+        else:
+            held, training = np.split(rows, [round(settings.holdout * len(rows))])
+        reserved, scored = np.split(held, [round(settings.reserve * len(held))])
+        parts.append((training[random.random(len(training)) < keep], scored, reserved))
+    return [np.sort(np.concatenate(part)) for part in zip(*parts, strict=True)]
+
+
+def _read(source: Source, parts: list[np.ndarray], settings: DataSettings, cache: Path) -> list[Sample]:
+    """All parts are decoded together, so one message lists every damaged file and each part is a slice."""
+    rows = np.concatenate(parts)
+    shape = Shape(source.shape.channels, settings.size or source.shape.size)
+    if isinstance(source.images, list):
+        images, readable = decoded([source.images[row] for row in rows], shape, cache, settings.skip_damaged)
+    else:
+        images, readable = source.images[rows], np.ones(len(rows), bool)
+        if shape != source.shape:
+            images = np.stack([to_pixels(Image.fromarray(x.transpose(1, 2, 0).squeeze()), shape) for x in images])
+    ends = np.cumsum([0, *readable])[np.cumsum([len(part) for part in parts])[:-1]]
+    labels = np.split(source.labels[rows[readable]].astype(np.int64), ends)
+    pairs = zip(np.split(images, ends), labels, strict=True)
+    return [Sample(pixels, truth if settings.labelled else None) for pixels, truth in pairs]

@@ -1,0 +1,1 @@
+"""Scoring: the only place where an unsupervised run's labels are read."""

@@ -1,0 +1,112 @@
+"""One row of each score matrix: every task seen so far, under each protocol. docs/scores.md defines them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+import torch
+from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
+from torch import Tensor
+
+from fbcc.data.batches import chunks
+from fbcc.data.stream import Sample, Task
+from fbcc.evaluation.metrics import matched
+from fbcc.methods.base import Method
+
+COLLAPSED_BELOW = 0.1  # of an even share of a task's images
+
+
+class Row(TypedDict):
+    tasks: list[float]
+    overall: dict[str, float]
+
+
+class Evaluation(TypedDict):
+    rows: dict[str, Row]
+    newest_task: dict[str, float]
+    """Each network's accuracy on the task just learned."""
+    warnings: list[str]
+
+
+class Assignment(NamedTuple):
+    """The cluster of each of one task's images."""
+
+    task_known: np.ndarray
+    task_unknown: np.ndarray
+
+
+@torch.no_grad()
+def evaluate(method: Method, tasks: Sequence[Task], device: torch.device) -> Evaluation:
+    def predictions(images: Tensor) -> dict[str, Tensor]:
+        return {"": method.predict(images)} | {f"{k}/": v for k, v in method.other_predictions(images).items()}
+
+    evaluation = Evaluation(rows={}, newest_task={}, warnings=[])
+    parts = {"": [task.scored for task in tasks], "reserved/": [task.reserved for task in tasks if task.reserved]}
+    for part, samples in parts.items():
+        assigned = [_assign(predictions, s, method.columns(t), device) for t, s in enumerate(samples, 1)]
+        for way in assigned[0] if assigned else ():
+            rows = score([task[way] for task in assigned], samples)
+            evaluation["rows"] |= {part + way + protocol: row for protocol, row in rows.items()}
+        if not part:
+            evaluation["warnings"] = collapse_warnings([task[""] for task in assigned], method.clusters)
+
+    newest = tasks[-1].scored
+    if newest.labels is not None:
+        for name, assignment in _assign(method.newest_task_predictions, newest, slice(None), device).items():
+            evaluation["newest_task"][name] = float(matched(assignment.task_known, newest.labels).mean())
+    return evaluation
+
+
+def _assign(
+    predict: Callable[[Tensor], dict[str, Tensor]], sample: Sample, own_clusters: slice, device: torch.device
+) -> dict[str, Assignment]:
+    choices = defaultdict(list)
+    for images in chunks(sample.images, device):
+        for way, scores in predict(images).items():
+            choices[way].append(torch.stack([scores[:, own_clusters].argmax(dim=1), scores.argmax(dim=1)]))
+    return {way: Assignment(*torch.cat(pieces, dim=1).cpu().numpy()) for way, pieces in choices.items()}
+
+
+def score(assignments: Sequence[Assignment], samples: Sequence[Sample]) -> dict[str, Row]:
+    labels = [sample.labels for sample in samples if sample.labels is not None]
+    if not labels:
+        return {}
+    known, unknown = zip(*assignments, strict=True)
+    return {
+        "known": _matched_within_tasks(known, labels),
+        "per_task": _matched_within_tasks(unknown, labels),
+        "global": _matched_over_all(unknown, labels),
+    }
+
+
+def _matched_within_tasks(clusters: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> Row:
+    pairs = list(zip(clusters, labels, strict=True))
+    return _row([matched(*pair) for pair in pairs], pairs)
+
+
+def _matched_over_all(clusters: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> Row:
+    pair = np.concatenate(clusters), np.concatenate(labels)
+    return _row(np.split(matched(*pair), np.cumsum([len(task) for task in labels])[:-1]), [pair])
+
+
+def _row(right: Sequence[np.ndarray], pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> Row:
+    accuracies = [float(task.mean()) for task in right]
+    overall = {
+        "acc": accuracies,
+        "nmi": [normalized_mutual_info_score(*pair) for pair in pairs],
+        "ari": [adjusted_rand_score(*pair) for pair in pairs],
+    }
+    return Row(tasks=accuracies, overall={name: float(np.mean(values)) for name, values in overall.items()})
+
+
+def collapse_warnings(assignments: Sequence[Assignment], clusters: Sequence[int]) -> list[str]:
+    warnings = []
+    for task, (assignment, count) in enumerate(zip(assignments, clusters, strict=True), 1):
+        shares = np.bincount(assignment.task_known, minlength=count) / len(assignment.task_known)
+        if starved := int((shares < COLLAPSED_BELOW / count).sum()):
+            warnings.append(
+                f"task {task} has collapsed: {starved} of its {count} clusters hold almost no image, "
+                f"and the largest holds {shares.max():.0%}"
+            )
+    return warnings

@@ -1,0 +1,68 @@
+"""The losses of FBCC (Sadeghi, Wang, Armanfard, arXiv 2405.19234), which all rest on one contrastive form.
+
+Shapes: 2 views, B images, D values in an embedding, K clusters, P prototypes. Inputs are float32.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, normalize
+
+
+class Form(NamedTuple):
+    """The paper prints Form(1, False). Its authors ran Form(0.5, True) for images and Form(1, True) for clusters."""
+
+    temperature: float
+    positive_in_denominator: bool
+
+
+def nce(anchors: Tensor, positives: Tensor, form: Form, more_negatives: Tensor | None = None) -> Tensor:
+    """Mean of -log(similarity to the positive / sum of similarities to the negatives) over (2, B, D) anchors.
+
+    An anchor's negatives are the positives of every other image, in both views, and `more_negatives` (P, D).
+    """
+    images = anchors.shape[1]
+    keys = positives.flatten(0, 1) if more_negatives is None else torch.cat([positives.flatten(0, 1), more_negatives])
+    logits = normalize(anchors.flatten(0, 1), dim=1) @ normalize(keys, dim=1).T / form.temperature
+    if len(keys) == 2:
+        return 0 * logits.sum()  # Nothing to contrast with; the printed form would take log 0.
+
+    row = torch.arange(2 * images, device=logits.device)[:, None]
+    column = torch.arange(len(keys), device=logits.device)
+    left_out = column == (row + images) % (2 * images)
+    if not form.positive_in_denominator:
+        left_out = left_out | (column == row)
+    return (logits.masked_fill(left_out, -torch.inf).logsumexp(dim=1) - logits.diagonal()).mean()
+
+
+def instance_contrast(embeddings: Tensor, prototypes: Tensor | None, form: Form) -> Tensor:
+    """L_con, eq. 1-2: an image's two views attract; other images and earlier tasks' prototypes repel."""
+    return nce(embeddings, embeddings.flip(0), form, prototypes)
+
+
+def distillation(embeddings: Tensor, targets: Tensor, form: Form) -> Tensor:
+    """One student's part of L_dis (eq. 3-4), and L_stu's contrast (eq. 9). The positive is the same view."""
+    return nce(embeddings, targets.detach(), form)
+
+
+def cluster_contrast(probabilities: Tensor, form: Form) -> Tensor:
+    """L_clu before the entropy, eq. 5: each column of the (2, B, K) probabilities attracts its other view."""
+    columns = probabilities.transpose(1, 2)
+    return nce(columns, columns.flip(0), form)
+
+
+def entropy(probabilities: Tensor) -> Tensor:
+    """H, eq. 6: the entropy of the batch's mean (2, B, K) probabilities, summed over the views."""
+    sizes = probabilities.mean(dim=1)
+    return -(sizes * sizes.clamp_min(torch.finfo(sizes.dtype).tiny).log()).sum()
+
+
+def cassle_distillation(predictions: Tensor, targets: Tensor, temperature: float) -> Tensor:
+    """CaSSLe's contrastive distillation (Fini et al., arXiv 2112.04215) between (2, B, D) embeddings.
+
+    Unlike `distillation` it is symmetric, and an image's other view counts as a negative.
+    """
+    logits = normalize(predictions.flatten(0, 1), dim=1) @ normalize(targets.detach().flatten(0, 1), dim=1).T
+    same = torch.arange(len(logits), device=logits.device)
+    return (cross_entropy(logits / temperature, same) + cross_entropy(logits.T / temperature, same)) / 2

@@ -1,0 +1,118 @@
+"""The interface between a method and the one training loop."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol, Self
+
+import torch
+from torch import Tensor, nn
+
+from fbcc import seeds
+from fbcc.data.batches import Batch, TaskImages
+from fbcc.data.files import Shape
+from fbcc.networks.encoder import Encoder
+from fbcc.networks.teachers import TeacherSettings, build_teacher
+
+
+class Phase(NamedTuple):
+    """One update of a step. `module` holds exactly the trainable parameters that `optimiser` moves."""
+
+    module: nn.Module
+    optimiser: torch.optim.Optimizer
+
+
+class Learner(Protocol):
+    """A phase as the loop hands it back, with distribution and precision taken care of."""
+
+    def __call__(self, *inputs: Tensor) -> Any:
+        """The phase's module on this worker's rows. Outputs are float32."""
+
+    def minimise(self, **terms: tuple[float, Tensor]) -> None:
+        """Take one optimiser step on the sum of the (weight, loss) terms, and record each loss by name."""
+
+
+class Method(nn.Module, ABC):
+    """For each task the loop calls `start_task`, `phases`, `step` on every batch, and `finish_task`.
+
+    Only `start_task` adds, drops or resizes tensors. Replaying it therefore gives the shapes that a checkpoint
+    fills, and one worker's `finish_task` can be copied to the others.
+    """
+
+    def __init__(self, teacher: TeacherSettings, shape: Shape, seed: int):
+        super().__init__()
+        self.teacher_settings, self.shape, self.seed = teacher, shape, seed
+        self.clusters: list[int] = []
+
+    @property
+    def task(self) -> int:
+        """The newest task's number, from 1."""
+        return len(self.clusters)
+
+    def columns(self, task: int) -> slice:
+        """Where a task's clusters are among all clusters. Later tasks never move them."""
+        return slice(sum(self.clusters[: task - 1]), sum(self.clusters[:task]))
+
+    def seeded(self, purpose: str) -> AbstractContextManager[None]:
+        return seeds.seeded(self.seed, self.task, purpose)
+
+    def new_teacher(self) -> Encoder:
+        with self.seeded("teacher"):
+            return build_teacher(self.teacher_settings, *self.shape)
+
+    def start_task(self, clusters: int) -> None:
+        self.clusters.append(clusters)
+
+    @abstractmethod
+    def phases(self) -> dict[str, Phase]:
+        """What the current task trains, with fresh optimisers."""
+
+    @abstractmethod
+    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None: ...
+
+    @abstractmethod
+    def finish_task(self, images: TaskImages) -> None:
+        """Keep what outlives the task. Runs on one worker, in eval mode, without gradients."""
+
+    @abstractmethod
+    def embed(self, images: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def predict(self, images: Tensor) -> Tensor:
+        """(B, all clusters) log-scores. The largest is the cluster when the task is unknown."""
+
+    def other_predictions(self, images: Tensor) -> dict[str, Tensor]:
+        """Further ways to `predict`, scored beside it under their names."""
+        return {}
+
+    def newest_task_predictions(self, images: Tensor) -> dict[str, Tensor]:
+        """(B, the newest task's clusters) scores by each network, to compare them right after the task."""
+        return {}
+
+    @abstractmethod
+    def parameter_counts(self) -> dict[str, int]:
+        """The number of values kept, by part."""
+
+
+class Frozen(nn.Sequential):
+    """Modules that never change again: no gradients, and no updates to batch statistics."""
+
+    def __init__(self, *modules: nn.Module):
+        super().__init__(*modules)
+        self.zero_grad()
+        self.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+
+def adam(*groups: tuple[Iterable[nn.Module], float]) -> torch.optim.Adam:
+    """Adam over (modules, learning rate) groups."""
+    return torch.optim.Adam(
+        [{"params": [p for module in modules for p in module.parameters()], "lr": lr} for modules, lr in groups],
+        fused=True,
+    )
+
+
+def count(*modules: nn.Module) -> int:
+    return sum(parameter.numel() for module in modules for parameter in module.parameters())

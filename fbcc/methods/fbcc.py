@@ -1,0 +1,156 @@
+"""FBCC: Sadeghi, Wang, Armanfard, "Forward-Backward Knowledge Distillation for Continual Clustering", 2024.
+
+One teacher learns every task. A small student copies it on each task and is then frozen; the newest frozen
+students remind the teacher of their tasks. docs/method.md has the equations.
+"""
+
+from collections.abc import Mapping
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import mse_loss, normalize, one_hot
+
+from fbcc.data.batches import Batch, TaskImages
+from fbcc.data.files import Shape
+from fbcc.losses import contrastive as losses
+from fbcc.methods.base import Frozen, Learner, Method, Phase, adam, count
+from fbcc.methods.fbcc_settings import FBCCSettings
+from fbcc.networks.heads import EMBEDDING, Predictor, cluster_layer, instance_projector
+from fbcc.networks.students import build_student
+from fbcc.networks.teachers import TeacherSettings
+
+
+class FBCC(Method):
+    prototypes: Tensor
+    """(all clusters, EMBEDDING) unit vectors. A cluster that no image was sure of keeps a row of zeros."""
+
+    def __init__(self, settings: FBCCSettings, teacher: TeacherSettings, shape: Shape, seed: int):
+        super().__init__(teacher, shape, seed)
+        self.settings = settings
+        self.instance_form = losses.Form(settings.instance_temperature, settings.positive_in_denominator)
+        self.cluster_form = losses.Form(settings.cluster_temperature, settings.positive_in_denominator)
+        self.from_students = settings.distill_from == "students"
+
+        self.teacher = self.new_teacher()
+        with self.seeded("cluster layer"):
+            self.cluster_layer = cluster_layer(self.teacher.width)
+        with self.seeded("student"):
+            self.student = build_student(settings.student, self.teacher.width, *shape) if self.from_students else None
+        self.projector: nn.Module
+        self.heads = nn.ModuleList()
+        self.frozen = nn.ModuleList()  # Past students, each followed by its projector.
+        self.predictors = nn.ModuleList()
+        self.register_buffer("prototypes", torch.zeros(0, EMBEDDING))
+
+    def start_task(self, clusters: int) -> None:
+        super().start_task(clusters)
+        if self.task > 1 and self.settings.weights.distillation:
+            self._freeze_last_task()
+        self.heads.requires_grad_(False)
+        with self.seeded("head"):
+            self.heads.append(nn.Linear(self.teacher.width, clusters))
+        with self.seeded("projector"):
+            self.projector = instance_projector(self.teacher.width)
+        self.prototypes = torch.cat([self.prototypes, self.prototypes.new_zeros(clusters, EMBEDDING)])
+
+    def _freeze_last_task(self) -> None:
+        # The live student trains on, so each task's student starts from the last one's weights.
+        self.frozen.append(Frozen(deepcopy(self.student if self.from_students else self.teacher), self.projector))
+        with self.seeded("predictor"):
+            self.predictors.append(Predictor())
+        if len(self.frozen) > (self.settings.students - 1 if self.from_students else 1):
+            del self.frozen[0], self.predictors[0]
+
+    def phases(self) -> dict[str, Phase]:
+        self.negatives = self.prototypes[self.prototypes.any(dim=1)] if self.settings.prototypes else None
+        lr = self.settings.lr
+        optimiser = adam(
+            ([self.teacher, self.cluster_layer], lr.first_teacher if self.task == 1 else lr.teacher),
+            ([self.heads[-1], self.projector, self.predictors], lr.heads),
+        )
+        phases = {"teacher": Phase(TeacherPass(self), optimiser)}
+        if self.student:
+            phases["student"] = Phase(self.student, adam(([self.student], lr.student)))
+        return phases
+
+    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+        weights, form = self.settings.weights, self.instance_form
+
+        # Forward distillation: the teacher learns this task while matching the frozen students.
+        teacher = learners["teacher"]
+        features, embeddings, probabilities, *past = map(batch.gather, teacher(batch.views))
+        remembered = {"distillation": (weights.distillation, self._distillation(*past))} if past else {}
+        teacher.minimise(
+            contrastive=(weights.contrastive, losses.instance_contrast(embeddings, self.negatives, form)),
+            clustering=(weights.clustering, losses.cluster_contrast(probabilities, self.cluster_form)),
+            entropy=(-weights.entropy, losses.entropy(probabilities)),
+            **remembered,
+        )
+
+        # Backward distillation: this task's student learns the teacher's outputs on the same batch.
+        if student := learners.get("student"):
+            copied = batch.gather(student(batch.views))
+            contrast = losses.distillation(self.projector(copied), embeddings, form)
+            student.minimise(
+                student_features=(weights.student_features, mse_loss(copied, features.detach())),
+                student_contrastive=(weights.student_contrastive, contrast),
+            )
+
+    def _distillation(self, predictions: Tensor, targets: Tensor) -> Tensor:
+        """L_dis from (2, B, frozen networks, EMBEDDING) tensors."""
+        if not self.from_students:
+            return losses.cassle_distillation(predictions[:, :, 0], targets[:, :, 0], self.instance_form.temperature)
+        pairs = zip(predictions.unbind(2), targets.unbind(2), strict=True)
+        return torch.stack([losses.distillation(*pair, self.instance_form) for pair in pairs]).mean()
+
+    def finish_task(self, images: TaskImages) -> None:
+        """Eq. 7: a prototype is the mean embedding of the images whose two views both chose its cluster."""
+        sums = torch.zeros_like(self.prototypes[self.columns(self.task)])
+        for views in images.views():
+            features = self.teacher(views)
+            chosen = one_hot(self.heads[-1](self.cluster_layer(features)).argmax(dim=2), len(sums))
+            sums += (chosen[0] * chosen[1]).T.float() @ normalize(self.projector(features), dim=2).sum(dim=0)
+        self.prototypes[self.columns(self.task)] = normalize(sums, dim=1)
+
+    def embed(self, images: Tensor) -> Tensor:
+        return self.teacher(images)
+
+    def predict(self, images: Tensor) -> Tensor:
+        shared = self.cluster_layer(self.teacher(images))
+        return torch.cat([head(shared).log_softmax(dim=1) for head in self.heads], dim=1)
+
+    def newest_task_predictions(self, images: Tensor) -> dict[str, Tensor]:
+        networks = {"teacher": self.teacher, "student": self.student}
+        return {name: self.heads[-1](self.cluster_layer(net(images))) for name, net in networks.items() if net}
+
+    def parameter_counts(self) -> dict[str, int]:
+        frozen = sum(count(network) for network, _ in self.frozen.children())  # type: ignore[misc]
+        return {
+            "teacher": count(self.teacher, self.cluster_layer) + (0 if self.from_students else frozen),
+            "students": (count(self.student) if self.student else 0) + (frozen if self.from_students else 0),
+            "heads": count(self.heads),
+            "projectors": count(self.projector, self.frozen) - frozen,
+            "predictors": count(self.predictors),
+            "prototypes": self.prototypes.numel(),
+        }
+
+
+class TeacherPass(nn.Module):
+    """Everything that forward distillation runs, as one module that can be distributed."""
+
+    def __init__(self, method: FBCC):
+        super().__init__()
+        self.teacher, self.projector = method.teacher, method.projector
+        self.clusterer = nn.Sequential(method.cluster_layer, method.heads[-1])
+        self.frozen, self.predictors = method.frozen, method.predictors
+
+    def forward(self, views: Tensor) -> tuple[Tensor, ...]:
+        features = self.teacher(views)
+        embeddings = self.projector(features)
+        outputs = features, embeddings, self.clusterer(features).float().softmax(dim=2)
+        if not self.frozen:
+            return outputs
+        predictions = torch.stack([predictor(embeddings) for predictor in self.predictors], dim=2)
+        targets = torch.stack([network(views) for network in self.frozen], dim=2)
+        return *outputs, predictions, targets

@@ -1,0 +1,57 @@
+"""FBCC's `method.*` settings. The defaults are what the paper's authors ran."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+
+from fbcc.networks.students import StudentName
+from fbcc.settings import Section
+
+
+class Weights(Section):
+    contrastive: NonNegativeFloat = 1.0
+    """L_con: contrast between images, and against earlier tasks' prototypes."""
+    distillation: NonNegativeFloat = 1.0
+    """L_dis: forward distillation from the frozen students. 0 is the paper's ablation without it."""
+    clustering: NonNegativeFloat = 1.0
+    """L_clu's contrast between clusters."""
+    entropy: NonNegativeFloat = 1.0
+    """L_clu's entropy H, which keeps clusters of similar size."""
+    student_features: NonNegativeFloat = 1.0
+    """L_stu's squared error to the teacher's features."""
+    student_contrastive: NonNegativeFloat = 1.0
+    """L_stu's contrast with the teacher's embeddings."""
+
+
+class LearningRates(Section):
+    first_teacher: PositiveFloat = 3e-4
+    """The teacher and the cluster layer in task 1."""
+    teacher: PositiveFloat = 1e-4
+    """The same in later tasks."""
+    heads: PositiveFloat = 3e-4
+    """The task's head and projector, and the predictors."""
+    student: PositiveFloat = 1e-3
+    """The task's student."""
+
+
+class FBCCSettings(Section):
+    name: Literal["fbcc"] = "fbcc"
+    """The method."""
+    students: int = Field(3, ge=2)
+    """M: the most students held, counting the one in training."""
+    student: StudentName = "squeezenet1_1"
+    """The students' architecture."""
+    assignment: Literal["heads"] = "heads"
+    """How an image gets its cluster."""
+    prototypes: bool = True
+    """Use earlier tasks' prototypes as negatives in L_con. `false` is the paper's ablation."""
+    distill_from: Literal["students", "teacher"] = "students"
+    """`teacher` is the paper's ablation: a frozen copy of the last teacher, with CaSSLe's loss."""
+    instance_temperature: PositiveFloat = 0.5
+    """Temperature of L_con, L_dis and L_stu. The printed equations have 1."""
+    cluster_temperature: PositiveFloat = 1.0
+    """Temperature of L_clu."""
+    positive_in_denominator: bool = True
+    """The printed equations leave the positive pair out of each denominator."""
+    weights: Weights = Weights()
+    lr: LearningRates = LearningRates()

@@ -1,0 +1,38 @@
+"""What teachers and students have in common: images in [0, 1] go in, one feature vector each comes out."""
+
+import torch
+from torch import Tensor, nn
+
+from fbcc.errors import BadInput
+
+
+class Encoder(nn.Module):
+    """Takes (..., C, S, S) and returns (..., width), so both views of a batch share one pass."""
+
+    def __init__(self, network: nn.Module, width: int, channels: int = 3):
+        super().__init__()
+        self.network, self.width, self.channels = network, width, channels
+
+    def forward(self, images: Tensor) -> Tensor:
+        flat = images.flatten(0, -4).expand(-1, self.channels, -1, -1)
+        features = self.network(flat.contiguous(memory_format=torch.channels_last))
+        return features.unflatten(0, images.shape[:-3])
+
+
+def small_network(channels: int, width: int, features: int) -> Encoder:
+    """Three stride-2 convolutions. Pooling stops at 2x2, because layout tells small images apart."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in ((channels, width), (width, 2 * width), (2 * width, 4 * width)):
+        layers += [nn.Conv2d(inputs, outputs, 3, stride=2, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
+    network = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(16 * width, features))
+    return Encoder(network, features, channels)
+
+
+@torch.no_grad()
+def require_fit(encoder: Encoder, channels: int, size: int, setting: str) -> Encoder:
+    """Refuse images that the network's strides would shrink to nothing."""
+    try:
+        encoder.eval()(torch.zeros(2, channels, size, size))
+    except (RuntimeError, AssertionError) as error:
+        raise BadInput(f"{setting} cannot take {size}x{size} images; raise data.size or choose another") from error
+    return encoder.train()

@@ -1,0 +1,8 @@
+# scikit-learn's handwritten digits: no download, and under a minute on a CPU.
+data: {name: digits, tasks: 5, size: 16, holdout: 0.2}
+teacher: {arch: small}
+method:
+  student: small
+  lr: {first_teacher: 1e-3, teacher: 1e-3, heads: 1e-3}
+augment: {crop_area: 0.25, flip: 0}
+train: {epochs: 75, batch_size: 64}

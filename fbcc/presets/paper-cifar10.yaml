@@ -1,0 +1,8 @@
+# The paper's CIFAR-10 run. Every other value is a default, which follows the authors' recipe.
+data: {name: cifar10, tasks: 5}
+teacher: {arch: resnet18}
+method: {students: 3, student: squeezenet1_1, assignment: heads}
+train:
+  first_epochs: 1000
+  epochs: 400
+  batch_size: 512  # the authors' 256 on each of two GPUs

@@ -1,0 +1,3 @@
+base: paper-cifar10
+data: {name: cifar100, tasks: 10}
+method: {students: 5}

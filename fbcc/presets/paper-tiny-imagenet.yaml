@@ -1,0 +1,3 @@
+# Needs data.path.
+base: paper-cifar100
+data: {name: tiny-imagenet}

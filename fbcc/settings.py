@@ -1,0 +1,174 @@
+"""Settings as people write them: YAML files and `key=value` words, checked against typed sections."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import yaml
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from fbcc.errors import BadInput
+
+MAX_FILE_BYTES = 1_000_000
+
+Flat = dict[str, Any]
+"""Settings by dotted key, such as {"method.students": 3}."""
+
+
+def _folder_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w .=+,-]*", name) or len(name.encode()) > 200:
+        raise ValueError("a name becomes a folder: use up to 200 letters, digits, spaces and - _ . = + ,")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_folder_name)]
+Probability = Annotated[float, Field(ge=0, le=1)]
+
+
+class Section(BaseModel):
+    """A group of settings. The string under a field is its entry in docs/settings.md."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+    def flat(self) -> Flat:
+        return flatten(self.model_dump(mode="json"))
+
+
+S = TypeVar("S", bound=Section)
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Reads every scalar but null as text and leaves types to the schema, so `1e-3` is a number and `007` a name."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):
+            raise yaml.MarkedYAMLError(problem="aliases are not allowed", problem_mark=self.peek_event().start_mark)
+        return super().compose_node(parent, index)
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(?:~|null|)$"), ["~", "n", ""])
+
+
+def _parse_yaml(text: str | bytes, source: object) -> Any:
+    try:
+        return yaml.load(text, _TextLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise BadInput(f"{source}{line}: {error.problem}") from error
+    except (yaml.YAMLError, RecursionError) as error:
+        raise BadInput(f"{source} is not readable YAML: {error}") from error
+
+
+def locate(source: str, shipped: Path, kind: str, beside: Path = Path()) -> Path:
+    """The file that `source` names: one of the shipped ones, or else the user's."""
+    names = sorted(path.stem for path in shipped.glob("*.yaml"))
+    if source in names:
+        return shipped / f"{source}.yaml"
+    if (path := beside / Path(source).expanduser()).is_file():
+        return path
+    raise BadInput(f"{source!r} is neither a file nor a {kind}.{nearest(source, names)} Shipped: {', '.join(names)}")
+
+
+def read_file(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise BadInput(f"{path} is larger than the {MAX_FILE_BYTES:,} bytes allowed for settings")
+    content = _parse_yaml(path.read_bytes(), path)
+    if not isinstance(content, dict):
+        raise BadInput(f"{path} must hold `key: value` lines")
+    return content
+
+
+def read_words(words: Iterable[str]) -> Flat:
+    settings = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not key or not equals:
+            raise BadInput(f"expected key=value, got {word!r}")
+        settings[key] = _parse_yaml(value, key) if value == "null" or value.startswith(("[", "{")) else value
+    return settings
+
+
+def to_yaml(settings: Mapping[str, Any]) -> str:
+    return yaml.safe_dump(dict(settings), sort_keys=False, allow_unicode=True)
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> Flat:
+    flat: Flat = {}
+    for key, value in nested.items():
+        entries = flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+        if twice := flat.keys() & entries.keys():
+            raise BadInput(f"{min(twice)} is set twice")
+        flat |= entries
+    return flat
+
+
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        *sections, leaf = key.split(".")
+        level = nested
+        for section in sections:
+            level = level.setdefault(section, {})
+        level[leaf] = value
+    return nested
+
+
+def fields(schema: type[Section], prefix: str = "") -> Flat:
+    """The pydantic field of every setting in `schema`."""
+    found: Flat = {}
+    for name, field in schema.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            found |= fields(field.annotation, f"{prefix}{name}.")
+        else:
+            found[prefix + name] = field
+    return found
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    known = list(known)
+    matches = [key for key in known if key.endswith(f".{word}") or key.startswith(f"{word}.")]
+    matches = matches or difflib.get_close_matches(word, known, cutoff=0.5)
+    return f" Did you mean {matches[0]}?" if matches else ""
+
+
+def require_known(keys: Iterable[str], known: Iterable[str]) -> None:
+    known = list(known)
+    for key in keys:
+        if key not in known:
+            raise BadInput(f"unknown setting {key}.{nearest(key, known)}")
+
+
+def validate(schema: type[S], flat: Mapping[str, Any]) -> S:
+    """Build `schema`, or raise BadInput naming the setting at fault."""
+    require_known(flat, fields(schema))
+    try:
+        return schema.model_validate(nest(flat))
+    except ValidationError as error:
+        problems = error.errors()
+        place = ".".join(map(str, problems[0]["loc"]))
+        key = next((key for key in flat if f"{place}.".startswith(f"{key}.")), None)
+        if key is None:
+            message = problems[0]["msg"].removeprefix("Value error, ")
+            raise BadInput(f"{place}: {message}" if place else message) from error
+        # A setting with several permitted types fails once for each.
+        about_key = [problem for problem in problems if ".".join(map(str, problem["loc"])).startswith(key)]
+        reasons = dict.fromkeys(problem["msg"].removeprefix("Value error, ") for problem in about_key)
+        inner = place.removeprefix(f"{key}.") if isinstance(flat[key], dict) else None
+        subject = f"{key} ({inner})" if inner else f"{key}={flat[key]}"
+        raise BadInput(f"{subject}: {'; or '.join(reasons)}") from error
+
+
+def differences(before: Flat, after: Flat) -> list[str]:
+    return [f"{key} was {before.get(key)}, now {value}" for key, value in after.items() if before.get(key) != value]

@@ -1,0 +1,72 @@
+"""A run's checkpoints: one safetensors file each, with the history so far as JSON in its header."""
+
+import json
+import logging
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import safetensors.torch
+from torch import Tensor
+
+from fbcc import storage
+from fbcc.errors import RunFailed
+from fbcc.training.events import EpochDone, Event, TaskDone
+
+log = logging.getLogger(__name__)
+
+KEPT = 2  # The second stands in if the newest is damaged.
+
+
+@dataclass
+class Checkpoint:
+    history: list[Event] = field(default_factory=list)
+    """Its last event says where training stood."""
+    weights: dict[str, Tensor] = field(default_factory=dict)
+    optimisers: dict[str, dict[str, Tensor]] = field(default_factory=dict)
+    """By phase; empty at a task's end."""
+
+
+def serialise(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    return safetensors.torch.save({name: value.cpu().contiguous() for name, value in tensors.items()}, metadata)
+
+
+def save(checkpoint: Checkpoint, folder: Path) -> None:
+    last = checkpoint.history[-1]
+    position = f"epoch-{last.epoch:06d}" if isinstance(last, EpochDone) else "finished"  # Names sort in run order.
+    path = folder / f"task-{last.task:04d}-{position}.safetensors"
+    groups = {"weights": checkpoint.weights, **checkpoint.optimisers}
+    tensors = {f"{group}/{name}": value for group, members in groups.items() for name, value in members.items()}
+    header = {"format": storage.FORMAT, "history": [vars(event) for event in checkpoint.history]}
+    try:
+        storage.write(path, serialise(tensors, {"fbcc": json.dumps(header)}))
+    except OSError as error:
+        raise RunFailed(f"cannot write a checkpoint to {folder}: {error.strerror or error}") from error
+    # Any later name is a damaged file that `newest` passed over.
+    for old in [other for other in _files(folder) if other.name <= path.name][:-KEPT]:
+        old.unlink()
+
+
+def newest(folder: Path) -> Checkpoint:
+    """The last whole checkpoint, or an empty one."""
+    for path in reversed(_files(folder)):
+        try:
+            return read(path)
+        except (safetensors.SafetensorError, json.JSONDecodeError) as error:
+            log.warning("Passing over the damaged checkpoint %s (%s)", path, error)
+    return Checkpoint()
+
+
+def read(path: Path) -> Checkpoint:
+    content = path.read_bytes()
+    groups: dict[str, dict[str, Tensor]] = {}
+    for key, value in safetensors.torch.load(content).items():
+        group, name = key.split("/", 1)
+        groups.setdefault(group, {})[name] = value
+    metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
+    header = storage.without_version(json.loads(metadata["fbcc"]), path)
+    history = [EpochDone(**event) if "epoch" in event else TaskDone(**event) for event in header["history"]]
+    return Checkpoint(history, groups.pop("weights"), groups)
+
+
+def _files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("task-*.safetensors"), key=lambda path: path.name)

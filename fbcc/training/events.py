@@ -1,0 +1,29 @@
+"""What the loop tells its observers. Checkpoints hold these too, so a resumed run can tell its whole story."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fbcc.evaluation.protocols import Evaluation
+
+
+@dataclass(frozen=True)
+class EpochDone:
+    task: int
+    epoch: int
+    losses: dict[str, float]
+    """Each term's mean over the epoch, before its weight."""
+    images: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class TaskDone:
+    task: int
+    evaluation: Evaluation
+    parameters: dict[str, int]
+    seconds: float
+    """Spent finishing and scoring the task."""
+
+
+Event = EpochDone | TaskDone
+Observer = Callable[[Event], None]

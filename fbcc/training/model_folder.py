@@ -1,0 +1,53 @@
+"""A trained model on disk: `model.json` and one safetensors file. Loading it runs no code from the folder."""
+
+import hashlib
+from pathlib import Path
+
+import safetensors.torch
+
+from fbcc import settings, storage
+from fbcc.data.files import Shape
+from fbcc.errors import BadInput
+from fbcc.methods.base import Method
+from fbcc.training.checkpoints import serialise
+from fbcc.training.recipe import Recipe
+
+INDEX = "model.json"
+
+
+def save(method: Method, recipe: Recipe, folder: Path) -> None:
+    """Replacing the index is the only step that changes the model, so an interrupted save leaves the old one."""
+    content = serialise(method.state_dict())
+    checksum = hashlib.sha256(content).hexdigest()
+    weights = _weights_file(folder, checksum)
+    storage.write(weights, content)
+    record = {
+        "recipe": recipe.model_dump(mode="json", include=set(Recipe.model_fields)),
+        "shape": method.shape._asdict(),
+        "clusters": method.clusters,
+        "sha256": checksum,
+    }
+    storage.write_record(folder / INDEX, record)
+    for old in folder.glob("weights-*.safetensors"):
+        if old.name != weights.name:
+            old.unlink()
+
+
+def load(folder: Path) -> tuple[Method, Recipe]:
+    if not (folder / INDEX).is_file():
+        raise BadInput(f"{folder} is not a model folder: it has no {INDEX}")
+    record = storage.read_record(folder / INDEX)
+    try:
+        content = _weights_file(folder, record["sha256"]).read_bytes()
+        if hashlib.sha256(content).hexdigest() != record["sha256"]:
+            raise BadInput(f"{folder} is damaged: its weights do not match their checksum")
+        recipe = settings.validate(Recipe, settings.flatten(record["recipe"]))
+        method = recipe.build(Shape(**record["shape"]), record["clusters"])
+        method.load_state_dict(safetensors.torch.load(content))
+    except (OSError, KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
+        raise BadInput(f"{folder} is damaged: {error}") from error
+    return method.eval(), recipe
+
+
+def _weights_file(folder: Path, checksum: str) -> Path:
+    return folder / f"weights-{checksum[:12]}.safetensors"

@@ -1,0 +1,46 @@
+"""The settings that decide what is learned from a stream, wherever it runs."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from fbcc.data.augment import AugmentSettings
+from fbcc.data.files import Shape
+from fbcc.methods.base import Method
+from fbcc.methods.fbcc import FBCC
+from fbcc.methods.fbcc_settings import FBCCSettings
+from fbcc.networks.teachers import TeacherSettings
+from fbcc.settings import Section
+
+
+class TrainSettings(Section):
+    epochs: PositiveInt = 400
+    """Epochs in each task."""
+    first_epochs: PositiveInt | None = None
+    """Epochs in task 1, if they differ."""
+    batch_size: int = Field(256, ge=2)
+    """Images in a step, over all workers together."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """Of the networks' arithmetic in training. Weights, losses and scores are always float32."""
+    checkpoint_seconds: NonNegativeFloat = 120.0
+    """Time between checkpoints within a task. One is also taken at every task's end."""
+
+    def epochs_in(self, task: int) -> int:
+        return self.first_epochs if task == 1 and self.first_epochs else self.epochs
+
+
+class Recipe(Section):
+    seed: NonNegativeInt = 0
+    """Seeds weights, batches and views."""
+    teacher: TeacherSettings = TeacherSettings()
+    method: FBCCSettings = FBCCSettings()
+    augment: AugmentSettings = AugmentSettings()
+    train: TrainSettings = TrainSettings()
+
+    def build(self, shape: Shape, clusters: Sequence[int] = ()) -> Method:
+        """The untrained method, grown to the shapes it has after tasks with these cluster counts."""
+        method = FBCC(self.method, self.teacher, shape, self.seed)
+        for count in clusters:
+            method.start_task(count)
+        return method

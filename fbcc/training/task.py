@@ -1,0 +1,105 @@
+"""Training on one task: distribution, precision and finiteness checks around a method's steps."""
+
+import time
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from fbcc import collectives, seeds
+from fbcc.data.batches import TaskImages
+from fbcc.errors import RunFailed
+from fbcc.methods.base import Method, Phase
+from fbcc.training.events import EpochDone
+from fbcc.training.recipe import Recipe
+
+
+class PhaseLearner:
+    """Implements `methods.base.Learner`."""
+
+    def __init__(self, phase: Phase, device: torch.device, bfloat16: bool):
+        # Wrapped anew for each task: modules added to a wrapped one silently drift apart between workers.
+        self.module = DistributedDataParallel(phase.module) if collectives.workers() > 1 else phase.module
+        self.optimiser = phase.optimiser
+        self.parameters = [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
+        self.device, self.bfloat16 = device, bfloat16
+        self.losses: dict[str, Tensor] = {}
+
+    def __call__(self, *inputs: Tensor) -> Tensor | list[Tensor]:
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
+            outputs = self.module(*inputs)
+        return outputs.float() if isinstance(outputs, Tensor) else [output.float() for output in outputs]
+
+    def minimise(self, **terms: tuple[float, Tensor]) -> None:
+        weighted = torch.stack([weight * loss for weight, loss in terms.values()])
+        self.optimiser.zero_grad()
+        # `inputs` keeps gradients out of modules that the loss passes through but another phase trains.
+        weighted.sum().backward(inputs=self.parameters)
+        self.optimiser.step()
+        # A weight can overflow a finite loss; record that against the term.
+        overflow = 0 * weighted.detach()
+        self.losses = {name: loss.detach() + overflow[index] for index, (name, (_, loss)) in enumerate(terms.items())}
+
+    def state(self) -> dict[str, Tensor]:
+        state = self.optimiser.state_dict()["state"]
+        return {f"{index}.{name}": value for index, entries in state.items() for name, value in entries.items()}
+
+    def load(self, tensors: dict[str, Tensor]) -> None:
+        state: dict[int, dict[str, Tensor]] = {}
+        for key, value in tensors.items():
+            index, name = key.split(".")
+            # Fused optimisers walk memory directly, so moments need their parameter's channels-last layout back.
+            like = self.parameters[int(index)]
+            state.setdefault(int(index), {})[name] = value if name == "step" else torch.empty_like(like).copy_(value)
+        self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": state})
+
+
+class TaskTrainer:
+    """Trains `method` on the task that it has just started."""
+
+    def __init__(self, method: Method, images: np.ndarray, recipe: Recipe, device: torch.device):
+        method.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if device.type == "cuda" and collectives.workers() > 1:
+            nn.SyncBatchNorm.convert_sync_batchnorm(method)
+        self.method, self.recipe = method, recipe
+        self.images = TaskImages(images, recipe.augment, device, recipe.seed, method.task)
+        bfloat16 = recipe.train.precision == "bfloat16"
+        self.learners = {name: PhaseLearner(phase, device, bfloat16) for name, phase in method.phases().items()}
+        self.epochs = recipe.train.epochs_in(method.task) if self.learners else 0
+
+    def run_epoch(self, epoch: int) -> EpochDone:
+        """Raises RunFailed if anything stopped being finite. The method's state must then be thrown away."""
+        started, task = time.perf_counter(), self.method.task
+        self.method.train()
+        steps, images = [], 0
+        with seeds.seeded(self.recipe.seed, task, epoch, "dropout", collectives.rank()):
+            for batch in self.images.epoch(epoch, self.recipe.train.batch_size):
+                self.method.step(batch, self.learners)
+                terms = {name: loss for learner in self.learners.values() for name, loss in learner.losses.items()}
+                steps.append(torch.stack(list(terms.values())))
+                images += batch.rows
+
+        # Read back once an epoch, so that a GPU never waits for the host, and before anything can be saved.
+        losses, names = torch.stack(steps).cpu(), list(terms)
+        if len(faults := (~losses.isfinite()).nonzero()):
+            step, term = faults[0].tolist()
+            raise RunFailed(f"the {names[term]} loss is not finite in task {task}, epoch {epoch}, step {step + 1}")
+        for name, learner in self.learners.items():
+            if not _finite(learner.module.state_dict().values()):
+                raise RunFailed(f"the {name}'s weights are not finite after task {task}, epoch {epoch}")
+        means = dict(zip(names, losses.mean(dim=0).tolist(), strict=True))
+        return EpochDone(task, epoch, means, images, time.perf_counter() - started)
+
+    @torch.no_grad()
+    def finish(self) -> None:
+        """Leaves every worker with the same state, batch statistics included."""
+        self.method.eval()
+        if collectives.rank() == 0:
+            self.method.finish_task(self.images)
+        collectives.copy_from_first_worker(self.method.state_dict().values())
+
+
+def _finite(tensors: Iterable[Tensor]) -> bool:
+    return bool(torch.stack([tensor.sum().float() for tensor in tensors]).isfinite().all())
