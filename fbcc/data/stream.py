@@ -67,7 +67,9 @@ def load_stream(settings: DataSettings, cache: Path) -> Stream:
         raise BadInput("data.holdout=test, but this data has no test split")
 
     keep = np.linspace(1, 0.1, len(classes))[::-1] if settings.imbalanced else np.ones(len(classes))
-    parts = [rows for group, share in zip(classes, keep, strict=True) for rows in _split(source, group, share, settings)]
+    parts = [
+        rows for group, share in zip(classes, keep, strict=True) for rows in _split(source, group, share, settings)
+    ]
     samples = _read(source, parts, settings, cache)
 
     tasks = []

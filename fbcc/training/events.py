@@ -1,5 +1,6 @@
 """What the loop tells its observers. Checkpoints hold these too, so a resumed run can tell its whole story."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -15,6 +16,10 @@ class EpochDone:
     images: int
     seconds: float
 
+    @property
+    def position(self) -> tuple[int, float]:
+        return self.task, self.epoch
+
 
 @dataclass(frozen=True)
 class TaskDone:
@@ -23,6 +28,10 @@ class TaskDone:
     parameters: dict[str, int]
     seconds: float
     """Spent finishing and scoring the task."""
+
+    @property
+    def position(self) -> tuple[int, float]:
+        return self.task, math.inf
 
 
 Event = EpochDone | TaskDone

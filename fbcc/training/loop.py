@@ -12,6 +12,7 @@ from fbcc.training import checkpoints, model_folder
 from fbcc.training.checkpoints import Checkpoint
 from fbcc.training.events import EpochDone, Event, Observer, TaskDone
 from fbcc.training.recipe import Recipe
+from fbcc.training.results import with_total
 from fbcc.training.task import TaskTrainer
 
 
@@ -60,8 +61,9 @@ def train(
         trainer.finish()
         if first_worker:
             evaluation = evaluate(method, stream.tasks[: method.task], device)
-            counts = method.parameter_counts()
-            done = TaskDone(method.task, evaluation, counts | {"total": sum(counts.values())}, time.perf_counter() - started)
+            done = TaskDone(
+                method.task, evaluation, with_total(method.parameter_counts()), time.perf_counter() - started
+            )
             checkpoints.save(Checkpoint([*history, done], method.state_dict()), saved)
             record(done)
 

@@ -7,6 +7,10 @@ from fbcc.evaluation.metrics import forgetting
 from fbcc.training.events import Event, TaskDone
 
 
+def with_total(counts: dict[str, int]) -> dict[str, int]:
+    return counts | {"total": sum(counts.values())}
+
+
 def summarise(history: Sequence[Event]) -> dict[str, Any]:
     """The part of `fbcc train --json` that training decides, as of the last finished task."""
     tasks = [event for event in history if isinstance(event, TaskDone)]

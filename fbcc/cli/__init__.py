@@ -1,0 +1,62 @@
+"""The commands and their options. Each imports its work only when it runs, so that --help is instant."""
+
+from typing import Annotated
+
+import typer
+
+import fbcc
+from fbcc.cli.console import command
+
+app = typer.Typer(
+    help="Continual clustering: learn batches of unlabelled images one after another, and keep the old clusters.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Words = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to override.")]
+Place = Annotated[str, typer.Option("--workspace", envvar="FBCC_WORKSPACE", metavar="DIR", help="Where results go.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+WORKSPACE = "fbcc-runs"
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"fbcc {fbcc.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def train(
+    preset: Annotated[str, typer.Argument(metavar="PRESET|FILE")],
+    words: Words = None,
+    workspace: Place = WORKSPACE,
+    json: Json = False,
+) -> None:
+    """One continual run. The same name=NAME resumes it."""
+    with command(json) as output:
+        from fbcc.cli.train import run
+
+        run(preset, words or [], workspace, output)
+
+
+@app.command()
+def ui(
+    experiment: Annotated[str | None, typer.Argument(help="The experiment to open. Default: the latest.")] = None,
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
+    workspace: Place = WORKSPACE,
+    json: Json = False,
+) -> None:
+    """Serve the MLflow UI on this workspace."""
+    with command(json) as output:
+        from fbcc.cli.ui import run
+
+        run(experiment, port, workspace, output)

@@ -1,0 +1,62 @@
+"""What every command shares: results on standard output, everything else on standard error, and exit statuses."""
+
+import json
+import logging
+import os
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+import typer
+
+from fbcc.errors import BadInput, RunFailed
+
+INTERRUPTED = 130
+
+
+class Output:
+    def __init__(self, file: TextIO, as_json: bool):
+        self.file, self.as_json = file, as_json
+
+    def result(self, document: dict[str, Any], text: str) -> None:
+        print(json.dumps(document, indent=1) if self.as_json else text, file=self.file, flush=True)
+
+
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, because a live progress bar swaps sys.stderr to print above itself.
+        print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
+
+
+@contextmanager
+def command(as_json: bool) -> Iterator[Output]:
+    # Libraries and child processes print freely. Point their standard output at standard error.
+    results = os.fdopen(os.dup(1), "w", errors="backslashreplace")
+    os.dup2(2, 1)
+    for package in ("fbcc", "tune", "ablations"):
+        logger = logging.getLogger(package)
+        logger.handlers, logger.propagate = [_ToStandardError()], False
+        logger.setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield Output(results, as_json)
+    except (BadInput, RunFailed, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(2 if isinstance(error, BadInput) else 1) from None
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        raise typer.Exit(INTERRUPTED) from None
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    """Plain aligned columns: the first to the left, the others to the right."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(len(row[column]) for row in cells if column < len(row)) for column in range(max(map(len, cells)))]
+    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells)
+    return "\n".join("  ".join(line).rstrip() for line in lines)
+
+
+def percent(value: float | None) -> str:
+    return "-" if value is None else f"{100 * value:.1f}"

@@ -1,0 +1,122 @@
+"""One continual run from end to end: checks, training in this process or on Ray, tracking and the result.
+
+Ray and MLflow are imported only when the settings call for them.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from fbcc import settings, storage
+from fbcc.config import Config
+from fbcc.data.stream import Stream
+from fbcc.errors import BadInput
+from fbcc.runtime.placement import Placement, given_cluster, place, this_machine
+from fbcc.training import loop, results
+from fbcc.training.events import Event, Observer
+from fbcc.workspace import Workspace, require_unchanged
+
+if TYPE_CHECKING:
+    from fbcc.tracking.store import Store
+
+Result = dict[str, Any]
+"""What `fbcc train --json` prints."""
+
+
+def check(config: Config, stream: Stream) -> dict[str, int]:
+    """Refuse what cannot train on `stream`. Returns the parameter counts that the run would end with."""
+    smallest = min(config.train.batch_size, *(len(task.images) for task in stream.tasks))
+    if smallest < config.scale.workers:
+        raise BadInput(f"scale.workers={config.scale.workers} is more than the {smallest} images of the smallest batch")
+    return results.with_total(config.build(stream.shape, [task.clusters for task in stream.tasks]).parameter_counts())
+
+
+def store_for(config: Config, workspace: Workspace) -> "Store | None":
+    if not config.tracking.enabled:
+        return None
+    from fbcc.tracking.store import Store
+
+    return Store.of(workspace)
+
+
+@contextmanager
+def placed(config: Config) -> Iterator[Placement]:
+    """Where a lone run trains, with Ray running for as long as it needs it."""
+    if config.scale.workers == 0:
+        yield place(config.scale, this_machine(), alone=True)
+        return
+    embedded = None if given_cluster() else place(config.scale, this_machine(), alone=True)
+    from fbcc.runtime import cluster
+
+    with cluster.connected():
+        yield embedded or place(config.scale, cluster.capacity(), alone=False, where="the cluster")
+
+
+@dataclass(frozen=True)
+class Run:
+    config: Config
+    folder: Path
+    store: "Store | None"
+    tags: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / "result.json").exists()
+
+    def claim(self, stream: Stream) -> None:
+        """Refuse a folder that holds a different run."""
+        require_unchanged(self.folder, self.config.outcome_settings() | {"the data's fingerprint": stream.fingerprint})
+
+    def execute(
+        self, stream: Stream, placement: Placement, observe: Observer | None = None, last_task: int | None = None
+    ) -> Result:
+        """Start or resume, and train through `last_task`. A finished run only sends MLflow what it lacks."""
+        with storage.exclusive(self.folder):
+            self.claim(stream)
+            storage.write(self.folder / "config.yaml", settings.to_yaml(self.config.model_dump(mode="json")))
+            tracker = None
+            if self.store:
+                from fbcc.tracking.tracker import Tracker
+
+                tracker = Tracker(
+                    self.store, self.config, self.folder, {**self.tags, "data.fingerprint": stream.fingerprint}
+                )
+
+            def tell(event: Event) -> None:
+                for observer in filter(None, (tracker, observe)):
+                    observer(event)
+
+            state, reason = "interrupted", None
+            try:
+                history = self._train(stream, placement, tell, last_task)
+                state = "complete" if history[-1].task == len(stream.tasks) else state
+            except Exception as error:
+                state, reason = "failed", str(error)
+                raise
+            finally:
+                if tracker:
+                    tracker.close(state, reason)
+
+            result = {
+                "run_id": tracker.run_id if tracker else None,
+                "model": str(self.folder / "model"),
+                "config": self.config.model_dump(mode="json"),
+                **results.summarise(history),
+            }
+            if state == "complete":
+                storage.write_record(self.folder / "result.json", result)
+            return result
+
+    def _train(self, stream: Stream, placement: Placement, observe: Observer, last_task: int | None) -> list[Event]:
+        if placement.workers and not self.finished:
+            from fbcc.runtime.workers import train_on_workers
+
+            return train_on_workers(self.config, stream, self.folder, placement, observe, last_task)
+        if self.config.scale.cpus:
+            torch.set_num_threads(self.config.scale.cpus)
+        device = torch.device("cuda" if placement.gpus and not self.finished else "cpu")
+        return loop.train(self.config, stream, self.folder, device, observe, last_task)

@@ -1,0 +1,85 @@
+"""Joining the given Ray cluster, or starting an embedded one that never leaves this machine."""
+
+import logging
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import ray
+from ray._private import ray_constants
+
+from fbcc.errors import BadInput
+from fbcc.runtime.placement import Capacity, given_cluster, this_machine
+
+log = logging.getLogger(__name__)
+
+PRIVATE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this binds Ray to 127.0.0.1.
+    "GLOO_SOCKET_IFNAME": "lo0" if os.uname().sysname == "Darwin" else "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
+
+@contextmanager
+def connected() -> Iterator[None]:
+    if ray.is_initialized():
+        yield
+        return
+    # Under `uv run` Ray would otherwise upload the working directory and build each worker a new environment.
+    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.2")
+    with tempfile.TemporaryDirectory(prefix="fbcc-home-") as home:
+        try:
+            if address := given_cluster():
+                _join(address)
+            else:
+                _start_embedded(Path(home))
+            yield
+        finally:
+            ray.shutdown()
+
+
+def capacity() -> Capacity:
+    resources = ray.cluster_resources()
+    return Capacity(resources.get("CPU", 0), resources.get("GPU", 0))
+
+
+def _join(address: str) -> None:
+    log.info("Joining the Ray cluster at %s", address)
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise BadInput(f"cannot join the Ray cluster at RAY_ADDRESS={address}: {error}") from error
+
+
+def _start_embedded(home: Path) -> None:
+    log.info("Starting Ray on this machine")
+    os.environ.update(PRIVATE)
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    os.environ.setdefault("RAY_worker_niceness", "0")  # At Ray's 15, any other busy program starves the workers.
+    ray_constants.ENABLE_RAY_CLUSTER = False  # Read from the environment when Ray was imported, before PRIVATE.
+
+    # A Ray head asks the cloud metadata addresses where it is, unless this file is in its home folder. Ray's
+    # own processes get a temporary home, so the user's stays untouched; workers get the real one back.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    real_home = str(Path.home())
+    os.environ.update(HOME=str(home), PYTHONUSERBASE=site.getuserbase())
+    try:
+        ray.init(
+            "local",
+            num_cpus=int(this_machine().cpus),
+            num_gpus=int(this_machine().gpus),
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+            runtime_env={"env_vars": {"HOME": real_home}},
+        )
+    finally:
+        os.environ["HOME"] = real_home

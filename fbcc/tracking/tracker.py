@@ -1,0 +1,109 @@
+"""One MLflow run for one continual run.
+
+A thread sends whatever the store lacks, so a slow or absent store never holds training up, and a resumed run
+fills gaps without logging anything twice.
+"""
+
+import logging
+import tempfile
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from mlflow.entities import Metric
+
+from fbcc.config import Config
+from fbcc.tracking import artifacts
+from fbcc.tracking.store import Store
+from fbcc.training import results
+from fbcc.training.events import EpochDone, Event, TaskDone
+
+log = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_SENDS = 5
+EVENTS_AT_ONCE = 50
+# Each event's last metric. Its newest step in the store says how far the store has got.
+EPOCH_MARK, TASK_MARK = "images_per_second", "seconds"
+
+
+class Tracker:
+    """An observer of the training loop. `close` it exactly once."""
+
+    def __init__(self, store: Store, config: Config, folder: Path, tags: Mapping[str, str]):
+        self.store, self.config, self.folder, self.tags = store, config, folder, tags
+        self.run_id: str | None = None
+        self._history: list[Event] = []
+        self._sent: int | None = None  # How much of the history the store has; None until it is asked.
+        self._closing = threading.Event()
+        self._sender = threading.Thread(target=self._keep_sending, daemon=True)
+        self._sender.start()
+
+    def __call__(self, event: Event) -> None:
+        # Workers that restart tell their history again.
+        if not self._history or event.position > self._history[-1].position:
+            self._history.append(event)
+
+    def close(self, state: str, reason: str | None = None) -> None:
+        self._closing.set()
+        self._sender.join()
+        try:
+            run_id = self._send()
+            if state == "complete":
+                self._send_artifacts(run_id)
+            self.store.set_state(run_id, state, reason)
+        except Exception as error:
+            log.warning("MLflow lacks part of this run; run it again under the same name to send it. %s", error)
+
+    def _keep_sending(self) -> None:
+        warned = False
+        while True:
+            try:
+                self._send()
+            except Exception as error:  # Whatever the store does, training goes on.
+                if not warned:
+                    log.warning("MLflow is not answering. Training goes on, and it will catch up. %s", error)
+                warned = True
+            if self._closing.wait(SECONDS_BETWEEN_SENDS):
+                return
+
+    def _send(self) -> str:
+        client, config = self.store.client, self.config
+        if self.run_id is None:
+            experiment = config.tracking.experiment or config.data.name
+            tags = {**self.tags, "code.version": artifacts.code_version()}
+            run = self.store.open_run(self.folder, experiment, config.name or "", config.flat(), tags)
+            self.run_id = run.info.run_id
+
+        # Unknown again until this call succeeds: a request that timed out may still have been stored.
+        sent, self._sent = self._sent, None
+        if sent is None:
+            steps = (client.get_metric_history(self.run_id, mark) for mark in (EPOCH_MARK, TASK_MARK))
+            sent = sum(max((metric.step for metric in history), default=0) for history in steps)
+        while sent < len(self._history):
+            end = min(sent + EVENTS_AT_ONCE, len(self._history))
+            client.log_batch(self.run_id, [metric for index in range(sent, end) for metric in self._metrics(index)])
+            sent = end
+        self._sent = sent
+        return self.run_id
+
+    def _metrics(self, index: int) -> list[Metric]:
+        """Losses are stepped by epochs finished over all tasks, and scores by tasks finished."""
+        event = self._history[index]
+        if isinstance(event, EpochDone):
+            step = index + 1 - (event.task - 1)
+            values = {f"loss/{name}": loss for name, loss in event.losses.items()}
+            values[EPOCH_MARK] = event.images / event.seconds
+        else:
+            step, values = event.task, results.metrics(results.summarise(self._history[: index + 1]))
+        now = int(time.time() * 1000)
+        return [Metric(name, value, now, step) for name, value in values.items()]
+
+    def _send_artifacts(self, run_id: str) -> None:
+        summary = results.summarise([event for event in self._history if isinstance(event, TaskDone)])
+        with tempfile.TemporaryDirectory() as scratch:
+            artifacts.write_all(Path(scratch), self.config, summary["scores"], self.folder / "model")
+            self.store.client.log_artifacts(run_id, scratch)
+        self.store.client.set_tag(run_id, "mlflow.loggedArtifacts", artifacts.TABLES)
+        if summary["warnings"]:
+            self.store.client.set_tag(run_id, "warnings", "; ".join(summary["warnings"])[:4000])
