@@ -1,0 +1,1 @@
+"""`fbcc ablate`: variants by seeds, their statistics, and reports."""

@@ -27,7 +27,7 @@ class TrackingSettings(Section):
     enabled: bool = True
     """Record the run in MLflow."""
     experiment: Annotated[str, Field(min_length=1, max_length=200)] | None = None
-    """The MLflow experiment. Default: the data set's name; for a search or study, its own name."""
+    """The MLflow experiment. Default: the data set's name; for a search or study, its file's."""
 
 
 class Config(Recipe):

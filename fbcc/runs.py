@@ -5,7 +5,7 @@ Ray and MLflow are imported only when the settings call for them.
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +13,12 @@ import torch
 
 from fbcc import settings, storage
 from fbcc.config import Config
-from fbcc.data.stream import Stream
+from fbcc.data.stream import Sample, Stream
 from fbcc.errors import BadInput
+from fbcc.evaluation.protocols import evaluate
 from fbcc.runtime.placement import Placement, given_cluster, place, this_machine
 from fbcc.training import loop, results
-from fbcc.training.events import Event, Observer
+from fbcc.training.events import Event, Observer, TaskDone
 from fbcc.workspace import Workspace, require_unchanged
 
 if TYPE_CHECKING:
@@ -33,6 +34,20 @@ def check(config: Config, stream: Stream) -> dict[str, int]:
     if smallest < config.scale.workers:
         raise BadInput(f"scale.workers={config.scale.workers} is more than the {smallest} images of the smallest batch")
     return results.with_total(config.build(stream.shape, [task.clusters for task in stream.tasks]).parameter_counts())
+
+
+def metric_names(config: Config, stream: Stream) -> list[str]:
+    """The metrics that a run would end with, found by scoring an untrained model on a few images."""
+
+    def few(sample: Sample) -> Sample:
+        return Sample(sample.images[:8], None if sample.labels is None else sample.labels[:8])
+
+    tasks = [replace(task, scored=few(task.scored), reserved=None) for task in stream.tasks]
+    method = config.build(stream.shape, [task.clusters for task in tasks]).eval()
+    done = TaskDone(
+        len(tasks), evaluate(method, tasks, torch.device("cpu")), results.with_total(method.parameter_counts()), 0
+    )
+    return list(results.metrics(results.summarise([done] * len(tasks))))
 
 
 def store_for(config: Config, workspace: Workspace) -> "Store | None":
@@ -64,8 +79,25 @@ class Run:
     tags: Mapping[str, str] = field(default_factory=dict)
 
     @property
+    def title(self) -> str:
+        return self.tags.get("mlflow.runName") or self.config.name or self.folder.name
+
+    @property
     def finished(self) -> bool:
         return (self.folder / "result.json").exists()
+
+    @property
+    def settled(self) -> bool:
+        """Finished, and with nothing left to send to MLflow."""
+        return self.finished and (self.store is None or self.store.state_of(self.folder) == "complete")
+
+    def result(self) -> Result:
+        """Of a finished run."""
+        return storage.read_record(self.folder / "result.json")
+
+    def mark(self, state: str, reason: str | None = None) -> str | None:
+        """Close the MLflow run from outside, for a process that was stopped or lost. Returns the run's id."""
+        return self.store.close_run(self.folder, state, reason) if self.store else None
 
     def claim(self, stream: Stream) -> None:
         """Refuse a folder that holds a different run."""
@@ -74,7 +106,7 @@ class Run:
     def execute(
         self, stream: Stream, placement: Placement, observe: Observer | None = None, last_task: int | None = None
     ) -> Result:
-        """Start or resume, and train through `last_task`. A finished run only sends MLflow what it lacks."""
+        """Start or resume, and stop early after `last_task`. A finished run only sends MLflow what it lacks."""
         with storage.exclusive(self.folder):
             self.claim(stream)
             storage.write(self.folder / "config.yaml", settings.to_yaml(self.config.model_dump(mode="json")))
@@ -93,7 +125,7 @@ class Run:
             state, reason = "interrupted", None
             try:
                 history = self._train(stream, placement, tell, last_task)
-                state = "complete" if history[-1].task == len(stream.tasks) else state
+                state = "complete" if last_task is None else state
             except Exception as error:
                 state, reason = "failed", str(error)
                 raise

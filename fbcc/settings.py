@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import yaml
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
 
 from fbcc.errors import BadInput
 
@@ -165,9 +166,22 @@ def validate(schema: type[S], flat: Mapping[str, Any]) -> S:
         # A setting with several permitted types fails once for each.
         about_key = [problem for problem in problems if ".".join(map(str, problem["loc"])).startswith(key)]
         reasons = dict.fromkeys(problem["msg"].removeprefix("Value error, ") for problem in about_key)
-        inner = place.removeprefix(f"{key}.") if isinstance(flat[key], dict) else None
-        subject = f"{key} ({inner})" if inner else f"{key}={flat[key]}"
-        raise BadInput(f"{subject}: {'; or '.join(reasons)}") from error
+        raise BadInput(f"{key}={flat[key]}: {'; or '.join(reasons)}") from error
+
+
+def typed(field: FieldInfo, key: str, value: Any) -> Any:
+    """`value` as one setting's own type, in plain form: "3" becomes 3."""
+    adapter: TypeAdapter[Any] = TypeAdapter(field.rebuild_annotation(), config=ConfigDict(allow_inf_nan=False))
+    try:
+        return adapter.dump_python(adapter.validate_python(value), mode="json")
+    except ValidationError as error:
+        raise BadInput(f"{key}={value}: {error.errors()[0]['msg']}") from error
+
+
+def split(flat: Flat, schema: type[Section]) -> tuple[Flat, Flat]:
+    """The settings that belong to `schema`, and the rest."""
+    own = {key: value for key, value in flat.items() if key in fields(schema)}
+    return own, {key: value for key, value in flat.items() if key not in own}
 
 
 def differences(before: Flat, after: Flat) -> list[str]:

@@ -49,6 +49,43 @@ def train(
 
 
 @app.command()
+def tune(
+    search: Annotated[str, typer.Argument(metavar="SEARCH|FILE")],
+    words: Words = None,
+    workspace: Place = WORKSPACE,
+    json: Json = False,
+) -> None:
+    """Search settings, confirm the best on fresh seeds, and register the winner."""
+    with command(json) as output:
+        from fbcc.cli.tune import run
+
+        run(search, words or [], workspace, output)
+
+
+@app.command()
+def ablate(
+    study: Annotated[str, typer.Argument(metavar="STUDY|FILE")],
+    words: Words = None,
+    workspace: Place = WORKSPACE,
+    json: Json = False,
+) -> None:
+    """Run variants over several seeds, and report how they differ."""
+    with command(json) as output:
+        from fbcc.cli.ablate import run
+
+        run(study, words or [], workspace, output)
+
+
+@app.command()
+def best(experiment: str, workspace: Place = WORKSPACE, json: Json = False) -> None:
+    """Print the config that a search selected, as a file for `fbcc train`."""
+    with command(json) as output:
+        from fbcc.cli.best import run
+
+        run(experiment, workspace, output)
+
+
+@app.command()
 def ui(
     experiment: Annotated[str | None, typer.Argument(help="The experiment to open. Default: the latest.")] = None,
     port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,

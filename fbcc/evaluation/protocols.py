@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fbcc.data.batches import chunks
 from fbcc.data.stream import Sample, Task
+from fbcc.evaluation.label_free import coherence
 from fbcc.evaluation.metrics import matched
 from fbcc.methods.base import Method
 
@@ -33,6 +34,7 @@ class Assignment(NamedTuple):
     """The cluster of each of one task's images."""
 
     task_known: np.ndarray
+    """Numbered within the task."""
     task_unknown: np.ndarray
 
 
@@ -46,7 +48,7 @@ def evaluate(method: Method, tasks: Sequence[Task], device: torch.device) -> Eva
     for part, samples in parts.items():
         assigned = [_assign(predictions, s, method.columns(t), device) for t, s in enumerate(samples, 1)]
         for way in assigned[0] if assigned else ():
-            rows = score([task[way] for task in assigned], samples)
+            rows = score([task[way] for task in assigned], samples, method.clusters)
             evaluation["rows"] |= {part + way + protocol: row for protocol, row in rows.items()}
         if not part:
             evaluation["warnings"] = collapse_warnings([task[""] for task in assigned], method.clusters)
@@ -68,16 +70,23 @@ def _assign(
     return {way: Assignment(*torch.cat(pieces, dim=1).cpu().numpy()) for way, pieces in choices.items()}
 
 
-def score(assignments: Sequence[Assignment], samples: Sequence[Sample]) -> dict[str, Row]:
-    labels = [sample.labels for sample in samples if sample.labels is not None]
-    if not labels:
-        return {}
-    known, unknown = zip(*assignments, strict=True)
-    return {
-        "known": _matched_within_tasks(known, labels),
-        "per_task": _matched_within_tasks(unknown, labels),
-        "global": _matched_over_all(unknown, labels),
-    }
+def score(assignments: Sequence[Assignment], samples: Sequence[Sample], clusters: Sequence[int]) -> dict[str, Row]:
+    rows = {}
+    if labels := [sample.labels for sample in samples if sample.labels is not None]:
+        known, unknown = zip(*assignments, strict=True)
+        rows["known"] = _matched_within_tasks(known, labels)
+        rows["per_task"] = _matched_within_tasks(unknown, labels)
+        rows["global"] = _matched_over_all(unknown, labels)
+    return rows | {"label_free": _label_free(assignments, samples, clusters)}
+
+
+def _label_free(assignments: Sequence[Assignment], samples: Sequence[Sample], clusters: Sequence[int]) -> Row:
+    """Which task an image came from is known without labels, so the task half of `global` can be checked exactly."""
+    task_of = np.repeat(range(len(clusters)), clusters)
+    recall = np.array([(task_of[found.task_unknown] == task).mean() for task, found in enumerate(assignments)])
+    coherent = [coherence(s.images, a.task_known, k) for s, a, k in zip(samples, assignments, clusters, strict=True)]
+    overall = {"score": recall * coherent, "coherence": coherent, "task_recall": recall}
+    return Row(tasks=(recall * coherent).tolist(), overall={name: float(np.mean(v)) for name, v in overall.items()})
 
 
 def _matched_within_tasks(clusters: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> Row:

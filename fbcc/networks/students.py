@@ -14,10 +14,11 @@ StudentName = Literal[
     "shufflenet_v2_x1_0",
     "mobilenet_v2",
     "efficientnet_b0",
+    "medium",
     "small",
     "tiny",
 ]
-SMALL_WIDTHS = {"small": 16, "tiny": 8}
+SMALL_WIDTHS = {"tiny": 4, "small": 8, "medium": 12}  # The small teacher has 16.
 
 
 def build_student(name: StudentName, width: int, channels: int, size: int) -> Encoder:

@@ -20,7 +20,7 @@ class TeacherSettings(Section):
 
 def build_teacher(settings: TeacherSettings, channels: int, size: int) -> Encoder:
     if settings.arch == "small":
-        teacher = small_network(channels, width=32, features=128)
+        teacher = small_network(channels, width=16, features=128)
     elif settings.arch in RESNETS:
         teacher = _resnet(settings)
     else:

@@ -1,7 +1,10 @@
 """Where runs are recorded: `mlflow.db` in the workspace, or `MLFLOW_TRACKING_URI`."""
 
+import logging
 import os
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -9,11 +12,14 @@ from typing import Any
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Param, Run
+from mlflow.entities import Metric, Param, Run
 from mlflow.exceptions import MlflowException
 
 from fbcc import storage
+from fbcc.errors import RunFailed
 from fbcc.workspace import Workspace
+
+log = logging.getLogger(__name__)
 
 PARENT = "mlflow.parentRunId"
 STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED", "interrupted": "KILLED", "pruned": "KILLED"}
@@ -86,6 +92,51 @@ class Store:
             self.client.update_run(run_id, STATUS[state])
         else:
             self.client.set_terminated(run_id, STATUS[state])
+
+    def state_of(self, folder: Path) -> str | None:
+        with tolerating_outage("look up a run"):
+            if run := self.recorded_run(folder):
+                return run.data.tags.get("state")
+        return None
+
+    def close_run(self, folder: Path, state: str, reason: str | None = None) -> str | None:
+        with tolerating_outage(f"mark {folder.name} as {state}"):
+            if run := self.recorded_run(folder):
+                self.set_state(run.info.run_id, state, reason)
+                return run.info.run_id
+        return None
+
+    @contextmanager
+    def parent_run(
+        self, folder: Path, experiment: str, name: str, params: Mapping[str, Any], tags: Mapping[str, str]
+    ) -> Iterator[str]:
+        """A run for others to nest under, closed with the truth about how the block ended."""
+        try:
+            run_id = self.open_run(folder, experiment, name, params, tags).info.run_id
+        except MlflowException as error:
+            raise RunFailed(f"cannot open a run in MLflow: {error}") from error
+        state, reason = "interrupted", None
+        try:
+            yield run_id
+            state = "complete"
+        except Exception as error:
+            state, reason = "failed", str(error)
+            raise
+        finally:
+            self.close_run(folder, state, reason)
+
+    def log_metrics(self, run_id: str, values: Mapping[str, float], step: int = 0) -> None:
+        now = int(time.time() * 1000)
+        self.client.log_batch(run_id, [Metric(name, value, now, step) for name, value in values.items()])
+
+
+@contextmanager
+def tolerating_outage(purpose: str) -> Iterator[None]:
+    """Results are safe in the workspace, so no failure of the store is worth losing work over."""
+    try:
+        yield
+    except Exception as error:
+        log.warning("Could not %s in MLflow; running again under the same name will. %s", purpose, error)
 
 
 @cache

@@ -15,7 +15,7 @@ from mlflow.entities import Metric
 
 from fbcc.config import Config
 from fbcc.tracking import artifacts
-from fbcc.tracking.store import Store
+from fbcc.tracking.store import Store, tolerating_outage
 from fbcc.training import results
 from fbcc.training.events import EpochDone, Event, TaskDone
 
@@ -47,13 +47,11 @@ class Tracker:
     def close(self, state: str, reason: str | None = None) -> None:
         self._closing.set()
         self._sender.join()
-        try:
+        with tolerating_outage("record the whole run"):
             run_id = self._send()
             if state == "complete":
                 self._send_artifacts(run_id)
             self.store.set_state(run_id, state, reason)
-        except Exception as error:
-            log.warning("MLflow lacks part of this run; run it again under the same name to send it. %s", error)
 
     def _keep_sending(self) -> None:
         warned = False
@@ -72,7 +70,9 @@ class Tracker:
         if self.run_id is None:
             experiment = config.tracking.experiment or config.data.name
             tags = {**self.tags, "code.version": artifacts.code_version()}
-            run = self.store.open_run(self.folder, experiment, config.name or "", config.flat(), tags)
+            run = self.store.open_run(
+                self.folder, experiment, tags.pop("mlflow.runName", config.name or ""), config.flat(), tags
+            )
             self.run_id = run.info.run_id
 
         # Unknown again until this call succeeds: a request that timed out may still have been stored.

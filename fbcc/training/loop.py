@@ -21,7 +21,7 @@ def train(
 ) -> list[Event]:
     """Train from the newest checkpoint in `folder` through `last_task`, and return the first worker's history.
 
-    `observe` hears the history in the checkpoint first. After the stream's last task, `folder`/model is written.
+    `observe` hears the history in the checkpoint first. Without a `last_task`, `folder`/model is written at the end.
     """
     first_worker, saved = collectives.rank() == 0, folder / "checkpoints"
     resumed = checkpoints.newest(saved)
@@ -67,6 +67,6 @@ def train(
             checkpoints.save(Checkpoint([*history, done], method.state_dict()), saved)
             record(done)
 
-    if first_worker and last_task in (None, len(stream.tasks)):
+    if first_worker and last_task is None:
         model_folder.save(method, recipe, folder / "model")
-    return history
+    return [event for event in history if last_task is None or event.task <= last_task]

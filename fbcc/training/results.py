@@ -1,10 +1,15 @@
 """A run's history as the figures that people read."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
+from fbcc import settings
+from fbcc.errors import BadInput
 from fbcc.evaluation.metrics import forgetting
 from fbcc.training.events import Event, TaskDone
+
+ONE_TASK = re.compile(r"/task_\d+$")
 
 
 def with_total(counts: dict[str, int]) -> dict[str, int]:
@@ -31,8 +36,34 @@ def summarise(history: Sequence[Event]) -> dict[str, Any]:
 def metrics(summary: dict[str, Any]) -> dict[str, float]:
     """A summary's single numbers, under the names that MLflow, searches and studies share."""
     flat = {f"parameters/{part}": count for part, count in summary["parameters"].items()}
-    flat |= {f"newest_task/{name}": values[-1] for name, values in summary["newest_task"].items()}
+    for name, values in summary["newest_task"].items():
+        flat |= {f"newest_task/{name}": values[-1], f"newest_task/{name}_mean": sum(values) / len(values)}
     for protocol, score in summary["scores"].items():
         flat |= {f"{protocol}/task_{task}": value for task, value in enumerate(score["matrix"][-1], 1)}
         flat |= {f"{protocol}/{name}": value for name, value in score.items() if name != "matrix" and value is not None}
     return flat | {"seconds": summary["seconds"]}
+
+
+def full_name(name: str, metrics: list[str]) -> str:
+    """`known` is short for `known/acc`, `label_free` for `label_free/score`, and `parameters` for their total."""
+    for full in (name, f"{name}/acc", f"{name}/score", f"{name}/total"):
+        if full in metrics:
+            return full
+    main = [metric for metric in metrics if not ONE_TASK.search(metric)]
+    raise BadInput(f"{name!r} is not measured here.{settings.nearest(name, main)} Choose from: {', '.join(main)}")
+
+
+def sign(metric: str) -> int:
+    """1 if higher is better, -1 if lower is."""
+    return 1 if is_score(metric) and not metric.endswith("/forgetting") else -1
+
+
+def is_score(metric: str) -> bool:
+    """Scores are fractions, shown as percentages. The other metrics are costs."""
+    return not metric.startswith(("parameters/", "seconds"))
+
+
+def shown(value: float | None, metric: str, sign: str = "") -> str:
+    if value is None:
+        return "-"
+    return f"{100 * value:{sign}.1f}" if is_score(metric) else f"{value:{sign},.0f}"

@@ -1,0 +1,69 @@
+"""The pictures in a study's HTML report."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from ablations.report import Outcome, Report
+from fbcc.training.results import is_score
+
+
+def pictures(report: Report) -> dict[str, Figure]:
+    protocols = [metric.rpartition("/")[0] for metric in report.study.metrics]
+    finished = [outcome for outcome in report.outcomes if outcome.finished]
+    scored = [name for name in protocols if any(name in _first(outcome)["scores"] for outcome in finished)]
+    found = {"Each seed, with the mean and its 95% interval": _seeds(report)}
+    if scored:
+        found[f"{scored[0]} as tasks arrive, mean over seeds"] = _over_tasks(finished, scored[0])
+    return found
+
+
+def _first(outcome: Outcome) -> dict:
+    return next(iter(outcome.finished.values()))
+
+
+def _seeds(report: Report) -> Figure:
+    metrics, outcomes = report.study.metrics, report.outcomes
+    figure = Figure(figsize=(2 + 2.8 * len(metrics), 0.9 + 0.45 * len(outcomes)), layout="constrained")
+    panels = figure.subplots(1, len(metrics), sharey=True, squeeze=False)[0]
+    for axes, metric in zip(panels, metrics, strict=True):
+        scale = 100 if is_score(metric) else 1
+        for row, outcome in enumerate(outcomes):
+            if found := outcome.estimate(metric):
+                values = scale * np.array(list(outcome.values(metric).values()))
+                axes.plot(values, [row + 0.2] * len(values), ".", color="#888888")
+                axes.errorbar(scale * found.mean, row, xerr=scale * (found.margin or 0), fmt="o", color="#0072b2")
+        axes.set_xlabel(f"{metric}, %" if is_score(metric) else metric)
+        axes.grid(axis="x", alpha=0.3)
+    panels[0].set_yticks(range(len(outcomes)), [outcome.variant.name for outcome in outcomes], parse_math=False)
+    panels[0].set_ylim(len(outcomes) - 0.4, -0.5)
+    return figure
+
+
+def _over_tasks(outcomes: list[Outcome], protocol: str) -> Figure:
+    figure = Figure(figsize=(10.4, 3.4), layout="constrained")
+    average, first, newest = figure.subplots(1, 3, sharey=True)
+    lines, names = [], []
+    for outcome in outcomes:
+        if protocol not in _first(outcome)["scores"]:
+            continue
+        runs = list(outcome.finished.values())
+        matrices = [run["scores"][protocol]["matrix"] for run in runs]
+        rows = [100 * np.mean(by_seed, axis=0) for by_seed in zip(*matrices, strict=True)]
+        tasks = [len(row) for row in rows]
+        lines += average.plot(tasks, [row.mean() for row in rows], "o-")
+        names.append(outcome.variant.name)
+        colour = lines[-1].get_color()
+        first.plot(tasks, [row[0] for row in rows], "o-", color=colour)
+        for network, style in (("teacher", "o-"), ("student", "x--")):
+            if network in runs[0]["newest_task"]:
+                newest.plot(tasks, 100 * np.mean([run["newest_task"][network] for run in runs], 0), style, color=colour)
+    titles = ("mean over tasks so far", "task 1", "newest task: teacher, student (dashed)")
+    for axes, title in zip((average, first, newest), titles, strict=True):
+        axes.set_title(title, fontsize=10)
+        axes.set_xlabel("after task")
+        axes.xaxis.get_major_locator().set_params(integer=True)
+        axes.grid(alpha=0.3)
+    average.set_ylabel("%")
+    for text in figure.legend(lines, names, loc="outside right center").get_texts():
+        text.set_parse_math(False)
+    return figure

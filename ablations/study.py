@@ -1,0 +1,93 @@
+"""A study from end to end. In MLflow it is a parent run, a summary run for each variant, and the seeds below those."""
+
+import logging
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from ablations import formats
+from ablations import report as reports
+from ablations.report import COSTS, Outcome, Report
+from ablations.spec import Study, Variant
+from fbcc import parallel, runs, storage
+from fbcc.errors import RunFailed
+from fbcc.parallel import Streams
+from fbcc.runs import Run
+
+log = logging.getLogger(__name__)
+
+
+def run(study: Study, streams: Streams) -> tuple[Report, dict[str, Any]]:
+    """Start or resume `study`. Returns its report, and what `fbcc ablate --json` prints."""
+    folder, store = streams.workspace.study(study.name), runs.store_for(study.base, streams.workspace)
+    parallel.require_fit(study.base.scale)
+    log.info(
+        "Study %s: %d variants, %d seeds. To resume it, add name=%s",
+        study.name,
+        len(study.variants),
+        len(study.seeds),
+        study.name,
+    )
+
+    def cell(variant: Variant, seed: int, parent: str | None = None) -> Run:
+        config = variant.config.model_copy(update={"seed": seed, "name": f"{variant.folder_name} seed {seed}"})
+        tags = {"mlflow.parentRunId": parent or "", "kind": "seed", "study": study.name, "variant": variant.name}
+        return Run(
+            config,
+            folder / variant.folder_name / f"seed-{seed}",
+            store,
+            tags | {"mlflow.runName": f"{variant.name}, seed {seed}"},
+        )
+
+    # Seed by seed, so that an interrupted study has whole pairs to compare.
+    grid = [(variant, seed) for seed in study.seeds for variant in study.variants if not variant.refusal]
+    with storage.exclusive(folder), ExitStack() as open_runs:
+        for variant, seed in grid:
+            cell(variant, seed).claim(streams.of(variant.config))
+        parent, summaries = None, {}
+        if store:
+            from ablations import tracking
+
+            parent, summaries = tracking.open_runs(store, study, folder, open_runs)
+        cells = [cell(variant, seed, summaries.get(variant.name)) for variant, seed in grid]
+        found = parallel.run_all(cells, streams, study.base.scale)
+        report = reports.make(study, [_outcome(variant, study, grid, found) for variant in study.variants])
+        for name, render in formats.FILES.items():
+            storage.write(folder / name, render(report))
+        if not any(outcome.finished for outcome in report.outcomes):
+            raise RunFailed(f"every run failed. The first: {found[0]}")
+    if store and parent:
+        tracking.record(store, report, folder, parent, summaries)
+    return report, _summary(report, folder, parent, summaries)
+
+
+def _outcome(variant: Variant, study: Study, grid: list[tuple[Variant, int]], found: list[Any]) -> Outcome:
+    by_seed = dict.fromkeys(study.seeds, variant.refusal)
+    by_seed |= {seed: outcome for (whose, seed), outcome in zip(grid, found, strict=True) if whose is variant}
+    return Outcome(
+        variant,
+        finished={seed: outcome for seed, outcome in by_seed.items() if isinstance(outcome, dict)},
+        failed={seed: outcome for seed, outcome in by_seed.items() if isinstance(outcome, str)},
+    )
+
+
+def _summary(report: Report, folder: Path, parent: str | None, summaries: dict[str, str]) -> dict[str, Any]:
+    def figures(outcome: Outcome, metric: str) -> dict[str, Any]:
+        mean, margin, n = outcome.estimate(metric) or (None, None, 0)
+        entry: dict[str, Any] = {"mean": mean, "margin": margin, "n": n}
+        if difference := report.differences.get((outcome.variant.name, metric)):
+            entry["difference"] = difference.estimate and difference.estimate._asdict()
+            entry |= {"p": difference.p, "verdict": report.verdict(outcome, metric)}
+        return entry
+
+    variants = [
+        {
+            "name": outcome.variant.name,
+            "run_ids": [result["run_id"] for result in outcome.finished.values()],
+            "summary_run_id": summaries.get(outcome.variant.name),
+            "failed": outcome.failed,
+            "metrics": {metric: figures(outcome, metric) for metric in [*report.study.metrics, *COSTS]},
+        }
+        for outcome in report.outcomes
+    ]
+    return {"name": report.study.name, "run_id": parent, "variants": variants, "report": str(folder / "report.html")}

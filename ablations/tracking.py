@@ -1,0 +1,44 @@
+"""A study's own runs in MLflow. Variants carry the same names as single runs do, so that Compare lines them up."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+from ablations import formats
+from ablations.report import Report
+from ablations.spec import Study
+from fbcc.tracking.store import PARENT, Store, tolerating_outage
+from fbcc.training import results
+
+
+def open_runs(store: Store, study: Study, folder: Path, stack: ExitStack) -> tuple[str, dict[str, str]]:
+    """The study's run id, and each variant's. All close when `stack` does."""
+    experiment = study.base.tracking.experiment or study.name
+    tags = {"kind": "study", "study": study.name}
+    parent = stack.enter_context(store.parent_run(folder, experiment, study.name, {"base": study.preset}, tags))
+    summaries = {}
+    for variant in study.variants:
+        params = {key: value for key, value in variant.config.outcome_settings().items() if key != "seed"}
+        own_tags = tags | {PARENT: parent, "kind": "variant", "variant": variant.name}
+        summary = store.parent_run(folder / variant.folder_name, experiment, variant.name, params, own_tags)
+        summaries[variant.name] = stack.enter_context(summary)
+    return parent, summaries
+
+
+def record(store: Store, report: Report, folder: Path, parent: str, summaries: dict[str, str]) -> None:
+    with tolerating_outage("record the study's report"):
+        for name in formats.FILES:
+            store.client.log_text(parent, (folder / name).read_text(encoding="utf-8"), name)
+        for outcome in report.outcomes:
+            run_id = summaries[outcome.variant.name]
+            if not outcome.finished:
+                store.set_state(run_id, "failed", next(iter(outcome.failed.values())))
+                continue
+            names = results.metrics(next(iter(outcome.finished.values())))
+            estimates = {name: found for name in names if (found := outcome.estimate(name))}
+            values = {name: found.mean for name, found in estimates.items()} | {"n": len(outcome.finished)}
+            for name in estimates.keys() & report.study.metrics:
+                store.client.set_tag(run_id, f"verdict.{name}", report.verdict(outcome, name))
+                if (margin := estimates[name].margin) is not None:
+                    values[f"{name}_margin"] = margin
+            if store.client.get_run(run_id).data.metrics != values:
+                store.log_metrics(run_id, values, step=len(outcome.finished))

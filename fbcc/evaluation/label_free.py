@@ -1,0 +1,23 @@
+"""A score for clusters that needs no labels: do look-alike images share a cluster, in the task they came from?"""
+
+import numpy as np
+import torch
+from torch.nn.functional import adaptive_avg_pool2d
+
+from fbcc.data.batches import chunks
+from fbcc.neighbours import modularity, nearest_neighbours
+
+MOST_IMAGES = 1000
+THUMBNAIL = 16
+
+
+def coherence(images: np.ndarray, assigned: np.ndarray, clusters: int) -> float:
+    """How much more often than chance an image shares its cluster with its nearest neighbours, from 0 to 1.
+
+    Neighbours are found among thumbnails, not a model's features, so that no model can grade itself.
+    """
+    rows = np.unique(np.linspace(0, len(images) - 1, MOST_IMAGES).astype(int))
+    side = min(THUMBNAIL, images.shape[-1])
+    thumbnails = torch.cat([adaptive_avg_pool2d(x, side).flatten(1) for x in chunks(images[rows], torch.device("cpu"))])
+    neighbours = nearest_neighbours(thumbnails - thumbnails.mean(dim=0))
+    return max(0.0, modularity(neighbours, torch.from_numpy(assigned[rows]), clusters))

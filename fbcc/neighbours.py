@@ -1,0 +1,31 @@
+"""Judging a clustering without labels, by whether it keeps nearest neighbours together."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+NEIGHBOURS = 10
+
+
+def nearest_neighbours(points: Tensor) -> Tensor:
+    """(N, up to NEIGHBOURS) rows of each point's nearest others, by cosine."""
+    unit = normalize(points, dim=1)
+    count = min(NEIGHBOURS, max(1, len(points) // 5))
+    return (unit @ unit.T).fill_diagonal_(-torch.inf).topk(count, dim=1).indices
+
+
+def modularity(neighbours: Tensor, assigned: Tensor, clusters: int) -> float:
+    """The share of neighbours in the same cluster, less the share expected by chance (Newman and Girvan, 2004).
+
+    Scaled so that equal clusters that part no neighbours score 1. Everything in one cluster scores 0.
+    """
+    if clusters == 1:
+        return 1.0
+    theirs = assigned[neighbours]
+    together = (theirs == assigned[:, None]).float().mean()
+    by_chance = (
+        assigned.bincount(minlength=clusters)
+        / len(assigned)
+        @ (theirs.flatten().bincount(minlength=clusters) / theirs.numel())
+    )
+    return float((together - by_chance) / (1 - 1 / clusters))

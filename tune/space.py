@@ -1,0 +1,116 @@
+"""A search space. Each setting has `[a, b]`, `{range: [low, high]}` or `{log: [low, high]}`, and maybe `when`."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+
+from fbcc import settings
+from fbcc.errors import BadInput
+from fbcc.settings import Flat
+
+KINDS = ("choices", "range", "log")
+NO_EFFECT = ("name", "seed", "scale.", "tracking.")
+
+
+@dataclass(frozen=True)
+class Dimension:
+    key: str
+    kind: str
+    values: list[Any]
+    """The choices, or the two ends."""
+    when: dict[str, list[Any]]
+    """Searched only while each of these settings has one of the listed values."""
+
+    @property
+    def distribution(self) -> BaseDistribution:
+        if self.kind == "choices":
+            return CategoricalDistribution([_scalar(value) for value in self.values])
+        numbers = IntDistribution if isinstance(self.values[0], int) else FloatDistribution
+        return numbers(self.values[0], self.values[1], log=self.kind == "log")
+
+    def holds(self, value: Any) -> bool:
+        if self.kind == "choices":
+            return value in self.values
+        return isinstance(value, int | float) and self.values[0] <= value <= self.values[1]
+
+    def applies(self, chosen: Flat) -> bool:
+        return all(chosen[key] in allowed for key, allowed in self.when.items())
+
+    def suggest(self, trial: optuna.Trial) -> Any:
+        if self.kind == "choices":
+            choices = [_scalar(value) for value in self.values]
+            return self.values[choices.index(trial.suggest_categorical(self.key, choices))]
+        draw = trial.suggest_int if isinstance(self.values[0], int) else trial.suggest_float
+        return draw(self.key, self.values[0], self.values[1], log=self.kind == "log")
+
+
+@dataclass(frozen=True)
+class Space:
+    dimensions: dict[str, Dimension]
+
+    def suggest(self, trial: optuna.Trial, base: Flat) -> Flat:
+        chosen: Flat = {}
+        for key, dimension in self.dimensions.items():
+            if dimension.applies(base | chosen):
+                chosen[key] = dimension.suggest(trial)
+        return chosen
+
+    def optuna_params(self, chosen: Flat) -> Flat:
+        """`chosen` as Optuna holds it. The base preset may lie outside the space; such values are left out."""
+        return {key: _scalar(value) for key, value in chosen.items() if self.dimensions[key].holds(value)}
+
+
+def entries(written: Any, prefix: str = "") -> Flat:
+    """The `space` block of a file by dotted key, whether it was written nested or dotted."""
+    if not isinstance(written, Mapping):
+        raise BadInput("space must map settings to choices or ranges")
+    found: Flat = {}
+    for key, value in written.items():
+        is_section = isinstance(value, Mapping) and not value.keys() & {*KINDS, "when"}
+        found |= entries(value, f"{prefix}{key}.") if is_section else {f"{prefix}{key}": value}
+    return found
+
+
+def parse(written: Flat, fields: Flat) -> Space:
+    settings.require_known(written, fields)
+    dimensions: dict[str, Dimension] = {}
+    for key, entry in written.items():
+        dimensions[key] = _dimension(key, entry, fields)
+        if later := (dimensions[key].when.keys() & written.keys()) - (dimensions.keys() - {key}):
+            raise BadInput(f"space.{key} depends on {min(later)}, which must come before it")
+    if not dimensions:
+        raise BadInput("the search has no space: list at least one setting under `space`")
+    return Space(dimensions)
+
+
+def _dimension(key: str, entry: Any, fields: Flat) -> Dimension:
+    if key.startswith(NO_EFFECT):
+        raise BadInput(f"space.{key}: this is not a choice about the model, so it cannot be searched")
+    parts = dict(entry) if isinstance(entry, Mapping) else {"choices": entry}
+    conditions = parts.pop("when", {})
+    kind, values = next(iter(parts.items()), (None, None))
+    if len(parts) != 1 or kind not in KINDS or not (isinstance(values, list) and values):
+        raise BadInput(f"space.{key} must be [a, b, ...], {{range: [low, high]}} or {{log: [low, high]}}")
+    values = [settings.typed(fields[key], key, value) for value in values]
+    if kind != "choices":
+        if len(values) != 2 or any(type(value) not in (int, float) for value in values) or values[0] >= values[1]:
+            raise BadInput(f"space.{key}: a {kind} needs two numbers, the lower first")
+        if kind == "log" and values[0] <= 0:
+            raise BadInput(f"space.{key}: a log range must start above 0")
+    if not isinstance(conditions, Mapping):
+        raise BadInput(f"space.{key}: `when` must map settings to values")
+    conditions = settings.flatten(conditions)
+    settings.require_known(conditions, fields)
+    when = {
+        other: [settings.typed(fields[other], other, value) for value in (one if isinstance(one, list) else [one])]
+        for other, one in conditions.items()
+    }
+    return Dimension(key, kind, values, when)
+
+
+def _scalar(value: Any) -> Any:
+    return json.dumps(value) if isinstance(value, list) else value

@@ -1,0 +1,62 @@
+"""A search's trials, one small file each.
+
+These files are the search's memory. Optuna's study and ASHA's comparisons are rebuilt from them, because Tune's
+own snapshots lag behind and repeat finished trials after a kill.
+"""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from fbcc import storage
+from fbcc.settings import Flat
+from fbcc.training.results import sign
+
+State = Literal["running", "complete", "pruned", "failed", "rejected"]
+
+
+@dataclass
+class Trial:
+    number: int
+    """From 0, which is the base preset."""
+    chosen: Flat
+    state: State = "running"
+    values: dict[str, float] = field(default_factory=dict)
+    """The objectives. Only a complete trial has them."""
+    early: list[tuple[int, float]] = field(default_factory=list)
+    """The first objective after each task at which ASHA compared it."""
+    reason: str | None = None
+    run_id: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"trial-{self.number:03d}"
+
+    def save(self, folder: Path) -> None:
+        storage.write_record(folder / "trials" / f"{self.name}.json", asdict(self))
+
+
+def load(folder: Path) -> list[Trial]:
+    found = [Trial(**storage.read_record(path)) for path in (folder / "trials").glob("trial-*.json")]
+    return sorted(found, key=lambda trial: trial.number)
+
+
+def ranked(trials: list[Trial], objectives: list[str]) -> list[Trial]:
+    """Complete trials only: the Pareto front first, and within each part by the objectives in order."""
+    front = {trial.number for trial in pareto_front(trials, objectives)}
+    complete = [trial for trial in trials if trial.state == "complete"]
+    return sorted(complete, key=lambda trial: (trial.number in front, _gains(trial, objectives)), reverse=True)
+
+
+def pareto_front(trials: list[Trial], objectives: list[str]) -> list[Trial]:
+    """The complete trials that no other beats on one objective without losing on another."""
+    complete = [(trial, _gains(trial, objectives)) for trial in trials if trial.state == "complete"]
+
+    def beaten(gains: list[float]) -> bool:
+        return any(other != gains and all(map(float.__ge__, other, gains)) for _, other in complete)
+
+    return [trial for trial, gains in complete if not beaten(gains)]
+
+
+def _gains(trial: Trial, objectives: list[str]) -> list[float]:
+    return [float(sign(objective) * trial.values[objective]) for objective in objectives]
