@@ -33,7 +33,11 @@ def check(config: Config, stream: Stream) -> dict[str, int]:
     smallest = min(config.train.batch_size, *(len(task.images) for task in stream.tasks))
     if smallest < config.scale.workers:
         raise BadInput(f"scale.workers={config.scale.workers} is more than the {smallest} images of the smallest batch")
-    return results.with_total(config.build(stream.shape, [task.clusters for task in stream.tasks]).parameter_counts())
+    method = config.build(stream.shape)
+    method.fetch_pretrained_weights()
+    for task in stream.tasks:
+        method.start_task(task.clusters)
+    return results.with_total(method.parameter_counts())
 
 
 def metric_names(config: Config, stream: Stream) -> list[str]:

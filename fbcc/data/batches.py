@@ -10,12 +10,16 @@ from torch import Tensor
 from fbcc import collectives, seeds
 from fbcc.data.augment import DRAWS_PER_VIEW, AugmentSettings, augment
 
-PIXELS_PER_CHUNK = 512 * 32 * 32
+PIXELS_PER_CHUNK = 128 * 32 * 32
+
+
+def _chunk_length(images: np.ndarray) -> int:
+    return min(128, max(16, PIXELS_PER_CHUNK // images.shape[-1] ** 2))
 
 
 def chunks(images: np.ndarray, device: torch.device) -> Iterator[Tensor]:
     """Every image once, in order, as floats in [0, 1], in pieces of bounded size."""
-    length = min(512, max(16, PIXELS_PER_CHUNK // images.shape[-1] ** 2))
+    length = _chunk_length(images)
     for start in range(0, len(images), length):
         yield torch.tensor(images[start : start + length], device=device) / 255
 
@@ -57,9 +61,14 @@ class TaskImages:
         for batch in order[: len(self) // rows * rows].view(-1, rows):
             yield Batch(self._views(self._take(batch[mine]), self._draws(rows, randomness)[:, mine]), rows)
 
-    def plain(self) -> Iterator[Tensor]:
-        """Every image once, unaugmented, on this worker alone."""
-        return chunks(self.images, self.device)
+    def plain(self, at_most: int | None = None) -> Iterator[Tensor]:
+        """Every image once, or a random sample of them, unaugmented and on this worker alone."""
+        if at_most is None or len(self) <= at_most:
+            yield from chunks(self.images, self.device)
+            return
+        sample = torch.randperm(len(self), generator=seeds.generator(*self.name, "sample"))[:at_most].sort().values
+        for rows in sample.split(_chunk_length(self.images)):
+            yield self._take(rows)
 
     def views(self) -> Iterator[Tensor]:
         """Every image once, as (2, B, C, S, S) views, on this worker alone."""

@@ -12,6 +12,7 @@ from fbcc import seeds
 from fbcc.data.batches import Batch, TaskImages
 from fbcc.data.files import Shape
 from fbcc.networks.encoder import Encoder
+from fbcc.networks.pretrained import PretrainedEncoder
 from fbcc.networks.teachers import TeacherSettings, build_teacher
 
 
@@ -43,6 +44,7 @@ class Method(nn.Module, ABC):
         super().__init__()
         self.teacher_settings, self.shape, self.seed = teacher, shape, seed
         self.clusters: list[int] = []
+        self.sees_images_again = False  # True in a scored run, where what cannot change is worth remembering.
 
     @property
     def task(self) -> int:
@@ -60,15 +62,21 @@ class Method(nn.Module, ABC):
         with self.seeded("teacher"):
             return build_teacher(self.teacher_settings, *self.shape)
 
+    def fetch_pretrained_weights(self) -> None:
+        """For a new model only: a stored one holds its own."""
+        for module in self.modules():
+            if isinstance(module, PretrainedEncoder):
+                module.fetch_weights()
+
     def start_task(self, clusters: int) -> None:
         self.clusters.append(clusters)
 
-    @abstractmethod
     def phases(self) -> dict[str, Phase]:
-        """What the current task trains, with fresh optimisers."""
+        """What the current task trains, with fresh optimisers. With none, the loop takes no step."""
+        return {}
 
-    @abstractmethod
-    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None: ...
+    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+        raise NotImplementedError
 
     @abstractmethod
     def finish_task(self, images: TaskImages) -> None:
@@ -80,6 +88,10 @@ class Method(nn.Module, ABC):
     @abstractmethod
     def predict(self, images: Tensor) -> Tensor:
         """(B, all clusters) log-scores. The largest is the cluster when the task is unknown."""
+
+    def assess(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
+        """`predict`, and if the method can tell, each image's distance to each cluster in units of its radius."""
+        return self.predict(images), None
 
     def other_predictions(self, images: Tensor) -> dict[str, Tensor]:
         """Further ways to `predict`, scored beside it under their names."""

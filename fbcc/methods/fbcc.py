@@ -6,18 +6,24 @@ students remind the teacher of their tasks. docs/method.md has the equations.
 
 from collections.abc import Mapping
 from copy import deepcopy
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss, normalize, one_hot
 
+from fbcc import seeds
 from fbcc.data.batches import Batch, TaskImages
 from fbcc.data.files import Shape
 from fbcc.losses import contrastive as losses
 from fbcc.methods.base import Frozen, Learner, Method, Phase, adam, count
+from fbcc.methods.expert import Expert
 from fbcc.methods.fbcc_settings import FBCCSettings
+from fbcc.methods.gaussians import values_kept
+from fbcc.methods.partition import MOST_IMAGES, best_partition
+from fbcc.networks.encoder import Encoder
 from fbcc.networks.heads import EMBEDDING, Predictor, cluster_layer, instance_projector
-from fbcc.networks.students import build_student
+from fbcc.networks.students import build_student, trunk_of
 from fbcc.networks.teachers import TeacherSettings
 
 
@@ -31,16 +37,19 @@ class FBCC(Method):
         self.instance_form = losses.Form(settings.instance_temperature, settings.positive_in_denominator)
         self.cluster_form = losses.Form(settings.cluster_temperature, settings.positive_in_denominator)
         self.from_students = settings.distill_from == "students"
+        self.by_experts = settings.assignment == "experts"
 
         self.teacher = self.new_teacher()
         with self.seeded("cluster layer"):
             self.cluster_layer = cluster_layer(self.teacher.width)
         with self.seeded("student"):
-            self.student = build_student(settings.student, self.teacher.width, *shape) if self.from_students else None
+            needed = self.from_students or self.by_experts
+            self.student = build_student(settings.student, self.teacher.width, *shape) if needed else None
         self.projector: nn.Module
         self.heads = nn.ModuleList()
         self.frozen = nn.ModuleList()  # Past students, each followed by its projector.
         self.predictors = nn.ModuleList()
+        self.experts = nn.ModuleList()
         self.register_buffer("prototypes", torch.zeros(0, EMBEDDING))
 
     def start_task(self, clusters: int) -> None:
@@ -53,6 +62,8 @@ class FBCC(Method):
         with self.seeded("projector"):
             self.projector = instance_projector(self.teacher.width)
         self.prototypes = torch.cat([self.prototypes, self.prototypes.new_zeros(clusters, EMBEDDING)])
+        if self.by_experts and self.student:
+            self.experts.append(Expert(trunk_of(self.student), clusters))
 
     def _freeze_last_task(self) -> None:
         # The live student trains on, so each task's student starts from the last one's weights.
@@ -105,6 +116,11 @@ class FBCC(Method):
         return torch.stack([losses.distillation(*pair, self.instance_form) for pair in pairs]).mean()
 
     def finish_task(self, images: TaskImages) -> None:
+        self._keep_prototypes(images)
+        if self.by_experts and self.student:
+            self._keep_expert(images, trunk_of(self.student))
+
+    def _keep_prototypes(self, images: TaskImages) -> None:
         """Eq. 7: a prototype is the mean embedding of the images whose two views both chose its cluster."""
         sums = torch.zeros_like(self.prototypes[self.columns(self.task)])
         for views in images.views():
@@ -113,10 +129,29 @@ class FBCC(Method):
             sums += (chosen[0] * chosen[1]).T.float() @ normalize(self.projector(features), dim=2).sum(dim=0)
         self.prototypes[self.columns(self.task)] = normalize(sums, dim=1)
 
+    def _keep_expert(self, images: TaskImages, trunk: Encoder) -> None:
+        outputs = [(self.teacher(chunk), trunk(chunk)) for chunk in images.plain(MOST_IMAGES)]
+        features, own = map(torch.cat, zip(*outputs, strict=True))
+        by_head = self.heads[-1](self.cluster_layer(features)).argmax(dim=1)
+        spaces = [features, self.projector(features), own]
+        assigned = best_partition(spaces, self.clusters[-1], seeds.derive(self.seed, self.task), [by_head])
+        cast(Expert, self.experts[-1]).fit(trunk, own, assigned.to(own.device))
+
     def embed(self, images: Tensor) -> Tensor:
         return self.teacher(images)
 
     def predict(self, images: Tensor) -> Tensor:
+        return torch.cat([expert(images) for expert in self.experts], dim=1) if self.experts else self._by_heads(images)
+
+    def assess(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
+        remoteness = [cast(Expert, expert).remoteness(images) for expert in self.experts]
+        return self.predict(images), torch.cat(remoteness, dim=1) if remoteness else None
+
+    def other_predictions(self, images: Tensor) -> dict[str, Tensor]:
+        # Experts never forget. The heads' scores keep the teacher's own forgetting in sight.
+        return {"heads": self._by_heads(images)} if self.experts else {}
+
+    def _by_heads(self, images: Tensor) -> Tensor:
         shared = self.cluster_layer(self.teacher(images))
         return torch.cat([head(shared).log_softmax(dim=1) for head in self.heads], dim=1)
 
@@ -133,6 +168,7 @@ class FBCC(Method):
             "projectors": count(self.projector, self.frozen) - frozen,
             "predictors": count(self.predictors),
             "prototypes": self.prototypes.numel(),
+            "experts": values_kept(self.experts),
         }
 
 

@@ -1,4 +1,4 @@
-"""FBCC's `method.*` settings. The defaults are what the paper's authors ran."""
+"""FBCC's `method.*` settings. Except for `assignment`, the defaults are what the paper's authors ran."""
 
 from typing import Literal
 
@@ -41,8 +41,8 @@ class FBCCSettings(Section):
     """M: the most students held, counting the one in training."""
     student: StudentName = "squeezenet1_1"
     """The students' architecture."""
-    assignment: Literal["heads"] = "heads"
-    """How an image gets its cluster."""
+    assignment: Literal["heads", "experts"] = "experts"
+    """`heads` is the paper's rule. `experts` keeps a density for each task, and works when the task is unknown."""
     prototypes: bool = True
     """Use earlier tasks' prototypes as negatives in L_con. `false` is the paper's ablation."""
     distill_from: Literal["students", "teacher"] = "students"

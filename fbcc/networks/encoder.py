@@ -24,8 +24,8 @@ def small_network(channels: int, width: int, features: int) -> Encoder:
     layers: list[nn.Module] = []
     for inputs, outputs in ((channels, width), (width, 2 * width), (2 * width, 4 * width)):
         layers += [nn.Conv2d(inputs, outputs, 3, stride=2, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
-    network = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(16 * width, features))
-    return Encoder(network, features, channels)
+    top = nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(16 * width, features))
+    return Encoder(nn.Sequential(nn.Sequential(*layers), top), features, channels)
 
 
 @torch.no_grad()

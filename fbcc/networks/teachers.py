@@ -1,12 +1,14 @@
 """The teacher T."""
 
+from pathlib import Path
 from typing import Literal
 
+from pydantic import Field, field_validator
 from torch import nn
 
-from fbcc.errors import BadInput
 from fbcc.networks.encoder import Encoder, require_fit, small_network
-from fbcc.settings import Section, nearest
+from fbcc.networks.pretrained import WEIGHT_FILES, PretrainedEncoder, timm_network
+from fbcc.settings import Section
 
 RESNETS = ("resnet18", "resnet34", "resnet50")
 
@@ -16,15 +18,34 @@ class TeacherSettings(Section):
     """`resnet18`, `resnet34`, `resnet50`, `small` (three convolutions, for CPUs), or the name of a timm model."""
     stem: Literal["imagenet", "small"] = "imagenet"
     """A ResNet's first layers. `small` is a 3x3 convolution without pooling, which keeps more of a small image."""
+    pretrained: str | None = None
+    """A timm name such as `resnet50.a1_in1k`, which replaces `teacher.arch`; or a weights file for `teacher.arch`."""
+    fine_tune: bool = False
+    """Train a pretrained teacher further. Otherwise it is frozen, and no network trains at all."""
+    input_size: int | None = Field(None, ge=16, le=1024)
+    """The side that a pretrained teacher sees. Default: its checkpoint's."""
+
+    @field_validator("pretrained")
+    @classmethod
+    def _absolute(cls, source: str | None) -> str | None:
+        return str(Path(source).expanduser().absolute()) if source and source.endswith(WEIGHT_FILES) else source
+
+    @property
+    def frozen(self) -> bool:
+        return bool(self.pretrained) and not self.fine_tune
 
 
 def build_teacher(settings: TeacherSettings, channels: int, size: int) -> Encoder:
-    if settings.arch == "small":
+    teacher: Encoder
+    if settings.pretrained:
+        file = settings.pretrained if settings.pretrained.endswith(WEIGHT_FILES) else None
+        teacher = PretrainedEncoder(settings.arch if file else settings.pretrained, file, settings.input_size)
+    elif settings.arch == "small":
         teacher = small_network(channels, width=16, features=128)
     elif settings.arch in RESNETS:
         teacher = _resnet(settings)
     else:
-        teacher = _timm(settings.arch, size)
+        teacher = timm_network(settings.arch, size)
     return require_fit(teacher, channels, size, f"teacher.arch={settings.arch}")
 
 
@@ -36,17 +57,3 @@ def _resnet(settings: TeacherSettings) -> Encoder:
     if settings.stem == "small":
         network.conv1, network.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
     return Encoder(network, width)
-
-
-def _timm(name: str, size: int) -> Encoder:
-    import timm
-
-    # This also keeps out timm's `hf-hub:` and `local-dir:` names, which a model folder must not be able to follow.
-    if ":" in name or not timm.is_model(name):
-        hint = nearest(name, ["small", *timm.list_models()])
-        raise BadInput(f"teacher.arch={name} is not small, {', '.join(RESNETS)} or a timm model.{hint}")
-    try:
-        network = timm.create_model(name, num_classes=0, img_size=size)
-    except TypeError:  # Only networks with position embeddings take a size.
-        network = timm.create_model(name, num_classes=0)
-    return Encoder(network, getattr(network, "head_hidden_size", None) or network.num_features)

@@ -39,6 +39,9 @@ def train(
     method = recipe.build(stream.shape, [task.clusters for task in stream.tasks[:tasks_started]])
     if history:
         method.load_state_dict(resumed.weights)
+    else:
+        method.fetch_pretrained_weights()
+    method.sees_images_again = True
 
     for task in stream.tasks[tasks_started - bool(epochs_done) : last_task]:
         if not epochs_done:

@@ -1,15 +1,16 @@
 """The settings that decide what is learned from a stream, wherever it runs."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from fbcc.data.augment import AugmentSettings
 from fbcc.data.files import Shape
 from fbcc.methods.base import Method
 from fbcc.methods.fbcc import FBCC
 from fbcc.methods.fbcc_settings import FBCCSettings
+from fbcc.methods.frozen_teacher import FrozenTeacher
 from fbcc.networks.teachers import TeacherSettings
 from fbcc.settings import Section
 
@@ -38,9 +39,21 @@ class Recipe(Section):
     augment: AugmentSettings = AugmentSettings()
     train: TrainSettings = TrainSettings()
 
+    @model_validator(mode="after")
+    def _heads_need_training(self) -> Self:
+        if self.teacher.frozen and self.method.assignment == "heads":
+            raise ValueError(
+                "a frozen teacher trains no heads: set teacher.fine_tune=true or method.assignment=experts"
+            )
+        return self
+
     def build(self, shape: Shape, clusters: Sequence[int] = ()) -> Method:
         """The untrained method, grown to the shapes it has after tasks with these cluster counts."""
-        method = FBCC(self.method, self.teacher, shape, self.seed)
+        method: Method
+        if self.teacher.frozen:
+            method = FrozenTeacher(self.teacher, shape, self.seed)
+        else:
+            method = FBCC(self.method, self.teacher, shape, self.seed)
         for count in clusters:
             method.start_task(count)
         return method

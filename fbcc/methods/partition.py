@@ -1,0 +1,48 @@
+"""Splitting a task's images into clusters, and choosing among splits without labels.
+
+A cluster head sometimes settles on a poor split of features that are themselves good. So k-means and spectral
+clustering propose splits too, and the one that best keeps nearest neighbours together wins.
+"""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from sklearn.cluster import KMeans, spectral_clustering
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from fbcc.neighbours import modularity, nearest_neighbours
+
+MOST_IMAGES = 5000
+"""Clusters are found on a sample of this many, which bounds time and memory for a task of any size."""
+
+
+def best_partition(spaces: Sequence[Tensor], clusters: int, seed: int, proposed: Sequence[Tensor] = ()) -> Tensor:
+    """Each image's cluster, from several (N, D) descriptions of the same images."""
+    spaces = [space.cpu() for space in spaces]
+    graphs = [nearest_neighbours(space - space.mean(dim=0)) for space in spaces]
+    candidates = [assigned.cpu() for assigned in proposed]
+    candidates += [k_means(space, clusters, seed) for space in spaces]
+    if 1 < clusters < len(spaces[0]) // 2:
+        candidates += [spectral(graph, clusters, seed) for graph in graphs]
+    return max(candidates, key=lambda assigned: sum(modularity(graph, assigned, clusters) for graph in graphs))
+
+
+def k_means(points: Tensor, clusters: int, seed: int) -> Tensor:
+    with warnings.catch_warnings(action="ignore"):  # Identical images can leave a cluster empty.
+        model = KMeans(clusters, n_init=5, random_state=seed % 2**32).fit(normalize(points, dim=1).double().numpy())
+    return torch.from_numpy(model.labels_).long()
+
+
+def spectral(neighbours: Tensor, clusters: int, seed: int) -> Tensor:
+    count, each = neighbours.shape
+    ends = np.repeat(np.arange(count, dtype=np.int32), each), neighbours.flatten().int().numpy()
+    graph = csr_array((np.ones(count * each), ends), shape=(count, count))
+    with warnings.catch_warnings(action="ignore"):  # Well-separated clusters make the graph disconnected.
+        found = spectral_clustering(
+            graph + graph.T, n_clusters=clusters, random_state=seed % 2**32, assign_labels="cluster_qr"
+        )
+    return torch.from_numpy(found).long()

@@ -1,0 +1,93 @@
+"""Pretrained teachers, from timm or a weights file, with the preprocessing that they were trained for."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from fbcc.errors import BadInput
+from fbcc.networks.encoder import Encoder
+from fbcc.settings import nearest
+
+WEIGHT_FILES = (".safetensors", ".pth", ".pt", ".bin")
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+
+def _require_timm(name: str) -> None:
+    import timm
+
+    # This also keeps out timm's `hf-hub:` and `local-dir:` names, which a model folder must not be able to follow.
+    if ":" in name or not timm.is_model(name) or ("." in name and name not in timm.list_pretrained()):
+        raise BadInput(f"the teacher {name} is not a timm model.{nearest(name, ['small', *timm.list_pretrained()])}")
+
+
+def timm_network(name: str, size: int, **options: Any) -> Encoder:
+    import timm
+
+    _require_timm(name)
+    try:
+        network = timm.create_model(name, num_classes=0, img_size=size, **options)
+    except TypeError:  # Only networks with position embeddings take a size.
+        network = timm.create_model(name, num_classes=0, **options)
+    return Encoder(network, getattr(network, "head_hidden_size", None) or network.num_features)
+
+
+class Preprocessing(nn.Module):
+    """A checkpoint's central crop, scaling and normalisation, for images in [0, 1]."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, published: dict[str, Any], size: int):
+        super().__init__()
+        self.size, self.crop = size, published.get("crop_pct") or 1.0
+        self.mode = "bicubic" if published.get("interpolation") == "bicubic" else "bilinear"
+        for name in ("mean", "std"):
+            self.register_buffer(name, torch.tensor(published[name])[:, None, None])
+
+    def forward(self, images: Tensor) -> Tensor:
+        scaled = int(self.size / self.crop)
+        if images.shape[-1] != scaled:
+            images = interpolate(images, scaled, mode=self.mode, antialias=images.shape[-1] > scaled).clamp(0, 1)
+        margin = round((scaled - self.size) / 2)
+        return (images[:, :, margin : margin + self.size, margin : margin + self.size] - self.mean) / self.std
+
+
+class PretrainedEncoder(Encoder):
+    """Built with random weights, so that opening a stored model needs neither the network nor the original file."""
+
+    network: nn.Sequential
+
+    def __init__(self, name: str, file: str | None, input_size: int | None):
+        import timm
+
+        _require_timm(name)
+        published = timm.get_pretrained_cfg(name).to_dict()
+        size = input_size or published["input_size"][-1]
+        bare = timm_network(name, size)
+        super().__init__(nn.Sequential(Preprocessing(published, size), bare.network), bare.width)
+        self.name, self.file, self.input_size = name, file, size
+
+    def fetch_weights(self) -> None:
+        if self.file and not Path(self.file).is_file():
+            raise BadInput(f"teacher.pretrained: {self.file} does not exist")
+        try:
+            missing = self.network[1].load_state_dict(self._weights(), strict=False).missing_keys
+        except Exception as error:  # A download, an unpickler and a shape check each fail in their own way.
+            hint = f"into teacher.arch={self.name}" if self.file else "(without a network, give a weights file)"
+            raise BadInput(
+                f"cannot load teacher.pretrained={self.file or self.name} {hint}: {str(error)[:300]}"
+            ) from error
+        if missing:
+            raise BadInput(f"{self.file} does not fit teacher.arch={self.name}: it lacks {missing[0]}")
+
+    def _weights(self) -> dict[str, Tensor]:
+        import timm
+
+        if self.file:
+            return timm.models.load_state_dict(self.file, weights_only=True)
+        return timm_network(self.name, self.input_size, pretrained=True).network.state_dict()
