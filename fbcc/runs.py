@@ -3,11 +3,12 @@
 Ray and MLflow are imported only when the settings call for them.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 
@@ -26,18 +27,24 @@ if TYPE_CHECKING:
 
 Result = dict[str, Any]
 """What `fbcc train --json` prints."""
+T = TypeVar("T")
+IDLE = Placement(workers=0, cpus=1, gpus=0)
+"""For a finished run, which only retells its history."""
 
 
 def check(config: Config, stream: Stream) -> dict[str, int]:
     """Refuse what cannot train on `stream`. Returns the parameter counts that the run would end with."""
-    smallest = min(config.train.batch_size, *(len(task.images) for task in stream.tasks))
-    if smallest < config.scale.workers:
-        raise BadInput(f"scale.workers={config.scale.workers} is more than the {smallest} images of the smallest batch")
+    require_a_share_for_each_worker(config, min(len(task.images) for task in stream.tasks))
     method = config.build(stream.shape)
     method.fetch_pretrained_weights()
     for task in stream.tasks:
         method.start_task(task.clusters)
     return results.with_total(method.parameter_counts())
+
+
+def require_a_share_for_each_worker(config: Config, images: int) -> None:
+    if (batch := min(config.train.batch_size, images)) < config.scale.workers:
+        raise BadInput(f"scale.workers={config.scale.workers} is more than the {batch} images of the smallest batch")
 
 
 def metric_names(config: Config, stream: Stream) -> list[str]:
@@ -66,6 +73,8 @@ def store_for(config: Config, workspace: Workspace) -> "Store | None":
 def placed(config: Config) -> Iterator[Placement]:
     """Where a lone run trains, with Ray running for as long as it needs it."""
     if config.scale.workers == 0:
+        if config.scale.cpus:
+            torch.set_num_threads(config.scale.cpus)
         yield place(config.scale, this_machine(), alone=True)
         return
     embedded = None if given_cluster() else place(config.scale, this_machine(), alone=True)
@@ -73,6 +82,15 @@ def placed(config: Config) -> Iterator[Placement]:
 
     with cluster.connected():
         yield embedded or place(config.scale, cluster.capacity(), alone=False, where="the cluster")
+
+
+def perform(job: Callable[[torch.device, Observer], T], placement: Placement, folder: Path, observe: Observer) -> T:
+    """Do a training job on Ray Train workers, or here if `placement` has none."""
+    if not placement.workers:
+        return job(placement.device, observe)
+    from fbcc.runtime.workers import on_workers
+
+    return on_workers(job, placement, folder, observe)
 
 
 @dataclass(frozen=True)
@@ -128,7 +146,8 @@ class Run:
 
             state, reason = "interrupted", None
             try:
-                history = self._train(stream, placement, tell, last_task)
+                job = partial(loop.train, self.config, stream, self.folder, last_task=last_task)
+                history = perform(job, IDLE if self.finished else placement, self.folder, tell)
                 state = "complete" if last_task is None else state
             except Exception as error:
                 state, reason = "failed", str(error)
@@ -146,13 +165,3 @@ class Run:
             if state == "complete":
                 storage.write_record(self.folder / "result.json", result)
             return result
-
-    def _train(self, stream: Stream, placement: Placement, observe: Observer, last_task: int | None) -> list[Event]:
-        if placement.workers and not self.finished:
-            from fbcc.runtime.workers import train_on_workers
-
-            return train_on_workers(self.config, stream, self.folder, placement, observe, last_task)
-        if self.config.scale.cpus:
-            torch.set_num_threads(self.config.scale.cpus)
-        device = torch.device("cuda" if placement.gpus and not self.finished else "cpu")
-        return loop.train(self.config, stream, self.folder, device, observe, last_task)

@@ -4,6 +4,8 @@ import csv
 import io
 from collections.abc import Iterable
 
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
 
 def to_csv(rows: Iterable[Iterable[object]]) -> str:
     content = io.StringIO()
@@ -13,4 +15,4 @@ def to_csv(rows: Iterable[Iterable[object]]) -> str:
 
 def _inert(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell

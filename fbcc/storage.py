@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from fbcc.errors import BadInput
 
 FORMAT = 1
+LOCK = ".lock"
 
 
 @contextmanager
@@ -33,6 +34,13 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 def write(path: Path, content: bytes | str) -> None:
     with replacing(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)
+
+
+def require_writable(path: Path) -> None:
+    """Refuse a place for output before the work that would fill it."""
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise BadInput(f"cannot write a file at {path}")
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:
@@ -59,7 +67,7 @@ def without_version(record: Any, path: Path) -> dict[str, Any]:
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
     """Claim a folder for this process. The system drops the claim if the process dies."""
-    lock = FileLock(folder / ".lock")
+    lock = FileLock(folder / LOCK)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire(blocking=False)

@@ -1,5 +1,6 @@
 """The commands and their options. Each imports its work only when it runs, so that --help is instant."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -18,6 +19,8 @@ app = typer.Typer(
 Words = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to override.")]
 Place = Annotated[str, typer.Option("--workspace", envvar="FBCC_WORKSPACE", metavar="DIR", help="Where results go.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+Gallery = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also show each cluster's images.")]
+Skip = Annotated[bool, typer.Option("--skip-damaged", help="Leave out files that cannot be read.")]
 WORKSPACE = "fbcc-runs"
 
 
@@ -83,6 +86,42 @@ def best(experiment: str, workspace: Place = WORKSPACE, json: Json = False) -> N
         from fbcc.cli.best import run
 
         run(experiment, workspace, output)
+
+
+@app.command()
+def learn(
+    model: Path,
+    images: Path,
+    clusters: Annotated[str, typer.Option(metavar="K|auto", help="How many clusters these images have.")],
+    words: Words = None,
+    preset: Annotated[str | None, typer.Option(help="Default: photos, or the model's own settings.")] = None,
+    gallery: Gallery = None,
+    skip_damaged: Skip = False,
+    workspace: Place = WORKSPACE,
+    json: Json = False,
+) -> None:
+    """Add a folder of unlabelled images to a model as one task, or start a model."""
+    with command(json) as output:
+        from fbcc.cli.learn import run
+
+        run(model, images, clusters, preset, (words or []) + ["data.skip_damaged=true"] * skip_damaged, gallery, output)
+
+
+@app.command()
+def predict(
+    model: Path,
+    images: Path,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Default: standard output.")] = None,
+    gallery: Gallery = None,
+    skip_damaged: Skip = False,
+    workspace: Place = WORKSPACE,
+    json: Json = False,
+) -> None:
+    """Give an image, or every image in a folder, its task and cluster."""
+    with command(json) as output:
+        from fbcc.cli.predict import run
+
+        run(model, images, out, gallery, skip_damaged, output)
 
 
 @app.command()

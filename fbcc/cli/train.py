@@ -8,7 +8,6 @@ from fbcc.cli.console import Output, percent, table
 from fbcc.cli.progress import progress
 from fbcc.config import make_config, preset_settings
 from fbcc.data.stream import load_stream
-from fbcc.runtime.placement import Placement
 from fbcc.workspace import Workspace, new_name
 
 log = logging.getLogger(__name__)
@@ -26,7 +25,7 @@ def run(preset: str, words: list[str], place: str, output: Output) -> None:
     if run.folder.exists():
         run.claim(stream)
     sizes = {number: len(task.images) for number, task in enumerate(stream.tasks, 1)}
-    with nullcontext(Placement(0, 1, 0)) if run.finished else runs.placed(config) as placement:
+    with nullcontext(runs.IDLE) if run.finished else runs.placed(config) as placement:
         log.info(
             "Run %s: %d tasks, %s images. To resume it, add name=%s", name, len(sizes), f"{sum(sizes.values()):,}", name
         )

@@ -10,16 +10,16 @@ from torch import Tensor
 from fbcc import collectives, seeds
 from fbcc.data.augment import DRAWS_PER_VIEW, AugmentSettings, augment
 
-PIXELS_PER_CHUNK = 128 * 32 * 32
+PIXELS_PER_CHUNK = 64 * 32 * 32
 
 
-def _chunk_length(images: np.ndarray) -> int:
-    return min(128, max(16, PIXELS_PER_CHUNK // images.shape[-1] ** 2))
+def chunk_length(size: int) -> int:
+    return min(128, max(16, PIXELS_PER_CHUNK // size**2))
 
 
 def chunks(images: np.ndarray, device: torch.device) -> Iterator[Tensor]:
     """Every image once, in order, as floats in [0, 1], in pieces of bounded size."""
-    length = _chunk_length(images)
+    length = chunk_length(images.shape[-1])
     for start in range(0, len(images), length):
         yield torch.tensor(images[start : start + length], device=device) / 255
 
@@ -67,7 +67,7 @@ class TaskImages:
             yield from chunks(self.images, self.device)
             return
         sample = torch.randperm(len(self), generator=seeds.generator(*self.name, "sample"))[:at_most].sort().values
-        for rows in sample.split(_chunk_length(self.images)):
+        for rows in sample.split(chunk_length(self.images.shape[-1])):
             yield self._take(rows)
 
     def views(self) -> Iterator[Tensor]:

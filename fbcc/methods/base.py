@@ -51,6 +51,10 @@ class Method(nn.Module, ABC):
         """The newest task's number, from 1."""
         return len(self.clusters)
 
+    @property
+    def device(self) -> torch.device:
+        return next(iter(self.state_dict().values())).device
+
     def columns(self, task: int) -> slice:
         """Where a task's clusters are among all clusters. Later tasks never move them."""
         return slice(sum(self.clusters[: task - 1]), sum(self.clusters[:task]))

@@ -21,6 +21,10 @@ class Placement(NamedTuple):
     cpus: int
     gpus: float
 
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cuda" if self.gpus else "cpu")
+
     def how_many_fit(self, capacity: Capacity) -> int:
         shares = [capacity.cpus / self.cpus] + ([capacity.gpus / self.gpus] if self.gpus else [])
         return int(min(shares) + 1e-9) // max(self.workers, 1)

@@ -1,22 +1,23 @@
-"""The training loop on Ray Train workers. Their events come back to the caller, who alone tracks and displays."""
+"""Training on Ray Train workers. Their events come back to the caller, who alone tracks and displays."""
 
 import pickle
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import ray
 import torch
 from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
 from ray.train.torch import TorchTrainer, get_device
 
-from fbcc.data.stream import Stream
+from fbcc import collectives
 from fbcc.errors import RunFailed
 from fbcc.runtime.placement import Placement
-from fbcc.training import loop
 from fbcc.training.events import Event, Observer
-from fbcc.training.recipe import Recipe
+
+T = TypeVar("T")
 
 
 @ray.remote(num_cpus=0)
@@ -37,19 +38,23 @@ class Mailbox:
         return events
 
 
-def train_on_workers(
-    recipe: Recipe, stream: Stream, folder: Path, placement: Placement, observe: Observer, last_task: int | None
-) -> list[Event]:
-    """`loop.train` under a TorchTrainer: gloo on CPUs, NCCL on GPUs. Every resource is free again on return."""
+def on_workers(job: Callable[[torch.device, Observer], T], placement: Placement, folder: Path, observe: Observer) -> T:
+    """Run `job` on every worker of a TorchTrainer (gloo on CPUs, NCCL on GPUs), and return the first one's result.
+
+    The job and its images travel through Ray's object store. Every resource is free again on return.
+    """
     mailbox = Mailbox.remote()  # type: ignore[attr-defined]
-    shared_stream = ray.put(stream)
+    shared_job = ray.put(job)
 
     def post(event: Event) -> None:
-        mailbox.put.remote(pickle.dumps(event))
+        if collectives.rank() == 0:
+            mailbox.put.remote(pickle.dumps(event))
 
-    def work() -> list[Event]:
+    def work() -> T | None:
         torch.set_num_threads(placement.cpus)
-        return loop.train(recipe, ray.get(shared_stream), folder, get_device(), post, last_task)
+        result = ray.get(shared_job)(get_device(), post)
+        ray.get(mailbox.put.remote(b""))  # Returns once every earlier event has arrived.
+        return result if collectives.rank() == 0 else None
 
     resources = {"CPU": placement.cpus} | ({"GPU": placement.gpus} if placement.gpus else {})
     trainer = TorchTrainer(
@@ -76,7 +81,7 @@ def train_on_workers(
     try:
         while fitting.is_alive():
             fitting.join(0.25)
-            for event in ray.get(mailbox.take.remote()):
+            for event in filter(None, ray.get(mailbox.take.remote())):
                 observe(pickle.loads(event))
         return outcome.result().return_value
     except TrainingFailedError as error:

@@ -1,13 +1,22 @@
 """A model folder as an MLflow model, for the registry and `mlflow models serve`."""
 
+import base64
+import binascii
+import io
 from pathlib import Path
+from typing import Any
 
 import mlflow.pyfunc
-import numpy as np
-import torch
+import pandas as pd
+from mlflow.exceptions import MlflowException
+from PIL import Image
 
-from fbcc.data.batches import chunks
+from fbcc.data.files import decode
+from fbcc.errors import BadInput
+from fbcc.models.prediction import predict_entries
 from fbcc.training import model_folder
+
+COLUMNS = ["task", "cluster", "confidence", "unfamiliar"]
 
 
 def package(model: Path, target: Path) -> None:
@@ -19,9 +28,25 @@ class ServedModel:
     def __init__(self, folder: Path):
         self.method, _ = model_folder.load(folder)
 
-    @torch.no_grad()
-    def predict(self, images: np.ndarray) -> np.ndarray:
-        return torch.cat([self.method.predict(x).argmax(dim=1) for x in chunks(images, torch.device("cpu"))]).numpy()
+    def predict(self, images: Any) -> pd.DataFrame:
+        """Takes any number of pixel arrays or image files' contents (bytes or base64), or a table's one column."""
+        if isinstance(images, pd.DataFrame) and len(images.columns) == 1:
+            images = images.iloc[:, 0]
+        try:
+            found = predict_entries(self.method, [self._image(entry) for entry in images])
+        except (BadInput, binascii.Error) as error:
+            raise MlflowException.invalid_parameter_value(f"cannot read the images: {error}") from error
+        return pd.DataFrame([{name: getattr(row, name) for name in COLUMNS} for row in found.values()], columns=COLUMNS)
+
+    def _image(self, entry: Any) -> Any:
+        # Text is never taken for a path: a request must not be able to read the server's files.
+        if not isinstance(entry, str | bytes):
+            return entry
+        content = base64.b64decode(entry) if isinstance(entry, str) else entry
+        pixels = decode(io.BytesIO(content), self.method.shape)
+        if isinstance(pixels, str):
+            raise BadInput(pixels)
+        return Image.fromarray(pixels.transpose(1, 2, 0).squeeze())
 
 
 def _load_pyfunc(path: str) -> ServedModel:

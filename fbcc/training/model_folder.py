@@ -2,6 +2,7 @@
 
 import hashlib
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 
@@ -36,9 +37,8 @@ def save(method: Method, recipe: Recipe, folder: Path) -> None:
 def load(folder: Path) -> tuple[Method, Recipe]:
     if not (folder / INDEX).is_file():
         raise BadInput(f"{folder} is not a model folder: it has no {INDEX}")
-    record = storage.read_record(folder / INDEX)
     try:
-        content = _weights_file(folder, record["sha256"]).read_bytes()
+        record, content = _read(folder)
         if hashlib.sha256(content).hexdigest() != record["sha256"]:
             raise BadInput(f"{folder} is damaged: its weights do not match their checksum")
         recipe = settings.validate(Recipe, settings.flatten(record["recipe"]))
@@ -47,6 +47,16 @@ def load(folder: Path) -> tuple[Method, Recipe]:
     except (OSError, KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
         raise BadInput(f"{folder} is damaged: {error}") from error
     return method.eval(), recipe
+
+
+def _read(folder: Path) -> tuple[dict[str, Any], bytes]:
+    record = storage.read_record(folder / INDEX)
+    try:
+        return record, _weights_file(folder, record["sha256"]).read_bytes()
+    except FileNotFoundError:
+        if storage.read_record(folder / INDEX) == record:
+            raise
+        return _read(folder)  # A save replaced the model between the two reads.
 
 
 def _weights_file(folder: Path, checksum: str) -> Path:

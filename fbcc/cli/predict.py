@@ -1,0 +1,43 @@
+"""`fbcc predict`."""
+
+import logging
+from pathlib import Path
+
+import torch
+
+from fbcc import storage
+from fbcc.cli.console import Output
+from fbcc.data.inputs import listed
+from fbcc.models import gallery
+from fbcc.models.prediction import predict_entries
+from fbcc.spreadsheets import FORMULA_STARTS, to_csv
+from fbcc.training import model_folder
+
+log = logging.getLogger(__name__)
+
+COLUMNS = ["path", "task", "cluster", "confidence", "unfamiliar"]
+
+
+def run(model: Path, source: Path, out: Path | None, page: Path | None, skip_damaged: bool, output: Output) -> None:
+    for target in filter(None, (out, page)):
+        storage.require_writable(target)
+    method, _ = model_folder.load(model)
+    method.to("cuda" if torch.cuda.is_available() else "cpu", memory_format=torch.channels_last)  # type: ignore[call-overload]
+    paths = listed(source)
+    found = [(paths[index], each) for index, each in predict_entries(method, paths, skip_damaged).items()]
+
+    rows = [[_inert(path), each.task, each.cluster, round(each.confidence, 4), each.unfamiliar] for path, each in found]
+    text = to_csv([COLUMNS, *rows])
+    if out:
+        storage.write(out, text.encode(errors="surrogateescape"))
+    if page:
+        storage.write(page, gallery.page(str(source), found))
+    if unfamiliar := sum(bool(each.unfamiliar) for _, each in found):
+        log.info("%d of %d images resemble no cluster; see the column `unfamiliar`", unfamiliar, len(found))
+    document = {"predictions": [dict(zip(COLUMNS, row, strict=True)) for row in rows]}
+    output.result(document, f"Wrote {len(rows):,} predictions to {out}" if out else text.rstrip())
+
+
+def _inert(path: Path) -> str:
+    """Still a working path, but not one that a spreadsheet takes for a formula."""
+    return f"./{path}" if str(path).startswith(FORMULA_STARTS) else str(path)

@@ -1,0 +1,64 @@
+"""Images as a caller hands them over: a file, a folder, or a sequence of paths, arrays or PIL images."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from fbcc.data.cache import decoded
+from fbcc.data.files import Shape, decode_all, find_images, report_damaged, to_pixels
+from fbcc.errors import BadInput
+
+Images = str | os.PathLike[str] | Image.Image | np.ndarray | Iterable[Any]
+
+
+def listed(images: Images) -> list[Any]:
+    """One entry for each image. A folder gives its files in sorted order."""
+    if isinstance(images, str | os.PathLike):
+        return find_images(Path(images).expanduser())
+    if isinstance(images, Image.Image):
+        return [images]
+    if not isinstance(images, Iterable) or not (entries := list(images)):
+        raise BadInput("expected at least one image, as a path, an array or a PIL image")
+    return [Path(entry) if isinstance(entry, str | os.PathLike) else entry for entry in entries]
+
+
+def each_image(entries: list[Any], shape: Shape, skip_damaged: bool) -> Iterator[tuple[int, np.ndarray]]:
+    """(index, pixels) for every readable entry, holding few at a time. Damaged files are reported at the end."""
+    from_files = decode_all([entry for entry in entries if isinstance(entry, Path)], shape)
+    damaged = {}
+    for index, entry in enumerate(entries):
+        pixels = next(from_files) if isinstance(entry, Path) else to_pixels(_as_pil(entry), shape)
+        if isinstance(pixels, str):
+            damaged[entry] = pixels
+        elif skip_damaged or not damaged:  # After a refusal is certain, only the list of files still matters.
+            yield index, pixels
+    report_damaged(damaged, skip_damaged, "--skip-damaged")
+
+
+def all_images(entries: list[Any], shape: Shape, cache: Path, skip_damaged: bool) -> tuple[np.ndarray, list[Any]]:
+    """The readable entries' pixels, mapped from `cache` if they are files, and those entries."""
+    if all(isinstance(entry, Path) for entry in entries):
+        pixels, readable = decoded(entries, shape, cache, skip_damaged)
+        return pixels, [entry for entry, kept in zip(entries, readable, strict=True) if kept]
+    found = dict(each_image(entries, shape, skip_damaged))
+    return np.stack(list(found.values())), [entries[index] for index in found]
+
+
+def _as_pil(entry: Any) -> Image.Image:
+    if isinstance(entry, Image.Image):
+        return entry
+    array = np.asarray(entry)
+    if array.ndim == 3 and array.shape[2] not in (1, 3, 4) and array.shape[0] in (1, 3, 4):
+        array = array.transpose(1, 2, 0)
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[:, :, 0]
+    if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))):
+        raise BadInput(f"each image must be (height, width) or have 1, 3 or 4 channels, not the shape {array.shape}")
+    white = 65535 if array.dtype == np.uint16 else 255 if array.dtype.kind in "iu" else 1
+    if array.dtype.kind not in "iufb" or not 0 <= array.min() <= array.max() <= white:
+        raise BadInput(f"pixels must be integers from 0 to 255 or floats from 0 to 1; scale this {array.dtype} array")
+    return Image.fromarray((array * (255 / white)).round().astype(np.uint8))

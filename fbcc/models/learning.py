@@ -1,0 +1,77 @@
+"""Adding one task to a model whose earlier images are gone."""
+
+from copy import deepcopy
+
+import numpy as np
+import torch
+
+from fbcc import settings
+from fbcc.config import Config, make_config, preset_settings
+from fbcc.data.files import Shape
+from fbcc.errors import BadInput
+from fbcc.methods.base import Method
+from fbcc.settings import Flat
+from fbcc.training.events import Observer
+from fbcc.training.recipe import Recipe
+from fbcc.training.task import TaskTrainer
+
+DEFAULT_PRESET = "photos"
+# These decide which tensors a model holds.
+STRUCTURE = ("teacher.", "method.name", "method.student", "method.assignment", "method.distill_from", "data.size")
+OWN_DEFAULTS = {"scale.workers": 0, "tracking.enabled": False}
+
+
+def begin(preset: str | None, overrides: Flat) -> tuple[Method, Config]:
+    """A model with no task yet."""
+    config = _config(_from_preset(preset or DEFAULT_PRESET), overrides)
+    method = config.build(Shape(3, config.data.size or 32))
+    method.fetch_pretrained_weights()
+    return method, config
+
+
+def carry_on(method: Method, recipe: Recipe, preset: str | None, overrides: Flat) -> tuple[Method, Config]:
+    """A copy of a model, under its own settings except for those given."""
+    stored = {key: value for key, value in recipe.flat().items() if key in settings.fields(Recipe)}
+    stored["data.size"] = method.shape.size
+    config = _config(stored | (_from_preset(preset) if preset else {}), overrides)
+    changes = settings.differences(stored, {k: v for k, v in config.flat().items() if k.startswith(STRUCTURE)})
+    if bool(config.method.weights.distillation) != bool(recipe.method.weights.distillation):
+        changes.append("method.weights.distillation cannot be switched on or off")
+    if changes:
+        raise BadInput(f"this model's structure is fixed, but {'; '.join(changes)}")
+    copy = config.build(method.shape, method.clusters)
+    copy.load_state_dict(deepcopy(method.state_dict()))
+    return copy, config
+
+
+def add_task(
+    method: Method, recipe: Recipe, images: np.ndarray, clusters: int, device: torch.device, observe: Observer
+) -> Method:
+    """Changes `method`, and returns it on the CPU."""
+    method.start_task(clusters)
+    trainer = TaskTrainer(method, images, recipe, device)
+    for epoch in range(1, trainer.epochs + 1):
+        observe(trainer.run_epoch(epoch))
+    trainer.finish()
+    return method.cpu()
+
+
+def _from_preset(preset: str) -> Flat:
+    """A preset's choice of data set, machines and tracking describes its benchmark, not the user's images."""
+    others = ("data.", "scale.", "tracking.", "name")
+    return {
+        k: v
+        for k, v in preset_settings(preset).items()
+        if v is not None and (k == "data.size" or not k.startswith(others))
+    }
+
+
+def _config(base: Flat, overrides: Flat) -> Config:
+    settings.require_known(overrides, settings.fields(Config))
+    for key in overrides:
+        if key.startswith("data.") and key not in ("data.size", "data.skip_damaged"):
+            raise BadInput(f"{key} describes a benchmark for `fbcc train`; here the images are given directly")
+    config = make_config(OWN_DEFAULTS | base | overrides)
+    if config.tracking.enabled:
+        raise BadInput("adding one task is not tracked; for that, give `fbcc train` one folder per task")
+    return config

@@ -1,0 +1,2 @@
+base: photos
+data: {name: cifar10, size: 32, tasks: 5, per_class: 200, holdout: 0.2}

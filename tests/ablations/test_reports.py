@@ -1,0 +1,99 @@
+import csv
+import io
+
+import pytest
+
+from ablations import formats, spec, tables
+from ablations.report import Outcome, make
+from fbcc.errors import BadInput
+from fbcc.parallel import Streams
+from fbcc.workspace import Workspace
+from tests.support import TINY, write_pictures
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(source, *words):
+        if "\n" in source:
+            (tmp_path / "study.yaml").write_text(source)
+            source = str(tmp_path / "study.yaml")
+        return spec.load(
+            source, [*(word for word in TINY if "tasks" not in word), *words], Streams(Workspace(tmp_path))
+        )
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [("components", 4), ("student-count", 4), ("imbalance", 2), ("student-architecture", 7), ("loss-weights", 13)],
+)
+def test_shipped_studies(load, name, count):
+    study = load(name)
+    assert len(study.variants) == count and study.variants[0].config == study.base
+    assert {variant.config.method.assignment for variant in study.variants} == {"heads"}
+    assert not study.published
+
+
+def test_published_figures_stand_only_beside_their_own_benchmark(load, tmp_path):
+    for kind in range(10):
+        write_pictures(tmp_path / "cifar" / str(kind), [kind], count=2)
+    words = ["base=paper-cifar10", f"data.path={tmp_path / 'cifar'}", "teacher.arch=small", "method.student=tiny"]
+    study = load("components", *words)
+    assert study.published["no-distillation"] == pytest.approx({"known/acc": 0.6754, "known/forgetting": 0.0921})
+    assert study.departures["teacher.arch"] == "small"
+    assert not load("components", *words, "data.tasks=2").published
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("variants:\n a: {method.studnets: 2}", "in the variant a: unknown setting"),
+        ("variants:\n a: {seed: 2}", "same for all variants"),
+        ("variants: {a: {}}\nreference: b", "not a variant"),
+        ("seeds: 9\ngrid: {train.epochs: {range: [1, 1000000000000]}}", "the limit is 2,000"),
+        ("seeds: 2\n", "neither"),
+    ],
+)
+def test_bad_studies(load, text, message):
+    with pytest.raises(BadInput, match=message):
+        load(text)
+
+
+def result(accuracy):
+    scores = {"known": {"matrix": [[1.0], [accuracy, accuracy]], "acc": accuracy, "forgetting": 1 - accuracy}}
+    return {
+        "run_id": "r",
+        "scores": scores,
+        "parameters": {"total": 1000},
+        "newest_task": {},
+        "seconds": 2,
+        "warnings": [],
+    }
+
+
+def test_every_format_has_the_figures_and_keeps_names_as_text(load):
+    odd = "=1+1 <b>$\\x$ | 50%_"
+    study = load(
+        f"metrics: [known, known/forgetting]\nseeds: 3\nvariants:\n  plain: {{}}\n  '{odd}': {{}}\n  broken: {{}}"
+    )
+    values = [[0.5, 0.6, 0.7], [0.70, 0.81, 0.89], []]
+    outcomes = [
+        Outcome(variant, dict(enumerate(map(result, found))), {} if found else dict.fromkeys(range(3), "it <i>broke"))
+        for variant, found in zip(study.variants, values, strict=True)
+    ]
+    report = make(study, outcomes)
+    accuracy, forgetting, _ = tables.of(report)
+    assert accuracy.rows[1:] == [
+        ["plain", "3", "60.0 ± 24.8", "-", "-", "reference"],
+        [odd, "3", "80.0 ± 23.7", "+20.0 ± 2.5", "0.0017", "better"],
+        ["broken", "0 (3 failed)", "-", "-", "-", "failed"],
+    ]
+    assert forgetting.rows[2][3:] == ["-20.0 ± 2.5", "0.0017", "better"]
+
+    assert r"| =1+1 \<b\>\$\\x\$ \| 50%\_ | 3 | 80.0 ± 23.7 |" in formats.markdown(report)
+    assert r"\$\textbackslash{}x\$ \textbar{} 50\%\_ & 3 & 80.0 $\pm$ 23.7" in formats.latex(report)
+    page = formats.html(report)
+    assert "<b>" not in page and "<i>" not in page and "http" not in page.split("base64")[0] and page.count("<img") == 2
+    row = list(csv.DictReader(io.StringIO(formats.summary_csv(report))))[4]
+    assert (row["variant"], float(row["difference"])) == (f"'{odd}", pytest.approx(0.2))

@@ -1,0 +1,109 @@
+import base64
+import csv
+import io
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+from contextlib import suppress
+
+import pytest
+
+from fbcc import ContinualClusterer
+from fbcc.runtime.placement import this_machine
+from fbcc.tracking import served
+from tests.support import free_port, picture, wait_for, write_pictures
+
+pytestmark = pytest.mark.slow
+SMALL = ["--preset", "digits", "train.epochs=30"]
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if not path.name.startswith(".")}
+
+
+def test_learn_twice_then_predict_unseen_images(cli, tmp_path):
+    model, first, second = (
+        tmp_path / "model",
+        write_pictures(tmp_path / "a", [0, 1], 30),
+        write_pictures(tmp_path / "b", [2, 3, 4], 30),
+    )
+    assert cli.json("learn", model, first, "--clusters", 2, *SMALL)["sizes"] == [30, 30]
+    shutil.rmtree(first)
+    workers = f"scale.workers={min(2, int(this_machine().cpus))}"
+    added = cli.json("learn", model, second, "--clusters", "auto", workers, "--gallery", tmp_path / "b.html")
+    assert (added["task"], added["clusters"]) == (2, [2, 3, 4])
+    assert (tmp_path / "b.html").read_text().count("<img") == 60
+
+    new = write_pictures(tmp_path / "=new", range(5), count=3, first_seed=100)
+    picture(9, 0).save(new / '<b>"猫", x.png')
+    (new / "broken.jpg").write_bytes(b"")
+    words = ["predict", model, "=new", "--out", "found.csv", "--gallery", "found.html"]
+    assert "broken.jpg" in cli.run(*words, cwd=tmp_path, status=2).stderr and not (tmp_path / "found.csv").exists()
+    cli.run(*words, "--skip-damaged", cwd=tmp_path)
+    *rows, stranger = csv.DictReader(io.StringIO((tmp_path / "found.csv").read_text()))
+    assert list(stranger)[:4] == ["path", "task", "cluster", "confidence"]
+    assert (stranger["path"], stranger["unfamiliar"]) == ('./=new/<b>"猫", x.png', "True")
+    assert [row["task"] for row in rows] == ["1"] * 6 + ["2"] * 9
+    assert len({(row["path"][7], row["cluster"]) for row in rows}) == len({row["cluster"] for row in rows}) == 5
+    assert "<b>" not in (tmp_path / "found.html").read_text() and "&lt;b&gt;" in (tmp_path / "found.html").read_text()
+
+
+def test_refused_concurrent_and_killed_calls_leave_the_model_as_it_was(cli, tmp_path):
+    model, images = tmp_path / "model", write_pictures(tmp_path / "a", [0, 1])
+    assert "too few for 99" in cli.run("learn", model, images, "--clusters", 99, status=2).stderr
+    cli.run("learn", model, images, "--clusters", 2, *SMALL, "method.weights.entropy=1e39", status=1)
+    assert not model.exists()
+    ContinualClusterer(2, "digits", {"train.epochs": 1}).fit(images).save(model)
+    before = contents(model)
+
+    slow = cli.start("learn", model, images, "--clusters", 2, "train.epochs=1000000")
+    try:
+        wait_for(lambda: "epoch" in slow.stderr.readline(), slow)
+        assert "another fbcc process" in cli.run("learn", model, images, "--clusters", 2, status=2).stderr
+    finally:
+        slow.kill()
+        slow.communicate()
+    assert contents(model) == before
+    assert cli.json("learn", model, images, "--clusters", 2)["task"] == 2
+
+
+def test_mlflow_models_serve(tmp_path):
+    images = [picture(kind, seed) for seed in range(12) for kind in (0, 1)]
+    clusterer = ContinualClusterer(2, "digits", {"train.epochs": 10}).fit(images)
+    clusterer.save(tmp_path / "model")
+    served.package(tmp_path / "model", tmp_path / "packaged")
+    port = free_port()
+    command = ["mlflow", "models", "serve", "-m", tmp_path / "packaged", "--env-manager", "local", "-p", str(port)]
+    path = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"  # noqa: PTH120
+    server = subprocess.Popen(command, env=os.environ | {"PATH": path}, start_new_session=True)
+
+    def ask(inputs):
+        body = json.dumps({"inputs": inputs}).encode()
+        request = urllib.request.Request(
+            f"http://127.0.0.1:{port}/invocations", body, {"Content-Type": "application/json"}
+        )
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
+            return [row["cluster"] for row in json.load(reply)["predictions"]]
+
+    def encoded(image):
+        image.save(content := io.BytesIO(), "PNG")
+        return base64.b64encode(content.getvalue()).decode()
+
+    def first_answer():
+        with suppress(ConnectionError, urllib.error.URLError):
+            return ask([encoded(images[0])])
+
+    try:
+        assert wait_for(first_answer, server, seconds=120) == clusterer.predict(images[:1]).tolist()
+        assert ask([encoded(image) for image in images]) == clusterer.predict(images).tolist()
+        images[0].save(tmp_path / "private.png")
+        with pytest.raises(urllib.error.HTTPError, match="400"):
+            ask([str(tmp_path / "private.png")])
+    finally:
+        os.killpg(server.pid, signal.SIGKILL)
+        server.wait()

@@ -1,0 +1,32 @@
+import os
+
+# Set before anything imports them, so that no test reaches an outside host or the developer's own servers.
+for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "FBCC_WORKSPACE"):
+    os.environ.pop(name, None)
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_MODEL_CATALOG_URI="", HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
+
+import pytest  # noqa: E402
+from hypothesis import settings  # noqa: E402
+
+from tests.support import Cli  # noqa: E402
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def cli(tmp_path):
+    return Cli(tmp_path / "work space é")
+
+
+@pytest.fixture(scope="session")
+def weights_file(tmp_path_factory):
+    """Stands in for a downloaded checkpoint of timm's smallest ResNet."""
+    import timm
+    import torch
+    from safetensors.torch import save_file
+
+    torch.manual_seed(0)
+    path = tmp_path_factory.mktemp("weights") / "resnet.safetensors"
+    save_file(timm.create_model("test_resnet").state_dict(), path)
+    return path

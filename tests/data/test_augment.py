@@ -1,0 +1,59 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import ks_2samp
+from torchvision.transforms import RandomResizedCrop
+from torchvision.transforms.v2 import functional as reference
+
+from fbcc.data.augment import DRAWS_PER_VIEW, AugmentSettings, augment, colour_jitter, crop_boxes, resized_crop
+
+
+def boxes(count, size, least_area=0.08):
+    return crop_boxes(size, least_area, torch.rand(count, 10), torch.rand(count, 10), torch.rand(count, 2))
+
+
+@given(st.integers(0, 999), st.sampled_from([4, 9, 32]))
+def test_crop_and_flip_match_torchvision(seed, size):
+    torch.manual_seed(seed)
+    images, where, flips = torch.rand(6, 3, size, size), boxes(6, size), torch.rand(6) < 0.5
+    for image, box, flip, ours in zip(images, where, flips, resized_crop(images, where, flips), strict=True):
+        theirs = reference.resized_crop(image, *box.int().tolist(), [size, size])
+        torch.testing.assert_close(ours, theirs.flip(-1) if flip else theirs, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("least_area", [0.08, 0.9])
+def test_crops_are_distributed_like_torchvisions(least_area):
+    torch.manual_seed(0)
+    image = torch.zeros(3, 32, 32)
+    theirs = torch.tensor([RandomResizedCrop.get_params(image, [least_area, 1], [3 / 4, 4 / 3]) for _ in range(1500)])
+    for ours, other in zip(boxes(1500, 32, least_area).T, theirs.T, strict=True):
+        assert ks_2samp(ours, other, method="asymp").pvalue > 0.001
+
+
+@given(st.integers(0, 999), st.sampled_from([1, 3]))
+def test_jitter_matches_torchvision_in_every_order(seed, channels):
+    torch.manual_seed(seed)
+    images, order = torch.rand(8, channels, 6, 6), torch.rand(8, 4).argsort(dim=1)
+    changes = (2 * torch.rand(8, 4) - 1) * torch.tensor([0.4, 0.4, 0.4, 0.1])
+    steps = [reference.adjust_brightness, reference.adjust_contrast, reference.adjust_saturation, reference.adjust_hue]
+    for image, change, turns, ours in zip(images, changes, order, colour_jitter(images, changes, order), strict=True):
+        for step in turns.tolist():
+            image = steps[step](image, float(change[step]) + (step < 3))
+        torch.testing.assert_close(ours, image, atol=2e-5, rtol=0)
+
+
+def test_each_image_draws_its_own_view_at_the_stated_rates():
+    torch.manual_seed(0)
+    image, draws = torch.rand(1, 3, 8, 8), torch.rand(2000, DRAWS_PER_VIEW)
+
+    def share_equal(target, **settings):
+        nothing = {"crop_area": 1, "flip": 0, "jitter": 0, "greyscale": 0}
+        views = augment(image.repeat(2000, 1, 1, 1), draws, AugmentSettings(**nothing | settings))
+        return float(((views - target).abs().amax(dim=(1, 2, 3)) < 1e-5).float().mean())
+
+    assert share_equal(image.flip(-1), flip=0.5) / share_equal(image) == pytest.approx(0.5, abs=0.04)
+    assert share_equal(image, jitter=0.8) / share_equal(image) == pytest.approx(0.2, abs=0.04)
+    grey = reference.rgb_to_grayscale(image)
+    assert share_equal(grey, greyscale=0.2) / share_equal(image) == pytest.approx(0.2, abs=0.04)
+    assert len(augment(image.repeat(50, 1, 1, 1), draws[:50], AugmentSettings()).unique(dim=0)) == 50

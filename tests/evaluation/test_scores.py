@@ -1,0 +1,65 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fbcc.data.stream import Sample
+from fbcc.evaluation.label_free import coherence
+from fbcc.evaluation.metrics import forgetting, matched
+from fbcc.evaluation.protocols import Assignment, collapse_warnings, evaluate, score
+from tests.support import CPU, stream_of, tiny
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1, max_size=30))
+def test_matching_is_the_best_permutation(pairs):
+    clusters, labels = np.array(pairs).T
+    best = max((np.array(order)[clusters] == labels).sum() for order in itertools.permutations(range(4)))
+    assert matched(clusters, labels).sum() == best
+
+
+def test_forgetting():
+    assert forgetting([[0.9]]) is None
+    assert forgetting([[0.8], [0.9, 0.7], [0.6, 0.8, 0.5]]) == pytest.approx(((0.9 - 0.6) + (0.7 - 0.8)) / 2)
+
+
+def test_the_protocols_differ_as_defined():
+    """Task 2's images are split correctly but mostly land in task 1's clusters."""
+    images = np.random.default_rng(0).integers(0, 255, (4, 1, 4, 4), np.uint8)
+    samples = [Sample(images, np.array([0, 0, 1, 1])), Sample(images, np.array([2, 2, 3, 3]))]
+    found = [
+        Assignment(np.array([1, 1, 0, 0]), np.array([1, 1, 0, 0])),
+        Assignment(np.array([0, 0, 1, 1]), np.array([0, 0, 1, 3])),
+    ]
+    rows = score(found, samples, [2, 2])
+    assert (rows["known"]["tasks"], rows["per_task"]["tasks"]) == ([1, 1], [1, 0.75])
+    assert rows["global"]["overall"]["acc"] == 5 / 8
+    assert rows["known"]["overall"]["nmi"] == rows["known"]["overall"]["ari"] == 1
+    assert rows["label_free"]["overall"]["task_recall"] == (1 + 0.25) / 2
+
+
+def test_every_image_is_scored_exactly_once():
+    config = tiny("data.per_class=131", "data.holdout=0")
+    task = stream_of(config).tasks[0]
+    method, seen = config.build(task.images.shape[1:3], [2]).eval(), []
+    method.predict = lambda images: (seen.append(images), torch.zeros(len(images), 2))[1]
+    evaluation = evaluate(method, [task], CPU)
+    assert torch.equal(torch.cat(seen), torch.tensor(task.images) / 255)
+    assert "task 1 has collapsed" in evaluation["warnings"][0]
+
+
+def test_balanced_clusters_give_no_warning():
+    assert collapse_warnings([Assignment(np.arange(30) % 3, np.arange(30))], [3]) == []
+
+
+def test_the_label_free_score_ranks_truth_over_noise_over_collapse():
+    images, labels = stream_of(tiny("data.per_class=100", "data.holdout=0")).tasks[0].scored
+    noise = np.random.default_rng(0).random(200)
+    outliers = (np.arange(200) < 3).astype(int)
+    scores = [
+        coherence(images, split, 2) for split in (labels, labels ^ (noise < 0.15), noise.round().astype(int), outliers)
+    ]
+    assert scores[0] > 0.95 and 0.3 < scores[1] < 0.7 and max(scores[2:]) < 0.1
+    assert coherence(images, np.zeros(200, int), 2) == 0

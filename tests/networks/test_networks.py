@@ -1,0 +1,72 @@
+from typing import get_args
+
+import pytest
+import timm
+import torch
+from safetensors.torch import load_file
+from torchvision.transforms.functional import to_tensor
+
+from fbcc.errors import BadInput
+from fbcc.methods.base import count
+from fbcc.networks.heads import cluster_layer, instance_projector
+from fbcc.networks.students import StudentName, build_student, trunk_of
+from fbcc.networks.teachers import TeacherSettings, build_teacher
+from tests.support import picture
+
+VIEWS = torch.rand(2, 2, 1, 32, 32)
+
+
+@pytest.mark.parametrize("name", get_args(StudentName))
+def test_students_and_their_trunks_have_the_widths_they_state(name):
+    student = build_student(name, 24, channels=1, size=32)
+    trunk = trunk_of(student)
+    assert student(VIEWS).shape == (2, 2, 24)
+    assert trunk(VIEWS).shape == (2, 2, trunk.width)
+
+
+@pytest.mark.parametrize("arch", ["small", "resnet34", "resnet50", "test_vit", "mobilenetv3_small_050"])
+def test_teachers_have_the_widths_they_state(arch):
+    teacher = build_teacher(TeacherSettings(arch=arch, stem="small"), 1, 32)
+    assert teacher(VIEWS).shape == (2, 2, teacher.width)
+
+
+def test_sizes_equal_the_authors():
+    assert count(build_teacher(TeacherSettings(), 3, 32), cluster_layer(512)) == 11_439_168
+    assert count(build_student("squeezenet1_1", 512, 3, 32)) == 1_748_008
+    assert count(instance_projector(512)) == 328_320
+
+
+def test_too_small_an_image_is_refused():
+    with pytest.raises(BadInput, match="squeezenet1_1 cannot take 16x16"):
+        build_student("squeezenet1_1", 8, 3, 16)
+
+
+@pytest.mark.parametrize("name", ["resnet19", "hf-hub:someone/resnet18", "resnet18.nonsense"])
+@pytest.mark.parametrize("setting", ["arch", "pretrained"])
+def test_unknown_teachers_are_refused(setting, name):
+    with pytest.raises(BadInput, match="not a timm model"):
+        build_teacher(TeacherSettings(**{setting: name}), 3, 32)
+
+
+def test_a_pretrained_teacher_sees_what_timms_own_preprocessing_gives(weights_file):
+    teacher = build_teacher(TeacherSettings(arch="test_resnet", pretrained=str(weights_file)), 3, 24).eval()
+    teacher.fetch_weights()
+    theirs = timm.create_model("test_resnet", num_classes=0).eval()
+    theirs.load_state_dict(load_file(weights_file), strict=False)
+    prepared = timm.data.create_transform(**timm.data.resolve_model_data_config(theirs))(picture(1, 0))[None]
+    image = to_tensor(picture(1, 0))[None]
+    with torch.no_grad():
+        assert (teacher.network[0](image) - prepared).abs().mean() < 0.02
+        torch.testing.assert_close(teacher(image), theirs(teacher.network[0](image)))
+
+
+def test_weights_that_do_not_fit_or_hold_code_are_refused(weights_file, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    torch.save({"x": Trap()}, tmp_path / "trap.pth")
+    for file in (weights_file, tmp_path / "trap.pth", tmp_path / "absent.pt"):
+        with pytest.raises(BadInput, match=file.name):
+            build_teacher(TeacherSettings(arch="resnet18", pretrained=str(file), input_size=32), 3, 24).fetch_weights()
+    assert not (tmp_path / "ran").exists()

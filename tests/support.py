@@ -1,0 +1,105 @@
+"""What tests share: tiny runs, image folders, and the command line as a user calls it."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from mlflow import MlflowClient
+from PIL import Image
+
+from fbcc import settings
+from fbcc.config import make_config, preset_settings
+from fbcc.data.stream import load_stream
+from fbcc.training import loop
+
+ROOT = Path(__file__).parents[1]
+CPU = torch.device("cpu")
+TINY = ["data.per_class=20", "data.tasks=[2,2,2]", "train.epochs=2", "train.batch_size=16", "scale.gpu=false"]
+LOCAL = ["scale.workers=0", "tracking.enabled=false"]
+
+
+def tiny(*words):
+    return make_config(preset_settings("digits") | settings.read_words([*TINY, *words]))
+
+
+def stream_of(config):
+    return load_stream(config.data, Path("unused"))
+
+
+def train(folder, *words, observe=lambda event: None, stream=None):
+    config = tiny(*words)
+    return loop.train(config, stream or stream_of(config), folder, CPU, observe)
+
+
+def weights(folder):
+    return next((folder / "model").glob("weights-*")).read_bytes()
+
+
+def picture(kind, seed, size=24):
+    """Noisy stripes: a kind decides their direction, width and colour."""
+    random = np.random.default_rng([kind, seed])
+    wave = np.sin(np.arange(size) * (0.4 + 0.35 * (kind // 2)))
+    stripes = np.broadcast_to(wave if kind % 2 else wave[:, None], (size, size))
+    colour = np.random.default_rng(kind).uniform(0.2, 1, 3)
+    pixels = 128 + 110 * stripes[:, :, None] * colour + random.normal(0, 8, (size, size, 3))
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
+def write_pictures(folder, kinds, count=12, first_seed=0):
+    folder.mkdir(parents=True, exist_ok=True)
+    for kind in kinds:
+        for seed in range(first_seed, first_seed + count):
+            picture(kind, seed).save(folder / f"{kind}-{seed:03d}.png")
+    return folder
+
+
+class Cli:
+    def __init__(self, workspace):
+        self.workspace = workspace
+        self.env = os.environ | {"FBCC_WORKSPACE": str(workspace), "PYTHONPATH": str(ROOT)}
+
+    def command(self, *words):
+        return [sys.executable, "-m", "fbcc", *map(str, words)]
+
+    def start(self, *words, **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": self.env} | options
+        return subprocess.Popen(self.command(*words), start_new_session=True, **options)
+
+    def run(self, *words, status=0, **options):
+        done = subprocess.run(
+            self.command(*words), capture_output=True, text=True, env=self.env, timeout=600, **options
+        )
+        assert done.returncode == status, done.stderr[-4000:]
+        return done
+
+    def json(self, *words):
+        return json.loads(self.run(*words, "--json").stdout)
+
+    @property
+    def mlflow(self):
+        uri = self.env.get("MLFLOW_TRACKING_URI", f"sqlite:///{self.workspace / 'mlflow.db'}")
+        return MlflowClient(uri, uri)
+
+    def mlflow_runs(self):
+        return self.mlflow.search_runs([experiment.experiment_id for experiment in self.mlflow.search_experiments()])
+
+
+def wait_for(condition, process=None, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert process is None or process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return found
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

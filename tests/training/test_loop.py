@@ -1,0 +1,101 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fbcc.data.stream import Stream
+from fbcc.errors import BadInput, RunFailed
+from fbcc.methods.fbcc import losses
+from fbcc.training import checkpoints, model_folder
+from fbcc.training.events import EpochDone
+from fbcc.training.results import summarise
+from tests.support import stream_of, tiny, train, weights
+
+OFTEN = "train.checkpoint_seconds=0"
+
+
+class Stop(Exception):
+    pass
+
+
+def stop_at(position):
+    def observe(event):
+        if event.position == position:
+            raise Stop
+
+    return observe
+
+
+def story(history):
+    return [replace(event, seconds=0) for event in history]
+
+
+@pytest.mark.parametrize(
+    "words", [[], ["method.student=squeezenet1_1", "data.size=32", "data.per_class=10"]], ids=["small", "with dropout"]
+)
+def test_a_run_stopped_in_task_2_resumes_bit_for_bit(tmp_path, words):
+    unbroken = train(tmp_path / "a", OFTEN, *words)
+    for position in [(2, 2), (3, 1)]:
+        with pytest.raises(Stop):
+            train(tmp_path / "b", OFTEN, *words, observe=stop_at(position))
+    heard = []
+    resumed = train(tmp_path / "b", OFTEN, *words, observe=heard.append)
+    assert weights(tmp_path / "a") == weights(tmp_path / "b")
+    assert story(resumed) == story(heard) == story(unbroken)
+
+
+def test_a_truncated_checkpoint_falls_back_to_the_one_before(tmp_path):
+    train(tmp_path / "a", OFTEN)
+    with pytest.raises(Stop):
+        train(tmp_path / "b", OFTEN, observe=stop_at((3, 2)))
+    _, newest = sorted((tmp_path / "b" / "checkpoints").iterdir())
+    newest.write_bytes(newest.read_bytes()[:-100])
+    assert checkpoints.newest(newest.parent).history[-1].task == 2
+    train(tmp_path / "b", OFTEN)
+    assert weights(tmp_path / "a") == weights(tmp_path / "b")
+
+
+def test_shuffled_labels_change_scores_but_not_weights(tmp_path):
+    stream, random = stream_of(tiny("data.holdout=0")), np.random.default_rng(0)
+    shuffled = [replace(t, scored=t.scored._replace(labels=random.permutation(t.scored.labels))) for t in stream.tasks]
+    true, false = train(tmp_path / "a", stream=stream), train(tmp_path / "b", stream=Stream(shuffled))
+    assert weights(tmp_path / "a") == weights(tmp_path / "b")
+    assert summarise(true)["scores"]["known"]["acc"] > summarise(false)["scores"]["known"]["acc"]
+    train(tmp_path / "c", "seed=1", stream=stream)
+    assert weights(tmp_path / "a") != weights(tmp_path / "c")
+
+
+def test_tasks_smaller_than_a_batch_and_of_one_cluster_train(tmp_path):
+    history = train(
+        tmp_path,
+        "train.batch_size=512",
+        "data.tasks=[1,3]",
+        "train.first_epochs=3",
+        "method.positive_in_denominator=false",
+    )
+    assert [(e.task, e.images) for e in history if isinstance(e, EpochDone)] == [(1, 16)] * 3 + [(2, 48)] * 2
+
+
+def test_a_non_finite_loss_is_named_and_the_last_good_checkpoint_kept(tmp_path, monkeypatch):
+    def poison(event):
+        if event.position == (2, 1):
+            real = losses.entropy
+            monkeypatch.setattr(losses, "entropy", lambda p: real(p) * float("nan"))
+
+    with pytest.raises(RunFailed, match="the entropy loss is not finite in task 2, epoch 2, step 1"):
+        train(tmp_path, OFTEN, observe=poison)
+    kept = checkpoints.newest(tmp_path / "checkpoints")
+    assert kept.history[-1].position == (2, 1)
+    assert all(value.isfinite().all() for value in kept.weights.values())
+
+
+def test_damaged_and_newer_model_folders_are_refused(tmp_path):
+    train(tmp_path, "data.tasks=[2]")
+    model = tmp_path / "model"
+    file = next(model.glob("weights-*"))
+    file.write_bytes(file.read_bytes()[:-4] + b"oops")
+    with pytest.raises(BadInput, match="checksum"):
+        model_folder.load(model)
+    (model / "model.json").write_text('{"format": 99}')
+    with pytest.raises(BadInput, match="upgrade fbcc"):
+        model_folder.load(model)

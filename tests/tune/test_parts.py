@@ -1,0 +1,112 @@
+import optuna
+import pytest
+
+from fbcc.errors import BadInput
+from fbcc.parallel import Streams
+from fbcc.workspace import Workspace
+from tests.support import TINY
+from tune import sampler, spec
+from tune.selection import Candidate, choose, finalists_of
+from tune.trials import Trial, pareto_front, ranked
+
+ACC = "global/acc"
+
+
+@pytest.fixture(scope="module")
+def load(tmp_path_factory):
+    streams = Streams(Workspace(tmp_path_factory.mktemp("workspace")))
+    return lambda *words, source="digits": spec.load(source, [*TINY, "data.tasks=5", *words], streams)
+
+
+@pytest.mark.parametrize("name", [path.stem for path in spec.SEARCHES.glob("*.yaml")])
+def test_shipped_searches(load, name):
+    search = load("data.name=digits", "teacher.arch=small", "data.size=32", source=name)
+    assert {"method.students", "method.student", "method.weights.distillation"} <= search.space.dimensions.keys()
+    assert search.objectives == ["known/acc" if "cifar" in name else ACC]
+    assert all(dimension.holds(search.base.flat()[key]) for key, dimension in search.space.dimensions.items())
+
+
+def test_choices_ranges_and_conditions(load):
+    search = load("space.method.lr.student={log: [1e-4, 1e-2], when: {method.student: tiny}}")
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    drawn = [search.space.suggest(study.ask(), search.base.flat()) for _ in range(40)]
+    assert {each["method.students"] for each in drawn} == {2, 3, 4, 5}
+    assert all(("method.lr.student" in each) == (each["method.student"] == "tiny") for each in drawn)
+    assert all(1e-4 <= each.get("method.lr.student", 1e-3) <= 1e-2 for each in drawn)
+    assert "method.student" not in load("method.student=tiny").space.dimensions
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("space.method.studnets=[2]", "Did you mean method.students"),
+        ("space.method.students=[1,2]", "greater than or equal to 2"),
+        ("space.method.students={range: [4, 2]}", "lower first"),
+        ("space.method.weights.entropy={log: [0, 1]}", "above 0"),
+        ("space.method.students={choices: [2], when: {method.student: tiny}}", "must come before"),
+        ("space.seed=[1,2]", "cannot be searched"),
+        ("objective=globl/acc", "Did you mean global/acc"),
+        ("limits.global/acc=1", "not measured here"),
+        ("trails=3", "Did you mean trials"),
+    ],
+)
+def test_bad_searches(load, word, message):
+    with pytest.raises(BadInput, match=message):
+        load(word)
+
+
+def test_no_comparison_is_made_where_m_has_shown_for_only_some_trials(load):
+    assert load("data.tasks=10").rungs == [2, 8]
+    assert load("data.tasks=10", "method.students=3").rungs == [2, 4, 8]
+    assert load("objective=[known,parameters]").rungs == []
+
+
+def test_trials_stopped_before_m_mattered_do_not_steer_m(load):
+    search = load()
+
+    def suggestions(stopped_with, after_task):
+        trials = [Trial(n, {"method.students": 2 + n % 4}, "complete", {ACC: 0.5 + n / 100}) for n in range(12)]
+        trials += [
+            Trial(12 + n, {"method.students": stopped_with}, "pruned", early=[(after_task, 0.99)]) for n in range(12)
+        ]
+        study = sampler.study_of(trials, search)
+        assert study.best_trial.number == 11
+        study.sampler = sampler.Sampler(0)
+        return [study.ask().suggest_int("method.students", 2, 5) for _ in range(20)]
+
+    assert suggestions(3, after_task=2) == suggestions(5, after_task=2)
+    assert suggestions(3, after_task=8) != suggestions(5, after_task=8)
+
+
+def test_only_complete_trials_rank_and_the_front_comes_first(load):
+    objectives = [ACC, "parameters/total"]
+    points = [(0.8, 100), (0.9, 300), (0.85, 400), (0.5, 50)]
+    trials = [
+        Trial(n, {"n": n}, "complete", dict(zip(objectives, point, strict=True))) for n, point in enumerate(points)
+    ]
+    trials += [Trial(4, {}, "pruned", early=[(2, 1.0)]), Trial(5, {}, "failed", early=[(2, 1.0)])]
+    assert [trial.number for trial in pareto_front(trials, objectives)] == [0, 1, 3]
+    assert [trial.number for trial in ranked(trials, objectives)] == [1, 0, 3, 2]
+    assert [trial.number for trial in finalists_of(load("select.top=1"), trials)] == [0, 1]
+
+
+def candidate(number, in_search, fresh, reserved):
+    def result(chosen_on, reported_on):
+        scores = {
+            name: {"matrix": [[value]], "acc": value}
+            for name, value in (("global", chosen_on), ("reserved/global", reported_on))
+        }
+        return {"scores": scores, "parameters": {}, "newest_task": {}, "seconds": 1}
+
+    return Candidate(Trial(number, {}, "complete", {ACC: in_search}), dict(enumerate(map(result, fresh, reserved))))
+
+
+def test_fresh_seeds_choose_and_reserved_images_judge():
+    base = candidate(0, 0.6, [0.60, 0.62, 0.61], [0.60, 0.62, 0.61])
+    lucky = candidate(1, 0.99, [0.5, 0.6, 0.7], [0.99, 0.99, 0.99])
+    fragile = candidate(2, 0.9, [0.99, 0.99], [0.99, 0.99])
+    for reserved, verdict in (([0.80, 0.81, 0.81], "better than"), ([0.55, 0.70, 0.60], "not distinguishable from")):
+        solid = candidate(3, 0.7, [0.80, 0.82, 0.81], reserved)
+        selection = choose([base, lucky, fragile, solid], ACC, seeds=3)
+        assert selection.winner is solid and selection.model is solid.reruns[1]
+        assert selection.verdict == f"{verdict} the base preset"
