@@ -61,7 +61,7 @@ def _over_tasks(outcomes: list[Outcome], protocol: str) -> Figure:
     for axes, title in zip((average, first, newest), titles, strict=True):
         axes.set_title(title, fontsize=10)
         axes.set_xlabel("after task")
-        axes.xaxis.get_major_locator().set_params(integer=True)
+        axes.locator_params(axis="x", integer=True)
         axes.grid(alpha=0.3)
     average.set_ylabel("%")
     for text in figure.legend(lines, names, loc="outside right center").get_texts():

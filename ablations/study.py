@@ -13,44 +13,49 @@ from fbcc import parallel, runs, storage
 from fbcc.errors import RunFailed
 from fbcc.parallel import Streams
 from fbcc.runs import Run
+from fbcc.workspace import require_unchanged
 
 log = logging.getLogger(__name__)
 
 
 def run(study: Study, streams: Streams) -> tuple[Report, dict[str, Any]]:
     """Start or resume `study`. Returns its report, and what `fbcc ablate --json` prints."""
-    folder, store = streams.workspace.study(study.name), runs.store_for(study.base, streams.workspace)
-    parallel.require_fit(study.base.scale)
-    log.info(
-        "Study %s: %d variants, %d seeds. To resume it, add name=%s",
-        study.name,
-        len(study.variants),
-        len(study.seeds),
-        study.name,
-    )
+    workspace = streams.workspace
+    folder, store = workspace.study(study.name), runs.store_for(study.base, workspace)
+    workspace.prepare()
 
     def cell(variant: Variant, seed: int, parent: str | None = None) -> Run:
         config = variant.config.model_copy(update={"seed": seed, "name": f"{variant.folder_name} seed {seed}"})
-        tags = {"mlflow.parentRunId": parent or "", "kind": "seed", "study": study.name, "variant": variant.name}
-        return Run(
-            config,
-            folder / variant.folder_name / f"seed-{seed}",
-            store,
-            tags | {"mlflow.runName": f"{variant.name}, seed {seed}"},
-        )
+        tags = {
+            "kind": "seed",
+            "study": study.name,
+            "variant": variant.name,
+            "mlflow.runName": f"{variant.name}, seed {seed}",
+        }
+        tags |= {"mlflow.parentRunId": parent} if parent else {}
+        return Run(config, folder / variant.folder_name / f"seed-{seed}", store, tags)
 
     # Seed by seed, so that an interrupted study has whole pairs to compare.
     grid = [(variant, seed) for seed in study.seeds for variant in study.variants if not variant.refusal]
-    with storage.exclusive(folder), ExitStack() as open_runs:
-        for variant, seed in grid:
-            cell(variant, seed).claim(streams.of(variant.config))
-        parent, summaries = None, {}
+    for begun in (cell(*place) for place in grid):
+        if begun.folder.exists():
+            begun.claim(streams.of(begun.config))
+
+    with (
+        runs.placed(study.base.scale, workspace, store, alone=False) as placement,
+        storage.exclusive(folder),
+        ExitStack() as open_runs,
+    ):
+        require_unchanged(folder, study.base.outcome_settings())
+        log.info("Study %s: %d runs. To resume it, add name=%s", study.name, len(grid), study.name)
+        parent: str | None = None
+        summaries: dict[str, str | None] = {}
         if store:
             from ablations import tracking
 
             parent, summaries = tracking.open_runs(store, study, folder, open_runs)
         cells = [cell(variant, seed, summaries.get(variant.name)) for variant, seed in grid]
-        found = parallel.run_all(cells, streams, study.base.scale)
+        found = parallel.run_all(cells, streams, placement, folder)
         report = reports.make(study, [_outcome(variant, study, grid, found) for variant in study.variants])
         for name, render in formats.FILES.items():
             storage.write(folder / name, render(report))
@@ -71,7 +76,7 @@ def _outcome(variant: Variant, study: Study, grid: list[tuple[Variant, int]], fo
     )
 
 
-def _summary(report: Report, folder: Path, parent: str | None, summaries: dict[str, str]) -> dict[str, Any]:
+def _summary(report: Report, folder: Path, parent: str | None, summaries: dict[str, str | None]) -> dict[str, Any]:
     def figures(outcome: Outcome, metric: str) -> dict[str, Any]:
         mean, margin, n = outcome.estimate(metric) or (None, None, 0)
         entry: dict[str, Any] = {"mean": mean, "margin": margin, "n": n}

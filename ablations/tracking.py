@@ -6,11 +6,11 @@ from pathlib import Path
 from ablations import formats
 from ablations.report import Report
 from ablations.spec import Study
-from fbcc.tracking.store import PARENT, Store, tolerating_outage
+from fbcc.tracking.store import Store, tolerating_outage, under
 from fbcc.training import results
 
 
-def open_runs(store: Store, study: Study, folder: Path, stack: ExitStack) -> tuple[str, dict[str, str]]:
+def open_runs(store: Store, study: Study, folder: Path, stack: ExitStack) -> tuple[str | None, dict[str, str | None]]:
     """The study's run id, and each variant's. All close when `stack` does."""
     experiment = study.base.tracking.experiment or study.name
     tags = {"kind": "study", "study": study.name}
@@ -18,18 +18,19 @@ def open_runs(store: Store, study: Study, folder: Path, stack: ExitStack) -> tup
     summaries = {}
     for variant in study.variants:
         params = {key: value for key, value in variant.config.outcome_settings().items() if key != "seed"}
-        own_tags = tags | {PARENT: parent, "kind": "variant", "variant": variant.name}
+        own_tags = tags | under(parent) | {"kind": "variant", "variant": variant.name}
         summary = store.parent_run(folder / variant.folder_name, experiment, variant.name, params, own_tags)
         summaries[variant.name] = stack.enter_context(summary)
     return parent, summaries
 
 
-def record(store: Store, report: Report, folder: Path, parent: str, summaries: dict[str, str]) -> None:
+def record(store: Store, report: Report, folder: Path, parent: str, summaries: dict[str, str | None]) -> None:
     with tolerating_outage("record the study's report"):
         for name in formats.FILES:
             store.client.log_text(parent, (folder / name).read_text(encoding="utf-8"), name)
         for outcome in report.outcomes:
-            run_id = summaries[outcome.variant.name]
+            if not (run_id := summaries[outcome.variant.name]):
+                continue
             if not outcome.finished:
                 store.set_state(run_id, "failed", next(iter(outcome.failed.values())))
                 continue

@@ -1,9 +1,9 @@
 """A run's whole configuration, put together from a preset or file and the user's overrides."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from fbcc import settings
 from fbcc.data.settings import DataSettings
@@ -21,6 +21,16 @@ class ScaleSettings(Section):
     """A GPU for each worker, or a fraction of one. `auto` takes one each if there are any."""
     cpus: PositiveInt | None = None
     """Cores for each worker. Default: a lone run shares out the machine's; on a cluster or in a search, 1."""
+    min_workers: PositiveInt | None = None
+    """Train on as few as this while machines are missing, and grow again when they return. The batch is unchanged."""
+    retries: NonNegativeInt = 10
+    """How often a run starts again after losing a worker or a node. Other errors are never retried."""
+
+    @model_validator(mode="after")
+    def _range(self) -> Self:
+        if self.min_workers and self.min_workers > self.workers:
+            raise ValueError(f"min_workers={self.min_workers} is more than workers={self.workers}")
+        return self
 
 
 class TrackingSettings(Section):

@@ -3,6 +3,7 @@
 Ray and MLflow are imported only when the settings call for them.
 """
 
+import socket
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -13,17 +14,18 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import torch
 
 from fbcc import settings, storage
-from fbcc.config import Config
+from fbcc.config import Config, ScaleSettings
 from fbcc.data.stream import Sample, Stream
-from fbcc.errors import BadInput
+from fbcc.errors import BadInput, RunFailed
 from fbcc.evaluation.protocols import evaluate
-from fbcc.runtime.placement import Placement, given_cluster, place, this_machine
-from fbcc.training import loop, results
+from fbcc.runtime.placement import Placement, given_cluster, place
+from fbcc.training import checkpoints, loop, results
 from fbcc.training.events import Event, Observer, TaskDone
-from fbcc.workspace import Workspace, require_unchanged
+from fbcc.workspace import IDENTITY, Workspace, require_unchanged
 
 if TYPE_CHECKING:
     from fbcc.tracking.store import Store
+    from fbcc.tracking.tracker import Tracker
 
 Result = dict[str, Any]
 """What `fbcc train --json` prints."""
@@ -70,27 +72,42 @@ def store_for(config: Config, workspace: Workspace) -> "Store | None":
 
 
 @contextmanager
-def placed(config: Config) -> Iterator[Placement]:
-    """Where a lone run trains, with Ray running for as long as it needs it."""
-    if config.scale.workers == 0:
-        if config.scale.cpus:
-            torch.set_num_threads(config.scale.cpus)
-        yield place(config.scale, this_machine(), alone=True)
+def placed(
+    scale: ScaleSettings, workspace: Workspace | None, store: "Store | None", alone: bool
+) -> Iterator[Placement]:
+    """What each run takes, with Ray running for as long as this lasts unless `scale.workers` is 0.
+
+    Refuses what can never fit, and on a cluster what its nodes cannot share.
+    """
+    if scale.workers == 0:
+        if scale.cpus:
+            torch.set_num_threads(scale.cpus)
+        yield place(scale)
         return
-    embedded = None if given_cluster() else place(config.scale, this_machine(), alone=True)
-    from fbcc.runtime import cluster
+    embedded = None if given_cluster() else place(scale, alone=alone)
+    from fbcc.runtime import cluster, nodes
 
     with cluster.connected():
-        yield embedded or place(config.scale, cluster.capacity(), alone=False, where="the cluster")
+        placement = embedded or place(scale, nodes.at_largest())
+        if workspace:
+            nodes.require_shared(workspace.root, store.uri if store else None)
+        with nodes.announcing_waits(placement):
+            yield placement
 
 
-def perform(job: Callable[[torch.device, Observer], T], placement: Placement, folder: Path, observe: Observer) -> T:
+def perform(job: Callable[[torch.device, Observer], T], placement: Placement, observe: Observer) -> T:
     """Do a training job on Ray Train workers, or here if `placement` has none."""
     if not placement.workers:
         return job(placement.device, observe)
     from fbcc.runtime.workers import on_workers
 
-    return on_workers(job, placement, folder, observe)
+    return on_workers(job, placement, observe)
+
+
+def require_visible(folder: Path) -> None:
+    """For a node that joined after the cluster was checked."""
+    if not (folder / IDENTITY).exists():
+        raise RunFailed(f"the node {socket.gethostname()} cannot see {folder}: use a shared folder or s3://")
 
 
 @dataclass(frozen=True)
@@ -108,18 +125,9 @@ class Run:
     def finished(self) -> bool:
         return (self.folder / "result.json").exists()
 
-    @property
-    def settled(self) -> bool:
-        """Finished, and with nothing left to send to MLflow."""
-        return self.finished and (self.store is None or self.store.state_of(self.folder) == "complete")
-
     def result(self) -> Result:
         """Of a finished run."""
         return storage.read_record(self.folder / "result.json")
-
-    def mark(self, state: str, reason: str | None = None) -> str | None:
-        """Close the MLflow run from outside, for a process that was stopped or lost. Returns the run's id."""
-        return self.store.close_run(self.folder, state, reason) if self.store else None
 
     def claim(self, stream: Stream) -> None:
         """Refuse a folder that holds a different run."""
@@ -132,22 +140,17 @@ class Run:
         with storage.exclusive(self.folder):
             self.claim(stream)
             storage.write(self.folder / "config.yaml", settings.to_yaml(self.config.model_dump(mode="json")))
-            tracker = None
-            if self.store:
-                from fbcc.tracking.tracker import Tracker
-
-                tracker = Tracker(
-                    self.store, self.config, self.folder, {**self.tags, "data.fingerprint": stream.fingerprint}
-                )
+            tracker = self._tracker(stream)
 
             def tell(event: Event) -> None:
-                for observer in filter(None, (tracker, observe)):
-                    observer(event)
+                for observer in (tracker, observe):
+                    if observer is not None:
+                        observer(event)
 
             state, reason = "interrupted", None
             try:
-                job = partial(loop.train, self.config, stream, self.folder, last_task=last_task)
-                history = perform(job, IDLE if self.finished else placement, self.folder, tell)
+                job = partial(_train, self.config, stream, self.folder, last_task)
+                history = perform(job, IDLE if self.finished else placement, tell)
                 state = "complete" if last_task is None else state
             except Exception as error:
                 state, reason = "failed", str(error)
@@ -165,3 +168,33 @@ class Run:
             if state == "complete":
                 storage.write_record(self.folder / "result.json", result)
             return result
+
+    def mark(self, state: str, reason: str | None = None) -> None:
+        """Close the MLflow run from outside, for a process that was stopped or lost."""
+        if self.store:
+            self.store.close_run(self.folder, state, reason)
+
+    def settle(self, stream: Stream, state: str, reason: str | None = None) -> str | None:
+        """Make MLflow agree that the run ended so, and send whatever an outage kept from it. Returns the run's id."""
+        if self.store and (run_id := self.store.settled(self.folder, state, self.tags)):
+            return run_id
+        if not (tracker := self._tracker(stream)):
+            return None
+        for event in checkpoints.newest(self.folder / "checkpoints").history:
+            tracker(event)
+        tracker.close(state, reason)
+        return tracker.run_id
+
+    def _tracker(self, stream: Stream) -> "Tracker | None":
+        if not self.store:
+            return None
+        from fbcc.tracking.tracker import Tracker
+
+        return Tracker(self.store, self.config, self.folder, {**self.tags, "data.fingerprint": stream.fingerprint})
+
+
+def _train(
+    config: Config, stream: Stream, folder: Path, last_task: int | None, device: torch.device, observe: Observer
+) -> list[Event]:
+    require_visible(folder)
+    return loop.train(config, stream, folder, device, observe, last_task)

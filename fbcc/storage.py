@@ -1,12 +1,17 @@
-"""Files that appear whole or not at all, and the version stamp that every stored format carries."""
+"""Files that appear whole or not at all, on disk or in S3, and the version stamp that every stored format carries.
 
+Code that stores things takes a `Path`, and keeps to the methods that the S3 stand-in from `location` has too.
+"""
+
+import hashlib
 import json
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from filelock import FileLock, Timeout
 
@@ -14,13 +19,58 @@ from fbcc.errors import BadInput
 
 FORMAT = 1
 LOCK = ".lock"
+PARTIAL = ".partial"
+
+
+def location(place: str | os.PathLike[str]) -> Path:
+    """An absolute path, or its stand-in for `s3://bucket/prefix`."""
+    scheme, is_uri, _ = str(place).partition("://")
+    if not is_uri:
+        return Path(place).expanduser().absolute()
+    if scheme != "s3":
+        raise BadInput(f"{place}: only folders and s3:// are supported")
+    from upath import UPath
+
+    return cast(Path, UPath(str(place), use_listings_cache=False))  # Other processes write here too.
+
+
+def is_local(path: Path) -> bool:
+    return isinstance(path, Path)
+
+
+def in_ray_job() -> bool:
+    """A job's working directory is an uploaded copy, which Ray deletes afterwards."""
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and "working_dir_files" in Path.cwd().parts
+
+
+def require_lasting(path: Path) -> None:
+    if in_ray_job() and is_local(path) and path.absolute().is_relative_to(Path.cwd()):
+        raise BadInput(f"{path.name} would be lost with the job's working directory: give an absolute path or s3://")
+
+
+def require_writable(path: Path) -> None:
+    """Refuse a place for output before the work that would fill it."""
+    require_lasting(path)
+    if is_local(path):
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise BadInput(f"cannot write a file at {path}")
+
+
+@contextmanager
+def refusing_errors(place: Path) -> Iterator[None]:
+    """For the first touch of a place that the user named."""
+    try:
+        yield
+    except Exception as error:  # S3's missing credentials and dead endpoints are not OSErrors.
+        raise BadInput(f"cannot write to {place}: {getattr(error, 'strerror', None) or error}") from error
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes `path`'s place only if the block completes."""
+    """A local file that takes `path`'s place only if the block completes."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     try:
         with partial.open("wb") as file:
             yield file
@@ -32,15 +82,12 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 def write(path: Path, content: bytes | str) -> None:
+    content = content.encode() if isinstance(content, str) else content
+    if not is_local(path):
+        path.write_bytes(content)  # An object appears only when its upload is complete.
+        return
     with replacing(path) as file:
-        file.write(content.encode() if isinstance(content, str) else content)
-
-
-def require_writable(path: Path) -> None:
-    """Refuse a place for output before the work that would fill it."""
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise BadInput(f"cannot write a file at {path}")
+        file.write(content)
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:
@@ -66,15 +113,19 @@ def without_version(record: Any, path: Path) -> dict[str, Any]:
 
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """Claim a folder for this process. The system drops the claim if the process dies."""
-    lock = FileLock(folder / LOCK)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise BadInput(f"another fbcc process is writing to {folder}: wait for it to end") from None
-    except OSError as error:
-        raise BadInput(f"cannot write to {folder}: {error.strerror}") from error
+    """Claim a folder for this process. The system drops the claim if the process dies.
+
+    S3 has no locks, so there the claim holds on this machine only. That covers a cluster's jobs, which start on its head.
+    """
+    stand_in = Path(tempfile.gettempdir(), f"fbcc-{hashlib.sha256(str(folder).encode()).hexdigest()[:24]}{LOCK}")
+    lock = FileLock(folder / LOCK if is_local(folder) else stand_in)
+    with refusing_errors(folder):
+        if is_local(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise RuntimeError("another fbcc process is using it; wait for that to end") from None
     try:
         yield
     finally:

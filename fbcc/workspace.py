@@ -9,6 +9,8 @@ from typing import Any
 from fbcc import settings, storage
 from fbcc.errors import BadInput
 
+IDENTITY = "identity.json"
+
 
 @dataclass(frozen=True)
 class Workspace:
@@ -16,15 +18,25 @@ class Workspace:
 
     @classmethod
     def at(cls, place: str) -> "Workspace":
-        root = Path(place).expanduser().absolute()
-        if any(folder.is_file() for folder in (root, *root.parents)):
+        """In a Ray job, a relative workspace lies in the home folder, where it outlives the job."""
+        relative_in_job = storage.in_ray_job() and "://" not in place
+        root = storage.location(Path.home() / Path(place).expanduser() if relative_in_job else place)
+        if storage.is_local(root) and any(folder.is_file() for folder in (root, *root.parents)):
             raise BadInput(f"the workspace {root} must be a folder")
         return cls(root)
 
+    def prepare(self) -> None:
+        """Check that it can be written, and keep it out of git and of `ray job submit`'s upload."""
+        with storage.refusing_errors(self.root):
+            if not storage.is_local(self.root):
+                storage.write_record(self.root / "workspace.json", {})
+            elif not self.root.exists() or {path.name for path in self.root.iterdir()} <= {"cache"}:
+                storage.write(self.root / ".gitignore", "*\n")
+
     @property
     def cache(self) -> Path:
-        """Downloads and decoded images. Safe to delete."""
-        return self.root / "cache"
+        """Downloads and decoded images, always on this machine. Safe to delete."""
+        return self.root / "cache" if storage.is_local(self.root) else Path.home() / ".cache" / "fbcc"
 
     def run(self, name: str) -> Path:
         return self.root / "runs" / name
@@ -42,7 +54,7 @@ def new_name(stem: str) -> str:
 
 def require_unchanged(folder: Path, identity: dict[str, Any]) -> None:
     """Record what a run, search or study is; if the folder already holds one, refuse any difference."""
-    path = folder / "identity.json"
+    path = folder / IDENTITY
     if not path.exists():
         storage.write_record(path, identity)
         return

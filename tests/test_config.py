@@ -6,7 +6,7 @@ import pytest
 from fbcc import settings
 from fbcc.config import PRESETS, ScaleSettings, make_config, preset_settings
 from fbcc.errors import BadInput
-from fbcc.runtime.placement import Capacity, place
+from fbcc.runtime.placement import Nodes, place
 from tests.support import LOCAL, ROOT, TINY, tiny, write_pictures
 
 
@@ -65,11 +65,14 @@ def test_bad_words(word, message):
 
 
 def test_placement():
-    assert place(ScaleSettings(workers=2), Capacity(8, 0), alone=True) == (2, 4, 0)
-    assert place(ScaleSettings(workers=2), Capacity(8, 4), alone=False).how_many_fit(Capacity(8, 4)) == 2
-    assert place(ScaleSettings(gpu="0.25"), Capacity(8, 1), alone=False).how_many_fit(Capacity(8, 1)) == 4
-    with pytest.raises(BadInput, match="needs 1 GPU"):
-        place(ScaleSettings(gpu=True), Capacity(8, 0), alone=True)
+    assert place(ScaleSettings(workers=2), [Nodes(8, 0)], alone=True)[:3] == (2, 4, 0)
+    assert place(ScaleSettings(gpu="0.25"), [Nodes(8, 1)]).room_in([Nodes(8, 1)]) == 4
+    mixed = [Nodes(0, 0), Nodes(4, 1, number=3), Nodes(48, 4)]
+    assert place(ScaleSettings(workers=7), mixed).gpus == 1
+    assert place(ScaleSettings(workers=9, min_workers=2), mixed).fewest == 2
+    for too_much in ({"workers": 8}, {"workers": 5, "cpus": 5}, {"cpus": 49, "gpu": False}):
+        with pytest.raises(BadInput, match="at its largest, has room for"):
+            place(ScaleSettings(**too_much), mixed)
 
 
 @pytest.mark.slow

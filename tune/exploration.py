@@ -1,7 +1,10 @@
 """Running a search's trials with Ray Tune."""
 
+import io
 import math
+import tempfile
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -11,8 +14,9 @@ from ray.tune.schedulers import ASHAScheduler
 
 from fbcc.data.stream import Stream, load_stream
 from fbcc.errors import RunFailed
-from fbcc.parallel import Slots, Streams, attempt
+from fbcc.parallel import Streams, at_once, attempt
 from fbcc.runs import Run
+from fbcc.runtime.placement import Placement
 from fbcc.training import results
 from fbcc.training.results import sign
 from tune.searcher import Searcher
@@ -35,7 +39,7 @@ class Scheduler(ASHAScheduler):
         )
         for trial in earlier:
             stand_in: Any = SimpleNamespace(trial_id=trial.name, config={"number": trial.number})
-            self.on_trial_add(None, stand_in)
+            self.on_trial_add(None, stand_in)  # type: ignore[arg-type]
             for task, value in trial.early:
                 self.on_trial_result(None, stand_in, {"rung": task, "value": value})
 
@@ -45,7 +49,12 @@ class Scheduler(ASHAScheduler):
 
 
 def explore(
-    search: Search, trials: list[Trial], folder: Path, streams: Streams, slots: Slots, run_of: Callable[[Trial], Run]
+    search: Search,
+    trials: list[Trial],
+    folder: Path,
+    streams: Streams,
+    placement: Placement,
+    run_of: Callable[[Trial], Run],
 ) -> None:
     """Bring `trials` to the requested number, none of them still running."""
     ended = [trial for trial in trials if trial.state != "running"]
@@ -60,7 +69,7 @@ def explore(
         run = run_of(Trial(config["number"], config["chosen"]))
         stream = base_stream if run.config.data == base.data else load_stream(run.config.data, cache)
         for rung in [rung for rung in (*search.rungs, None) if rung not in config["passed"]]:
-            outcome = attempt(run, stream, slots.inside, last_task=rung)
+            outcome = attempt(run, stream, placement, folder, last_task=rung)
             if isinstance(outcome, str):
                 return {"failure": outcome}
             metrics = results.metrics(outcome)
@@ -69,24 +78,29 @@ def explore(
                 ray_tune.report({"rung": rung, "value": values[0]})
         return {"values": values} if all(map(math.isfinite, values)) else {"failure": "an objective has no value"}
 
+    nested = placement.workers > 1
     # A trial that only waits on its workers must hold no core, or the workers could never get theirs.
-    bundle = {"memory": 2.0**20} if slots.nested else {"CPU": slots.placement.cpus, "GPU": slots.placement.gpus}
+    bundle = {"memory": 2.0**20} if nested else {"CPU": placement.cpus, "GPU": placement.gpus}
     trainable = ray_tune.with_parameters(train, base_stream=streams.of(base))
     searcher = Searcher(search, trials, folder, streams, run_of)
+    scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)  # For Tune's own bookkeeping.
+    # Tune sees a failure only when a trial's process is lost. The trial then resumes from its checkpoint.
+    retrying = ray_tune.FailureConfig(max_failures=placement.retries)
     tuner = ray_tune.Tuner(
         ray_tune.with_resources(trainable, ray_tune.PlacementGroupFactory([bundle])),
         tune_config=ray_tune.TuneConfig(
             search_alg=searcher,
             scheduler=Scheduler(search, trials) if search.rungs else None,
             num_samples=search.settings.trials - len(ended),
-            max_concurrent_trials=slots.at_once,
-            reuse_actors=not slots.nested,  # Saves importing torch for each trial; with nested Train it can hang.
+            max_concurrent_trials=at_once(placement),
+            reuse_actors=not nested,  # Saves importing torch for each trial; with nested Train it can hang.
             trial_dirname_creator=lambda trial: trial.trial_id,
         ),
-        run_config=ray_tune.RunConfig(name="ray", storage_path=str(folder), verbose=0),
+        run_config=ray_tune.RunConfig(name="ray", storage_path=scratch.name, verbose=0, failure_config=retrying),
     )
     try:
-        tuner.fit()
+        with scratch, redirect_stdout(io.StringIO()):  # Even when quiet, Tune points users at that folder.
+            tuner.fit()
     finally:
         for trial in searcher.live.values():
             run_of(trial).mark("interrupted")

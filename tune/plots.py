@@ -32,7 +32,7 @@ def _history(search: Search, trials: list[Trial], complete: list[Trial]) -> Figu
     along_bottom = axes.get_xaxis_transform()
     axes.plot(unfinished, [0.02] * len(unfinished), "x", color=GREY, transform=along_bottom, label="did not finish")
     axes.set(xlabel="trial (0 is the base preset)", ylabel=objective, title="History, one seed a trial")
-    axes.xaxis.get_major_locator().set_params(integer=True)
+    axes.locator_params(axis="x", integer=True)
     axes.legend()
     return figure
 

@@ -1,6 +1,6 @@
 """What Optuna is told about a search's trials."""
 
-from typing import Any
+from typing import Any, Literal
 
 import optuna
 from optuna.distributions import BaseDistribution
@@ -42,7 +42,7 @@ def _stopped_too_soon(trial: FrozenTrial) -> bool:
     return trial.state == TrialState.PRUNED and 0 < (trial.last_step or 0) <= trial.params.get(STUDENTS, 0)
 
 
-def directions(search: Search) -> list[str]:
+def directions(search: Search) -> list[Literal["minimize", "maximize"]]:
     return ["maximize" if sign(objective) > 0 else "minimize" for objective in search.objectives]
 
 

@@ -1,17 +1,16 @@
 """A search from end to end: explore, confirm, select, register."""
 
 import logging
-from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from fbcc import parallel, runs, settings, storage
+from fbcc import runs, settings, storage
 from fbcc.errors import BadInput
-from fbcc.parallel import Streams
+from fbcc.parallel import Streams, run_all
 from fbcc.runs import Run
-from fbcc.tracking.store import PARENT, Store, tolerating_outage
-from fbcc.workspace import require_unchanged
+from fbcc.tracking.store import Store, tolerating_outage, under
+from fbcc.workspace import IDENTITY, require_unchanged
 from tune import champion, plots
 from tune import trials as trial_files
 from tune.exploration import explore
@@ -24,15 +23,16 @@ log = logging.getLogger(__name__)
 
 def run(search: Search, streams: Streams) -> dict[str, Any]:
     """Start or resume `search`. Returns what `fbcc tune --json` prints."""
-    folder, store = streams.workspace.search(search.name), runs.store_for(search.base, streams.workspace)
+    workspace = streams.workspace
+    folder, store = workspace.search(search.name), runs.store_for(search.base, workspace)
     streams.of(search.for_selection({}, search.name, search.base.seed))  # Refuses a holdout too small to halve.
     scale = search.base.scale.model_copy(update={"workers": max(1, search.base.scale.workers)})  # Tune needs Ray.
-    parallel.require_fit(scale)
-    with storage.exclusive(folder):
-        require_unchanged(folder, search.identity() | {"the data's fingerprint": streams.of(search.base).fingerprint})
-        trials = trial_files.load(folder)
-        if len(trials) > search.settings.trials:
-            raise BadInput(f"{search.name} already has {len(trials)} trials, more than trials={search.settings.trials}")
+    workspace.prepare()
+    if (folder / IDENTITY).exists():  # Refused before Ray starts.
+        _claim(search, streams, folder)
+
+    with runs.placed(scale, workspace, store, alone=False) as placement, storage.exclusive(folder):
+        trials = _claim(search, streams, folder)
         log.info("Search %s: %d trials. To resume it, add name=%s", search.name, search.settings.trials, search.name)
         tracked = store and store.parent_run(
             folder, search.experiment, search.name, search.identity(), {"kind": "search"}
@@ -42,13 +42,18 @@ def run(search: Search, streams: Streams) -> dict[str, Any]:
             def run_of(trial: Trial, seed: int | None = None) -> Run:
                 name = trial.name if seed is None else f"{trial.name}-seed-{seed}"
                 config = search.for_selection(trial.chosen, name, search.base.seed if seed is None else seed)
-                tags = {PARENT: parent or "", "kind": "trial" if seed is None else "rerun", "search": search.name}
+                tags = under(parent) | {"kind": "trial" if seed is None else "rerun", "search": search.name}
                 return Run(config, folder / "runs" / name, store, tags)
 
-            with parallel.slots(scale) as slots:
-                explore(search, trials, folder, streams, slots, run_of)
-                _catch_up(trials, run_of, streams, slots)
-                selection = select(search, trials, streams, scale, run_of)
+            for trial in trials:  # Sends what an earlier outage kept from MLflow.
+                if trial.state not in ("running", "rejected"):
+                    earlier = run_of(trial)
+                    trial.run_id = earlier.settle(streams.of(earlier.config), trial.state, trial.reason)
+            explore(search, trials, folder, streams, placement, run_of)
+            selection = select(
+                search, trials, lambda pairs: run_all([run_of(*pair) for pair in pairs], streams, placement, folder)
+            )
+
             summary = _summary(search, trials, selection, folder) | {"run_id": parent}
             storage.write(folder / champion.BEST, _best_file(search, selection))
             storage.write_record(folder / "result.json", summary)
@@ -58,11 +63,13 @@ def run(search: Search, streams: Streams) -> dict[str, Any]:
     return summary
 
 
-def _catch_up(trials: list[Trial], run_of: Callable[[Trial], Run], streams: Streams, slots: parallel.Slots) -> None:
-    """Send MLflow the complete trials that it missed during an outage."""
-    for trial in trials:
-        if trial.state == "complete" and not (run := run_of(trial)).settled:
-            parallel.attempt(run, streams.of(run.config), slots.inside)
+def _claim(search: Search, streams: Streams, folder: Path) -> list[Trial]:
+    """The trials so far, if the folder holds this same search."""
+    require_unchanged(folder, search.identity() | {"the data's fingerprint": streams.of(search.base).fingerprint})
+    trials = trial_files.load(folder)
+    if len(trials) > search.settings.trials:
+        raise BadInput(f"{search.name} already has {len(trials)} trials, more than trials={search.settings.trials}")
+    return trials
 
 
 def _best_config(search: Search, selection: Selection) -> dict[str, Any]:

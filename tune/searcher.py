@@ -100,9 +100,8 @@ class Searcher(OptunaSearch):
     def _end(self, trial: Trial, state: State, reason: str | None = None) -> None:
         trial.state, trial.reason = state, reason
         if state != "rejected":
-            # A complete trial closed its own run, and only it knows whether everything arrived.
             run = self.run_of(trial)
-            trial.run_id = run.result()["run_id"] if state == "complete" else run.mark(state, reason)
+            trial.run_id = run.settle(self.streams.of(run.config), state, reason)
         trial.save(self.folder)
 
         finished = sampler.as_optuna(trial, self.search)

@@ -4,11 +4,9 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fbcc.config import ScaleSettings
 from fbcc.errors import RunFailed
 from fbcc.evaluation.statistics import Difference, Estimate, compare, estimate
-from fbcc.parallel import Streams, run_all
-from fbcc.runs import Result, Run
+from fbcc.runs import Result
 from fbcc.training import results
 from fbcc.training.results import sign
 from tune.spec import Search
@@ -56,12 +54,12 @@ class Selection:
 
 
 def select(
-    search: Search, trials: list[Trial], streams: Streams, scale: ScaleSettings, rerun_of: Callable[[Trial, int], Run]
+    search: Search, trials: list[Trial], rerun: Callable[[list[tuple[Trial, int]]], list[Result | str]]
 ) -> Selection:
     finalists = finalists_of(search, trials)
     seeds = range(search.base.seed + 1, search.base.seed + 1 + search.settings.select.seeds)
     log.info("Rerunning the base preset and the top %d on %d fresh seed(s)", len(finalists) - 1, len(seeds))
-    outcomes = iter(run_all([rerun_of(trial, seed) for trial in finalists for seed in seeds], streams, scale))
+    outcomes = iter(rerun([(trial, seed) for trial in finalists for seed in seeds]))
     by_seed = [{seed: next(outcomes) for seed in seeds} for _ in finalists]
     candidates = [
         Candidate(trial, {seed: result for seed, result in reruns.items() if not isinstance(result, str)})

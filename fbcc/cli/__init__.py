@@ -17,9 +17,12 @@ app = typer.Typer(
 )
 
 Words = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to override.")]
-Place = Annotated[str, typer.Option("--workspace", envvar="FBCC_WORKSPACE", metavar="DIR", help="Where results go.")]
+Place = Annotated[
+    str,
+    typer.Option("--workspace", envvar="FBCC_WORKSPACE", metavar="DIR", help="Where results go: a folder or s3://."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
-Gallery = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also show each cluster's images.")]
+Gallery = Annotated[str | None, typer.Option(metavar="FILE.html", help="Also show each cluster's images.")]
 Skip = Annotated[bool, typer.Option("--skip-damaged", help="Leave out files that cannot be read.")]
 WORKSPACE = "fbcc-runs"
 
@@ -90,7 +93,7 @@ def best(experiment: str, workspace: Place = WORKSPACE, json: Json = False) -> N
 
 @app.command()
 def learn(
-    model: Path,
+    model: str,
     images: Path,
     clusters: Annotated[str, typer.Option(metavar="K|auto", help="How many clusters these images have.")],
     words: Words = None,
@@ -103,15 +106,17 @@ def learn(
     """Add a folder of unlabelled images to a model as one task, or start a model."""
     with command(json) as output:
         from fbcc.cli.learn import run
+        from fbcc.storage import location
 
-        run(model, images, clusters, preset, (words or []) + ["data.skip_damaged=true"] * skip_damaged, gallery, output)
+        words = [*(words or []), *["data.skip_damaged=true"] * skip_damaged]
+        run(location(model), images, clusters, preset, words, location(gallery) if gallery else None, output)
 
 
 @app.command()
 def predict(
-    model: Path,
+    model: str,
     images: Path,
-    out: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Default: standard output.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE.csv", help="Default: standard output.")] = None,
     gallery: Gallery = None,
     skip_damaged: Skip = False,
     workspace: Place = WORKSPACE,
@@ -120,8 +125,10 @@ def predict(
     """Give an image, or every image in a folder, its task and cluster."""
     with command(json) as output:
         from fbcc.cli.predict import run
+        from fbcc.storage import location
 
-        run(model, images, out, gallery, skip_damaged, output)
+        table, page = (location(place) if place else None for place in (out, gallery))
+        run(location(model), images, table, page, skip_damaged, output)
 
 
 @app.command()

@@ -12,11 +12,11 @@ from tune import champion
 
 def run(experiment: str, place: str, output: Output) -> None:
     workspace = Workspace.at(place)
-    store, search = Store.of(workspace), workspace.search(experiment)
+    search = workspace.search(experiment)
     if (search / "result.json").exists():  # A search's own name works too, and needs no MLflow.
         text = (search / champion.BEST).read_text(encoding="utf-8")
         run_id = storage.read_record(search / "result.json")["best"]["run_id"]
-    elif store.is_server or workspace.root.is_dir():
+    elif (store := Store.of(workspace)).is_server or workspace.root.is_dir():
         text, run_id = champion.fetch(store, experiment)
     else:
         raise BadInput(f"there is no workspace at {workspace.root}: run `fbcc tune` first, or pass --workspace")

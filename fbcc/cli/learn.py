@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+import torch
+
 from fbcc import runs, settings, storage
 from fbcc.cli.console import Output, table
 from fbcc.cli.progress import progress
@@ -28,6 +30,7 @@ def run(
         raise BadInput(f"--clusters must be a positive whole number or auto, not {wanted!r}")
     overrides, entries = settings.read_words(words), listed(source)
     require_enough_images(len(entries), 2 if wanted == "auto" else int(wanted), source)
+    storage.require_lasting(model)
     if page:
         storage.require_writable(page)
 
@@ -41,7 +44,7 @@ def run(
         runs.require_a_share_for_each_worker(config, len(images))
         method.sees_images_again = True
 
-        with runs.placed(config) as placement:
+        with runs.placed(config.scale, None, None, alone=True) as placement:
             evidence = cluster_count.silhouettes(method, config, images) if wanted == "auto" else None
             clusters = cluster_count.proposal(evidence) if evidence else int(wanted)
             if evidence:
@@ -49,9 +52,9 @@ def run(
             require_enough_images(len(images), clusters, source)
             with progress(config.train, {method.task + 1: len(images)}) as show:
                 job = partial(learning.add_task, method, config, images, clusters)
-                method = runs.perform(job, placement, Path(scratch), show)
+                method = runs.perform(job, placement, show)
 
-        device = placement._replace(gpus=0).device if placement.workers else placement.device
+        device = torch.device("cpu") if placement.workers else placement.device
         found = prediction.predict(method.to(device), chunks(images, device), task=method.task)
         if page:
             storage.write(page, gallery.page(f"Task {method.task}: {source}", list(zip(paths, found, strict=True))))
@@ -62,7 +65,7 @@ def run(
     if empty := [number for number, size in sizes.items() if not size]:
         log.warning("no image chose cluster %s; there may be fewer than %d", ", ".join(map(str, empty)), clusters)
     document = {
-        "model": str(model.absolute()),
+        "model": str(model),
         "task": method.task,
         "clusters": list(sizes),
         "sizes": list(sizes.values()),
@@ -74,11 +77,11 @@ def run(
 @contextmanager
 def _claimed(model: Path) -> Iterator[bool]:
     """Whether the folder already holds a model. A folder made here goes again if no model comes of it."""
-    made = not model.exists()
+    made = storage.is_local(model) and not model.exists()
     try:
         with storage.exclusive(model):
             exists = (model / model_folder.INDEX).exists()
-            if not exists and any(not path.name.startswith((".", "weights-")) for path in model.iterdir()):
+            if not exists and any(not path.name.startswith((".", "weights-")) for path in model.glob("*")):
                 raise BadInput(f"{model} holds other files and no model. The order is: fbcc learn MODEL IMAGES")
             try:
                 yield exists

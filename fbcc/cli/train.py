@@ -22,10 +22,15 @@ def run(preset: str, words: list[str], place: str, output: Output) -> None:
     runs.check(config, stream)
 
     run = runs.Run(config, workspace.run(name), runs.store_for(config, workspace))
+    workspace.prepare()
     if run.folder.exists():
         run.claim(stream)
     sizes = {number: len(task.images) for number, task in enumerate(stream.tasks, 1)}
-    with nullcontext(runs.IDLE) if run.finished else runs.placed(config) as placement:
+    with (
+        nullcontext(runs.IDLE)
+        if run.finished
+        else runs.placed(config.scale, workspace, run.store, alone=True) as placement
+    ):
         log.info(
             "Run %s: %d tasks, %s images. To resume it, add name=%s", name, len(sizes), f"{sum(sizes.values()):,}", name
         )

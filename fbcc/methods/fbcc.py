@@ -67,7 +67,8 @@ class FBCC(Method):
 
     def _freeze_last_task(self) -> None:
         # The live student trains on, so each task's student starts from the last one's weights.
-        self.frozen.append(Frozen(deepcopy(self.student if self.from_students else self.teacher), self.projector))
+        source = self.student if self.student and self.from_students else self.teacher
+        self.frozen.append(Frozen(deepcopy(source), self.projector))
         with self.seeded("predictor"):
             self.predictors.append(Predictor())
         if len(self.frozen) > (self.settings.students - 1 if self.from_students else 1):
@@ -160,7 +161,7 @@ class FBCC(Method):
         return {name: self.heads[-1](self.cluster_layer(net(images))) for name, net in networks.items() if net}
 
     def parameter_counts(self) -> dict[str, int]:
-        frozen = sum(count(network) for network, _ in self.frozen.children())  # type: ignore[misc]
+        frozen = sum(count(next(pair.children())) for pair in self.frozen)
         return {
             "teacher": count(self.teacher, self.cluster_layer) + (0 if self.from_students else frozen),
             "students": (count(self.student) if self.student else 0) + (frozen if self.from_students else 0),

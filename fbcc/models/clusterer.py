@@ -19,7 +19,7 @@ from fbcc.data.stream import require_enough_images
 from fbcc.errors import BadInput
 from fbcc.methods.base import Method
 from fbcc.models import cluster_count, learning, prediction
-from fbcc.runtime.placement import place, this_machine
+from fbcc.runtime.placement import place
 from fbcc.settings import flatten
 from fbcc.training import model_folder
 from fbcc.training.recipe import Recipe
@@ -81,13 +81,13 @@ class ContinualClusterer(BaseEstimator):
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a model folder, as `fbcc learn` and `fbcc predict` use."""
         check_is_fitted(self, "method_")
-        with storage.exclusive(Path(folder)):
-            model_folder.save(self.method_, self.recipe_, Path(folder))
+        with storage.exclusive(target := storage.location(folder)):
+            model_folder.save(self.method_, self.recipe_, target)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
         clusterer = cls()
-        clusterer.method_, clusterer.recipe_ = model_folder.load(Path(folder))
+        clusterer.method_, clusterer.recipe_ = model_folder.load(storage.location(folder))
         return clusterer
 
     def _learn(self, X: Images, clusters: int | Literal["auto"], afresh: bool) -> Self:
@@ -100,7 +100,7 @@ class ContinualClusterer(BaseEstimator):
             method, config = learning.carry_on(self.method_, self.recipe_, self.preset, overrides)
         if config.scale.workers:
             raise BadInput("ContinualClusterer trains in this process; for workers, use `fbcc learn`")
-        device = place(config.scale, this_machine(), alone=True).device
+        device = place(config.scale).device
         with tempfile.TemporaryDirectory() as cache:
             images, _ = all_images(entries, method.shape, Path(cache), config.data.skip_damaged)
             if clusters == "auto":

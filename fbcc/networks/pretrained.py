@@ -33,7 +33,8 @@ def timm_network(name: str, size: int, **options: Any) -> Encoder:
         network = timm.create_model(name, num_classes=0, img_size=size, **options)
     except TypeError:  # Only networks with position embeddings take a size.
         network = timm.create_model(name, num_classes=0, **options)
-    return Encoder(network, getattr(network, "head_hidden_size", None) or network.num_features)
+    width: Any = getattr(network, "head_hidden_size", None) or network.num_features
+    return Encoder(network, width)
 
 
 class Preprocessing(nn.Module):
@@ -66,7 +67,7 @@ class PretrainedEncoder(Encoder):
         import timm
 
         _require_timm(name)
-        published = timm.get_pretrained_cfg(name).to_dict()
+        published = vars(timm.get_pretrained_cfg(name))
         size = input_size or published["input_size"][-1]
         bare = timm_network(name, size)
         super().__init__(nn.Sequential(Preprocessing(published, size), bare.network), bare.width)

@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import tempfile
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import ray
 from ray._private import ray_constants
 
 from fbcc.errors import BadInput
-from fbcc.runtime.placement import Capacity, given_cluster, this_machine
+from fbcc.runtime.placement import given_cluster, this_machine
 
 log = logging.getLogger(__name__)
 
@@ -34,21 +35,18 @@ def connected() -> Iterator[None]:
         return
     # Under `uv run` Ray would otherwise upload the working directory and build each worker a new environment.
     ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
-    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.2")
+    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
     with tempfile.TemporaryDirectory(prefix="fbcc-home-") as home:
+        on_terminate = signal.getsignal(signal.SIGTERM)
         try:
             if address := given_cluster():
                 _join(address)
             else:
                 _start_embedded(Path(home))
+            signal.signal(signal.SIGTERM, on_terminate)  # Ray puts in its own.
             yield
         finally:
             ray.shutdown()
-
-
-def capacity() -> Capacity:
-    resources = ray.cluster_resources()
-    return Capacity(resources.get("CPU", 0), resources.get("GPU", 0))
 
 
 def _join(address: str) -> None:

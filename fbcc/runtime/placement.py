@@ -1,6 +1,7 @@
 """What a run asks of the machine or cluster, and whether that can be given. Needs no running Ray."""
 
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -9,9 +10,12 @@ from fbcc.config import ScaleSettings
 from fbcc.errors import BadInput
 
 
-class Capacity(NamedTuple):
+class Nodes(NamedTuple):
+    """Some machines of one size."""
+
     cpus: float
     gpus: float
+    number: int = 1
 
 
 class Placement(NamedTuple):
@@ -20,14 +24,27 @@ class Placement(NamedTuple):
     workers: int
     cpus: int
     gpus: float
+    min_workers: int | None = None
+    retries: int = 0
 
     @property
     def device(self) -> torch.device:
         return torch.device("cuda" if self.gpus else "cpu")
 
-    def how_many_fit(self, capacity: Capacity) -> int:
-        shares = [capacity.cpus / self.cpus] + ([capacity.gpus / self.gpus] if self.gpus else [])
-        return int(min(shares) + 1e-9) // max(self.workers, 1)
+    @property
+    def fewest(self) -> int:
+        return self.min_workers or max(self.workers, 1)
+
+    def room_in(self, cluster: Sequence[Nodes]) -> int:
+        """How many such workers fit. A worker cannot span two machines."""
+
+        def on_one(nodes: Nodes) -> int:
+            return int(min([nodes.cpus / self.cpus, *([nodes.gpus / self.gpus] if self.gpus else [])]) + 1e-9)
+
+        return sum(on_one(nodes) * nodes.number for nodes in cluster)
+
+    def __str__(self) -> str:
+        return f"{self.fewest} worker(s) with {self.cpus} core(s)" + (f" and {self.gpus:g} GPU" * bool(self.gpus))
 
 
 def given_cluster() -> str | None:
@@ -36,21 +53,24 @@ def given_cluster() -> str | None:
     return address if address and address != "local" else None
 
 
-def this_machine() -> Capacity:
+def this_machine() -> Nodes:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return Capacity(cores, torch.cuda.device_count())
+    return Nodes(cores, torch.cuda.device_count())
 
 
-def place(scale: ScaleSettings, capacity: Capacity, alone: bool, where: str = "this machine") -> Placement:
-    """Resolve `scale`'s defaults, and refuse what can never fit. A run that is `alone` takes every core."""
-    workers = max(scale.workers, 1)
-    gpus = float(capacity.gpus > 0 if scale.gpu == "auto" else scale.gpu)
-    cpus = scale.cpus or (max(1, int(capacity.cpus) // workers) if alone else 1)
-    if workers * gpus > capacity.gpus:
+def place(scale: ScaleSettings, cluster: Sequence[Nodes] | None = None, alone: bool = False) -> Placement:
+    """Resolve `scale`'s defaults for `cluster` or this machine, and refuse what can never fit.
+
+    A run that is `alone` shares out all of the machine's cores among its workers.
+    """
+    machines = [this_machine()] if cluster is None else cluster
+    gpus = float(any(nodes.gpus for nodes in machines) if scale.gpu == "auto" else scale.gpu)
+    cpus = scale.cpus or (max(1, int(machines[0].cpus) // max(scale.workers, 1)) if alone else 1)
+    placement = Placement(scale.workers, cpus, gpus, scale.min_workers, scale.retries)
+    if (room := placement.room_in(machines)) < placement.fewest:
+        sizes = ", ".join(f"{nodes.number} x ({nodes.cpus:g} cores, {nodes.gpus:g} GPUs)" for nodes in machines)
+        where = "this machine" if cluster is None else "the cluster, at its largest,"
         raise BadInput(
-            f"scale.workers={scale.workers} with scale.gpu={scale.gpu} needs {workers * gpus:g} GPU(s), "
-            f"but {where} has {capacity.gpus:g}"
+            f"scale.workers, scale.cpus and scale.gpu ask for {placement}, but {where} has room for {room}: {sizes}"
         )
-    if workers * cpus > capacity.cpus:
-        raise BadInput(f"scale.workers={scale.workers} needs {workers * cpus} cores, but {where} has {capacity.cpus:g}")
-    return Placement(scale.workers, cpus, gpus)
+    return placement

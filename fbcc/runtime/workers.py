@@ -1,23 +1,35 @@
 """Training on Ray Train workers. Their events come back to the caller, who alone tracks and displays."""
 
+import logging
 import pickle
+import re
+import tempfile
 import threading
+import time
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
-from pathlib import Path
 from typing import Any, TypeVar
 
 import ray
 import torch
-from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+from ray.train import RunConfig, ScalingConfig, TrainingFailedError
 from ray.train.torch import TorchTrainer, get_device
+from ray.train.v2.api.config import FailureConfig
 
 from fbcc import collectives
-from fbcc.errors import RunFailed
+from fbcc.errors import BadInput, RunFailed
 from fbcc.runtime.placement import Placement
 from fbcc.training.events import Event, Observer
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
+Job = Callable[[torch.device, Observer], T]
+
+# How the workers that remain learn of one that is gone.
+PEER_LOST = re.compile(r"gloo|NCCL|Connection (closed|reset)", re.IGNORECASE)
+SECONDS_BEFORE_REMINDER = 60
 
 
 @ray.remote(num_cpus=0)
@@ -38,54 +50,94 @@ class Mailbox:
         return events
 
 
-def on_workers(job: Callable[[torch.device, Observer], T], placement: Placement, folder: Path, observe: Observer) -> T:
+def on_workers(job: Job[T], placement: Placement, observe: Observer) -> T:
     """Run `job` on every worker of a TorchTrainer (gloo on CPUs, NCCL on GPUs), and return the first one's result.
 
-    The job and its images travel through Ray's object store. Every resource is free again on return.
+    The job and its images travel through Ray's object store. Every resource is free again on return. A lost worker
+    or node starts the job again, which must then resume. Ray Train's own retrying would repeat bugs and divergence too.
     """
-    mailbox = Mailbox.remote()  # type: ignore[attr-defined]
-    shared_job = ray.put(job)
+    shared_job, losses = ray.put(job), 0
+    while True:
+        try:
+            return _fit(shared_job, placement, observe)
+        except TrainingFailedError as error:
+            for cause in getattr(error, "worker_failures", {}).values():
+                if isinstance(cause, RunFailed):
+                    raise RunFailed(str(cause)) from None
+            # Waiting for machines is no failure: `place` has checked that they can come.
+            if "StartupTimeout" in repr(getattr(error, "controller_failure", None)):
+                continue
+            if (losses := losses + 1) > placement.retries:
+                raise RunFailed(
+                    f"workers were lost more than scale.retries={placement.retries} times: {error}"
+                ) from None
+            log.warning("A worker was lost. Resuming from the last checkpoint (%d of %d).", losses, placement.retries)
 
+
+def _fit(shared_job: Any, placement: Placement, observe: Observer) -> Any:
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}  # Must outlive any worker's node.
+    mailbox = Mailbox.options(label_selector=here).remote()  # type: ignore[attr-defined]
+    elastic = placement.fewest < placement.workers
+    scaling: Any = ScalingConfig(
+        num_workers=(placement.fewest, placement.workers) if elastic else placement.workers,  # type: ignore[arg-type]
+        use_gpu=bool(placement.gpus),
+        resources_per_worker={"CPU": placement.cpus} | ({"GPU": placement.gpus} if placement.gpus else {}),
+    )
+    # Ray Train keeps only its own bookkeeping there. Checkpoints go to the run's folder, with or without Ray.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        running: Any = RunConfig(storage_path=scratch, failure_config=FailureConfig(controller_failure_limit=0))  # type: ignore[arg-type]
+        trainer = TorchTrainer(
+            lambda: _work(shared_job, placement.cpus, mailbox), scaling_config=scaling, run_config=running
+        )
+        outcome = _in_background(trainer.fit)  # In the main thread, `fit` would take over Ctrl-C and exit with 0.
+        remind_at = time.monotonic() + SECONDS_BEFORE_REMINDER
+        try:
+            while True:
+                ended = outcome.done()
+                for event in ray.get(mailbox.take.remote()):
+                    remind_at = float("inf")
+                    if event:
+                        observe(pickle.loads(event))
+                if ended:
+                    return outcome.result().return_value
+                if time.monotonic() > remind_at:
+                    remind_at += SECONDS_BEFORE_REMINDER
+                    log.info("Waiting for Ray to start %s", placement)
+                time.sleep(0.2)
+        finally:
+            ray.kill(mailbox)
+
+
+def _work(shared_job: Any, cpus: int, mailbox: Any) -> Any:
     def post(event: Event) -> None:
         if collectives.rank() == 0:
             mailbox.put.remote(pickle.dumps(event))
 
-    def work() -> T | None:
-        torch.set_num_threads(placement.cpus)
-        result = ray.get(shared_job)(get_device(), post)
+    torch.set_num_threads(cpus)
+    mailbox.put.remote(b"")  # An empty message says only that a worker is here.
+    job = ray.get(shared_job)
+    try:
+        result = job(get_device(), post)
+    except (RunFailed, BadInput) as error:
+        raise RunFailed(str(error)) from None
+    except Exception as error:
+        if isinstance(error, RuntimeError | torch.distributed.DistError) and PEER_LOST.search(str(error)):
+            raise
+        raise RunFailed(f"{error}\n{traceback.format_exc()}") from None
+    finally:
         ray.get(mailbox.put.remote(b""))  # Returns once every earlier event has arrived.
-        return result if collectives.rank() == 0 else None
+    return result if collectives.rank() == 0 else None
 
-    resources = {"CPU": placement.cpus} | ({"GPU": placement.gpus} if placement.gpus else {})
-    trainer = TorchTrainer(
-        work,
-        scaling_config=ScalingConfig(
-            num_workers=placement.workers, use_gpu=bool(placement.gpus), resources_per_worker=resources
-        ),
-        run_config=RunConfig(
-            name="ray", storage_path=str(folder), failure_config=FailureConfig(controller_failure_limit=2)
-        ),
-    )
 
-    # In the main thread, `fit` would take over Ctrl-C and exit with status 0.
-    outcome: Future[Any] = Future()
+def _in_background(function: Callable[[], T]) -> Future[T]:
+    """Unlike an executor's, this thread does not hold the process open after an interrupt."""
+    outcome: Future[T] = Future()
 
-    def fit() -> None:
+    def call() -> None:
         try:
-            outcome.set_result(trainer.fit())
+            outcome.set_result(function())
         except BaseException as error:
             outcome.set_exception(error)
 
-    fitting = threading.Thread(target=fit, daemon=True)
-    fitting.start()
-    try:
-        while fitting.is_alive():
-            fitting.join(0.25)
-            for event in filter(None, ray.get(mailbox.take.remote())):
-                observe(pickle.loads(event))
-        return outcome.result().return_value
-    except TrainingFailedError as error:
-        causes = getattr(error, "worker_failures", {}).values()
-        raise next((cause for cause in causes if isinstance(cause, RunFailed)), RunFailed(str(error))) from error
-    finally:
-        ray.kill(mailbox)
+    threading.Thread(target=call, daemon=True).start()
+    return outcome

@@ -3,6 +3,7 @@
 import base64
 import binascii
 import io
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import pandas as pd
 from mlflow.exceptions import MlflowException
 from PIL import Image
 
+from fbcc import storage
 from fbcc.data.files import decode
 from fbcc.errors import BadInput
 from fbcc.models.prediction import predict_entries
@@ -20,8 +22,12 @@ COLUMNS = ["task", "cluster", "confidence", "unfamiliar"]
 
 
 def package(model: Path, target: Path) -> None:
-    # fbcc itself is left out of the requirements: a package index would offer someone else's under that name.
-    mlflow.pyfunc.save_model(str(target), loader_module=__name__, data_path=str(model), pip_requirements=[])
+    with tempfile.TemporaryDirectory() as scratch:
+        local = Path(scratch, "model")
+        for file in model.glob("[!.]*"):  # The model may be in S3.
+            storage.write(local / file.name, file.read_bytes())
+        # fbcc itself is left out of the requirements: a package index would offer someone else's under that name.
+        mlflow.pyfunc.save_model(str(target), loader_module=__name__, data_path=str(local), pip_requirements=[])
 
 
 class ServedModel:

@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,16 +12,15 @@ from typing import Any
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run
+from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
 from fbcc import storage
-from fbcc.errors import RunFailed
+from fbcc.errors import BadInput
 from fbcc.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-PARENT = "mlflow.parentRunId"
 STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED", "interrupted": "KILLED", "pruned": "KILLED"}
 """MLflow's status for each value of the `state` tag."""
 
@@ -34,8 +33,14 @@ class Store:
 
     @classmethod
     def of(cls, workspace: Workspace) -> "Store":
-        database = str(workspace.root / "mlflow.db").replace("%", "%25").replace("?", "%3F")
-        return cls(os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{database}", workspace.root)
+        if uri := os.environ.get("MLFLOW_TRACKING_URI"):
+            store = cls(uri, workspace.root)
+        else:
+            database = str(workspace.root / "mlflow.db").replace("%", "%25").replace("?", "%3F")
+            store = cls(f"sqlite:///{database}", workspace.root)
+        if not (store.is_server or storage.is_local(workspace.root)):
+            raise BadInput("with a workspace in S3, set MLFLOW_TRACKING_URI to a server, or tracking.enabled=false")
+        return store
 
     @property
     def is_server(self) -> bool:
@@ -76,11 +81,11 @@ class Store:
         """The one run that records `folder`: made on first use, and RUNNING again on each later one."""
         run = self.recorded_run(folder)
         if run is None:
-            run = self.client.create_run(self.experiment_id(experiment), tags=dict(tags), run_name=name)
+            run = self.client.create_run(self.experiment_id(experiment), run_name=name)
             storage.write_record(folder / "mlflow.json", {"run_id": run.info.run_id})
         # MLflow refuses a new value for a param, and a run may resume on other hardware.
         unset = [Param(key, str(value)) for key, value in params.items() if key not in run.data.params]
-        self.client.log_batch(run.info.run_id, params=unset)
+        self.client.log_batch(run.info.run_id, params=unset, tags=[RunTag(*tag) for tag in tags.items()])
         self.set_state(run.info.run_id, "running")
         return run
 
@@ -93,28 +98,27 @@ class Store:
         else:
             self.client.set_terminated(run_id, STATUS[state])
 
-    def state_of(self, folder: Path) -> str | None:
-        with tolerating_outage("look up a run"):
-            if run := self.recorded_run(folder):
-                return run.data.tags.get("state")
+    def settled(self, folder: Path, state: str, tags: Mapping[str, str]) -> str | None:
+        """The run's id, if it has this state and these tags. The state is the last thing that a run sends."""
+        with suppress(Exception):
+            run = self.recorded_run(folder)
+            if run and run.data.tags.items() >= {**tags, "state": state}.items():
+                return run.info.run_id
         return None
 
-    def close_run(self, folder: Path, state: str, reason: str | None = None) -> str | None:
+    def close_run(self, folder: Path, state: str, reason: str | None = None) -> None:
         with tolerating_outage(f"mark {folder.name} as {state}"):
             if run := self.recorded_run(folder):
                 self.set_state(run.info.run_id, state, reason)
-                return run.info.run_id
-        return None
 
     @contextmanager
     def parent_run(
         self, folder: Path, experiment: str, name: str, params: Mapping[str, Any], tags: Mapping[str, str]
-    ) -> Iterator[str]:
-        """A run for others to nest under, closed with the truth about how the block ended."""
-        try:
+    ) -> Iterator[str | None]:
+        """A run for others to nest under (None in an outage), closed with the truth about how the block ended."""
+        run_id = None
+        with tolerating_outage(f"open the run {name}"):
             run_id = self.open_run(folder, experiment, name, params, tags).info.run_id
-        except MlflowException as error:
-            raise RunFailed(f"cannot open a run in MLflow: {error}") from error
         state, reason = "interrupted", None
         try:
             yield run_id
@@ -128,6 +132,11 @@ class Store:
     def log_metrics(self, run_id: str, values: Mapping[str, float], step: int = 0) -> None:
         now = int(time.time() * 1000)
         self.client.log_batch(run_id, [Metric(name, value, now, step) for name, value in values.items()])
+
+
+def under(parent: str | None) -> dict[str, str]:
+    """The tag that nests a run. After an outage the parent exists, and a rerun adds it."""
+    return {"mlflow.parentRunId": parent} if parent else {}
 
 
 @contextmanager

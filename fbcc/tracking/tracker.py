@@ -47,6 +47,8 @@ class Tracker:
     def close(self, state: str, reason: str | None = None) -> None:
         self._closing.set()
         self._sender.join()
+        if state == "interrupted" and self.run_id:  # First, because `ray job stop` allows only three seconds.
+            self.store.close_run(self.folder, state)
         with tolerating_outage("record the whole run"):
             run_id = self._send()
             if state == "complete":

@@ -42,7 +42,8 @@ def save(checkpoint: Checkpoint, folder: Path) -> None:
     except OSError as error:
         raise RunFailed(f"cannot write a checkpoint to {folder}: {error.strerror or error}") from error
     # Any later name is a damaged file that `newest` passed over.
-    for old in [other for other in _files(folder) if other.name <= path.name][:-KEPT]:
+    superseded = [other for other in _files(folder) if other.name <= path.name][:-KEPT]
+    for old in [*superseded, *folder.glob(f".*{storage.PARTIAL}")]:  # A kill while saving leaves a partial file.
         old.unlink()
 
 

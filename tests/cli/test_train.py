@@ -22,7 +22,7 @@ WORKERS = min(2, int(this_machine().cpus))
     [
         (["digits", "train.epoch=3"], "Did you mean train.epochs?"),
         (["digits", "method.student=squeezenet1_1"], "cannot take 16x16"),
-        (["digits", "scale.workers=60", "scale.cpus=64"], "needs 3840 cores"),
+        (["digits", "scale.workers=60", "scale.cpus=64"], "ask for 60 worker(s) with 64 core(s)"),
     ],
 )
 def test_bad_input_exits_2_before_ray_starts(cli, words, cause):

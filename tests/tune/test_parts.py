@@ -74,8 +74,8 @@ def test_trials_stopped_before_m_mattered_do_not_steer_m(load):
         study.sampler = sampler.Sampler(0)
         return [study.ask().suggest_int("method.students", 2, 5) for _ in range(20)]
 
-    assert suggestions(3, after_task=2) == suggestions(5, after_task=2)
-    assert suggestions(3, after_task=8) != suggestions(5, after_task=8)
+    assert suggestions(4, after_task=2) == suggestions(5, after_task=2)
+    assert suggestions(4, after_task=8) != suggestions(5, after_task=8)
 
 
 def test_only_complete_trials_rank_and_the_front_comes_first(load):

@@ -31,7 +31,9 @@ def test_pruned_diverged_crashed_and_oversized_trials_neither_win_nor_end_the_se
           method.weights.entropy: [1, 2, 0.5, 1e39]
           method.lr.student: {log: [1e-4, 1e-2]}
     """)
-    process = cli.start("tune", tmp_path / "mixed.yaml", *BRIEF, "select.seeds=2", "name=s", "--json")
+    process = cli.start(
+        "tune", tmp_path / "mixed.yaml", *BRIEF, "select.seeds=2", "scale.retries=0", "name=s", "--json"
+    )
 
     def training_a_later_trial():
         for child in psutil.Process(process.pid).children(recursive=True):
