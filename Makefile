@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 CORES = $(shell $(BIN)/python -c 'from fbcc.runtime.placement import this_machine as m; print(min(2, m().cpus))')
 
-.PHONY: demo test quick lint install
+.PHONY: demo test test-cluster quick lint install
 
 install: $(INSTALLED)
 
@@ -20,7 +20,10 @@ demo: $(INSTALLED)
 	@echo "To see these runs in MLflow: $(BIN)/fbcc ui"
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m 'not cluster'
+
+test-cluster: $(INSTALLED)
+	$(BIN)/pytest -m cluster
 
 quick: $(INSTALLED)
 	$(BIN)/pytest -m 'not slow'

@@ -115,7 +115,7 @@ def without_version(record: Any, path: Path) -> dict[str, Any]:
 def exclusive(folder: Path) -> Iterator[None]:
     """Claim a folder for this process. The system drops the claim if the process dies.
 
-    S3 has no locks, so there the claim holds on this machine only. That covers a cluster's jobs, which start on its head.
+    S3 has no locks, so there the claim holds on this machine only. A cluster's jobs all start on its head.
     """
     stand_in = Path(tempfile.gettempdir(), f"fbcc-{hashlib.sha256(str(folder).encode()).hexdigest()[:24]}{LOCK}")
     lock = FileLock(folder / LOCK if is_local(folder) else stand_in)

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,8 @@ from PIL import Image
 from fbcc import settings
 from fbcc.config import make_config, preset_settings
 from fbcc.data.stream import load_stream
+from fbcc.tracking import ui
+from fbcc.tracking.store import Store
 from fbcc.training import loop
 
 ROOT = Path(__file__).parents[1]
@@ -90,12 +93,26 @@ class Cli:
         return self.mlflow.search_runs([experiment.experiment_id for experiment in self.mlflow.search_experiments()])
 
 
-def wait_for(condition, process=None, seconds=300):
+class MlflowServer:
+    """Keeps its address and its data across a restart."""
+
+    def __init__(self, folder):
+        self.store, self.port, self.running = Store(f"sqlite:///{folder}/mlflow.db", folder), free_port(), ExitStack()
+        self.uri = f"http://127.0.0.1:{self.port}"
+
+    def start(self):
+        self.running.enter_context(ui.serving(self.store, self.port))
+
+    def stop(self):
+        self.running.close()
+
+
+def wait_for(condition, process=None, seconds=300, pause=0.05):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert process is None or process.poll() is None, process.communicate()
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.05)
+        time.sleep(pause)
     return found
 
 

@@ -79,7 +79,7 @@ def _fit(shared_job: Any, placement: Placement, observe: Observer) -> Any:
     mailbox = Mailbox.options(label_selector=here).remote()  # type: ignore[attr-defined]
     elastic = placement.fewest < placement.workers
     scaling: Any = ScalingConfig(
-        num_workers=(placement.fewest, placement.workers) if elastic else placement.workers,  # type: ignore[arg-type]
+        num_workers=(placement.fewest, placement.workers) if elastic else placement.workers,
         use_gpu=bool(placement.gpus),
         resources_per_worker={"CPU": placement.cpus} | ({"GPU": placement.gpus} if placement.gpus else {}),
     )
@@ -89,7 +89,9 @@ def _fit(shared_job: Any, placement: Placement, observe: Observer) -> Any:
         trainer = TorchTrainer(
             lambda: _work(shared_job, placement.cpus, mailbox), scaling_config=scaling, run_config=running
         )
-        outcome = _in_background(trainer.fit)  # In the main thread, `fit` would take over Ctrl-C and exit with 0.
+        outcome: Future[Any] = _in_background(
+            trainer.fit
+        )  # In the main thread, `fit` would take over Ctrl-C and exit with 0.
         remind_at = time.monotonic() + SECONDS_BEFORE_REMINDER
         try:
             while True:

@@ -1,0 +1,34 @@
+import re
+import subprocess
+import tomllib
+from importlib.metadata import version
+
+import yaml
+from packaging.requirements import Requirement
+from ray.autoscaler._private.util import prepare_config, validate_config
+
+from tests.support import ROOT
+
+CLUSTER = yaml.safe_load((ROOT / "cluster.yaml").read_text())
+PINS = dict(re.findall(r"^([\w-]+)==(\S+)$", (ROOT / "constraints.txt").read_text(), re.MULTILINE))
+
+
+def test_cluster_yaml_passes_rays_validation_and_takes_none_of_its_default_commands(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    config = prepare_config(yaml.safe_load((ROOT / "cluster.yaml").read_text()))
+    validate_config(config)
+    commands = [command for key in config if key.endswith("_commands") for command in config[key]]
+    assert set(commands) == {command for key in CLUSTER if key.endswith("_commands") for command in CLUSTER[key]}
+    for command in commands:
+        subprocess.run(["bash", "-n", "-c", command], check=True)
+    assert config["auth_mode"] == "token" and "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
+
+
+def test_the_clusters_pins_are_the_tested_ones():
+    for line in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]:
+        required = Requirement(line)
+        assert PINS[required.name] in required.specifier
+        assert PINS[required.name] == version(required.name).partition("+")[0]
+    assert CLUSTER["file_mounts"] == {"~/constraints.txt": "./constraints.txt"}
+    for name in ("cluster.yaml", "docs/cluster.md"):
+        assert set(re.findall(r"rayproject/ray:([\d.]+)-", (ROOT / name).read_text())) == {PINS["ray"]}
