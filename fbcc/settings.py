@@ -185,4 +185,5 @@ def split(flat: Flat, schema: type[Section]) -> tuple[Flat, Flat]:
 
 
 def differences(before: Flat, after: Flat) -> list[str]:
-    return [f"{key} was {before.get(key)}, now {value}" for key, value in after.items() if before.get(key) != value]
+    """A setting that `before` lacks came with a later release, and is no difference."""
+    return [f"{key} was {before[key]}, now {value}" for key, value in after.items() if before.get(key, value) != value]

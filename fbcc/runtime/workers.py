@@ -6,7 +6,6 @@ import re
 import tempfile
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -27,7 +26,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 Job = Callable[[torch.device, Observer], T]
 
-# How the workers that remain learn of one that is gone.
 PEER_LOST = re.compile(r"gloo|NCCL|Connection (closed|reset)", re.IGNORECASE)
 SECONDS_BEFORE_REMINDER = 60
 
@@ -62,8 +60,8 @@ def on_workers(job: Job[T], placement: Placement, observe: Observer) -> T:
             return _fit(shared_job, placement, observe)
         except TrainingFailedError as error:
             for cause in getattr(error, "worker_failures", {}).values():
-                if isinstance(cause, RunFailed):
-                    raise RunFailed(str(cause)) from None
+                if not _is_loss(cause):
+                    raise RunFailed(str(cause if isinstance(cause, RunFailed | BadInput) else error)) from None
             # Waiting for machines is no failure: `place` has checked that they can come.
             if "StartupTimeout" in repr(getattr(error, "controller_failure", None)):
                 continue
@@ -72,6 +70,12 @@ def on_workers(job: Job[T], placement: Placement, observe: Observer) -> T:
                     f"workers were lost more than scale.retries={placement.retries} times: {error}"
                 ) from None
             log.warning("A worker was lost. Resuming from the last checkpoint (%d of %d).", losses, placement.retries)
+
+
+def _is_loss(cause: Exception) -> bool:
+    """Ray's word that a worker is gone, or the broken connection that the others see."""
+    from_peer = isinstance(cause, RuntimeError) and not isinstance(cause, RunFailed) and PEER_LOST.search(str(cause))
+    return bool(from_peer) or type(cause).__module__.startswith("ray.")
 
 
 def _fit(shared_job: Any, placement: Placement, observe: Observer) -> Any:
@@ -101,7 +105,7 @@ def _fit(shared_job: Any, placement: Placement, observe: Observer) -> Any:
                     if event:
                         observe(pickle.loads(event))
                 if ended:
-                    return outcome.result().return_value
+                    return pickle.loads(outcome.result().return_value)
                 if time.monotonic() > remind_at:
                     remind_at += SECONDS_BEFORE_REMINDER
                     log.info("Waiting for Ray to start %s", placement)
@@ -117,18 +121,9 @@ def _work(shared_job: Any, cpus: int, mailbox: Any) -> Any:
 
     torch.set_num_threads(cpus)
     mailbox.put.remote(b"")  # An empty message says only that a worker is here.
-    job = ray.get(shared_job)
-    try:
-        result = job(get_device(), post)
-    except (RunFailed, BadInput) as error:
-        raise RunFailed(str(error)) from None
-    except Exception as error:
-        if isinstance(error, RuntimeError | torch.distributed.DistError) and PEER_LOST.search(str(error)):
-            raise
-        raise RunFailed(f"{error}\n{traceback.format_exc()}") from None
-    finally:
-        ray.get(mailbox.put.remote(b""))  # Returns once every earlier event has arrived.
-    return result if collectives.rank() == 0 else None
+    result = ray.get(shared_job)(get_device(), post)
+    ray.get(mailbox.put.remote(b""))  # Returns once every earlier event has arrived.
+    return pickle.dumps(result if collectives.rank() == 0 else None)  # Ray Train refuses to return tensors.
 
 
 def _in_background(function: Callable[[], T]) -> Future[T]:

@@ -1,0 +1,43 @@
+import re
+import runpy
+
+import pytest
+
+from ablations import spec as studies
+from fbcc import settings
+from fbcc.config import Config, make_config, preset_settings
+from fbcc.parallel import Streams
+from fbcc.workspace import Workspace
+from tests.support import ROOT
+from tune import spec as searches
+
+PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+
+
+def test_the_settings_page_is_current(capsys):
+    runpy.run_path(str(ROOT / "docs/settings.py"))
+    assert capsys.readouterr().out == (ROOT / "docs/settings.md").read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_documented_settings_and_links_exist(page):
+    known = [*settings.fields(Config), *settings.fields(searches.SearchSettings)]
+    text = page.read_text()
+    for key in re.findall(r"\b(?:data|method|teacher|train|augment|scale|tracking|select|prune)\.[a-z_.]*[a-z]", text):
+        assert key.endswith((".md", ".py", ".fingerprint")) or any(f"{name}.".startswith(f"{key}.") for name in known)
+    for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if heading:
+            assert f"# {heading.replace('-', ' ')}\n" in linked.read_text().lower().replace("-", " ")
+
+
+def test_the_example_files_load(tmp_path):
+    def example(page):
+        (tmp_path / "example.yaml").write_text((ROOT / "docs" / page).read_text().split("```yaml")[1].split("```")[0])
+        return str(tmp_path / "example.yaml")
+
+    streams = Streams(Workspace(tmp_path))
+    assert make_config(preset_settings(example("training.md"))).method.students == 2
+    assert len(searches.load(example("search.md"), [], streams).space.dimensions) == 4
+    assert len(studies.load(example("ablations.md"), ["base=digits"], streams).variants) == 4
