@@ -18,6 +18,7 @@ from fbcc.runtime.placement import given_cluster, this_machine
 
 log = logging.getLogger(__name__)
 
+EMBEDDED = "FBCC_EMBEDDED_RAY"  # In the environment, so that trials, which start workers too, inherit it.
 PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",
@@ -52,6 +53,10 @@ def connected() -> Iterator[None]:
             ray.shutdown()
 
 
+def is_embedded() -> bool:
+    return EMBEDDED in os.environ
+
+
 def _join(address: str) -> None:
     log.info("Joining the Ray cluster at %s", address)
     try:
@@ -62,7 +67,7 @@ def _join(address: str) -> None:
 
 def _start_embedded(home: Path) -> None:
     log.info("Starting Ray on this machine")
-    os.environ.update(PRIVATE)
+    os.environ.update(PRIVATE | {EMBEDDED: "1"})
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     os.environ.setdefault("RAY_worker_niceness", "0")  # At Ray's 15, any other busy program starves the workers.
     ray_constants.ENABLE_RAY_CLUSTER = False  # Read from the environment when Ray was imported, before PRIVATE.

@@ -18,7 +18,9 @@ from ray.train.v2.api.config import FailureConfig
 
 from fbcc import collectives
 from fbcc.errors import BadInput, RunFailed
+from fbcc.runtime.cluster import is_embedded
 from fbcc.runtime.placement import Placement
+from fbcc.runtime.rendezvous import MeetInFile
 from fbcc.training.events import Event, Observer
 
 log = logging.getLogger(__name__)
@@ -91,7 +93,10 @@ def _fit(shared_job: Any, placement: Placement, observe: Observer) -> Any:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         running: Any = RunConfig(storage_path=scratch, failure_config=FailureConfig(controller_failure_limit=0))  # type: ignore[arg-type]
         trainer = TorchTrainer(
-            lambda: _work(shared_job, placement.cpus, mailbox), scaling_config=scaling, run_config=running
+            lambda: _work(shared_job, placement.cpus, mailbox),
+            scaling_config=scaling,
+            run_config=running,
+            torch_config=MeetInFile(folder=scratch) if is_embedded() else None,
         )
         outcome: Future[Any] = _in_background(
             trainer.fit

@@ -85,6 +85,7 @@ def test_the_ui_link_shows_the_variants_and_compares_two(study, browser):
         def click(xpath):
             browser.execute_script("arguments[0].click()", find(xpath))
 
+        click("//div[@role='gridcell'][.//a[normalize-space()='s']]//button")
         for name in ("whole", "undistilled"):
             click(f"//div[@role='row'][.//a[normalize-space()='{name}']]//input[@type='checkbox']")
         click("//button[normalize-space()='Compare']")

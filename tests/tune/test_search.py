@@ -32,7 +32,14 @@ def test_pruned_diverged_crashed_and_oversized_trials_neither_win_nor_end_the_se
           method.lr.student: {log: [1e-4, 1e-2]}
     """)
     process = cli.start(
-        "tune", tmp_path / "mixed.yaml", *BRIEF, "select.seeds=2", "scale.retries=0", "name=s", "--json"
+        "tune",
+        tmp_path / "mixed.yaml",
+        *BRIEF,
+        "select.seeds=2",
+        "scale.retries=0",
+        "data.per_class=100",
+        "name=s",
+        "--json",
     )
 
     def training_a_later_trial():
