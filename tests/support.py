@@ -86,7 +86,7 @@ class Cli:
 
     @property
     def mlflow(self):
-        uri = self.env.get("MLFLOW_TRACKING_URI", f"sqlite:///{self.workspace / 'mlflow.db'}")
+        uri = self.env.get("MLFLOW_TRACKING_URI", f"sqlite:///{self.workspace}/mlflow.db")
         return MlflowClient(uri, uri)
 
     def mlflow_runs(self):

@@ -1,4 +1,4 @@
-"""The losses of FBCC (Sadeghi, Wang, Armanfard, arXiv 2405.19234), which all rest on one contrastive form.
+"""The losses of FBCC (Sadeghi, Wang, Armanfard, arXiv 2405.19234). Most rest on one contrastive form.
 
 Shapes: 2 views, B images, D values in an embedding, K clusters, P prototypes. Inputs are float32.
 """
@@ -66,3 +66,8 @@ def cassle_distillation(predictions: Tensor, targets: Tensor, temperature: float
     logits = normalize(predictions.flatten(0, 1), dim=1) @ normalize(targets.detach().flatten(0, 1), dim=1).T
     same = torch.arange(len(logits), device=logits.device)
     return (cross_entropy(logits / temperature, same) + cross_entropy(logits.T / temperature, same)) / 2
+
+
+def disagreement(logits: Tensor, targets: Tensor) -> Tensor:
+    """Each image's cross-entropy between two (2, B, K) outputs of one head, with the targets held fixed."""
+    return -(targets.detach().float().softmax(dim=2) * logits.float().log_softmax(dim=2)).sum(dim=2)

@@ -49,6 +49,9 @@ class FBCC(Method):
         self.heads = nn.ModuleList()
         self.frozen = nn.ModuleList()  # Past students, each followed by its projector.
         self.predictors = nn.ModuleList()
+        self.old_heads = (
+            nn.ModuleList()
+        )  # With that weight: the cluster layer and head as each frozen student knew them.
         self.experts = nn.ModuleList()
         self.register_buffer("prototypes", torch.zeros(0, EMBEDDING))
 
@@ -71,8 +74,10 @@ class FBCC(Method):
         self.frozen.append(Frozen(deepcopy(source), self.projector))
         with self.seeded("predictor"):
             self.predictors.append(Predictor())
+        if self.settings.weights.old_heads:
+            self.old_heads.append(Frozen(deepcopy(self.cluster_layer), deepcopy(self.heads[-1])))
         if len(self.frozen) > (self.settings.students - 1 if self.from_students else 1):
-            del self.frozen[0], self.predictors[0]
+            del self.frozen[0], self.predictors[0], self.old_heads[:1]
 
     def phases(self) -> dict[str, Phase]:
         self.negatives = self.prototypes[self.prototypes.any(dim=1)] if self.settings.prototypes else None
@@ -92,7 +97,9 @@ class FBCC(Method):
         # Forward distillation: the teacher learns this task while matching the frozen students.
         teacher = learners["teacher"]
         features, embeddings, probabilities, *past = map(batch.gather, teacher(batch.views))
-        remembered = {"distillation": (weights.distillation, self._distillation(*past))} if past else {}
+        remembered = {"distillation": (weights.distillation, self._distillation(*past[:2]))} if past else {}
+        if self.old_heads:
+            remembered["old_heads"] = (weights.old_heads, past[2].mean())
         teacher.minimise(
             contrastive=(weights.contrastive, losses.instance_contrast(embeddings, self.negatives, form)),
             clustering=(weights.clustering, losses.cluster_contrast(probabilities, self.cluster_form)),
@@ -165,7 +172,7 @@ class FBCC(Method):
         return {
             "teacher": count(self.teacher, self.cluster_layer) + (0 if self.from_students else frozen),
             "students": (count(self.student) if self.student else 0) + (frozen if self.from_students else 0),
-            "heads": count(self.heads),
+            "heads": count(self.heads, self.old_heads),
             "projectors": count(self.projector, self.frozen) - frozen,
             "predictors": count(self.predictors),
             "prototypes": self.prototypes.numel(),
@@ -180,7 +187,8 @@ class TeacherPass(nn.Module):
         super().__init__()
         self.teacher, self.projector = method.teacher, method.projector
         self.clusterer = nn.Sequential(method.cluster_layer, method.heads[-1])
-        self.frozen, self.predictors = method.frozen, method.predictors
+        self.predictors = method.predictors
+        self.frozen, self.old_heads = cast(list[Frozen], method.frozen), cast(list[Frozen], method.old_heads)
 
     def forward(self, views: Tensor) -> tuple[Tensor, ...]:
         features = self.teacher(views)
@@ -189,5 +197,12 @@ class TeacherPass(nn.Module):
         if not self.frozen:
             return outputs
         predictions = torch.stack([predictor(embeddings) for predictor in self.predictors], dim=2)
-        targets = torch.stack([network(views) for network in self.frozen], dim=2)
-        return *outputs, predictions, targets
+        past = [pair[0](views) for pair in self.frozen]
+        targets = torch.stack([pair[1](theirs) for pair, theirs in zip(self.frozen, past, strict=True)], dim=2)
+        if not self.old_heads:
+            return *outputs, predictions, targets
+        today = self.clusterer[0](features)
+        drift = [
+            losses.disagreement(old[1](today), old(theirs)) for old, theirs in zip(self.old_heads, past, strict=True)
+        ]
+        return *outputs, predictions, targets, torch.stack(drift, dim=2)

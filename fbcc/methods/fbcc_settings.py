@@ -1,8 +1,8 @@
 """FBCC's `method.*` settings. Except for `assignment`, the defaults are what the paper's authors ran."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from fbcc.networks.students import StudentName
 from fbcc.settings import Section
@@ -17,6 +17,8 @@ class Weights(Section):
     """L_clu's contrast between clusters."""
     entropy: NonNegativeFloat = 1.0
     """L_clu's entropy H, which keeps clusters of similar size."""
+    old_heads: NonNegativeFloat = 0.0
+    """Not in the paper: through an old head, the teacher agrees with that task's frozen student. Try 1 with `heads`."""
     student_features: NonNegativeFloat = 1.0
     """L_stu's squared error to the teacher's features."""
     student_contrastive: NonNegativeFloat = 1.0
@@ -55,3 +57,9 @@ class FBCCSettings(Section):
     """The printed equations leave the positive pair out of each denominator."""
     weights: Weights = Weights()
     lr: LearningRates = LearningRates()
+
+    @model_validator(mode="after")
+    def _old_heads_need_frozen_students(self) -> Self:
+        if self.weights.old_heads and not self.weights.distillation:
+            raise ValueError("weights.old_heads needs the frozen students, which weights.distillation=0 leaves out")
+        return self

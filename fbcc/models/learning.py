@@ -35,8 +35,9 @@ def carry_on(method: Method, recipe: Recipe, preset: str | None, overrides: Flat
     stored["data.size"] = method.shape.size
     config = _config(stored | (_from_preset(preset) if preset else {}), overrides)
     changes = settings.differences(stored, {k: v for k, v in config.flat().items() if k.startswith(STRUCTURE)})
-    if bool(config.method.weights.distillation) != bool(recipe.method.weights.distillation):
-        changes.append("method.weights.distillation cannot be switched on or off")
+    for key in ("method.weights.distillation", "method.weights.old_heads"):
+        if bool(config.flat()[key]) != bool(stored[key]):
+            changes.append(f"{key} cannot be switched on or off")
     if changes:
         raise BadInput(f"this model's structure is fixed, but {'; '.join(changes)}")
     copy = config.build(method.shape, method.clusters)

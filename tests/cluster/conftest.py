@@ -48,7 +48,10 @@ class Rig:
             storage.write(self.checkout / name, b"stays")
 
     def restore_nodes(self):
-        self.nodes += [self.cluster.add_node(num_cpus=1, object_store_memory=2**27) for _ in range(2 - len(self.nodes))]
+        while len(self.nodes) < 2:
+            # Nodes on one machine would otherwise unpack a job over each other's working directory.
+            own = {"runtime_env_dir_name": f"runtime_resources_{secrets.token_hex(4)}", "object_store_memory": 2**27}
+            self.nodes.append(self.cluster.add_node(num_cpus=1, **own))
 
     def kill_node(self):
         self.cluster.remove_node(self.nodes.pop(), allow_graceful=False)

@@ -38,6 +38,16 @@ def descendant(matches):
     )
 
 
+def test_an_elastic_run_goes_on_without_a_node_at_the_same_batch_size(rig):
+    """First, because for three minutes after a job is killed Ray counts its cores as taken for elastic runs."""
+    job = rig.submit("train", "digits", *LONG, "scale.min_workers=1", "name=elastic")
+    advance(rig, job, "elastic")
+    rig.kill_node()
+    assert "A worker was lost" in rig.finish(job)
+    history = checkpoints.newest(rig.stored("runs/elastic/checkpoints")).history
+    assert Counter(getattr(event, "images", None) for event in history) == {32: 50, None: 2}
+
+
 def test_a_run_survives_a_lost_worker_node_and_driver_and_a_stop_with_the_same_weights(rig):
     upload_is_right = "test -d fbcc/data -a -d tune/searches -a -d ablations/studies -a ! -e data -a ! -e fbcc-runs"
     rig.finish(rig.submit("train", "digits", *LONG, "name=unbroken", shell=upload_is_right))
@@ -73,15 +83,6 @@ def test_a_run_survives_a_lost_worker_node_and_driver_and_a_stop_with_the_same_w
         history = rig.cli.mlflow.get_metric_history(run.info.run_id, metric)
         assert sorted(row.step for row in history) == list(range(1, steps + 1))
     assert ContinualClusterer.load(f"{rig.workspace}/runs/broken/model").clusters_per_task_ == [2, 2]
-
-
-def test_an_elastic_run_goes_on_without_a_node_at_the_same_batch_size(rig):
-    job = rig.submit("train", "digits", *LONG, "scale.min_workers=1", "name=elastic")
-    advance(rig, job, "elastic")
-    rig.kill_node()
-    assert "A worker was lost" in rig.finish(job)
-    history = checkpoints.newest(rig.stored("runs/elastic/checkpoints")).history
-    assert Counter(getattr(event, "images", None) for event in history) == {32: 50, None: 2}
 
 
 def test_a_search_and_a_study(rig):

@@ -129,3 +129,17 @@ def test_the_papers_ablations():
     torch.testing.assert_close(frozen[0].state_dict(), copied.method.teacher.state_dict())
     assert set(copied.run_epoch(1).losses) == {"contrastive", "clustering", "entropy", "distillation"}
     assert copied.method.parameter_counts()["students"] == 0
+
+
+def test_old_heads_are_held_to_their_frozen_students_in_bounded_memory():
+    trainer = trainer_in_task(4, "method.weights.old_heads=1")
+    method, batch = trainer.method.train(), next(trainer.images.epoch(1, 16))
+    twin, terms = deepcopy(method), []
+    for (student, _), (layer, _), head in zip(twin.frozen, twin.old_heads, twin.heads[1:3], strict=True):
+        target = head(layer(student(batch.views))).softmax(dim=2)
+        today = head(twin.cluster_layer(twin.teacher(batch.views))).softmax(dim=2)
+        terms.append(-(target * today.log()).sum(dim=2).mean())
+    before = deepcopy(method.state_dict())
+    method.step(batch, trainer.learners)
+    torch.testing.assert_close(trainer.learners["teacher"].losses["old_heads"], (terms[0] + terms[1]) / 2)
+    assert not changed(before, method) & {"old_heads", "heads.1", "heads.2"}

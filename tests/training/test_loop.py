@@ -99,3 +99,10 @@ def test_damaged_and_newer_model_folders_are_refused(tmp_path):
     (model / "model.json").write_text('{"format": 99}')
     with pytest.raises(BadInput, match="upgrade fbcc"):
         model_folder.load(model)
+
+
+def test_bfloat16_keeps_the_losses_close(tmp_path):
+    plain, fast = (
+        train(tmp_path / kind, "data.tasks=[2]", f"train.precision={kind}")[0] for kind in ("float32", "bfloat16")
+    )
+    assert fast.losses != plain.losses and fast.losses == pytest.approx(plain.losses, rel=0.05)

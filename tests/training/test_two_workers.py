@@ -20,7 +20,7 @@ def without_batch_norm(module):
 
 def one_step_in_task_3():
     """An odd batch, so the two workers' shares differ in size as well as content."""
-    config = tiny("method.assignment=heads")
+    config = tiny("method.assignment=heads", "method.weights.old_heads=1")
     stream = stream_of(config)
     method = config.build(stream.shape, [2, 2, 2])
     method.prototypes[:4] = torch.eye(4, 128)
