@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 
 import ray
 import torch
-from ray.train import RunConfig, ScalingConfig, TrainingFailedError
+from ray.train import TrainingFailedError
 from ray.train.torch import TorchTrainer, get_device
-from ray.train.v2.api.config import FailureConfig
+from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 
 from fbcc import collectives
 from fbcc.errors import BadInput, RunFailed
@@ -91,7 +91,7 @@ def _fit(shared_job: Any, placement: Placement, observe: Observer) -> Any:
     )
     # Ray Train keeps only its own bookkeeping there. Checkpoints go to the run's folder, with or without Ray.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        running: Any = RunConfig(storage_path=scratch, failure_config=FailureConfig(controller_failure_limit=0))  # type: ignore[arg-type]
+        running: Any = RunConfig(storage_path=scratch, failure_config=FailureConfig(controller_failure_limit=0))
         trainer = TorchTrainer(
             lambda: _work(shared_job, placement.cpus, mailbox),
             scaling_config=scaling,
