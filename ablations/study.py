@@ -12,6 +12,7 @@ from ablations.spec import Study, Variant
 from fbcc import parallel, runs, storage
 from fbcc.errors import RunFailed
 from fbcc.parallel import Streams
+from fbcc.prefixes import PrefixCache
 from fbcc.runs import Run
 from fbcc.workspace import require_unchanged
 
@@ -33,9 +34,11 @@ def run(study: Study, streams: Streams) -> tuple[Report, dict[str, Any]]:
             "mlflow.runName": f"{variant.name}, seed {seed}",
         }
         tags |= {"mlflow.parentRunId": parent} if parent else {}
-        return Run(config, folder / variant.folder_name / f"seed-{seed}", store, tags)
+        return Run(
+            config, folder / variant.folder_name / f"seed-{seed}", store, tags, PrefixCache.of(config, workspace)
+        )
 
-    # Seed by seed, so that an interrupted study has whole pairs to compare.
+    # Seed by seed, so that an interrupted study has whole pairs to compare, and shared prefixes are used while fresh.
     grid = [(variant, seed) for seed in study.seeds for variant in study.variants if not variant.refusal]
     for begun in (cell(*place) for place in grid):
         if begun.folder.exists():

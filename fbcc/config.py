@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from fbcc import settings
 from fbcc.data.settings import DataSettings
@@ -12,6 +12,7 @@ from fbcc.settings import Flat, Name, Section
 from fbcc.training.recipe import Recipe
 
 PRESETS = Path(__file__).parent / "presets"
+FREE = ("name", "scale.", "tracking.", "train.checkpoint_seconds", "data.path")
 
 
 class ScaleSettings(Section):
@@ -25,6 +26,8 @@ class ScaleSettings(Section):
     """Train on as few as this while machines are missing, and grow again when they return. The batch is unchanged."""
     retries: NonNegativeInt = 10
     """How often a run starts again after losing a worker or a node. Other errors are never retried."""
+    prefix_cache_gb: NonNegativeFloat = 4.0
+    """Room for checkpoints that the runs of studies and searches share while they are identical. 0 turns that off."""
 
     @model_validator(mode="after")
     def _range(self) -> Self:
@@ -49,8 +52,10 @@ class Config(Recipe):
 
     def outcome_settings(self) -> Flat:
         """The settings that a resumed run must share. Data may move, because its fingerprint is compared instead."""
-        free = ("name", "scale.", "tracking.", "train.checkpoint_seconds", "data.path")
-        return {key: value for key, value in self.flat().items() if not key.startswith(free)}
+        return {key: value for key, value in self.flat().items() if not key.startswith(FREE)}
+
+    def through(self, task: int) -> Flat:
+        return {key: value for key, value in super().through(task).items() if not key.startswith(FREE)}
 
 
 def preset_settings(source: str, beside: Path = Path(), chain: tuple[Path, ...] = ()) -> Flat:

@@ -1,8 +1,12 @@
-"""The two ways a command ends badly. Both carry a message meant for the user."""
+"""The ways a command ends badly. Each carries a message meant for the user."""
 
 
 class BadInput(ValueError):
     """The request cannot work as given. Nothing was changed. Exit status 2."""
+
+
+class InUse(BadInput):
+    """Another process holds a lock."""
 
 
 class RunFailed(RuntimeError):

@@ -1,6 +1,7 @@
 """Many runs at once on Ray: a study's cells, and a search's reruns."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,12 +59,20 @@ def run_all(runs: Sequence[Run], streams: Streams, placement: Placement, home: P
             outcomes[index] = outcome
             if isinstance(outcome, str):
                 runs[index].mark("failed", outcome)
-            ending = f"failed: {outcome}" if isinstance(outcome, str) else f"finished in {outcome['seconds']:.0f} s"
-            log.info("[%d/%d] %s %s", len(outcomes), len(runs), runs[index].title, ending)
+            log.info("[%d/%d] %s %s", len(outcomes), len(runs), runs[index].title, _ending(outcome))
     finally:
         for index in sorted(waiting.keys() - outcomes.keys()):
             runs[index].mark("interrupted")
     return [outcomes[index] for index in range(len(runs))]
+
+
+def _ending(outcome: Result | str) -> str:
+    if isinstance(outcome, str):
+        return f"failed: {outcome}"
+    shared = len(outcome.get("shared_tasks", []))
+    return f"finished in {outcome['seconds']:.0f} s" + f", counting {shared} task(s) shared with other runs" * bool(
+        shared
+    )
 
 
 def attempt(run: Run, stream: Stream, placement: Placement, home: Path, last_task: int | None = None) -> Result | str:
@@ -96,8 +105,11 @@ def _on_ray(
     try:
         while queue or running:
             while queue and len(running) < limit:
-                run = runs[queue[0]]
-                running[remote.remote(run, references[id(streams.of(run.config))], placement, home)] = queue.pop(0)
+                # Only runs of one seed can share a prefix, and the later would sit waiting for the earlier.
+                busy = Counter(runs[index].config.seed for index in running.values())
+                queue.remove(index := min(queue, key=lambda index: busy[runs[index].config.seed]))
+                run = runs[index]
+                running[remote.remote(run, references[id(streams.of(run.config))], placement, home)] = index
             (done,), _ = ray.wait(list(running))
             try:
                 outcome = ray.get(done)

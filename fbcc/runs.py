@@ -5,7 +5,7 @@ Ray and MLflow are imported only when the settings call for them.
 
 import socket
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 
-from fbcc import settings, storage
+from fbcc import prefixes, settings, storage
 from fbcc.config import Config, ScaleSettings
 from fbcc.data.stream import Sample, Stream
 from fbcc.errors import BadInput, RunFailed
@@ -116,6 +116,7 @@ class Run:
     folder: Path
     store: "Store | None"
     tags: Mapping[str, str] = field(default_factory=dict)
+    cache: prefixes.PrefixCache | None = None
 
     @property
     def title(self) -> str:
@@ -142,15 +143,11 @@ class Run:
             storage.write(self.folder / "config.yaml", settings.to_yaml(self.config.model_dump(mode="json")))
             tracker = self._tracker(stream)
 
-            def tell(event: Event) -> None:
-                for observer in (tracker, observe):
-                    if observer is not None:
-                        observer(event)
-
             state, reason = "interrupted", None
             try:
                 job = partial(_train, self.config, stream, self.folder, last_task)
-                history = perform(job, IDLE if self.finished else placement, tell)
+                with self._sharing(stream, placement, last_task) as offer:
+                    history = perform(job, IDLE if self.finished else placement, _all(offer, tracker, observe))
                 state = "complete" if last_task is None else state
             except Exception as error:
                 state, reason = "failed", str(error)
@@ -164,6 +161,7 @@ class Run:
                 "model": str(self.folder / "model"),
                 "config": self.config.model_dump(mode="json"),
                 **results.summarise(history),
+                "shared_tasks": prefixes.shared_tasks(self.folder),
             }
             if state == "complete":
                 storage.write_record(self.folder / "result.json", result)
@@ -185,12 +183,28 @@ class Run:
         tracker.close(state, reason)
         return tracker.run_id
 
+    def _sharing(
+        self, stream: Stream, placement: Placement, last_task: int | None
+    ) -> AbstractContextManager[Observer | None]:
+        if not self.cache:
+            return nullcontext()
+        tasks = range(1, (last_task or len(stream.tasks)) + 1)
+        return self.cache.sharing([prefixes.key(self.config, stream, placement, task) for task in tasks], self.folder)
+
     def _tracker(self, stream: Stream) -> "Tracker | None":
         if not self.store:
             return None
         from fbcc.tracking.tracker import Tracker
 
         return Tracker(self.store, self.config, self.folder, {**self.tags, "data.fingerprint": stream.fingerprint})
+
+
+def _all(*observers: Observer | None) -> Observer:
+    def tell(event: Event) -> None:
+        for observer in filter(None, observers):
+            observer(event)
+
+    return tell
 
 
 def _train(

@@ -36,6 +36,18 @@ class Section(BaseModel):
     def flat(self) -> Flat:
         return flatten(self.model_dump(mode="json"))
 
+    def through(self, task: int) -> Flat:
+        """The settings as far as they have mattered by the end of `task`. Runs that agree on these share that prefix.
+
+        Every setting matters from task 1, unless a section overrides this to say otherwise.
+        """
+        flat = self.flat()
+        for name, value in self:
+            if isinstance(value, Section):
+                flat = {key: kept for key, kept in flat.items() if not key.startswith(f"{name}.")}
+                flat |= flatten(value.through(task), f"{name}.")
+        return flat
+
 
 S = TypeVar("S", bound=Section)
 

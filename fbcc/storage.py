@@ -9,13 +9,13 @@ import os
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
 from filelock import FileLock, Timeout
 
-from fbcc.errors import BadInput
+from fbcc.errors import BadInput, InUse
 
 FORMAT = 1
 LOCK = ".lock"
@@ -111,22 +111,27 @@ def without_version(record: Any, path: Path) -> dict[str, Any]:
     return record
 
 
-@contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
-    """Claim a folder for this process. The system drops the claim if the process dies.
+def exclusive(folder: Path) -> AbstractContextManager[None]:
+    """Claim a folder for this process."""
+    return lock(folder / LOCK)
 
-    S3 has no locks, so there the claim holds on this machine only. A cluster's jobs all start on its head.
+
+@contextmanager
+def lock(path: Path) -> Iterator[None]:
+    """Raises InUse if another process holds it. The system drops the lock if the process dies.
+
+    S3 has no locks, so there it holds on this machine only. A cluster's jobs all start on its head.
     """
-    stand_in = Path(tempfile.gettempdir(), f"fbcc-{hashlib.sha256(str(folder).encode()).hexdigest()[:24]}{LOCK}")
-    lock = FileLock(folder / LOCK if is_local(folder) else stand_in)
-    with refusing_errors(folder):
-        if is_local(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise RuntimeError("another fbcc process is using it; wait for that to end") from None
+    stand_in = Path(tempfile.gettempdir(), f"fbcc-{hashlib.sha256(str(path).encode()).hexdigest()[:24]}{LOCK}")
+    held = FileLock(path if is_local(path) else stand_in)
+    with refusing_errors(path.parent):
+        if is_local(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(Timeout):
+            held.acquire(blocking=False)
+    if not held.is_locked:
+        raise InUse(f"cannot write to {path.parent}: another fbcc process is using it; wait for that to end")
     try:
         yield
     finally:
-        lock.release()
+        held.release()

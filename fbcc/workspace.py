@@ -38,6 +38,11 @@ class Workspace:
         """Downloads and decoded images, always on this machine. Safe to delete."""
         return self.root / "cache" if storage.is_local(self.root) else Path.home() / ".cache" / "fbcc"
 
+    @property
+    def prefixes(self) -> Path:
+        """Checkpoints that the runs of studies and searches share. Safe to delete."""
+        return self.root / "prefixes"
+
     def run(self, name: str) -> Path:
         return self.root / "runs" / name
 

@@ -8,6 +8,7 @@ from typing import Any
 from fbcc import runs, settings, storage
 from fbcc.errors import BadInput
 from fbcc.parallel import Streams, run_all
+from fbcc.prefixes import PrefixCache
 from fbcc.runs import Run
 from fbcc.tracking.store import Store, tolerating_outage, under
 from fbcc.workspace import IDENTITY, require_unchanged
@@ -43,7 +44,7 @@ def run(search: Search, streams: Streams) -> dict[str, Any]:
                 name = trial.name if seed is None else f"{trial.name}-seed-{seed}"
                 config = search.for_selection(trial.chosen, name, search.base.seed if seed is None else seed)
                 tags = under(parent) | {"kind": "trial" if seed is None else "rerun", "search": search.name}
-                return Run(config, folder / "runs" / name, store, tags)
+                return Run(config, folder / "runs" / name, store, tags, PrefixCache.of(config, workspace))
 
             for trial in trials:  # Sends what an earlier outage kept from MLflow.
                 if trial.state not in ("running", "rejected"):

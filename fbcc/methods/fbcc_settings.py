@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from fbcc.networks.students import StudentName
-from fbcc.settings import Section
+from fbcc.settings import Flat, Section
 
 
 class Weights(Section):
@@ -57,6 +57,11 @@ class FBCCSettings(Section):
     """The printed equations leave the positive pair out of each denominator."""
     weights: Weights = Weights()
     lr: LearningRates = LearningRates()
+
+    def through(self, task: int) -> Flat:
+        about_the_past = ("prototypes", "weights.distillation", "weights.old_heads", "lr.teacher") if task == 1 else ()
+        mattered = {key: value for key, value in super().through(task).items() if key not in about_the_past}
+        return mattered | {"students": min(self.students, task)}  # The first student is dropped in task M + 1.
 
     @model_validator(mode="after")
     def _old_heads_need_frozen_students(self) -> Self:

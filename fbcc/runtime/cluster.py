@@ -13,7 +13,7 @@ from pathlib import Path
 import ray
 from ray._private import ray_constants
 
-from fbcc.errors import BadInput
+from fbcc.errors import BadInput, InUse
 from fbcc.runtime.placement import given_cluster, this_machine
 
 log = logging.getLogger(__name__)
@@ -55,6 +55,24 @@ def connected() -> Iterator[None]:
 
 def is_embedded() -> bool:
     return EMBEDDED in os.environ
+
+
+@contextmanager
+def named_lock(name: str) -> Iterator[None]:
+    """A lock for the whole cluster: only one live actor can have a name, and it dies with its owner."""
+
+    @ray.remote(num_cpus=0)
+    class Holder:
+        pass
+
+    try:
+        holder = Holder.options(name=name, namespace="fbcc").remote()  # type: ignore[attr-defined]
+    except ValueError as error:
+        raise InUse(f"{name} is in use") from error
+    try:
+        yield
+    finally:
+        ray.kill(holder)
 
 
 def _join(address: str) -> None:

@@ -1,12 +1,9 @@
 """The files of a finished run in MLflow: its config, score table, heat maps and servable model."""
 
-import hashlib
 import json
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-import fbcc
 from fbcc import settings
 from fbcc.config import Config
 from fbcc.evaluation.plots import heat_map
@@ -14,13 +11,6 @@ from fbcc.tracking import served
 
 TABLES = json.dumps([{"path": "scores.json", "type": "table"}])
 """The tag that makes MLflow show a file as a table. `log_table` sets it too, but appends on every resume."""
-
-
-@cache
-def code_version() -> str:
-    """The release and a digest of its source, which also tells edited checkouts and uploaded copies apart."""
-    sources = sorted(Path(fbcc.__file__).parent.rglob("*.py"))
-    return f"{fbcc.__version__}+{hashlib.sha256(b''.join(path.read_bytes() for path in sources)).hexdigest()[:12]}"
 
 
 def write_all(folder: Path, config: Config, scores: dict[str, Any], model: Path) -> None:

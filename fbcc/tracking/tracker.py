@@ -18,6 +18,7 @@ from fbcc.tracking import artifacts
 from fbcc.tracking.store import Store, tolerating_outage
 from fbcc.training import results
 from fbcc.training.events import EpochDone, Event, TaskDone
+from fbcc.version import code_version
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +72,7 @@ class Tracker:
         client, config = self.store.client, self.config
         if self.run_id is None:
             experiment = config.tracking.experiment or config.data.name
-            tags = {**self.tags, "code.version": artifacts.code_version()}
+            tags = {**self.tags, "code.version": code_version()}
             run = self.store.open_run(
                 self.folder, experiment, tags.pop("mlflow.runName", config.name or ""), config.flat(), tags
             )

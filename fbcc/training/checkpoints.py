@@ -15,6 +15,7 @@ from fbcc.training.events import EpochDone, Event, TaskDone
 log = logging.getLogger(__name__)
 
 KEPT = 2  # The second stands in if the newest is damaged.
+DAMAGE = (safetensors.SafetensorError, json.JSONDecodeError)
 
 
 @dataclass
@@ -30,10 +31,15 @@ def serialise(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None
     return safetensors.torch.save({name: value.cpu().contiguous() for name, value in tensors.items()}, metadata)
 
 
+def after_task(folder: Path, task: int) -> Path:
+    return folder / f"task-{task:04d}-finished.safetensors"
+
+
 def save(checkpoint: Checkpoint, folder: Path) -> None:
     last = checkpoint.history[-1]
-    position = f"epoch-{last.epoch:06d}" if isinstance(last, EpochDone) else "finished"  # Names sort in run order.
-    path = folder / f"task-{last.task:04d}-{position}.safetensors"
+    path = after_task(folder, last.task)
+    if isinstance(last, EpochDone):  # Names sort in run order.
+        path = folder / f"task-{last.task:04d}-epoch-{last.epoch:06d}.safetensors"
     groups = {"weights": checkpoint.weights, **checkpoint.optimisers}
     tensors = {f"{group}/{name}": value for group, members in groups.items() for name, value in members.items()}
     header = {"format": storage.FORMAT, "history": [vars(event) for event in checkpoint.history]}
@@ -52,7 +58,7 @@ def newest(folder: Path) -> Checkpoint:
     for path in reversed(_files(folder)):
         try:
             return read(path)
-        except (safetensors.SafetensorError, json.JSONDecodeError) as error:
+        except DAMAGE as error:
             log.warning("Passing over the damaged checkpoint %s (%s)", path, error)
     return Checkpoint()
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, Self
 
+import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from fbcc.data.augment import AugmentSettings
@@ -12,7 +13,7 @@ from fbcc.methods.fbcc import FBCC
 from fbcc.methods.fbcc_settings import FBCCSettings
 from fbcc.methods.frozen_teacher import FrozenTeacher
 from fbcc.networks.teachers import TeacherSettings
-from fbcc.settings import Section
+from fbcc.settings import Flat, Section
 
 
 class TrainSettings(Section):
@@ -22,13 +23,23 @@ class TrainSettings(Section):
     """Epochs in task 1, if they differ."""
     batch_size: int = Field(256, ge=2)
     """Images in a step, over all workers together."""
-    precision: Literal["float32", "bfloat16"] = "float32"
-    """Of the networks' arithmetic in training. Weights, losses and scores are always float32."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the networks' arithmetic in training. `auto` is bfloat16 where the hardware has it. Losses stay float32."""
     checkpoint_seconds: NonNegativeFloat = 120.0
     """Time between checkpoints within a task. One is also taken at every task's end."""
 
     def epochs_in(self, task: int) -> int:
         return self.first_epochs if task == 1 and self.first_epochs else self.epochs
+
+    def uses_bfloat16(self, device: torch.device) -> bool:
+        if self.precision != "auto":
+            return self.precision == "bfloat16"
+        if device.type == "cuda":
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.cpu._is_avx512_bf16_supported()
+
+    def through(self, task: int) -> Flat:
+        return super().through(task) | {"first_epochs": self.epochs_in(1), "epochs": self.epochs_in(task)}
 
 
 class Recipe(Section):

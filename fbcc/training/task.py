@@ -65,7 +65,7 @@ class TaskTrainer:
             nn.SyncBatchNorm.convert_sync_batchnorm(method)
         self.method, self.recipe = method, recipe
         self.images = TaskImages(images, recipe.augment, device, recipe.seed, method.task)
-        bfloat16 = recipe.train.precision == "bfloat16"
+        bfloat16 = recipe.train.uses_bfloat16(device)
         self.learners = {name: PhaseLearner(phase, device, bfloat16) for name, phase in method.phases().items()}
         self.epochs = recipe.train.epochs_in(method.task) if self.learners else 0
 
