@@ -6,12 +6,12 @@ The names in `__all__` are the whole public Python interface.
 from typing import TYPE_CHECKING, Any
 
 from fbcc.errors import BadInput, RunFailed
+from fbcc.version import __version__
 
 if TYPE_CHECKING:
     from fbcc.models.clusterer import ContinualClusterer
 
 __all__ = ["BadInput", "ContinualClusterer", "RunFailed", "__version__"]
-__version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:

@@ -50,6 +50,14 @@ class Config(Recipe):
     scale: ScaleSettings = ScaleSettings()
     tracking: TrackingSettings = TrackingSettings()
 
+    @model_validator(mode="after")
+    def _workers_suit(self) -> Self:
+        if self.scale.workers > 1 and self.train.cuda_graph:
+            raise ValueError(
+                "train.cuda_graph cannot capture what workers send each other: set scale.workers to 0 or 1"
+            )
+        return self
+
     def outcome_settings(self) -> Flat:
         """The settings that a resumed run must share. Data may move, because its fingerprint is compared instead."""
         return {key: value for key, value in self.flat().items() if not key.startswith(FREE)}

@@ -4,11 +4,11 @@ import hashlib
 from functools import cache
 from pathlib import Path
 
-import fbcc
+__version__ = "0.1.0"
 
 
 @cache
 def code_version() -> str:
     """The release and a digest of its source, which also tells edited checkouts and uploaded copies apart."""
-    sources = sorted(Path(fbcc.__file__).parent.rglob("*.py"))
-    return f"{fbcc.__version__}+{hashlib.sha256(b''.join(path.read_bytes() for path in sources)).hexdigest()[:12]}"
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return f"{__version__}+{hashlib.sha256(b''.join(path.read_bytes() for path in sources)).hexdigest()[:12]}"

@@ -132,6 +132,21 @@ def predict(
 
 
 @app.command()
+def bench(
+    words: Words = None,
+    rounds: Annotated[int, typer.Option(min=1, help="How often each side is timed.")] = 5,
+    seconds: Annotated[float, typer.Option(min=0.001, max=3600, help="For how long, each time.")] = 5,
+    workspace: Place = WORKSPACE,
+    json: Json = False,
+) -> None:
+    """Time FBCC's training step beside a plain implementation."""
+    with command(json) as output:
+        from fbcc.cli.bench import run
+
+        run(words or [], rounds, seconds, output)
+
+
+@app.command()
 def ui(
     experiment: Annotated[str | None, typer.Argument(help="The experiment to open. Default: the latest.")] = None,
     port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,

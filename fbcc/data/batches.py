@@ -1,7 +1,7 @@
 """What a method sees of a task: batches of images, and never a label."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -24,12 +24,27 @@ def chunks(images: np.ndarray, device: torch.device) -> Iterator[Tensor]:
         yield torch.tensor(images[start : start + length], device=device) / 255
 
 
-@dataclass(frozen=True)
-class Batch:
-    views: Tensor
-    """(2, B, C, S, S): two views of each image in this worker's share."""
-    rows: int
-    """Images in the global batch."""
+def two_views(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:
+    """(2, B, C, S, S) from (B, C, S, S) images in [0, 1] and their (2, B, DRAWS_PER_VIEW) draws."""
+    return augment(images.repeat(2, 1, 1, 1), draws.flatten(0, 1), settings).unflatten(0, (2, -1))
+
+
+class Batch(NamedTuple):
+    """The global batch. Every worker holds all of it, and augments only its share."""
+
+    images: Tensor
+    """(rows, C, S, S) bytes."""
+    draws: Tensor
+    settings: AugmentSettings
+
+    @property
+    def rows(self) -> int:
+        return len(self.images)
+
+    def views(self) -> Tensor:
+        """(2, B, C, S, S): two views of each image in this worker's share."""
+        mine = collectives.share(self.rows)
+        return two_views(self.images[mine] / 255, self.draws[:, mine], self.settings)
 
     def gather(self, local: Tensor) -> Tensor:
         """Every worker's (2, share, ...) outputs as one (2, rows, ...) tensor, with gradients."""
@@ -57,9 +72,8 @@ class TaskImages:
         if self.on_device is not None:
             order = order.to(self.device)
         randomness = seeds.generator(*self.name, epoch, "views", device=self.device)
-        mine = collectives.share(rows)
         for batch in order[: len(self) // rows * rows].view(-1, rows):
-            yield Batch(self._views(self._take(batch[mine]), self._draws(rows, randomness)[:, mine]), rows)
+            yield Batch(self._take(batch), self._draws(rows, randomness), self.settings)
 
     def plain(self, at_most: int | None = None) -> Iterator[Tensor]:
         """Every image once, or a random sample of them, unaugmented and on this worker alone."""
@@ -68,20 +82,17 @@ class TaskImages:
             return
         sample = torch.randperm(len(self), generator=seeds.generator(*self.name, "sample"))[:at_most].sort().values
         for rows in sample.split(chunk_length(self.images.shape[-1])):
-            yield self._take(rows)
+            yield self._take(rows) / 255
 
     def views(self) -> Iterator[Tensor]:
         """Every image once, as (2, B, C, S, S) views, on this worker alone."""
         randomness = seeds.generator(*self.name, "final views", device=self.device)
         for images in self.plain():
-            yield self._views(images, self._draws(len(images), randomness))
+            yield two_views(images, self._draws(len(images), randomness), self.settings)
 
     def _take(self, rows: Tensor) -> Tensor:
         images = torch.from_numpy(self.images[rows.numpy()]) if self.on_device is None else self.on_device[rows]
-        return images.to(self.device) / 255
+        return images.to(self.device)
 
     def _draws(self, rows: int, randomness: torch.Generator) -> Tensor:
         return torch.rand(2, rows, DRAWS_PER_VIEW, generator=randomness, device=self.device)
-
-    def _views(self, images: Tensor, draws: Tensor) -> Tensor:
-        return augment(images.repeat(2, 1, 1, 1), draws.flatten(0, 1), self.settings).unflatten(0, (2, -1))

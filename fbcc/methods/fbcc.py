@@ -49,9 +49,7 @@ class FBCC(Method):
         self.heads = nn.ModuleList()
         self.frozen = nn.ModuleList()  # Past students, each followed by its projector.
         self.predictors = nn.ModuleList()
-        self.old_heads = (
-            nn.ModuleList()
-        )  # With that weight: the cluster layer and head as each frozen student knew them.
+        self.old_heads = nn.ModuleList()  # The cluster layer and head as each frozen student knew them.
         self.experts = nn.ModuleList()
         self.register_buffer("prototypes", torch.zeros(0, EMBEDDING))
 
@@ -92,11 +90,11 @@ class FBCC(Method):
         return phases
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
-        weights, form = self.settings.weights, self.instance_form
+        views, weights, form = batch.views(), self.settings.weights, self.instance_form
 
         # Forward distillation: the teacher learns this task while matching the frozen students.
         teacher = learners["teacher"]
-        features, embeddings, probabilities, *past = map(batch.gather, teacher(batch.views))
+        features, embeddings, probabilities, *past = map(batch.gather, teacher(views))
         remembered = {"distillation": (weights.distillation, self._distillation(*past[:2]))} if past else {}
         if self.old_heads:
             remembered["old_heads"] = (weights.old_heads, past[2].mean())
@@ -109,7 +107,7 @@ class FBCC(Method):
 
         # Backward distillation: this task's student learns the teacher's outputs on the same batch.
         if student := learners.get("student"):
-            copied = batch.gather(student(batch.views))
+            copied = batch.gather(student(views))
             contrast = losses.distillation(self.projector(copied), embeddings, form)
             student.minimise(
                 student_features=(weights.student_features, mse_loss(copied, features.detach())),

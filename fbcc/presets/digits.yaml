@@ -5,4 +5,7 @@ method:
   student: small
   lr: {first_teacher: 1e-3, teacher: 1e-3, heads: 1e-3}
 augment: {crop_area: 0.25, flip: 0}
-train: {epochs: 75, batch_size: 64}
+train:
+  epochs: 75
+  batch_size: 64
+  precision: float32  # bfloat16 does not speed such small networks up

@@ -25,6 +25,10 @@ class TrainSettings(Section):
     """Images in a step, over all workers together."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the networks' arithmetic in training. `auto` is bfloat16 where the hardware has it. Losses stay float32."""
+    compile: bool = False
+    """Fuse the step with `torch.compile`, which takes minutes for each task. Meant for GPUs: CPUs got slower."""
+    cuda_graph: bool = False
+    """On a GPU, replay the step as one CUDA graph. For one worker. It has not yet been run on a GPU."""
     checkpoint_seconds: NonNegativeFloat = 120.0
     """Time between checkpoints within a task. One is also taken at every task's end."""
 

@@ -9,9 +9,11 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from fbcc import collectives, seeds
-from fbcc.data.batches import TaskImages
+from fbcc.data.batches import Batch, TaskImages
 from fbcc.errors import RunFailed
 from fbcc.methods.base import Method, Phase
+from fbcc.networks.shortcuts import take_shortcuts
+from fbcc.training import speed
 from fbcc.training.events import EpochDone
 from fbcc.training.recipe import Recipe
 
@@ -28,10 +30,11 @@ class PhaseLearner:
         self.losses: dict[str, Tensor] = {}
 
     def __call__(self, *inputs: Tensor) -> Tensor | list[Tensor]:
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16, cache_enabled=False):
             outputs = self.module(*inputs)
         return outputs.float() if isinstance(outputs, Tensor) else [output.float() for output in outputs]
 
+    @torch.compiler.disable
     def minimise(self, **terms: tuple[float, Tensor]) -> None:
         weighted = torch.stack([weight * loss for weight, loss in terms.values()])
         self.optimiser.zero_grad()
@@ -61,6 +64,8 @@ class TaskTrainer:
 
     def __init__(self, method: Method, images: np.ndarray, recipe: Recipe, device: torch.device):
         method.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        take_shortcuts(method)
+        speed.keep_freed_memory()
         if device.type == "cuda" and collectives.workers() > 1:
             nn.SyncBatchNorm.convert_sync_batchnorm(method)
         self.method, self.recipe = method, recipe
@@ -68,6 +73,21 @@ class TaskTrainer:
         bfloat16 = recipe.train.uses_bfloat16(device)
         self.learners = {name: PhaseLearner(phase, device, bfloat16) for name, phase in method.phases().items()}
         self.epochs = recipe.train.epochs_in(method.task) if self.learners else 0
+        self.step: speed.Step = speed.compiled(self._step) if recipe.train.compile else self._step
+        if recipe.train.cuda_graph and device.type == "cuda":
+            for learner in self.learners.values():
+                for group in learner.optimiser.param_groups:
+                    group["capturable"] = True
+            self.step = speed.Captured(self.step)
+
+    @property
+    def losses(self) -> dict[str, Tensor]:
+        """Of the last step."""
+        return {name: loss for learner in self.learners.values() for name, loss in learner.losses.items()}
+
+    def _step(self, batch: Batch) -> Tensor:
+        self.method.step(batch, self.learners)
+        return torch.stack(list(self.losses.values()))
 
     def run_epoch(self, epoch: int) -> EpochDone:
         """Raises RunFailed if anything stopped being finite. The method's state must then be thrown away."""
@@ -76,13 +96,11 @@ class TaskTrainer:
         steps, images = [], 0
         with seeds.seeded(self.recipe.seed, task, epoch, "dropout", collectives.rank()):
             for batch in self.images.epoch(epoch, self.recipe.train.batch_size):
-                self.method.step(batch, self.learners)
-                terms = {name: loss for learner in self.learners.values() for name, loss in learner.losses.items()}
-                steps.append(torch.stack(list(terms.values())))
+                steps.append(self.step(batch))
                 images += batch.rows
 
         # Read back once an epoch, so that a GPU never waits for the host, and before anything can be saved.
-        losses, names = torch.stack(steps).cpu(), list(terms)
+        losses, names = torch.stack(steps).cpu(), list(self.losses)
         if len(faults := (~losses.isfinite()).nonzero()):
             step, term = faults[0].tolist()
             raise RunFailed(f"the {names[term]} loss is not finite in task {task}, epoch {epoch}, step {step + 1}")

@@ -58,16 +58,16 @@ def test_a_step_minimises_the_weighted_sum_of_the_papers_terms():
     twin, form = deepcopy(method), losses.Form(0.5, True)
     method.step(batch, trainer.learners)
 
-    h = twin.teacher(batch.views)
+    h = twin.teacher(batch.views())
     z, p = twin.projector(h), twin.heads[-1](twin.cluster_layer(h)).softmax(dim=2)
     old = [
-        losses.distillation(g(z), student(batch.views), form)
+        losses.distillation(g(z), student(batch.views()), form)
         for g, student in zip(twin.predictors, twin.frozen, strict=True)
     ]
     prototypes = twin.prototypes[:5][twin.prototypes[:5].any(dim=1)]
     forward = 0.5 * losses.instance_contrast(z, prototypes, form) + 2 * (old[0] + old[1]) / 2
     forward += 3 * losses.cluster_contrast(p, losses.Form(1, True)) - 0.25 * losses.entropy(p)
-    s = twin.student(batch.views)
+    s = twin.student(batch.views())
     backward = 4 * mse_loss(s, h.detach()) + 1.5 * losses.distillation(method.projector(s), z, form)
     for loss, name in ((forward, "teacher"), (backward, "student")):
         expected = torch.autograd.grad(loss, list(getattr(twin, name).parameters()))
@@ -136,8 +136,8 @@ def test_old_heads_are_held_to_their_frozen_students_in_bounded_memory():
     method, batch = trainer.method.train(), next(trainer.images.epoch(1, 16))
     twin, terms = deepcopy(method), []
     for (student, _), (layer, _), head in zip(twin.frozen, twin.old_heads, twin.heads[1:3], strict=True):
-        target = head(layer(student(batch.views))).softmax(dim=2)
-        today = head(twin.cluster_layer(twin.teacher(batch.views))).softmax(dim=2)
+        target = head(layer(student(batch.views()))).softmax(dim=2)
+        today = head(twin.cluster_layer(twin.teacher(batch.views()))).softmax(dim=2)
         terms.append(-(target * today.log()).sum(dim=2).mean())
     before = deepcopy(method.state_dict())
     method.step(batch, trainer.learners)

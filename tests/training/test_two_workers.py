@@ -29,7 +29,7 @@ def one_step_in_task_3():
     batch = next(trainer.images.epoch(1, 15))
     method.train().step(batch, trainer.learners)
     losses = {name: loss for learner in trainer.learners.values() for name, loss in learner.losses.items()}
-    return batch.views, losses, {name: p.grad for name, p in method.named_parameters() if p.grad is not None}
+    return batch.views(), losses, {name: p.grad for name, p in method.named_parameters() if p.grad is not None}
 
 
 def three_tasks():

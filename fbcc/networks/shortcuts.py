@@ -1,0 +1,51 @@
+"""Cheaper ways for a stock network to compute exactly the same function. Tensors and their names do not change."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+LARGEST_SIDE = 2
+
+
+def take_shortcuts(network: nn.Module) -> None:
+    for layer in network.modules():
+        if type(layer) is nn.Conv2d and _is_ordinary(layer):
+            layer.__class__ = SmallMapConv2d
+        if isinstance(layer, nn.Sequential) or type(layer).__name__ == "ResNet":  # These run their layers in order.
+            _pool_first(layer)
+
+
+def _is_ordinary(layer: nn.Conv2d) -> bool:
+    square = all(len(set(pair)) == 1 for pair in (layer.kernel_size, layer.stride, layer.padding))
+    return square and (layer.groups, layer.dilation, layer.padding_mode) == (1, (1, 1), "zeros")
+
+
+def _pool_first(layers: nn.Module) -> None:
+    """ReLU and max pooling commute, and after the pooling there are a quarter as many values."""
+    for (name, layer), (next_name, next_layer) in pairwise(list(layers.named_children())):
+        if type(layer) is nn.ReLU and type(next_layer) is nn.MaxPool2d:
+            layers.add_module(name, next_layer)
+            layers.add_module(next_name, layer)
+
+
+class SmallMapConv2d(nn.Conv2d):
+    """ImageNet networks shrink a 32x32 image to 2x2 and 1x1 maps, where most of a kernel sees only padding.
+
+    There the convolution is a matrix product with the taps that touch a pixel: 4 of 9, or the centre alone.
+    """
+
+    def forward(self, maps: Tensor) -> Tensor:
+        side, kernel, stride, padding = maps.shape[-1], self.kernel_size[0], self.stride[0], int(self.padding[0])
+        pixels, taps = maps.permute(0, 2, 3, 1), self.weight.permute(0, 2, 3, 1)
+        if kernel == 1 and padding == 0 and stride > 1:
+            return linear(pixels[:, ::stride, ::stride], taps.flatten(1), self.bias).permute(0, 3, 1, 2)
+        # For each output row or column, the tap that meets the first pixel.
+        firsts = range(padding, kernel - side - padding - 1, -stride)
+        covers_the_map = len(firsts) > 0 and firsts[-1] >= 0 and padding + side <= kernel
+        if not (side == maps.shape[-2] <= LARGEST_SIDE and covers_the_map):
+            return super().forward(maps)
+        matrix = torch.cat([taps[:, y : y + side, x : x + side].flatten(1) for y in firsts for x in firsts])
+        outputs = linear(pixels.flatten(1), matrix, None if self.bias is None else self.bias.repeat(len(firsts) ** 2))
+        return outputs.unflatten(1, (len(firsts), len(firsts), -1)).permute(0, 3, 1, 2)

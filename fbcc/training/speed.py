@@ -1,0 +1,56 @@
+"""Ways to run the same step faster. docs/performance.md has what each is worth."""
+
+import ctypes
+import platform
+from collections.abc import Callable
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from fbcc.data.batches import Batch
+
+Step = Callable[[Batch], Tensor]
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
+
+
+@cache
+def keep_freed_memory() -> None:
+    """glibc returns large blocks to the system when they are freed, and every step then faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        for option in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, 2**30)
+
+
+def compiled(step: Step) -> Step:
+    """One graph for each phase, from the augmentation to the losses. Only the optimisers' updates lie between them."""
+    torch.compiler.reset()  # Each task has new modules, and would use up the limit on recompiling.
+    return torch.compile(step, dynamic=False)
+
+
+class Captured:
+    """Replays the whole step, updates included, as one CUDA graph. Small networks otherwise wait on kernel launches."""
+
+    WARM_UP_STEPS = 3  # Real steps, in which optimisers and libraries allocate what they keep.
+
+    def __init__(self, step: Step):
+        self.step, self.steps_taken = step, 0
+        self.graph, self.stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+
+    def __call__(self, batch: Batch) -> Tensor:
+        self.steps_taken += 1
+        if self.steps_taken <= self.WARM_UP_STEPS:
+            self.stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self.stream):
+                losses = self.step(batch)
+            torch.cuda.current_stream().wait_stream(self.stream)
+            return losses
+        if self.steps_taken == self.WARM_UP_STEPS + 1:
+            self.batch = batch._replace(images=batch.images.clone(), draws=batch.draws.clone())
+            with torch.cuda.graph(self.graph, stream=self.stream):
+                self.losses = self.step(self.batch)
+        self.batch.images.copy_(batch.images)
+        self.batch.draws.copy_(batch.draws)
+        self.graph.replay()
+        return self.losses.clone()

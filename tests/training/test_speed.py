@@ -1,0 +1,136 @@
+"""The fast path computes what the plain one does."""
+
+from copy import deepcopy
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from fbcc import settings
+from fbcc.bench.plain import PlainStep
+from fbcc.config import make_config, preset_settings
+from fbcc.data.files import Shape
+from fbcc.errors import BadInput
+from fbcc.networks.shortcuts import take_shortcuts
+from fbcc.training.task import TaskTrainer
+from tests.support import CPU, picture, tiny
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+DEVICES = [CPU, pytest.param(torch.device("cuda"), marks=needs_gpu)]
+IMAGES = np.stack([np.asarray(picture(index % 6, index, 32)).transpose(2, 0, 1) for index in range(64)])
+SMALL = ["teacher.arch=small", "method.student=small"]
+
+
+def in_task_3(*words):
+    config = make_config(preset_settings("paper-cifar10") | settings.read_words(["train.batch_size=16", *words]))
+    method = config.build(Shape(3, 32), [2, 2, 2])
+    method.prototypes[:4] = torch.eye(4, 128)
+    return method.train(), config
+
+
+def gradients(network):
+    return torch.cat([parameter.grad.flatten() for parameter in network.parameters()])
+
+
+@given(st.integers(1, 4), st.integers(1, 4), st.sampled_from([1, 2, 3, 5, 7]), st.integers(1, 3), st.integers(0, 3))
+def test_shortcuts_are_exact(height, width, kernel, stride, padding):
+    torch.manual_seed(0)
+    for size in {(height, width), (height, height), (1, 1), (2, 2)}:
+        if min(size) + 2 * padding < kernel:
+            continue
+        stock = nn.Sequential(nn.Conv2d(3, 4, kernel, stride, padding), nn.ReLU(), nn.MaxPool2d(3, 2, 1)).double()
+        take_shortcuts(fast := deepcopy(stock))
+        maps = torch.randn(2, 3, *size, dtype=torch.float64, requires_grad=True)
+        results = [
+            (output, torch.autograd.grad(output.square().sum(), [maps, *network.parameters()]))
+            for network in (stock, fast)
+            for output in [network(maps)]
+        ]
+        torch.testing.assert_close(*results)
+        assert fast.state_dict().keys() == stock.state_dict().keys() and type(fast[1]) is nn.MaxPool2d
+
+
+@pytest.mark.parametrize("device", DEVICES, ids=str)
+@pytest.mark.parametrize(
+    ("precision", "losses_within", "gradients_within"), [("float32", 1e-3, 1e-2), ("bfloat16", 0.02, 0.25)]
+)
+def test_the_fast_step_gives_the_plain_steps_losses_and_gradients(
+    device, precision, losses_within, gradients_within, monkeypatch
+):
+    """On the paper's networks. Batch statistics and dropout are fixed, because one pass for both views changes them."""
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    method, config = in_task_3(f"train.precision={precision}")
+    plain = PlainStep(deepcopy(method).to(device))
+    trainer = TaskTrainer(method, IMAGES, config, device)
+    batch = next(trainer.images.epoch(1, 16))
+    for each in (method, plain.method):
+        each.eval()
+    expected = plain(list(batch.views()))
+    trainer.step(batch)
+    torch.testing.assert_close(trainer.losses, expected, rtol=losses_within, atol=0)
+    for name in ("teacher", "student", "predictors"):
+        found, wanted = (gradients(getattr(each, name)) for each in (method, plain.method))
+        assert (found - wanted).norm() < gradients_within * wanted.norm()
+
+
+def test_a_step_never_reads_a_value_back():
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            seen.add(operation)
+            return operation(*args, **(kwargs or {}))
+
+    method, config = in_task_3("method.weights.old_heads=1")
+    trainer, seen = TaskTrainer(method, IMAGES, config, CPU), set()
+    batch = next(trainer.images.epoch(1, 8))
+    with Watch():
+        trainer.step(batch)
+    waiting = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+    assert torch.ops.aten._fused_adam_.default in seen
+    assert [operation for operation in seen if waiting & set(operation.tags)] == []
+
+
+@pytest.mark.slow
+def test_each_phase_compiles_into_one_graph_once(monkeypatch):
+    graphs, real = [], torch.compile
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    monkeypatch.setattr(torch, "compile", lambda step, **options: real(step, backend=backend, **options))
+    eager, compiled = (
+        TaskTrainer(method, IMAGES[:32], config, CPU)
+        for method, config in (in_task_3(), in_task_3("train.compile=true"))
+    )
+    assert compiled.run_epoch(1).losses == pytest.approx(eager.run_epoch(1).losses)
+    assert len(graphs) == 3  # The teacher's phase, the student's, and the list of their losses.
+
+
+@needs_gpu
+@pytest.mark.parametrize("words", [["train.cuda_graph=true"], ["train.cuda_graph=true", "train.compile=true"]])
+def test_a_captured_step_trains_like_an_eager_one(words):
+    found = []
+    for extra in ([], words):
+        method, config = in_task_3(*SMALL, "train.precision=float32", *extra)
+        trainer = TaskTrainer(method, IMAGES, config, torch.device("cuda"))
+        found.append([trainer.run_epoch(epoch).losses for epoch in (1, 2, 3)][-1])
+    assert found[1] == pytest.approx(found[0], rel=0.02)
+
+
+def test_capture_is_refused_on_several_workers():
+    with pytest.raises(BadInput, match="cuda_graph cannot capture"):
+        tiny("train.cuda_graph=true", "scale.workers=2")
+
+
+@pytest.mark.slow
+def test_bench_reports_both_sides(cli):
+    result = cli.json("bench", *SMALL, "train.batch_size=16", "--rounds", 1, "--seconds", 0.1)
+    assert result["speedup"] == pytest.approx(
+        result["fbcc"]["images_per_second"] / result["baseline"]["images_per_second"]
+    )
+    assert len(result["phases"]) == 6 and result["compile_seconds"] == 0 and not cli.workspace.exists()
+    assert "does not take method.students" in cli.run("bench", "method.students=5", status=2).stderr
