@@ -47,7 +47,7 @@ def _over_tasks(outcomes: list[Outcome], protocol: str) -> Figure:
         if protocol not in _first(outcome)["scores"]:
             continue
         runs = list(outcome.finished.values())
-        matrices = [run["scores"][protocol]["matrix"] for run in runs]
+        matrices = [[*score["matrix"][:-1], score["by_task"]] for run in runs for score in [run["scores"][protocol]]]
         rows = [100 * np.mean(by_seed, axis=0) for by_seed in zip(*matrices, strict=True)]
         tasks = [len(row) for row in rows]
         lines += average.plot(tasks, [row.mean() for row in rows], "o-")

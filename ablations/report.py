@@ -7,7 +7,7 @@ from fbcc.evaluation.statistics import Difference, Estimate, compare, estimate
 from fbcc.runs import Result
 from fbcc.training import results
 
-COSTS = ["parameters/total", "seconds"]
+COSTS = ["parameters/total", "stored/images", "stored/bytes", "seconds"]
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from pydantic import Field
 from pydantic.fields import FieldInfo
 
 from fbcc import runs, settings
-from fbcc.config import PRESETS, Config, make_config, preset_settings
+from fbcc.config import METHOD_DEFAULTS, PRESETS, Config, layered, make_config, preset_settings
 from fbcc.errors import BadInput
 from fbcc.parallel import Streams
 from fbcc.settings import Flat, Section
@@ -37,6 +37,8 @@ class StudySettings(Section):
     """The variant that the others are compared with. Default: the one that equals the base, or else the first."""
     metrics: str | list[str] | None = None
     """What is compared. Default: `known/acc`, `known/forgetting` and `global/acc`, or `label_free/score`."""
+    note: str | None = None
+    """Printed under the report's tables."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Study:
     """By variant and metric, as fractions."""
     departures: Flat
     """Where the base differs from the preset, and so from what any published figure describes."""
+    note: str | None = None
 
 
 def _digest(text: str) -> str:
@@ -79,11 +82,13 @@ def load(source: str, words: list[str], streams: Streams) -> Study:
     grid = settings.flatten(grid) | {key[5:]: overrides.pop(key) for key in list(overrides) if key.startswith("grid.")}
     own, rest = settings.split(settings.flatten(written) | overrides, StudySettings)
     study = settings.validate(StudySettings, own)
-    settings.require_known(rest, [*settings.fields(Config), *settings.fields(StudySettings), "variants", "grid"])
+    settings.require_known(
+        rest, [*settings.fields(Config), *settings.fields(StudySettings), *METHOD_DEFAULTS, "variants", "grid"]
+    )
 
     preset = preset_settings(study.base, Path() if "base" in overrides else path.parent)
     name = rest.pop("name", None) or new_name(path.stem)
-    shared = preset | {"tracking.experiment": path.stem} | rest | {"name": name}
+    shared = layered(preset, {"tracking.experiment": path.stem} | rest | {"name": name})
     base = make_config(shared)
     tasks = len(streams.of(base).tasks)
     variants = [
@@ -109,7 +114,7 @@ def load(source: str, words: list[str], streams: Streams) -> Study:
     same_benchmark = shipped and not departures.keys() & {"data.name", "data.tasks", "data.imbalanced"}
     figures = _figures(published.get(study.base, {}) if same_benchmark else {})
     seeds = list(range(base.seed, base.seed + study.seeds))
-    return Study(name, study.base, base, seeds, variants, metrics, figures, departures)
+    return Study(name, study.base, base, seeds, variants, metrics, figures, departures, study.note)
 
 
 def _block(written: dict[str, Any], key: str) -> dict[str, Any]:
@@ -154,7 +159,7 @@ def _variant(name: str, changes: Flat, shared: Flat, streams: Streams) -> Varian
     try:
         if fixed := [key for key in changes if key.startswith(SHARED)]:
             raise BadInput(f"{fixed[0]} is the same for all variants; set it at the top of the file")
-        config = make_config(shared | changes)
+        config = make_config(shared, changes)
     except BadInput as error:
         raise BadInput(f"in the variant {name}: {error}") from error
     stream = streams.of(config)

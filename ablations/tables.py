@@ -23,7 +23,7 @@ def of(report: Report) -> list[Table]:
     ]
     return [
         *(_scores(report, metric) for metric in report.study.metrics),
-        Table("Cost of one run", [["variant", "parameters", "seconds"], *costs]),
+        Table("Cost of one run", [["variant", "parameters", "images kept", "bytes kept", "seconds"], *costs]),
     ]
 
 
@@ -68,6 +68,8 @@ def notes(report: Report) -> list[str]:
     ]
     if study.published:
         lines.append(f"Published figures are quoted, not measured, and describe {study.preset} unchanged.")
+    if study.note:
+        lines.append(study.note)
     for outcome in report.outcomes:
         for reason in dict.fromkeys(outcome.failed.values()):
             seeds = ", ".join(str(seed) for seed, why in outcome.failed.items() if why == reason)

@@ -1,5 +1,6 @@
 """A run's whole configuration, put together from a preset or file and the user's overrides."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -7,12 +8,16 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model
 
 from fbcc import settings
 from fbcc.data.settings import DataSettings
+from fbcc.data.stream import Stream, load_stream
 from fbcc.errors import BadInput
+from fbcc.methods.registry import SETTINGS
 from fbcc.settings import Flat, Name, Section
 from fbcc.training.recipe import Recipe
 
 PRESETS = Path(__file__).parent / "presets"
 FREE = ("name", "scale.", "tracking.", "train.checkpoint_seconds", "data.path")
+
+METHOD_DEFAULTS = [key for name, section in SETTINGS.items() for key in settings.fields(section, f"methods.{name}.")]
 
 
 class ScaleSettings(Section):
@@ -58,6 +63,15 @@ class Config(Recipe):
             )
         return self
 
+    @property
+    def stream_key(self) -> str:
+        """Equal for runs that `load_stream` gives the same stream."""
+        return f"{self.method.offline} {self.data.model_dump_json()}"
+
+    def load_stream(self, cache: Path) -> Stream:
+        stream = load_stream(self.data, cache)
+        return stream.all_at_once() if self.method.offline else stream
+
     def outcome_settings(self) -> Flat:
         """The settings that a resumed run must share. Data may move, because its fingerprint is compared instead."""
         return {key: value for key, value in self.flat().items() if not key.startswith(FREE)}
@@ -73,8 +87,34 @@ def preset_settings(source: str, beside: Path = Path(), chain: tuple[Path, ...] 
         raise BadInput(f"{path} is its own base")
     own = settings.flatten(settings.read_file(path))
     base = own.pop("base", None)
-    return own if base is None else preset_settings(str(base), path.parent, (*chain, path)) | own
+    return own if base is None else layered(preset_settings(str(base), path.parent, (*chain, path)), own)
 
 
-def make_config(flat: Flat) -> Config:
-    return settings.validate(Config, flat)
+def layered(*layers: Flat) -> Flat:
+    """Later layers win. One that names another method sets the earlier `method.*` aside, under `methods.NAME.*`."""
+    flat: Flat = {}
+    for layer in layers:
+        if layer.get("method.name", before := _method_name(flat)) != before:
+            aside = {
+                re.sub(r"^method\.", f"methods.{before}.", k): v for k, v in flat.items() if k.startswith("method.")
+            }
+            flat = {key: value for key, value in flat.items() if not key.startswith("method.")} | aside
+        flat = flat | layer
+    return flat
+
+
+def resolved(*layers: Flat) -> Flat:
+    """The layers as one run's settings: `methods.NAME.*` holds the defaults of `method.*` for the method NAME."""
+    flat = layered(*layers)
+    settings.require_known((key for key in flat if key.startswith("methods.")), METHOD_DEFAULTS)
+    own = f"methods.{_method_name(flat)}."
+    defaults = {f"method.{key.removeprefix(own)}": value for key, value in flat.items() if key.startswith(own)}
+    return defaults | {key: value for key, value in flat.items() if not key.startswith("methods.")}
+
+
+def make_config(*layers: Flat) -> Config:
+    return settings.validate(Config, resolved(*layers))
+
+
+def _method_name(flat: Flat) -> object:
+    return flat.get("method.name", "fbcc")

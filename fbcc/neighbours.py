@@ -5,13 +5,19 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 NEIGHBOURS = 10
+ROWS_AT_ONCE = 1024  # So that memory grows with N, not with its square.
 
 
 def nearest_neighbours(points: Tensor) -> Tensor:
     """(N, up to NEIGHBOURS) rows of each point's nearest others, by cosine."""
     unit = normalize(points, dim=1)
     count = min(NEIGHBOURS, max(1, len(points) // 5))
-    return (unit @ unit.T).fill_diagonal_(-torch.inf).topk(count, dim=1).indices
+    found = []
+    for start in range(0, len(unit), ROWS_AT_ONCE):
+        similarities = unit[start : start + ROWS_AT_ONCE] @ unit.T
+        similarities.diagonal(start).fill_(-torch.inf)
+        found.append(similarities.topk(count, dim=1).indices)
+    return torch.cat(found)
 
 
 def modularity(neighbours: Tensor, assigned: Tensor, clusters: int) -> float:

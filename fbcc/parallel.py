@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fbcc.config import Config
-from fbcc.data.stream import Stream, load_stream
+from fbcc.data.stream import Stream
 from fbcc.runs import Result, Run, require_visible
 from fbcc.runtime.placement import Placement
 from fbcc.workspace import Workspace
@@ -23,10 +23,9 @@ class Streams:
     loaded: dict[str, Stream] = field(default_factory=dict)
 
     def of(self, config: Config) -> Stream:
-        key = config.data.model_dump_json()
-        if key not in self.loaded:
-            self.loaded[key] = load_stream(config.data, self.workspace.cache)
-        return self.loaded[key]
+        if config.stream_key not in self.loaded:
+            self.loaded[config.stream_key] = config.load_stream(self.workspace.cache)
+        return self.loaded[config.stream_key]
 
 
 def at_once(placement: Placement) -> int:

@@ -6,7 +6,7 @@ Ray and MLflow are imported only when the settings call for them.
 import socket
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -15,7 +15,7 @@ import torch
 
 from fbcc import prefixes, settings, storage
 from fbcc.config import Config, ScaleSettings
-from fbcc.data.stream import Sample, Stream
+from fbcc.data.stream import Sample, Stream, Task
 from fbcc.errors import BadInput, RunFailed
 from fbcc.evaluation.protocols import evaluate
 from fbcc.runtime.placement import Placement, given_cluster, place
@@ -36,7 +36,7 @@ IDLE = Placement(workers=0, cpus=1, gpus=0)
 
 def check(config: Config, stream: Stream) -> dict[str, int]:
     """Refuse what cannot train on `stream`. Returns the parameter counts that the run would end with."""
-    require_a_share_for_each_worker(config, min(len(task.images) for task in stream.tasks))
+    require_work_for_each_worker(config, min(len(task.images) for task in stream.tasks))
     method = config.build(stream.shape)
     method.fetch_pretrained_weights()
     for task in stream.tasks:
@@ -44,7 +44,9 @@ def check(config: Config, stream: Stream) -> dict[str, int]:
     return results.with_total(method.parameter_counts())
 
 
-def require_a_share_for_each_worker(config: Config, images: int) -> None:
+def require_work_for_each_worker(config: Config, images: int) -> None:
+    if config.scale.workers > 1 and (reason := config.method.why_one_worker):
+        raise BadInput(f"{config.method.name} cannot use scale.workers={config.scale.workers}: {reason}")
     if (batch := min(config.train.batch_size, images)) < config.scale.workers:
         raise BadInput(f"scale.workers={config.scale.workers} is more than the {batch} images of the smallest batch")
 
@@ -52,14 +54,15 @@ def require_a_share_for_each_worker(config: Config, images: int) -> None:
 def metric_names(config: Config, stream: Stream) -> list[str]:
     """The metrics that a run would end with, found by scoring an untrained model on a few images."""
 
-    def few(sample: Sample) -> Sample:
-        return Sample(sample.images[:8], None if sample.labels is None else sample.labels[:8])
+    def few(task: Task) -> Task:
+        images, labels = task.scored
+        scored = Sample(images[:8], None if labels is None else labels[:8])
+        return Task(task.images[:8], task.clusters, scored, parts=tuple(map(few, task.parts)))
 
-    tasks = [replace(task, scored=few(task.scored), reserved=None) for task in stream.tasks]
+    tasks = [few(task) for task in stream.tasks]
     method = config.build(stream.shape, [task.clusters for task in tasks]).eval()
-    done = TaskDone(
-        len(tasks), evaluate(method, tasks, torch.device("cpu")), results.with_total(method.parameter_counts()), 0
-    )
+    evaluation = evaluate(method, tasks, torch.device("cpu"), config.scoring.spectral)
+    done = TaskDone(len(tasks), evaluation, results.with_total(method.parameter_counts()), 0, method.stored())
     return list(results.metrics(results.summarise([done] * len(tasks))))
 
 

@@ -3,11 +3,12 @@
 import difflib
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import yaml
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from fbcc.errors import BadInput
@@ -50,6 +51,29 @@ class Section(BaseModel):
 
 
 S = TypeVar("S", bound=Section)
+
+
+@dataclass(frozen=True, eq=False)
+class OneOf:
+    """Annotates a section whose `name` decides which settings it has. The first is the default."""
+
+    sections: Mapping[str, type[Section]]
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return BeforeValidator(self._choose).__get_pydantic_core_schema__(source, handler)
+
+    def _choose(self, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        name = str(given.get("name", next(iter(self.sections))))
+        if name not in self.sections:
+            raise ValueError(
+                f"there is no {name!r}.{nearest(name, self.sections)} Choose from: {', '.join(self.sections)}"
+            )
+        for key in sorted(flatten(given).keys() - fields(self.sections[name]).keys()):
+            owners = [other for other, section in self.sections.items() if key in fields(section)]
+            raise ValueError(f"{key} is a setting of {', '.join(owners)}, not of {name}")
+        return self.sections[name].model_validate(given)
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -139,13 +163,18 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def fields(schema: type[Section], prefix: str = "") -> Flat:
-    """The pydantic field of every setting in `schema`."""
+    """The pydantic field of every setting that `schema` can have. One that two sections have takes either type."""
     found: Flat = {}
     for name, field in schema.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
-            found |= fields(field.annotation, f"{prefix}{name}.")
-        else:
+        if not (isinstance(field.annotation, type) and issubclass(field.annotation, Section)):
             found[prefix + name] = field
+            continue
+        choices = [section for mark in field.metadata if isinstance(mark, OneOf) for section in mark.sections.values()]
+        for section in choices or [field.annotation]:
+            for key, inner in fields(section, f"{prefix}{name}.").items():
+                found.setdefault(key, inner)
+                if found[key].annotation != inner.annotation:
+                    found[key] = FieldInfo(annotation=found[key].rebuild_annotation() | inner.rebuild_annotation())
     return found
 
 

@@ -16,7 +16,6 @@ from PIL import Image
 
 from fbcc import settings
 from fbcc.config import make_config, preset_settings
-from fbcc.data.stream import load_stream
 from fbcc.tracking import ui
 from fbcc.tracking.store import Store
 from fbcc.training import loop
@@ -28,11 +27,11 @@ LOCAL = ["scale.workers=0", "tracking.enabled=false"]
 
 
 def tiny(*words):
-    return make_config(preset_settings("digits") | settings.read_words([*TINY, *words]))
+    return make_config(preset_settings("digits"), settings.read_words([*TINY, *words]))
 
 
 def stream_of(config):
-    return load_stream(config.data, Path("unused"))
+    return config.load_stream(Path("unused"))
 
 
 def train(folder, *words, observe=lambda event: None, stream=None):
@@ -42,6 +41,13 @@ def train(folder, *words, observe=lambda event: None, stream=None):
 
 def weights(folder):
     return next((folder / "model").glob("weights-*")).read_bytes()
+
+
+def without_batch_norm(module):
+    for name, child in module.named_children():
+        if isinstance(child, torch.nn.modules.batchnorm._BatchNorm):
+            setattr(module, name, torch.nn.Identity())
+        without_batch_norm(child)
 
 
 def picture(kind, seed, size=24):

@@ -85,3 +85,29 @@ def test_training_and_prediction_need_no_ray_mlflow_or_optuna(tmp_path):
     for words in (train, ["predict", tmp_path / "runs/bare/model", write_pictures(tmp_path / "new", [0])]):
         done = subprocess.run([sys.executable, "-c", program, *words], capture_output=True, text=True, cwd=ROOT)
         assert done.returncode == 0, done.stderr
+
+
+def test_naming_a_method_brings_its_own_defaults_and_sets_the_others_aside():
+    digits = preset_settings("digits")
+    lump = make_config(digits, {"method.students": 2}, {"method.name": "lump", "method.buffer": 9}).method
+    assert (lump.buffer, lump.optimiser) == (9, digits["methods.lump.optimiser"])
+    back = make_config(digits, {"method.students": 2}, {"method.name": "lump"}, {"method.name": "fbcc"}).method
+    assert (back.students, back.student) == (2, digits["method.student"])
+    published = make_config(preset_settings("paper-cifar10"), {"method.name": "cassle", "method.base": "byol"}).method
+    assert (published.optimiser, published.learning_rate, published.hidden) == ("lars", 1.0, 4096)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("method.name=lumb", "there is no 'lumb'. Did you mean lump"),
+        ("method.name=lump method.students=3", "students is a setting of fbcc, not of lump"),
+        ("method.name=lump method.base=byol", "method.base=byol: Input should be 'simsiam' or 'barlow'"),
+        ("method.name=lump method.bufer=3", "Did you mean method.buffer"),
+        ("methods.lump.bufer=3", "Did you mean methods.lump.buffer"),
+        ("method.name=ccl teacher.pretrained=resnet18", "ccl trains its network: set teacher.fine_tune=true"),
+    ],
+)
+def test_a_setting_that_the_method_lacks_is_refused(words, message):
+    with pytest.raises(BadInput, match=message):
+        make_config(preset_settings("digits"), settings.read_words(words.split()))

@@ -23,7 +23,8 @@ def test_the_settings_page_is_current(capsys):
 def test_documented_settings_and_links_exist(page):
     known = [*settings.fields(Config), *settings.fields(searches.SearchSettings)]
     text = page.read_text()
-    for key in re.findall(r"\b(?:data|method|teacher|train|augment|scale|tracking|select|prune)\.[a-z_.]*[a-z]", text):
+    sections = "|".join({name.split(".")[0] for name in known if "." in name})
+    for key in re.findall(rf"\b(?:{sections})\.[a-z_.]*[a-z]", text):
         assert key.endswith((".md", ".py", ".fingerprint")) or any(f"{name}.".startswith(f"{key}.") for name in known)
     for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         linked = page.parent / target if target else page

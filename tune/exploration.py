@@ -12,7 +12,7 @@ from typing import Any
 import ray.tune as ray_tune
 from ray.tune.schedulers import ASHAScheduler
 
-from fbcc.data.stream import Stream, load_stream
+from fbcc.data.stream import Stream
 from fbcc.errors import RunFailed
 from fbcc.parallel import Streams, at_once, attempt
 from fbcc.runs import Run
@@ -67,7 +67,7 @@ def explore(
         # Each stretch between comparisons is a whole call that closes its MLflow run and frees its workers.
         # Tune runs no clean-up in a trial that it stops, and this way none is needed.
         run = run_of(Trial(config["number"], config["chosen"]))
-        stream = base_stream if run.config.data == base.data else load_stream(run.config.data, cache)
+        stream = base_stream if run.config.stream_key == base.stream_key else run.config.load_stream(cache)
         for rung in [rung for rung in (*search.rungs, None) if rung not in config["passed"]]:
             outcome = attempt(run, stream, placement, folder, last_task=rung)
             if isinstance(outcome, str):

@@ -80,6 +80,13 @@ def _best_config(search: Search, selection: Selection) -> dict[str, Any]:
     )
 
 
+def _trial_config(search: Search, trial: Trial) -> dict[str, Any]:
+    chosen = trial.chosen | {"name": trial.name}
+    if trial.state == "rejected":  # Its settings may not make a config.
+        return settings.nest(search.base.flat() | chosen)
+    return search.config(chosen).model_dump(mode="json")
+
+
 def _best_file(search: Search, selection: Selection) -> str:
     header = f"# {selection.winner.trial.name} of the search {search.name}: {selection.verdict}.\n"
     return header + settings.to_yaml(_best_config(search, selection))
@@ -97,7 +104,7 @@ def _summary(search: Search, trials: list[Trial], selection: Selection, folder: 
         "trials": [
             {
                 "number": trial.number,
-                "config": settings.nest(search.base.flat() | trial.chosen | {"name": trial.name}),
+                "config": _trial_config(search, trial),
                 "chosen": trial.chosen,
                 "state": trial.state,
                 "value": trial.values.get(search.objectives[0]),

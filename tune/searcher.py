@@ -49,9 +49,7 @@ class Searcher(OptunaSearch):
     def suggest(self, trial_id: str) -> Any:
         while self.unfinished or len(self.trials) < self.search.settings.trials:
             if not self.trials:
-                base = self.search.base.flat()
-                applicable = [key for key, dimension in self.search.space.dimensions.items() if dimension.applies(base)]
-                trial = self._add({key: base[key] for key in applicable})
+                trial = self._add(self.search.space.at(self.search.base.flat()))
             elif self.unfinished:
                 trial = self.unfinished.pop(0)
             else:

@@ -38,7 +38,7 @@ class Dimension:
         return isinstance(value, int | float) and self.values[0] <= value <= self.values[1]
 
     def applies(self, chosen: Flat) -> bool:
-        return all(chosen[key] in allowed for key, allowed in self.when.items())
+        return all(chosen.get(key) in allowed for key, allowed in self.when.items())
 
     def suggest(self, trial: optuna.Trial) -> Any:
         if self.kind == "choices":
@@ -51,6 +51,10 @@ class Dimension:
 @dataclass(frozen=True)
 class Space:
     dimensions: dict[str, Dimension]
+
+    def at(self, base: Flat) -> Flat:
+        """The base preset as a trial."""
+        return {key: base.get(key) for key, dimension in self.dimensions.items() if dimension.applies(base)}
 
     def suggest(self, trial: optuna.Trial, base: Flat) -> Flat:
         chosen: Flat = {}

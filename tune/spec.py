@@ -8,8 +8,9 @@ from pydantic import Field, PositiveInt
 from pydantic.fields import FieldInfo
 
 from fbcc import runs, settings
-from fbcc.config import Config, make_config, preset_settings
+from fbcc.config import METHOD_DEFAULTS, Config, layered, make_config, preset_settings
 from fbcc.data.stream import Stream
+from fbcc.errors import BadInput
 from fbcc.parallel import Streams
 from fbcc.settings import Flat, Section
 from fbcc.training import results
@@ -51,6 +52,8 @@ class SearchSettings(Section):
 class Search:
     name: str
     settings: SearchSettings
+    written: Flat
+    """The base as presets and overrides gave it, with the defaults of other methods still at hand."""
     base: Config
     space: spaces.Space
     objectives: list[str]
@@ -63,7 +66,7 @@ class Search:
         return self.base.tracking.experiment or self.name
 
     def config(self, chosen: Flat) -> Config:
-        return make_config(self.base.flat() | chosen)
+        return make_config(self.written, chosen)
 
     def for_selection(self, chosen: Flat, name: str, seed: int) -> Config:
         """With a holdout, half of it is reserved, so that the winner's score is not the one it was chosen on."""
@@ -85,7 +88,12 @@ class Search:
         """
         prune, searched = self.settings.prune, self.space.dimensions
         is_score = results.is_score(self.objectives[0]) and not results.ONE_TASK.search(self.objectives[0])
-        if not prune.enabled or len(self.objectives) > 1 or not is_score or "data.tasks" in searched:
+        if (
+            not prune.enabled
+            or len(self.objectives) > 1
+            or not is_score
+            or searched.keys() & {"data.tasks", "method.name"}
+        ):
             return []
         counts = [*searched[STUDENTS].values, self.base.flat()[STUDENTS]] if STUDENTS in searched else [0]
         steps = (prune.first_task * prune.factor**power for power in range(self.tasks))
@@ -109,10 +117,17 @@ def load(source: str, words: list[str], streams: Streams) -> Search:
     own, rest = settings.split(settings.flatten(written) | overrides, SearchSettings)
     limits = {key.removeprefix("limits."): rest.pop(key) for key in list(rest) if key.startswith("limits.")}
     search = settings.validate(SearchSettings, own)
-    settings.require_known(rest, [*settings.fields(Config), *settings.fields(SearchSettings), "space", "limits"])
+    settings.require_known(
+        rest, [*settings.fields(Config), *settings.fields(SearchSettings), *METHOD_DEFAULTS, "space", "limits"]
+    )
     preset = preset_settings(search.base, Path() if "base" in overrides else path.parent)
     name = rest.pop("name", None) or new_name(path.stem)
-    base = make_config(preset | {"tracking.experiment": path.stem} | rest | {"name": name})
+    shared = layered(preset, {"tracking.experiment": path.stem} | rest | {"name": name})
+    base, dimensions = make_config(shared), spaces.parse(space, settings.fields(Config))
+    if foreign := dimensions.at(base.flat()).keys() - base.flat().keys():
+        raise BadInput(
+            f"space.{min(foreign)} is not a setting of {base.method.name}; leave it out, or give it a `when`"
+        )
 
     stream = streams.of(base)
     runs.check(base, stream)
@@ -126,6 +141,4 @@ def load(source: str, words: list[str], streams: Streams) -> Search:
         results.full_name(name, counts): settings.typed(FieldInfo(annotation=float), f"limits.{name}", v)
         for name, v in limits.items()
     }
-    return Search(
-        name, search, base, spaces.parse(space, settings.fields(Config)), objectives, budget, len(stream.tasks)
-    )
+    return Search(name, search, shared, base, dimensions, objectives, budget, len(stream.tasks))

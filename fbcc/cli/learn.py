@@ -41,7 +41,7 @@ def run(
         else:
             method, config = learning.begin(preset, overrides)
         images, paths = all_images(entries, method.shape, Path(scratch), config.data.skip_damaged)
-        runs.require_a_share_for_each_worker(config, len(images))
+        runs.require_work_for_each_worker(config, len(images))
         method.sees_images_again = True
 
         with runs.placed(config.scale, None, None, alone=True) as placement:

@@ -36,6 +36,10 @@ class Batch(NamedTuple):
     """(rows, C, S, S) bytes."""
     draws: Tensor
     settings: AugmentSettings
+    replayed: Tensor
+    """(rows,) true for images that the method kept from earlier tasks."""
+    name: tuple[int, ...]
+    """(seed, task, epoch, step), for random choices that all workers must share."""
 
     @property
     def rows(self) -> int:
@@ -46,6 +50,14 @@ class Batch(NamedTuple):
         mine = collectives.share(self.rows)
         return two_views(self.images[mine] / 255, self.draws[:, mine], self.settings)
 
+    def choices(self, purpose: str) -> np.random.Generator:
+        return np.random.default_rng(seeds.derive(*self.name, purpose))
+
+    def of(self, images: Tensor) -> "Batch":
+        """As many other images, with views of their own."""
+        randomness = seeds.generator(*self.name, "other views", device=images.device)
+        return self._replace(images=images, draws=_draws(len(images), randomness))
+
     def gather(self, local: Tensor) -> Tensor:
         """Every worker's (2, share, ...) outputs as one (2, rows, ...) tensor, with gradients."""
         return collectives.gather(local, self.rows)
@@ -55,6 +67,8 @@ class TaskImages:
     """One task's training images, which may be a memory-mapped file larger than memory."""
 
     def __init__(self, images: np.ndarray, settings: AugmentSettings, device: torch.device, seed: int, task: int):
+        self.replayed = torch.zeros(0)
+        """Earlier tasks' images to shuffle into each epoch."""
         self.images, self.settings, self.device, self.name = images, settings, device, (seed, task)
         fits = device.type == "cuda" and images.nbytes < torch.cuda.mem_get_info(device)[0] // 4
         self.on_device = torch.tensor(images, device=device) if fits else None
@@ -62,18 +76,25 @@ class TaskImages:
     def __len__(self) -> int:
         return len(self.images)
 
+    def steps(self, batch_size: int) -> int:
+        """In an epoch."""
+        return max(1, (len(self) + len(self.replayed)) // batch_size)
+
     def epoch(self, epoch: int, batch_size: int) -> Iterator[Batch]:
         """Full batches in a new order; a task smaller than a batch is one batch.
 
         Order and views are drawn for the global batch, so they do not depend on the number of workers.
         """
-        rows = min(batch_size, len(self))
-        order = torch.randperm(len(self), generator=seeds.generator(*self.name, epoch, "order"))
+        order = torch.randperm(len(self) + len(self.replayed), generator=seeds.generator(*self.name, epoch, "order"))
         if self.on_device is not None:
             order = order.to(self.device)
         randomness = seeds.generator(*self.name, epoch, "views", device=self.device)
-        for batch in order[: len(self) // rows * rows].view(-1, rows):
-            yield Batch(self._take(batch), self._draws(rows, randomness), self.settings)
+        for step, rows in enumerate(order.split(batch_size)[: self.steps(batch_size)]):
+            images, old = self.take(rows.clamp_max(len(self) - 1)), rows >= len(self)
+            if len(self.replayed):
+                images[old] = self.replayed[rows[old] - len(self)]
+            draws = _draws(len(rows), randomness)
+            yield Batch(images, draws, self.settings, old.to(self.device), (*self.name, epoch, step))
 
     def plain(self, at_most: int | None = None) -> Iterator[Tensor]:
         """Every image once, or a random sample of them, unaugmented and on this worker alone."""
@@ -82,17 +103,19 @@ class TaskImages:
             return
         sample = torch.randperm(len(self), generator=seeds.generator(*self.name, "sample"))[:at_most].sort().values
         for rows in sample.split(chunk_length(self.images.shape[-1])):
-            yield self._take(rows) / 255
+            yield self.take(rows) / 255
 
-    def views(self) -> Iterator[Tensor]:
-        """Every image once, as (2, B, C, S, S) views, on this worker alone."""
-        randomness = seeds.generator(*self.name, "final views", device=self.device)
+    def views(self, *name: int) -> Iterator[Tensor]:
+        """Every image once, as (2, B, C, S, S) views, on this worker alone. Another `name` gives other views."""
+        randomness = seeds.generator(*self.name, "final views", *name, device=self.device)
         for images in self.plain():
-            yield two_views(images, self._draws(len(images), randomness), self.settings)
+            yield two_views(images, _draws(len(images), randomness), self.settings)
 
-    def _take(self, rows: Tensor) -> Tensor:
+    def take(self, rows: Tensor) -> Tensor:
+        """(rows, C, S, S) bytes."""
         images = torch.from_numpy(self.images[rows.numpy()]) if self.on_device is None else self.on_device[rows]
         return images.to(self.device)
 
-    def _draws(self, rows: int, randomness: torch.Generator) -> Tensor:
-        return torch.rand(2, rows, DRAWS_PER_VIEW, generator=randomness, device=self.device)
+
+def _draws(rows: int, randomness: torch.Generator) -> Tensor:
+    return torch.rand(2, rows, DRAWS_PER_VIEW, generator=randomness, device=randomness.device)

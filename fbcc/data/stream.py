@@ -31,6 +31,12 @@ class Task:
     clusters: int
     scored: Sample
     reserved: Sample | None = None
+    parts: tuple["Task", ...] = ()
+    """For offline training, the tasks that this one joins. They are scored in its place."""
+
+    @property
+    def scored_tasks(self) -> tuple["Task", ...]:
+        return self.parts or (self,)
 
 
 @dataclass(frozen=True)
@@ -41,11 +47,16 @@ class Stream:
     def shape(self) -> Shape:
         return Shape(*self.tasks[0].images.shape[1:3])
 
+    def all_at_once(self) -> "Stream":
+        images = np.concatenate([task.images for task in self.tasks])
+        clusters = sum(task.clusters for task in self.tasks)
+        return Stream([Task(images, clusters, Sample(images[:0], None), parts=tuple(self.tasks))])
+
     @cached_property
     def fingerprint(self) -> str:
         """Identifies the pixels, labels and split, wherever the files lie."""
         digest = hashlib.sha256()
-        for task in self.tasks:
+        for task in (part for whole in self.tasks for part in whole.scored_tasks):
             digest.update(repr((task.clusters, task.images.shape)).encode())
             for array in (task.images, *task.scored, *(task.reserved or ())):
                 if array is not None:

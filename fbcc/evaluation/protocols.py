@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise, starmap
 from typing import NamedTuple, TypedDict
 
 import numpy as np
 import torch
+from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 from torch import Tensor
 
@@ -14,6 +16,8 @@ from fbcc.data.stream import Sample, Task
 from fbcc.evaluation.label_free import coherence
 from fbcc.evaluation.metrics import matched
 from fbcc.methods.base import Method
+from fbcc.methods.parts.partition import spectral_partition
+from fbcc.neighbours import nearest_neighbours
 
 COLLAPSED_BELOW = 0.1  # of an even share of a task's images
 
@@ -39,25 +43,48 @@ class Assignment(NamedTuple):
 
 
 @torch.no_grad()
-def evaluate(method: Method, tasks: Sequence[Task], device: torch.device) -> Evaluation:
+def evaluate(method: Method, trained: Sequence[Task], device: torch.device, spectral: bool) -> Evaluation:
+    tasks = [task for whole in trained for task in whole.scored_tasks]
+    clusters = [task.clusters for task in tasks]
+    columns = list(starmap(slice, pairwise(accumulate(clusters, initial=0))))
+    in_task_order = _dealt_to_tasks(method, tasks, device) if trained[0].parts else slice(None)
+
     def predictions(images: Tensor) -> dict[str, Tensor]:
-        return {"": method.predict(images)} | {f"{k}/": v for k, v in method.other_predictions(images).items()}
+        others = {f"{name}/": scores for name, scores in method.other_predictions(images).items()}
+        return {"": method.predict(images)[:, in_task_order]} | others
 
     evaluation = Evaluation(rows={}, newest_task={}, warnings=[])
     parts = {"": [task.scored for task in tasks], "reserved/": [task.reserved for task in tasks if task.reserved]}
     for part, samples in parts.items():
-        assigned = [_assign(predictions, s, method.columns(t), device) for t, s in enumerate(samples, 1)]
+        assigned = [_assign(predictions, sample, own, device) for sample, own in zip(samples, columns, strict=False)]
         for way in assigned[0] if assigned else ():
-            rows = score([task[way] for task in assigned], samples, method.clusters)
+            rows = score([task[way] for task in assigned], samples, clusters)
             evaluation["rows"] |= {part + way + protocol: row for protocol, row in rows.items()}
+        if spectral and (labels := [sample.labels for sample in samples if sample.labels is not None]):
+            found = [_spectral(method, *pair, device) for pair in zip(samples, clusters, strict=True)]
+            evaluation["rows"][f"{part}spectral"] = _matched_within_tasks(found, labels)
         if not part:
-            evaluation["warnings"] = collapse_warnings([task[""] for task in assigned], method.clusters)
+            evaluation["warnings"] = collapse_warnings([task[""] for task in assigned], clusters)
 
     newest = tasks[-1].scored
     if newest.labels is not None:
         for name, assignment in _assign(method.newest_task_predictions, newest, slice(None), device).items():
             evaluation["newest_task"][name] = float(matched(assignment.task_known, newest.labels).mean())
     return evaluation
+
+
+def _dealt_to_tasks(method: Method, tasks: Sequence[Task], device: torch.device) -> Tensor:
+    """An offline method's clusters, ordered so that each task gets those that hold most of its training images."""
+    held = []
+    for task in tasks:
+        chosen = torch.cat([method.predict(images).argmax(dim=1) for images in chunks(task.images, device)])
+        held += [chosen.bincount(minlength=sum(method.clusters)).cpu().numpy()] * task.clusters
+    return torch.tensor(linear_sum_assignment(held, maximize=True)[1], device=device)
+
+
+def _spectral(method: Method, sample: Sample, clusters: int, device: torch.device) -> np.ndarray:
+    features = torch.cat([method.embed(images).cpu() for images in chunks(sample.images, device)])
+    return spectral_partition(nearest_neighbours(features), clusters, seed=0).numpy()
 
 
 def _assign(

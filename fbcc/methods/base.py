@@ -1,9 +1,10 @@
 """The interface between a method and the one training loop."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,24 @@ from fbcc.data.files import Shape
 from fbcc.networks.encoder import Encoder
 from fbcc.networks.pretrained import PretrainedEncoder
 from fbcc.networks.teachers import TeacherSettings, build_teacher
+from fbcc.settings import Section
+
+MOST_REMEMBERED_VALUES = 2**27
+
+
+class MethodSettings(Section):
+    """A method's `method.*` settings, and what has to be known about it before it is built."""
+
+    name: str
+
+    offline: ClassVar[bool] = False
+    """It gets every task's images at once."""
+    fixed_step: ClassVar[bool] = False
+    """Every step runs the same operations and reads nothing back, so it can be compiled or captured."""
+    why_one_worker: ClassVar[str | None] = None
+
+    def check(self, teacher: TeacherSettings) -> None:
+        """Raise ValueError if the method cannot work with this teacher."""
 
 
 class Phase(NamedTuple):
@@ -21,6 +40,8 @@ class Phase(NamedTuple):
 
     module: nn.Module
     optimiser: torch.optim.Optimizer
+    learning_rate: Callable[[float], float] | None = None
+    """By `Method.progress`, if it changes within a task."""
 
 
 class Learner(Protocol):
@@ -45,6 +66,8 @@ class Method(nn.Module, ABC):
         self.teacher_settings, self.shape, self.seed = teacher, shape, seed
         self.clusters: list[int] = []
         self.sees_images_again = False  # True in a scored run, where what cannot change is worth remembering.
+        self.progress = 0.0  # The share of this task's steps that have been taken.
+        self._remembered: dict[bytes, Tensor] = {}
 
     @property
     def task(self) -> int:
@@ -66,6 +89,17 @@ class Method(nn.Module, ABC):
         with self.seeded("teacher"):
             return build_teacher(self.teacher_settings, *self.shape)
 
+    def remembering(self, frozen: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+        """`frozen(images)`, computed once if the images will be seen again. For one function in a method."""
+        if not self.sees_images_again:
+            return frozen(images)
+        key = hashlib.sha256(images.cpu().contiguous().numpy().data).digest()
+        if (features := self._remembered.get(key)) is None:
+            features = frozen(images)
+            if (len(self._remembered) + 1) * features.numel() < MOST_REMEMBERED_VALUES:
+                self._remembered[key] = features
+        return features
+
     def fetch_pretrained_weights(self) -> None:
         """For a new model only: a stored one holds its own."""
         for module in self.modules():
@@ -81,6 +115,13 @@ class Method(nn.Module, ABC):
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
         raise NotImplementedError
+
+    def replayed(self) -> Tensor:
+        """Images kept from earlier tasks, as bytes, to shuffle in among this task's."""
+        return torch.zeros(0)
+
+    def finish_epoch(self) -> None:
+        """Runs on every worker."""
 
     @abstractmethod
     def finish_task(self, images: TaskImages) -> None:
@@ -108,6 +149,13 @@ class Method(nn.Module, ABC):
     @abstractmethod
     def parameter_counts(self) -> dict[str, int]:
         """The number of values kept, by part."""
+
+    def kept_images(self) -> int:
+        return 0
+
+    def stored(self) -> dict[str, int]:
+        """`bytes` covers everything that the method holds, its images included."""
+        return {"images": self.kept_images(), "bytes": sum(tensor.nbytes for tensor in self.state_dict().values())}
 
 
 class Frozen(nn.Sequential):

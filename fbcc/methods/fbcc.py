@@ -17,12 +17,12 @@ from fbcc.data.batches import Batch, TaskImages
 from fbcc.data.files import Shape
 from fbcc.losses import contrastive as losses
 from fbcc.methods.base import Frozen, Learner, Method, Phase, adam, count
-from fbcc.methods.expert import Expert
 from fbcc.methods.fbcc_settings import FBCCSettings
-from fbcc.methods.gaussians import values_kept
-from fbcc.methods.partition import MOST_IMAGES, best_partition
+from fbcc.methods.parts.expert import Expert
+from fbcc.methods.parts.gaussians import values_kept
+from fbcc.methods.parts.partition import MOST_IMAGES, best_partition
 from fbcc.networks.encoder import Encoder
-from fbcc.networks.heads import EMBEDDING, Predictor, cluster_layer, instance_projector
+from fbcc.networks.heads import EMBEDDING, cluster_layer, instance_projector, predictor
 from fbcc.networks.students import build_student, trunk_of
 from fbcc.networks.teachers import TeacherSettings
 
@@ -71,7 +71,7 @@ class FBCC(Method):
         source = self.student if self.student and self.from_students else self.teacher
         self.frozen.append(Frozen(deepcopy(source), self.projector))
         with self.seeded("predictor"):
-            self.predictors.append(Predictor())
+            self.predictors.append(predictor())
         if self.settings.weights.old_heads:
             self.old_heads.append(Frozen(deepcopy(self.cluster_layer), deepcopy(self.heads[-1])))
         if len(self.frozen) > (self.settings.students - 1 if self.from_students else 1):
@@ -194,7 +194,7 @@ class TeacherPass(nn.Module):
         outputs = features, embeddings, self.clusterer(features).float().softmax(dim=2)
         if not self.frozen:
             return outputs
-        predictions = torch.stack([predictor(embeddings) for predictor in self.predictors], dim=2)
+        predictions = torch.stack([predict(embeddings) for predict in self.predictors], dim=2)
         past = [pair[0](views) for pair in self.frozen]
         targets = torch.stack([pair[1](theirs) for pair, theirs in zip(self.frozen, past, strict=True)], dim=2)
         if not self.old_heads:

@@ -4,7 +4,9 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
+from fbcc.methods.base import MethodSettings
 from fbcc.networks.students import StudentName
+from fbcc.networks.teachers import TeacherSettings
 from fbcc.settings import Flat, Section
 
 
@@ -36,9 +38,10 @@ class LearningRates(Section):
     """The task's student."""
 
 
-class FBCCSettings(Section):
+class FBCCSettings(MethodSettings):
+    fixed_step = True
+
     name: Literal["fbcc"] = "fbcc"
-    """The method."""
     students: int = Field(3, ge=2)
     """M: the most students held, counting the one in training."""
     student: StudentName = "squeezenet1_1"
@@ -57,6 +60,12 @@ class FBCCSettings(Section):
     """The printed equations leave the positive pair out of each denominator."""
     weights: Weights = Weights()
     lr: LearningRates = LearningRates()
+
+    def check(self, teacher: TeacherSettings) -> None:
+        if teacher.frozen and self.assignment == "heads":
+            raise ValueError(
+                "a frozen teacher trains no heads: set teacher.fine_tune=true or method.assignment=experts"
+            )
 
     def through(self, task: int) -> Flat:
         about_the_past = ("prototypes", "weights.distillation", "weights.old_heads", "lr.teacher") if task == 1 else ()

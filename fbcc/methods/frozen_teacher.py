@@ -3,7 +3,6 @@
 What remains is the experts' density. All tasks share one feature space, so they share one covariance too.
 """
 
-import hashlib
 import math
 
 import torch
@@ -14,12 +13,11 @@ from fbcc import seeds
 from fbcc.data.batches import TaskImages
 from fbcc.data.files import Shape
 from fbcc.methods.base import Frozen, Method, count
-from fbcc.methods.gaussians import Gaussians, radii, values_kept
-from fbcc.methods.partition import MOST_IMAGES, best_partition
+from fbcc.methods.parts.gaussians import Gaussians, radii, values_kept
+from fbcc.methods.parts.partition import MOST_IMAGES, best_partition
 from fbcc.networks.teachers import TeacherSettings
 
 SHRINKAGE = 1.0  # Thousands of features, and often only hundreds of images.
-MOST_REMEMBERED_VALUES = 2**27
 
 
 class FrozenTeacher(Method):
@@ -33,7 +31,6 @@ class FrozenTeacher(Method):
         self.density = Gaussians(0, encoder.width)
         self.register_buffer("ridge", torch.ones(()))
         self.register_buffer("radii", torch.ones(0))
-        self.remembered: dict[bytes, Tensor] = {}
 
     def start_task(self, clusters: int) -> None:
         super().start_task(clusters)
@@ -61,14 +58,7 @@ class FrozenTeacher(Method):
         self.radii[columns] = radii(left_out, assigned, self.clusters[-1])
 
     def embed(self, images: Tensor) -> Tensor:
-        if not self.sees_images_again:
-            return normalize(self.teacher(images), dim=1)
-        key = hashlib.sha256(images.cpu().contiguous().numpy().data).digest()
-        if (features := self.remembered.get(key)) is None:
-            features = normalize(self.teacher(images), dim=1)
-            if (len(self.remembered) + 1) * features.numel() < MOST_REMEMBERED_VALUES:
-                self.remembered[key] = features
-        return features
+        return normalize(self.remembering(self.teacher, images), dim=1)
 
     def predict(self, images: Tensor) -> Tensor:
         return self._scores(self.embed(images))

@@ -9,7 +9,7 @@ from fbcc.data.batches import TaskImages
 from fbcc.errors import BadInput
 from fbcc.evaluation.label_free import thumbnails
 from fbcc.methods.base import Method
-from fbcc.methods.partition import MOST_IMAGES, k_means
+from fbcc.methods.parts.partition import MOST_IMAGES, k_means
 from fbcc.training.recipe import Recipe
 
 MOST_CLUSTERS = 20

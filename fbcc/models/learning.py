@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from fbcc import settings
-from fbcc.config import Config, make_config, preset_settings
+from fbcc.config import Config, make_config, preset_settings, resolved
 from fbcc.data.files import Shape
 from fbcc.errors import BadInput
 from fbcc.methods.base import Method
@@ -16,14 +16,14 @@ from fbcc.training.recipe import Recipe
 from fbcc.training.task import TaskTrainer
 
 DEFAULT_PRESET = "photos"
-# These decide which tensors a model holds.
-STRUCTURE = ("teacher.", "method.name", "method.student", "method.assignment", "method.distill_from", "data.size")
+FIXED = ("teacher.", "method.name", "data.size")
+"""A stored model cannot change these, nor any other setting that decides which tensors it holds."""
 OWN_DEFAULTS = {"scale.workers": 0, "tracking.enabled": False}
 
 
 def begin(preset: str | None, overrides: Flat) -> tuple[Method, Config]:
     """A model with no task yet."""
-    config = _config(_from_preset(preset or DEFAULT_PRESET), overrides)
+    config = _config({}, _from_preset(preset or DEFAULT_PRESET), overrides)
     method = config.build(Shape(3, config.data.size or 32))
     method.fetch_pretrained_weights()
     return method, config
@@ -33,15 +33,16 @@ def carry_on(method: Method, recipe: Recipe, preset: str | None, overrides: Flat
     """A copy of a model, under its own settings except for those given."""
     stored = {key: value for key, value in recipe.flat().items() if key in settings.fields(Recipe)}
     stored["data.size"] = method.shape.size
-    config = _config(stored | (_from_preset(preset) if preset else {}), overrides)
-    changes = settings.differences(stored, {k: v for k, v in config.flat().items() if k.startswith(STRUCTURE)})
-    for key in ("method.weights.distillation", "method.weights.old_heads"):
-        if bool(config.flat()[key]) != bool(stored[key]):
-            changes.append(f"{key} cannot be switched on or off")
-    if changes:
+    given = _from_preset(preset) if preset else {}
+    config = _config(stored, resolved(given, {"method.name": given.get("method.name", recipe.method.name)}), overrides)
+    if changes := settings.differences(stored, {k: v for k, v in config.flat().items() if k.startswith(FIXED)}):
         raise BadInput(f"this model's structure is fixed, but {'; '.join(changes)}")
     copy = config.build(method.shape, method.clusters)
-    copy.load_state_dict(deepcopy(method.state_dict()))
+    try:
+        copy.load_state_dict(deepcopy(method.state_dict()))
+    except RuntimeError as error:
+        changes = settings.differences(stored, settings.flatten(config.method.flat(), "method."))
+        raise BadInput(f"this model's structure is fixed, but {'; '.join(changes)}") from error
     return copy, config
 
 
@@ -67,12 +68,12 @@ def _from_preset(preset: str) -> Flat:
     }
 
 
-def _config(base: Flat, overrides: Flat) -> Config:
+def _config(stored: Flat, preset: Flat, overrides: Flat) -> Config:
     settings.require_known(overrides, settings.fields(Config))
     for key in overrides:
         if key.startswith("data.") and key not in ("data.size", "data.skip_damaged"):
             raise BadInput(f"{key} describes a benchmark for `fbcc train`; here the images are given directly")
-    config = make_config(OWN_DEFAULTS | base | overrides)
+    config = make_config(OWN_DEFAULTS | stored, preset, overrides)
     if config.tracking.enabled:
         raise BadInput("adding one task is not tracked; for that, give `fbcc train` one folder per task")
     return config

@@ -1,5 +1,7 @@
 """The layers between an encoder's features and a loss. All take any leading dimensions."""
 
+from itertools import pairwise
+
 from torch import Tensor, nn
 
 EMBEDDING = 128
@@ -15,14 +17,20 @@ def instance_projector(width: int) -> nn.Module:
     return nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, EMBEDDING))
 
 
-class Predictor(nn.Module):
-    """g_r, which maps today's embedding onto a frozen network's."""
+class MLP(nn.Module):
+    """Linear layers through `widths`, with a ReLU between each two and optionally a batch norm before it."""
 
-    def __init__(self, hidden: int = 512):
+    def __init__(self, *widths: int, norm: bool = True, last_norm: bool = False):
         super().__init__()
-        self.layers = nn.Sequential(
-            nn.Linear(EMBEDDING, hidden), nn.BatchNorm1d(hidden), nn.ReLU(), nn.Linear(hidden, EMBEDDING)
-        )
+        layers: list[nn.Module] = [nn.Linear(widths[0], widths[1])]
+        for inputs, outputs in pairwise(widths[1:]):
+            layers += [*([nn.BatchNorm1d(inputs)] if norm else []), nn.ReLU(), nn.Linear(inputs, outputs)]
+        self.layers = nn.Sequential(*layers, *([nn.BatchNorm1d(widths[-1])] if last_norm else []))
 
-    def forward(self, embeddings: Tensor) -> Tensor:
-        return self.layers(embeddings.flatten(0, -2)).view_as(embeddings)
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.layers(inputs.flatten(0, -2)).unflatten(0, inputs.shape[:-1])
+
+
+def predictor() -> nn.Module:
+    """g_r, which maps today's embedding onto a frozen network's."""
+    return MLP(EMBEDDING, 512, EMBEDDING)

@@ -9,3 +9,9 @@ train:
   epochs: 75
   batch_size: 64
   precision: float32  # bfloat16 does not speed such small networks up
+methods:  # What `method.name=...` starts from.
+  cc: {learning_rate: 1e-3}
+  cassle: {optimiser: adam, learning_rate: 1e-3, hidden: 256, embedding: 128, predictor_hidden: 256}
+  lump: {optimiser: adam, learning_rate: 1e-3, weight_decay: 0, embedding: 128}
+  ccl: {optimiser: adam, learning_rate: 1e-3, queue: 128, old_queue: 64, momentum: 0.9}
+  stam: {patches: [8, 10, 12], short_term: 200, matches: 10}

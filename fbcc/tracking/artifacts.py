@@ -16,9 +16,9 @@ TABLES = json.dumps([{"path": "scores.json", "type": "table"}])
 def write_all(folder: Path, config: Config, scores: dict[str, Any], model: Path) -> None:
     (folder / "config.yaml").write_text(settings.to_yaml(config.model_dump(mode="json")), encoding="utf-8")
     rows = [
-        [protocol, after, task, value]
+        [protocol, len(row), task, value]
         for protocol, score in scores.items()
-        for after, row in enumerate(score["matrix"], 1)
+        for row in [*score["matrix"][:-1], score["by_task"]]
         for task, value in enumerate(row, 1)
     ]
     table = {"columns": ["protocol", "after_task", "task", "score"], "data": rows}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fbcc.evaluation.protocols import Evaluation
 
@@ -28,6 +28,7 @@ class TaskDone:
     parameters: dict[str, int]
     seconds: float
     """Spent finishing and scoring the task."""
+    stored: dict[str, int] = field(default_factory=dict)
 
     @property
     def position(self) -> tuple[int, float]:

@@ -63,10 +63,9 @@ def train(
         started = time.perf_counter()
         trainer.finish()
         if first_worker:
-            evaluation = evaluate(method, stream.tasks[: method.task], device)
-            done = TaskDone(
-                method.task, evaluation, with_total(method.parameter_counts()), time.perf_counter() - started
-            )
+            evaluation = evaluate(method, stream.tasks[: method.task], device, recipe.scoring.spectral)
+            parameters = with_total(method.parameter_counts())
+            done = TaskDone(method.task, evaluation, parameters, time.perf_counter() - started, method.stored())
             checkpoints.save(Checkpoint([*history, done], method.state_dict()), saved)
             record(done)
 

@@ -1,19 +1,18 @@
 """The settings that decide what is learned from a stream, wherever it runs."""
 
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, SerializeAsAny, model_validator
 
 from fbcc.data.augment import AugmentSettings
 from fbcc.data.files import Shape
-from fbcc.methods.base import Method
-from fbcc.methods.fbcc import FBCC
+from fbcc.methods.base import Method, MethodSettings
 from fbcc.methods.fbcc_settings import FBCCSettings
-from fbcc.methods.frozen_teacher import FrozenTeacher
+from fbcc.methods.registry import METHODS, SETTINGS
 from fbcc.networks.teachers import TeacherSettings
-from fbcc.settings import Flat, Section
+from fbcc.settings import Flat, OneOf, Section
 
 
 class TrainSettings(Section):
@@ -26,9 +25,9 @@ class TrainSettings(Section):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the networks' arithmetic in training. `auto` is bfloat16 where the hardware has it. Losses stay float32."""
     compile: bool = False
-    """Fuse the step with `torch.compile`, which takes minutes for each task. Meant for GPUs: CPUs got slower."""
+    """Fuse FBCC's step with `torch.compile`, which takes minutes for each task. Meant for GPUs: CPUs got slower."""
     cuda_graph: bool = False
-    """On a GPU, replay the step as one CUDA graph. For one worker. It has not yet been run on a GPU."""
+    """On a GPU, replay FBCC's step as one CUDA graph. For one worker. It has not yet been run on a GPU."""
     checkpoint_seconds: NonNegativeFloat = 120.0
     """Time between checkpoints within a task. One is also taken at every task's end."""
 
@@ -46,29 +45,28 @@ class TrainSettings(Section):
         return super().through(task) | {"first_epochs": self.epochs_in(1), "epochs": self.epochs_in(task)}
 
 
+class ScoringSettings(Section):
+    spectral: bool = True
+    """Score the `spectral` protocol too, which clusters every task's features afresh after each task."""
+
+
 class Recipe(Section):
     seed: NonNegativeInt = 0
     """Seeds weights, batches and views."""
     teacher: TeacherSettings = TeacherSettings()
-    method: FBCCSettings = FBCCSettings()
+    method: Annotated[SerializeAsAny[MethodSettings], OneOf(SETTINGS)] = FBCCSettings()
     augment: AugmentSettings = AugmentSettings()
     train: TrainSettings = TrainSettings()
+    scoring: ScoringSettings = ScoringSettings()
 
     @model_validator(mode="after")
-    def _heads_need_training(self) -> Self:
-        if self.teacher.frozen and self.method.assignment == "heads":
-            raise ValueError(
-                "a frozen teacher trains no heads: set teacher.fine_tune=true or method.assignment=experts"
-            )
+    def _teacher_suits(self) -> Self:
+        self.method.check(self.teacher)
         return self
 
     def build(self, shape: Shape, clusters: Sequence[int] = ()) -> Method:
         """The untrained method, grown to the shapes it has after tasks with these cluster counts."""
-        method: Method
-        if self.teacher.frozen:
-            method = FrozenTeacher(self.teacher, shape, self.seed)
-        else:
-            method = FBCC(self.method, self.teacher, shape, self.seed)
+        method = METHODS[type(self.method)](self.method, self.teacher, shape, self.seed)
         for count in clusters:
             method.start_task(count)
         return method

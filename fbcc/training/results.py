@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 from fbcc import settings
@@ -10,6 +11,8 @@ from fbcc.evaluation.metrics import forgetting
 from fbcc.training.events import Event, TaskDone
 
 ONE_TASK = re.compile(r"/task_\d+$")
+LISTS = ("matrix", "by_task")
+"""The entries of a score that are not single numbers."""
 
 
 def with_total(counts: dict[str, int]) -> dict[str, int]:
@@ -22,25 +25,37 @@ def summarise(history: Sequence[Event]) -> dict[str, Any]:
     last = tasks[-1].evaluation
     scores = {}
     for protocol, row in last["rows"].items():
+        if any(protocol not in task.evaluation["rows"] for task in tasks):
+            continue  # The run began under a release without this protocol.
         matrix = [task.evaluation["rows"][protocol]["tasks"] for task in tasks]
-        scores[protocol] = {"matrix": matrix, **row["overall"], "forgetting": forgetting(matrix)}
+        if len(row["tasks"]) > len(tasks):  # Trained offline, as one task.
+            matrix = [[fmean(row["tasks"])]]
+        scores[protocol] = {
+            "matrix": matrix,
+            "by_task": row["tasks"],
+            **row["overall"],
+            "forgetting": forgetting(matrix),
+        }
     return {
         "seconds": sum(event.seconds for event in history),
         "scores": scores,
         "newest_task": {name: [task.evaluation["newest_task"][name] for task in tasks] for name in last["newest_task"]},
         "parameters": tasks[-1].parameters,
+        "stored": tasks[-1].stored,
         "warnings": last["warnings"],
     }
 
 
 def metrics(summary: dict[str, Any]) -> dict[str, float]:
     """A summary's single numbers, under the names that MLflow, searches and studies share."""
-    flat = {f"parameters/{part}": count for part, count in summary["parameters"].items()}
+    flat = {f"{kind}/{part}": count for kind in ("parameters", "stored") for part, count in summary[kind].items()}
     for name, values in summary["newest_task"].items():
         flat |= {f"newest_task/{name}": values[-1], f"newest_task/{name}_mean": sum(values) / len(values)}
     for protocol, score in summary["scores"].items():
-        flat |= {f"{protocol}/task_{task}": value for task, value in enumerate(score["matrix"][-1], 1)}
-        flat |= {f"{protocol}/{name}": value for name, value in score.items() if name != "matrix" and value is not None}
+        flat |= {f"{protocol}/task_{task}": value for task, value in enumerate(score["by_task"], 1)}
+        flat |= {
+            f"{protocol}/{name}": value for name, value in score.items() if name not in LISTS and value is not None
+        }
     return flat | {"seconds": summary["seconds"]}
 
 
@@ -60,7 +75,7 @@ def sign(metric: str) -> int:
 
 def is_score(metric: str) -> bool:
     """Scores are fractions, shown as percentages. The other metrics are costs."""
-    return not metric.startswith(("parameters/", "seconds"))
+    return not metric.startswith(("parameters/", "stored/", "seconds"))
 
 
 def shown(value: float | None, metric: str, sign: str = "") -> str:

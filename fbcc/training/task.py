@@ -24,7 +24,7 @@ class PhaseLearner:
     def __init__(self, phase: Phase, device: torch.device, bfloat16: bool):
         # Wrapped anew for each task: modules added to a wrapped one silently drift apart between workers.
         self.module = DistributedDataParallel(phase.module) if collectives.workers() > 1 else phase.module
-        self.optimiser = phase.optimiser
+        self.optimiser, self.learning_rate = phase.optimiser, phase.learning_rate
         self.parameters = [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
         self.device, self.bfloat16 = device, bfloat16
         self.losses: dict[str, Tensor] = {}
@@ -44,6 +44,11 @@ class PhaseLearner:
         # A weight can overflow a finite loss; record that against the term.
         overflow = 0 * weighted.detach()
         self.losses = {name: loss.detach() + overflow[index] for index, (name, (_, loss)) in enumerate(terms.items())}
+
+    def follow_schedule(self, progress: float) -> None:
+        if self.learning_rate:
+            for group in self.optimiser.param_groups:
+                group["lr"] = self.learning_rate(progress)
 
     def state(self) -> dict[str, Tensor]:
         state = self.optimiser.state_dict()["state"]
@@ -70,11 +75,13 @@ class TaskTrainer:
             nn.SyncBatchNorm.convert_sync_batchnorm(method)
         self.method, self.recipe = method, recipe
         self.images = TaskImages(images, recipe.augment, device, recipe.seed, method.task)
+        self.images.replayed = method.replayed()
         bfloat16 = recipe.train.uses_bfloat16(device)
         self.learners = {name: PhaseLearner(phase, device, bfloat16) for name, phase in method.phases().items()}
         self.epochs = recipe.train.epochs_in(method.task) if self.learners else 0
-        self.step: speed.Step = speed.compiled(self._step) if recipe.train.compile else self._step
-        if recipe.train.cuda_graph and device.type == "cuda":
+        fixed = recipe.method.fixed_step
+        self.step: speed.Step = speed.compiled(self._step) if fixed and recipe.train.compile else self._step
+        if fixed and recipe.train.cuda_graph and device.type == "cuda":
             for learner in self.learners.values():
                 for group in learner.optimiser.param_groups:
                     group["capturable"] = True
@@ -93,11 +100,15 @@ class TaskTrainer:
         """Raises RunFailed if anything stopped being finite. The method's state must then be thrown away."""
         started, task = time.perf_counter(), self.method.task
         self.method.train()
-        steps, images = [], 0
+        steps, images, batch_size = [], 0, self.recipe.train.batch_size
         with seeds.seeded(self.recipe.seed, task, epoch, "dropout", collectives.rank()):
-            for batch in self.images.epoch(epoch, self.recipe.train.batch_size):
+            for step, batch in enumerate(self.images.epoch(epoch, batch_size)):
+                self.method.progress = (epoch - 1 + step / self.images.steps(batch_size)) / self.epochs
+                for learner in self.learners.values():
+                    learner.follow_schedule(self.method.progress)
                 steps.append(self.step(batch))
                 images += batch.rows
+        self.method.finish_epoch()
 
         # Read back once an epoch, so that a GPU never waits for the host, and before anything can be saved.
         losses, names = torch.stack(steps).cpu(), list(self.losses)

@@ -6,6 +6,7 @@ import pytest
 from ablations import formats, spec, tables
 from ablations.report import Outcome, make
 from fbcc.errors import BadInput
+from fbcc.methods.registry import SETTINGS
 from fbcc.parallel import Streams
 from fbcc.workspace import Workspace
 from tests.support import TINY, write_pictures
@@ -62,7 +63,9 @@ def test_bad_studies(load, text, message):
 
 def result(accuracy):
     scores = {"known": {"matrix": [[1.0], [accuracy, accuracy]], "acc": accuracy, "forgetting": 1 - accuracy}}
+    scores["known"]["by_task"] = [accuracy, accuracy]
     return {
+        "stored": {"images": 0, "bytes": 4000},
         "run_id": "r",
         "scores": scores,
         "parameters": {"total": 1000},
@@ -95,5 +98,14 @@ def test_every_format_has_the_figures_and_keeps_names_as_text(load):
     assert r"\$\textbackslash{}x\$ \textbar{} 50\%\_ & 3 & 80.0 $\pm$ 23.7" in formats.latex(report)
     page = formats.html(report)
     assert "<b>" not in page and "<i>" not in page and "http" not in page.split("base64")[0] and page.count("<img") == 2
-    row = list(csv.DictReader(io.StringIO(formats.summary_csv(report))))[4]
-    assert (row["variant"], float(row["difference"])) == (f"'{odd}", pytest.approx(0.2))
+    rows = {(row["variant"], row["metric"]): row for row in csv.DictReader(io.StringIO(formats.summary_csv(report)))}
+    assert float(rows[f"'{odd}", "known/acc"]["difference"]) == pytest.approx(0.2)
+
+
+def test_the_methods_study_gives_every_method_the_same_teacher_seeds_and_epochs(load):
+    study = load("clustering-methods", "method.students=2")
+    assert {variant.config.method.name for variant in study.variants} == SETTINGS.keys()
+    assert not any(variant.refusal for variant in study.variants) and study.variants[0].config.method.students == 2
+    assert all(each.config.model_copy(update={"method": study.base.method}) == study.base for each in study.variants)
+    refused = [variant.name for variant in load("clustering-methods", "scale.workers=2").variants if variant.refusal]
+    assert refused == ["stam"]

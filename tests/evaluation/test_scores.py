@@ -5,11 +5,14 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.datasets import make_moons
 
 from fbcc.data.stream import Sample
 from fbcc.evaluation.label_free import coherence
 from fbcc.evaluation.metrics import forgetting, matched
 from fbcc.evaluation.protocols import Assignment, collapse_warnings, evaluate, score
+from fbcc.methods.parts.partition import k_means, spectral_partition
+from fbcc.neighbours import nearest_neighbours
 from tests.support import CPU, stream_of, tiny
 
 
@@ -45,7 +48,7 @@ def test_every_image_is_scored_exactly_once():
     task = stream_of(config).tasks[0]
     method, seen = config.build(task.images.shape[1:3], [2]).eval(), []
     method.predict = lambda images: (seen.append(images), torch.zeros(len(images), 2))[1]
-    evaluation = evaluate(method, [task], CPU)
+    evaluation = evaluate(method, [task], CPU, spectral=False)
     assert torch.equal(torch.cat(seen), torch.tensor(task.images) / 255)
     assert "task 1 has collapsed" in evaluation["warnings"][0]
 
@@ -63,3 +66,13 @@ def test_the_label_free_score_ranks_truth_over_noise_over_collapse():
     ]
     assert scores[0] > 0.95 and 0.3 < scores[1] < 0.7 and max(scores[2:]) < 0.1
     assert coherence(images, np.zeros(200, int), 2) == 0
+
+
+@pytest.mark.parametrize("count", [300, 5200])
+def test_spectral_clustering_follows_neighbours_where_centres_cannot(count):
+    points, labels = make_moons(count, noise=0.04, random_state=0)
+    features = torch.tensor(np.c_[points, np.full(count, 10)]).float()  # Far from the origin, cosine acts as distance.
+    neighbours = nearest_neighbours(features)
+    assert not (neighbours == torch.arange(count)[:, None]).any()
+    assert matched(spectral_partition(neighbours, 2, seed=0).numpy(), labels).mean() > 0.99
+    assert matched(k_means(features, 2, seed=0).numpy(), labels).mean() < 0.9

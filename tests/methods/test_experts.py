@@ -6,9 +6,9 @@ from scipy.stats import multivariate_normal
 from torch import nn
 
 from fbcc.evaluation.metrics import matched
-from fbcc.methods.expert import Expert
-from fbcc.methods.gaussians import Gaussians
-from fbcc.methods.partition import best_partition
+from fbcc.methods.parts.expert import Expert
+from fbcc.methods.parts.gaussians import Gaussians
+from fbcc.methods.parts.partition import best_partition
 from fbcc.networks.encoder import Encoder
 from fbcc.networks.pretrained import PretrainedEncoder
 from fbcc.training import model_folder

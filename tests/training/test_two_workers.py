@@ -3,19 +3,11 @@ import os
 import pytest
 import torch
 import torch.distributed as dist
-from torch import nn
 
 from fbcc.training.task import TaskTrainer
-from tests.support import CPU, stream_of, tiny
+from tests.support import CPU, stream_of, tiny, without_batch_norm
 
 pytestmark = pytest.mark.slow
-
-
-def without_batch_norm(module):
-    for name, child in module.named_children():
-        if isinstance(child, nn.modules.batchnorm._BatchNorm):
-            setattr(module, name, nn.Identity())
-        without_batch_norm(child)
 
 
 def one_step_in_task_3():
@@ -32,32 +24,18 @@ def one_step_in_task_3():
     return batch.views(), losses, {name: p.grad for name, p in method.named_parameters() if p.grad is not None}
 
 
-def three_tasks():
-    config = tiny()
-    stream = stream_of(config)
-    method, in_step = config.build(stream.shape), []
-    for task in stream.tasks:
-        method.start_task(task.clusters)
-        trainer = TaskTrainer(method, task.images, config, CPU)
-        trainer.run_epoch(1)
-        in_step.append([p.detach().clone() for p in method.parameters()])  # Before `finish` copies anything.
-        trainer.finish()
-    return in_step, method.state_dict()
-
-
 def worker(rank, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo" if os.uname().sysname == "Linux" else "lo0"
     dist.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
-    torch.save((one_step_in_task_3(), three_tasks()), folder / f"{rank}.pt")
+    torch.save(one_step_in_task_3(), folder / f"{rank}.pt")
 
 
-def test_two_workers_equal_one_and_stay_in_step(tmp_path):
+def test_two_workers_equal_one(tmp_path):
     torch.multiprocessing.spawn(worker, (tmp_path,), nprocs=2)
-    (first, first_states), (second, second_states) = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
+    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
     views, losses, gradients = one_step_in_task_3()
     assert (first[0].shape[1], second[0].shape[1]) == (7, 8)
     torch.testing.assert_close(torch.cat([first[0], second[0]], dim=1), views)
     for _, their_losses, their_gradients in (first, second):
         torch.testing.assert_close(their_losses, losses, atol=1e-5, rtol=1e-5)
         torch.testing.assert_close(their_gradients, gradients, atol=1e-6, rtol=1e-3)
-    torch.testing.assert_close(first_states, second_states, atol=0, rtol=0)

@@ -36,6 +36,17 @@ def test_choices_ranges_and_conditions(load):
     assert "method.student" not in load("method.student=tiny").space.dimensions
 
 
+def test_a_search_can_cover_several_methods(load, tmp_path):
+    (tmp_path / "methods.yaml").write_text(
+        "base: digits\nspace:\n  method.name: [fbcc, lump]\n"
+        "  method.buffer: {choices: [16, 256], when: {method.name: lump}}\n"
+    )
+    search = load(source=str(tmp_path / "methods.yaml"))
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    drawn = [search.space.suggest(study.ask(), search.base.flat()) for _ in range(20)]
+    assert {(each["method.name"], "method.buffer" in each) for each in drawn} == {("fbcc", False), ("lump", True)}
+
+
 @pytest.mark.parametrize(
     ("word", "message"),
     [
@@ -47,6 +58,7 @@ def test_choices_ranges_and_conditions(load):
         ("space.seed=[1,2]", "cannot be searched"),
         ("objective=globl/acc", "Did you mean global/acc"),
         ("limits.global/acc=1", "not measured here"),
+        ("method.name=lump", "is not a setting of lump"),
         ("trails=3", "Did you mean trials"),
     ],
 )
@@ -93,10 +105,10 @@ def test_only_complete_trials_rank_and_the_front_comes_first(load):
 def candidate(number, in_search, fresh, reserved):
     def result(chosen_on, reported_on):
         scores = {
-            name: {"matrix": [[value]], "acc": value}
+            name: {"matrix": [[value]], "acc": value, "by_task": [value]}
             for name, value in (("global", chosen_on), ("reserved/global", reported_on))
         }
-        return {"scores": scores, "parameters": {}, "newest_task": {}, "seconds": 1}
+        return {"scores": scores, "parameters": {}, "stored": {}, "newest_task": {}, "seconds": 1}
 
     return Candidate(Trial(number, {}, "complete", {ACC: in_search}), dict(enumerate(map(result, fresh, reserved))))
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fbcc.methods.base import Frozen
-from fbcc.methods.gaussians import Gaussians, radii
+from fbcc.methods.parts.gaussians import Gaussians, radii
 from fbcc.networks.encoder import Encoder
 
 SHRINKAGE = 0.03

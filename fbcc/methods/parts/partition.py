@@ -27,7 +27,7 @@ def best_partition(spaces: Sequence[Tensor], clusters: int, seed: int, proposed:
     candidates = [assigned.cpu() for assigned in proposed]
     candidates += [k_means(space, clusters, seed) for space in spaces]
     if 1 < clusters < len(spaces[0]) // 2:
-        candidates += [spectral(graph, clusters, seed) for graph in graphs]
+        candidates += [spectral_partition(graph, clusters, seed) for graph in graphs]
     return max(candidates, key=lambda assigned: sum(modularity(graph, assigned, clusters) for graph in graphs))
 
 
@@ -37,12 +37,19 @@ def k_means(points: Tensor, clusters: int, seed: int) -> Tensor:
     return torch.from_numpy(model.labels_).long()
 
 
-def spectral(neighbours: Tensor, clusters: int, seed: int) -> Tensor:
+def spectral_partition(neighbours: Tensor, clusters: int, seed: int) -> Tensor:
     count, each = neighbours.shape
+    if not 1 < clusters < count:
+        return torch.arange(count) % clusters
+    solver = "arpack" if count <= MOST_IMAGES else "lobpcg"  # ARPACK factorises the graph, which fills in.
     ends = np.repeat(np.arange(count, dtype=np.int32), each), neighbours.flatten().int().numpy()
     graph = csr_array((np.ones(count * each), ends), shape=(count, count))
     with warnings.catch_warnings(action="ignore"):  # Well-separated clusters make the graph disconnected.
         found = spectral_clustering(
-            graph + graph.T, n_clusters=clusters, random_state=seed % 2**32, assign_labels="cluster_qr"
+            graph + graph.T,
+            n_clusters=clusters,
+            eigen_solver=solver,
+            random_state=seed % 2**32,
+            assign_labels="cluster_qr",
         )
     return torch.from_numpy(found).long()

@@ -1,0 +1,118 @@
+"""CaSSLe: Fini et al., "Self-Supervised Models are Continual Learners", CVPR 2022, arXiv 2112.04215.
+
+A predictor maps today's embedding onto the frozen past model's, scored with the base method's own kind of loss.
+"""
+
+import math
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from fbcc.data.batches import Batch
+from fbcc.data.files import Shape
+from fbcc.losses.contrastive import Form, cassle_distillation, instance_contrast
+from fbcc.losses.self_supervised import agreement, barlow_twins
+from fbcc.methods.base import Frozen, Learner, Phase
+from fbcc.methods.parts.optimisation import Optimiser, Schedule, TrainedSettings, follow, one_phase
+from fbcc.methods.parts.representation import Representation
+from fbcc.networks.heads import MLP
+from fbcc.networks.teachers import TeacherSettings
+from fbcc.settings import Probability
+
+BARLOW_SCALE = 0.1
+DEFAULTS_BY_BASE = {
+    "barlow": {"learning_rate": 0.3, "weight_decay": 1e-4, "embedding": 2048},
+    "byol": {"learning_rate": 1.0, "hidden": 4096},
+}
+
+
+class CaSSLeSettings(TrainedSettings):
+    name: Literal["cassle"] = "cassle"
+    base: Literal["simclr", "barlow", "byol"] = "simclr"
+    """The self-supervised method. The others' published learning rates, decay and widths replace the defaults here."""
+    distillation: NonNegativeFloat = 1.0
+    """Weight of the distillation. 0 is plain fine-tuning, and keeps no past model."""
+    temperature: PositiveFloat = 0.2
+    """SimCLR's."""
+    momentum: Probability = 0.99
+    """Of BYOL's target network when a task starts. It rises to 1."""
+    hidden: PositiveInt = 2048
+    """Width inside the projector, and inside BYOL's predictor."""
+    embedding: PositiveInt = 256
+    """Width of the projector's output."""
+    predictor_hidden: PositiveInt = 2048
+    """Width inside the predictor of the past."""
+    optimiser: Optimiser = "lars"
+    learning_rate: PositiveFloat = 0.4
+    weight_decay: NonNegativeFloat = 1e-5
+    schedule: Schedule = "cosine"
+    warm_up: float = Field(0.02, ge=0, lt=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_by_base(cls, given: Any) -> Any:
+        return DEFAULTS_BY_BASE.get(str(given.get("base")), {}) | given if isinstance(given, dict) else given
+
+
+class CaSSLe(Representation):
+    def __init__(self, settings: CaSSLeSettings, teacher: TeacherSettings, shape: Shape, seed: int):
+        super().__init__(teacher, shape, seed)
+        self.settings, base, hidden, embedding = settings, settings.base, settings.hidden, settings.embedding
+        with self.seeded("projector"):
+            inner = [hidden, hidden] if base == "barlow" else [hidden]
+            self.projector = MLP(self.encoder.width, *inner, embedding, norm=base != "simclr")
+            self.byol_predictor = MLP(embedding, hidden, embedding) if base == "byol" else None
+        self.byol_target = Frozen(*deepcopy(self._online())) if base == "byol" else None
+        self.past: Frozen | None = None
+        self.predictor: MLP | None = None
+
+    def _online(self) -> nn.Sequential:
+        return nn.Sequential(self.encoder, self.projector)
+
+    def start_task(self, clusters: int) -> None:
+        super().start_task(clusters)
+        settings = self.settings
+        if self.task > 1 and settings.distillation:
+            self.past = Frozen(*deepcopy(self._online()))
+            with self.seeded("predictor"):
+                self.predictor = self.predictor or MLP(
+                    settings.embedding, settings.predictor_hidden, settings.embedding
+                )
+
+    def phases(self) -> dict[str, Phase]:
+        return one_phase(self.settings, self._outputs, *self.children())
+
+    def _outputs(self, views: Tensor) -> list[Tensor]:
+        embeddings = self.projector(self.encoder(views))
+        outputs = [embeddings, embeddings]
+        if self.byol_predictor and self.byol_target:
+            outputs = [self.byol_predictor(embeddings), self.byol_target(views)]
+        return [*outputs, self.predictor(embeddings), self.past(views)] if self.predictor and self.past else outputs
+
+    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+        settings, network = self.settings, learners["network"]
+        outputs, targets, *past = map(batch.gather, network(batch.views()))
+        terms: dict[str, tuple[float, Tensor]] = {settings.base: (1.0, self._base_loss(outputs, targets))}
+        if past:
+            terms["distillation"] = (settings.distillation, self._distillation(*past))
+        network.minimise(**terms)
+        if self.byol_target:
+            momentum = 1 - (1 - settings.momentum) * (1 + math.cos(math.pi * self.progress)) / 2
+            follow(self.byol_target, self._online(), momentum)
+
+    def _base_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        if self.settings.base == "simclr":
+            return instance_contrast(outputs, None, Form(self.settings.temperature, True))
+        if self.settings.base == "barlow":
+            return BARLOW_SCALE * barlow_twins(*outputs)
+        return 2 * (2 - 2 * agreement(outputs, targets.flip(0)))  # Summed over the two directions.
+
+    def _distillation(self, predictions: Tensor, past: Tensor) -> Tensor:
+        if self.settings.base == "simclr":
+            return cassle_distillation(predictions, past, self.settings.temperature)
+        if self.settings.base == "barlow":
+            return BARLOW_SCALE * (barlow_twins(predictions[0], past[0]) + barlow_twins(predictions[1], past[1])) / 2
+        return 2 - 2 * agreement(predictions, past)

@@ -1,0 +1,78 @@
+"""Contrastive Clustering: Li et al., AAAI 2021, arXiv 2009.09687.
+
+It is FBCC's first task without a student, on every task's images at once. It shows what continual learning costs.
+"""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from pydantic import PositiveFloat
+from torch import Tensor, nn
+
+from fbcc.data.batches import Batch, TaskImages
+from fbcc.data.files import Shape
+from fbcc.errors import BadInput
+from fbcc.losses import contrastive as losses
+from fbcc.methods.base import Learner, Method, Phase, count
+from fbcc.methods.parts.optimisation import Optimiser, TrainedSettings, one_phase
+from fbcc.networks.heads import cluster_layer, instance_projector
+from fbcc.networks.teachers import TeacherSettings
+
+
+class CCSettings(TrainedSettings):
+    offline = True
+
+    name: Literal["cc"] = "cc"
+    optimiser: Optimiser = "adam"
+    learning_rate: PositiveFloat = 3e-4
+    instance_temperature: PositiveFloat = 0.5
+    """Of the contrast between images."""
+    cluster_temperature: PositiveFloat = 1.0
+    """Of the contrast between clusters."""
+
+
+class CC(Method):
+    def __init__(self, settings: CCSettings, teacher: TeacherSettings, shape: Shape, seed: int):
+        super().__init__(teacher, shape, seed)
+        self.settings, self.encoder = settings, self.new_teacher()
+        with self.seeded("projector"):
+            self.projector = instance_projector(self.encoder.width)
+
+    def start_task(self, clusters: int) -> None:
+        if self.task:
+            raise BadInput("cc learns all its images at once, so a task cannot be added to it")
+        super().start_task(clusters)
+        with self.seeded("head"):
+            self.head = nn.Sequential(cluster_layer(self.encoder.width), nn.Linear(self.encoder.width, clusters))
+
+    def phases(self) -> dict[str, Phase]:
+        return one_phase(self.settings, self._outputs, self.encoder, self.projector, self.head)
+
+    def _outputs(self, views: Tensor) -> list[Tensor]:
+        features = self.encoder(views)
+        return [self.projector(features), self.head(features).float().softmax(dim=2)]
+
+    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+        settings, network = self.settings, learners["network"]
+        embeddings, probabilities = map(batch.gather, network(batch.views()))
+        network.minimise(
+            contrastive=(
+                1,
+                losses.instance_contrast(embeddings, None, losses.Form(settings.instance_temperature, True)),
+            ),
+            clustering=(1, losses.cluster_contrast(probabilities, losses.Form(settings.cluster_temperature, True))),
+            entropy=(-1, losses.entropy(probabilities)),
+        )
+
+    def finish_task(self, images: TaskImages) -> None:
+        """The head is all that it needs."""
+
+    def embed(self, images: Tensor) -> Tensor:
+        return self.encoder(images)
+
+    def predict(self, images: Tensor) -> Tensor:
+        return self.head(self.encoder(images)).log_softmax(dim=1)
+
+    def parameter_counts(self) -> dict[str, int]:
+        counts = {"teacher": count(self.encoder), "students": 0, "heads": count(self.head)}
+        return counts | {"projectors": count(self.projector)}

@@ -1,0 +1,154 @@
+"""STAM: Smith et al., "Unsupervised Progressive Learning and the STAM Architecture", IJCAI 2021, arXiv 1904.02021.
+
+No network and no gradients. Each layer clusters patches of one size online, in a short-term memory; a centroid that is
+matched often is copied to a long-term memory for good. An image is described by the long-term centroids it matches.
+"""
+
+from itertools import chain
+from typing import Any, Literal, cast
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import normalize, pad, unfold
+
+from fbcc import seeds
+from fbcc.data.batches import TaskImages
+from fbcc.data.files import Shape
+from fbcc.errors import BadInput
+from fbcc.methods.base import MethodSettings
+from fbcc.methods.parts.centres import NearestCentre
+from fbcc.networks.teachers import TeacherSettings
+from fbcc.settings import Probability
+
+WINDOW = 1000  # Match distances from which the novelty threshold is taken.
+SAMPLED = 10  # Patches of an image that seed the memory, and distances of it that enter the window.
+
+
+class STAMSettings(MethodSettings):
+    why_one_worker = "each image changes the memory that the next one is matched against"
+
+    name: Literal["stam"] = "stam"
+    patches: list[int] = Field([12, 18, 22], min_length=1)
+    """Each layer's patch side."""
+    stride: PositiveInt = 2
+    """Pixels between patches."""
+    short_term: int = Field(2500, ge=2, le=20_000)
+    """Delta: centroids in each layer's short-term memory."""
+    learning_rate: Probability = 0.1
+    """Alpha: how far a centroid moves towards its closest patch."""
+    novelty: Probability = 0.95
+    """Beta: a patch is novel if it lies beyond this quantile of recent match distances."""
+    matches: PositiveInt = 30
+    """Theta: the images that must match a centroid before it is kept for good."""
+    described_by: Literal["last", "all"] = "last"
+    """The layers that describe an image. The paper clusters on the last."""
+
+
+class Layer(nn.Module):
+    short: Tensor
+    long: Tensor
+    matches: Tensor
+    """How many images have matched each short-term centroid. It is frozen once that reaches theta."""
+    last_matched: Tensor
+    window: Tensor
+
+    def __init__(self, settings: STAMSettings, side: int, channels: int):
+        super().__init__()
+        self.settings, self.side = settings, side
+        self.register_buffer("short", torch.zeros(settings.short_term, channels * side**2))
+        self.register_buffer("long", torch.zeros(0, channels * side**2))
+        self.register_buffer("matches", torch.zeros(settings.short_term, dtype=torch.long))
+        self.register_buffer("last_matched", torch.zeros(settings.short_term, dtype=torch.long))
+        self.register_buffer("window", torch.zeros(WINDOW))
+
+    def patches(self, images: Tensor) -> Tensor:
+        """(B, patches, values), each standardised. A blank patch is all zeros."""
+        patches = unfold(images, self.side, stride=self.settings.stride).transpose(1, 2)
+        deviation, mean = torch.std_mean(patches, dim=2, correction=0, keepdim=True)
+        return (patches - mean) / deviation.clamp_min(1e-3)
+
+    def begin(self, images: Tensor) -> None:
+        """Fill the short-term memory with random patches, and the window with the distances between them."""
+        drawn = torch.cat([each[torch.randperm(len(each))[:SAMPLED]] for each in self.patches(images)])
+        distinct = drawn[: len(self.short)].unique(dim=0)
+        self.short.copy_(distinct[torch.arange(len(self.short)) % len(distinct)])
+        gaps = torch.cdist(distinct, distinct).fill_diagonal_(torch.inf).amin(dim=1).nan_to_num(posinf=0)
+        self.window.copy_(gaps[torch.randint(len(gaps), (WINDOW,))])
+
+    def learn(self, patches: Tensor) -> None:
+        """One image's (patches, values), all at once."""
+        settings, now = self.settings, self.last_matched.max() + 1
+        distances, nearest = torch.cdist(patches, torch.cat([self.short, self.long])).min(dim=1)
+        novel = distances > self.window.quantile(settings.novelty)
+
+        # Each matched short-term centroid moves once, towards its closest patch.
+        to_matched = distances.where(~novel, torch.inf)[:, None].where(nearest[:, None] == nearest, torch.inf)
+        closest = to_matched.argmin(dim=0) == torch.arange(len(patches), device=patches.device)
+        closest &= ~novel & (nearest < len(self.short))
+        matched, towards = nearest[closest], patches[closest]
+        free = self.matches[matched] < settings.matches
+        self.short[matched[free]] = self.short[matched[free]].lerp(towards[free], settings.learning_rate)
+        self.matches[matched] += 1
+        self.last_matched[matched] = now
+        if len(proven := matched[self.matches[matched] == settings.matches]):
+            self.long = torch.cat([self.long, self.short[proven]])
+
+        # Novel patches replace the centroids that have gone unmatched for longest.
+        if room := min(int(novel.sum()), len(self.short) - len(matched)):
+            evicted = self.last_matched.argsort(stable=True)[:room]
+            self.short[evicted], self.matches[evicted], self.last_matched[evicted] = patches[novel][:room], 0, now
+        self.window.copy_(torch.cat([self.window[SAMPLED:], distances[torch.randint(len(patches), (SAMPLED,))]]))
+
+    def describe(self, images: Tensor) -> Tensor:
+        """(B, 1 + long-term centroids): 1 for each that is nearest to some patch. The first stands for having none."""
+        if not len(self.long):
+            return images.new_ones(len(images), 1)
+        nearest = torch.cdist(self.patches(images), self.long).argmin(dim=2)
+        return images.new_zeros(len(images), 1 + len(self.long)).scatter_(1, 1 + nearest, 1)
+
+
+class STAM(NearestCentre):
+    def __init__(self, settings: STAMSettings, teacher: TeacherSettings, shape: Shape, seed: int):
+        super().__init__(teacher, shape, seed)
+        if not all(2 <= side <= shape.size for side in settings.patches):
+            raise BadInput(f"method.patches={settings.patches} must lie between 2 and the images' side, {shape.size}")
+        self.settings = settings
+        self.layers = cast(list[Layer], nn.ModuleList(Layer(settings, s, shape.channels) for s in settings.patches))
+        self.describing = list(self.layers)[-1 if settings.described_by == "last" else 0 :]
+        self.add_centres(len(self.describing))
+
+    def finish_task(self, images: TaskImages) -> None:
+        """All learning happens here, in one pass over the images in a random order."""
+        widths = self._widths()
+        with self.seeded("pass"):
+            order = torch.randperm(len(images), generator=seeds.generator(self.seed, self.task, "order"))
+            for layer in self.layers:
+                if self.task == 1:
+                    layer.begin(images.take(order[: -(-self.settings.short_term // SAMPLED)]) / 255)
+                for patches in chain.from_iterable(layer.patches(images.take(rows) / 255) for rows in order.split(64)):
+                    layer.learn(patches)
+        # No earlier image matched the new centroids.
+        grown = zip(self.centres.split(widths, dim=1), self._widths(), strict=True)
+        self.centres = torch.cat([pad(part, (0, width - part.shape[1])) for part, width in grown], dim=1)
+        super().finish_task(images)
+
+    def _widths(self) -> list[int]:
+        return [1 + len(layer.long) for layer in self.describing]
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        """Long-term memories grow with the data, so only the stored state knows their sizes."""
+        for index, layer in enumerate(self.layers):
+            layer.long = layer.long.new_zeros(len(state.get(f"{prefix}layers.{index}.long", ())), layer.long.shape[1])
+        self.centres = self.centres.new_zeros(len(self.centres), sum(self._widths()))
+        super()._load_from_state_dict(state, prefix, *rest)
+
+    def embed(self, images: Tensor) -> Tensor:
+        return normalize(torch.cat([layer.describe(images) for layer in self.describing], dim=1), dim=1)
+
+    def parameter_counts(self) -> dict[str, int]:
+        counts = {"teacher": 0, "students": 0, "heads": 0, "centres": self.centres.numel()}
+        return counts | {
+            "short_term": sum(layer.short.numel() for layer in self.layers),
+            "long_term": sum(layer.long.numel() for layer in self.layers),
+        }

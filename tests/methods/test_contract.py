@@ -1,0 +1,152 @@
+"""What every method must do in the shared loop."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from sklearn.metrics import normalized_mutual_info_score
+
+from fbcc import BadInput, ContinualClusterer, runs
+from fbcc.methods.registry import SETTINGS
+from fbcc.training import checkpoints, model_folder, results
+from fbcc.training.events import EpochDone, TaskDone
+from fbcc.training.task import TaskTrainer
+from tests.support import CPU, stream_of, tiny, train, weights, without_batch_norm
+
+VARIANTS = {name: [f"method.name={name}"] for name in SETTINGS} | {
+    "kmeans-teacher": ["method.name=kmeans", "method.features=teacher"],
+    "cassle-barlow": ["method.name=cassle", "method.base=barlow", "method.optimiser=lars"],
+    "cassle-byol": ["method.name=cassle", "method.base=byol"],
+    "lump-simsiam": ["method.name=lump", "method.base=simsiam", "method.optimiser=sgd", "method.buffer=5"],
+    "lump-barlow": ["method.name=lump", "method.base=barlow"],
+}
+DISTRIBUTED = {name: words for name, words in VARIANTS.items() if not tiny(*words).method.why_one_worker}
+
+
+class Stop(Exception):
+    pass
+
+
+def untimed(history):
+    return [replace(event, seconds=0) for event in history]
+
+
+def stopped_and_resumed(folder, words):
+    """Stops in the middle of the last task, or after task 2 if the method has no epochs."""
+
+    def stop(event):
+        last = 1 if tiny(*words).method.offline else 3
+        in_last_task = event.position == (last, 2)
+        if in_last_task or (isinstance(event, TaskDone) and event.task == 2 and not heard_epochs):
+            raise Stop
+        heard_epochs.extend([event] * isinstance(event, EpochDone))
+
+    heard_epochs = []
+    with pytest.raises(Stop):
+        train(folder, *words, "train.checkpoint_seconds=0", observe=stop)
+    assert bool(checkpoints.newest(folder / "checkpoints").optimisers) == bool(heard_epochs)
+    return train(folder, *words)
+
+
+@pytest.fixture(scope="module", params=VARIANTS)
+def run(request, tmp_path_factory):
+    words, folder = VARIANTS[request.param], tmp_path_factory.mktemp("run")
+    return words, folder, train(folder, *words)
+
+
+def test_it_grows_over_three_tasks_and_is_scored_under_every_protocol(run):
+    words, folder, history = run
+    config, summary = tiny(*words), results.summarise(history)
+    for protocol in ("known", "per_task", "global", "spectral", "label_free"):
+        score = summary["scores"][protocol]
+        assert [len(row) for row in score["matrix"]] == ([1] if config.method.offline else [1, 2, 3])
+        assert len(score["by_task"]) == 3
+    method, _ = model_folder.load(folder / "model")
+    assert sum(method.clusters) == 6
+    assert summary["stored"]["images"] == method.kept_images()
+    assert (summary["stored"]["images"] > 0) == (config.method.name in ("lump", "ccl"))
+    assert summary["stored"]["bytes"] == pytest.approx(len(weights(folder)), abs=50_000)
+    assert summary["stored"]["bytes"] >= 4 * summary["parameters"]["total"] > 0
+    assert set(runs.metric_names(config, stream_of(config))) == set(results.metrics(summary))
+
+
+def test_it_repeats_under_a_seed_and_resumes_exactly(run, tmp_path):
+    words, folder, history = run
+    assert untimed(stopped_and_resumed(tmp_path, words)) == untimed(history)
+    assert weights(tmp_path) == weights(folder)
+
+
+def test_the_stored_model_predicts_as_it_was_scored_and_learns_on(run):
+    words, folder, history = run
+    config, model = tiny(*words), ContinualClusterer.load(folder / "model")
+    tasks = [part for task in stream_of(config).tasks for part in task.scored_tasks]
+    images, labels = (np.concatenate(each) for each in zip(*(task.scored for task in tasks), strict=True))
+    found = model.predict(images)
+    nmi = results.summarise(history)["scores"]["global"]["nmi"]
+    assert normalized_mutual_info_score(labels, found) == pytest.approx(nmi)
+    np.testing.assert_allclose(model.predict_proba(images).sum(axis=1), 1, atol=1e-5)
+    if config.method.offline:
+        with pytest.raises(BadInput, match="all its images at once"):
+            model.partial_fit(images, n_clusters=2)
+    else:
+        assert model.partial_fit(255 - images, n_clusters=3).predict_proba(images).shape == (len(images), 9)
+
+
+def states_held(words):
+    """What is held after each task's training, before `finish` copies anything, and at the end."""
+    config = tiny(*words, "train.batch_size=15")
+    stream = stream_of(config)
+    method, states = config.build(stream.shape), []
+    for task in stream.tasks:
+        method.start_task(task.clusters)
+        trainer = TaskTrainer(method, task.images, config, CPU)
+        if trainer.epochs:
+            trainer.run_epoch(1)
+        states.append({name: each.clone() for name, each in method.state_dict().items() if ".running_" not in name})
+        trainer.finish()
+    return [*states, {name: each.clone() for name, each in method.state_dict().items()}]
+
+
+def gradients(words, state):
+    """Of two steps in the last task, from a given state, without batch statistics and without moving."""
+    config = tiny(*words)
+    stream = stream_of(config)
+    method = config.build(stream.shape, [task.clusters for task in stream.tasks])
+    method.load_state_dict(state)
+    without_batch_norm(method)
+    trainer = TaskTrainer(method, stream.tasks[-1].images, config, CPU)
+    for learner in trainer.learners.values():
+        learner.optimiser.step = lambda: None
+    for batch in list(trainer.images.epoch(1, 15))[:2] if trainer.learners else ():
+        trainer.step(batch)
+    return {name: each.grad for name, each in method.named_parameters() if each.grad is not None}
+
+
+def worker(rank, folder):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo" if os.uname().sysname == "Linux" else "lo0"
+    dist.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
+    for name, words in DISTRIBUTED.items():
+        states = states_held(words)
+        torch.save((states, gradients(words, states[-1])), folder / f"{name}-{rank}.pt")
+
+
+@pytest.mark.slow
+def test_two_workers_stay_in_step_and_take_the_gradients_of_one(tmp_path):
+    torch.multiprocessing.spawn(worker, (tmp_path,), nprocs=2)
+    for name, words in DISTRIBUTED.items():
+        first, second = (torch.load(tmp_path / f"{name}-{rank}.pt") for rank in (0, 1))
+        torch.testing.assert_close(first, second, atol=0, rtol=0, msg=lambda text, name=name: f"{name}: {text}")
+        alone = gradients(words, first[0][-1])
+        assert bool(alone) == (not name.startswith("kmeans"))
+        for key, gradient in alone.items():
+            largest = max(float(each.abs().max()) for each in alone.values())
+            torch.testing.assert_close(first[1][key], gradient, atol=1e-3 * largest, rtol=1e-2, msg=f"{name}: {key}")
+
+
+def test_stam_refuses_several_workers_with_the_reason():
+    config = tiny("method.name=stam", "scale.workers=2")
+    with pytest.raises(BadInput, match=r"stam cannot use scale.workers=2: each image changes the memory"):
+        runs.check(config, stream_of(config))
