@@ -36,7 +36,7 @@ class StudySettings(Section):
     reference: str | None = None
     """The variant that the others are compared with. Default: the one that equals the base, or else the first."""
     metrics: str | list[str] | None = None
-    """What is compared. Default: `known/acc`, `known/forgetting` and `global/acc`, or `label_free/score`."""
+    """What is compared. Default: `known`, its forgetting and `global`; or `class_il`, its forgetting and `task_il`."""
     note: str | None = None
     """Printed under the report's tables."""
 
@@ -103,7 +103,8 @@ def load(source: str, words: list[str], streams: Streams) -> Study:
             log.warning("%s will be shown as failed: %s", variant.name, variant.refusal)
 
     measured = runs.metric_names(reference.config, streams.of(reference.config))
-    usual = [name for name in ("known/acc", "known/forgetting", "global/acc") if name in measured]
+    first, second = ("class_il", "task_il") if reference.config.method.supervised else ("known", "global")
+    usual = [name for name in (f"{first}/acc", f"{first}/forgetting", f"{second}/acc") if name in measured]
     wanted = [study.metrics] if isinstance(study.metrics, str) else study.metrics or usual or ["label_free/score"]
     metrics = [results.full_name(name, measured) for name in wanted]
 

@@ -10,8 +10,8 @@ import time
 from collections import Counter
 
 from fbcc import runs, storage
-from fbcc.cli import train
 from fbcc.cli.console import Output
+from fbcc.cli.train import run as train
 from fbcc.parallel import Streams, at_once
 from fbcc.tracking.tracker import Tracker
 from fbcc.training import checkpoints, loop, model_folder
@@ -40,7 +40,7 @@ def run(preset: str, words: list[str], workspace: str) -> None:
     clocked(model_folder, "save", "checkpoints")
     clocked(Tracker, "close", "tracking, at the end")
     clocked(Tracker, "_keep_sending", "tracking, in its thread", time.thread_time)
-    train.run(preset, [*words, "scale.workers=0"], workspace, Output(sys.stderr, as_json=False))
+    train(preset, [*words, "scale.workers=0"], workspace, Output(sys.stderr, as_json=False))
     whole = spent.pop("run")
     for part, seconds in {**spent, "together": spent.total()}.items():
         print(f"{part:25} {seconds:5.1f} s, {seconds / whole:.1%} of {whole:.0f} s")

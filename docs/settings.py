@@ -6,6 +6,7 @@ from ablations.spec import StudySettings
 from fbcc import settings
 from fbcc.config import Config
 from fbcc.methods.parts.optimisation import TrainedSettings
+from fbcc.methods.parts.probed import ProbedSettings
 from fbcc.methods.registry import SETTINGS
 from tune.spec import SearchSettings
 
@@ -16,7 +17,8 @@ def section(title: str, fields: dict) -> None:
         default = field.default if isinstance(field.default, str) else json.dumps(field.default)
         choices = field.annotation.__args__ if key in ("data.name", "method.student") else ()
         listed = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if choices else ""
-        meaning = field.description or TrainedSettings.model_fields[key.removeprefix("method.")].description
+        name = key.removeprefix("method.")
+        meaning = field.description or (ProbedSettings.model_fields | TrainedSettings.model_fields)[name].description
         print(f"| `{key}` | `{default}` | {meaning}{listed} |")
 
 

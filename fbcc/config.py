@@ -1,5 +1,6 @@
 """A run's whole configuration, put together from a preset or file and the user's overrides."""
 
+import logging
 import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -12,12 +13,18 @@ from fbcc.data.stream import Stream, load_stream
 from fbcc.errors import BadInput
 from fbcc.methods.registry import SETTINGS
 from fbcc.settings import Flat, Name, Section
-from fbcc.training.recipe import Recipe
+from fbcc.training.recipe import Recipe, TrainSettings
+
+log = logging.getLogger(__name__)
 
 PRESETS = Path(__file__).parent / "presets"
 FREE = ("name", "scale.", "tracking.", "train.checkpoint_seconds", "data.path")
 
-METHOD_DEFAULTS = [key for name, section in SETTINGS.items() for key in settings.fields(section, f"methods.{name}.")]
+METHOD_DEFAULTS = [
+    f"methods.{name}.{key}"
+    for name, section in SETTINGS.items()
+    for key in settings.fields(section) | settings.fields(TrainSettings, "train.")
+]
 
 
 class ScaleSettings(Section):
@@ -63,13 +70,24 @@ class Config(Recipe):
             )
         return self
 
+    @model_validator(mode="after")
+    def _labels_suit(self) -> Self:
+        if self.method.supervised and not self.data.labelled:
+            raise ValueError(
+                f"{self.method.name} learns from labels, and data.clusters says that there are none. "
+                "Give data.path one folder that holds a folder for each class"
+            )
+        return self
+
     @property
     def stream_key(self) -> str:
         """Equal for runs that `load_stream` gives the same stream."""
-        return f"{self.method.offline} {self.data.model_dump_json()}"
+        return f"{self.method.offline} {self.method.supervised} {self.data.model_dump_json()}"
 
     def load_stream(self, cache: Path) -> Stream:
-        stream = load_stream(self.data, cache)
+        if self.method.supervised and not self.data.holdout:
+            log.warning("data.holdout=0: %s is scored on the images whose labels it was given", self.method.name)
+        stream = load_stream(self.data, cache, self.method.supervised)
         return stream.all_at_once() if self.method.offline else stream
 
     def outcome_settings(self) -> Flat:
@@ -104,11 +122,12 @@ def layered(*layers: Flat) -> Flat:
 
 
 def resolved(*layers: Flat) -> Flat:
-    """The layers as one run's settings: `methods.NAME.*` holds the defaults of `method.*` for the method NAME."""
+    """The layers as one run's settings: `methods.NAME.*` holds that method's defaults for `method.*` and `train.*`."""
     flat = layered(*layers)
     settings.require_known((key for key in flat if key.startswith("methods.")), METHOD_DEFAULTS)
     own = f"methods.{_method_name(flat)}."
-    defaults = {f"method.{key.removeprefix(own)}": value for key, value in flat.items() if key.startswith(own)}
+    defaults = {key.removeprefix(own): value for key, value in flat.items() if key.startswith(own)}
+    defaults = {key if key.startswith("train.") else f"method.{key}": value for key, value in defaults.items()}
     return defaults | {key: value for key, value in flat.items() if not key.startswith("methods.")}
 
 

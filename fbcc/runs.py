@@ -6,7 +6,7 @@ Ray and MLflow are imported only when the settings call for them.
 import socket
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -37,7 +37,7 @@ IDLE = Placement(workers=0, cpus=1, gpus=0)
 def check(config: Config, stream: Stream) -> dict[str, int]:
     """Refuse what cannot train on `stream`. Returns the parameter counts that the run would end with."""
     require_work_for_each_worker(config, min(len(task.images) for task in stream.tasks))
-    method = config.build(stream.shape)
+    method = config.planned_for(stream).build(stream.shape)
     method.fetch_pretrained_weights()
     for task in stream.tasks:
         method.start_task(task.clusters)
@@ -57,10 +57,10 @@ def metric_names(config: Config, stream: Stream) -> list[str]:
     def few(task: Task) -> Task:
         images, labels = task.scored
         scored = Sample(images[:8], None if labels is None else labels[:8])
-        return Task(task.images[:8], task.clusters, scored, parts=tuple(map(few, task.parts)))
+        return replace(task, images=task.images[:8], scored=scored, reserved=None, parts=tuple(map(few, task.parts)))
 
     tasks = [few(task) for task in stream.tasks]
-    method = config.build(stream.shape, [task.clusters for task in tasks]).eval()
+    method = config.planned_for(stream).build(stream.shape, [task.clusters for task in tasks]).eval()
     evaluation = evaluate(method, tasks, torch.device("cpu"), config.scoring.spectral)
     done = TaskDone(len(tasks), evaluation, results.with_total(method.parameter_counts()), 0, method.stored())
     return list(results.metrics(results.summarise([done] * len(tasks))))

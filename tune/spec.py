@@ -43,7 +43,7 @@ class SearchSettings(Section):
     trials: int = Field(20, ge=1, le=10_000)
     """Trials in all, the base preset's included. Raise it to extend a finished search."""
     objective: str | list[str] | None = None
-    """A metric or several; the first decides. Default: `global/acc`, or `label_free/score` without labels."""
+    """A metric or several; the first decides. Default: `class_il`, else `global`, else `label_free`."""
     prune: PruneSettings = PruneSettings()
     select: SelectSettings = SelectSettings()
 
@@ -132,7 +132,7 @@ def load(source: str, words: list[str], streams: Streams) -> Search:
     stream = streams.of(base)
     runs.check(base, stream)
     metrics = runs.metric_names(base, stream)
-    objective = search.objective or ("global/acc" if base.data.labelled else "label_free/score")
+    objective = search.objective or next(m for m in ("class_il/acc", "global/acc", "label_free/score") if m in metrics)
     objectives = [
         results.full_name(name, metrics) for name in ([objective] if isinstance(objective, str) else objective)
     ]

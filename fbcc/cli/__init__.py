@@ -95,15 +95,17 @@ def best(experiment: str, workspace: Place = WORKSPACE, json: Json = False) -> N
 def learn(
     model: str,
     images: Path,
-    clusters: Annotated[str, typer.Option(metavar="K|auto", help="How many clusters these images have.")],
     words: Words = None,
+    clusters: Annotated[
+        str | None, typer.Option(metavar="K|auto", help="How many, unless the method uses labels.")
+    ] = None,
     preset: Annotated[str | None, typer.Option(help="Default: photos, or the model's own settings.")] = None,
     gallery: Gallery = None,
     skip_damaged: Skip = False,
     workspace: Place = WORKSPACE,
     json: Json = False,
 ) -> None:
-    """Add a folder of unlabelled images to a model as one task, or start a model."""
+    """Add a folder of images to a model as one task, or start a model."""
     with command(json) as output:
         from fbcc.cli.learn import run
         from fbcc.storage import location

@@ -24,12 +24,19 @@ log = logging.getLogger(__name__)
 
 
 def run(
-    model: Path, source: Path, wanted: str, preset: str | None, words: list[str], page: Path | None, output: Output
+    model: Path,
+    source: Path,
+    wanted: str | None,
+    preset: str | None,
+    words: list[str],
+    page: Path | None,
+    output: Output,
 ) -> None:
-    if wanted != "auto" and not (wanted.isdecimal() and int(wanted) > 0):
+    clusters = int(wanted) if wanted and wanted.isdecimal() else None
+    if wanted not in (None, "auto") and not clusters:
         raise BadInput(f"--clusters must be a positive whole number or auto, not {wanted!r}")
     overrides, entries = settings.read_words(words), listed(source)
-    require_enough_images(len(entries), 2 if wanted == "auto" else int(wanted), source)
+    require_enough_images(len(entries), clusters or 2, source)
     storage.require_lasting(model)
     if page:
         storage.require_writable(page)
@@ -40,24 +47,36 @@ def run(
             method, config = learning.carry_on(*model_folder.load(model), preset, overrides)
         else:
             method, config = learning.begin(preset, overrides)
-        images, paths = all_images(entries, method.shape, Path(scratch), config.data.skip_damaged)
+        names: dict[Path, str] = {}
+        labels, evidence = None, None
+        if config.method.supervised:
+            entries = list(names := learning.class_names(entries, source, config))
+        elif not wanted:
+            raise BadInput("say how many clusters these images have, with --clusters K or --clusters auto")
+        images, readable = all_images(entries, method.shape, Path(scratch), config.data.skip_damaged)
+        paths = [entries[index] for index in readable]
+        if names:
+            clusters, labels = learning.add_classes(method, [names[path] for path in paths], clusters)
         runs.require_work_for_each_worker(config, len(images))
         method.sees_images_again = True
 
         with runs.placed(config.scale, None, None, alone=True) as placement:
-            evidence = cluster_count.silhouettes(method, config, images) if wanted == "auto" else None
-            clusters = cluster_count.proposal(evidence) if evidence else int(wanted)
-            if evidence:
+            if not clusters:
+                evidence = cluster_count.silhouettes(method, config, images)
+                clusters = cluster_count.proposal(evidence)
                 log.info(_explain(evidence, clusters))
             require_enough_images(len(images), clusters, source)
             with progress(config.train, {method.task + 1: len(images)}) as show:
-                job = partial(learning.add_task, method, config, images, clusters)
+                job = partial(learning.add_task, method, config, images, clusters, labels)
                 method = runs.perform(job, placement, show)
 
         device = torch.device("cpu") if placement.workers else placement.device
         found = prediction.predict(method.to(device), chunks(images, device), task=method.task)
         if page:
-            storage.write(page, gallery.page(f"Task {method.task}: {source}", list(zip(paths, found, strict=True))))
+            storage.write(
+                page,
+                gallery.page(f"Task {method.task}: {source}", list(zip(paths, found, strict=True)), method.classes),
+            )
         model_folder.save(method, config, model)
 
     counts = Counter(each.cluster for each in found)
@@ -70,8 +89,10 @@ def run(
         "clusters": list(sizes),
         "sizes": list(sizes.values()),
     }
-    text = f"Task {method.task} added to {model}\n" + table([("cluster", "images"), *sizes.items()])
-    output.result(document | {"silhouettes": evidence}, text)
+    rows: list[tuple[object, ...]] = [("cluster", "images"), *sizes.items()]
+    if classes := method.classes[method.columns(method.task)]:
+        document["classes"], rows = classes, [("class", "images"), *zip(classes, sizes.values(), strict=True)]
+    output.result(document | {"silhouettes": evidence}, f"Task {method.task} added to {model}\n{table(rows)}")
 
 
 @contextmanager

@@ -27,14 +27,17 @@ def run(model: Path, source: Path, out: Path | None, page: Path | None, skip_dam
     found = [(paths[index], each) for index, each in predict_entries(method, paths, skip_damaged).items()]
 
     rows = [[_inert(path), each.task, each.cluster, round(each.confidence, 4), each.unfamiliar] for path, each in found]
-    text = to_csv([COLUMNS, *rows])
+    columns = [*COLUMNS, "class"] if method.classes else COLUMNS
+    if method.classes:
+        rows = [[*row, method.classes[each.cluster]] for row, (_, each) in zip(rows, found, strict=True)]
+    text = to_csv([columns, *rows])
     if out:
         storage.write(out, text.encode(errors="surrogateescape"))
     if page:
-        storage.write(page, gallery.page(str(source), found))
+        storage.write(page, gallery.page(str(source), found, method.classes))
     if unfamiliar := sum(bool(each.unfamiliar) for _, each in found):
         log.info("%d of %d images resemble no cluster; see the column `unfamiliar`", unfamiliar, len(found))
-    document = {"predictions": [dict(zip(COLUMNS, row, strict=True)) for row in rows]}
+    document = {"predictions": [dict(zip(columns, row, strict=True)) for row in rows]}
     output.result(document, f"Wrote {len(rows):,} predictions to {out}" if out else text.rstrip())
 
 

@@ -43,7 +43,9 @@ def run(preset: str, words: list[str], place: str, output: Output) -> None:
 
 def describe(result: runs.Result) -> str:
     scores, parts = result["scores"], []
-    for protocol in [name for name in ("known", "global") if name in scores] or list(scores)[:1]:
+    for protocol in [name for name in ("class_il", "task_il", "known", "global") if name in scores][:2] or list(scores)[
+        :1
+    ]:
         matrix = [*scores[protocol]["matrix"][:-1], scores[protocol]["by_task"]]
         header = [f"{protocol}, %", *(f"task {task}" for task in range(1, len(matrix[-1]) + 1))]
         parts.append(table([header, *([f"after task {len(row)}", *map(percent, row)] for row in matrix)]))

@@ -43,6 +43,26 @@ def augment(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:
     return views
 
 
+def weak(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:
+    """A crop of each image after padding it with black, and a flip. The padding is 4, or less on images under 32."""
+    *_, corner, _, _, coins = draws.split(list(_DRAWS.values()), dim=1)
+    size = images.shape[-1]
+    padding, pixel = min(4, size // 8), torch.arange(size, device=images.device)
+    top, left = (corner * (2 * padding + 1)).long().split(1, dim=1)
+    rows, columns = top + pixel, left + torch.where(coins[:, :1] < settings.flip, size - 1 - pixel, pixel)
+    padded = torch.nn.functional.pad(images, [padding] * 4)
+    return padded.take_along_dim(rows[:, None, :, None], dim=2).take_along_dim(columns[:, None, None, :], dim=3)
+
+
+def rotated_crop(images: Tensor, draws: Tensor, quarter_turns: Tensor) -> Tensor:
+    """Two thirds of each image, at full size and turned."""
+    area, ratio, corner, *_ = draws.split(list(_DRAWS.values()), dim=1)
+    boxes = crop_boxes(images.shape[-1], 2 / 3, 0 * area, ratio, corner)
+    crops = resized_crop(images, boxes, flip=torch.zeros_like(quarter_turns).bool())
+    turned = torch.stack([crops.rot90(turns, (2, 3)) for turns in range(4)], dim=1)
+    return turned[torch.arange(len(crops)), quarter_turns]
+
+
 def crop_boxes(size: int, least_area: float, area: Tensor, ratio: Tensor, corner: Tensor) -> Tensor:
     """(N, 4) top, left, height, width: the first attempt that fits, or else the whole image."""
     area = size**2 * (least_area + (1 - least_area) * area)

@@ -1,16 +1,18 @@
-"""What a method sees of a task: batches of images, and never a label."""
+"""What a method sees of a task: batches of images. Only a supervised method's have labels."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from copy import copy
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fbcc import collectives, seeds
-from fbcc.data.augment import DRAWS_PER_VIEW, AugmentSettings, augment
+from fbcc.data.augment import DRAWS_PER_VIEW, AugmentSettings, augment, rotated_crop, weak
 
 PIXELS_PER_CHUNK = 64 * 32 * 32
+NO_LABELS = torch.zeros(0, dtype=torch.long)
 
 
 def chunk_length(size: int) -> int:
@@ -29,6 +31,13 @@ def two_views(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Tenso
     return augment(images.repeat(2, 1, 1, 1), draws.flatten(0, 1), settings).unflatten(0, (2, -1))
 
 
+class Replayed(NamedTuple):
+    """Images kept from earlier tasks, as bytes, to shuffle in among a task's own."""
+
+    images: Tensor = torch.zeros(0)
+    labels: Tensor = NO_LABELS
+
+
 class Batch(NamedTuple):
     """The global batch. Every worker holds all of it, and augments only its share."""
 
@@ -40,6 +49,8 @@ class Batch(NamedTuple):
     """(rows,) true for images that the method kept from earlier tasks."""
     name: tuple[int, ...]
     """(seed, task, epoch, step), for random choices that all workers must share."""
+    labels: Tensor = NO_LABELS
+    """(rows,) each image's class, for a supervised method."""
 
     @property
     def rows(self) -> int:
@@ -50,25 +61,42 @@ class Batch(NamedTuple):
         mine = collectives.share(self.rows)
         return two_views(self.images[mine] / 255, self.draws[:, mine], self.settings)
 
+    def weak_view(self) -> Tensor:
+        """(1, B, C, S, S): each image in this worker's share, shifted and perhaps flipped."""
+        mine = collectives.share(self.rows)
+        return weak(self.images[mine] / 255, self.draws[0, mine], self.settings)[None]
+
+    def weak_and_rotated(self, quarter_turns: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, C, S, S) each: the weak view, and a crop of it turned by the global batch's `quarter_turns`."""
+        mine, (view,) = collectives.share(self.rows), self.weak_view()
+        return view, rotated_crop(view, self.draws[1, mine], quarter_turns[mine])
+
     def choices(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng(seeds.derive(*self.name, purpose))
 
-    def of(self, images: Tensor) -> "Batch":
+    def of(self, images: Tensor, purpose: str = "other views") -> "Batch":
         """As many other images, with views of their own."""
-        randomness = seeds.generator(*self.name, "other views", device=images.device)
-        return self._replace(images=images, draws=_draws(len(images), randomness))
+        randomness = seeds.generator(*self.name, purpose, device=images.device)
+        return self._replace(images=images, draws=_draws(len(images), randomness), labels=NO_LABELS)
 
     def gather(self, local: Tensor) -> Tensor:
-        """Every worker's (2, share, ...) outputs as one (2, rows, ...) tensor, with gradients."""
+        """Every worker's (views, share, ...) outputs as one (views, rows, ...) tensor, with gradients."""
         return collectives.gather(local, self.rows)
 
 
 class TaskImages:
     """One task's training images, which may be a memory-mapped file larger than memory."""
 
-    def __init__(self, images: np.ndarray, settings: AugmentSettings, device: torch.device, seed: int, task: int):
-        self.replayed = torch.zeros(0)
-        """Earlier tasks' images to shuffle into each epoch."""
+    def __init__(
+        self,
+        images: np.ndarray,
+        settings: AugmentSettings,
+        device: torch.device,
+        seed: int,
+        task: int,
+        labels: np.ndarray | None = None,
+    ):
+        self.replayed, self.labels = Replayed(), NO_LABELS if labels is None else torch.tensor(labels, device=device)
         self.images, self.settings, self.device, self.name = images, settings, device, (seed, task)
         fits = device.type == "cuda" and images.nbytes < torch.cuda.mem_get_info(device)[0] // 4
         self.on_device = torch.tensor(images, device=device) if fits else None
@@ -76,25 +104,49 @@ class TaskImages:
     def __len__(self) -> int:
         return len(self.images)
 
+    def replaying(self, replayed: Replayed) -> Self:
+        """The same images, with these mixed into `epoch` and `balanced`."""
+        mixed = copy(self)
+        mixed.replayed = replayed
+        return mixed
+
     def steps(self, batch_size: int) -> int:
         """In an epoch."""
-        return max(1, (len(self) + len(self.replayed)) // batch_size)
+        return max(1, (len(self) + len(self.replayed.images)) // batch_size)
 
     def epoch(self, epoch: int, batch_size: int) -> Iterator[Batch]:
         """Full batches in a new order; a task smaller than a batch is one batch.
 
         Order and views are drawn for the global batch, so they do not depend on the number of workers.
         """
-        order = torch.randperm(len(self) + len(self.replayed), generator=seeds.generator(*self.name, epoch, "order"))
+        order = torch.randperm(
+            len(self) + len(self.replayed.images), generator=seeds.generator(*self.name, epoch, "order")
+        )
         if self.on_device is not None:
             order = order.to(self.device)
         randomness = seeds.generator(*self.name, epoch, "views", device=self.device)
         for step, rows in enumerate(order.split(batch_size)[: self.steps(batch_size)]):
-            images, old = self.take(rows.clamp_max(len(self) - 1)), rows >= len(self)
-            if len(self.replayed):
-                images[old] = self.replayed[rows[old] - len(self)]
-            draws = _draws(len(rows), randomness)
-            yield Batch(images, draws, self.settings, old.to(self.device), (*self.name, epoch, step))
+            (images, labels), old = self._mixed(rows), (rows >= len(self)).to(self.device)
+            yield Batch(images, _draws(len(rows), randomness), self.settings, old, (*self.name, epoch, step), labels)
+
+    def balanced(self, epoch: int, batch_size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """An epoch's worth of views and labels on this worker alone, drawn so that every class is equally likely."""
+        labels = torch.cat([self.labels, self.replayed.labels]).cpu()
+        order = seeds.generator(*self.name, epoch, "balanced order")
+        randomness = seeds.generator(*self.name, epoch, "balanced views", device=self.device)
+        for rows in (1 / labels.bincount()[labels]).multinomial(len(labels), True, generator=order).split(batch_size):
+            images, drawn = self._mixed(rows)
+            yield augment(images / 255, _draws(len(rows), randomness)[0], self.settings), drawn
+
+    def rows_by_class(self) -> list[Tensor]:
+        return [(self.labels == label).nonzero()[:, 0].cpu() for label in self.labels.unique()]
+
+    def _mixed(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Images and labels. Rows past the task's own are replayed ones."""
+        images, old = self.take(rows.clamp_max(len(self) - 1)), rows >= len(self)
+        if len(self.replayed.images):
+            images[old] = self.replayed.images[rows[old] - len(self)]
+        return images, torch.cat([self.labels, self.replayed.labels])[rows] if len(self.labels) else NO_LABELS
 
     def plain(self, at_most: int | None = None) -> Iterator[Tensor]:
         """Every image once, or a random sample of them, unaugmented and on this worker alone."""

@@ -39,13 +39,13 @@ def each_image(entries: list[Any], shape: Shape, skip_damaged: bool) -> Iterator
     report_damaged(damaged, skip_damaged, "--skip-damaged")
 
 
-def all_images(entries: list[Any], shape: Shape, cache: Path, skip_damaged: bool) -> tuple[np.ndarray, list[Any]]:
-    """The readable entries' pixels, mapped from `cache` if they are files, and those entries."""
+def all_images(entries: list[Any], shape: Shape, cache: Path, skip_damaged: bool) -> tuple[np.ndarray, list[int]]:
+    """The readable entries' pixels, mapped from `cache` if they are files, and their indices."""
     if all(isinstance(entry, Path) for entry in entries):
         pixels, readable = decoded(entries, shape, cache, skip_damaged)
-        return pixels, [entry for entry, kept in zip(entries, readable, strict=True) if kept]
+        return pixels, np.flatnonzero(readable).tolist()
     found = dict(each_image(entries, shape, skip_damaged))
-    return np.stack(list(found.values())), [entries[index] for index in found]
+    return np.stack(list(found.values())), list(found)
 
 
 def _as_pil(entry: Any) -> Image.Image:

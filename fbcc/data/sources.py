@@ -102,18 +102,19 @@ def class_folders(path: Path | None, cache: Path) -> Source:
     """CLASS/..., or train/CLASS/... beside test/CLASS/... or val/CLASS/..., nested to any depth."""
     if path is None:
         raise BadInput("data.name=folder needs data.path")
-    root = _inside_wrappers(path)
-    places = {file: file.relative_to(root).parts[:-1] for file in find_images(root)}
+    advice = "For unlabelled images give one folder per task: data.path=[FOLDER,...] data.clusters=K"
+    return _from_files(by_class(find_images(path), path, advice), Shape(3, 32))
+
+
+def by_class(files: list[Path], folder: Path, advice: str) -> dict[Path, tuple[str, bool]]:
+    """The class of each file in `folder`, and whether it belongs to a test split."""
+    root = _inside_wrappers(folder)
+    places = {file: file.relative_to(root).parts[:-1] for file in files}
     levels = {place[0].lower() for place in places.values() if place}
     split = "train" in levels and levels <= {"train", "test", "val", "valid", "validation"}
-    loose = [file for file, place in places.items() if len(place) <= split]
-    if loose:
-        raise BadInput(
-            f"{loose[0]} is in no class folder. For unlabelled images give one folder per task: "
-            "data.path=[FOLDER,...] data.clusters=K"
-        )
-    files = {file: (place[split], split and place[0].lower() != "train") for file, place in places.items()}
-    return _from_files(files, Shape(3, 32))
+    if loose := [file for file, place in places.items() if len(place) <= split]:
+        raise BadInput(f"{loose[0]} is in no class folder. {advice}")
+    return {file: (place[split], split and place[0].lower() != "train") for file, place in places.items()}
 
 
 SOURCES = {

@@ -1,7 +1,7 @@
-"""A data set cut into a sequence of tasks. Labels choose each task's images, and after that only score."""
+"""A data set cut into a sequence of tasks. Labels choose each task's images; only a supervised one trains on them."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -33,6 +33,10 @@ class Task:
     reserved: Sample | None = None
     parts: tuple["Task", ...] = ()
     """For offline training, the tasks that this one joins. They are scored in its place."""
+    labels: np.ndarray | None = None
+    """Of the training images, in a supervised stream. All its labels count up in the order of tasks."""
+    classes: tuple[str, ...] = ()
+    """The names of this task's labels, in a supervised stream."""
 
     @property
     def scored_tasks(self) -> tuple["Task", ...]:
@@ -50,21 +54,25 @@ class Stream:
     def all_at_once(self) -> "Stream":
         images = np.concatenate([task.images for task in self.tasks])
         clusters = sum(task.clusters for task in self.tasks)
-        return Stream([Task(images, clusters, Sample(images[:0], None), parts=tuple(self.tasks))])
+        whole = Task(images, clusters, Sample(images[:0], None), parts=tuple(self.tasks))
+        if labels := [task.labels for task in self.tasks if task.labels is not None]:
+            classes = tuple(name for task in self.tasks for name in task.classes)
+            whole = replace(whole, labels=np.concatenate(labels), classes=classes)
+        return Stream([whole])
 
     @cached_property
     def fingerprint(self) -> str:
         """Identifies the pixels, labels and split, wherever the files lie."""
         digest = hashlib.sha256()
         for task in (part for whole in self.tasks for part in whole.scored_tasks):
-            digest.update(repr((task.clusters, task.images.shape)).encode())
-            for array in (task.images, *task.scored, *(task.reserved or ())):
+            digest.update(repr((task.clusters, task.images.shape, *task.classes)).encode())
+            for array in (task.images, task.labels, *task.scored, *(task.reserved or ())):
                 if array is not None:
                     digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()[:16]
 
 
-def load_stream(settings: DataSettings, cache: Path) -> Stream:
+def load_stream(settings: DataSettings, cache: Path, supervised: bool = False) -> Stream:
     if settings.clusters is None:
         path = unpacked(settings.paths[0], cache) if settings.paths else None
         source = SOURCES[settings.name](path, cache)
@@ -81,6 +89,10 @@ def load_stream(settings: DataSettings, cache: Path) -> Stream:
     parts = [
         rows for group, share in zip(classes, keep, strict=True) for rows in _split(source, group, share, settings)
     ]
+    if supervised:
+        number = np.zeros(len(source.classes), np.int64)
+        number[np.concatenate(classes)] = range(sum(clusters))
+        source = replace(source, labels=number[source.labels])
     samples = _read(source, parts, settings, cache)
 
     tasks = []
@@ -90,7 +102,9 @@ def load_stream(settings: DataSettings, cache: Path) -> Stream:
         if (settings.holdout and not len(scored.images)) or (settings.reserve and not len(reserved.images)):
             raise BadInput(f"data.holdout={settings.holdout} leaves task {index + 1} too few images to score")
         scored = scored if settings.holdout else training
-        tasks.append(Task(training.images, count, scored, reserved if settings.reserve else None))
+        task = Task(training.images, count, scored, reserved if settings.reserve else None)
+        names = tuple(source.classes[label] for label in classes[index])
+        tasks.append(replace(task, labels=training.labels, classes=names) if supervised else task)
     return Stream(tasks)
 
 

@@ -8,7 +8,6 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
-from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 from torch import Tensor
 
 from fbcc.data.batches import chunks
@@ -47,7 +46,8 @@ def evaluate(method: Method, trained: Sequence[Task], device: torch.device, spec
     tasks = [task for whole in trained for task in whole.scored_tasks]
     clusters = [task.clusters for task in tasks]
     columns = list(starmap(slice, pairwise(accumulate(clusters, initial=0))))
-    in_task_order = _dealt_to_tasks(method, tasks, device) if trained[0].parts else slice(None)
+    named = bool(tasks[0].classes)
+    in_task_order = _dealt_to_tasks(method, tasks, device) if trained[0].parts and not named else slice(None)
 
     def predictions(images: Tensor) -> dict[str, Tensor]:
         others = {f"{name}/": scores for name, scores in method.other_predictions(images).items()}
@@ -58,7 +58,8 @@ def evaluate(method: Method, trained: Sequence[Task], device: torch.device, spec
     for part, samples in parts.items():
         assigned = [_assign(predictions, sample, own, device) for sample, own in zip(samples, columns, strict=False)]
         for way in assigned[0] if assigned else ():
-            rows = score([task[way] for task in assigned], samples, clusters)
+            chosen = [task[way] for task in assigned]
+            rows = (_classified(chosen, samples, columns) if named else {}) | score(chosen, samples, clusters)
             evaluation["rows"] |= {part + way + protocol: row for protocol, row in rows.items()}
         if spectral and (labels := [sample.labels for sample in samples if sample.labels is not None]):
             found = [_spectral(method, *pair, device) for pair in zip(samples, clusters, strict=True)]
@@ -107,6 +108,15 @@ def score(assignments: Sequence[Assignment], samples: Sequence[Sample], clusters
     return rows | {"label_free": _label_free(assignments, samples, clusters)}
 
 
+def _classified(assignments: Sequence[Assignment], samples: Sequence[Sample], columns: list[slice]) -> dict[str, Row]:
+    """A supervised method's clusters are classes, so nothing is matched."""
+    accuracies = defaultdict(list)
+    for found, sample, own in zip(assignments, samples, columns, strict=True):
+        accuracies["class_il"].append(float(np.mean(found.task_unknown == sample.labels)))
+        accuracies["task_il"].append(float(np.mean(own.start + found.task_known == sample.labels)))
+    return {name: Row(tasks=row, overall={"acc": float(np.mean(row))}) for name, row in accuracies.items()}
+
+
 def _label_free(assignments: Sequence[Assignment], samples: Sequence[Sample], clusters: Sequence[int]) -> Row:
     """Which task an image came from is known without labels, so the task half of `global` can be checked exactly."""
     task_of = np.repeat(range(len(clusters)), clusters)
@@ -127,6 +137,8 @@ def _matched_over_all(clusters: Sequence[np.ndarray], labels: Sequence[np.ndarra
 
 
 def _row(right: Sequence[np.ndarray], pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> Row:
+    from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
+
     accuracies = [float(task.mean()) for task in right]
     overall = {
         "acc": accuracies,

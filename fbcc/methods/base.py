@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fbcc import seeds
-from fbcc.data.batches import Batch, TaskImages
+from fbcc.data.batches import Batch, Replayed, TaskImages
 from fbcc.data.files import Shape
 from fbcc.networks.encoder import Encoder
 from fbcc.networks.pretrained import PretrainedEncoder
@@ -27,12 +27,18 @@ class MethodSettings(Section):
 
     offline: ClassVar[bool] = False
     """It gets every task's images at once."""
+    supervised: ClassVar[bool] = False
+    """It gets labels. No other method does."""
     fixed_step: ClassVar[bool] = False
     """Every step runs the same operations and reads nothing back, so it can be compiled or captured."""
     why_one_worker: ClassVar[str | None] = None
 
     def check(self, teacher: TeacherSettings) -> None:
         """Raise ValueError if the method cannot work with this teacher."""
+
+    def planned_for(self, classes: int) -> Self:
+        """These settings once the number of classes in all tasks is known."""
+        return self
 
 
 class Phase(NamedTuple):
@@ -65,7 +71,9 @@ class Method(nn.Module, ABC):
         super().__init__()
         self.teacher_settings, self.shape, self.seed = teacher, shape, seed
         self.clusters: list[int] = []
+        self.classes: list[str] = []  # Each cluster's name, if the method is supervised.
         self.sees_images_again = False  # True in a scored run, where what cannot change is worth remembering.
+        self.epoch, self.epochs = 1, 1  # In this task.
         self.progress = 0.0  # The share of this task's steps that have been taken.
         self._remembered: dict[bytes, Tensor] = {}
 
@@ -116,9 +124,12 @@ class Method(nn.Module, ABC):
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
         raise NotImplementedError
 
-    def replayed(self) -> Tensor:
-        """Images kept from earlier tasks, as bytes, to shuffle in among this task's."""
-        return torch.zeros(0)
+    def replayed(self) -> Replayed:
+        return Replayed()
+
+    def changing_weights(self) -> dict[str, float]:
+        """Loss weights that are not settings, to record beside each epoch's losses."""
+        return {}
 
     def finish_epoch(self) -> None:
         """Runs on every worker."""

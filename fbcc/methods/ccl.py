@@ -13,7 +13,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from fbcc.data.batches import Batch, TaskImages, two_views
+from fbcc.data.batches import Batch, Replayed, TaskImages, two_views
 from fbcc.data.files import Shape
 from fbcc.losses.self_supervised import queue_contrast, relation_distillation, relations
 from fbcc.methods.base import Frozen, Learner, Phase
@@ -79,8 +79,8 @@ class CCL(Representation):
         self.exemplars = torch.cat([self.exemplars, self.exemplars.new_zeros(slots, *self.exemplars.shape[1:])])
         self.filled = torch.cat([self.filled, self.filled.new_zeros(slots)])
 
-    def replayed(self) -> Tensor:
-        return self.exemplars[self.filled]
+    def replayed(self) -> Replayed:
+        return Replayed(self.exemplars[self.filled])
 
     def phases(self) -> dict[str, Phase]:
         return one_phase(self.settings, self._outputs, self.encoder, self.projector, self.key, self.past)

@@ -13,7 +13,7 @@ from fbcc.data.batches import Batch
 from fbcc.data.files import Shape
 from fbcc.losses.self_supervised import agreement, barlow_twins
 from fbcc.methods.base import Learner, Phase
-from fbcc.methods.parts.memories import Reservoir
+from fbcc.methods.parts.memories import MOST_KEPT, Reservoir
 from fbcc.methods.parts.optimisation import TrainedSettings, one_phase
 from fbcc.methods.parts.representation import Representation
 from fbcc.networks.heads import MLP
@@ -24,7 +24,7 @@ class LUMPSettings(TrainedSettings):
     name: Literal["lump"] = "lump"
     base: Literal["simsiam", "barlow"] = "simsiam"
     """The self-supervised method."""
-    buffer: int = Field(256, ge=0, le=100_000)
+    buffer: int = Field(256, ge=0, le=MOST_KEPT)
     """Images in the reservoir. 0 is plain fine-tuning."""
     mixup: PositiveFloat = 0.4
     """Both parameters of the Beta distribution that each batch's blend is drawn from."""
@@ -53,7 +53,7 @@ class LUMP(Representation):
         views, random, network = batch.views(), batch.choices("mixup"), learners["network"]
         if self.reservoir.held:
             share = random.beta(self.settings.mixup, self.settings.mixup)
-            views = share * views + (1 - share) * batch.of(self.reservoir.draw(batch.rows, random)).views()
+            views = share * views + (1 - share) * batch.of(self.reservoir.draw(batch.rows, random)["images"]).views()
         embeddings, *predictions = map(batch.gather, network(views))
         loss = -agreement(predictions[0], embeddings.flip(0)) if predictions else barlow_twins(*embeddings)
         network.minimise(**{self.settings.base: (1, loss)})

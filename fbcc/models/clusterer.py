@@ -32,6 +32,9 @@ class ContinualClusterer(BaseEstimator):
     is (height, width) or has 1, 3 or 4 channels, with integers up to 255 or floats up to 1. Bad input raises
     `fbcc.BadInput`, a ValueError.
 
+    Only a supervised method, such as `fnc2`, reads `y`: one class name for each image. Without it, `X` must be a
+    folder of class folders. Such a model predicts class names, as text.
+
     Args:
         n_clusters: Clusters in each task, or "auto"; `partial_fit` can override it.
         preset: A preset or settings file. Default: `photos`, or a loaded model's own settings.
@@ -54,21 +57,27 @@ class ContinualClusterer(BaseEstimator):
         """Clusters are numbered from 0 in this order, and their numbers never change."""
         return list(self.method_.clusters)
 
-    def fit(self, X: Images, y: object = None) -> Self:
-        """Start again, with `X` as the only task. `y` is ignored."""
-        return self._learn(X, self.n_clusters, afresh=True)
+    @property
+    def classes_(self) -> np.ndarray:
+        """What `predict` gives for each column of `predict_proba`."""
+        return np.array(self.method_.classes or range(sum(self.method_.clusters)))
 
-    def partial_fit(self, X: Images, y: object = None, *, n_clusters: int | Literal["auto"] | None = None) -> Self:
-        """Add `X` as a new task. `y` is ignored. If this raises, the model is as it was."""
+    def fit(self, X: Images, y: Any = None) -> Self:
+        """Start again, with `X` as the only task."""
+        return self._learn(X, y, self.n_clusters, afresh=True)
+
+    def partial_fit(self, X: Images, y: Any = None, *, n_clusters: int | Literal["auto"] | None = None) -> Self:
+        """Add `X` as a new task. If this raises, the model is as it was."""
         if isinstance(y, numbers.Integral | str):
             raise BadInput(f"pass the number of clusters by name: partial_fit(images, n_clusters={y!r})")
         return self._learn(
-            X, self.n_clusters if n_clusters is None else n_clusters, afresh=not hasattr(self, "method_")
+            X, y, self.n_clusters if n_clusters is None else n_clusters, afresh=not hasattr(self, "method_")
         )
 
     def predict(self, X: Images) -> np.ndarray:
         """Each image's cluster, among those of all tasks."""
-        return self._map(X, lambda images: self.method_.predict(images).argmax(dim=1))
+        chosen = self._map(X, lambda images: self.method_.predict(images).argmax(dim=1))
+        return self.classes_[chosen]
 
     def predict_proba(self, X: Images) -> np.ndarray:
         """(images, clusters of all tasks); each row sums to 1."""
@@ -90,7 +99,7 @@ class ContinualClusterer(BaseEstimator):
         clusterer.method_, clusterer.recipe_ = model_folder.load(storage.location(folder))
         return clusterer
 
-    def _learn(self, X: Images, clusters: int | Literal["auto"], afresh: bool) -> Self:
+    def _learn(self, X: Images, y: Any, clusters: int | Literal["auto"], afresh: bool) -> Self:
         if clusters != "auto" and not (isinstance(clusters, numbers.Integral) and clusters >= 1):
             raise BadInput(f'n_clusters must be a positive whole number or "auto", not {clusters!r}')
         entries, overrides = listed(X), flatten(self.settings or {})
@@ -101,14 +110,17 @@ class ContinualClusterer(BaseEstimator):
         if config.scale.workers:
             raise BadInput("ContinualClusterer trains in this process; for workers, use `fbcc learn`")
         device = place(config.scale).device
+        count, labels = None if clusters == "auto" else int(clusters), None
+        if config.method.supervised:
+            entries, names = _named(entries, X, y, config)
         with tempfile.TemporaryDirectory() as cache:
-            images, _ = all_images(entries, method.shape, Path(cache), config.data.skip_damaged)
-            if clusters == "auto":
-                clusters = cluster_count.proposal(cluster_count.silhouettes(method.to(device), config, images))
-            require_enough_images(len(images), int(clusters), "the task")
-            self.method_ = learning.add_task(method, config, images, int(clusters), device, lambda event: None).to(
-                device
-            )
+            images, readable = all_images(entries, method.shape, Path(cache), config.data.skip_damaged)
+            if config.method.supervised:
+                count, labels = learning.add_classes(method, [names[index] for index in readable], count)
+            count = count or cluster_count.proposal(cluster_count.silhouettes(method.to(device), config, images))
+            require_enough_images(len(images), count, "the task")
+            learned = learning.add_task(method, config, images, count, labels, device, lambda event: None)
+        self.method_ = learned.to(device)
         self.recipe_ = config
         return self
 
@@ -116,3 +128,12 @@ class ContinualClusterer(BaseEstimator):
     def _map(self, X: Images, function: Callable[[Tensor], Tensor]) -> np.ndarray:
         check_is_fitted(self, "method_")
         return torch.cat([function(images).cpu() for _, images in prediction.batches(self.method_, listed(X))]).numpy()
+
+
+def _named(entries: list[Any], X: Images, y: Any, recipe: Recipe) -> tuple[list[Any], list[str]]:
+    if y is None and isinstance(X, str | os.PathLike):
+        names = learning.class_names(entries, Path(X).expanduser(), recipe)
+        return list(names), list(names.values())
+    if np.shape(y) != (len(entries),):
+        raise BadInput(f"{recipe.method.name} learns from labels: y needs one for each of the {len(entries)} images")
+    return entries, [str(name) for name in np.asarray(y)]

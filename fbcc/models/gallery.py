@@ -15,14 +15,14 @@ SHOWN = 10
 THUMBNAIL = Shape(3, 96)
 
 
-def page(title: str, predictions: list[tuple[Path, Prediction]]) -> bytes:
+def page(title: str, predictions: list[tuple[Path, Prediction]], classes: list[str]) -> bytes:
     members = defaultdict(list)
     for path, found in sorted(predictions, key=lambda pair: pair[1].remoteness or -pair[1].confidence):
         members[found.task, found.cluster].append((path, found))
     clusters = [
         {
             "task": task,
-            "number": number,
+            "name": classes[number] if classes else f"Cluster {number}",
             "size": len(images),
             "unfamiliar": sum(bool(found.unfamiliar) for _, found in images),
             "rows": {"Most typical": images[:SHOWN], "Least typical": images[SHOWN:][::-1][:SHOWN]},

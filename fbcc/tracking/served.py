@@ -15,7 +15,7 @@ from PIL import Image
 from fbcc import storage
 from fbcc.data.files import decode
 from fbcc.errors import BadInput
-from fbcc.models.prediction import predict_entries
+from fbcc.models.prediction import Prediction, predict_entries
 from fbcc.training import model_folder
 
 COLUMNS = ["task", "cluster", "confidence", "unfamiliar"]
@@ -42,7 +42,10 @@ class ServedModel:
             found = predict_entries(self.method, [self._image(entry) for entry in images])
         except (BadInput, binascii.Error) as error:
             raise MlflowException.invalid_parameter_value(f"cannot read the images: {error}") from error
-        return pd.DataFrame([{name: getattr(row, name) for name in COLUMNS} for row in found.values()], columns=COLUMNS)
+        table = pd.DataFrame(list(found.values()), columns=Prediction._fields)[COLUMNS]
+        if self.method.classes:
+            table["class"] = [self.method.classes[row.cluster] for row in found.values()]
+        return table
 
     def _image(self, entry: Any) -> Any:
         # Text is never taken for a path: a request must not be able to read the server's files.

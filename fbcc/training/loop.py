@@ -36,7 +36,9 @@ def train(
         record(event)
     tasks_started = history[-1].task if history else 0
     epochs_done = history[-1].epoch if history and isinstance(history[-1], EpochDone) else 0
+    recipe = recipe.planned_for(stream)
     method = recipe.build(stream.shape, [task.clusters for task in stream.tasks[:tasks_started]])
+    method.classes = [name for task in stream.tasks for name in task.classes]
     if history:
         method.load_state_dict(resumed.weights)
     else:
@@ -46,7 +48,7 @@ def train(
     for task in stream.tasks[tasks_started - bool(epochs_done) : last_task]:
         if not epochs_done:
             method.start_task(task.clusters)
-        trainer = TaskTrainer(method, task.images, recipe, device)
+        trainer = TaskTrainer(method, task.images, recipe, device, task.labels)
         if epochs_done:
             for name, learner in trainer.learners.items():
                 learner.load(resumed.optimisers[name])

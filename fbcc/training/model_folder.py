@@ -26,6 +26,7 @@ def save(method: Method, recipe: Recipe, folder: Path) -> None:
         "recipe": recipe.model_dump(mode="json", include=set(Recipe.model_fields)),
         "shape": method.shape._asdict(),
         "clusters": method.clusters,
+        "classes": method.classes,
         "sha256": checksum,
     }
     storage.write_record(folder / INDEX, record)
@@ -43,6 +44,7 @@ def load(folder: Path) -> tuple[Method, Recipe]:
             raise BadInput(f"{folder} is damaged: its weights do not match their checksum")
         recipe = settings.validate(Recipe, settings.flatten(record["recipe"]))
         method = recipe.build(Shape(**record["shape"]), record["clusters"])
+        method.classes = [str(name) for name in record.get("classes", ())]
         method.load_state_dict(safetensors.torch.load(content))
     except (OSError, KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
         raise BadInput(f"{folder} is damaged: {error}") from error

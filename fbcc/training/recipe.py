@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, Seria
 
 from fbcc.data.augment import AugmentSettings
 from fbcc.data.files import Shape
+from fbcc.data.stream import Stream
 from fbcc.methods.base import Method, MethodSettings
 from fbcc.methods.fbcc_settings import FBCCSettings
 from fbcc.methods.registry import METHODS, SETTINGS
@@ -63,6 +64,9 @@ class Recipe(Section):
     def _teacher_suits(self) -> Self:
         self.method.check(self.teacher)
         return self
+
+    def planned_for(self, stream: Stream) -> Self:
+        return self.model_copy(update={"method": self.method.planned_for(sum(task.clusters for task in stream.tasks))})
 
     def build(self, shape: Shape, clusters: Sequence[int] = ()) -> Method:
         """The untrained method, grown to the shapes it has after tasks with these cluster counts."""

@@ -34,7 +34,6 @@ class PhaseLearner:
             outputs = self.module(*inputs)
         return outputs.float() if isinstance(outputs, Tensor) else [output.float() for output in outputs]
 
-    @torch.compiler.disable
     def minimise(self, **terms: tuple[float, Tensor]) -> None:
         weighted = torch.stack([weight * loss for weight, loss in terms.values()])
         self.optimiser.zero_grad()
@@ -67,20 +66,27 @@ class PhaseLearner:
 class TaskTrainer:
     """Trains `method` on the task that it has just started."""
 
-    def __init__(self, method: Method, images: np.ndarray, recipe: Recipe, device: torch.device):
+    def __init__(
+        self, method: Method, images: np.ndarray, recipe: Recipe, device: torch.device, labels: np.ndarray | None = None
+    ):
         method.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         take_shortcuts(method)
         speed.keep_freed_memory()
         if device.type == "cuda" and collectives.workers() > 1:
             nn.SyncBatchNorm.convert_sync_batchnorm(method)
         self.method, self.recipe = method, recipe
-        self.images = TaskImages(images, recipe.augment, device, recipe.seed, method.task)
-        self.images.replayed = method.replayed()
+        self.images = TaskImages(images, recipe.augment, device, recipe.seed, method.task, labels).replaying(
+            method.replayed()
+        )
         bfloat16 = recipe.train.uses_bfloat16(device)
         self.learners = {name: PhaseLearner(phase, device, bfloat16) for name, phase in method.phases().items()}
-        self.epochs = recipe.train.epochs_in(method.task) if self.learners else 0
+        self.epochs = method.epochs = recipe.train.epochs_in(method.task) if self.learners else 0
         fixed = recipe.method.fixed_step
-        self.step: speed.Step = speed.compiled(self._step) if fixed and recipe.train.compile else self._step
+        self.step: speed.Step = self._step
+        if fixed and recipe.train.compile:
+            for learner in self.learners.values():  # Not as a decorator, which would import the compiler for everyone.
+                learner.minimise = torch.compiler.disable(learner.minimise)  # type: ignore[method-assign]
+            self.step = speed.compiled(self.step)
         if fixed and recipe.train.cuda_graph and device.type == "cuda":
             for learner in self.learners.values():
                 for group in learner.optimiser.param_groups:
@@ -100,6 +106,7 @@ class TaskTrainer:
         """Raises RunFailed if anything stopped being finite. The method's state must then be thrown away."""
         started, task = time.perf_counter(), self.method.task
         self.method.train()
+        self.method.epoch = epoch
         steps, images, batch_size = [], 0, self.recipe.train.batch_size
         with seeds.seeded(self.recipe.seed, task, epoch, "dropout", collectives.rank()):
             for step, batch in enumerate(self.images.epoch(epoch, batch_size)):
@@ -119,7 +126,7 @@ class TaskTrainer:
             if not _finite(learner.module.state_dict().values()):
                 raise RunFailed(f"the {name}'s weights are not finite after task {task}, epoch {epoch}")
         means = dict(zip(names, losses.mean(dim=0).tolist(), strict=True))
-        return EpochDone(task, epoch, means, images, time.perf_counter() - started)
+        return EpochDone(task, epoch, means | self.method.changing_weights(), images, time.perf_counter() - started)
 
     @torch.no_grad()
     def finish(self) -> None:

@@ -104,7 +104,10 @@ def test_every_format_has_the_figures_and_keeps_names_as_text(load):
 
 def test_the_methods_study_gives_every_method_the_same_teacher_seeds_and_epochs(load):
     study = load("clustering-methods", "method.students=2")
-    assert {variant.config.method.name for variant in study.variants} == SETTINGS.keys()
+    assert {variant.config.method.name for variant in study.variants} == {
+        name for name, method in SETTINGS.items() if not method.supervised
+    } | {"co2l", "ocdnet"}
+    assert all(each.config.method.supervised == ("labels" in each.name) for each in study.variants)
     assert not any(variant.refusal for variant in study.variants) and study.variants[0].config.method.students == 2
     assert all(each.config.model_copy(update={"method": study.base.method}) == study.base for each in study.variants)
     refused = [variant.name for variant in load("clustering-methods", "scale.workers=2").variants if variant.refusal]

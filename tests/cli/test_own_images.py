@@ -107,3 +107,23 @@ def test_mlflow_models_serve(tmp_path):
     finally:
         os.killpg(server.pid, signal.SIGKILL)
         server.wait()
+
+
+def test_class_folders_are_learned_and_predicted_by_name(cli, tmp_path):
+    names, model = ["=cat", "<b>犬", "007", "zebra"], tmp_path / "model"
+    for kind, name in enumerate(names):
+        write_pictures(tmp_path / "ab"[kind // 2] / name, [kind], 20)
+    loose = write_pictures(tmp_path / "new", range(4), count=2, first_seed=100)
+    assert "--clusters" in cli.run("learn", model, loose, *SMALL, status=2).stderr
+    assert "learns from labels" in cli.run("learn", model, loose, *SMALL, "method.name=fnc2", status=2).stderr
+    assert cli.json("learn", model, tmp_path / "a", *SMALL, "method.name=fnc2")["classes"] == ["<b>犬", "=cat"]
+    assert "already learned the class" in cli.run("learn", model, tmp_path / "a", status=2).stderr
+    shutil.rmtree(tmp_path / "a")
+    cli.run("learn", model, tmp_path / "b", "--clusters", 2)
+
+    page, table = tmp_path / "found.html", tmp_path / "found.csv"
+    found = cli.json("predict", model, loose, "--out", table, "--gallery", page)["predictions"]
+    expected = [name for name in names for _ in range(2)]
+    assert [row["class"] for row in found] == expected == ContinualClusterer.load(model).predict(loose).tolist()
+    assert served.ServedModel(model).predict([picture(3, 200)])["class"].tolist() == ["zebra"]
+    assert ",'=cat" in table.read_text() and "&lt;b&gt;犬" in page.read_text()

@@ -6,7 +6,16 @@ from scipy.stats import ks_2samp
 from torchvision.transforms import RandomResizedCrop
 from torchvision.transforms.v2 import functional as reference
 
-from fbcc.data.augment import DRAWS_PER_VIEW, AugmentSettings, augment, colour_jitter, crop_boxes, resized_crop
+from fbcc.data.augment import (
+    DRAWS_PER_VIEW,
+    AugmentSettings,
+    augment,
+    colour_jitter,
+    crop_boxes,
+    resized_crop,
+    rotated_crop,
+    weak,
+)
 
 
 def boxes(count, size, least_area=0.08):
@@ -57,3 +66,20 @@ def test_each_image_draws_its_own_view_at_the_stated_rates():
     grey = reference.rgb_to_grayscale(image)
     assert share_equal(grey, greyscale=0.2) / share_equal(image) == pytest.approx(0.2, abs=0.04)
     assert len(augment(image.repeat(50, 1, 1, 1), draws[:50], AugmentSettings()).unique(dim=0)) == 50
+
+
+def test_weak_views_are_every_padded_crop_and_its_mirror():
+    torch.manual_seed(0)
+    image = torch.rand(3, 16, 16)
+    padded = torch.nn.functional.pad(image, [2] * 4)
+    crops = [padded[:, top : top + 16, left : left + 16] for top in range(5) for left in range(5)]
+    possible = torch.stack([*crops, *(crop.flip(2) for crop in crops)]).flatten(1)
+    views = weak(image.expand(1000, -1, -1, -1), torch.rand(1000, DRAWS_PER_VIEW), AugmentSettings())
+    assert torch.equal(views.flatten(1).unique(dim=0), possible.unique(dim=0))
+
+
+def test_a_rotated_crop_is_turned_by_its_own_count():
+    images, draws = torch.rand(1, 3, 16, 16).expand(4, -1, -1, -1), torch.rand(1, DRAWS_PER_VIEW).expand(4, -1)
+    views = rotated_crop(images, draws, torch.arange(4))
+    assert not torch.allclose(views[0], images[0], atol=0.1)
+    torch.testing.assert_close(views, torch.stack([views[0].rot90(turns, (1, 2)) for turns in range(4)]))

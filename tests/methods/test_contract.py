@@ -22,7 +22,15 @@ VARIANTS = {name: [f"method.name={name}"] for name in SETTINGS} | {
     "cassle-byol": ["method.name=cassle", "method.base=byol"],
     "lump-simsiam": ["method.name=lump", "method.base=simsiam", "method.optimiser=sgd", "method.buffer=5"],
     "lump-barlow": ["method.name=lump", "method.base=barlow"],
+    "fnc2-buffer": ["method.name=fnc2", "method.buffer=8", "method.probe_buffer=12", "method.predictor=false"],
+    "fnc2-prototypes": ["method.name=fnc2", "method.prediction=prototypes", "method.plasticity=supcon"],
+    "der++": ["method.name=der", "method.label_replay=0.5", "method.buffer=5"],
+    "gcr-contrast": ["method.name=gcr", "method.contrast_replay=0.1", "method.buffer=12"],
 }
+KEEP_NO_IMAGES = ("fbcc", "kmeans", "cc", "cassle", "stam", "joint")
+for words in VARIANTS.values():  # Room for a fourth task, and a short probe.
+    own = tiny(*words).method.flat()
+    words += [f"method.{key}={value}" for key, value in (("max_classes", 9), ("probe_epochs", 2)) if key in own]
 DISTRIBUTED = {name: words for name, words in VARIANTS.items() if not tiny(*words).method.why_one_worker}
 
 
@@ -60,14 +68,18 @@ def run(request, tmp_path_factory):
 def test_it_grows_over_three_tasks_and_is_scored_under_every_protocol(run):
     words, folder, history = run
     config, summary = tiny(*words), results.summarise(history)
-    for protocol in ("known", "per_task", "global", "spectral", "label_free"):
+    by_label = ("class_il", "task_il") if config.method.supervised else ()
+    assert ("class_il" in summary["scores"]) == bool(by_label)
+    for protocol in (*by_label, "known", "per_task", "global", "spectral", "label_free"):
         score = summary["scores"][protocol]
         assert [len(row) for row in score["matrix"]] == ([1] if config.method.offline else [1, 2, 3])
         assert len(score["by_task"]) == 3
     method, _ = model_folder.load(folder / "model")
     assert sum(method.clusters) == 6
     assert summary["stored"]["images"] == method.kept_images()
-    assert (summary["stored"]["images"] > 0) == (config.method.name in ("lump", "ccl"))
+    assert (summary["stored"]["images"] > 0) == (
+        config.method.name not in KEEP_NO_IMAGES and "method.prediction=prototypes" not in words
+    )
     assert summary["stored"]["bytes"] == pytest.approx(len(weights(folder)), abs=50_000)
     assert summary["stored"]["bytes"] >= 4 * summary["parameters"]["total"] > 0
     assert set(runs.metric_names(config, stream_of(config))) == set(results.metrics(summary))
@@ -88,11 +100,15 @@ def test_the_stored_model_predicts_as_it_was_scored_and_learns_on(run):
     nmi = results.summarise(history)["scores"]["global"]["nmi"]
     assert normalized_mutual_info_score(labels, found) == pytest.approx(nmi)
     np.testing.assert_allclose(model.predict_proba(images).sum(axis=1), 1, atol=1e-5)
+    names = np.resize(["x", "y", "z"], len(images))
+    if config.method.supervised:
+        by_task = [np.mean(model.predict(task.scored.images) == task.scored.labels.astype(str)) for task in tasks]
+        assert by_task == results.summarise(history)["scores"]["class_il"]["by_task"]
     if config.method.offline:
         with pytest.raises(BadInput, match="all its images at once"):
-            model.partial_fit(images, n_clusters=2)
+            model.partial_fit(images, names, n_clusters=3)
     else:
-        assert model.partial_fit(255 - images, n_clusters=3).predict_proba(images).shape == (len(images), 9)
+        assert model.partial_fit(255 - images, names, n_clusters=3).predict_proba(images).shape == (len(images), 9)
 
 
 def states_held(words):
@@ -102,7 +118,7 @@ def states_held(words):
     method, states = config.build(stream.shape), []
     for task in stream.tasks:
         method.start_task(task.clusters)
-        trainer = TaskTrainer(method, task.images, config, CPU)
+        trainer = TaskTrainer(method, task.images, config, CPU, task.labels)
         if trainer.epochs:
             trainer.run_epoch(1)
         states.append({name: each.clone() for name, each in method.state_dict().items() if ".running_" not in name})
@@ -117,7 +133,7 @@ def gradients(words, state):
     method = config.build(stream.shape, [task.clusters for task in stream.tasks])
     method.load_state_dict(state)
     without_batch_norm(method)
-    trainer = TaskTrainer(method, stream.tasks[-1].images, config, CPU)
+    trainer = TaskTrainer(method, stream.tasks[-1].images, config, CPU, stream.tasks[-1].labels)
     for learner in trainer.learners.values():
         learner.optimiser.step = lambda: None
     for batch in list(trainer.images.epoch(1, 15))[:2] if trainer.learners else ():

@@ -28,7 +28,7 @@ def in_task_2(*words):
     method = config.build(stream.shape)
     for task in stream.tasks[:2]:
         method.start_task(task.clusters)
-        trainer = TaskTrainer(method, task.images, config, CPU)
+        trainer = TaskTrainer(method, task.images, config, CPU, task.labels)
         trainer.run_epoch(1)
         if method.task == 1:
             trainer.finish()
@@ -89,7 +89,7 @@ def test_lump_learns_from_blends_with_its_reservoir(base):
     random = batch.choices("mixup")
     share = random.beta(5, 5)
     z = was.projector(
-        was.encoder(share * batch.views() + (1 - share) * batch.of(was.reservoir.draw(8, random)).views())
+        was.encoder(share * batch.views() + (1 - share) * batch.of(was.reservoir.draw(8, random)["images"]).views())
     )
     p = was.predictor(z) if base == "simsiam" else None
     expected = barlow(*z) if p is None else -(mean_cos(p[0], z[1]) + mean_cos(p[1], z[0])) / 2
@@ -109,7 +109,7 @@ def test_a_reservoir_holds_every_image_equally_often():
         reservoir, random = Reservoir(8, Shape(1, 1)), np.random.default_rng(seed)
         for images in torch.arange(40, dtype=torch.uint8).view(-1, 1, 1, 1).split(13):
             reservoir.offer(images, random)
-        drawn = reservoir.draw(8, random).flatten().tolist()
+        drawn = reservoir.draw(8, random)["images"].flatten().tolist()
         assert len(set(drawn)) == 8
         held[drawn] += 1
     assert np.abs(held / 500 - 8 / 40).max() < 0.06
@@ -129,7 +129,7 @@ def test_ccl_follows_its_equations_and_fills_both_queues():
     was, losses = step(trainer, batch)
     now, views, old = trainer.method, batch.views(), batch.replayed
     assert 1 < old.sum() < 8
-    assert all(any(torch.equal(image, kept) for kept in was.replayed()) for image in batch.images[old])
+    assert all(any(torch.equal(image, kept) for kept in was.replayed().images) for image in batch.images[old])
     torch.testing.assert_close(now.key[1][0].weight, 0.9 * was.key[1][0].weight + 0.1 * was.projector[0].weight)
 
     plain = batch.images[old] / 255
@@ -156,7 +156,7 @@ def test_ccl_keeps_each_clusters_steadiest_images(most):
         plain, variance = method._steadiness(trainer.images)
     assigned = method.k_means(plain).labels_
     rows = [row for c in (0, 1) for row in sorted(np.flatnonzero(assigned == c), key=lambda row: variance[row])[:most]]
-    assert np.array_equal(method.replayed()[earlier:], trainer.images.images[rows])
+    assert np.array_equal(method.replayed().images[earlier:], trainer.images.images[rows])
 
 
 def test_cc_is_scored_on_the_clusters_that_hold_each_tasks_images(tmp_path):

@@ -1,16 +1,18 @@
 """Clusters for a method that only learns features."""
 
-import warnings
+from typing import TYPE_CHECKING
 
 import torch
-from sklearn.cluster import KMeans
 from torch import Tensor
 from torch.nn.functional import pad
 
 from fbcc import seeds
 from fbcc.data.batches import TaskImages
 from fbcc.methods.base import Method
-from fbcc.methods.parts.partition import MOST_IMAGES
+from fbcc.methods.parts.partition import MOST_IMAGES, fitted_k_means
+
+if TYPE_CHECKING:
+    from sklearn.cluster import KMeans
 
 SHARPNESS = 8.0  # Scales confidence, which is not calibrated. It changes no choice.
 
@@ -40,10 +42,8 @@ class NearestCentre(Method):
         self.centres[self.columns(self.task)] = torch.from_numpy(model.cluster_centers_)
         self.spread.fill_(max(model.inertia_ / len(features), 1e-8))
 
-    def k_means(self, points: Tensor) -> KMeans:
-        model = KMeans(self.clusters[-1], n_init=10, random_state=seeds.derive(self.seed, self.task) % 2**32)
-        with warnings.catch_warnings(action="ignore"):  # Identical images can leave a cluster empty.
-            return model.fit(points.cpu().double().numpy())
+    def k_means(self, points: Tensor) -> "KMeans":
+        return fitted_k_means(points, self.clusters[-1], seeds.derive(self.seed, self.task), starts=10)
 
     def predict(self, images: Tensor) -> Tensor:
         distances = torch.cdist(self.embed(images), self.centres, compute_mode="donot_use_mm_for_euclid_dist")

@@ -11,21 +11,21 @@ from torch import Tensor, nn
 from fbcc.methods.base import MethodSettings, Phase
 from fbcc.networks.teachers import TeacherSettings
 
-Optimiser = Literal["sgd", "lars", "adam"]
-Schedule = Literal["constant", "cosine"]
+Optimiser = Literal["sgd", "plain_sgd", "lars", "adam"]
+Schedule = Literal["constant", "cosine", "steps"]
 MOMENTUM, LARS_TRUST = 0.9, 0.02
 WARM_UP_START = 0.01  # of the learning rate
 
 
 class TrainedSettings(MethodSettings):
     optimiser: Optimiser = "sgd"
-    """`sgd` and `lars` have momentum 0.9. The optimiser and its schedule start afresh in each task."""
+    """`sgd` and `lars` have momentum 0.9, and `plain_sgd` none. It and its schedule start afresh in each task."""
     learning_rate: PositiveFloat = 0.03
     """At its peak."""
     weight_decay: NonNegativeFloat = 0.0
     """`lars` exempts biases and norm layers."""
     schedule: Schedule = "constant"
-    """`cosine` falls to 0 over a task."""
+    """`cosine` falls to 0 over a task. `steps` falls to a fifth after 70% of it, and again after 90%."""
     warm_up: float = Field(0.0, ge=0, lt=1)
     """Share of a task over which the learning rate first rises."""
 
@@ -36,6 +36,8 @@ class TrainedSettings(MethodSettings):
     def learning_rate_at(self, progress: float) -> float:
         if progress < self.warm_up:
             return self.learning_rate * (WARM_UP_START + (1 - WARM_UP_START) * progress / self.warm_up)
+        if self.schedule == "steps":
+            return self.learning_rate * 0.2 ** ((progress >= 0.7) + (progress >= 0.9))
         falling = (progress - self.warm_up) / (1 - self.warm_up) if self.schedule == "cosine" else 0
         return self.learning_rate * (1 + math.cos(math.pi * falling)) / 2
 
@@ -62,8 +64,8 @@ def _optimiser(settings: TrainedSettings, parameters: list[nn.Parameter]) -> tor
     rate, decay = settings.learning_rate, settings.weight_decay
     if settings.optimiser == "adam":
         return torch.optim.Adam(parameters, rate, weight_decay=decay, fused=True)
-    if settings.optimiser == "sgd":
-        return torch.optim.SGD(parameters, rate, MOMENTUM, weight_decay=decay)
+    if settings.optimiser != "lars":
+        return torch.optim.SGD(parameters, rate, MOMENTUM if settings.optimiser == "sgd" else 0, weight_decay=decay)
     from timm.optim import Lars
 
     groups = [

@@ -6,15 +6,17 @@ clustering propose splits too, and the one that best keeps nearest neighbours to
 
 import warnings
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array
-from sklearn.cluster import KMeans, spectral_clustering
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from fbcc.neighbours import modularity, nearest_neighbours
+
+if TYPE_CHECKING:
+    from sklearn.cluster import KMeans
 
 MOST_IMAGES = 5000
 """Clusters are found on a sample of this many, which bounds time and memory for a task of any size."""
@@ -32,12 +34,20 @@ def best_partition(spaces: Sequence[Tensor], clusters: int, seed: int, proposed:
 
 
 def k_means(points: Tensor, clusters: int, seed: int) -> Tensor:
+    return torch.from_numpy(fitted_k_means(normalize(points, dim=1), clusters, seed, starts=5).labels_).long()
+
+
+def fitted_k_means(points: Tensor, clusters: int, seed: int, starts: int) -> "KMeans":
+    from sklearn.cluster import KMeans  # A second or two, which checking settings and predicting need not wait for.
+
     with warnings.catch_warnings(action="ignore"):  # Identical images can leave a cluster empty.
-        model = KMeans(clusters, n_init=5, random_state=seed % 2**32).fit(normalize(points, dim=1).double().numpy())
-    return torch.from_numpy(model.labels_).long()
+        return KMeans(clusters, n_init=starts, random_state=seed % 2**32).fit(points.cpu().double().numpy())
 
 
 def spectral_partition(neighbours: Tensor, clusters: int, seed: int) -> Tensor:
+    from scipy.sparse import csr_array
+    from sklearn.cluster import spectral_clustering
+
     count, each = neighbours.shape
     if not 1 < clusters < count:
         return torch.arange(count) % clusters

@@ -1,0 +1,63 @@
+"""CILA: Wen et al., "Provable Contrastive Continual Learning", ICML 2024, arXiv 2405.18756.
+
+Co2L, with distillation weighted by how large it has been beside the contrast in earlier tasks.
+"""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import torch
+from pydantic import PositiveFloat
+from torch import Tensor
+
+from fbcc.data.batches import Batch, TaskImages
+from fbcc.data.files import Shape
+from fbcc.losses.supervised import BASE_TEMPERATURE
+from fbcc.methods.base import Learner
+from fbcc.methods.co2l import Co2L
+from fbcc.methods.parts.probed import ProbedSettings
+from fbcc.networks.teachers import TeacherSettings
+
+
+class CILASettings(ProbedSettings):
+    name: Literal["cila"] = "cila"
+    balance: PositiveFloat = 2.0
+    """k, which multiplies the ratio of the losses. That ratio is a little below 1, so 1 would give Co2L."""
+    probe_learning_rate: PositiveFloat = 1.0
+
+
+class CILA(Co2L):
+    settings: CILASettings
+    earlier: Tensor
+    """Contrast and distillation: the means of each finished task from the second on, summed."""
+    current: Tensor
+    """Their sums in this task, and its steps."""
+
+    def __init__(self, settings: CILASettings, teacher: TeacherSettings, shape: Shape, seed: int):
+        super().__init__(settings, teacher, shape, seed)
+        self.register_buffer("earlier", torch.zeros(2))
+        self.register_buffer("current", torch.zeros(3))
+
+    @property
+    def distillation_weight(self) -> float:
+        """Lambda. The contrast counts without its factor temperature / 0.07, which would hold this at 1."""
+        contrast, distillation = self.earlier.tolist()
+        contrast *= BASE_TEMPERATURE / self.settings.temperature
+        ratio = self.settings.balance * distillation / contrast if contrast else 1
+        return self.settings.distillation * max(1, ratio)
+
+    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+        terms = self.terms(batch, learners["network"])
+        if self.past:
+            (_, contrast), (_, distillation) = terms.values()
+            terms["ird"] = self.distillation_weight, distillation
+            self.current += torch.stack([contrast, distillation, torch.ones_like(contrast)]).detach()
+        learners["network"].minimise(**terms)
+
+    def changing_weights(self) -> dict[str, float]:
+        return {"lambda": self.distillation_weight} if self.past else {}
+
+    def finish_task(self, images: TaskImages) -> None:
+        super().finish_task(images)
+        self.earlier += self.current[:2] / self.current[2].clamp_min(1)
+        self.current.zero_()

@@ -1,0 +1,64 @@
+"""DER and DER++: Buzzega et al., "Dark Experience for General Continual Learning", NeurIPS 2020, arXiv 2004.07211.
+
+A reservoir keeps images with the logits that they once had, and the network is held to those.
+"""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import torch
+from pydantic import Field, NonNegativeFloat
+from torch.nn.functional import cross_entropy
+
+from fbcc.data.batches import Batch
+from fbcc.data.files import Shape
+from fbcc.losses.supervised import logit_error
+from fbcc.methods.base import Learner, Phase
+from fbcc.methods.parts.memories import MOST_KEPT, Reservoir
+from fbcc.methods.parts.optimisation import one_phase
+from fbcc.methods.parts.supervised import Classifier, FixedClassesSettings
+from fbcc.networks.teachers import TeacherSettings
+
+
+class DERSettings(FixedClassesSettings):
+    name: Literal["der"] = "der"
+    buffer: int = Field(200, ge=0, le=MOST_KEPT)
+    """Images in the reservoir. 0 is plain fine-tuning."""
+    logit_replay: NonNegativeFloat = 0.3
+    """Alpha: weight of the error against stored logits."""
+    label_replay: NonNegativeFloat = 0.0
+    """Beta: weight of the cross-entropy on stored labels. Above 0, this is DER++."""
+
+
+class DER(Classifier):
+    settings: DERSettings
+
+    def __init__(self, settings: DERSettings, teacher: TeacherSettings, shape: Shape, seed: int):
+        super().__init__(settings, teacher, shape, seed)
+        self.reservoir = Reservoir(
+            settings.buffer, shape, labels=torch.tensor(0), logits=torch.zeros(settings.capacity)
+        )
+
+    def phases(self) -> dict[str, Phase]:
+        return one_phase(self.settings, self.logits, self.encoder, self.head)
+
+    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+        settings, network, random = self.settings, learners["network"], batch.choices("replay")
+        weights = {"logit_replay": settings.logit_replay, "label_replay": settings.label_replay}
+        draws = {t: self.reservoir.draw(batch.rows, random) for t in weights if weights[t] and self.reservoir.held}
+        views = [batch.of(draw["images"], term).weak_view() for term, draw in draws.items()]
+        logits, *replayed = (batch.gather(outputs)[0] for outputs in network(batch.weak_view(), *views))
+
+        losses = dict.fromkeys(weights, logits.new_zeros(()))
+        if "logit_replay" in draws:
+            losses["logit_replay"] = logit_error(replayed[0], draws["logit_replay"]["logits"]).mean()
+        if "label_replay" in draws:
+            losses["label_replay"] = cross_entropy(replayed[-1], draws["label_replay"]["labels"])
+        network.minimise(
+            classification=(1, cross_entropy(logits, batch.labels)),
+            **{term: (weight, losses[term]) for term, weight in weights.items() if weight},
+        )
+        self.reservoir.offer(batch.images, random, labels=batch.labels, logits=logits.detach())
+
+    def kept_images(self) -> int:
+        return self.reservoir.held

@@ -1,0 +1,119 @@
+"""OCD-Net: Li et al., "Learning from Students: Online Contrastive Distillation Network", IJCAI 2022.
+
+A student learns from new and stored images. Its moving average is the teacher, which guides it on the stored ones
+and makes the predictions.
+"""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
+
+from fbcc.data.batches import Batch
+from fbcc.data.files import Shape
+from fbcc.losses.supervised import BASE_TEMPERATURE, contrastive_relations, logit_error, supervised_contrast
+from fbcc.methods.base import Learner, Phase
+from fbcc.methods.parts.memories import MOST_KEPT, Reservoir
+from fbcc.methods.parts.optimisation import one_phase
+from fbcc.methods.parts.supervised import Classifier, FixedClassesSettings, still_normalising
+from fbcc.networks.heads import MLP
+from fbcc.networks.teachers import TeacherSettings
+from fbcc.settings import Probability
+
+EMBEDDING = 64
+
+
+class OCDNetSettings(FixedClassesSettings):
+    name: Literal["ocdnet"] = "ocdnet"
+    buffer: int = Field(200, ge=1, le=MOST_KEPT)
+    """Images in the reservoir."""
+    label_replay: NonNegativeFloat = 0.5
+    """Weight of the cross-entropy on stored labels."""
+    distillation: NonNegativeFloat = 0.1
+    """Weight of both distillations from the teacher: of its logits, and of its relations."""
+    self_supervision: NonNegativeFloat = 0.3
+    """Weight of both terms on a cropped and rotated view: supervised contrast, and telling the rotation."""
+    momentum: Probability = 0.999
+    """The most of itself that the teacher keeps in an update."""
+    update_chance: float = Field(0.2, gt=0, le=1)
+    """p: the share of steps that update the teacher."""
+    learning_rate: PositiveFloat = 0.1
+
+
+class OCDNet(Classifier):
+    settings: OCDNetSettings
+    steps: Tensor
+
+    def __init__(self, settings: OCDNetSettings, teacher: TeacherSettings, shape: Shape, seed: int):
+        super().__init__(settings, teacher, shape, seed)
+        width = self.encoder.width
+        with self.seeded("heads"):
+            self.head = nn.Linear(width, settings.capacity, bias=False)
+            self.projector, self.rotation = MLP(width, width, width, EMBEDDING), MLP(width, width, width, 4)
+        self.teacher = still_normalising(self._student())
+        self.reservoir = Reservoir(settings.buffer, shape, labels=torch.tensor(0))
+        self.register_buffer("steps", torch.tensor(0))
+
+    def _student(self) -> nn.ModuleDict:
+        return nn.ModuleDict({"encoder": self.encoder, "head": self.head, "projector": self.projector})
+
+    def phases(self) -> dict[str, Phase]:
+        return one_phase(self.settings, self._outputs, self._student(), self.rotation, self.teacher)
+
+    def _outputs(self, views: Tensor, rotated: Tensor) -> list[Tensor]:
+        """Both hold the task's images, and then the stored ones if there are any yet."""
+        features, of_rotated = both = self.encoder(torch.stack([views, rotated]))
+        outputs = [self.head(features), self.projector(both).flatten(0, 1), self.rotation(of_rotated)]
+        if len(views) > 1:
+            features = self.teacher["encoder"](views[1:])
+            outputs += [self.teacher["head"](features), self.teacher["projector"](features)]
+        return outputs
+
+    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+        settings, network, random = self.settings, learners["network"], batch.choices("replay")
+        draws = [self.reservoir.draw(batch.rows, random)] if self.reservoir.held else []
+        batches = [batch, *(batch.of(draw["images"]) for draw in draws)]
+        labels = torch.stack([batch.labels, *(draw["labels"] for draw in draws)])
+        turns = torch.tensor(random.permutation(labels.numel()) % 4, device=labels.device).view_as(labels)
+        pairs = zip(*(each.weak_and_rotated(own) for each, own in zip(batches, turns, strict=True)), strict=True)
+        logits, z, rotation, *teachers = map(batch.gather, network(*map(torch.stack, pairs)))
+        z = normalize(z, dim=2)
+
+        replay = responses = relations = logits.new_zeros(())
+        if teachers:
+            (teacher_logits,), (teacher_z,) = teachers
+            trust = teacher_logits.detach().softmax(dim=1).gather(1, labels[1, :, None])[:, 0]
+            replay = cross_entropy(logits[1], labels[1])
+            responses = (trust * logit_error(logits[1], teacher_logits)).mean()
+            relations = contrastive_relations(z[1], normalize(teacher_z, dim=1), labels[1], BASE_TEMPERATURE)
+        contrast = supervised_contrast(z.flatten(0, 1), labels.flatten().repeat(2), BASE_TEMPERATURE)
+        network.minimise(
+            classification=(1, cross_entropy(logits[0], labels[0])),
+            label_replay=(settings.label_replay, replay),
+            responses=(settings.distillation, responses),
+            relations=(settings.distillation, relations),
+            supcon=(settings.self_supervision, contrast.mean()),
+            rotation=(settings.self_supervision, cross_entropy(rotation.flatten(0, 1), turns.flatten())),
+        )
+        self.reservoir.offer(batch.images, random, labels=batch.labels)
+        self.steps += 1
+        if random.random() < settings.update_chance:
+            self._update_teacher(min(1 - 1 / (int(self.steps) + 1), settings.momentum))
+
+    @torch.no_grad()
+    def _update_teacher(self, momentum: float) -> None:
+        """Parameters only: it gathers its own batch statistics, from stored images."""
+        for teachers, students in zip(self.teacher.parameters(), self._student().parameters(), strict=True):
+            teachers.lerp_(students, 1 - momentum)
+
+    def embed(self, images: Tensor) -> Tensor:
+        return self.teacher["encoder"](images)
+
+    def predict(self, images: Tensor) -> Tensor:
+        return self.teacher["head"](self.embed(images))[:, : sum(self.clusters)]
+
+    def kept_images(self) -> int:
+        return self.reservoir.held
