@@ -1,13 +1,16 @@
 """What earlier releases stored must open in this one. Never regenerate a fixture: add the next format's beside it."""
 
+import json
 import shutil
 
 import numpy as np
 import pytest
 
 import fbcc
-from fbcc import runs
+from fbcc import runs, settings
 from fbcc.config import make_config, preset_settings
+from fbcc.data.files import Shape
+from fbcc.training.recipe import Recipe
 from tests.support import ROOT, stream_of
 
 FORMATS = sorted((ROOT / "tests/fixtures").glob("format-*"))
@@ -33,3 +36,11 @@ def test_a_stored_run_resumes_from_its_stored_config(stored, tmp_path):
     (checkpoint,) = (stored / "run/checkpoints").iterdir()
     assert str(heard[0].seconds).encode() in checkpoint.read_bytes()  # Retold, not trained again.
     assert len(result["scores"]["known"]["matrix"]) == 2
+
+
+@pytest.mark.parametrize("stored", FORMATS, ids=lambda path: path.name)
+def test_every_method_holds_the_tensors_that_it_stored(stored):
+    """Each line is a recipe and the shapes of its model after two tasks, which is what loading one compares."""
+    for record in map(json.loads, (stored / "layouts.jsonl").read_text().splitlines()):
+        method = settings.validate(Recipe, record["recipe"]).build(Shape(1, 16), record["clusters"])
+        assert {name: list(each.shape) for name, each in method.state_dict().items()} == record["tensors"]

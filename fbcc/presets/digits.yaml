@@ -15,9 +15,9 @@ methods:  # What `method.name=...` starts from.
   lump: {optimiser: adam, learning_rate: 1e-3, weight_decay: 0, embedding: 128}
   ccl: {optimiser: adam, learning_rate: 1e-3, queue: 128, old_queue: 64, momentum: 0.9}
   stam: {patches: [8, 10, 12], short_term: 200, matches: 10}
-  fnc2: {optimiser: adam, learning_rate: 1e-3, temperature: 0.2, probe_epochs: 20}
-  co2l: {optimiser: adam, learning_rate: 1e-3, temperature: 0.2, probe_epochs: 20, probe_learning_rate: 0.1}
-  cila: {optimiser: adam, learning_rate: 1e-3, temperature: 0.2, probe_epochs: 20, probe_learning_rate: 0.1}
+  fnc2: {optimiser: adam, learning_rate: 1e-3, temperature: 0.2, probe_epochs: 10}
+  co2l: {optimiser: adam, learning_rate: 1e-3, temperature: 0.2, probe_epochs: 10, probe_learning_rate: 0.1}
+  cila: {optimiser: adam, learning_rate: 1e-3, temperature: 0.2, probe_epochs: 10, probe_learning_rate: 0.1}
   icarl: {optimiser: adam, learning_rate: 1e-3}
   der: {optimiser: adam, learning_rate: 1e-3}
   gcr: {optimiser: adam, learning_rate: 1e-3}
