@@ -15,7 +15,7 @@ def test_presets_survive_being_written_out(preset, tmp_path):
     config = make_config(preset_settings(preset))
     (tmp_path / "a.yaml").write_text(settings.to_yaml(config.model_dump(mode="json")))
     assert make_config(preset_settings(str(tmp_path / "a.yaml"))) == config
-    assert (config.method.assignment == "heads") == preset.startswith("paper-")
+    assert (config.method.flat().get("assignment") == "heads") == preset.startswith("paper-")
 
 
 def test_files_as_people_save_them(tmp_path):

@@ -9,12 +9,13 @@ train:
   epochs: 75
   batch_size: 64
   precision: float32  # bfloat16 does not speed such small networks up
-methods:  # What `method.name=...` starts from.
-  cc: {learning_rate: 1e-3}
-  cassle: {optimiser: adam, learning_rate: 1e-3, hidden: 256, embedding: 128, predictor_hidden: 256}
-  lump: {optimiser: adam, learning_rate: 1e-3, weight_decay: 0, embedding: 128}
-  ccl: {optimiser: adam, learning_rate: 1e-3, queue: 128, old_queue: 64, momentum: 0.9}
-  stam: {patches: [8, 10, 12], short_term: 200, matches: 10}
+methods:  # What `method.name=...` starts from: the winners of benchmarks/rivals.
+  cc: {learning_rate: 1.1e-3, instance_temperature: 0.62, cluster_temperature: 0.73}
+  cassle:
+    {optimiser: adam, learning_rate: 3.9e-4, distillation: 1.5, temperature: 0.41, hidden: 256, embedding: 128, predictor_hidden: 256}
+  lump: {base: barlow, optimiser: adam, learning_rate: 1e-4, weight_decay: 0, embedding: 128, mixup: 0.06}
+  ccl: {optimiser: adam, learning_rate: 1e-4, queue: 256, old_queue: 64, momentum: 0.8, temperature: 0.86, distillation: 0.3}
+  stam: {patches: [6, 8, 10], short_term: 400, matches: 3, novelty: 0.71, described_by: all}
   fnc2: {optimiser: adam, learning_rate: 1e-3, temperature: 0.2, probe_epochs: 10}
   co2l: {optimiser: adam, learning_rate: 1e-3, temperature: 0.2, probe_epochs: 10, probe_learning_rate: 0.1}
   cila: {optimiser: adam, learning_rate: 1e-3, temperature: 0.2, probe_epochs: 10, probe_learning_rate: 0.1}

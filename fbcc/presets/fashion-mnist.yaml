@@ -5,4 +5,4 @@ augment: {crop_area: 0.5, flip: 0.5}
 train: {epochs: 20, batch_size: 128}
 methods:
   ccl: {queue: 512, old_queue: 128}
-  stam: {patches: [8, 13, 20], short_term: 400, matches: 30}
+  stam: {patches: [8, 13, 20], matches: 30}

@@ -14,10 +14,8 @@ from fbcc.networks.heads import MLP
 from fbcc.networks.teachers import TeacherSettings
 
 PROBE_BATCH = 256
-PROBE_DROPS, PROBE_DROP = (
-    (0.6, 0.75, 0.9),
-    0.2,
-)  # Shares of its epochs after which its learning rate falls, and to what.
+PROBE_DROPS = (0.6, 0.75, 0.9)  # Shares of its epochs after which the learning rate falls.
+PROBE_DECAY = 0.2
 
 
 class ProbedSettings(SupervisedSettings):
@@ -85,7 +83,7 @@ class Probed(Supervised):
         optimiser = torch.optim.SGD(self.head.parameters(), momentum=MOMENTUM)
         for epoch in range(settings.probe_epochs):
             drops = sum(epoch >= share * settings.probe_epochs for share in PROBE_DROPS)
-            optimiser.param_groups[0]["lr"] = settings.probe_learning_rate * PROBE_DROP**drops
+            optimiser.param_groups[0]["lr"] = settings.probe_learning_rate * PROBE_DECAY**drops
             for views, labels in images.balanced(epoch, PROBE_BATCH):
                 features = self.encoder(views)
                 with torch.enable_grad():
