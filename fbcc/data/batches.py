@@ -157,6 +157,10 @@ class TaskImages:
         for rows in sample.split(chunk_length(self.images.shape[-1])):
             yield self.take(rows) / 255
 
+    def labelled(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """`plain`, with the labels."""
+        return zip(self.plain(), self.labels.split(chunk_length(self.images.shape[-1])), strict=True)
+
     def views(self, *name: int) -> Iterator[Tensor]:
         """Every image once, as (2, B, C, S, S) views, on this worker alone. Another `name` gives other views."""
         randomness = seeds.generator(*self.name, "final views", *name, device=self.device)

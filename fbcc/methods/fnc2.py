@@ -5,17 +5,19 @@ between views (IRD) to the hard relations between views and prototypes (S-PRD).
 """
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Literal
 
 from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from fbcc.data.batches import Batch
+from fbcc.data.batches import Batch, TaskImages
 from fbcc.data.files import Shape
 from fbcc.errors import BadInput
 from fbcc.losses import supervised as losses
-from fbcc.methods.base import Learner, Phase
+from fbcc.methods.base import Frozen, Learner, Phase
+from fbcc.methods.parts.alignment import Alignment
 from fbcc.methods.parts.memories import MOST_KEPT
 from fbcc.methods.parts.optimisation import one_phase
 from fbcc.methods.parts.probed import Probed, ProbedSettings
@@ -47,7 +49,7 @@ class FNC2Settings(ProbedSettings, FixedClassesSettings):
     predictor: bool = True
     """Distil through a predictor."""
     prediction: Literal["probe", "prototypes"] = "probe"
-    """`prototypes` takes the nearest one. It trains no probe and keeps no image for one."""
+    """`prototypes` takes the nearest one, after correcting for drift. It needs no probe and no image."""
 
     @property
     def probed_images(self) -> int:
@@ -75,6 +77,9 @@ class FNC2(Probed):
             )
         self.head = nn.Identity()  # Until there is a probe.
         self.predictor: nn.Module = nn.Identity()
+        by_prototype = settings.prediction == "prototypes"
+        self.alignment = Alignment(self.encoder.width, settings.embedding) if by_prototype else None
+        self.last_encoder: Frozen | None = None  # Unlike `past`, it keeps its batch statistics too.
         with self.seeded("prototypes"):
             self.register_buffer("prototypes", losses.simplex(settings.capacity, settings.embedding))
 
@@ -82,8 +87,10 @@ class FNC2(Probed):
         settings = self.settings
         settings.require_room(sum(self.clusters) + clusters)
         super().start_task(clusters)
-        if settings.prediction == "probe":
+        if not self.alignment:
             self.new_probe()
+        elif self.task > 1:
+            self.last_encoder = Frozen(deepcopy(self.encoder))
         if self.task > 1 and settings.stability != "none":
             self.keep_past()
         if self.task == 2 and self.past and settings.predictor:
@@ -116,15 +123,20 @@ class FNC2(Probed):
     def changing_weights(self) -> dict[str, float]:
         return {"alpha": self.settings.alpha(self.epoch, self.epochs)} if self.past else {}
 
+    def finish_task(self, images: TaskImages) -> None:
+        if self.alignment:
+            # Not the projector: under distillation its outputs miss their prototypes, and score about chance.
+            if self.last_encoder:
+                self.alignment.follow((self.last_encoder(chunk), self.encoder(chunk)) for chunk in images.plain())
+            sizes = images.labels.bincount()
+            self.alignment.learn((self.encoder(x), self.prototypes[y], 1 / sizes[y]) for x, y in images.labelled())
+        super().finish_task(images)
+
     def predict(self, images: Tensor) -> Tensor:
-        return super().predict(images) if self.settings.prediction == "probe" else self._by_prototype(images)
-
-    def other_predictions(self, images: Tensor) -> dict[str, Tensor]:
-        return {"prototypes": self._by_prototype(images)} if self.settings.prediction == "probe" else {}
-
-    def _by_prototype(self, images: Tensor) -> Tensor:
-        z = normalize(self.projector(self.encoder(images)), dim=1)
-        return z @ self.prototypes[: sum(self.clusters)].T / losses.BASE_TEMPERATURE
+        if not self.alignment:
+            return super().predict(images)
+        return self.alignment(self.encoder(images)) @ self.prototypes[: sum(self.clusters)].T / losses.BASE_TEMPERATURE
 
     def parameter_counts(self) -> dict[str, int]:
-        return super().parameter_counts() | {"prototypes": self.prototypes.numel()}
+        aligning = sum(values.numel() for values in self.alignment.buffers()) if self.alignment else 0
+        return super().parameter_counts() | {"prototypes": self.prototypes.numel() + aligning}

@@ -16,11 +16,11 @@ methods:  # What `method.name=...` starts from: the winners of benchmarks/rivals
   lump: {base: barlow, optimiser: adam, learning_rate: 1e-4, weight_decay: 0, embedding: 128, mixup: 0.06}
   ccl: {optimiser: adam, learning_rate: 1e-4, queue: 256, old_queue: 64, momentum: 0.8, temperature: 0.86, distillation: 0.3}
   stam: {patches: [6, 8, 10], short_term: 400, matches: 3, novelty: 0.71, described_by: all}
-  fnc2: {optimiser: adam, learning_rate: 1e-3, temperature: 0.2, probe_epochs: 10}
-  co2l: {optimiser: adam, learning_rate: 1e-3, temperature: 0.2, probe_epochs: 10, probe_learning_rate: 0.1}
-  cila: {optimiser: adam, learning_rate: 1e-3, temperature: 0.2, probe_epochs: 10, probe_learning_rate: 0.1}
-  icarl: {optimiser: adam, learning_rate: 1e-3}
-  der: {optimiser: adam, learning_rate: 1e-3}
-  gcr: {optimiser: adam, learning_rate: 1e-3}
-  ocdnet: {optimiser: adam, learning_rate: 1e-3, momentum: 0.95, update_chance: 1}
-  joint: {optimiser: adam, learning_rate: 1e-3}
+  fnc2: {optimiser: adam, learning_rate: 1e-3, probe_epochs: 10}
+  co2l: {optimiser: adam, learning_rate: 1e-3, probe_epochs: 10, probe_learning_rate: 0.1}
+  cila: {optimiser: adam, learning_rate: 1e-3, probe_epochs: 10, probe_learning_rate: 0.1}
+  icarl: {optimiser: adam, learning_rate: 3e-3, schedule: constant}
+  der: {optimiser: adam, learning_rate: 3e-3, logit_replay: 1}
+  gcr: {optimiser: adam, learning_rate: 3e-3, contrast_replay: 0.1}
+  ocdnet: {optimiser: adam, learning_rate: 1e-3, momentum: 0.99, update_chance: 1}
+  joint: {optimiser: adam, learning_rate: 3e-3, schedule: cosine}

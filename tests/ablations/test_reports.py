@@ -36,6 +36,16 @@ def test_shipped_studies(load, name, count):
     assert not study.published
 
 
+@pytest.mark.parametrize("name", ["clustering-methods", "supervised-methods", "plasticity-stability"])
+def test_compared_methods_share_teacher_stream_and_schedule(load, name):
+    configs = [variant.config for variant in load(name, "base=digits").variants]
+    assert len({repr(config.method) for config in configs}) == len(configs) > 10
+    assert all(
+        (each.teacher, each.data, each.train) == (configs[0].teacher, configs[0].data, configs[0].train)
+        for each in configs
+    )
+
+
 def test_published_figures_stand_only_beside_their_own_benchmark(load, tmp_path):
     for kind in range(10):
         write_pictures(tmp_path / "cifar" / str(kind), [kind], count=2)

@@ -21,11 +21,10 @@ VARIANTS = {name: [f"method.name={name}"] for name in SETTINGS} | {
     "cassle-barlow": ["method.name=cassle", "method.base=barlow", "method.optimiser=lars"],
     "cassle-byol": ["method.name=cassle", "method.base=byol"],
     "lump-simsiam": ["method.name=lump", "method.base=simsiam", "method.optimiser=sgd", "method.buffer=5"],
-    "lump-barlow": ["method.name=lump", "method.base=barlow"],
     "fnc2-buffer": ["method.name=fnc2", "method.buffer=8", "method.probe_buffer=12", "method.predictor=false"],
     "fnc2-prototypes": ["method.name=fnc2", "method.prediction=prototypes", "method.plasticity=supcon"],
     "der++": ["method.name=der", "method.label_replay=0.5", "method.buffer=5"],
-    "gcr-contrast": ["method.name=gcr", "method.contrast_replay=0.1", "method.buffer=12"],
+    "gcr-plain": ["method.name=gcr", "method.contrast_replay=0", "method.buffer=12"],
 }
 KEEP_NO_IMAGES = ("fbcc", "kmeans", "cc", "cassle", "stam", "joint")
 for words in VARIANTS.values():  # Room for a fourth task, and a short probe.

@@ -19,6 +19,7 @@ from fbcc.losses import supervised as losses
 from fbcc.methods.fnc2 import FNC2Settings
 from fbcc.methods.gcr import match_gradients
 from fbcc.methods.icarl import herd
+from fbcc.methods.parts.alignment import Alignment
 from fbcc.methods.parts.memories import Exemplars
 from fbcc.methods.registry import SETTINGS
 from fbcc.training import loop, results
@@ -92,6 +93,28 @@ def test_fnc2s_first_task_does_not_depend_on_its_distillation(tmp_path):
 def test_both_buffers_are_reported(tmp_path, words, expected):
     stored = results.summarise(train(tmp_path, "method.name=fnc2", "method.probe_buffer=30", QUICK, *words))["stored"]
     assert (stored["images"], stored["training_images"], stored["probe_images"]) == expected
+
+
+def test_alignment_follows_a_drift_that_it_sees_only_in_new_images():
+    torch.manual_seed(0)
+    old, new, turn = torch.randn(200, 6), torch.randn(200, 6), torch.linalg.qr(torch.randn(6, 6)).Q
+    prototypes, weights = losses.simplex(4, 3), torch.ones(200)
+    old_targets, new_targets = prototypes[(old[:, 0] > 0).long()], prototypes[2 + (new[:, 1] > 0).long()]
+    followed, stale, with_images = Alignment(6, 3), Alignment(6, 3), Alignment(6, 3)
+    for each in (followed, stale):
+        each.learn([(old, old_targets, weights)])
+    followed.follow([(new[:50], new[:50] @ turn), (new[50:], new[50:] @ turn)])
+    with_images.learn([(old @ turn, old_targets, weights)])
+    for each in (followed, stale, with_images):
+        each.learn([(new @ turn, new_targets, weights)])
+    assert (
+        (followed.weight - with_images.weight).abs().max() < 0.03 < (stale.weight - with_images.weight).abs().max() / 10
+    )
+
+
+def test_nearest_prototype_keeps_old_classes_and_learns_new_ones(tmp_path):
+    history = train(tmp_path, "method.name=fnc2", "method.prediction=prototypes", "data.per_class=50")
+    assert min(results.summarise(history)["scores"]["class_il"]["by_task"]) > 0.6
 
 
 def test_training_never_sees_the_probes_images():

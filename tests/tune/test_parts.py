@@ -18,11 +18,18 @@ def load(tmp_path_factory):
     return lambda *words, source="digits": spec.load(source, [*TINY, "data.tasks=5", *words], streams)
 
 
-@pytest.mark.parametrize("name", [path.stem for path in spec.SEARCHES.glob("*.yaml")])
+@pytest.mark.parametrize("name", ["digits", "fashion-mnist", "cifar10", "cifar100"])
 def test_shipped_searches(load, name):
     search = load("data.name=digits", "teacher.arch=small", "data.size=32", source=name)
     assert {"method.students", "method.student", "method.weights.distillation"} <= search.space.dimensions.keys()
     assert search.objectives == ["known/acc" if "cifar" in name else ACC]
+    assert all(dimension.holds(search.base.flat()[key]) for key, dimension in search.space.dimensions.items())
+
+
+def test_the_supervised_search(load):
+    search = load("data.name=digits", "data.holdout=0.2", source="fnc2")
+    assert {"method.gamma", "method.temperature", "method.alpha_start"} <= search.space.dimensions.keys()
+    assert search.objectives == ["class_il/acc"]
     assert all(dimension.holds(search.base.flat()[key]) for key, dimension in search.space.dimensions.items())
 
 

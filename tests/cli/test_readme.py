@@ -1,0 +1,40 @@
+"""The README's commands, typed into a shell as they stand, with settings added to make them small."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT, TINY, write_pictures
+
+pytestmark = pytest.mark.slow
+COMMANDS = re.findall(r"^fbcc (\w+)(.*?) *(?:#.*)?$", (ROOT / "README.md").read_text(), re.MULTILINE)
+TESTED_IN_A_BROWSER = "ui"
+
+
+def test_the_readmes_commands(cli, tmp_path, weights_file):
+    for folder, kinds in {"january": range(4), "june": (4, 5), "new": range(6)}.items():
+        write_pictures(tmp_path / "photos" / folder, kinds)
+    brief = [*TINY, "data.tasks=[2,2]", "train.epochs=1", "scale.workers=0"]
+    smaller = {
+        "train": brief,
+        "tune": [*TINY, "data.tasks=5", "train.epochs=1", "trials=2", "select.top=1", "select.seeds=1"],
+        "best": [],
+        "ablate": [*brief, "seeds=1", "tracking.enabled=false"],
+        "bench": ["teacher.arch=small", "method.student=small", "train.batch_size=8", "--rounds=1", "--seconds=0.1"],
+        "learn": ["teacher.arch=test_resnet", f"teacher.pretrained={weights_file}"],
+        "predict": [],
+    }
+    assert {verb for verb, _ in COMMANDS} == {*smaller, TESTED_IN_A_BROWSER}
+    path = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"  # noqa: PTH120
+    for verb, rest in COMMANDS:
+        if verb != TESTED_IN_A_BROWSER:
+            line = f"fbcc {verb}{rest} {shlex.join(smaller[verb])}"
+            done = subprocess.run(line, shell=True, cwd=tmp_path, env=cli.env | {"PATH": path}, capture_output=True)
+            assert done.returncode == 0, (line, done.stderr.decode()[-2000:])
+    assert cli.json("train", tmp_path / "best.yaml", "scale.workers=0")["config"]["data"]["per_class"] == 20
+    assert len((tmp_path / "clusters.csv").read_text().splitlines()) == 1 + 6 * 12
+    assert "<img" in (tmp_path / "june.html").read_text()
