@@ -26,7 +26,7 @@ test-cluster: $(INSTALLED)
 	$(BIN)/pytest -m cluster
 
 quick: $(INSTALLED)
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest --numprocesses 2 -m 'not slow'
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

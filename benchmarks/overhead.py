@@ -13,6 +13,7 @@ from fbcc import runs, storage
 from fbcc.cli.console import Output
 from fbcc.cli.train import run as train
 from fbcc.parallel import Streams, at_once
+from fbcc.tracking.store import Store
 from fbcc.tracking.tracker import Tracker
 from fbcc.training import checkpoints, loop, model_folder
 from fbcc.workspace import Workspace
@@ -34,6 +35,7 @@ def clocked(owner: object, name: str, part: str, clock=time.perf_counter) -> Non
 
 
 def run(preset: str, words: list[str], workspace: str) -> None:
+    Store.of(Workspace.at(workspace)).experiment_id("earlier")  # The database is made once, not for each run.
     clocked(runs.Run, "execute", "run")
     clocked(loop, "evaluate", "scoring")
     clocked(checkpoints, "save", "checkpoints")

@@ -3,13 +3,13 @@
 import base64
 import binascii
 import io
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import mlflow.pyfunc
 import pandas as pd
 from mlflow.exceptions import MlflowException
+from mlflow.models import Model
 from PIL import Image
 
 from fbcc import storage
@@ -22,12 +22,13 @@ COLUMNS = ["task", "cluster", "confidence", "unfamiliar"]
 
 
 def package(model: Path, target: Path) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        local = Path(scratch, "model")
-        for file in model.glob("[!.]*"):  # The model may be in S3.
-            storage.write(local / file.name, file.read_bytes())
-        # fbcc itself is left out of the requirements: a package index would offer someone else's under that name.
-        mlflow.pyfunc.save_model(str(target), loader_module=__name__, data_path=str(local), pip_requirements=[])
+    """It names no environment, because a package index would offer someone else's code as `fbcc`.
+
+    `save_model` would spend over a second on one, and copy in any uv project from the working directory.
+    """
+    for file in model.glob("[!.]*"):  # The model may be in S3.
+        storage.write(target / "data" / file.name, file.read_bytes())
+    mlflow.pyfunc.add_to_model(Model(), loader_module=__name__, data="data").save(str(target / "MLmodel"))
 
 
 class ServedModel:
