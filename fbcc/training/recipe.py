@@ -24,7 +24,7 @@ class TrainSettings(Section):
     batch_size: int = Field(256, ge=2)
     """Images in a step, over all workers together."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the networks' arithmetic in training. `auto` is bfloat16 where the hardware has it. Losses stay float32."""
+    """Of the networks' arithmetic in training. `auto` is bfloat16 where that is faster. Losses stay float32."""
     compile: bool = False
     """Fuse FBCC's step with `torch.compile`, which takes minutes for each task. Meant for GPUs: CPUs got slower."""
     cuda_graph: bool = False
@@ -40,7 +40,8 @@ class TrainSettings(Section):
             return self.precision == "bfloat16"
         if device.type == "cuda":
             return torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.cpu._is_avx512_bf16_supported()
+        cpu = torch.cpu.get_capabilities()  # Intel's AVX-512 bfloat16 measured slower than its float32.
+        return bool(cpu.get("amx_bf16") or (cpu.get("avx512_bf16") and "Intel" not in cpu["cpu_name"]))
 
     def through(self, task: int) -> Flat:
         return super().through(task) | {"first_epochs": self.epochs_in(1), "epochs": self.epochs_in(task)}
