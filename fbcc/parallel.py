@@ -68,10 +68,8 @@ def run_all(runs: Sequence[Run], streams: Streams, placement: Placement, home: P
 def _ending(outcome: Result | str) -> str:
     if isinstance(outcome, str):
         return f"failed: {outcome}"
-    shared = len(outcome.get("shared_tasks", []))
-    return f"finished in {outcome['seconds']:.0f} s" + f", counting {shared} task(s) shared with other runs" * bool(
-        shared
-    )
+    finished, shared = f"finished in {outcome['seconds']:.0f} s", len(outcome["shared_tasks"])
+    return f"{finished}, counting {shared} task(s) shared with other runs" if shared else finished
 
 
 def attempt(run: Run, stream: Stream, placement: Placement, home: Path, last_task: int | None = None) -> Result | str:

@@ -37,9 +37,7 @@ def connected() -> Iterator[None]:
     # Under `uv run` Ray would otherwise upload the working directory and build each worker a new environment.
     ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
-    os.environ.setdefault(
-        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0"
-    )  # One more process to start; nothing here asks it.
+    os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")  # One more process, which nothing here asks.
     with tempfile.TemporaryDirectory(prefix="fbcc-home-") as home:
         on_terminate = signal.getsignal(signal.SIGTERM)
         try:

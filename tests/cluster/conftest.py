@@ -18,7 +18,7 @@ from ray.job_submission import JobSubmissionClient
 
 from fbcc import storage
 from fbcc.runtime.cluster import PRIVATE
-from tests.support import ROOT, Cli, MlflowServer, wait_for
+from tests.support import ROOT, Cli, MlflowServer, free_port, wait_for
 
 BIN = Path(sys.executable).parent
 
@@ -29,6 +29,7 @@ class Rig:
         self.mlflow = MlflowServer(folder / "mlflow")
         self.mlflow.start()
         head = {"num_cpus": 0, "include_dashboard": True, "dashboard_port": 0, "object_store_memory": 2**27}
+        head["dashboard_agent_listen_port"] = free_port()  # Any other Ray on this machine holds the default one.
         self.cluster = Cluster(initialize_head=True, head_node_args=head)
         self.nodes = []
         self.restore_nodes()
