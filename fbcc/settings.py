@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +21,9 @@ Flat = dict[str, Any]
 
 
 def _folder_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w .=+,-]*", name) or len(name.encode()) > 200:
+    name = unicodedata.normalize("NFC", name)  # So that a name resumes however its accents were typed.
+    unmarked = "".join(letter for letter in name if not unicodedata.category(letter).startswith("M"))
+    if not re.fullmatch(r"\w[\w .=+,-]*", unmarked) or len(name.encode()) > 200:
         raise ValueError("a name becomes a folder: use up to 200 letters, digits, spaces and - _ . = + ,")
     return name
 

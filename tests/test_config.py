@@ -18,6 +18,10 @@ def test_presets_survive_being_written_out(preset, tmp_path):
     assert (config.method.flat().get("assignment") == "heads") == preset.startswith("paper-")
 
 
+def test_names_may_hold_accents_and_vowel_signs():
+    assert [make_config({"name": name}).name for name in ("e\u0301te\u0301", "हिन्दी")] == ["\xe9t\xe9", "हिन्दी"]
+
+
 def test_files_as_people_save_them(tmp_path):
     text = 'base: digits\nname: 007\nmethod.lr.student: 1e-2\ntrain:\n  epochs: "3"\n'
     for encoding in ("utf-8-sig", "utf-16"):
