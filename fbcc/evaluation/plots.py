@@ -19,7 +19,7 @@ def heat_maps(matrices: Mapping[str, Sequence[Sequence[float]]]) -> dict[str, by
     labels = {}
     if tasks <= MOST_LABELLED_TASKS:
         axes.set(xticks=range(1, tasks + 1), yticks=range(1, tasks + 1))
-        cells = zip(*np.tril_indices(tasks), strict=True)
+        cells = [(j, i) for j in range(tasks) for i in range(j + 1)]
         labels = {(j, i): axes.text(i + 1, j + 1, "", ha="center", va="center") for j, i in cells}
     else:
         figure.colorbar(image)
