@@ -21,6 +21,8 @@ from fbcc.tracking.store import Store
 from fbcc.training import loop
 
 ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+PATH = f"{BIN}{os.pathsep}{os.environ['PATH']}"
 CPU = torch.device("cpu")
 TINY = ["data.per_class=20", "data.tasks=[2,2,2]", "train.epochs=2", "train.batch_size=16", "scale.gpu=false"]
 LOCAL = ["scale.workers=0", "tracking.enabled=false"]

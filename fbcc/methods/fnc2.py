@@ -18,6 +18,7 @@ from fbcc.errors import BadInput
 from fbcc.losses import supervised as losses
 from fbcc.methods.base import Frozen, Learner, Phase
 from fbcc.methods.parts.alignment import Alignment
+from fbcc.methods.parts.gaussians import values_kept
 from fbcc.methods.parts.memories import MOST_KEPT
 from fbcc.methods.parts.optimisation import one_phase
 from fbcc.methods.parts.probed import Probed, ProbedSettings
@@ -138,5 +139,5 @@ class FNC2(Probed):
         return self.alignment(self.encoder(images)) @ self.prototypes[: sum(self.clusters)].T / losses.BASE_TEMPERATURE
 
     def parameter_counts(self) -> dict[str, int]:
-        aligning = sum(values.numel() for values in self.alignment.buffers()) if self.alignment else 0
+        aligning = values_kept(self.alignment) if self.alignment else 0
         return super().parameter_counts() | {"prototypes": self.prototypes.numel() + aligning}

@@ -6,7 +6,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import urllib.error
 import urllib.request
 from contextlib import suppress
@@ -16,7 +15,7 @@ import pytest
 from fbcc import ContinualClusterer
 from fbcc.runtime.placement import this_machine
 from fbcc.tracking import served
-from tests.support import free_port, picture, wait_for, write_pictures
+from tests.support import PATH, free_port, picture, wait_for, write_pictures
 
 pytestmark = pytest.mark.slow
 SMALL = ["--preset", "digits", "train.epochs=30"]
@@ -79,8 +78,7 @@ def test_mlflow_models_serve(tmp_path):
     served.package(tmp_path / "model", tmp_path / "packaged")
     port = free_port()
     command = ["mlflow", "models", "serve", "-m", tmp_path / "packaged", "--env-manager", "local", "-p", str(port)]
-    path = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"  # noqa: PTH120
-    server = subprocess.Popen(command, env=os.environ | {"PATH": path}, start_new_session=True)
+    server = subprocess.Popen(command, env=os.environ | {"PATH": PATH}, start_new_session=True)
 
     def ask(inputs):
         body = json.dumps({"inputs": inputs}).encode()

@@ -1,14 +1,12 @@
 """The README's commands, typed into a shell as they stand, with settings added to make them small."""
 
-import os
 import re
 import shlex
 import subprocess
-import sys
 
 import pytest
 
-from tests.support import ROOT, TINY, write_pictures
+from tests.support import PATH, ROOT, TINY, write_pictures
 
 pytestmark = pytest.mark.slow
 COMMANDS = re.findall(r"^fbcc (\w+)(.*?) *(?:#.*)?$", (ROOT / "README.md").read_text(), re.MULTILINE)
@@ -29,11 +27,10 @@ def test_the_readmes_commands(cli, tmp_path, weights_file):
         "predict": [],
     }
     assert {verb for verb, _ in COMMANDS} == {*smaller, TESTED_IN_A_BROWSER}
-    path = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"  # noqa: PTH120
     for verb, rest in COMMANDS:
         if verb != TESTED_IN_A_BROWSER:
             line = f"fbcc {verb}{rest} {shlex.join(smaller[verb])}"
-            done = subprocess.run(line, shell=True, cwd=tmp_path, env=cli.env | {"PATH": path}, capture_output=True)
+            done = subprocess.run(line, shell=True, cwd=tmp_path, env=cli.env | {"PATH": PATH}, capture_output=True)
             assert done.returncode == 0, (line, done.stderr.decode()[-2000:])
     assert cli.json("train", tmp_path / "best.yaml", "scale.workers=0")["config"]["data"]["per_class"] == 20
     assert len((tmp_path / "clusters.csv").read_text().splitlines()) == 1 + 6 * 12

@@ -1,11 +1,8 @@
 """Real components on loopback: an S3 server, an MLflow server, and a Ray head with its job server and two nodes."""
 
-import os
 import secrets
 import shlex
 import subprocess
-import sys
-from pathlib import Path
 
 import boto3
 import pytest
@@ -18,9 +15,7 @@ from ray.job_submission import JobSubmissionClient
 
 from fbcc import storage
 from fbcc.runtime.cluster import PRIVATE
-from tests.support import ROOT, Cli, MlflowServer, free_port, wait_for
-
-BIN = Path(sys.executable).parent
+from tests.support import BIN, PATH, ROOT, Cli, MlflowServer, free_port, wait_for
 
 
 class Rig:
@@ -105,7 +100,7 @@ def running_rig(tmp_path_factory):
     s3.start()
     variables = PRIVATE | {
         "HOME": str(folder),
-        "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+        "PATH": PATH,
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_worker_niceness": "0",

@@ -43,8 +43,9 @@ class Alignment(nn.Module):
     def learn(self, chunks: Iterable[tuple[Tensor, Tensor, Tensor]]) -> None:
         """Add (features, prototypes, weights) of new images."""
         for features, prototypes, weights in chunks:
-            weighted = _affine(features).T * weights
-            self.moments += weighted @ _affine(features)
+            affine = _affine(features)
+            weighted = affine.T * weights
+            self.moments += weighted @ affine
             self.targets += weighted @ prototypes
         self.weight.copy_(_ridge(self.moments, self.targets))
 
