@@ -7,9 +7,10 @@ from pathlib import Path
 
 import jinja2
 
-from ablations import plots, tables
-from ablations.report import COSTS, Report
-from fbcc.spreadsheets import to_csv
+from fbcc.storage.spreadsheets import to_csv
+
+from . import plots, tables
+from .report import COSTS, Report
 
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}", "\n": " "}
@@ -58,11 +59,11 @@ def summary_csv(report: Report) -> str:
 def runs_csv(report: Report) -> str:
     metrics = list(dict.fromkeys([*report.study.metrics, *COSTS]))
     rows: list[list[object]] = [["variant", "seed", "run_id", *metrics, "failure"]]
-    for outcome in report.outcomes:
-        values = [outcome.values(metric) for metric in metrics]
-        for seed in report.study.seeds:
-            run_id = outcome.finished.get(seed, {}).get("run_id")
-            rows.append([outcome.variant.name, seed, run_id, *(v.get(seed) for v in values), outcome.failed.get(seed)])
+    for name, runs in [*((outcome.variant.name, outcome) for outcome in report.outcomes), *report.earlier]:
+        values = [runs.values(metric) for metric in metrics]
+        for seed in sorted(runs.finished.keys() | runs.failed.keys()):
+            run_id = runs.finished.get(seed, {}).get("run_id")
+            rows.append([name, seed, run_id, *(v.get(seed) for v in values), runs.failed.get(seed)])
     return to_csv(rows)
 
 

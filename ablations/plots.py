@@ -3,8 +3,9 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from ablations.report import Outcome, Report
 from fbcc.training.results import is_score
+
+from .report import Outcome, Report
 
 
 def pictures(report: Report) -> dict[str, Figure]:

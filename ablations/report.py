@@ -1,29 +1,20 @@
 """A study's figures, worked out from its per-seed results."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from ablations.spec import Study, Variant
-from fbcc.evaluation.statistics import Difference, Estimate, compare, estimate
-from fbcc.runs import Result
+from fbcc.evaluation.statistics import Difference, compare
+from fbcc.runs.group import Seeds
 from fbcc.training import results
+
+from .spec import Study, Variant
 
 COSTS = ["parameters/total", "stored/images", "stored/bytes", "seconds"]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Outcome(Seeds):
     variant: Variant
-    finished: dict[int, Result]
-    failed: dict[int, str]
-    """Both by seed."""
-
-    def values(self, metric: str) -> dict[int, float]:
-        by_seed = {seed: results.metrics(result) for seed, result in self.finished.items()}
-        return {seed: metrics[metric] for seed, metrics in by_seed.items() if metric in metrics}
-
-    def estimate(self, metric: str) -> Estimate | None:
-        values = self.values(metric)
-        return estimate(list(values.values())) if values else None
 
 
 @dataclass(frozen=True)
@@ -33,6 +24,8 @@ class Report:
     """The reference first."""
     differences: dict[tuple[str, str], Difference]
     """From the reference, by variant name and metric."""
+    earlier: list[tuple[str, Seeds]] = field(default_factory=list)
+    """Finished runs that the study no longer asks for, by variant name. They are listed, and compared with nothing."""
 
     def published(self, outcome: Outcome, metric: str) -> float | None:
         return self.study.published.get(outcome.variant.name, {}).get(metric)
@@ -50,7 +43,7 @@ class Report:
         return difference.verdict
 
 
-def make(study: Study, outcomes: list[Outcome]) -> Report:
+def make(study: Study, outcomes: list[Outcome], earlier: Sequence[tuple[str, Seeds]] = ()) -> Report:
     """Every comparison in the report is one family, so its chance of holding any false verdict is 5%."""
     reference, *rivals = outcomes
     pairs = {
@@ -58,4 +51,4 @@ def make(study: Study, outcomes: list[Outcome]) -> Report:
         for rival in rivals
         for metric in study.metrics
     }
-    return Report(study, outcomes, dict(zip(pairs, compare(list(pairs.values())), strict=True)))
+    return Report(study, outcomes, dict(zip(pairs, compare(list(pairs.values())), strict=True)), list(earlier))

@@ -1,10 +1,9 @@
 """A study as its file and the command line describe it, checked before anything starts."""
 
-import hashlib
 import itertools
 import logging
 import math
-import re
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,24 +12,25 @@ from typing import Any
 from pydantic import Field
 from pydantic.fields import FieldInfo
 
-from fbcc import runs, settings
-from fbcc.config import METHOD_DEFAULTS, PRESETS, Config, layered, make_config, preset_settings
-from fbcc.errors import BadInput
-from fbcc.parallel import Streams
-from fbcc.settings import Flat, Section
+from fbcc.basics.errors import BadInput
+from fbcc.config import schema
+from fbcc.config.layers import PRESETS
+from fbcc.config.reading import locate, read_file
+from fbcc.config.schema import Flat, flatten, nearest
+from fbcc.runs import checks
+from fbcc.runs.config import Config, make_config
+from fbcc.runs.identity import IDENTITY
+from fbcc.runs.plan import Plan, PlanSettings, Streams, has_effect, no_effect, read_plan, take
 from fbcc.training import results
-from fbcc.workspace import new_name
 
 log = logging.getLogger(__name__)
 
 STUDIES = Path(__file__).parent / "studies"
 MAX_RUNS = 2000
-SHARED = ("name", "seed", "scale.", "tracking.")
+SHARED = ("name", "seed", "scale.", "tracking.", "plugins")
 
 
-class StudySettings(Section):
-    base: str = "digits"
-    """The preset or file that variants change."""
+class StudySettings(PlanSettings):
     seeds: int = Field(5, ge=1, le=MAX_RUNS)
     """Runs of each variant, from `seed` upwards. Raise it to extend a finished study."""
     reference: str | None = None
@@ -49,17 +49,11 @@ class Variant:
     refusal: str | None
     """Why it cannot train on this data."""
 
-    @property
-    def folder_name(self) -> str:
-        """Names are free text; the digest keeps two that differ only in punctuation apart."""
-        return re.sub(r"[^\w=.]+", "-", self.name, flags=re.ASCII).strip("-.")[:60] + "_" + _digest(self.name)
-
 
 @dataclass(frozen=True)
-class Study:
-    name: str
-    preset: str
-    base: Config
+class Study(Plan):
+    source: str
+    """The preset or file that the base comes from."""
     seeds: list[int]
     variants: list[Variant]
     """The reference first."""
@@ -71,29 +65,16 @@ class Study:
     note: str | None = None
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]
-
-
-def load(source: str, words: list[str], streams: Streams) -> Study:
-    path = settings.locate(source, STUDIES, "study")
-    written, overrides = settings.read_file(path), settings.read_words(words)
+def load(source: str, overrides: Flat, streams: Streams) -> Study:
+    path, overrides = locate(source, STUDIES, "study"), dict(overrides)
+    written = read_file(path)
     named, grid, published = (_block(written, key) for key in ("variants", "grid", "published"))
-    grid = settings.flatten(grid) | {key[5:]: overrides.pop(key) for key in list(overrides) if key.startswith("grid.")}
-    own, rest = settings.split(settings.flatten(written) | overrides, StudySettings)
-    study = settings.validate(StudySettings, own)
-    settings.require_known(
-        rest, [*settings.fields(Config), *settings.fields(StudySettings), *METHOD_DEFAULTS, "variants", "grid"]
-    )
-
-    preset = preset_settings(study.base, Path() if "base" in overrides else path.parent)
-    name = rest.pop("name", None) or new_name(path.stem)
-    shared = layered(preset, {"tracking.experiment": path.stem} | rest | {"name": name})
-    base = make_config(shared)
-    tasks = len(streams.of(base).tasks)
-    variants = [
-        _variant(label, changes, shared, streams) for label, changes in _expand(named, grid, tasks, study.seeds).items()
-    ]
+    grid = flatten(grid) | flatten(take(overrides, "grid"))
+    study, plan = read_plan(path, written, overrides, StudySettings, ["variants", "grid"])
+    base, tasks = plan.base, len(streams.of(plan.base).tasks)
+    variants = [_variant(*entry, plan, streams) for entry in _expand(named, grid, tasks, study.seeds).items()]
+    if not (streams.workspace.study(plan.name) / IDENTITY).exists():  # One that has begun can always go on.
+        _require_effect(variants)
     reference = _reference(study.reference, variants, base)
     variants.sort(key=lambda variant: variant is not reference)
     for variant in variants:
@@ -102,20 +83,32 @@ def load(source: str, words: list[str], streams: Streams) -> Study:
         if variant.refusal:
             log.warning("%s will be shown as failed: %s", variant.name, variant.refusal)
 
-    measured = runs.metric_names(reference.config, streams.of(reference.config))
+    measured = checks.metric_names(reference.config, streams.of(reference.config))
     first, second = ("class_il", "task_il") if reference.config.method.supervised else ("known", "global")
     usual = [name for name in (f"{first}/acc", f"{first}/forgetting", f"{second}/acc") if name in measured]
     wanted = [study.metrics] if isinstance(study.metrics, str) else study.metrics or usual or ["label_free/score"]
     metrics = [results.full_name(name, measured) for name in wanted]
 
     shipped = (PRESETS / f"{study.base}.yaml").is_file()
-    as_shipped = make_config(preset).outcome_settings() if shipped else {}
+    as_shipped = make_config(plan.preset).outcome_settings() if shipped else {}
     departures = {key: value for key, value in base.outcome_settings().items() if as_shipped.get(key, value) != value}
     departures.pop("seed", None)
     same_benchmark = shipped and not departures.keys() & {"data.name", "data.tasks", "data.imbalanced"}
     figures = _figures(published.get(study.base, {}) if same_benchmark else {})
     seeds = list(range(base.seed, base.seed + study.seeds))
-    return Study(name, study.base, base, seeds, variants, metrics, figures, departures, study.note)
+    return Study(
+        plan.name,
+        plan.preset,
+        plan.written,
+        base,
+        study.base,
+        seeds,
+        variants,
+        metrics,
+        figures,
+        departures,
+        study.note,
+    )
 
 
 def _block(written: dict[str, Any], key: str) -> dict[str, Any]:
@@ -145,30 +138,47 @@ def _expand(named: dict[str, Any], grid: Flat, tasks: int, seeds: int) -> dict[s
             raise BadInput(f"the variant {label} must hold `setting: value` entries")
         point = dict(zip(axes, values, strict=True))
         words = [label, *(f"{key.removeprefix('method.')}={value}" for key, value in point.items())]
-        expanded[" ".join(filter(None, words))] = settings.flatten(changes or {}) | point
+        expanded[" ".join(filter(None, words))] = flatten(changes or {}) | point
     return expanded
 
 
 def _whole_numbers(key: str, ends: Any, tasks: int) -> range:
     if not (isinstance(ends, list) and len(ends) == 2):
         raise BadInput(f"grid.{key} needs two whole numbers; `tasks` stands for the number of tasks")
-    low, high = (settings.typed(FieldInfo(annotation=int), key, tasks if end == "tasks" else end) for end in ends)
+    low, high = (schema.typed(FieldInfo(annotation=int), key, tasks if end == "tasks" else end) for end in ends)
     return range(low, min(high, low + MAX_RUNS) + 1)
 
 
-def _variant(name: str, changes: Flat, shared: Flat, streams: Streams) -> Variant:
+def _variant(name: str, changes: Flat, plan: Plan, streams: Streams) -> Variant:
     try:
         if fixed := [key for key in changes if key.startswith(SHARED)]:
             raise BadInput(f"{fixed[0]} is the same for all variants; set it at the top of the file")
-        config = make_config(shared, changes)
+        config = plan.config(changes)
     except BadInput as error:
         raise BadInput(f"in the variant {name}: {error}") from error
     stream = streams.of(config)
     try:
-        runs.check(config, stream)
+        checks.check(config, stream)
     except BadInput as error:
         return Variant(name, changes, config, str(error))
     return Variant(name, changes, config, None)
+
+
+def _require_effect(variants: list[Variant]) -> None:
+    """Refuse a setting that is all that tells two variants apart, and that does nothing wherever it is set."""
+
+    def effective(config: Config) -> Flat:
+        unused = config.unused()
+        return {key: value for key, value in config.flat().items() if key not in unused}
+
+    twins = defaultdict(list)
+    for variant in variants:
+        twins[repr(effective(variant.config))].append(variant)
+    for first, other in ((first, other) for first, *others in twins.values() for other in others):
+        for key in first.changes | other.changes:
+            live = any(has_effect(key, each.config) for each in variants if key in each.changes)
+            if not live and first.changes.get(key) != other.changes.get(key):
+                raise BadInput(f"{first.name} and {other.name} are the same: {no_effect(key, first.config)}")
 
 
 def _reference(name: str | None, variants: list[Variant], base: Config) -> Variant:
@@ -176,10 +186,10 @@ def _reference(name: str | None, variants: list[Variant], base: Config) -> Varia
         return next((variant for variant in variants if variant.config == base), variants[0])
     by_name = {variant.name: variant for variant in variants}
     if name not in by_name:
-        raise BadInput(f"reference={name} is not a variant.{settings.nearest(name, by_name)}")
+        raise BadInput(f"reference={name} is not a variant.{nearest(name, by_name)}")
     return by_name[name]
 
 
 def _figures(by_variant: Any) -> dict[str, dict[str, float]]:
-    figures = settings.typed(FieldInfo(annotation=dict[str, dict[str, float]]), "published", by_variant)
+    figures = schema.typed(FieldInfo(annotation=dict[str, dict[str, float]]), "published", by_variant)
     return {name: {metric: percent / 100 for metric, percent in row.items()} for name, row in figures.items()}

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from ablations.report import COSTS, Outcome, Report
 from fbcc.evaluation.statistics import Estimate
 from fbcc.training.results import is_score, shown
+
+from .report import COSTS, Outcome, Report
 
 
 class Table(NamedTuple):
@@ -62,12 +63,12 @@ def notes(report: Report) -> list[str]:
     study = report.study
     changed = " ".join(f"{key}={value}" for key, value in study.departures.items())
     lines = [
-        f"Base: {study.preset}{f' with {changed}' if changed else ''}. Seeds {study.seeds[0]} to {study.seeds[-1]}.",
+        f"Base: {study.source}{f' with {changed}' if changed else ''}. Seeds {study.seeds[0]} to {study.seeds[-1]}.",
         f"± is a 95% t interval. Differences are from {study.variants[0].name}, paired by seed.",
         "p and the verdict are Holm-corrected over every comparison in this report; the intervals are not.",
     ]
     if study.published:
-        lines.append(f"Published figures are quoted, not measured, and describe {study.preset} unchanged.")
+        lines.append(f"Published figures are quoted, not measured, and describe {study.source} unchanged.")
     if study.note:
         lines.append(study.note)
     for outcome in report.outcomes:

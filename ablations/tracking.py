@@ -3,25 +3,28 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-from ablations import formats
-from ablations.report import Report
-from ablations.spec import Study
-from fbcc.tracking.store import Store, tolerating_outage, under
+from fbcc.runs.group import Group
+from fbcc.tracking.store import Store, tolerating_outage
 from fbcc.training import results
 
+from . import formats
+from .report import Report
+from .spec import Study
 
-def open_runs(store: Store, study: Study, folder: Path, stack: ExitStack) -> tuple[str | None, dict[str, str | None]]:
-    """The study's run id, and each variant's. All close when `stack` does."""
-    experiment = study.base.tracking.experiment or study.name
-    tags = {"kind": "study", "study": study.name}
-    parent = stack.enter_context(store.parent_run(folder, experiment, study.name, {"base": study.preset}, tags))
+
+def open_variants(
+    store: Store, study: Study, group: Group, folders: dict[str, str], stack: ExitStack
+) -> dict[str, str | None]:
+    """The id of each variant's summary run. All close when `stack` does."""
+    tags = {"kind": "variant", "study": study.name} | ({"mlflow.parentRunId": group.run_id} if group.run_id else {})
     summaries = {}
     for variant in study.variants:
         params = {key: value for key, value in variant.config.outcome_settings().items() if key != "seed"}
-        own_tags = tags | under(parent) | {"kind": "variant", "variant": variant.name}
-        summary = store.parent_run(folder / variant.folder_name, experiment, variant.name, params, own_tags)
-        summaries[variant.name] = stack.enter_context(summary)
-    return parent, summaries
+        folder, own_tags = group.folder / folders[variant.name], tags | {"variant": variant.name}
+        summaries[variant.name] = stack.enter_context(
+            store.parent_run(folder, study.experiment, variant.name, params, own_tags)
+        )
+    return summaries
 
 
 def record(store: Store, report: Report, folder: Path, parent: str, summaries: dict[str, str | None]) -> None:

@@ -15,14 +15,15 @@ import numpy as np
 
 from fbcc.evaluation.statistics import estimate
 
-methods = ["fbcc"] if "--alone" in sys.argv else ["fbcc", "kmeans"]
+methods = ["own"] if "--alone" in sys.argv else ["own", "kmeans"]
 preset, seeds, *words = (word for word in sys.argv[1:] if word != "--alone")
 figures = defaultdict(list)
 with tempfile.TemporaryDirectory() as workspace:
     for seed in seeds.split(","):
         for method in methods:
             command = [sys.executable, "-m", "fbcc", "train", preset, "--json", "--workspace", workspace]
-            command += [f"method.name={method}", f"seed={seed}", f"data.seed={seed}", "scale.workers=0", *words]
+            command += [f"seed={seed}", f"data.seed={seed}", "scale.workers=0", *words]
+            command += ["method.name=kmeans"] * (method == "kmeans")
             started = time.perf_counter()
             scores = json.loads(subprocess.check_output(command))["scores"]
             figures[f"{method} seconds"].append(time.perf_counter() - started)

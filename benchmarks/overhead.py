@@ -9,15 +9,17 @@ import tempfile
 import time
 from collections import Counter
 
-from fbcc import runs, storage
-from fbcc.cli.console import Output
-from fbcc.cli.train import run as train
-from fbcc.parallel import Streams, at_once
+from fbcc.roots.tune import search
+
+import fbcc
+from fbcc import storage
+from fbcc.config.reading import read_words
+from fbcc.model import folder as model_folder
+from fbcc.runs.run import Run
+from fbcc.storage.workspace import Workspace
 from fbcc.tracking.store import Store
 from fbcc.tracking.tracker import Tracker
-from fbcc.training import checkpoints, loop, model_folder
-from fbcc.workspace import Workspace
-from tune import search, spec
+from fbcc.training import checkpoints, loop
 
 spent = Counter()
 
@@ -36,32 +38,31 @@ def clocked(owner: object, name: str, part: str, clock=time.perf_counter) -> Non
 
 def run(preset: str, words: list[str], workspace: str) -> None:
     Store.of(Workspace.at(workspace)).experiment_id("earlier")  # The database is made once, not for each run.
-    clocked(runs.Run, "execute", "run")
+    clocked(Run, "execute", "run")
     clocked(loop, "evaluate", "scoring")
     clocked(checkpoints, "save", "checkpoints")
     clocked(model_folder, "save", "checkpoints")
     clocked(Tracker, "close", "tracking, at the end")
     clocked(Tracker, "_keep_sending", "tracking, in its thread", time.thread_time)
-    train(preset, [*words, "scale.workers=0"], workspace, Output(sys.stderr, as_json=False))
+    fbcc.train(preset, read_words([*words, "scale.workers=0"]), workspace=workspace)
     whole = spent.pop("run")
     for part, seconds in {**spent, "together": spent.total()}.items():
         print(f"{part:25} {seconds:5.1f} s, {seconds / whole:.1%} of {whole:.0f} s")
 
 
 def trials(source: str, words: list[str], workspace: str) -> None:
-    def explore_and_stop(plan, trials, folder, streams, placement, run_of) -> None:
+    def explore_and_stop(plan, trials, group) -> None:
         started = time.perf_counter()
-        explore(plan, trials, folder, streams, placement, run_of)
-        held = (time.perf_counter() - started) * at_once(placement)
-        training = sum(storage.read_record(path)["seconds"] for path in folder.glob("runs/*/result.json"))
+        explore(plan, trials, group)
+        held = (time.perf_counter() - started) * group.at_once()
+        training = sum(storage.read_record(path)["seconds"] for path in group.folder.glob("runs/*/result.json"))
         print(
             f"A trial held its core {held / len(trials):.1f} s, {(held - training) / len(trials):.1f} s beyond training"
         )
         sys.exit()
 
     explore, search.explore = search.explore, explore_and_stop
-    streams = Streams(Workspace.at(workspace))
-    search.run(spec.load(source, [*words, "prune.enabled=false", "scale.prefix_cache_gb=0"], streams), streams)
+    fbcc.tune(source, read_words([*words, "prune.enabled=false", "scale.prefix_cache_gb=0"]), workspace=workspace)
 
 
 with tempfile.TemporaryDirectory() as scratch:

@@ -3,20 +3,52 @@
 The names in `__all__` are the whole public Python interface.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fbcc.errors import BadInput, RunFailed
-from fbcc.version import __version__
+from fbcc.basics.errors import BadInput, RunFailed
+from fbcc.basics.version import __version__
 
 if TYPE_CHECKING:
-    from fbcc.models.clusterer import ContinualClusterer
+    from fbcc.api.clusterer import ContinualClusterer
+    from fbcc.api.commands import ablate, results, train, tune
+    from fbcc.api.extending import dataset, loss, method, student
+    from fbcc.methods.base import Method
+    from fbcc.methods.settings import TrainedSettings as MethodSettings
 
-__all__ = ["BadInput", "ContinualClusterer", "RunFailed", "__version__"]
+__all__ = [
+    "BadInput",
+    "ContinualClusterer",
+    "Method",
+    "MethodSettings",
+    "RunFailed",
+    "__version__",
+    "ablate",
+    "dataset",
+    "loss",
+    "method",
+    "results",
+    "student",
+    "train",
+    "tune",
+]
+
+# Most of these import torch, which `fbcc --help` must not wait for.
+_LAZY = {
+    "ContinualClusterer": "api.clusterer.ContinualClusterer",
+    "Method": "methods.base.Method",
+    "MethodSettings": "methods.settings.TrainedSettings",
+    **{name: f"api.commands.{name}" for name in ("ablate", "results", "train", "tune")},
+    **{name: f"api.extending.{name}" for name in ("dataset", "loss", "method", "student")},
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name != "ContinualClusterer":
+    if name not in _LAZY:
         raise AttributeError(f"module 'fbcc' has no attribute {name!r}")
-    from fbcc.models.clusterer import ContinualClusterer  # Imports torch, which `fbcc --help` must not wait for.
+    module, _, own_name = _LAZY[name].rpartition(".")
+    return getattr(import_module(f"fbcc.{module}"), own_name)
 
-    return ContinualClusterer
+
+def __dir__() -> list[str]:
+    return __all__

@@ -30,3 +30,8 @@ def weights_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("weights") / "resnet.safetensors"
     save_file(timm.create_model("test_resnet").state_dict(), path)
     return path
+
+
+@pytest.fixture(autouse=True)
+def no_plugins_from_other_tests(monkeypatch):
+    monkeypatch.setattr("fbcc.config.plugins._registry", {})

@@ -14,11 +14,15 @@ import torch
 from mlflow import MlflowClient
 from PIL import Image
 
-from fbcc import settings
-from fbcc.config import make_config, preset_settings
+from fbcc.config.layers import preset_settings
+from fbcc.config.reading import read_words
+from fbcc.model import folder as model_folder
+from fbcc.model.model import Model
+from fbcc.runs.config import make_config
 from fbcc.tracking import ui
 from fbcc.tracking.store import Store
 from fbcc.training import loop
+from fbcc.training.task import TaskTrainer
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -29,16 +33,34 @@ LOCAL = ["scale.workers=0", "tracking.enabled=false"]
 
 
 def tiny(*words):
-    return make_config(preset_settings("digits"), settings.read_words([*TINY, *words]))
+    return make_config(preset_settings("digits"), read_words([*TINY, *words]))
 
 
 def stream_of(config):
     return config.load_stream(Path("unused"))
 
 
-def train(folder, *words, observe=lambda event: None, stream=None):
+def train(folder, *words, observe=lambda event: None, stream=None, last_task=None):
     config = tiny(*words)
-    return loop.train(config, stream or stream_of(config), folder, CPU, observe)
+    stream = stream or stream_of(config)
+    model = Model.new(config.planned_for(stream), stream.shape)
+    history = loop.train(model, stream, folder / "checkpoints", CPU, observe, last_task).history
+    model_folder.save(model, folder / "model")
+    return history
+
+
+def trainer_in_task(number, config, epochs=1):
+    """Trained through the earlier tasks, and about to take its first step in task `number`."""
+    stream = stream_of(config)
+    model = Model(config, stream.shape)
+    for task in stream.tasks[:number]:
+        model.start_task(task.clusters, task.classes)
+        trainer = TaskTrainer(model, task.images, CPU, task.labels)
+        if model.task < number:
+            for epoch in range(1, 1 + min(epochs, trainer.epochs)):
+                trainer.run_epoch(epoch)
+            trainer.finish()
+    return trainer
 
 
 def weights(folder):

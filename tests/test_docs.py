@@ -2,14 +2,15 @@ import re
 import runpy
 
 import pytest
+from fbcc.roots.ablations import spec as studies
+from fbcc.roots.tune import spec as searches
 
-from ablations import spec as studies
-from fbcc import settings
-from fbcc.config import Config, make_config, preset_settings
-from fbcc.parallel import Streams
-from fbcc.workspace import Workspace
+from fbcc.config import schema
+from fbcc.config.layers import preset_settings
+from fbcc.runs.config import Config, make_config
+from fbcc.runs.plan import Streams
+from fbcc.storage.workspace import Workspace
 from tests.support import ROOT
-from tune import spec as searches
 
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
 
@@ -21,11 +22,13 @@ def test_the_settings_page_is_current(capsys):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_documented_settings_and_links_exist(page):
-    known = [*settings.fields(Config), *settings.fields(searches.SearchSettings)]
+    known = [*schema.fields(Config), *schema.fields(searches.SearchSettings)]
     text = page.read_text()
     sections = "|".join({name.split(".")[0] for name in known if "." in name})
     for key in re.findall(rf"\b(?:{sections})\.[a-z_.]*[a-z]", text):
-        assert key.endswith((".md", ".py", ".fingerprint")) or any(f"{name}.".startswith(f"{key}.") for name in known)
+        assert key.endswith((".md", ".py", ".fingerprint", ".spread")) or any(
+            f"{name}.".startswith(f"{key}.") for name in known
+        )
     for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         linked = page.parent / target if target else page
         assert linked.exists()
@@ -40,5 +43,5 @@ def test_the_example_files_load(tmp_path):
 
     streams = Streams(Workspace(tmp_path))
     assert make_config(preset_settings(example("training.md"))).method.students == 2
-    assert len(searches.load(example("search.md"), [], streams).space.dimensions) == 4
-    assert len(studies.load(example("ablations.md"), ["base=digits"], streams).variants) == 4
+    assert len(searches.load(example("search.md"), {}, streams).space.dimensions) == 4
+    assert len(studies.load(example("ablations.md"), {"base": "digits"}, streams).variants) == 4

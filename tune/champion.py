@@ -6,8 +6,8 @@ from pathlib import Path
 
 from mlflow.exceptions import MlflowException
 
-from fbcc import settings
-from fbcc.errors import BadInput, RunFailed
+from fbcc.basics.errors import BadInput, RunFailed
+from fbcc.config.schema import nearest
 from fbcc.tracking.store import Store
 
 ALIAS = "champion"
@@ -39,7 +39,7 @@ def fetch(store: Store, experiment: str) -> tuple[str, str]:
             model.name for model in store.client.search_registered_models(max_results=1000) if ALIAS in model.aliases
         ]
         if model_name(experiment) not in names:
-            known = f"{settings.nearest(experiment, names)} These have one: {', '.join(names)}" if names else ""
+            known = f"{nearest(experiment, names)} These have one: {', '.join(names)}" if names else ""
             raise BadInput(f"{experiment!r} has no champion: no search has finished in it.{known}")
         version = store.client.get_model_version_by_alias(model_name(experiment), ALIAS)
         with tempfile.TemporaryDirectory() as scratch:

@@ -3,25 +3,24 @@
 import io
 import math
 import tempfile
-from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import ray
 import ray.tune as ray_tune
 from ray.tune.schedulers import ASHAScheduler
 
-from fbcc.data.stream import Stream
-from fbcc.errors import RunFailed
-from fbcc.parallel import Streams, at_once, attempt
-from fbcc.runs import Run
+from fbcc.basics.errors import RunFailed
+from fbcc.runs.group import Failure, Group, attempt, lost
 from fbcc.runtime.placement import Placement
 from fbcc.training import results
 from fbcc.training.results import sign
-from tune.searcher import Searcher
-from tune.spec import Search
-from tune.trials import Trial
+
+from .searcher import Searcher
+from .spec import Search
+from .trials import Trial
 
 
 class Scheduler(ASHAScheduler):
@@ -48,61 +47,92 @@ class Scheduler(ASHAScheduler):
         return self.CONTINUE if trial.config["number"] == 0 else decision
 
 
-def explore(
-    search: Search,
-    trials: list[Trial],
-    folder: Path,
-    streams: Streams,
-    placement: Placement,
-    run_of: Callable[[Trial], Run],
-) -> None:
+class Causes(ray_tune.Callback):
+    """Tune tells a searcher only that a trial failed, and a callback why."""
+
+    def __init__(self, searcher: Searcher):
+        self.searcher = searcher
+
+    def on_trial_recover(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        # A trial returns its errors. One that reaches Tune lies outside the run, and every try would meet it again.
+        if getattr(error := trial.get_pickled_error(), "cause", None):
+            self.searcher.fatal = lost(error).reason
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self.searcher.fail(trial.trial_id, lost(trial.get_pickled_error()))
+
+
+class StopOnFatal(ray_tune.Stopper):
+    def __init__(self, searcher: Searcher):
+        self.searcher = searcher
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return self.searcher.fatal is not None
+
+
+def train(order: dict[str, Any], objectives: list[str], placement: Placement, home: Path) -> dict[str, Any]:
+    """One trial, as the searcher planned it on the driver.
+
+    Each stretch between comparisons is a whole call that closes its MLflow run and frees its workers. Tune runs no
+    clean-up in a trial that it stops, and this way none is needed.
+    """
+    run, stream = ray.get([order["run"], order["stream"]])
+    for rung in [*order["rungs"], None]:
+        outcome = attempt(run, stream, placement, home, last_task=rung)
+        if isinstance(outcome, Failure):
+            return {"failure": list(outcome)}
+        metrics = results.metrics(outcome)
+        values = [metrics.get(objective, math.nan) for objective in objectives]
+        if rung and math.isfinite(values[0]):
+            ray_tune.report({"rung": rung, "value": values[0]})
+    return {"values": values} if all(map(math.isfinite, values)) else {"failure": ["an objective has no value", True]}
+
+
+def explore(search: Search, trials: list[Trial], group: Group) -> None:
     """Bring `trials` to the requested number, none of them still running."""
     ended = [trial for trial in trials if trial.state != "running"]
     if len(ended) >= search.settings.trials:
         return
-    base = run_of(Trial(0, {})).config
-    cache = streams.workspace.cache
+    objectives, placement, home = search.objectives, group.placement, group.folder
 
-    def train(config: dict[str, Any], base_stream: Stream) -> dict[str, Any]:
-        # Each stretch between comparisons is a whole call that closes its MLflow run and frees its workers.
-        # Tune runs no clean-up in a trial that it stops, and this way none is needed.
-        run = run_of(Trial(config["number"], config["chosen"]))
-        stream = base_stream if run.config.stream_key == base.stream_key else run.config.load_stream(cache)
-        for rung in [rung for rung in (*search.rungs, None) if rung not in config["passed"]]:
-            outcome = attempt(run, stream, placement, folder, last_task=rung)
-            if isinstance(outcome, str):
-                return {"failure": outcome}
-            metrics = results.metrics(outcome)
-            values = [metrics.get(objective, math.nan) for objective in search.objectives]
-            if rung and math.isfinite(values[0]):
-                ray_tune.report({"rung": rung, "value": values[0]})
-        return {"values": values} if all(map(math.isfinite, values)) else {"failure": "an objective has no value"}
+    def trainable(order: dict[str, Any]) -> dict[str, Any]:
+        return train(order, objectives, placement, home)
 
-    nested = placement.workers > 1
-    # A trial that only waits on its workers must hold no core, or the workers could never get theirs.
-    bundle = {"memory": 2.0**20} if nested else {"CPU": placement.cpus, "GPU": placement.gpus}
-    trainable = ray_tune.with_parameters(train, base_stream=streams.of(base))
-    searcher = Searcher(search, trials, folder, streams, run_of)
+    searcher = Searcher(search, trials, group)
     scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)  # For Tune's own bookkeeping.
-    # Tune sees a failure only when a trial's process is lost. The trial then resumes from its checkpoint.
-    retrying = ray_tune.FailureConfig(max_failures=placement.retries)
+    bundle = group.resources() or {"memory": 2.0**20}  # Tune refuses an empty one.
     tuner = ray_tune.Tuner(
         ray_tune.with_resources(trainable, ray_tune.PlacementGroupFactory([bundle])),
         tune_config=ray_tune.TuneConfig(
             search_alg=searcher,
             scheduler=Scheduler(search, trials) if search.rungs else None,
             num_samples=search.settings.trials - len(ended),
-            max_concurrent_trials=at_once(placement),
-            reuse_actors=not nested,  # Saves importing torch for each trial; with nested Train it can hang.
+            max_concurrent_trials=group.at_once(),
+            reuse_actors=placement.workers == 1,  # Saves importing torch for each trial; with nested Train it can hang.
             trial_dirname_creator=lambda trial: trial.trial_id,
         ),
-        run_config=ray_tune.RunConfig(name="ray", storage_path=scratch.name, verbose=0, failure_config=retrying),
+        run_config=ray_tune.RunConfig(
+            name="ray",
+            storage_path=scratch.name,
+            verbose=0,
+            # A trial whose process is lost resumes from its checkpoint.
+            failure_config=ray_tune.FailureConfig(max_failures=placement.retries),
+            callbacks=[Causes(searcher)],
+            stop=StopOnFatal(searcher),
+        ),
     )
     try:
         with scratch, redirect_stdout(io.StringIO()):  # Even when quiet, Tune points users at that folder.
             tuner.fit()
     finally:
         for trial in searcher.live.values():
-            run_of(trial).mark("interrupted")
+            search.run_of(trial, group).mark("interrupted")
+    if searcher.fatal:
+        raise RunFailed(
+            f"{searcher.fatal}\nThat would recur, so the search has stopped. To go on, add name={search.name}"
+        )
     if searcher.live or len(trials) < search.settings.trials:
         raise RunFailed(f"Ray Tune stopped early. To go on, add name={search.name}")

@@ -6,9 +6,10 @@ import optuna
 from matplotlib.figure import Figure
 
 from fbcc.training.results import sign
-from tune.sampler import study_of
-from tune.spec import Search
-from tune.trials import Trial, pareto_front
+
+from .sampler import study_of
+from .spec import Search
+from .trials import Trial, pareto_front
 
 GREY, BLUE, ORANGE = "#999999", "#0072b2", "#d55e00"
 

@@ -7,8 +7,9 @@ from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
 
 from fbcc.training.results import sign
-from tune.spec import STUDENTS, Search
-from tune.trials import Trial
+
+from .spec import STUDENTS, Search
+from .trials import Trial
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 

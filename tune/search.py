@@ -1,76 +1,57 @@
 """A search from end to end: explore, confirm, select, register."""
 
 import logging
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from fbcc import runs, settings, storage
-from fbcc.errors import BadInput
-from fbcc.parallel import Streams, run_all
-from fbcc.prefixes import PrefixCache
-from fbcc.runs import Run
-from fbcc.tracking.store import Store, tolerating_outage, under
-from fbcc.workspace import IDENTITY, require_unchanged
-from tune import champion, plots
-from tune import trials as trial_files
-from tune.exploration import explore
-from tune.selection import Selection, select
-from tune.spec import Search
-from tune.trials import Trial, pareto_front
+from fbcc import storage
+from fbcc.basics.errors import BadInput
+from fbcc.config.reading import to_yaml
+from fbcc.config.schema import nest
+from fbcc.runs.group import Group
+from fbcc.runs.plan import Streams
+from fbcc.tracking.store import Store, tolerating_outage
+
+from . import champion, plots
+from . import trials as trial_files
+from .exploration import explore
+from .selection import Selection, select
+from .spec import Search
+from .trials import Trial, pareto_front
 
 log = logging.getLogger(__name__)
 
 
 def run(search: Search, streams: Streams) -> dict[str, Any]:
     """Start or resume `search`. Returns what `fbcc tune --json` prints."""
-    workspace = streams.workspace
-    folder, store = workspace.search(search.name), runs.store_for(search.base, workspace)
+    group, scale = Group("search", search, streams), search.base.scale
+    folder = group.folder
     streams.of(search.for_selection({}, search.name, search.base.seed))  # Refuses a holdout too small to halve.
-    scale = search.base.scale.model_copy(update={"workers": max(1, search.base.scale.workers)})  # Tune needs Ray.
-    workspace.prepare()
-    if (folder / IDENTITY).exists():  # Refused before Ray starts.
-        _claim(search, streams, folder)
-
-    with runs.placed(scale, workspace, store, alone=False) as placement, storage.exclusive(folder):
-        trials = _claim(search, streams, folder)
-        log.info("Search %s: %d trials. To resume it, add name=%s", search.name, search.settings.trials, search.name)
-        tracked = store and store.parent_run(
-            folder, search.experiment, search.name, search.identity(), {"kind": "search"}
+    if (done := len(trial_files.load(folder))) > search.settings.trials:
+        raise BadInput(f"{search.name} already has {done} trials, more than trials={search.settings.trials}")
+    if not scale.workers:
+        log.info(
+            "A search runs on Ray Tune, so Ray starts even with scale.workers=0. Each trial trains in one process."
         )
-        with tracked or nullcontext() as parent:
+        scale = scale.model_copy(update={"workers": 1})
+    identity = search.identity() | search.contents() | {"the data's fingerprint": streams.of(search.base).fingerprint}
 
-            def run_of(trial: Trial, seed: int | None = None) -> Run:
-                name = trial.name if seed is None else f"{trial.name}-seed-{seed}"
-                config = search.for_selection(trial.chosen, name, search.base.seed if seed is None else seed)
-                tags = under(parent) | {"kind": "trial" if seed is None else "rerun", "search": search.name}
-                return Run(config, folder / "runs" / name, store, tags, PrefixCache.of(config, workspace))
+    with group.started(identity, search.identity(), scale):
+        trials = trial_files.load(folder)
+        for trial in trials:  # Sends what an earlier outage kept from MLflow.
+            if trial.state not in ("running", "rejected"):
+                earlier = search.run_of(trial, group)
+                trial.run_id = earlier.settle(streams.of(earlier.config), trial.state, trial.reason)
+        explore(search, trials, group)
+        selection = select(search, trials, group)
 
-            for trial in trials:  # Sends what an earlier outage kept from MLflow.
-                if trial.state not in ("running", "rejected"):
-                    earlier = run_of(trial)
-                    trial.run_id = earlier.settle(streams.of(earlier.config), trial.state, trial.reason)
-            explore(search, trials, folder, streams, placement, run_of)
-            selection = select(
-                search, trials, lambda pairs: run_all([run_of(*pair) for pair in pairs], streams, placement, folder)
-            )
-
-            summary = _summary(search, trials, selection, folder) | {"run_id": parent}
-            storage.write(folder / champion.BEST, _best_file(search, selection))
-            storage.write_record(folder / "result.json", summary)
-            if store and parent:
-                with tolerating_outage("record the selection"):
-                    _record(store, parent, search, trials, selection, folder)
+        summary = _summary(search, trials, selection, folder) | {"run_id": group.run_id}
+        storage.write(folder / champion.BEST, _best_file(search, selection))
+        storage.write_record(folder / "result.json", summary)
+        if group.store and group.run_id:
+            with tolerating_outage("record the selection"):
+                _record(group.store, group.run_id, search, trials, selection, folder)
     return summary
-
-
-def _claim(search: Search, streams: Streams, folder: Path) -> list[Trial]:
-    """The trials so far, if the folder holds this same search."""
-    require_unchanged(folder, search.identity() | {"the data's fingerprint": streams.of(search.base).fingerprint})
-    trials = trial_files.load(folder)
-    if len(trials) > search.settings.trials:
-        raise BadInput(f"{search.name} already has {len(trials)} trials, more than trials={search.settings.trials}")
-    return trials
 
 
 def _best_config(search: Search, selection: Selection) -> dict[str, Any]:
@@ -83,13 +64,13 @@ def _best_config(search: Search, selection: Selection) -> dict[str, Any]:
 def _trial_config(search: Search, trial: Trial) -> dict[str, Any]:
     chosen = trial.chosen | {"name": trial.name}
     if trial.state == "rejected":  # Its settings may not make a config.
-        return settings.nest(search.base.flat() | chosen)
+        return nest(search.base.flat() | chosen)
     return search.config(chosen).model_dump(mode="json")
 
 
 def _best_file(search: Search, selection: Selection) -> str:
     header = f"# {selection.winner.trial.name} of the search {search.name}: {selection.verdict}.\n"
-    return header + settings.to_yaml(_best_config(search, selection))
+    return header + to_yaml(_best_config(search, selection))
 
 
 def _summary(search: Search, trials: list[Trial], selection: Selection, folder: Path) -> dict[str, Any]:

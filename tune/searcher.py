@@ -1,23 +1,24 @@
 """Ray Tune's OptunaSearch, made to keep the trial files and to tell Optuna the truth about how trials end."""
 
 import logging
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import optuna
+import ray
 from ray.tune.search.optuna import OptunaSearch
 
-from fbcc import seeds
-from fbcc.errors import BadInput
-from fbcc.parallel import Streams
-from fbcc.runs import Run
+from fbcc.basics import seeds
+from fbcc.basics.errors import BadInput
+from fbcc.runs.group import Failure, Group
 from fbcc.training.results import sign
-from tune import sampler
-from tune.spec import Search
-from tune.trials import State, Trial
+
+from . import sampler
+from .spec import Search
+from .trials import State, Trial
 
 log = logging.getLogger(__name__)
+
+SAME_ERRORS = 3
 
 
 class Searcher(OptunaSearch):
@@ -26,10 +27,10 @@ class Searcher(OptunaSearch):
     OptunaSearch alone would record a stopped trial as complete with its early value, and never close a NaN one.
     """
 
-    def __init__(
-        self, search: Search, trials: list[Trial], folder: Path, streams: Streams, run_of: Callable[[Trial], Run]
-    ):
-        self.search, self.trials, self.folder, self.streams, self.run_of = search, trials, folder, streams, run_of
+    def __init__(self, search: Search, trials: list[Trial], group: Group):
+        self.search, self.trials, self.group, self.folder = search, trials, group, group.folder
+        self.fatal: str | None = None  # An error that every further trial would meet.
+        self.errors: list[Trial] = []  # The latest trials to end, as long as each failed with the same error.
         self.unfinished = [trial for trial in trials if trial.state == "running"]
         self.live: dict[str, Trial] = {}
         self.asked: dict[int, optuna.Trial] = {}
@@ -47,7 +48,7 @@ class Searcher(OptunaSearch):
         self.study.add_trials(sampler.as_optuna(trial, search) for trial in trials if trial.state != "running")
 
     def suggest(self, trial_id: str) -> Any:
-        while self.unfinished or len(self.trials) < self.search.settings.trials:
+        while not self.fatal and (self.unfinished or len(self.trials) < self.search.settings.trials):
             if not self.trials:
                 trial = self._add(self.search.space.at(self.search.base.flat()))
             elif self.unfinished:
@@ -58,8 +59,14 @@ class Searcher(OptunaSearch):
             if reason := self._refusal(trial):
                 self._end(trial, "rejected", reason)
                 continue
-            self.live[trial_id] = trial
-            return {"number": trial.number, "chosen": trial.chosen, "passed": [task for task, _ in trial.early]}
+            self.live[trial_id], run = trial, self.search.run_of(trial, self.group)
+            rungs = [rung for rung in self.search.rungs if rung not in dict(trial.early)]
+            return {
+                "number": trial.number,
+                "rungs": rungs,
+                "run": ray.put(run),
+                "stream": self.group.streams.in_ray(run.config),
+            }
         return self.FINISHED
 
     def _define(self, asked: optuna.Trial) -> None:
@@ -73,8 +80,8 @@ class Searcher(OptunaSearch):
 
     def _refusal(self, trial: Trial) -> str | None:
         try:
-            config = self.run_of(trial).config
-            return self.search.over_limit(config, self.streams.of(config))
+            config = self.search.run_of(trial, self.group).config
+            return self.search.over_limit(config, self.group.streams.of(config))
         except BadInput as error:
             return str(error)
 
@@ -84,22 +91,46 @@ class Searcher(OptunaSearch):
             trial.save(self.folder)
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        if error:
+            return  # `fail` follows, with the cause.
         result = result or {}
+        if "failure" in result:
+            self.fail(trial_id, Failure(*result["failure"]))
+            return
         self.on_trial_result(trial_id, result)  # Tune passes the report on which a trial was stopped only to here.
-        trial = self.live.pop(trial_id)
-        if error or "failure" in result:
-            self._end(trial, "failed", result.get("failure", "its process was lost"))
-        elif "values" in result:
+        trial, self.errors = self.live.pop(trial_id), []
+        if "values" in result:
             trial.values = dict(zip(self.search.objectives, result["values"], strict=True))
             self._end(trial, "complete")
         else:
             self._end(trial, "pruned", f"ASHA stopped it after task {trial.early[-1][0]}")
 
+    def fail(self, trial_id: str, failure: Failure) -> None:
+        if self.fatal:
+            return
+        trial = self.live.pop(trial_id)
+        self._end(trial, "failed", failure.reason)
+        if not failure.diverged:
+            self.errors = [*(other for other in self.errors if other.reason == failure.reason), trial]
+        if len(self.errors) >= min(SAME_ERRORS, self.search.settings.trials) and not self._blames_a_choice():
+            self.fatal = failure.reason
+            for each in self.errors:  # It was not their fault, so a resumed search tries them again.
+                each.state, each.reason = "running", None
+                each.save(self.folder)
+
+    def _blames_a_choice(self) -> bool:
+        """Whether the failed trials share a value that none of those that worked has."""
+        worked = [trial.chosen for trial in self.trials if trial.state in ("complete", "pruned")]
+        common = [
+            pair for pair in self.errors[0].chosen.items() if all(pair in each.chosen.items() for each in self.errors)
+        ]
+        return bool(worked) and any(all(pair not in chosen.items() for chosen in worked) for pair in common)
+
     def _end(self, trial: Trial, state: State, reason: str | None = None) -> None:
         trial.state, trial.reason = state, reason
         if state != "rejected":
-            run = self.run_of(trial)
-            trial.run_id = run.settle(self.streams.of(run.config), state, reason)
+            run = self.search.run_of(trial, self.group)
+            trial.run_id = run.settle(self.group.streams.of(run.config), state, reason)
         trial.save(self.folder)
 
         finished = sampler.as_optuna(trial, self.search)
@@ -115,3 +146,7 @@ class Searcher(OptunaSearch):
 
     def save(self, checkpoint_path: str) -> None:
         """The trial files are the snapshot."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its configuration for a restore that is never asked for. This would take the images along."""
+        return {}

@@ -1,31 +1,24 @@
 """Choosing a winner. The top trial of a search is partly just lucky, so the choice is made on fresh seeds."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from fbcc.errors import RunFailed
-from fbcc.evaluation.statistics import Difference, Estimate, compare, estimate
-from fbcc.runs import Result
+from fbcc.basics.errors import RunFailed
+from fbcc.evaluation.statistics import Difference, compare
+from fbcc.runs.group import Group, Seeds
+from fbcc.runs.run import Result
 from fbcc.training import results
 from fbcc.training.results import sign
-from tune.spec import Search
-from tune.trials import Trial, ranked
+
+from .spec import Search
+from .trials import Trial, ranked
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Candidate(Seeds):
     trial: Trial
-    reruns: dict[int, Result]
-    """By seed. A seed that failed is absent."""
-
-    def values(self, metric: str) -> dict[int, float]:
-        return {seed: results.metrics(result)[metric] for seed, result in self.reruns.items()}
-
-    def estimate(self, metric: str) -> Estimate | None:
-        return estimate(list(self.values(metric).values())) if self.reruns else None
 
 
 @dataclass(frozen=True)
@@ -53,18 +46,12 @@ class Selection:
         return "not distinguishable from the base preset"
 
 
-def select(
-    search: Search, trials: list[Trial], rerun: Callable[[list[tuple[Trial, int]]], list[Result | str]]
-) -> Selection:
+def select(search: Search, trials: list[Trial], group: Group) -> Selection:
     finalists = finalists_of(search, trials)
     seeds = range(search.base.seed + 1, search.base.seed + 1 + search.settings.select.seeds)
     log.info("Rerunning the base preset and the top %d on %d fresh seed(s)", len(finalists) - 1, len(seeds))
-    outcomes = iter(rerun([(trial, seed) for trial in finalists for seed in seeds]))
-    by_seed = [{seed: next(outcomes) for seed in seeds} for _ in finalists]
-    candidates = [
-        Candidate(trial, {seed: result for seed, result in reruns.items() if not isinstance(result, str)})
-        for trial, reruns in zip(finalists, by_seed, strict=True)
-    ]
+    reruns = group.run_all([(each.number, search.run_of(each, group, seed)) for each in finalists for seed in seeds])
+    candidates = [Candidate(reruns[each.number].finished, reruns[each.number].failed, each) for each in finalists]
     return choose(candidates, search.objectives[0], len(seeds))
 
 
@@ -82,12 +69,13 @@ def finalists_of(search: Search, trials: list[Trial]) -> list[Trial]:
 
 def choose(candidates: list[Candidate], objective: str, seeds: int) -> Selection:
     # Failing on one seed, or a base preset that broke a limit, rules a candidate out however it scored.
-    eligible = [each for each in candidates if each.trial.state == "complete" and len(each.reruns) == seeds]
+    eligible = [each for each in candidates if each.trial.state == "complete" and len(each.finished) == seeds]
     if not eligible:
-        raise RunFailed("every candidate failed on a fresh seed")
+        reason = next((reason for each in candidates for reason in each.failed.values()), "")
+        raise RunFailed(f"every candidate failed on a fresh seed. {reason}")
     winner = max(eligible, key=lambda each: sign(objective) * sum(each.values(objective).values()))
     values = winner.values(objective)
-    model = winner.reruns[max(values, key=lambda seed: sign(objective) * values[seed])]
+    model = winner.finished[max(values, key=lambda seed: sign(objective) * values[seed])]
 
     reported = f"reserved/{objective}" if f"reserved/{objective}" in results.metrics(model) else objective
     base, *rivals = candidates

@@ -8,12 +8,12 @@ from typing import Any
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from fbcc import settings
-from fbcc.errors import BadInput
-from fbcc.settings import Flat
+from fbcc.basics.errors import BadInput
+from fbcc.config import schema
+from fbcc.config.schema import Flat, flatten, require_known
 
 KINDS = ("choices", "range", "log")
-NO_EFFECT = ("name", "seed", "scale.", "tracking.")
+NO_EFFECT = ("name", "seed", "scale.", "tracking.", "plugins")
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Space:
 
     def at(self, base: Flat) -> Flat:
         """The base preset as a trial."""
-        return {key: base.get(key) for key, dimension in self.dimensions.items() if dimension.applies(base)}
+        return {key: base[key] for key, dimension in self.dimensions.items() if key in base and dimension.applies(base)}
 
     def suggest(self, trial: optuna.Trial, base: Flat) -> Flat:
         chosen: Flat = {}
@@ -80,7 +80,7 @@ def entries(written: Any, prefix: str = "") -> Flat:
 
 
 def parse(written: Flat, fields: Flat) -> Space:
-    settings.require_known(written, fields)
+    require_known(written, fields)
     dimensions: dict[str, Dimension] = {}
     for key, entry in written.items():
         dimensions[key] = _dimension(key, entry, fields)
@@ -99,7 +99,7 @@ def _dimension(key: str, entry: Any, fields: Flat) -> Dimension:
     kind, values = next(iter(parts.items()), (None, None))
     if len(parts) != 1 or kind not in KINDS or not (isinstance(values, list) and values):
         raise BadInput(f"space.{key} must be [a, b, ...], {{range: [low, high]}} or {{log: [low, high]}}")
-    values = [settings.typed(fields[key], key, value) for value in values]
+    values = [schema.typed(fields[key], key, value) for value in values]
     if kind != "choices":
         if len(values) != 2 or any(type(value) not in (int, float) for value in values) or values[0] >= values[1]:
             raise BadInput(f"space.{key}: a {kind} needs two numbers, the lower first")
@@ -107,10 +107,10 @@ def _dimension(key: str, entry: Any, fields: Flat) -> Dimension:
             raise BadInput(f"space.{key}: a log range must start above 0")
     if not isinstance(conditions, Mapping):
         raise BadInput(f"space.{key}: `when` must map settings to values")
-    conditions = settings.flatten(conditions)
-    settings.require_known(conditions, fields)
+    conditions = flatten(conditions)
+    require_known(conditions, fields)
     when = {
-        other: [settings.typed(fields[other], other, value) for value in (one if isinstance(one, list) else [one])]
+        other: [schema.typed(fields[other], other, value) for value in (one if isinstance(one, list) else [one])]
         for other, one in conditions.items()
     }
     return Dimension(key, kind, values, when)

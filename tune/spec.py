@@ -1,5 +1,6 @@
 """A search as its file and the command line describe it, checked before anything starts."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -7,15 +8,21 @@ from typing import Any
 from pydantic import Field, PositiveInt
 from pydantic.fields import FieldInfo
 
-from fbcc import runs, settings
-from fbcc.config import METHOD_DEFAULTS, Config, layered, make_config, preset_settings
+from fbcc.basics.errors import BadInput
+from fbcc.config import schema
+from fbcc.config.reading import locate, read_file
+from fbcc.config.schema import Flat, Section, flatten, nest
 from fbcc.data.stream import Stream
-from fbcc.errors import BadInput
-from fbcc.parallel import Streams
-from fbcc.settings import Flat, Section
+from fbcc.runs import checks
+from fbcc.runs.config import Config
+from fbcc.runs.group import Group
+from fbcc.runs.identity import IDENTITY
+from fbcc.runs.plan import Plan, PlanSettings, Streams, has_effect, no_effect, read_plan, take
+from fbcc.runs.run import Run
 from fbcc.training import results
-from fbcc.workspace import new_name
-from tune import space as spaces
+
+from . import space as spaces
+from .trials import Trial
 
 SEARCHES = Path(__file__).parent / "searches"
 STUDENTS = "method.students"
@@ -37,9 +44,7 @@ class SelectSettings(Section):
     """Fresh seeds for each rerun. A verdict needs at least 2."""
 
 
-class SearchSettings(Section):
-    base: str = "digits"
-    """The preset or file that trials vary."""
+class SearchSettings(PlanSettings):
     trials: int = Field(20, ge=1, le=10_000)
     """Trials in all, the base preset's included. Raise it to extend a finished search."""
     objective: str | list[str] | None = None
@@ -49,24 +54,13 @@ class SearchSettings(Section):
 
 
 @dataclass(frozen=True)
-class Search:
-    name: str
+class Search(Plan):
     settings: SearchSettings
-    written: Flat
-    """The base as presets and overrides gave it, with the defaults of other methods still at hand."""
-    base: Config
     space: spaces.Space
     objectives: list[str]
     limits: dict[str, float]
     """The most parameters allowed, by metric name."""
     tasks: int
-
-    @property
-    def experiment(self) -> str:
-        return self.base.tracking.experiment or self.name
-
-    def config(self, chosen: Flat) -> Config:
-        return make_config(self.written, chosen)
 
     def for_selection(self, chosen: Flat, name: str, seed: int) -> Config:
         """With a holdout, half of it is reserved, so that the winner's score is not the one it was chosen on."""
@@ -74,8 +68,14 @@ class Search:
         reserve = (config.data.reserve or 0.5) if config.data.holdout else 0
         return self.config(chosen | {"name": name, "seed": seed, "data.reserve": reserve})
 
+    def run_of(self, trial: Trial, group: Group, seed: int | None = None) -> Run:
+        """With a `seed`, its rerun."""
+        name = trial.name if seed is None else f"{trial.name}-seed-{seed}"
+        config = self.for_selection(trial.chosen, name, self.base.seed if seed is None else seed)
+        return group.run(config, f"runs/{name}", {"kind": "trial" if seed is None else "rerun"}, group.run_id)
+
     def over_limit(self, config: Config, stream: Stream) -> str | None:
-        counts = {f"parameters/{part}": count for part, count in runs.check(config, stream).items()}
+        counts = {f"parameters/{part}": count for part, count in checks.check(config, stream).items()}
         over = [name for name, limit in self.limits.items() if counts.get(name, 0) > limit]
         return f"{over[0]} is {counts[over[0]]:,}, over the limit of {self.limits[over[0]]:,.0f}" if over else None
 
@@ -95,7 +95,7 @@ class Search:
             or searched.keys() & {"data.tasks", "method.name"}
         ):
             return []
-        counts = [*searched[STUDENTS].values, self.base.flat()[STUDENTS]] if STUDENTS in searched else [0]
+        counts = [*searched[STUDENTS].values, self.base.flat().get(STUDENTS, 2)] if STUDENTS in searched else [0]
         steps = (prune.first_task * prune.factor**power for power in range(self.tasks))
         return [task for task in steps if task < self.tasks and not min(counts) < task <= max(counts)]
 
@@ -105,40 +105,59 @@ class Search:
         plan = {"objective": self.objectives, "limits": self.limits, "space": list(self.space.dimensions)}
         return self.base.outcome_settings() | plan | space
 
+    def contents(self) -> Flat:
+        """Of every plug-in and weights file that a trial could use."""
+        found = [config.contents() for config in self.corners()]
+        code = {name: version for each in found for name, version in each["the plug-ins' code"].items()}
+        return found[0] | {"the plug-ins' code": code}
 
-def load(source: str, words: list[str], streams: Streams) -> Search:
-    path = settings.locate(source, SEARCHES, "search")
-    written, overrides = settings.read_file(path), settings.read_words(words)
-    space = spaces.entries(written.pop("space", {}))
-    space |= {key.removeprefix("space."): overrides.pop(key) for key in list(overrides) if key.startswith("space.")}
+    def corners(self) -> list[Config]:
+        """The base, and the base with each choice or end of each dimension, under that dimension's conditions."""
+        configs = [self.base]
+        for key, dimension in self.space.dimensions.items():
+            conditions = {other: allowed[0] for other, allowed in dimension.when.items()}
+            for value in dimension.values:
+                with suppress(BadInput):
+                    configs.append(self.config(conditions | {key: value}))
+        return configs
+
+
+def load(source: str, overrides: Flat, streams: Streams) -> Search:
+    path, overrides = locate(source, SEARCHES, "search"), dict(overrides)
+    written = read_file(path)
+    space = spaces.entries(written.pop("space", {})) | spaces.entries(nest(take(overrides, "space")))
     # A setting fixed on the command line is no longer searched.
     space = {key: entry for key, entry in space.items() if entry is not None and key not in overrides}
-
-    own, rest = settings.split(settings.flatten(written) | overrides, SearchSettings)
-    limits = {key.removeprefix("limits."): rest.pop(key) for key in list(rest) if key.startswith("limits.")}
-    search = settings.validate(SearchSettings, own)
-    settings.require_known(
-        rest, [*settings.fields(Config), *settings.fields(SearchSettings), *METHOD_DEFAULTS, "space", "limits"]
-    )
-    preset = preset_settings(search.base, Path() if "base" in overrides else path.parent)
-    name = rest.pop("name", None) or new_name(path.stem)
-    shared = layered(preset, {"tracking.experiment": path.stem} | rest | {"name": name})
-    base, dimensions = make_config(shared), spaces.parse(space, settings.fields(Config))
-    if foreign := dimensions.at(base.flat()).keys() - base.flat().keys():
-        raise BadInput(
-            f"space.{min(foreign)} is not a setting of {base.method.name}; leave it out, or give it a `when`"
-        )
+    written = flatten(written)
+    limits = take(written, "limits") | take(overrides, "limits")
+    search, plan = read_plan(path, written, overrides, SearchSettings, ["space", "limits"])
+    base, dimensions = plan.base, spaces.parse(space, schema.fields(Config))
 
     stream = streams.of(base)
-    runs.check(base, stream)
-    metrics = runs.metric_names(base, stream)
+    checks.check(base, stream)
+    metrics = checks.metric_names(base, stream)
     objective = search.objective or next(m for m in ("class_il/acc", "global/acc", "label_free/score") if m in metrics)
     objectives = [
         results.full_name(name, metrics) for name in ([objective] if isinstance(objective, str) else objective)
     ]
     counts = [metric for metric in metrics if metric.startswith("parameters/")]
     budget = {
-        results.full_name(name, counts): settings.typed(FieldInfo(annotation=float), f"limits.{name}", v)
+        results.full_name(name, counts): schema.typed(FieldInfo(annotation=float), f"limits.{name}", v)
         for name, v in limits.items()
     }
-    return Search(name, search, shared, base, dimensions, objectives, budget, len(stream.tasks))
+    found = Search(
+        plan.name, plan.preset, plan.written, base, search, dimensions, objectives, budget, len(stream.tasks)
+    )
+    if not (streams.workspace.search(plan.name) / IDENTITY).exists():  # One that has begun can always go on.
+        _require_effect(found)
+        for config in found.corners():
+            if config.plugin_names() != base.plugin_names():
+                checks.check(config, streams.of(config))
+    return found
+
+
+def _require_effect(search: Search) -> None:
+    corners = search.corners()
+    for key, dimension in search.space.dimensions.items():
+        if not any(has_effect(key, config) for config in corners if dimension.applies(config.flat())):
+            raise BadInput(f"space.{no_effect(key, search.base)}. Leave it out, or give it a `when`")

@@ -10,7 +10,9 @@ from typing import Any
 import torch
 
 from fbcc.bench.sides import SHAPE, WARM_UP_STEPS, Baseline, Product, Side
-from fbcc.config import Config
+from fbcc.config import plugins
+from fbcc.model.model import Model
+from fbcc.runs.config import Config
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,7 @@ class Process(ProcessPoolExecutor):
 
 def _start(kind: type[Side], config: Config) -> None:
     global _side
+    plugins.load(config.plugins)
     _side = kind(config)
 
 
@@ -36,7 +39,7 @@ def _answer(name: str, *arguments: object) -> Any:
 
 def compare(config: Config, rounds: int, seconds: float) -> dict[str, Any]:
     """What `fbcc bench --json` prints. In each round, each side runs for about `seconds`."""
-    config.build(SHAPE)  # Bad input is refused here, not in a child.
+    Model(config, SHAPE)  # Bad input is refused here, not in a child.
     with Process(Baseline, config) as baseline, Process(Product, config) as product:
         sides = {"baseline": baseline, "fbcc": product}
         log.info("Warming up")

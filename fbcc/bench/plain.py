@@ -16,8 +16,8 @@ from torchvision import transforms
 
 from fbcc.data.augment import JITTER_RANGES, AugmentSettings
 from fbcc.losses import contrastive as losses
-from fbcc.methods.base import Frozen
 from fbcc.methods.fbcc import FBCC
+from fbcc.networks.frozen import Frozen
 
 
 class Views(Dataset[tuple[Tensor, Tensor]]):

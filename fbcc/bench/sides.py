@@ -15,10 +15,11 @@ from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from fbcc.bench import plain
-from fbcc.config import Config
 from fbcc.data.files import Shape
-from fbcc.methods.base import Learner
 from fbcc.methods.fbcc import FBCC
+from fbcc.methods.phases import Learner
+from fbcc.model.model import Model
+from fbcc.runs.config import Config
 from fbcc.runtime.placement import place
 from fbcc.training.task import TaskTrainer
 
@@ -36,7 +37,8 @@ class Side:
         torch.set_num_threads(placement.cpus)
         self.config, self.device, self.cores = config, placement.device, placement.cpus
         self.images = np.random.default_rng(0).integers(0, 256, (TASK_IMAGES, 3, SHAPE.size, SHAPE.size), np.uint8)
-        self.method = cast(FBCC, config.build(SHAPE, [2, 2, 2])).to(self.device).train()
+        self.model = Model(config, SHAPE, [2, 2, 2]).to(self.device).train()
+        self.method = cast(FBCC, self.model.method)
         self.method.prototypes[:4] = torch.eye(4, self.method.prototypes.shape[1])
 
     def now(self) -> float:
@@ -70,7 +72,7 @@ class Baseline(Side):
 class Product(Side):
     def __init__(self, config: Config):
         super().__init__(config)
-        self.trainer = trainer = TaskTrainer(self.method, self.images, config, self.device)
+        self.trainer = trainer = TaskTrainer(self.model, self.images, self.device)
         self.batches = (b for epoch in itertools.count(1) for b in trainer.images.epoch(epoch, config.train.batch_size))
         self.step = lambda: trainer.step(next(self.batches))
 

@@ -1,7 +1,7 @@
 """The commands and their options. Each imports its work only when it runs, so that --help is instant."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 
 Words = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to override.")]
+Plugins = Annotated[list[str] | None, typer.Argument(metavar="[plugins=[FILE.py]]", help="Code that the model needs.")]
 Place = Annotated[
     str,
     typer.Option("--workspace", envvar="FBCC_WORKSPACE", metavar="DIR", help="Where results go: a folder or s3://."),
@@ -25,6 +26,20 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and 
 Gallery = Annotated[str | None, typer.Option(metavar="FILE.html", help="Also show each cluster's images.")]
 Skip = Annotated[bool, typer.Option("--skip-damaged", help="Leave out files that cannot be read.")]
 WORKSPACE = "fbcc-runs"
+
+
+def _settings(words: list[str] | None) -> dict[str, Any]:
+    from fbcc.config.reading import read_words
+
+    return read_words(words or [])
+
+
+def _load_plugins(words: list[str] | None) -> None:
+    """For a command that takes no other setting."""
+    from fbcc.config import plugins, schema
+
+    schema.require_known(settings := _settings(words), ["plugins"])
+    plugins.load(settings.get("plugins"))
 
 
 def _version(wanted: bool) -> None:
@@ -49,9 +64,10 @@ def train(
 ) -> None:
     """One continual run. The same name=NAME resumes it."""
     with command(json) as output:
-        from fbcc.cli.train import run
+        from fbcc.cli.train import describe
 
-        run(preset, words or [], workspace, output)
+        result = fbcc.train(preset, _settings(words), workspace=workspace)
+        output.result(result, describe(result))
 
 
 @app.command()
@@ -63,9 +79,10 @@ def tune(
 ) -> None:
     """Search settings, confirm the best on fresh seeds, and register the winner."""
     with command(json) as output:
-        from fbcc.cli.tune import run
+        from fbcc.cli.tune import describe
 
-        run(search, words or [], workspace, output)
+        result = fbcc.tune(search, _settings(words), workspace=workspace)
+        output.result(result, describe(result))
 
 
 @app.command()
@@ -79,7 +96,7 @@ def ablate(
     with command(json) as output:
         from fbcc.cli.ablate import run
 
-        run(study, words or [], workspace, output)
+        run(study, _settings(words), workspace, output)
 
 
 @app.command()
@@ -108,16 +125,19 @@ def learn(
     """Add a folder of images to a model as one task, or start a model."""
     with command(json) as output:
         from fbcc.cli.learn import run
-        from fbcc.storage import location
+        from fbcc.storage.files import location
+        from fbcc.storage.workspace import Workspace
 
-        words = [*(words or []), *["data.skip_damaged=true"] * skip_damaged]
-        run(location(model), images, clusters, preset, words, location(gallery) if gallery else None, output)
+        settings = _settings(words) | ({"data.skip_damaged": True} if skip_damaged else {})
+        page = location(gallery) if gallery else None
+        run(location(model), images, clusters, preset, settings, page, Workspace.at(workspace), output)
 
 
 @app.command()
 def predict(
     model: str,
     images: Path,
+    words: Plugins = None,
     out: Annotated[str | None, typer.Option(metavar="FILE.csv", help="Default: standard output.")] = None,
     gallery: Gallery = None,
     skip_damaged: Skip = False,
@@ -127,8 +147,9 @@ def predict(
     """Give an image, or every image in a folder, its task and cluster."""
     with command(json) as output:
         from fbcc.cli.predict import run
-        from fbcc.storage import location
+        from fbcc.storage.files import location
 
+        _load_plugins(words)
         table, page = (location(place) if place else None for place in (out, gallery))
         run(location(model), images, table, page, skip_damaged, output)
 
@@ -145,7 +166,7 @@ def bench(
     with command(json) as output:
         from fbcc.cli.bench import run
 
-        run(words or [], rounds, seconds, output)
+        run(_settings(words), rounds, seconds, output)
 
 
 @app.command()

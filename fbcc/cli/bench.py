@@ -2,22 +2,25 @@
 
 from typing import Any
 
-from fbcc import settings
+from fbcc.basics.errors import BadInput
 from fbcc.bench.comparison import compare
 from fbcc.cli.console import Output, percent, table
-from fbcc.config import make_config, preset_settings
-from fbcc.errors import BadInput
+from fbcc.config import plugins
+from fbcc.config.layers import preset_settings
+from fbcc.config.schema import Flat
+from fbcc.runs.config import make_config
 from fbcc.runtime.placement import place
 
 OPEN = ["train.precision", "train.compile", "train.cuda_graph", "train.batch_size", "scale.gpu", "scale.cpus"]
-OPEN += ["teacher.arch", "teacher.stem", "method.student"]
+OPEN += ["teacher.arch", "teacher.stem", "method.student", "plugins"]
 """The settings that both sides can follow, or that only speed the product up."""
 
 
-def run(words: list[str], rounds: int, seconds: float, output: Output) -> None:
-    overrides = {k: v for k, v in settings.read_words(words).items() if k not in ("scale.workers", "tracking.enabled")}
+def run(given: Flat, rounds: int, seconds: float, output: Output) -> None:
+    overrides = {k: v for k, v in given.items() if k not in ("scale.workers", "tracking.enabled")}
     if closed := overrides.keys() - set(OPEN):
         raise BadInput(f"bench does not take {min(closed)}. It takes: {', '.join(OPEN)}")
+    plugins.load(overrides.get("plugins"))
     config = make_config(preset_settings("paper-cifar10") | {"train.batch_size": 256, "scale.workers": 0} | overrides)
     place(config.scale)
     result = compare(config, rounds, seconds)

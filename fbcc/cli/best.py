@@ -3,11 +3,11 @@
 import yaml
 
 from fbcc import storage
+from fbcc.basics.errors import BadInput
 from fbcc.cli.console import Output
-from fbcc.errors import BadInput
+from fbcc.roots.tune import champion
+from fbcc.storage.workspace import Workspace
 from fbcc.tracking.store import Store
-from fbcc.workspace import Workspace
-from tune import champion
 
 
 def run(experiment: str, place: str, output: Output) -> None:

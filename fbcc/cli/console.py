@@ -11,7 +11,8 @@ from typing import Any, TextIO
 
 import typer
 
-from fbcc.errors import BadInput, RunFailed
+from fbcc.basics.errors import BadInput, RunFailed
+from fbcc.basics.messages import ToStandardError
 
 INTERRUPTED = 130
 
@@ -24,21 +25,14 @@ class Output:
         print(json.dumps(document, indent=1) if self.as_json else text, file=self.file, flush=True)
 
 
-class _ToStandardError(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, because a live progress bar swaps sys.stderr to print above itself.
-        print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
-
-
 @contextmanager
 def command(as_json: bool) -> Iterator[Output]:
     # Libraries and child processes print freely. Point their standard output at standard error.
     results = os.fdopen(os.dup(1), "w", errors="backslashreplace")
     os.dup2(2, 1)
-    for package in ("fbcc", "tune", "ablations"):
-        logger = logging.getLogger(package)
-        logger.handlers, logger.propagate = [_ToStandardError()], False
-        logger.setLevel(logging.INFO)
+    logger = logging.getLogger("fbcc")
+    logger.handlers, logger.propagate = [ToStandardError()], False
+    logger.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield Output(results, as_json)

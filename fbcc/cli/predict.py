@@ -8,33 +8,33 @@ import torch
 from fbcc import storage
 from fbcc.cli.console import Output
 from fbcc.data.inputs import listed
-from fbcc.models import gallery
-from fbcc.models.prediction import predict_entries
-from fbcc.spreadsheets import FORMULA_STARTS, to_csv
-from fbcc.training import model_folder
+from fbcc.model import folder as model_folder
+from fbcc.model.prediction import predict_entries
+from fbcc.pages import gallery
+from fbcc.storage.spreadsheets import FORMULA_STARTS, to_csv
 
 log = logging.getLogger(__name__)
 
 COLUMNS = ["path", "task", "cluster", "confidence", "unfamiliar"]
 
 
-def run(model: Path, source: Path, out: Path | None, page: Path | None, skip_damaged: bool, output: Output) -> None:
+def run(folder: Path, source: Path, out: Path | None, page: Path | None, skip_damaged: bool, output: Output) -> None:
     for target in filter(None, (out, page)):
         storage.require_writable(target)
-    method, _ = model_folder.load(model)
-    method.to("cuda" if torch.cuda.is_available() else "cpu", memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model = model_folder.load(folder).move_to(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+    classes = model.classes
     paths = listed(source)
-    found = [(paths[index], each) for index, each in predict_entries(method, paths, skip_damaged).items()]
+    found = [(paths[index], each) for index, each in predict_entries(model, paths, skip_damaged).items()]
 
     rows = [[_inert(path), each.task, each.cluster, round(each.confidence, 4), each.unfamiliar] for path, each in found]
-    columns = [*COLUMNS, "class"] if method.classes else COLUMNS
-    if method.classes:
-        rows = [[*row, method.classes[each.cluster]] for row, (_, each) in zip(rows, found, strict=True)]
+    columns = [*COLUMNS, "class"] if classes else COLUMNS
+    if classes:
+        rows = [[*row, classes[each.cluster]] for row, (_, each) in zip(rows, found, strict=True)]
     text = to_csv([columns, *rows])
     if out:
         storage.write(out, text.encode(errors="surrogateescape"))
     if page:
-        storage.write(page, gallery.page(str(source), found, method.classes))
+        storage.write(page, gallery.page(str(source), found, classes))
     if unfamiliar := sum(bool(each.unfamiliar) for _, each in found):
         log.info("%d of %d images resemble no cluster; see the column `unfamiliar`", unfamiliar, len(found))
     document = {"predictions": [dict(zip(columns, row, strict=True)) for row in rows]}

@@ -1,47 +1,12 @@
-"""`fbcc train`."""
+"""What `fbcc train` prints."""
 
-import logging
-from contextlib import nullcontext
+from typing import Any
 
-from fbcc import runs, settings
-from fbcc.cli.console import Output, percent, table
-from fbcc.cli.progress import progress
-from fbcc.config import make_config, preset_settings
+from fbcc.cli.console import percent, table
 from fbcc.training.results import LISTS
-from fbcc.workspace import Workspace, new_name
-
-log = logging.getLogger(__name__)
 
 
-def run(preset: str, words: list[str], place: str, output: Output) -> None:
-    workspace = Workspace.at(place)
-    config = make_config(preset_settings(preset), settings.read_words(words))
-    name = config.name or new_name(config.data.name)
-    config = config.model_copy(update={"name": name})
-    stream = config.load_stream(workspace.cache)
-    runs.check(config, stream)
-
-    run = runs.Run(config, workspace.run(name), runs.store_for(config, workspace))
-    workspace.prepare()
-    if run.folder.exists():
-        run.claim(stream)
-    sizes = {number: len(task.images) for number, task in enumerate(stream.tasks, 1)}
-    with (
-        nullcontext(runs.IDLE)
-        if run.finished
-        else runs.placed(config.scale, workspace, run.store, alone=True) as placement
-    ):
-        log.info(
-            "Run %s: %d tasks, %s images. To resume it, add name=%s", name, len(sizes), f"{sum(sizes.values()):,}", name
-        )
-        with progress(config.train, sizes) as show:
-            result = run.execute(stream, placement, show)
-    for warning in result["warnings"]:
-        log.warning(warning)
-    output.result(result, describe(result))
-
-
-def describe(result: runs.Result) -> str:
+def describe(result: dict[str, Any]) -> str:
     scores, parts = result["scores"], []
     for protocol in [name for name in ("class_il", "task_il", "known", "global") if name in scores][:2] or list(scores)[
         :1

@@ -1,22 +1,10 @@
-"""`fbcc tune`."""
+"""What `fbcc tune` prints."""
 
 from collections import Counter
 from typing import Any
 
-from fbcc.cli.console import Output, table
-from fbcc.parallel import Streams
+from fbcc.cli.console import table
 from fbcc.training.results import shown
-from fbcc.workspace import Workspace
-from tune import spec
-
-
-def run(source: str, words: list[str], place: str, output: Output) -> None:
-    streams = Streams(Workspace.at(place))
-    search = spec.load(source, words, streams)
-    from tune.search import run as run_search  # Slow to import, so bad input is refused first.
-
-    summary = run_search(search, streams)
-    output.result(summary, describe(summary))
 
 
 def describe(summary: dict[str, Any]) -> str:

@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
+from fbcc.basics.errors import BadInput, RunFailed
 from fbcc.cli.console import Output
-from fbcc.errors import BadInput, RunFailed
+from fbcc.storage.workspace import Workspace
 from fbcc.tracking import ui
 from fbcc.tracking.store import Store
-from fbcc.workspace import Workspace
 
 
 def run(experiment: str | None, port: int, place: str, output: Output) -> None:

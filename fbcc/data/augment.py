@@ -10,7 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from fbcc.settings import Probability, Section
+from fbcc.config.schema import Probability, Section
 
 CROP_ATTEMPTS = 10
 ASPECT_RATIO = 4 / 3

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fbcc import collectives, seeds
+from fbcc.basics import collectives, seeds
 from fbcc.data.augment import DRAWS_PER_VIEW, AugmentSettings, augment, rotated_crop, weak
 
 PIXELS_PER_CHUNK = 64 * 32 * 32
@@ -37,6 +37,9 @@ class Replayed(NamedTuple):
     images: Tensor = torch.zeros(0)
     labels: Tensor = NO_LABELS
 
+    def first(self, count: int) -> "Replayed":
+        return Replayed(self.images[:count], self.labels[:count])
+
 
 class Batch(NamedTuple):
     """The global batch. Every worker holds all of it, and augments only its share."""
@@ -51,6 +54,14 @@ class Batch(NamedTuple):
     """(seed, task, epoch, step), for random choices that all workers must share."""
     labels: Tensor = NO_LABELS
     """(rows,) each image's class, for a supervised method."""
+    epochs: int = 1
+    """In this task."""
+    progress: float = 0.0
+    """The share of this task's steps that came before."""
+
+    @property
+    def epoch(self) -> int:
+        return self.name[2]
 
     @property
     def rows(self) -> int:
@@ -114,7 +125,7 @@ class TaskImages:
         """In an epoch."""
         return max(1, (len(self) + len(self.replayed.images)) // batch_size)
 
-    def epoch(self, epoch: int, batch_size: int) -> Iterator[Batch]:
+    def epoch(self, epoch: int, batch_size: int, epochs: int = 1) -> Iterator[Batch]:
         """Full batches in a new order; a task smaller than a batch is one batch.
 
         Order and views are drawn for the global batch, so they do not depend on the number of workers.
@@ -127,7 +138,8 @@ class TaskImages:
         randomness = seeds.generator(*self.name, epoch, "views", device=self.device)
         for step, rows in enumerate(order.split(batch_size)[: self.steps(batch_size)]):
             (images, labels), old = self._mixed(rows), (rows >= len(self)).to(self.device)
-            yield Batch(images, _draws(len(rows), randomness), self.settings, old, (*self.name, epoch, step), labels)
+            draws, progress = _draws(len(rows), randomness), (epoch - 1 + step / self.steps(batch_size)) / epochs
+            yield Batch(images, draws, self.settings, old, (*self.name, epoch, step), labels, epochs, progress)
 
     def balanced(self, epoch: int, batch_size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """An epoch's worth of views and labels on this worker alone, drawn so that every class is equally likely."""

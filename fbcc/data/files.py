@@ -11,7 +11,7 @@ from typing import IO, NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
-from fbcc.errors import BadInput
+from fbcc.basics.errors import BadInput
 
 log = logging.getLogger(__name__)
 

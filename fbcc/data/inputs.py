@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from fbcc.basics.errors import BadInput
 from fbcc.data.cache import decoded
 from fbcc.data.files import Shape, decode_all, find_images, report_damaged, to_pixels
-from fbcc.errors import BadInput
 
 Images = str | os.PathLike[str] | Image.Image | np.ndarray | Iterable[Any]
 
@@ -31,7 +31,7 @@ def each_image(entries: list[Any], shape: Shape, skip_damaged: bool) -> Iterator
     from_files = decode_all([entry for entry in entries if isinstance(entry, Path)], shape)
     damaged = {}
     for index, entry in enumerate(entries):
-        pixels = next(from_files) if isinstance(entry, Path) else to_pixels(_as_pil(entry), shape)
+        pixels = next(from_files) if isinstance(entry, Path) else to_pixels(as_pil(entry), shape)
         if isinstance(pixels, str):
             damaged[entry] = pixels
         elif skip_damaged or not damaged:  # After a refusal is certain, only the list of files still matters.
@@ -48,7 +48,7 @@ def all_images(entries: list[Any], shape: Shape, cache: Path, skip_damaged: bool
     return np.stack(list(found.values())), list(found)
 
 
-def _as_pil(entry: Any) -> Image.Image:
+def as_pil(entry: Any) -> Image.Image:
     if isinstance(entry, Image.Image):
         return entry
     array = np.asarray(entry)

@@ -5,17 +5,20 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
-from fbcc.settings import Section
+from fbcc.config import plugins
+from fbcc.config.schema import Section, require_among
+from fbcc.data.sources import SOURCES
 
 # Ray workers run in another working directory.
 Absolute = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+DataName = Annotated[str, AfterValidator(lambda name: require_among(name, [*SOURCES, *plugins.named("dataset")]))]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class DataSettings(Section):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    name: Literal["digits", "fashion-mnist", "cifar10", "cifar100", "tiny-imagenet", "folder"] = "digits"
+    name: DataName = "digits"
     """The data set."""
     path: Absolute | list[Absolute] | None = None
     """A folder or archive that holds it; or, with `data.clusters`, a list of one unlabelled folder per task."""

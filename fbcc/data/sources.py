@@ -7,7 +7,7 @@ import shutil
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,10 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
+from fbcc.basics.errors import BadInput
+from fbcc.config import plugins
 from fbcc.data.files import Shape, find_images, is_hidden
-from fbcc.errors import BadInput
+from fbcc.data.inputs import all_images, as_pil, listed
 
 log = logging.getLogger(__name__)
 
@@ -127,6 +129,24 @@ SOURCES = {
 }
 
 
+def read_source(name: str, path: Path | None, cache: Path) -> Source:
+    if name in SOURCES:
+        return SOURCES[name](path and unpacked(path, cache), cache)
+    with plugins.blamed(f"the data set {name} cannot be read"):
+        images, labels, *split = plugins.named("dataset")[name](path)
+        entries, names = listed(images), np.asarray(labels).astype(str)
+        is_test = np.asarray(split[0], bool) if split else np.zeros(len(entries), bool)
+    if not names.shape == is_test.shape == (len(entries),):
+        raise BadInput(
+            f"the data set {name} must give one label, and any test flag, for each of its {len(entries)} images"
+        )
+    if all(isinstance(entry, Path) for entry in entries):
+        return Source(entries, *_numbered(names.tolist()), is_test, Shape(3, 32))
+    first = as_pil(entries[0])
+    shape = Shape(1 if first.mode == "L" else 3, min(first.size))
+    return Source(all_images(entries, shape, cache, False)[0], *_numbered(names.tolist()), is_test, shape)
+
+
 def unpacked(path: Path, cache: Path) -> Path:
     """`path` if it is a folder; for an archive, the folder in the cache that holds its content."""
     if not path.exists():
@@ -175,7 +195,11 @@ def _train_and_test(images: list[np.ndarray], labels: list[np.ndarray], classes:
 
 def _from_files(files: dict[Path, tuple[str, bool]], shape: Shape) -> Source:
     names, is_test = zip(*files.values(), strict=True)
+    return Source(list(files), *_numbered(names), np.array(is_test), shape)
+
+
+def _numbered(names: Sequence[str]) -> tuple[np.ndarray, list[str]]:
     # Classes named 0, 1, ... 10 are in label order only when sorted as numbers.
     classes = sorted(set(names), key=lambda name: (int(name) if name.isdecimal() else -1, name))
     label = {name: index for index, name in enumerate(classes)}
-    return Source(list(files), np.array([label[name] for name in names]), classes, np.array(is_test), shape)
+    return np.array([label[name] for name in names]), classes

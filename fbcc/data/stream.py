@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from fbcc import seeds
+from fbcc.basics import seeds
+from fbcc.basics.errors import BadInput
+from fbcc.config.schema import nearest
 from fbcc.data.cache import decoded
 from fbcc.data.files import Shape, find_images, to_pixels
 from fbcc.data.settings import DataSettings
-from fbcc.data.sources import SOURCES, Source, unpacked
-from fbcc.errors import BadInput
-from fbcc.settings import nearest
+from fbcc.data.sources import Source, read_source, unpacked
 
 
 class Sample(NamedTuple):
@@ -46,6 +46,12 @@ class Task:
 @dataclass(frozen=True)
 class Stream:
     tasks: list[Task]
+    earlier: int = 0
+    """How many tasks the model had learned before these."""
+
+    @property
+    def numbered(self) -> dict[int, Task]:
+        return dict(enumerate(self.tasks, self.earlier + 1))
 
     @property
     def shape(self) -> Shape:
@@ -74,8 +80,7 @@ class Stream:
 
 def load_stream(settings: DataSettings, cache: Path, supervised: bool = False) -> Stream:
     if settings.clusters is None:
-        path = unpacked(settings.paths[0], cache) if settings.paths else None
-        source = SOURCES[settings.name](path, cache)
+        source = read_source(settings.name, next(iter(settings.paths), None), cache)
         classes = _classes_per_task(settings, source.classes)
         clusters = [len(group) for group in classes]
     else:

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
+from fbcc.clustering.neighbours import modularity, nearest_neighbours
 from fbcc.data.batches import chunks
-from fbcc.neighbours import modularity, nearest_neighbours
 
 MOST_IMAGES = 1000
 THUMBNAIL = 16

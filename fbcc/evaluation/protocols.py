@@ -10,13 +10,15 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from fbcc.clustering.neighbours import nearest_neighbours
+from fbcc.clustering.partition import spectral_partition
 from fbcc.data.batches import chunks
 from fbcc.data.stream import Sample, Task
 from fbcc.evaluation.label_free import coherence
 from fbcc.evaluation.metrics import matched
 from fbcc.methods.base import Method
-from fbcc.methods.parts.partition import spectral_partition
-from fbcc.neighbours import nearest_neighbours
+from fbcc.methods.fbcc import FBCC
+from fbcc.model.model import Model
 
 COLLAPSED_BELOW = 0.1  # of an even share of a task's images
 
@@ -42,16 +44,18 @@ class Assignment(NamedTuple):
 
 
 @torch.no_grad()
-def evaluate(method: Method, trained: Sequence[Task], device: torch.device, spectral: bool) -> Evaluation:
+def evaluate(model: Model, trained: Sequence[Task], device: torch.device, spectral: bool) -> Evaluation:
+    """`trained` are the model's newest tasks."""
     tasks = [task for whole in trained for task in whole.scored_tasks]
     clusters = [task.clusters for task in tasks]
-    columns = list(starmap(slice, pairwise(accumulate(clusters, initial=0))))
+    first = model.table.of_task(model.task - len(trained) + 1).start
+    columns = list(starmap(slice, pairwise(accumulate(clusters, initial=first))))
     named = bool(tasks[0].classes)
-    in_task_order = _dealt_to_tasks(method, tasks, device) if trained[0].parts and not named else slice(None)
+    in_task_order = _dealt_to_tasks(model, tasks, device) if trained[0].parts and not named else slice(None)
 
     def predictions(images: Tensor) -> dict[str, Tensor]:
-        others = {f"{name}/": scores for name, scores in method.other_predictions(images).items()}
-        return {"": method.predict(images)[:, in_task_order]} | others
+        others = {f"{name}/": model(images, assigner).log_scores for name, assigner in model.beside.items()}
+        return {"": model(images).log_scores[:, in_task_order]} | others
 
     evaluation = Evaluation(rows={}, newest_task={}, warnings=[])
     parts = {"": [task.scored for task in tasks], "reserved/": [task.reserved for task in tasks if task.reserved]}
@@ -59,27 +63,27 @@ def evaluate(method: Method, trained: Sequence[Task], device: torch.device, spec
         assigned = [_assign(predictions, sample, own, device) for sample, own in zip(samples, columns, strict=False)]
         for way in assigned[0] if assigned else ():
             chosen = [task[way] for task in assigned]
-            rows = (_classified(chosen, samples, columns) if named else {}) | score(chosen, samples, clusters)
+            rows = (_classified(chosen, samples, columns) if named else {}) | score(chosen, samples, columns)
             evaluation["rows"] |= {part + way + protocol: row for protocol, row in rows.items()}
         if spectral and (labels := [sample.labels for sample in samples if sample.labels is not None]):
-            found = [_spectral(method, *pair, device) for pair in zip(samples, clusters, strict=True)]
+            found = [_spectral(model.method, *pair, device) for pair in zip(samples, clusters, strict=True)]
             evaluation["rows"][f"{part}spectral"] = _matched_within_tasks(found, labels)
         if not part:
             evaluation["warnings"] = collapse_warnings([task[""] for task in assigned], clusters)
 
     newest = tasks[-1].scored
-    if newest.labels is not None:
-        for name, assignment in _assign(method.newest_task_predictions, newest, slice(None), device).items():
+    if newest.labels is not None and isinstance(model.method, FBCC):
+        for name, assignment in _assign(model.method.by_network, newest, slice(None), device).items():
             evaluation["newest_task"][name] = float(matched(assignment.task_known, newest.labels).mean())
     return evaluation
 
 
-def _dealt_to_tasks(method: Method, tasks: Sequence[Task], device: torch.device) -> Tensor:
+def _dealt_to_tasks(model: Model, tasks: Sequence[Task], device: torch.device) -> Tensor:
     """An offline method's clusters, ordered so that each task gets those that hold most of its training images."""
     held = []
     for task in tasks:
-        chosen = torch.cat([method.predict(images).argmax(dim=1) for images in chunks(task.images, device)])
-        held += [chosen.bincount(minlength=sum(method.clusters)).cpu().numpy()] * task.clusters
+        chosen = torch.cat([model(images).log_scores.argmax(dim=1) for images in chunks(task.images, device)])
+        held += [chosen.bincount(minlength=len(model.table.clusters)).cpu().numpy()] * task.clusters
     return torch.tensor(linear_sum_assignment(held, maximize=True)[1], device=device)
 
 
@@ -98,14 +102,14 @@ def _assign(
     return {way: Assignment(*torch.cat(pieces, dim=1).cpu().numpy()) for way, pieces in choices.items()}
 
 
-def score(assignments: Sequence[Assignment], samples: Sequence[Sample], clusters: Sequence[int]) -> dict[str, Row]:
+def score(assignments: Sequence[Assignment], samples: Sequence[Sample], columns: Sequence[slice]) -> dict[str, Row]:
     rows = {}
     if labels := [sample.labels for sample in samples if sample.labels is not None]:
         known, unknown = zip(*assignments, strict=True)
         rows["known"] = _matched_within_tasks(known, labels)
         rows["per_task"] = _matched_within_tasks(unknown, labels)
         rows["global"] = _matched_over_all(unknown, labels)
-    return rows | {"label_free": _label_free(assignments, samples, clusters)}
+    return rows | {"label_free": _label_free(assignments, samples, columns)}
 
 
 def _classified(assignments: Sequence[Assignment], samples: Sequence[Sample], columns: list[slice]) -> dict[str, Row]:
@@ -117,11 +121,11 @@ def _classified(assignments: Sequence[Assignment], samples: Sequence[Sample], co
     return {name: Row(tasks=row, overall={"acc": float(np.mean(row))}) for name, row in accuracies.items()}
 
 
-def _label_free(assignments: Sequence[Assignment], samples: Sequence[Sample], clusters: Sequence[int]) -> Row:
+def _label_free(assignments: Sequence[Assignment], samples: Sequence[Sample], columns: Sequence[slice]) -> Row:
     """Which task an image came from is known without labels, so the task half of `global` can be checked exactly."""
-    task_of = np.repeat(range(len(clusters)), clusters)
-    recall = np.array([(task_of[found.task_unknown] == task).mean() for task, found in enumerate(assignments)])
-    coherent = [coherence(s.images, a.task_known, k) for s, a, k in zip(samples, assignments, clusters, strict=True)]
+    owned = [range(own.start, own.stop) for own in columns]
+    recall = np.array([np.isin(found.task_unknown, own).mean() for found, own in zip(assignments, owned, strict=True)])
+    coherent = [coherence(s.images, a.task_known, len(k)) for s, a, k in zip(samples, assignments, owned, strict=True)]
     overall = {"score": recall * coherent, "coherence": coherent, "task_recall": recall}
     return Row(tasks=(recall * coherent).tolist(), overall={name: float(np.mean(v)) for name, v in overall.items()})
 

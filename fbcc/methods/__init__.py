@@ -1,1 +1,1 @@
-"""One file per method, each behind `base.Method`."""
+"""A method learns features. There is one file for each, behind `base.Method`."""

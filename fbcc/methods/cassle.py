@@ -11,16 +11,16 @@ from typing import Any, Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
+from fbcc.config.schema import Probability
 from fbcc.data.batches import Batch
-from fbcc.data.files import Shape
 from fbcc.losses.contrastive import Form, cassle_distillation, instance_contrast
 from fbcc.losses.self_supervised import agreement, barlow_twins
-from fbcc.methods.base import Frozen, Learner, Phase
-from fbcc.methods.parts.optimisation import Optimiser, Schedule, TrainedSettings, follow, one_phase
-from fbcc.methods.parts.representation import Representation
+from fbcc.methods.base import Method, Setup
+from fbcc.methods.phases import Learner
+from fbcc.methods.settings import Optimiser, Schedule, TrainedSettings
+from fbcc.networks.frozen import Frozen, follow
 from fbcc.networks.heads import MLP
 from fbcc.networks.teachers import TeacherSettings
-from fbcc.settings import Probability
 
 BARLOW_SCALE = 0.1
 DEFAULTS_BY_BASE = {
@@ -56,11 +56,22 @@ class CaSSLeSettings(TrainedSettings):
     def _defaults_by_base(cls, given: Any) -> Any:
         return DEFAULTS_BY_BASE.get(str(given.get("base")), {}) | given if isinstance(given, dict) else given
 
+    def unused(self, teacher: TeacherSettings) -> list[str]:
+        used = {
+            "temperature": self.base == "simclr",
+            "momentum": self.base == "byol",
+            "predictor_hidden": self.distillation,
+        }
+        return [f"method.{key}" for key, matters in used.items() if not matters]
 
-class CaSSLe(Representation):
-    def __init__(self, settings: CaSSLeSettings, teacher: TeacherSettings, shape: Shape, seed: int):
-        super().__init__(teacher, shape, seed)
-        self.settings, base, hidden, embedding = settings, settings.base, settings.hidden, settings.embedding
+
+class CaSSLe(Method):
+    settings: CaSSLeSettings
+
+    def __init__(self, settings: CaSSLeSettings, setup: Setup):
+        super().__init__(settings, setup)
+        self.encoder = self.new_teacher()
+        base, hidden, embedding = settings.base, settings.hidden, settings.embedding
         with self.seeded("projector"):
             inner = [hidden, hidden] if base == "barlow" else [hidden]
             self.projector = MLP(self.encoder.width, *inner, embedding, norm=base != "simclr")
@@ -82,10 +93,7 @@ class CaSSLe(Representation):
                     settings.embedding, settings.predictor_hidden, settings.embedding
                 )
 
-    def phases(self) -> dict[str, Phase]:
-        return one_phase(self.settings, self._outputs, *self.children())
-
-    def _outputs(self, views: Tensor) -> list[Tensor]:
+    def forward(self, views: Tensor) -> list[Tensor]:
         embeddings = self.projector(self.encoder(views))
         outputs = [embeddings, embeddings]
         if self.byol_predictor and self.byol_target:
@@ -100,7 +108,7 @@ class CaSSLe(Representation):
             terms["distillation"] = (settings.distillation, self._distillation(*past))
         network.minimise(**terms)
         if self.byol_target:
-            momentum = 1 - (1 - settings.momentum) * (1 + math.cos(math.pi * self.progress)) / 2
+            momentum = 1 - (1 - settings.momentum) * (1 + math.cos(math.pi * batch.progress)) / 2
             follow(self.byol_target, self._online(), momentum)
 
     def _base_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:

@@ -9,14 +9,13 @@ from typing import Literal
 from pydantic import PositiveFloat
 from torch import Tensor, nn
 
-from fbcc.data.batches import Batch, TaskImages
-from fbcc.data.files import Shape
-from fbcc.errors import BadInput
+from fbcc.data.batches import Batch
 from fbcc.losses import contrastive as losses
-from fbcc.methods.base import Learner, Method, Phase, count
-from fbcc.methods.parts.optimisation import Optimiser, TrainedSettings, one_phase
+from fbcc.methods.base import Method, Setup
+from fbcc.methods.phases import Learner
+from fbcc.methods.settings import Optimiser, TrainedSettings
 from fbcc.networks.heads import cluster_layer, instance_projector
-from fbcc.networks.teachers import TeacherSettings
+from fbcc.networks.sizes import count
 
 
 class CCSettings(TrainedSettings):
@@ -30,25 +29,26 @@ class CCSettings(TrainedSettings):
     cluster_temperature: PositiveFloat = 1.0
     """Of the contrast between clusters."""
 
+    @property
+    def assigners(self) -> list[str]:
+        return ["heads"]
+
 
 class CC(Method):
-    def __init__(self, settings: CCSettings, teacher: TeacherSettings, shape: Shape, seed: int):
-        super().__init__(teacher, shape, seed)
-        self.settings, self.encoder = settings, self.new_teacher()
+    settings: CCSettings
+
+    def __init__(self, settings: CCSettings, setup: Setup):
+        super().__init__(settings, setup)
+        self.encoder = self.new_teacher()
         with self.seeded("projector"):
             self.projector = instance_projector(self.encoder.width)
 
     def start_task(self, clusters: int) -> None:
-        if self.task:
-            raise BadInput("cc learns all its images at once, so a task cannot be added to it")
         super().start_task(clusters)
         with self.seeded("head"):
             self.head = nn.Sequential(cluster_layer(self.encoder.width), nn.Linear(self.encoder.width, clusters))
 
-    def phases(self) -> dict[str, Phase]:
-        return one_phase(self.settings, self._outputs, self.encoder, self.projector, self.head)
-
-    def _outputs(self, views: Tensor) -> list[Tensor]:
+    def forward(self, views: Tensor) -> list[Tensor]:
         features = self.encoder(views)
         return [self.projector(features), self.head(features).float().softmax(dim=2)]
 
@@ -64,13 +64,10 @@ class CC(Method):
             entropy=(-1, losses.entropy(probabilities)),
         )
 
-    def finish_task(self, images: TaskImages) -> None:
-        """The head is all that it needs."""
-
     def embed(self, images: Tensor) -> Tensor:
         return self.encoder(images)
 
-    def predict(self, images: Tensor) -> Tensor:
+    def by_heads(self, images: Tensor) -> Tensor:
         return self.head(self.encoder(images)).log_softmax(dim=1)
 
     def parameter_counts(self) -> dict[str, int]:

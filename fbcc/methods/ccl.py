@@ -13,16 +13,17 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from fbcc.basics import seeds
+from fbcc.clustering.partition import fitted_k_means
+from fbcc.config.schema import Probability
 from fbcc.data.batches import Batch, Replayed, TaskImages, two_views
-from fbcc.data.files import Shape
 from fbcc.losses.self_supervised import queue_contrast, relation_distillation, relations
-from fbcc.methods.base import Frozen, Learner, Phase
-from fbcc.methods.parts.memories import Queue
-from fbcc.methods.parts.optimisation import Schedule, TrainedSettings, follow, one_phase
-from fbcc.methods.parts.representation import Representation
+from fbcc.methods.base import Method, Setup, columns
+from fbcc.methods.memories import Queue
+from fbcc.methods.phases import Learner
+from fbcc.methods.settings import Schedule, TrainedSettings
+from fbcc.networks.frozen import Frozen, follow
 from fbcc.networks.heads import EMBEDDING, instance_projector
-from fbcc.networks.teachers import TeacherSettings
-from fbcc.settings import Probability
 
 RELATION_TEMPERATURE, PAST_TEMPERATURE = 0.07, 0.04
 PAST_MOMENTUM = 0.996
@@ -49,20 +50,23 @@ class CCLSettings(TrainedSettings):
     schedule: Schedule = "cosine"
 
 
-class CCL(Representation):
+class CCL(Method):
+    settings: CCLSettings
     exemplars: Tensor
     """(slots, C, S, S) bytes, with the same number of slots for every cluster."""
     filled: Tensor
     """Which of those hold an image: a cluster may have too few."""
 
-    def __init__(self, settings: CCLSettings, teacher: TeacherSettings, shape: Shape, seed: int):
-        super().__init__(teacher, shape, seed)
-        self.settings = settings
+    def __init__(self, settings: CCLSettings, setup: Setup):
+        super().__init__(settings, setup)
+        self.encoder = self.new_teacher()
         with self.seeded("projector"):
             self.projector = instance_projector(self.encoder.width)
             self.queue, self.old_queue = Queue(settings.queue, EMBEDDING), Queue(settings.old_queue, EMBEDDING)
         self.past: Frozen | None = None
-        self.register_buffer("exemplars", torch.zeros(0, shape.channels, shape.size, shape.size, dtype=torch.uint8))
+        self.register_buffer(
+            "exemplars", torch.zeros(0, setup.shape.channels, setup.shape.size, setup.shape.size, dtype=torch.uint8)
+        )
         self.register_buffer("filled", torch.zeros(0, dtype=torch.bool))
 
     def _query(self) -> nn.Sequential:
@@ -80,12 +84,9 @@ class CCL(Representation):
         self.filled = torch.cat([self.filled, self.filled.new_zeros(slots)])
 
     def replayed(self) -> Replayed:
-        return Replayed(self.exemplars[self.filled])
+        return self.kept()
 
-    def phases(self) -> dict[str, Phase]:
-        return one_phase(self.settings, self._outputs, self.encoder, self.projector, self.key, self.past)
-
-    def _outputs(self, views: Tensor, old: Tensor) -> list[Tensor]:
+    def forward(self, views: Tensor, old: Tensor) -> list[Tensor]:
         """`old` is the first view and the plain image of every kept image in the global batch."""
         queries, plain = self._query()(torch.cat([views[0], old[1]])).split([views.shape[1], old.shape[1]])
         pairs = torch.stack([queries, self.key(views[1])])
@@ -117,18 +118,19 @@ class CCL(Representation):
         ours = relations(queries, plain, RELATION_TEMPERATURE)
         return relation_distillation(ours, relations(past[0], past[1], PAST_TEMPERATURE))
 
-    def finish_epoch(self) -> None:
+    def finish_epoch(self, last: Batch) -> dict[str, float]:
         if self.past:
             follow(self.past, self._query(), PAST_MOMENTUM)
+        return {}
 
     def finish_task(self, images: TaskImages) -> None:
-        super().finish_task(images)
         plain, variance = self._steadiness(images)
-        assigned = torch.from_numpy(self.k_means(plain).labels_)
+        seed = seeds.derive(self.setup.seed, self.task)
+        assigned = torch.from_numpy(fitted_k_means(plain, self.clusters[-1], seed, starts=10).labels_)
         for cluster in range(self.clusters[-1]):
             members = (assigned == cluster).nonzero()[:, 0]
             steadiest = members[variance[members].argsort(stable=True)[: self.settings.exemplars]]
-            first = (self.columns(self.task).start + cluster) * self.settings.exemplars
+            first = (columns(self.clusters, self.task).start + cluster) * self.settings.exemplars
             slots = slice(first, first + len(steadiest))
             self.exemplars[slots], self.filled[slots] = images.take(steadiest), True
 
@@ -141,8 +143,8 @@ class CCL(Representation):
             variance.append((embeddings - normalize(embeddings.mean(dim=0), dim=1)).square().sum(dim=(0, 2)))
         return torch.cat(plain), torch.cat(variance)
 
-    def kept_images(self) -> int:
-        return int(self.filled.sum())
+    def kept(self) -> Replayed:
+        return Replayed(self.exemplars[self.filled])
 
     def parameter_counts(self) -> dict[str, int]:
         return super().parameter_counts() | {"queues": self.queue.keys.numel() + self.old_queue.keys.numel()}

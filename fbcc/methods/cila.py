@@ -11,12 +11,10 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from fbcc.data.batches import Batch, TaskImages
-from fbcc.data.files import Shape
 from fbcc.losses.supervised import BASE_TEMPERATURE
-from fbcc.methods.base import Learner
-from fbcc.methods.co2l import Co2L
-from fbcc.methods.parts.probed import ProbedSettings
-from fbcc.networks.teachers import TeacherSettings
+from fbcc.methods.base import Setup
+from fbcc.methods.co2l import Co2L, ProbedSettings
+from fbcc.methods.phases import Learner
 
 
 class CILASettings(ProbedSettings):
@@ -33,8 +31,8 @@ class CILA(Co2L):
     current: Tensor
     """Their sums in this task, and its steps."""
 
-    def __init__(self, settings: CILASettings, teacher: TeacherSettings, shape: Shape, seed: int):
-        super().__init__(settings, teacher, shape, seed)
+    def __init__(self, settings: CILASettings, setup: Setup):
+        super().__init__(settings, setup)
         self.register_buffer("earlier", torch.zeros(2))
         self.register_buffer("current", torch.zeros(3))
 
@@ -54,7 +52,7 @@ class CILA(Co2L):
             self.current += torch.stack([contrast, distillation, torch.ones_like(contrast)]).detach()
         learners["network"].minimise(**terms)
 
-    def changing_weights(self) -> dict[str, float]:
+    def finish_epoch(self, last: Batch) -> dict[str, float]:
         return {"lambda": self.distillation_weight} if self.past else {}
 
     def finish_task(self, images: TaskImages) -> None:

@@ -10,17 +10,17 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch.nn.functional import cross_entropy
 
-from fbcc.data.batches import Batch
-from fbcc.data.files import Shape
+from fbcc.data.batches import Batch, Replayed
 from fbcc.losses.supervised import logit_error
-from fbcc.methods.base import Learner, Phase
-from fbcc.methods.parts.memories import MOST_KEPT, Reservoir
-from fbcc.methods.parts.optimisation import one_phase
-from fbcc.methods.parts.supervised import Classifier, FixedClassesSettings
+from fbcc.methods.base import Setup
+from fbcc.methods.classifier import Classifier, ClassifierSettings
+from fbcc.methods.memories import MOST_KEPT, Reservoir
+from fbcc.methods.phases import Learner
+from fbcc.methods.settings import STRONG_VIEWS
 from fbcc.networks.teachers import TeacherSettings
 
 
-class DERSettings(FixedClassesSettings):
+class DERSettings(ClassifierSettings):
     name: Literal["der"] = "der"
     buffer: int = Field(200, ge=0, le=MOST_KEPT)
     """Images in the reservoir. 0 is plain fine-tuning."""
@@ -29,18 +29,18 @@ class DERSettings(FixedClassesSettings):
     label_replay: NonNegativeFloat = 0.0
     """Beta: weight of the cross-entropy on stored labels. Above 0, this is DER++."""
 
+    def unused(self, teacher: TeacherSettings) -> list[str]:
+        return STRONG_VIEWS if self.buffer else [*STRONG_VIEWS, "method.logit_replay", "method.label_replay"]
+
 
 class DER(Classifier):
     settings: DERSettings
 
-    def __init__(self, settings: DERSettings, teacher: TeacherSettings, shape: Shape, seed: int):
-        super().__init__(settings, teacher, shape, seed)
+    def __init__(self, settings: DERSettings, setup: Setup):
+        super().__init__(settings, setup)
         self.reservoir = Reservoir(
-            settings.buffer, shape, labels=torch.tensor(0), logits=torch.zeros(settings.capacity)
+            settings.buffer, setup.shape, labels=torch.tensor(0), logits=torch.zeros(settings.capacity)
         )
-
-    def phases(self) -> dict[str, Phase]:
-        return one_phase(self.settings, self.logits, self.encoder, self.head)
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
         settings, network, random = self.settings, learners["network"], batch.choices("replay")
@@ -60,5 +60,5 @@ class DER(Classifier):
         )
         self.reservoir.offer(batch.images, random, labels=batch.labels, logits=logits.detach())
 
-    def kept_images(self) -> int:
-        return self.reservoir.held
+    def kept(self) -> Replayed:
+        return Replayed(self.reservoir.items()["images"])

@@ -6,51 +6,60 @@ students remind the teacher of their tasks. docs/method.md has the equations.
 
 from collections.abc import Mapping
 from copy import deepcopy
-from typing import cast
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss, normalize, one_hot
 
-from fbcc import seeds
+from fbcc.basics.errors import BadInput
+from fbcc.config import plugins
 from fbcc.data.batches import Batch, TaskImages
-from fbcc.data.files import Shape
 from fbcc.losses import contrastive as losses
-from fbcc.methods.base import Frozen, Learner, Method, Phase, adam, count
+from fbcc.methods.base import Method, Setup, columns
 from fbcc.methods.fbcc_settings import FBCCSettings
-from fbcc.methods.parts.expert import Expert
-from fbcc.methods.parts.gaussians import values_kept
-from fbcc.methods.parts.partition import MOST_IMAGES, best_partition
-from fbcc.networks.encoder import Encoder
+from fbcc.methods.phases import Learner, Phase, adam
+from fbcc.networks.frozen import Frozen
 from fbcc.networks.heads import EMBEDDING, cluster_layer, instance_projector, predictor
-from fbcc.networks.students import build_student, trunk_of
-from fbcc.networks.teachers import TeacherSettings
+from fbcc.networks.sizes import count
+from fbcc.networks.students import build_student
+
+
+class Outputs(NamedTuple):
+    """What a plug-in loss is given: the teacher's outputs for both views of the whole batch, each (2, B, ...)."""
+
+    features: Tensor
+    embeddings: Tensor
+    probabilities: Tensor
 
 
 class FBCC(Method):
+    settings: FBCCSettings
     prototypes: Tensor
     """(all clusters, EMBEDDING) unit vectors. A cluster that no image was sure of keeps a row of zeros."""
 
-    def __init__(self, settings: FBCCSettings, teacher: TeacherSettings, shape: Shape, seed: int):
-        super().__init__(teacher, shape, seed)
-        self.settings = settings
+    def __init__(self, settings: FBCCSettings, setup: Setup):
+        super().__init__(settings, setup)
         self.instance_form = losses.Form(settings.instance_temperature, settings.positive_in_denominator)
         self.cluster_form = losses.Form(settings.cluster_temperature, settings.positive_in_denominator)
         self.from_students = settings.distill_from == "students"
-        self.by_experts = settings.assignment == "experts"
+        loaded = plugins.named("loss")  # A model that only predicts can do without them.
+        self.own_losses = {
+            name: (weight, loaded[name]) for name, weight in settings.weights.own.items() if name in loaded
+        }
 
         self.teacher = self.new_teacher()
         with self.seeded("cluster layer"):
             self.cluster_layer = cluster_layer(self.teacher.width)
         with self.seeded("student"):
-            needed = self.from_students or self.by_experts
-            self.student = build_student(settings.student, self.teacher.width, *shape) if needed else None
+            self.student = (
+                build_student(settings.student, self.teacher.width, *setup.shape) if settings.has_student else None
+            )
         self.projector: nn.Module
         self.heads = nn.ModuleList()
         self.frozen = nn.ModuleList()  # Past students, each followed by its projector.
         self.predictors = nn.ModuleList()
         self.old_heads = nn.ModuleList()  # The cluster layer and head as each frozen student knew them.
-        self.experts = nn.ModuleList()
         self.register_buffer("prototypes", torch.zeros(0, EMBEDDING))
 
     def start_task(self, clusters: int) -> None:
@@ -63,8 +72,6 @@ class FBCC(Method):
         with self.seeded("projector"):
             self.projector = instance_projector(self.teacher.width)
         self.prototypes = torch.cat([self.prototypes, self.prototypes.new_zeros(clusters, EMBEDDING)])
-        if self.by_experts and self.student:
-            self.experts.append(Expert(trunk_of(self.student), clusters))
 
     def _freeze_last_task(self) -> None:
         # The live student trains on, so each task's student starts from the last one's weights.
@@ -103,6 +110,7 @@ class FBCC(Method):
             clustering=(weights.clustering, losses.cluster_contrast(probabilities, self.cluster_form)),
             entropy=(-weights.entropy, losses.entropy(probabilities)),
             **remembered,
+            **self._own_terms(Outputs(features, embeddings, probabilities)),
         )
 
         # Backward distillation: this task's student learns the teacher's outputs on the same batch.
@@ -114,6 +122,14 @@ class FBCC(Method):
                 student_contrastive=(weights.student_contrastive, contrast),
             )
 
+    def _own_terms(self, outputs: Outputs) -> dict[str, tuple[float, Tensor]]:
+        terms = {name: (weight, loss(outputs)) for name, (weight, loss) in self.own_losses.items()}
+        for name, (_, value) in terms.items():
+            if not (isinstance(value, Tensor) and value.ndim == 0):
+                found = f"the shape {tuple(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
+                raise BadInput(f"the loss {name} must return one number as a tensor, not {found}")
+        return terms
+
     def _distillation(self, predictions: Tensor, targets: Tensor) -> Tensor:
         """L_dis from (2, B, frozen networks, EMBEDDING) tensors."""
         if not self.from_students:
@@ -122,46 +138,23 @@ class FBCC(Method):
         return torch.stack([losses.distillation(*pair, self.instance_form) for pair in pairs]).mean()
 
     def finish_task(self, images: TaskImages) -> None:
-        self._keep_prototypes(images)
-        if self.by_experts and self.student:
-            self._keep_expert(images, trunk_of(self.student))
-
-    def _keep_prototypes(self, images: TaskImages) -> None:
         """Eq. 7: a prototype is the mean embedding of the images whose two views both chose its cluster."""
-        sums = torch.zeros_like(self.prototypes[self.columns(self.task)])
+        sums = torch.zeros_like(self.prototypes[columns(self.clusters, self.task)])
         for views in images.views():
             features = self.teacher(views)
             chosen = one_hot(self.heads[-1](self.cluster_layer(features)).argmax(dim=2), len(sums))
             sums += (chosen[0] * chosen[1]).T.float() @ normalize(self.projector(features), dim=2).sum(dim=0)
-        self.prototypes[self.columns(self.task)] = normalize(sums, dim=1)
-
-    def _keep_expert(self, images: TaskImages, trunk: Encoder) -> None:
-        outputs = [(self.teacher(chunk), trunk(chunk)) for chunk in images.plain(MOST_IMAGES)]
-        features, own = map(torch.cat, zip(*outputs, strict=True))
-        by_head = self.heads[-1](self.cluster_layer(features)).argmax(dim=1)
-        spaces = [features, self.projector(features), own]
-        assigned = best_partition(spaces, self.clusters[-1], seeds.derive(self.seed, self.task), [by_head])
-        cast(Expert, self.experts[-1]).fit(trunk, own, assigned.to(own.device))
+        self.prototypes[columns(self.clusters, self.task)] = normalize(sums, dim=1)
 
     def embed(self, images: Tensor) -> Tensor:
         return self.teacher(images)
 
-    def predict(self, images: Tensor) -> Tensor:
-        return torch.cat([expert(images) for expert in self.experts], dim=1) if self.experts else self._by_heads(images)
-
-    def assess(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
-        remoteness = [cast(Expert, expert).remoteness(images) for expert in self.experts]
-        return self.predict(images), torch.cat(remoteness, dim=1) if remoteness else None
-
-    def other_predictions(self, images: Tensor) -> dict[str, Tensor]:
-        # Experts never forget. The heads' scores keep the teacher's own forgetting in sight.
-        return {"heads": self._by_heads(images)} if self.experts else {}
-
-    def _by_heads(self, images: Tensor) -> Tensor:
+    def by_heads(self, images: Tensor) -> Tensor:
         shared = self.cluster_layer(self.teacher(images))
         return torch.cat([head(shared).log_softmax(dim=1) for head in self.heads], dim=1)
 
-    def newest_task_predictions(self, images: Tensor) -> dict[str, Tensor]:
+    def by_network(self, images: Tensor) -> dict[str, Tensor]:
+        """The newest head's logits on each network's features, to compare them right after the task."""
         networks = {"teacher": self.teacher, "student": self.student}
         return {name: self.heads[-1](self.cluster_layer(net(images))) for name, net in networks.items() if net}
 
@@ -174,7 +167,7 @@ class FBCC(Method):
             "projectors": count(self.projector, self.frozen) - frozen,
             "predictors": count(self.predictors),
             "prototypes": self.prototypes.numel(),
-            "experts": values_kept(self.experts),
+            "experts": 0,
         }
 
 

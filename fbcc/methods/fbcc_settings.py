@@ -2,15 +2,20 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from fbcc.methods.base import MethodSettings
-from fbcc.networks.students import StudentName
+from fbcc.config import plugins
+from fbcc.config.plugins import Kind
+from fbcc.config.schema import Flat, Section
+from fbcc.methods.settings import MethodSettings
+from fbcc.networks.students import STUDENTS, StudentName
 from fbcc.networks.teachers import TeacherSettings
-from fbcc.settings import Flat, Section
 
 
 class Weights(Section):
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, NonNegativeFloat]
+
     contrastive: NonNegativeFloat = 1.0
     """L_con: contrast between images, and against earlier tasks' prototypes."""
     distillation: NonNegativeFloat = 1.0
@@ -25,6 +30,15 @@ class Weights(Section):
     """L_stu's squared error to the teacher's features."""
     student_contrastive: NonNegativeFloat = 1.0
     """L_stu's contrast with the teacher's embeddings."""
+
+    @classmethod
+    def plugged_in(cls) -> Flat:
+        return dict.fromkeys(plugins.named("loss"), cls.model_fields["old_heads"])
+
+    @property
+    def own(self) -> dict[str, float]:
+        """The weights given to plug-in losses."""
+        return self.__pydantic_extra__
 
 
 class LearningRates(Section):
@@ -61,11 +75,28 @@ class FBCCSettings(MethodSettings):
     weights: Weights = Weights()
     lr: LearningRates = LearningRates()
 
+    @property
+    def assigners(self) -> list[str]:
+        # Experts never forget. The heads' scores keep the teacher's own forgetting in sight.
+        return list(dict.fromkeys([self.assignment, "heads"]))
+
+    @property
+    def has_student(self) -> bool:
+        return self.distill_from == "students" or self.assignment == "experts"
+
+    def unused(self, teacher: TeacherSettings) -> list[str]:
+        unused = [] if self.distill_from == "students" and self.weights.distillation else ["students"]
+        if not self.has_student:
+            unused += ["student", "lr.student", "weights.student_features", "weights.student_contrastive"]
+        return [f"method.{key}" for key in unused]
+
+    def needed_plugins(self) -> list[tuple[Kind, str]]:
+        student: list[tuple[Kind, str]] = [] if self.student in STUDENTS else [("student", self.student)]
+        return [*student, *(("loss", name) for name in self.weights.own)]
+
     def check(self, teacher: TeacherSettings) -> None:
-        if teacher.frozen and self.assignment == "heads":
-            raise ValueError(
-                "a frozen teacher trains no heads: set teacher.fine_tune=true or method.assignment=experts"
-            )
+        if teacher.frozen:
+            raise ValueError("a frozen teacher trains no heads: set teacher.fine_tune=true, or method.name=frozen")
 
     def through(self, task: int) -> Flat:
         about_the_past = ("prototypes", "weights.distillation", "weights.old_heads", "lr.teacher") if task == 1 else ()

@@ -15,19 +15,19 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize, one_hot
 
-from fbcc.data.batches import Batch, TaskImages, chunk_length
-from fbcc.data.files import Shape
+from fbcc.data.batches import Batch, Replayed, TaskImages, chunk_length
 from fbcc.losses.supervised import BASE_TEMPERATURE, logit_error, supervised_contrast
-from fbcc.methods.base import Learner, Phase
-from fbcc.methods.parts.memories import Items, Reservoir
-from fbcc.methods.parts.optimisation import one_phase
-from fbcc.methods.parts.supervised import Classifier, FixedClassesSettings
+from fbcc.methods.base import Setup, columns
+from fbcc.methods.classifier import Classifier, ClassifierSettings
+from fbcc.methods.memories import Items, Reservoir
+from fbcc.methods.phases import Learner
+from fbcc.methods.settings import STRONG_VIEWS
 from fbcc.networks.teachers import TeacherSettings
 
 RIDGE = 0.5
 
 
-class GCRSettings(FixedClassesSettings):
+class GCRSettings(ClassifierSettings):
     name: Literal["gcr"] = "gcr"
     buffer: int = Field(200, ge=1, le=10_000)
     """Images kept between tasks. During a task, the pool of candidates holds as many again."""
@@ -38,24 +38,27 @@ class GCRSettings(FixedClassesSettings):
     contrast_replay: NonNegativeFloat = 0.0
     """Gamma: weight of the supervised contrast between two views of stored images."""
 
+    def unused(self, teacher: TeacherSettings) -> list[str]:
+        return [] if self.contrast_replay else STRONG_VIEWS
+
 
 class GCR(Classifier):
     settings: GCRSettings
     offered_before: Tensor
 
-    def __init__(self, settings: GCRSettings, teacher: TeacherSettings, shape: Shape, seed: int):
-        super().__init__(settings, teacher, shape, seed)
+    def __init__(self, settings: GCRSettings, setup: Setup):
+        super().__init__(settings, setup)
         known = {"labels": torch.tensor(0), "logits": torch.zeros(settings.capacity), "weights": torch.zeros(())}
-        self.coreset, self.pool = Reservoir(settings.buffer, shape, **known), Reservoir(settings.buffer, shape, **known)
+        self.coreset, self.pool = (
+            Reservoir(settings.buffer, setup.shape, **known),
+            Reservoir(settings.buffer, setup.shape, **known),
+        )
         self.register_buffer("offered_before", torch.tensor(0))
-
-    def phases(self) -> dict[str, Phase]:
-        return one_phase(self.settings, self.logits, self.encoder, self.head)
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
         settings, network, random = self.settings, learners["network"], batch.choices("replay")
         weights = {t: w for t in ("logit_replay", "label_replay", "contrast_replay") if (w := getattr(settings, t))}
-        draws = {term: self._draw(batch.rows, random) for term in weights if self.kept_images()}
+        draws = {term: self._draw(batch.rows, random) for term in weights if self.coreset.held or self.pool.held}
         drawn = {term: batch.of(draw["images"], term) for term, draw in draws.items()}
         views = [each.views() if term == "contrast_replay" else each.weak_view() for term, each in drawn.items()]
         (logits,), *replayed = map(batch.gather, network(batch.weak_view(), *views))
@@ -65,7 +68,7 @@ class GCR(Classifier):
             terms[term] = weights[term], _replay_losses(term, outputs, draw) @ normalize(draw["weights"], p=1, dim=0)
         network.minimise(classification=(1, cross_entropy(logits, batch.labels)), **terms)
 
-        fit = (logits.argmax(dim=1) == batch.labels) | (self.epochs == 1)
+        fit = (logits.argmax(dim=1) == batch.labels) | (batch.epochs == 1)
         known = {"labels": batch.labels, "logits": logits.detach(), "weights": logits.new_ones(batch.rows)}
         self.pool.offer(batch.images[fit], random, **{name: values[fit] for name, values in known.items()})
 
@@ -80,7 +83,10 @@ class GCR(Classifier):
         candidates, kept = _joined([self.coreset.items(), self.pool.items()]), []
         room = self.settings.buffer
         for task in range(1, self.task + 1):
-            classes, share = self.columns(task), room if task == self.task else self.settings.buffer // self.task
+            classes, share = (
+                columns(self.clusters, task),
+                room if task == self.task else self.settings.buffer // self.task,
+            )
             for label, quota in _quotas(candidates["labels"], classes, share).items():
                 members = {name: values[candidates["labels"] == label] for name, values in candidates.items()}
                 with self.seeded(f"coreset {label}"):
@@ -93,7 +99,7 @@ class GCR(Classifier):
 
     def _gradient_products(self, items: Items) -> Tensor:
         """Between the items' gradients for the head. Those are outer products, so they need never be formed."""
-        settings, chunks = self.settings, items["images"].split(chunk_length(self.shape.size))
+        settings, chunks = self.settings, items["images"].split(chunk_length(self.setup.shape.size))
         features = torch.cat([self.encoder(chunk / 255) for chunk in chunks])
         logits = self.head(features)
         by_label = settings.label_replay * (logits.softmax(dim=1) - one_hot(items["labels"], settings.capacity))
@@ -101,8 +107,8 @@ class GCR(Classifier):
         slopes, features = (items["weights"][:, None] * (by_label + by_logits)).double(), features.double()
         return ((slopes @ slopes.T) * (1 + features @ features.T)).cpu()
 
-    def kept_images(self) -> int:
-        return self.coreset.held + self.pool.held
+    def kept(self) -> Replayed:
+        return Replayed(torch.cat([self.coreset.items()["images"], self.pool.items()["images"]]))
 
 
 def _replay_losses(term: str, logits: Tensor, draw: Items) -> Tensor:

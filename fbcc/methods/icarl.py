@@ -12,35 +12,34 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, normalize, one_hot
 
-from fbcc.data.batches import Batch, Replayed, TaskImages, chunk_length
-from fbcc.data.files import Shape
-from fbcc.errors import BadInput
-from fbcc.methods.base import Frozen, Learner, Phase
-from fbcc.methods.parts.memories import MOST_KEPT, Exemplars
-from fbcc.methods.parts.optimisation import one_phase
-from fbcc.methods.parts.supervised import Classifier, FixedClassesSettings
-from fbcc.networks.teachers import TeacherSettings
-
-SHARPNESS = 20.0  # Scales confidence, which is not calibrated. It changes no choice.
+from fbcc.basics.errors import BadInput
+from fbcc.data.batches import Batch, Replayed, TaskImages
+from fbcc.methods.base import Setup
+from fbcc.methods.classifier import Classifier, ClassifierSettings
+from fbcc.methods.memories import MOST_KEPT, Exemplars
+from fbcc.methods.phases import Learner
+from fbcc.networks.frozen import Frozen
 
 
-class ICaRLSettings(FixedClassesSettings):
+class ICaRLSettings(ClassifierSettings):
     name: Literal["icarl"] = "icarl"
     buffer: int = Field(200, ge=0, le=MOST_KEPT)
     """Exemplars in all. Every class needs at least one."""
     learning_rate: PositiveFloat = 0.1
     weight_decay: NonNegativeFloat = 2e-5
 
+    @property
+    def assigners(self) -> list[str]:
+        return ["class means"]
+
 
 class ICaRL(Classifier):
     settings: ICaRLSettings
-    means: Tensor
 
-    def __init__(self, settings: ICaRLSettings, teacher: TeacherSettings, shape: Shape, seed: int):
-        super().__init__(settings, teacher, shape, seed)
-        self.exemplars = Exemplars(settings.buffer, shape)
+    def __init__(self, settings: ICaRLSettings, setup: Setup):
+        super().__init__(settings, setup)
+        self.exemplars = Exemplars(settings.buffer, setup.shape)
         self.past: Frozen | None = None
-        self.register_buffer("means", torch.zeros(settings.capacity, self.encoder.width))
 
     def start_task(self, clusters: int) -> None:
         if (classes := sum(self.clusters) + clusters) > self.settings.buffer:
@@ -53,16 +52,13 @@ class ICaRL(Classifier):
             self.past = Frozen(deepcopy(self.encoder), deepcopy(self.head))
 
     def replayed(self) -> Replayed:
-        return self.exemplars.first(self.settings.buffer)
+        return self.kept()
 
-    def phases(self) -> dict[str, Phase]:
-        return one_phase(self.settings, self._outputs, self.encoder, self.head, self.past)
-
-    def _outputs(self, views: Tensor) -> list[Tensor]:
-        return [*self.logits(views), self.past(views)] if self.past else self.logits(views)
+    def forward(self, *passes: Tensor) -> list[Tensor]:
+        return [*super().forward(*passes), *(map(self.past, passes) if self.past else ())]
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
-        network, seen, old = learners["network"], sum(self.clusters), self.old_classes
+        network, seen, old = learners["network"], sum(self.clusters), sum(self.clusters[:-1])
         logits, *past = (batch.gather(outputs)[0, :, :seen] for outputs in network(batch.weak_view()))
         targets = one_hot(batch.labels, seen).float()
         if past:
@@ -75,21 +71,8 @@ class ICaRL(Classifier):
         with self.seeded("exemplars"):
             self.exemplars.admit(images, [rows[herd(features[rows], each)] for rows in images.rows_by_class()], each)
 
-        kept, labels = self.exemplars.first(self.settings.buffer)
-        if images.settings.flip:  # Mirror images count where the augmentation says that they keep their class.
-            kept, labels = torch.cat([kept, kept.flip(3)]), labels.repeat(2)
-        features = torch.cat([self.encoder(chunk / 255) for chunk in kept.split(chunk_length(self.shape.size))])
-        self.means.copy_(normalize(one_hot(labels, len(self.means)).T.float() @ normalize(features, dim=1), dim=1))
-
-    def predict(self, images: Tensor) -> Tensor:
-        """Among unit vectors, the nearest has the largest product."""
-        return SHARPNESS * normalize(self.encoder(images), dim=1) @ self.means[: sum(self.clusters)].T
-
-    def kept_images(self) -> int:
-        return self.exemplars.held
-
-    def parameter_counts(self) -> dict[str, int]:
-        return super().parameter_counts() | {"centres": self.means.numel()}
+    def kept(self) -> Replayed:
+        return self.exemplars.all()
 
 
 def herd(features: Tensor, count: int) -> list[int]:

@@ -5,9 +5,10 @@ from typing import Literal
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fbcc.data.files import Shape
-from fbcc.methods.base import Frozen, MethodSettings, count
-from fbcc.methods.parts.centres import NearestCentre
+from fbcc.methods.base import Method, Setup
+from fbcc.methods.settings import TRAINING, MethodSettings
+from fbcc.networks.frozen import FixedTeacher
+from fbcc.networks.sizes import count
 from fbcc.networks.teachers import TeacherSettings
 
 
@@ -16,17 +17,22 @@ class KMeansSettings(MethodSettings):
     features: Literal["auto", "pixels", "teacher"] = "auto"
     """`teacher` is that network, frozen, and untrained unless `teacher.pretrained`. `auto` takes it if pretrained."""
 
+    def by_teacher(self, teacher: TeacherSettings) -> bool:
+        return bool(teacher.pretrained) if self.features == "auto" else self.features == "teacher"
 
-class KMeans(NearestCentre):
-    def __init__(self, settings: KMeansSettings, teacher: TeacherSettings, shape: Shape, seed: int):
-        super().__init__(teacher, shape, seed)
-        by_teacher = bool(teacher.pretrained) if settings.features == "auto" else settings.features == "teacher"
-        encoder = self.new_teacher() if by_teacher else None
-        self.encoder = Frozen(encoder) if encoder else None
-        self.add_centres(encoder.width if encoder else shape.channels * shape.size**2)
+    def unused(self, teacher: TeacherSettings) -> list[str]:
+        if self.by_teacher(teacher):
+            return [*TRAINING, "teacher.fine_tune"]
+        return [*TRAINING, "teacher" if self.features == "pixels" else "teacher.arch", "teacher.stem"]
+
+
+class KMeans(Method):
+    def __init__(self, settings: KMeansSettings, setup: Setup):
+        super().__init__(settings, setup)
+        self.teacher = FixedTeacher(self.new_teacher()) if settings.by_teacher(setup.teacher) else None
 
     def embed(self, images: Tensor) -> Tensor:
-        return normalize(self.remembering(self.encoder, images), dim=1) if self.encoder else images.flatten(1)
+        return normalize(self.teacher(images), dim=1) if self.teacher else images.flatten(1)
 
     def parameter_counts(self) -> dict[str, int]:
-        return {"teacher": count(self), "students": 0, "heads": 0, "centres": self.centres.numel()}
+        return {"teacher": count(self), "students": 0, "heads": 0}

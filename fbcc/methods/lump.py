@@ -9,13 +9,12 @@ from typing import Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from fbcc.data.batches import Batch
-from fbcc.data.files import Shape
+from fbcc.data.batches import Batch, Replayed
 from fbcc.losses.self_supervised import agreement, barlow_twins
-from fbcc.methods.base import Learner, Phase
-from fbcc.methods.parts.memories import MOST_KEPT, Reservoir
-from fbcc.methods.parts.optimisation import TrainedSettings, one_phase
-from fbcc.methods.parts.representation import Representation
+from fbcc.methods.base import Method, Setup
+from fbcc.methods.memories import MOST_KEPT, Reservoir
+from fbcc.methods.phases import Learner
+from fbcc.methods.settings import TrainedSettings
 from fbcc.networks.heads import MLP
 from fbcc.networks.teachers import TeacherSettings
 
@@ -32,20 +31,22 @@ class LUMPSettings(TrainedSettings):
     """Width of the projector's layers. SimSiam's predictor narrows to a quarter of it."""
     weight_decay: NonNegativeFloat = 5e-4
 
+    def unused(self, teacher: TeacherSettings) -> list[str]:
+        return [] if self.buffer else ["method.mixup"]
 
-class LUMP(Representation):
-    def __init__(self, settings: LUMPSettings, teacher: TeacherSettings, shape: Shape, seed: int):
-        super().__init__(teacher, shape, seed)
-        self.settings, width = settings, settings.embedding
-        self.reservoir = Reservoir(settings.buffer, shape)
+
+class LUMP(Method):
+    settings: LUMPSettings
+
+    def __init__(self, settings: LUMPSettings, setup: Setup):
+        super().__init__(settings, setup)
+        self.encoder, width = self.new_teacher(), settings.embedding
+        self.reservoir = Reservoir(settings.buffer, setup.shape)
         with self.seeded("projector"):
             self.projector = MLP(self.encoder.width, width, width, width, last_norm=True)
             self.predictor = MLP(width, max(1, width // 4), width) if settings.base == "simsiam" else None
 
-    def phases(self) -> dict[str, Phase]:
-        return one_phase(self.settings, self._outputs, self.encoder, self.projector, self.predictor)
-
-    def _outputs(self, views: Tensor) -> list[Tensor]:
+    def forward(self, views: Tensor) -> list[Tensor]:
         embeddings = self.projector(self.encoder(views))
         return [embeddings, self.predictor(embeddings)] if self.predictor else [embeddings]
 
@@ -59,5 +60,5 @@ class LUMP(Representation):
         network.minimise(**{self.settings.base: (1, loss)})
         self.reservoir.offer(batch.images, random)
 
-    def kept_images(self) -> int:
-        return self.reservoir.held
+    def kept(self) -> Replayed:
+        return Replayed(self.reservoir.items()["images"])

@@ -12,21 +12,20 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
-from fbcc.data.batches import Batch
-from fbcc.data.files import Shape
+from fbcc.config.schema import Probability
+from fbcc.data.batches import Batch, Replayed
 from fbcc.losses.supervised import BASE_TEMPERATURE, contrastive_relations, logit_error, supervised_contrast
-from fbcc.methods.base import Learner, Phase
-from fbcc.methods.parts.memories import MOST_KEPT, Reservoir
-from fbcc.methods.parts.optimisation import one_phase
-from fbcc.methods.parts.supervised import Classifier, FixedClassesSettings, still_normalising
+from fbcc.methods.base import Setup
+from fbcc.methods.classifier import Classifier, ClassifierSettings
+from fbcc.methods.memories import MOST_KEPT, Reservoir
+from fbcc.methods.phases import Learner
+from fbcc.networks.frozen import still_normalising
 from fbcc.networks.heads import MLP
-from fbcc.networks.teachers import TeacherSettings
-from fbcc.settings import Probability
 
 EMBEDDING = 64
 
 
-class OCDNetSettings(FixedClassesSettings):
+class OCDNetSettings(ClassifierSettings):
     name: Literal["ocdnet"] = "ocdnet"
     buffer: int = Field(200, ge=1, le=MOST_KEPT)
     """Images in the reservoir."""
@@ -47,25 +46,23 @@ class OCDNet(Classifier):
     settings: OCDNetSettings
     steps: Tensor
 
-    def __init__(self, settings: OCDNetSettings, teacher: TeacherSettings, shape: Shape, seed: int):
-        super().__init__(settings, teacher, shape, seed)
+    def __init__(self, settings: OCDNetSettings, setup: Setup):
+        super().__init__(settings, setup)
         width = self.encoder.width
         with self.seeded("heads"):
             self.head = nn.Linear(width, settings.capacity, bias=False)
             self.projector, self.rotation = MLP(width, width, width, EMBEDDING), MLP(width, width, width, 4)
         self.teacher = still_normalising(self._student())
-        self.reservoir = Reservoir(settings.buffer, shape, labels=torch.tensor(0))
+        self.reservoir = Reservoir(settings.buffer, setup.shape, labels=torch.tensor(0))
         self.register_buffer("steps", torch.tensor(0))
 
     def _student(self) -> nn.ModuleDict:
         return nn.ModuleDict({"encoder": self.encoder, "head": self.head, "projector": self.projector})
 
-    def phases(self) -> dict[str, Phase]:
-        return one_phase(self.settings, self._outputs, self._student(), self.rotation, self.teacher)
-
-    def _outputs(self, views: Tensor, rotated: Tensor) -> list[Tensor]:
-        """Both hold the task's images, and then the stored ones if there are any yet."""
-        features, of_rotated = both = self.encoder(torch.stack([views, rotated]))
+    def forward(self, *passes: Tensor) -> list[Tensor]:
+        """Plain and rotated views. Both hold the task's images, and then the stored ones if there are any yet."""
+        views = passes[0]
+        features, of_rotated = both = self.encoder(torch.stack(passes))
         outputs = [self.head(features), self.projector(both).flatten(0, 1), self.rotation(of_rotated)]
         if len(views) > 1:
             features = self.teacher["encoder"](views[1:])
@@ -112,8 +109,8 @@ class OCDNet(Classifier):
     def embed(self, images: Tensor) -> Tensor:
         return self.teacher["encoder"](images)
 
-    def predict(self, images: Tensor) -> Tensor:
+    def by_heads(self, images: Tensor) -> Tensor:
         return self.teacher["head"](self.embed(images))[:, : sum(self.clusters)]
 
-    def kept_images(self) -> int:
-        return self.reservoir.held
+    def kept(self) -> Replayed:
+        return Replayed(self.reservoir.items()["images"])

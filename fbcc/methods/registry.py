@@ -1,22 +1,15 @@
-"""Every method, by its settings. A new method needs its own file and one line here."""
+"""Every method, by name. A new one needs its own file and one line here."""
 
-from collections.abc import Callable
-
-from fbcc.data.files import Shape
-from fbcc.methods import cassle, cc, ccl, cila, co2l, der, fnc2, gcr, icarl, joint, kmeans, lump, ocdnet, stam
-from fbcc.methods.base import Method, MethodSettings
+from fbcc.config import plugins
+from fbcc.methods import cassle, cc, ccl, cila, co2l, der, fnc2, frozen, gcr, icarl, joint, kmeans, lump, ocdnet, stam
+from fbcc.methods.base import Method, Setup
 from fbcc.methods.fbcc import FBCC
 from fbcc.methods.fbcc_settings import FBCCSettings
-from fbcc.methods.frozen_teacher import FrozenTeacher
-from fbcc.networks.teachers import TeacherSettings
+from fbcc.methods.settings import MethodSettings
 
-
-def _fbcc(settings: FBCCSettings, teacher: TeacherSettings, shape: Shape, seed: int) -> Method:
-    return FrozenTeacher(teacher, shape, seed) if teacher.frozen else FBCC(settings, teacher, shape, seed)
-
-
-METHODS: dict[type[MethodSettings], Callable[..., Method]] = {
-    FBCCSettings: _fbcc,
+_METHODS: dict[type[MethodSettings], type[Method]] = {
+    FBCCSettings: FBCC,
+    frozen.FrozenSettings: frozen.FrozenTeacher,
     kmeans.KMeansSettings: kmeans.KMeans,
     cc.CCSettings: cc.CC,
     cassle.CaSSLeSettings: cassle.CaSSLe,
@@ -32,4 +25,16 @@ METHODS: dict[type[MethodSettings], Callable[..., Method]] = {
     ocdnet.OCDNetSettings: ocdnet.OCDNet,
     joint.JointSettings: joint.Joint,
 }
-SETTINGS = {section.model_fields["name"].default: section for section in METHODS}
+BUILT_IN = {section.model_fields["name"].default: (section, method) for section, method in _METHODS.items()}
+
+
+def method_settings() -> dict[str, type[MethodSettings]]:
+    return {name: section for name, (section, _) in _all().items()}
+
+
+def build_method(settings: MethodSettings, setup: Setup) -> Method:
+    return _all()[settings.name][1](settings, setup)
+
+
+def _all() -> dict[str, tuple[type[MethodSettings], type[Method]]]:
+    return BUILT_IN | {name: (method.Settings, method) for name, method in plugins.named("method").items()}

@@ -12,14 +12,13 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad, unfold
 
-from fbcc import seeds
+from fbcc.basics import seeds
+from fbcc.basics.errors import BadInput
+from fbcc.config.schema import Probability
 from fbcc.data.batches import TaskImages
-from fbcc.data.files import Shape
-from fbcc.errors import BadInput
-from fbcc.methods.base import MethodSettings
-from fbcc.methods.parts.centres import NearestCentre
+from fbcc.methods.base import Method, Setup
+from fbcc.methods.settings import TRAINING, MethodSettings
 from fbcc.networks.teachers import TeacherSettings
-from fbcc.settings import Probability
 
 WINDOW = 1000  # Match distances from which the novelty threshold is taken.
 SAMPLED = 10  # Patches of an image that seed the memory, and distances of it that enter the window.
@@ -43,6 +42,9 @@ class STAMSettings(MethodSettings):
     """Theta: the images that must match a centroid before it is kept for good."""
     described_by: Literal["last", "all"] = "last"
     """The layers that describe an image. The paper clusters on the last."""
+
+    def unused(self, teacher: TeacherSettings) -> list[str]:
+        return [*TRAINING, "teacher"]
 
 
 class Layer(nn.Module):
@@ -108,30 +110,35 @@ class Layer(nn.Module):
         return images.new_zeros(len(images), 1 + len(self.long)).scatter_(1, 1 + nearest, 1)
 
 
-class STAM(NearestCentre):
-    def __init__(self, settings: STAMSettings, teacher: TeacherSettings, shape: Shape, seed: int):
-        super().__init__(teacher, shape, seed)
-        if not all(2 <= side <= shape.size for side in settings.patches):
-            raise BadInput(f"method.patches={settings.patches} must lie between 2 and the images' side, {shape.size}")
-        self.settings = settings
-        self.layers = cast(list[Layer], nn.ModuleList(Layer(settings, s, shape.channels) for s in settings.patches))
+class STAM(Method):
+    settings: STAMSettings
+
+    def __init__(self, settings: STAMSettings, setup: Setup):
+        super().__init__(settings, setup)
+        if not all(2 <= side <= setup.shape.size for side in settings.patches):
+            raise BadInput(
+                f"method.patches={settings.patches} must lie between 2 and the images' side, {setup.shape.size}"
+            )
+        self.layers = cast(
+            list[Layer], nn.ModuleList(Layer(settings, s, setup.shape.channels) for s in settings.patches)
+        )
         self.describing = list(self.layers)[-1 if settings.described_by == "last" else 0 :]
-        self.add_centres(len(self.describing))
 
     def finish_task(self, images: TaskImages) -> None:
         """All learning happens here, in one pass over the images in a random order."""
-        widths = self._widths()
+        self.earlier_widths = self._widths()
         with self.seeded("pass"):
-            order = torch.randperm(len(images), generator=seeds.generator(self.seed, self.task, "order"))
+            order = torch.randperm(len(images), generator=seeds.generator(self.setup.seed, self.task, "order"))
             for layer in self.layers:
                 if self.task == 1:
                     layer.begin(images.take(order[: -(-self.settings.short_term // SAMPLED)]) / 255)
                 for patches in chain.from_iterable(layer.patches(images.take(rows) / 255) for rows in order.split(64)):
                     layer.learn(patches)
-        # No earlier image matched the new centroids.
-        grown = zip(self.centres.split(widths, dim=1), self._widths(), strict=True)
-        self.centres = torch.cat([pad(part, (0, width - part.shape[1])) for part, width in grown], dim=1)
-        super().finish_task(images)
+
+    def widen(self, features: Tensor) -> Tensor:
+        """Features from before the newest task, at today's width. No earlier image matched the new centroids."""
+        grown = zip(features.split(self.earlier_widths, dim=1), self._widths(), strict=True)
+        return torch.cat([pad(part, (0, width - part.shape[1])) for part, width in grown], dim=1)
 
     def _widths(self) -> list[int]:
         return [1 + len(layer.long) for layer in self.describing]
@@ -140,14 +147,13 @@ class STAM(NearestCentre):
         """Long-term memories grow with the data, so only the stored state knows their sizes."""
         for index, layer in enumerate(self.layers):
             layer.long = layer.long.new_zeros(len(state.get(f"{prefix}layers.{index}.long", ())), layer.long.shape[1])
-        self.centres = self.centres.new_zeros(len(self.centres), sum(self._widths()))
         super()._load_from_state_dict(state, prefix, *rest)
 
     def embed(self, images: Tensor) -> Tensor:
         return normalize(torch.cat([layer.describe(images) for layer in self.describing], dim=1), dim=1)
 
     def parameter_counts(self) -> dict[str, int]:
-        counts = {"teacher": 0, "students": 0, "heads": 0, "centres": self.centres.numel()}
+        counts = {"teacher": 0, "students": 0, "heads": 0}
         return counts | {
             "short_term": sum(layer.short.numel() for layer in self.layers),
             "long_term": sum(layer.long.numel() for layer in self.layers),

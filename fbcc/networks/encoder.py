@@ -3,19 +3,23 @@
 import torch
 from torch import Tensor, nn
 
-from fbcc.errors import BadInput
+from fbcc.basics.errors import BadInput
 
 
 class Encoder(nn.Module):
-    """Takes (..., C, S, S) and returns (..., width), so both views of a batch share one pass."""
+    """Takes (..., C, S, S) and returns (..., width), so both views of a batch share one pass.
 
-    def __init__(self, network: nn.Module, width: int, channels: int = 3):
+    Only a `stock` network is sped up. A user's own may depend on the layout of its maps and the order of its layers.
+    """
+
+    def __init__(self, network: nn.Module, width: int, channels: int = 3, stock: bool = True):
         super().__init__()
-        self.network, self.width, self.channels = network, width, channels
+        self.network, self.width, self.channels, self.stock = network, width, channels, stock
 
     def forward(self, images: Tensor) -> Tensor:
         flat = images.flatten(0, -4).expand(-1, self.channels, -1, -1)
-        features = self.network(flat.contiguous(memory_format=torch.channels_last))
+        layout = torch.channels_last if self.stock else torch.contiguous_format
+        features = self.network(flat.contiguous(memory_format=layout))
         return features.unflatten(0, images.shape[:-3])
 
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from fbcc.errors import BadInput
+from fbcc.basics.errors import BadInput
+from fbcc.config.schema import nearest
 from fbcc.networks.encoder import Encoder
-from fbcc.settings import nearest
 
 WEIGHT_FILES = (".safetensors", ".pth", ".pt", ".bin")
 
@@ -92,3 +92,10 @@ class PretrainedEncoder(Encoder):
         if self.file:
             return timm.models.load_state_dict(self.file, weights_only=True)
         return timm_network(self.name, self.input_size, pretrained=True).network.state_dict()
+
+
+def fetch_weights(model: nn.Module) -> None:
+    """For a new model only: a stored one holds its own."""
+    for module in model.modules():
+        if isinstance(module, PretrainedEncoder):
+            module.fetch_weights()

@@ -6,15 +6,30 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from fbcc.networks.encoder import Encoder
+
 LARGEST_SIDE = 2
 
 
-def take_shortcuts(network: nn.Module) -> None:
-    for layer in network.modules():
+IN_ORDER = ("torch.nn.modules.container.Sequential", "torchvision.models.resnet.ResNet", "timm.models.resnet.ResNet")
+"""Classes that run their layers in the order in which they hold them. By name, so that neither library is imported."""
+
+
+def take_shortcuts(model: nn.Module) -> None:
+    for layer in (layer for encoder in _stock_encoders(model) for layer in encoder.modules()):
         if type(layer) is nn.Conv2d and _is_ordinary(layer):
             layer.__class__ = SmallMapConv2d
-        if isinstance(layer, nn.Sequential) or type(layer).__name__ == "ResNet":  # These run their layers in order.
+        if f"{type(layer).__module__}.{type(layer).__name__}" in IN_ORDER:
             _pool_first(layer)
+
+
+def channels_last(model: nn.Module) -> None:
+    for encoder in _stock_encoders(model):
+        encoder.to(memory_format=torch.channels_last)
+
+
+def _stock_encoders(model: nn.Module) -> list[Encoder]:
+    return [module for module in model.modules() if isinstance(module, Encoder) and module.stock]
 
 
 def _is_ordinary(layer: nn.Conv2d) -> bool:

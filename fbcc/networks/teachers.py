@@ -6,9 +6,9 @@ from typing import Literal
 from pydantic import Field, field_validator
 from torch import nn
 
+from fbcc.config.schema import Section
 from fbcc.networks.encoder import Encoder, require_fit, small_network
 from fbcc.networks.pretrained import WEIGHT_FILES, PretrainedEncoder, timm_network
-from fbcc.settings import Section
 
 RESNETS = ("resnet18", "resnet34", "resnet50")
 
@@ -34,11 +34,20 @@ class TeacherSettings(Section):
     def frozen(self) -> bool:
         return bool(self.pretrained) and not self.fine_tune
 
+    @property
+    def file(self) -> str | None:
+        return self.pretrained if self.pretrained and self.pretrained.endswith(WEIGHT_FILES) else None
+
+    def unused(self) -> list[str]:
+        if self.pretrained:
+            return ["stem"] if self.file else ["stem", "arch"]
+        return ["fine_tune", "input_size"] if self.arch in RESNETS else ["fine_tune", "input_size", "stem"]
+
 
 def build_teacher(settings: TeacherSettings, channels: int, size: int) -> Encoder:
     teacher: Encoder
     if settings.pretrained:
-        file = settings.pretrained if settings.pretrained.endswith(WEIGHT_FILES) else None
+        file = settings.file
         teacher = PretrainedEncoder(settings.arch if file else settings.pretrained, file, settings.input_size)
     elif settings.arch == "small":
         teacher = small_network(channels, width=16, features=128)

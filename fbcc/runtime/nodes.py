@@ -12,11 +12,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import ray
-from ray._private.state import state
+import yaml
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fbcc import storage
-from fbcc.errors import BadInput
+from fbcc.basics.errors import BadInput
 from fbcc.runtime.placement import Nodes, Placement
 
 log = logging.getLogger(__name__)
@@ -40,16 +40,19 @@ def _alive() -> list[dict[str, Any]]:
 
 
 def _autoscaled() -> list[Nodes]:
-    config = state.get_cluster_config()
-    return [
-        Nodes(
-            group.resources.get("CPU", 0),
-            group.resources.get("GPU", 0),
-            group.max_count if group.max_count > 0 else UNCAPPED,
+    """The node types in the file that `ray up` leaves on the head, which is where jobs start."""
+    file = Path("~/ray_bootstrap_config.yaml").expanduser()
+    config = (yaml.safe_load(file.read_bytes()) if file.is_file() else None) or {}
+    found = []
+    for name, kind in config.get("available_node_types", {}).items():
+        workers, resources = (
+            min(kind.get("max_workers", UNCAPPED), config.get("max_workers", UNCAPPED)),
+            kind.get("resources", {}),
         )
-        for group in (config.node_group_configs if config else [])
-        if group.max_count
-    ]
+        found.append(
+            Nodes(resources.get("CPU", 0), resources.get("GPU", 0), workers + (name == config["head_node_type"]))
+        )
+    return [nodes for nodes in found if nodes.number]
 
 
 @contextmanager
@@ -75,9 +78,7 @@ def announcing_waits(placement: Placement) -> Iterator[None]:
 
 
 def require_shared(workspace: Path, tracking_uri: str | None) -> None:
-    """On more than one node, refuse a workspace or a tracking store that some node cannot reach."""
-    if sum(nodes.number for nodes in at_largest()) == 1:
-        return
+    """For a cluster of several nodes: refuse a workspace or a tracking store that one of them cannot reach."""
     if tracking_uri and tracking_uri.startswith(("sqlite:", "file:", "/")):
         raise BadInput(
             f"this cluster has several nodes, but only one can use the tracking store {tracking_uri}. "

@@ -1,13 +1,36 @@
 """What a run asks of the machine or cluster, and whether that can be given. Needs no running Ray."""
 
 import os
+import sys
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, Literal, NamedTuple, Self
 
 import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from fbcc.config import ScaleSettings
-from fbcc.errors import BadInput
+from fbcc.basics.errors import BadInput
+from fbcc.config.schema import Section
+
+
+class ScaleSettings(Section):
+    workers: NonNegativeInt = 1
+    """Ray Train workers. 0 trains in this process, without Ray. A search needs Ray, and takes 0 as 1."""
+    gpu: Literal["auto"] | bool | Annotated[float, Field(gt=0, le=1)] = "auto"
+    """A GPU for each worker, or a fraction of one. `auto` takes one each if there are any."""
+    cpus: PositiveInt | None = None
+    """Cores for each worker. Default: a lone run shares out the machine's; on a cluster or in a search, 1."""
+    min_workers: PositiveInt | None = None
+    """Train on as few as this while machines are missing, and grow again when they return. The batch is unchanged."""
+    retries: NonNegativeInt = 10
+    """How often a run starts again after losing a worker or a node. Other errors are never retried."""
+    prefix_cache_gb: NonNegativeFloat = 4.0
+    """Room for checkpoints that the runs of studies and searches share while they are identical. 0 turns that off."""
+
+    @model_validator(mode="after")
+    def _range(self) -> Self:
+        if self.min_workers and self.min_workers > self.workers:
+            raise ValueError(f"min_workers={self.min_workers} is more than workers={self.workers}")
+        return self
 
 
 class Nodes(NamedTuple):
@@ -26,6 +49,10 @@ class Placement(NamedTuple):
     gpus: float
     min_workers: int | None = None
     retries: int = 0
+    embedded: bool = False
+    """fbcc started Ray itself, on loopback."""
+    one_machine: bool = True
+    """So every worker sees the caller's files."""
 
     @property
     def device(self) -> torch.device:
@@ -51,6 +78,11 @@ def given_cluster() -> str | None:
     """The address of the cluster to join. `ray job submit` sets it for its jobs."""
     address = os.environ.get("RAY_ADDRESS")
     return address if address and address != "local" else None
+
+
+def in_ray() -> bool:
+    """Whether this process has joined a cluster already, as a trial or a user's own program may have."""
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
 def this_machine() -> Nodes:

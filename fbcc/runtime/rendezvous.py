@@ -6,27 +6,33 @@ machine can meet in a file instead.
 
 import uuid
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import ray
-from ray.train.torch import config as ray_torch
+import torch.distributed as dist
+from ray.train.backend import Backend
+from ray.train.torch import TorchConfig
 
 
-class FileBackend(ray_torch._TorchBackend):
+class FileBackend(Backend):
+    share_cuda_visible_devices = True  # As in Ray's own backend for torch: NCCL must see its peers' GPUs.
+
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        worker_group.execute(ray_torch._set_torch_distributed_env_vars)
-        shared = {
-            "backend": backend_config.backend,
-            "world_size": len(worker_group),
-            "init_method": f"file://{backend_config.folder}/{uuid.uuid4().hex}",
-            "timeout_s": backend_config.timeout_s,
-        }
-        join = ray_torch._setup_torch_process_group
-        ray.get([worker_group.execute_single_async(r, join, world_rank=r, **shared) for r in range(len(worker_group))])
+        meeting, timeout = (
+            f"file://{backend_config.folder}/{uuid.uuid4().hex}",
+            timedelta(seconds=backend_config.timeout_s),
+        )
+
+        def join(rank: int, workers: int) -> None:
+            dist.init_process_group(backend_config.backend, meeting, timeout, workers, rank)
+
+        workers = len(worker_group)
+        ray.get([worker_group.execute_single_async(rank, join, rank, workers) for rank in range(workers)])
 
 
 @dataclass
-class MeetInFile(ray_torch.TorchConfig):
+class MeetInFile(TorchConfig):
     folder: str = ""
 
     @property

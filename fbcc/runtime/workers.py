@@ -1,134 +1,127 @@
-"""Training on Ray Train workers. Their events come back to the caller, who alone tracks and displays."""
+"""Training on Ray Train workers. Their events come back to the caller, who alone tracks and displays.
+
+Ray Train starts a job again after any exception, bugs and divergence included. So workers hand their errors to the
+mailbox and end normally, and all that is left for Ray to retry is a worker or node that was really lost.
+"""
 
 import logging
 import pickle
-import re
 import tempfile
 import threading
 import time
+import traceback
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import ray
 import torch
-from ray.train import TrainingFailedError
+from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError, UserCallback
 from ray.train.torch import TorchTrainer, get_device
-from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 
-from fbcc import collectives
-from fbcc.errors import BadInput, RunFailed
-from fbcc.runtime.cluster import is_embedded
+from fbcc.basics import collectives
+from fbcc.basics.errors import BadInput, RunFailed
+from fbcc.runtime.mailbox import Mailbox
 from fbcc.runtime.placement import Placement
 from fbcc.runtime.rendezvous import MeetInFile
-from fbcc.training.events import Event, Observer
+from fbcc.training.events import Observer
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Job = Callable[[torch.device, Observer], T]
 
-PEER_LOST = re.compile(r"gloo|NCCL|Connection (closed|reset)", re.IGNORECASE)
 SECONDS_BEFORE_REMINDER = 60
 
 
-@ray.remote(num_cpus=0)
-class Mailbox:
-    """`ray.train.report` would stall every worker at each epoch, and deliver to another process.
-
-    Events travel as bytes, so that this process never has to import torch.
-    """
-
-    def __init__(self) -> None:
-        self.events: list[bytes] = []
-
-    def put(self, event: bytes) -> None:
-        self.events.append(event)
-
-    def take(self) -> list[bytes]:
-        events, self.events = self.events, []
-        return events
-
-
-def on_workers(job: Job[T], placement: Placement, observe: Observer) -> T:
+def on_workers(job: Callable[[torch.device, Observer], T], placement: Placement, observe: Observer) -> T:
     """Run `job` on every worker of a TorchTrainer (gloo on CPUs, NCCL on GPUs), and return the first one's result.
 
-    The job and its images travel through Ray's object store. Every resource is free again on return. A lost worker
-    or node starts the job again, which must then resume. Ray Train's own retrying would repeat bugs and divergence too.
+    The job and its images travel through Ray's object store. After a loss it is started again, and must then resume.
     """
-    shared_job, losses = ray.put(job), 0
-    while True:
-        try:
-            return _fit(shared_job, placement, observe)
-        except TrainingFailedError as error:
-            for cause in getattr(error, "worker_failures", {}).values():
-                if not _is_loss(cause):
-                    raise RunFailed(str(cause if isinstance(cause, RunFailed | BadInput) else error)) from None
-            # Waiting for machines is no failure: `place` has checked that they can come.
-            if "StartupTimeout" in repr(getattr(error, "controller_failure", None)):
-                continue
-            if (losses := losses + 1) > placement.retries:
-                raise RunFailed(
-                    f"workers were lost more than scale.retries={placement.retries} times: {error}"
-                ) from None
-            log.warning("A worker was lost. Resuming from the last checkpoint (%d of %d).", losses, placement.retries)
-
-
-def _is_loss(cause: Exception) -> bool:
-    """Ray's word that a worker is gone, or the broken connection that the others see."""
-    from_peer = isinstance(cause, RuntimeError) and not isinstance(cause, RunFailed) and PEER_LOST.search(str(cause))
-    return bool(from_peer) or type(cause).__module__.startswith("ray.")
-
-
-def _fit(shared_job: Any, placement: Placement, observe: Observer) -> Any:
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}  # Must outlive any worker's node.
     mailbox = Mailbox.options(label_selector=here).remote()  # type: ignore[attr-defined]
-    elastic = placement.fewest < placement.workers
-    scaling: Any = ScalingConfig(
-        num_workers=(placement.fewest, placement.workers) if elastic else placement.workers,
-        use_gpu=bool(placement.gpus),
-        resources_per_worker={"CPU": placement.cpus} | ({"GPU": placement.gpus} if placement.gpus else {}),
+    try:
+        # Ray Train keeps only its own bookkeeping there. Checkpoints go to the run's folder, with or without Ray.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            trainer = _trainer(partial(_work, ray.put(job), placement.cpus, mailbox), placement, mailbox, scratch)
+            fitting: Future[Any] = _in_background(
+                trainer.fit
+            )  # In the main thread, it would take over Ctrl-C and exit with 0.
+            _relay(fitting, mailbox, placement, observe)
+        returned = fitting.result().return_value
+        if error := ray.get(mailbox.error.remote()):
+            raise pickle.loads(error)
+        return pickle.loads(returned)
+    except TrainingFailedError as error:
+        raise RunFailed(f"Ray Train gave up, with scale.retries={placement.retries}: {error}") from None
+    finally:
+        ray.kill(mailbox)  # After an interrupt, this is also what tells the workers to stop.
+
+
+def _trainer(work: Callable[[], Any], placement: Placement, mailbox: Any, scratch: str) -> TorchTrainer:
+    class CountLosses(UserCallback):
+        def after_exception(self, run_context: Any, worker_exceptions: Any) -> None:
+            with suppress(ray.exceptions.RayActorError):
+                ray.get(mailbox.lose.remote())
+
+    scaling: dict[str, Any] = {
+        "num_workers": (placement.fewest, placement.workers)
+        if placement.fewest < placement.workers
+        else placement.workers,
+        "use_gpu": bool(placement.gpus),
+        "resources_per_worker": {"CPU": placement.cpus} | ({"GPU": placement.gpus} if placement.gpus else {}),
+    }
+    failures: Any = FailureConfig(max_failures=placement.retries)
+    running: dict[str, Any] = {"storage_path": scratch, "failure_config": failures, "callbacks": [CountLosses()]}
+    return TorchTrainer(
+        lambda: work(),
+        scaling_config=ScalingConfig(**scaling),
+        run_config=RunConfig(**running),
+        torch_config=MeetInFile("nccl" if placement.gpus else "gloo", folder=scratch) if placement.embedded else None,
     )
-    # Ray Train keeps only its own bookkeeping there. Checkpoints go to the run's folder, with or without Ray.
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        running: Any = RunConfig(storage_path=scratch, failure_config=FailureConfig(controller_failure_limit=0))
-        trainer = TorchTrainer(
-            lambda: _work(shared_job, placement.cpus, mailbox),
-            scaling_config=scaling,
-            run_config=running,
-            torch_config=MeetInFile(folder=scratch) if is_embedded() else None,
-        )
-        outcome: Future[Any] = _in_background(
-            trainer.fit
-        )  # In the main thread, `fit` would take over Ctrl-C and exit with 0.
-        remind_at = time.monotonic() + SECONDS_BEFORE_REMINDER
-        try:
-            while True:
-                ended = outcome.done()
-                for event in ray.get(mailbox.take.remote()):
-                    remind_at = float("inf")
-                    if event:
-                        observe(pickle.loads(event))
-                if ended:
-                    return pickle.loads(outcome.result().return_value)
-                if time.monotonic() > remind_at:
-                    remind_at += SECONDS_BEFORE_REMINDER
-                    log.info("Waiting for Ray to start %s", placement)
-                time.sleep(0.2)
-        finally:
-            ray.kill(mailbox)
 
 
-def _work(shared_job: Any, cpus: int, mailbox: Any) -> Any:
-    def post(event: Event) -> None:
-        if collectives.rank() == 0:
-            mailbox.put.remote(pickle.dumps(event))
+def _relay(fitting: Future[Any], mailbox: Any, placement: Placement, observe: Observer) -> None:
+    told, remind_at, ended = 0, time.monotonic() + SECONDS_BEFORE_REMINDER, False
+    while not ended:
+        ended = bool(wait([fitting], timeout=0.2).done)
+        events, losses, started = ray.get(mailbox.take.remote())
+        for event in events:
+            observe(pickle.loads(event))
+        if told < losses <= placement.retries:
+            told = losses
+            log.warning("A worker was lost. Resuming from the last checkpoint (%d of %d).", losses, placement.retries)
+        if not started and time.monotonic() > remind_at:
+            remind_at += SECONDS_BEFORE_REMINDER
+            log.info("Waiting for Ray to start %s", placement)
 
-    torch.set_num_threads(cpus)
-    mailbox.put.remote(b"")  # An empty message says only that a worker is here.
-    result = ray.get(shared_job)(get_device(), post)
-    ray.get(mailbox.put.remote(b""))  # Returns once every earlier event has arrived.
-    return pickle.dumps(result if collectives.rank() == 0 else None)  # Ray Train refuses to return tensors.
+
+def _work(shared_job: Any, cpus: int, mailbox: Any) -> bytes:
+    """The job runs in a thread, so that a worker can leave it when it waits in vain for one that has failed."""
+    device, first = get_device(), collectives.rank() == 0
+
+    def job() -> bytes:
+        torch.set_num_threads(cpus)
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        result = ray.get(shared_job)(device, lambda event: mailbox.post.remote(pickle.dumps(event)))
+        return pickle.dumps(result if first else None)  # Ray Train refuses to return tensors.
+
+    with suppress(ray.exceptions.RayActorError):  # The caller has gone.
+        attempt, working = ray.get(mailbox.arrive.remote()), _in_background(job)
+        while True:
+            ended = wait([working], timeout=1).done
+            if ended and (error := working.exception()):
+                known = isinstance(error, BadInput | RunFailed)
+                told = error if known else RunFailed("".join(traceback.format_exception(error)))
+                mailbox.fail.remote(attempt, pickle.dumps(told))
+            if ray.get(mailbox.error.remote()):  # Also returns only once every earlier event has arrived.
+                break
+            if ended:
+                return b"" if error else working.result()
+    return b""
 
 
 def _in_background(function: Callable[[], T]) -> Future[T]:

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from fbcc import settings
-from fbcc.config import Config
+from fbcc.config.reading import to_yaml
+from fbcc.config.schema import Section
 from fbcc.evaluation.plots import heat_maps
 from fbcc.tracking import served
 
@@ -13,8 +13,8 @@ TABLES = json.dumps([{"path": "scores.json", "type": "table"}])
 """The tag that makes MLflow show a file as a table. `log_table` sets it too, but appends on every resume."""
 
 
-def write_all(folder: Path, config: Config, scores: dict[str, Any], model: Path) -> None:
-    (folder / "config.yaml").write_text(settings.to_yaml(config.model_dump(mode="json")), encoding="utf-8")
+def write_all(folder: Path, config: Section, scores: dict[str, Any], model: Path) -> None:
+    (folder / "config.yaml").write_text(to_yaml(config.model_dump(mode="json")), encoding="utf-8")
     rows = [
         [protocol, len(row), task, value]
         for protocol, score in scores.items()

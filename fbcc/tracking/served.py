@@ -3,20 +3,22 @@
 import base64
 import binascii
 import io
+import os
 from pathlib import Path
 from typing import Any
 
+import mlflow.models
 import mlflow.pyfunc
 import pandas as pd
 from mlflow.exceptions import MlflowException
-from mlflow.models import Model
 from PIL import Image
 
 from fbcc import storage
+from fbcc.basics.errors import BadInput
+from fbcc.config import plugins
 from fbcc.data.files import decode
-from fbcc.errors import BadInput
-from fbcc.models.prediction import Prediction, predict_entries
-from fbcc.training import model_folder
+from fbcc.model import folder as model_folder
+from fbcc.model.prediction import Prediction, predict_entries
 
 COLUMNS = ["task", "cluster", "confidence", "unfamiliar"]
 
@@ -28,24 +30,27 @@ def package(model: Path, target: Path) -> None:
     """
     for file in model.glob("[!.]*"):  # The model may be in S3.
         storage.write(target / "data" / file.name, file.read_bytes())
-    mlflow.pyfunc.add_to_model(Model(), loader_module=__name__, data="data").save(str(target / "MLmodel"))
+    mlflow.pyfunc.add_to_model(mlflow.models.Model(), loader_module=__name__, data="data").save(str(target / "MLmodel"))
 
 
 class ServedModel:
     def __init__(self, folder: Path):
-        self.method, _ = model_folder.load(folder)
+        plugins.load(
+            os.environ.get("FBCC_PLUGINS", "").split(os.pathsep)
+        )  # Whoever serves it names them, not the model.
+        self.model = model_folder.load(folder)
 
     def predict(self, images: Any) -> pd.DataFrame:
         """Takes any number of pixel arrays or image files' contents (bytes or base64), or a table's one column."""
         if isinstance(images, pd.DataFrame) and len(images.columns) == 1:
             images = images.iloc[:, 0]
         try:
-            found = predict_entries(self.method, [self._image(entry) for entry in images])
+            found = predict_entries(self.model, [self._image(entry) for entry in images])
         except (BadInput, binascii.Error) as error:
             raise MlflowException.invalid_parameter_value(f"cannot read the images: {error}") from error
         table = pd.DataFrame(list(found.values()), columns=Prediction._fields)[COLUMNS]
-        if self.method.classes:
-            table["class"] = [self.method.classes[row.cluster] for row in found.values()]
+        if classes := self.model.classes:
+            table["class"] = [classes[row.cluster] for row in found.values()]
         return table
 
     def _image(self, entry: Any) -> Any:
@@ -53,7 +58,7 @@ class ServedModel:
         if not isinstance(entry, str | bytes):
             return entry
         content = base64.b64decode(entry) if isinstance(entry, str) else entry
-        pixels = decode(io.BytesIO(content), self.method.shape)
+        pixels = decode(io.BytesIO(content), self.model.shape)
         if isinstance(pixels, str):
             raise BadInput(pixels)
         return Image.fromarray(pixels.transpose(1, 2, 0).squeeze())

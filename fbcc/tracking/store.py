@@ -16,8 +16,8 @@ from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
 from fbcc import storage
-from fbcc.errors import BadInput
-from fbcc.workspace import Workspace
+from fbcc.basics.errors import BadInput
+from fbcc.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -86,6 +86,7 @@ class Store:
         # MLflow refuses a new value for a param, and a run may resume on other hardware.
         unset = [Param(key, str(value)) for key, value in params.items() if key not in run.data.params]
         self.client.log_batch(run.info.run_id, params=unset, tags=[RunTag(*tag) for tag in tags.items()])
+        self.client.update_run(run.info.run_id, name=name)  # A study's variant can be renamed.
         self.set_state(run.info.run_id, "running")
         return run
 
@@ -132,11 +133,6 @@ class Store:
     def log_metrics(self, run_id: str, values: Mapping[str, float], step: int = 0) -> None:
         now = int(time.time() * 1000)
         self.client.log_batch(run_id, [Metric(name, value, now, step) for name, value in values.items()])
-
-
-def under(parent: str | None) -> dict[str, str]:
-    """The tag that nests a run. After an outage the parent exists, and a rerun adds it."""
-    return {"mlflow.parentRunId": parent} if parent else {}
 
 
 @contextmanager

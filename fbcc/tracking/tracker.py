@@ -13,25 +13,27 @@ from pathlib import Path
 
 from mlflow.entities import Metric
 
-from fbcc.config import Config
+from fbcc.basics.version import code_version
+from fbcc.config.schema import Section
 from fbcc.tracking import artifacts
 from fbcc.tracking.store import Store, tolerating_outage
 from fbcc.training import results
 from fbcc.training.events import EpochDone, Event, TaskDone
-from fbcc.version import code_version
 
 log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_SENDS = 5
 EVENTS_AT_ONCE = 50
-# Each event's last metric. Its newest step in the store says how far the store has got.
+# Each event's last metric. The number of its steps in the store says how far the store has got.
 EPOCH_MARK, TASK_MARK = "images_per_second", "seconds"
 
 
 class Tracker:
     """An observer of the training loop. `close` it exactly once."""
 
-    def __init__(self, store: Store, config: Config, folder: Path, tags: Mapping[str, str]):
+    def __init__(self, store: Store, experiment: str, config: Section, folder: Path, tags: Mapping[str, str]):
+        """`tags` include the run's name."""
+        self.experiment = experiment
         self.store, self.config, self.folder, self.tags = store, config, folder, tags
         self.run_id: str | None = None
         self._history: list[Event] = []
@@ -71,18 +73,15 @@ class Tracker:
     def _send(self) -> str:
         client, config = self.store.client, self.config
         if self.run_id is None:
-            experiment = config.tracking.experiment or config.data.name
             tags = {**self.tags, "code.version": code_version()}
-            run = self.store.open_run(
-                self.folder, experiment, tags.pop("mlflow.runName", config.name or ""), config.flat(), tags
-            )
+            run = self.store.open_run(self.folder, self.experiment, tags.pop("mlflow.runName"), config.flat(), tags)
             self.run_id = run.info.run_id
 
         # Unknown again until this call succeeds: a request that timed out may still have been stored.
         sent, self._sent = self._sent, None
         if sent is None:
             steps = (client.get_metric_history(self.run_id, mark) for mark in (EPOCH_MARK, TASK_MARK))
-            sent = sum(max((metric.step for metric in history), default=0) for history in steps)
+            sent = sum(len({metric.step for metric in history}) for history in steps)
         while sent < len(self._history):
             end = min(sent + EVENTS_AT_ONCE, len(self._history))
             client.log_batch(self.run_id, [metric for index in range(sent, end) for metric in self._metrics(index)])
@@ -94,7 +93,7 @@ class Tracker:
         """Losses are stepped by epochs finished over all tasks, and scores by tasks finished."""
         event = self._history[index]
         if isinstance(event, EpochDone):
-            step = index + 1 - (event.task - 1)
+            step = index + 1 - (event.task - self._history[0].task)
             values = {f"loss/{name}": loss for name, loss in event.losses.items()}
             values[EPOCH_MARK] = event.images / event.seconds
         else:

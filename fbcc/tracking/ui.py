@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fbcc.errors import BadInput, RunFailed
+from fbcc.basics.errors import BadInput, RunFailed
 from fbcc.tracking.store import Store
 
 HOST = "127.0.0.1"

@@ -1,1 +1,1 @@
-"""The one training loop, and what it writes: checkpoints and model folders."""
+"""The one training loop, its checkpoints, and the history that it tells."""

@@ -4,12 +4,18 @@ import json
 import logging
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 from torch import Tensor
 
 from fbcc import storage
-from fbcc.errors import RunFailed
+from fbcc.basics.errors import RunFailed
+from fbcc.data.stream import Stream
+from fbcc.model import migrations
+from fbcc.model.folder import serialise
+from fbcc.model.model import Model
+from fbcc.model.table import ClusterTable
 from fbcc.training.events import EpochDone, Event, TaskDone
 
 log = logging.getLogger(__name__)
@@ -23,12 +29,19 @@ class Checkpoint:
     history: list[Event] = field(default_factory=list)
     """Its last event says where training stood."""
     weights: dict[str, Tensor] = field(default_factory=dict)
+    table: ClusterTable | None = None
+    """Format 1 has none: the tasks imply it."""
     optimisers: dict[str, dict[str, Tensor]] = field(default_factory=dict)
     """By phase; empty at a task's end."""
 
-
-def serialise(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
-    return safetensors.torch.save({name: value.cpu().contiguous() for name, value in tensors.items()}, metadata)
+    def restore(self, model: Model, stream: Stream) -> None:
+        """Bring a model that has not got further through `stream` to this point."""
+        if not self.history:
+            return
+        for number in range(model.task + 1, self.history[-1].task + 1):
+            model.start_task(stream.numbered[number].clusters, stream.numbered[number].classes)
+        model.load_state_dict(self.weights)
+        model.table = self.table or model.table
 
 
 def after_task(folder: Path, task: int) -> Path:
@@ -42,7 +55,8 @@ def save(checkpoint: Checkpoint, folder: Path) -> None:
         path = folder / f"task-{last.task:04d}-epoch-{last.epoch:06d}.safetensors"
     groups = {"weights": checkpoint.weights, **checkpoint.optimisers}
     tensors = {f"{group}/{name}": value for group, members in groups.items() for name, value in members.items()}
-    header = {"format": storage.FORMAT, "history": [vars(event) for event in checkpoint.history]}
+    header: dict[str, Any] = {"format": storage.FORMAT, "history": [vars(event) for event in checkpoint.history]}
+    header["clusters"] = checkpoint.table and checkpoint.table.to_records()
     try:
         storage.write(path, serialise(tensors, {"fbcc": json.dumps(header)}))
     except OSError as error:
@@ -70,9 +84,10 @@ def read(path: Path) -> Checkpoint:
         group, name = key.split("/", 1)
         groups.setdefault(group, {})[name] = value
     metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
-    header = storage.without_version(json.loads(metadata["fbcc"]), path)
+    version = storage.take_version(header := json.loads(metadata["fbcc"]), path)
     history = [EpochDone(**event) if "epoch" in event else TaskDone(**event) for event in header["history"]]
-    return Checkpoint(history, groups.pop("weights"), groups)
+    table = ClusterTable.from_records(header["clusters"]) if header.get("clusters") else None
+    return Checkpoint(history, migrations.tensors(groups.pop("weights"), version), table, groups)
 
 
 def _files(folder: Path) -> list[Path]:

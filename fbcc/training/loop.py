@@ -1,30 +1,37 @@
-"""One continual run, top to bottom. Every worker runs this; the first also scores, saves and reports."""
+"""The one training loop, top to bottom. Every worker runs this; the first also scores, saves and reports."""
 
 import time
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
-from fbcc import collectives
+from fbcc.basics import collectives
 from fbcc.data.stream import Stream
 from fbcc.evaluation.protocols import evaluate
-from fbcc.training import checkpoints, model_folder
+from fbcc.model.model import Model
+from fbcc.networks.frozen import remembering
+from fbcc.training import checkpoints
 from fbcc.training.checkpoints import Checkpoint
 from fbcc.training.events import EpochDone, Event, Observer, TaskDone
-from fbcc.training.recipe import Recipe
-from fbcc.training.results import with_total
 from fbcc.training.task import TaskTrainer
 
 
 def train(
-    recipe: Recipe, stream: Stream, folder: Path, device: torch.device, observe: Observer, last_task: int | None = None
-) -> list[Event]:
-    """Train from the newest checkpoint in `folder` through `last_task`, and return the first worker's history.
+    model: Model,
+    stream: Stream,
+    saved: Path | None,
+    device: torch.device,
+    observe: Observer,
+    last_task: int | None = None,
+) -> Checkpoint:
+    """Take `model` through `stream`, or as far as `last_task`, and return where the first worker then stands.
 
-    `observe` hears the history in the checkpoint first. Without a `last_task`, `folder`/model is written at the end.
+    Checkpoints go to the folder `saved`. Training resumes from the newest, whose history `observe` hears first.
     """
-    first_worker, saved = collectives.rank() == 0, folder / "checkpoints"
-    resumed = checkpoints.newest(saved)
+    first_worker, settings = collectives.rank() == 0, model.settings
+    resumed = checkpoints.newest(saved) if saved else Checkpoint()
+    resumed.restore(model, stream)
     history: list[Event] = []
 
     def record(event: Event) -> None:
@@ -32,45 +39,40 @@ def train(
         if first_worker:
             observe(event)
 
+    def save(events: list[Event], optimisers: dict[str, dict[str, Tensor]]) -> None:
+        if first_worker and saved:
+            checkpoints.save(Checkpoint(events, model.state_dict(), model.table, optimisers), saved)
+
     for event in resumed.history:
         record(event)
-    tasks_started = history[-1].task if history else 0
     epochs_done = history[-1].epoch if history and isinstance(history[-1], EpochDone) else 0
-    recipe = recipe.planned_for(stream)
-    method = recipe.build(stream.shape, [task.clusters for task in stream.tasks[:tasks_started]])
-    method.classes = [name for task in stream.tasks for name in task.classes]
-    if history:
-        method.load_state_dict(resumed.weights)
-    else:
-        method.fetch_pretrained_weights()
-    method.sees_images_again = True
 
-    for task in stream.tasks[tasks_started - bool(epochs_done) : last_task]:
-        if not epochs_done:
-            method.start_task(task.clusters)
-        trainer = TaskTrainer(method, task.images, recipe, device, task.labels)
-        if epochs_done:
-            for name, learner in trainer.learners.items():
-                learner.load(resumed.optimisers[name])
-        resumed, last_saved = Checkpoint(), time.monotonic()
+    with remembering(model):
+        for number in range(model.task + (not epochs_done), (last_task or max(stream.numbered)) + 1):
+            task = stream.numbered[number]
+            if not epochs_done:
+                model.start_task(task.clusters, task.classes)
+            trainer = TaskTrainer(model, task.images, device, task.labels)
+            for name, state in resumed.optimisers.items():
+                trainer.learners[name].load(state)
+            resumed, last_saved = Checkpoint(), time.monotonic()
 
-        for epoch in range(epochs_done + 1, trainer.epochs + 1):
-            record(trainer.run_epoch(epoch))
-            if first_worker and time.monotonic() - last_saved >= recipe.train.checkpoint_seconds:
-                optimisers = {name: learner.state() for name, learner in trainer.learners.items()}
-                checkpoints.save(Checkpoint(history, method.state_dict(), optimisers), saved)
-                last_saved = time.monotonic()
-        epochs_done = 0
+            for epoch in range(epochs_done + 1, trainer.epochs + 1):
+                record(trainer.run_epoch(epoch))
+                if time.monotonic() - last_saved >= settings.train.checkpoint_seconds:
+                    save(history, {name: learner.state() for name, learner in trainer.learners.items()})
+                    last_saved = time.monotonic()
+            epochs_done = 0
 
-        started = time.perf_counter()
-        trainer.finish()
-        if first_worker:
-            evaluation = evaluate(method, stream.tasks[: method.task], device, recipe.scoring.spectral)
-            parameters = with_total(method.parameter_counts())
-            done = TaskDone(method.task, evaluation, parameters, time.perf_counter() - started, method.stored())
-            checkpoints.save(Checkpoint([*history, done], method.state_dict()), saved)
-            record(done)
+            started = time.perf_counter()
+            trainer.finish()
+            if first_worker:
+                evaluation = evaluate(model, stream.tasks[: number - stream.earlier], device, settings.scoring.spectral)
+                done = TaskDone(
+                    number, evaluation, model.parameter_counts(), time.perf_counter() - started, model.stored()
+                )
+                save([*history, done], {})
+                record(done)
 
-    if first_worker and last_task is None:
-        model_folder.save(method, recipe, folder / "model")
-    return [event for event in history if last_task is None or event.task <= last_task]
+    # On the CPU, because the process that asked for this may have no GPU.
+    return Checkpoint(history, {name: tensor.cpu() for name, tensor in model.state_dict().items()}, model.table)

@@ -5,18 +5,14 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from fbcc import settings
-from fbcc.errors import BadInput
+from fbcc.basics.errors import BadInput
+from fbcc.config.schema import nearest
 from fbcc.evaluation.metrics import forgetting
 from fbcc.training.events import Event, TaskDone
 
 ONE_TASK = re.compile(r"/task_\d+$")
 LISTS = ("matrix", "by_task")
 """The entries of a score that are not single numbers."""
-
-
-def with_total(counts: dict[str, int]) -> dict[str, int]:
-    return counts | {"total": sum(counts.values())}
 
 
 def summarise(history: Sequence[Event]) -> dict[str, Any]:
@@ -65,7 +61,7 @@ def full_name(name: str, metrics: list[str]) -> str:
         if full in metrics:
             return full
     main = [metric for metric in metrics if not ONE_TASK.search(metric)]
-    raise BadInput(f"{name!r} is not measured here.{settings.nearest(name, main)} Choose from: {', '.join(main)}")
+    raise BadInput(f"{name!r} is not measured here.{nearest(name, main)} Choose from: {', '.join(main)}")
 
 
 def sign(metric: str) -> int:

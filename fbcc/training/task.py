@@ -8,18 +8,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from fbcc import collectives, seeds
+from fbcc.basics import collectives, seeds
+from fbcc.basics.errors import Diverged
 from fbcc.data.batches import Batch, TaskImages
-from fbcc.errors import RunFailed
-from fbcc.methods.base import Method, Phase
+from fbcc.methods.phases import Phase
+from fbcc.model.model import Model
 from fbcc.networks.shortcuts import take_shortcuts
 from fbcc.training import speed
 from fbcc.training.events import EpochDone
-from fbcc.training.recipe import Recipe
 
 
 class PhaseLearner:
-    """Implements `methods.base.Learner`."""
+    """Implements `methods.phases.Learner`."""
 
     def __init__(self, phase: Phase, device: torch.device, bfloat16: bool):
         # Wrapped anew for each task: modules added to a wrapped one silently drift apart between workers.
@@ -64,30 +64,27 @@ class PhaseLearner:
 
 
 class TaskTrainer:
-    """Trains `method` on the task that it has just started."""
+    """Trains `model` on the task that it has just started."""
 
-    def __init__(
-        self, method: Method, images: np.ndarray, recipe: Recipe, device: torch.device, labels: np.ndarray | None = None
-    ):
-        method.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        take_shortcuts(method)
+    def __init__(self, model: Model, images: np.ndarray, device: torch.device, labels: np.ndarray | None = None):
+        take_shortcuts(model.move_to(device))
         speed.keep_freed_memory()
         if device.type == "cuda" and collectives.workers() > 1:
-            nn.SyncBatchNorm.convert_sync_batchnorm(method)
-        self.method, self.recipe = method, recipe
-        self.images = TaskImages(images, recipe.augment, device, recipe.seed, method.task, labels).replaying(
-            method.replayed()
-        )
-        bfloat16 = recipe.train.uses_bfloat16(device)
+            nn.SyncBatchNorm.convert_sync_batchnorm(model)
+        method, settings = model.method, model.settings
+        self.model, self.method = model, method
+        own = TaskImages(images, settings.augment, device, settings.seed, model.task, labels)
+        self.images = own.replaying(method.replayed())
+        bfloat16 = settings.train.uses_bfloat16(device)
         self.learners = {name: PhaseLearner(phase, device, bfloat16) for name, phase in method.phases().items()}
-        self.epochs = method.epochs = recipe.train.epochs_in(method.task) if self.learners else 0
-        fixed = recipe.method.fixed_step
+        self.epochs = settings.train.epochs_in(model.task) if self.learners else 0
+        fixed = settings.method.fixed_step
         self.step: speed.Step = self._step
-        if fixed and recipe.train.compile:
+        if fixed and settings.train.compile:
             for learner in self.learners.values():  # Not as a decorator, which would import the compiler for everyone.
                 learner.minimise = torch.compiler.disable(learner.minimise)  # type: ignore[method-assign]
             self.step = speed.compiled(self.step)
-        if fixed and recipe.train.cuda_graph and device.type == "cuda":
+        if fixed and settings.train.cuda_graph and device.type == "cuda":
             for learner in self.learners.values():
                 for group in learner.optimiser.param_groups:
                     group["capturable"] = True
@@ -103,38 +100,35 @@ class TaskTrainer:
         return torch.stack(list(self.losses.values()))
 
     def run_epoch(self, epoch: int) -> EpochDone:
-        """Raises RunFailed if anything stopped being finite. The method's state must then be thrown away."""
-        started, task = time.perf_counter(), self.method.task
-        self.method.train()
-        self.method.epoch = epoch
-        steps, images, batch_size = [], 0, self.recipe.train.batch_size
-        with seeds.seeded(self.recipe.seed, task, epoch, "dropout", collectives.rank()):
-            for step, batch in enumerate(self.images.epoch(epoch, batch_size)):
-                self.method.progress = (epoch - 1 + step / self.images.steps(batch_size)) / self.epochs
+        """Raises Diverged if anything stopped being finite. The method's state must then be thrown away."""
+        started, task, settings = time.perf_counter(), self.model.task, self.model.settings
+        self.model.train()
+        steps, images = [], 0
+        with seeds.seeded(settings.seed, task, epoch, "dropout", collectives.rank()):
+            for batch in self.images.epoch(epoch, settings.train.batch_size, self.epochs):
                 for learner in self.learners.values():
-                    learner.follow_schedule(self.method.progress)
+                    learner.follow_schedule(batch.progress)
                 steps.append(self.step(batch))
                 images += batch.rows
-        self.method.finish_epoch()
+        loss_weights = self.method.finish_epoch(batch)
 
         # Read back once an epoch, so that a GPU never waits for the host, and before anything can be saved.
         losses, names = torch.stack(steps).cpu(), list(self.losses)
         if len(faults := (~losses.isfinite()).nonzero()):
             step, term = faults[0].tolist()
-            raise RunFailed(f"the {names[term]} loss is not finite in task {task}, epoch {epoch}, step {step + 1}")
+            raise Diverged(f"the {names[term]} loss is not finite in task {task}, epoch {epoch}, step {step + 1}")
         for name, learner in self.learners.items():
             if not _finite(learner.module.state_dict().values()):
-                raise RunFailed(f"the {name}'s weights are not finite after task {task}, epoch {epoch}")
+                raise Diverged(f"the {name}'s weights are not finite after task {task}, epoch {epoch}")
         means = dict(zip(names, losses.mean(dim=0).tolist(), strict=True))
-        return EpochDone(task, epoch, means | self.method.changing_weights(), images, time.perf_counter() - started)
+        return EpochDone(task, epoch, means | loss_weights, images, time.perf_counter() - started)
 
     @torch.no_grad()
     def finish(self) -> None:
         """Leaves every worker with the same state, batch statistics included."""
-        self.method.eval()
         if collectives.rank() == 0:
-            self.method.finish_task(self.images)
-        collectives.copy_from_first_worker(self.method.state_dict().values())
+            self.model.finish_task(self.images)
+        collectives.copy_from_first_worker(self.model.eval().state_dict().values())
 
 
 def _finite(tensors: Iterable[Tensor]) -> bool:

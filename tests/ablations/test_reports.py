@@ -2,13 +2,14 @@ import csv
 import io
 
 import pytest
+from fbcc.roots.ablations import formats, spec, tables
+from fbcc.roots.ablations.report import Outcome, make
 
-from ablations import formats, spec, tables
-from ablations.report import Outcome, make
-from fbcc.errors import BadInput
-from fbcc.methods.registry import SETTINGS
-from fbcc.parallel import Streams
-from fbcc.workspace import Workspace
+from fbcc.basics.errors import BadInput
+from fbcc.config.reading import read_words
+from fbcc.methods.registry import method_settings
+from fbcc.runs.plan import Streams
+from fbcc.storage.workspace import Workspace
 from tests.support import TINY, write_pictures
 
 
@@ -19,7 +20,7 @@ def load(tmp_path):
             (tmp_path / "study.yaml").write_text(source)
             source = str(tmp_path / "study.yaml")
         return spec.load(
-            source, [*(word for word in TINY if "tasks" not in word), *words], Streams(Workspace(tmp_path))
+            source, read_words([*(word for word in TINY if "tasks" not in word), *words]), Streams(Workspace(tmp_path))
         )
 
     return load
@@ -64,6 +65,8 @@ def test_published_figures_stand_only_beside_their_own_benchmark(load, tmp_path)
         ("variants: {a: {}}\nreference: b", "not a variant"),
         ("seeds: 9\ngrid: {train.epochs: {range: [1, 1000000000000]}}", "the limit is 2,000"),
         ("seeds: 2\n", "neither"),
+        ("method.name: kmeans\ngrid: {train.epochs: [1, 2]}", "train.epochs has no effect on this kmeans model"),
+        ("method.distill_from: teacher\nvariants: {a: {}, b: {method.students: 5}}", "a and b are the same"),
     ],
 )
 def test_bad_studies(load, text, message):
@@ -92,7 +95,7 @@ def test_every_format_has_the_figures_and_keeps_names_as_text(load):
     )
     values = [[0.5, 0.6, 0.7], [0.70, 0.81, 0.89], []]
     outcomes = [
-        Outcome(variant, dict(enumerate(map(result, found))), {} if found else dict.fromkeys(range(3), "it <i>broke"))
+        Outcome(dict(enumerate(map(result, found))), {} if found else dict.fromkeys(range(3), "it <i>broke"), variant)
         for variant, found in zip(study.variants, values, strict=True)
     ]
     report = make(study, outcomes)
@@ -115,7 +118,7 @@ def test_every_format_has_the_figures_and_keeps_names_as_text(load):
 def test_the_methods_study_gives_every_method_the_same_teacher_seeds_and_epochs(load):
     study = load("clustering-methods", "method.students=2")
     assert {variant.config.method.name for variant in study.variants} == {
-        name for name, method in SETTINGS.items() if not method.supervised
+        name for name, method in method_settings().items() if not method.supervised and name != "frozen"
     } | {"co2l", "ocdnet"}
     assert all(each.config.method.supervised == ("labels" in each.name) for each in study.variants)
     assert not any(variant.refusal for variant in study.variants) and study.variants[0].config.method.students == 2

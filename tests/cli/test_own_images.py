@@ -125,3 +125,20 @@ def test_class_folders_are_learned_and_predicted_by_name(cli, tmp_path):
     assert [row["class"] for row in found] == expected == ContinualClusterer.load(model).predict(loose).tolist()
     assert served.ServedModel(model).predict([picture(3, 200)])["class"].tolist() == ["zebra"]
     assert ",'=cat" in table.read_text() and "&lt;b&gt;犬" in page.read_text()
+
+
+def test_a_killed_learn_resumes_and_ends_as_an_unbroken_one(cli, tmp_path):
+    images, model = write_pictures(tmp_path / "a", [0, 1]), tmp_path / "model"
+    words = [images, "--clusters", 2, *SMALL, "train.epochs=100", "train.checkpoint_seconds=0"]
+    killed = cli.start("learn", model, *words)
+    wait_for(lambda: list(model.glob(".learning/*/checkpoints/task-0001-epoch-00002*")), killed)
+    killed.kill()
+    killed.communicate()
+    (tmp_path / "count.py").write_text(
+        "from fbcc.training.task import TaskTrainer as T\n"
+        "real = T.run_epoch\nT.run_epoch = lambda self, epoch: print('trains', epoch) or real(self, epoch)"
+    )
+    resumed = cli.run("learn", model, *words, f"plugins={tmp_path}/count.py").stderr
+    assert "trains 19\n" not in resumed and "trains 100\n" in resumed and not (model / ".learning").exists()
+    cli.run("learn", tmp_path / "unbroken", *words)
+    assert contents(model) == contents(tmp_path / "unbroken")

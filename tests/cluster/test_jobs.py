@@ -6,13 +6,10 @@ from collections import Counter
 
 import psutil
 import pytest
-import ray
-from ray.core.generated.autoscaler_pb2 import ClusterConfig
-from ray.experimental import internal_kv
 
 from fbcc import ContinualClusterer
 from fbcc.training import checkpoints
-from tests.support import TINY, wait_for, write_pictures
+from tests.support import ROOT, TINY, wait_for, write_pictures
 
 pytestmark = [pytest.mark.slow, pytest.mark.cluster]
 LONG = [*TINY, "data.tasks=[2,2]", "train.epochs=25", "train.checkpoint_seconds=0", "scale.workers=2"]
@@ -114,22 +111,15 @@ def test_what_can_never_work_is_refused_before_training(rig, cli):
     assert "only one can use the tracking store" in cli.run("tune", "digits", status=2).stderr
 
 
-def test_a_request_within_the_autoscalers_cap_waits_and_says_for_what(rig):
-    config = ClusterConfig()
-    config.node_group_configs.add(name="gpu", max_count=4, resources={"CPU": 8, "GPU": 1})
-    key = {
-        "key": ray._raylet.GCS_AUTOSCALER_CLUSTER_CONFIG_KEY,
-        "namespace": ray._raylet.GCS_AUTOSCALER_STATE_NAMESPACE,
-    }
-    with ray.init(rig.cluster.address):
-        internal_kv._internal_kv_put(value=config.SerializeToString(), **key)
-        process = rig.cli.start("train", "digits", "scale.workers=4", "tracking.enabled=false")
-        try:
-            wait_for(lambda: "this needs 4 worker(s) with 1 core(s) and 1 GPU" in process.stderr.readline(), process)
-        finally:
-            process.kill()
-            process.communicate()
-            internal_kv._internal_kv_del(**key)
+def test_a_request_within_the_autoscalers_cap_waits_and_says_for_what(rig, tmp_path):
+    shutil.copy(ROOT / "cluster.yaml", tmp_path / "ray_bootstrap_config.yaml")
+    environment = rig.cli.env | {"HOME": str(tmp_path)}
+    process = rig.cli.start("train", "digits", "scale.workers=4", "tracking.enabled=false", env=environment)
+    try:
+        wait_for(lambda: "this needs 4 worker(s) with 1 core(s) and 1 GPU" in process.stderr.readline(), process)
+    finally:
+        process.kill()
+        process.communicate()
 
 
 def test_data_that_only_the_driver_sees_trains_but_such_a_workspace_is_refused(rig, tmp_path):

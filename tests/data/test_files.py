@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from fbcc.basics.errors import BadInput
 from fbcc.data import files
 from fbcc.data.cache import decoded
 from fbcc.data.files import Shape, decode, find_images
-from fbcc.errors import BadInput
 from tests.support import write_pictures
 
 SHAPE = Shape(3, 8)

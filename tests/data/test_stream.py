@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from torchvision import datasets
 
+from fbcc.basics.errors import BadInput
 from fbcc.data.settings import DataSettings
 from fbcc.data.stream import load_stream
-from fbcc.errors import BadInput
 from tests.support import picture, write_pictures
 
 

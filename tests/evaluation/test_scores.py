@@ -7,12 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.datasets import make_moons
 
+from fbcc.assigners.base import Scores
+from fbcc.clustering.neighbours import nearest_neighbours
+from fbcc.clustering.partition import k_means, spectral_partition
+from fbcc.data.files import Shape
 from fbcc.data.stream import Sample
 from fbcc.evaluation.label_free import coherence
 from fbcc.evaluation.metrics import forgetting, matched
 from fbcc.evaluation.protocols import Assignment, collapse_warnings, evaluate, score
-from fbcc.methods.parts.partition import k_means, spectral_partition
-from fbcc.neighbours import nearest_neighbours
+from fbcc.model.model import Model
 from tests.support import CPU, stream_of, tiny
 
 
@@ -36,7 +39,7 @@ def test_the_protocols_differ_as_defined():
         Assignment(np.array([1, 1, 0, 0]), np.array([1, 1, 0, 0])),
         Assignment(np.array([0, 0, 1, 1]), np.array([0, 0, 1, 3])),
     ]
-    rows = score(found, samples, [2, 2])
+    rows = score(found, samples, [slice(0, 2), slice(2, 4)])
     assert (rows["known"]["tasks"], rows["per_task"]["tasks"]) == ([1, 1], [1, 0.75])
     assert rows["global"]["overall"]["acc"] == 5 / 8
     assert rows["known"]["overall"]["nmi"] == rows["known"]["overall"]["ari"] == 1
@@ -46,9 +49,9 @@ def test_the_protocols_differ_as_defined():
 def test_every_image_is_scored_exactly_once():
     config = tiny("data.per_class=131", "data.holdout=0")
     task = stream_of(config).tasks[0]
-    method, seen = config.build(task.images.shape[1:3], [2]).eval(), []
-    method.predict = lambda images: (seen.append(images), torch.zeros(len(images), 2))[1]
-    evaluation = evaluate(method, [task], CPU, spectral=False)
+    model, seen = Model(config, Shape(*task.images.shape[1:3]), [2]).eval(), []
+    model.assigner.forward = lambda method, images: (seen.append(images), Scores(torch.zeros(len(images), 2)))[1]
+    evaluation = evaluate(model, [task], CPU, spectral=False)
     assert torch.equal(torch.cat(seen), torch.tensor(task.images) / 255)
     assert "task 1 has collapsed" in evaluation["warnings"][0]
 

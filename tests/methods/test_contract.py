@@ -9,14 +9,17 @@ import torch
 import torch.distributed as dist
 from sklearn.metrics import normalized_mutual_info_score
 
-from fbcc import BadInput, ContinualClusterer, runs
-from fbcc.methods.registry import SETTINGS
-from fbcc.training import checkpoints, model_folder, results
+from fbcc import BadInput, ContinualClusterer
+from fbcc.methods.registry import BUILT_IN
+from fbcc.model import folder as model_folder
+from fbcc.model.model import Model
+from fbcc.runs import checks
+from fbcc.training import checkpoints, results
 from fbcc.training.events import EpochDone, TaskDone
 from fbcc.training.task import TaskTrainer
 from tests.support import CPU, stream_of, tiny, train, weights, without_batch_norm
 
-VARIANTS = {name: [f"method.name={name}"] for name in SETTINGS} | {
+VARIANTS = {name: [f"method.name={name}"] for name in BUILT_IN if name != "frozen"} | {
     "kmeans-teacher": ["method.name=kmeans", "method.features=teacher"],
     "cassle-barlow": ["method.name=cassle", "method.base=barlow", "method.optimiser=lars"],
     "cassle-byol": ["method.name=cassle", "method.base=byol"],
@@ -73,15 +76,16 @@ def test_it_grows_over_three_tasks_and_is_scored_under_every_protocol(run):
         score = summary["scores"][protocol]
         assert [len(row) for row in score["matrix"]] == ([1] if config.method.offline else [1, 2, 3])
         assert len(score["by_task"]) == 3
-    method, _ = model_folder.load(folder / "model")
-    assert sum(method.clusters) == 6
-    assert summary["stored"]["images"] == method.kept_images()
+    model = model_folder.load(folder / "model")
+    assert [cluster.number for cluster in model.table.clusters] == list(range(6))
+    assert sum(cluster.images for cluster in model.table.clusters) == 6 * 16
+    assert summary["stored"]["images"] == len(model.method.kept().images)
     assert (summary["stored"]["images"] > 0) == (
         config.method.name not in KEEP_NO_IMAGES and "method.prediction=prototypes" not in words
     )
     assert summary["stored"]["bytes"] == pytest.approx(len(weights(folder)), abs=50_000)
     assert summary["stored"]["bytes"] >= 4 * summary["parameters"]["total"] > 0
-    assert set(runs.metric_names(config, stream_of(config))) == set(results.metrics(summary))
+    assert set(checks.metric_names(config, stream_of(config))) == set(results.metrics(summary))
 
 
 def test_it_repeats_under_a_seed_and_resumes_exactly(run, tmp_path):
@@ -110,34 +114,54 @@ def test_the_stored_model_predicts_as_it_was_scored_and_learns_on(run):
         assert model.partial_fit(255 - images, names, n_clusters=3).predict_proba(images).shape == (len(images), 9)
 
 
+@pytest.mark.parametrize(
+    "name", ["fbcc", "kmeans", "cassle", "stam", "fnc2-prototypes", "der++", "gcr-plain", "ocdnet"]
+)
+def test_the_settings_that_it_calls_unused_change_nothing(name, tmp_path):
+    extra = {
+        "fbcc": ["method.distill_from=teacher", "method.assignment=heads"],
+        "fnc2-prototypes": ["method.stability=none"],
+    }
+    words = [*VARIANTS[name], *extra.get(name, [])]
+    config, others = tiny(*words), {"imagenet": "small", "float32": "bfloat16"}
+    changes = [
+        f"{key}={others[value] if value in others else value + 1 if type(value) is int else value / 2}"
+        for key, value in config.flat().items()
+        if key in config.unused() and (type(value) in (int, float) or value in ("imagenet", "float32"))
+    ]
+    train(tmp_path / "a", *words)
+    train(tmp_path / "b", *words, *changes)
+    assert len(changes) > 1 and weights(tmp_path / "a") == weights(tmp_path / "b")
+
+
 def states_held(words):
     """What is held after each task's training, before `finish` copies anything, and at the end."""
     config = tiny(*words, "train.batch_size=15")
     stream = stream_of(config)
-    method, states = config.build(stream.shape), []
+    model, states = Model(config, stream.shape), []
     for task in stream.tasks:
-        method.start_task(task.clusters)
-        trainer = TaskTrainer(method, task.images, config, CPU, task.labels)
+        model.start_task(task.clusters)
+        trainer = TaskTrainer(model, task.images, CPU, task.labels)
         if trainer.epochs:
             trainer.run_epoch(1)
-        states.append({name: each.clone() for name, each in method.state_dict().items() if ".running_" not in name})
+        states.append({name: each.clone() for name, each in model.state_dict().items() if ".running_" not in name})
         trainer.finish()
-    return [*states, {name: each.clone() for name, each in method.state_dict().items()}]
+    return [*states, {name: each.clone() for name, each in model.state_dict().items()}]
 
 
 def gradients(words, state):
     """Of two steps in the last task, from a given state, without batch statistics and without moving."""
     config = tiny(*words)
     stream = stream_of(config)
-    method = config.build(stream.shape, [task.clusters for task in stream.tasks])
-    method.load_state_dict(state)
-    without_batch_norm(method)
-    trainer = TaskTrainer(method, stream.tasks[-1].images, config, CPU, stream.tasks[-1].labels)
+    model = Model(config, stream.shape, [task.clusters for task in stream.tasks])
+    model.load_state_dict(state)
+    without_batch_norm(model)
+    trainer = TaskTrainer(model, stream.tasks[-1].images, CPU, stream.tasks[-1].labels)
     for learner in trainer.learners.values():
         learner.optimiser.step = lambda: None
     for batch in list(trainer.images.epoch(1, 15))[:2] if trainer.learners else ():
         trainer.step(batch)
-    return {name: each.grad for name, each in method.named_parameters() if each.grad is not None}
+    return {name: each.grad for name, each in model.named_parameters() if each.grad is not None}
 
 
 def worker(rank, folder):
@@ -164,4 +188,4 @@ def test_two_workers_stay_in_step_and_take_the_gradients_of_one(tmp_path):
 def test_stam_refuses_several_workers_with_the_reason():
     config = tiny("method.name=stam", "scale.workers=2")
     with pytest.raises(BadInput, match=r"stam cannot use scale.workers=2: each image changes the memory"):
-        runs.check(config, stream_of(config))
+        checks.check(config, stream_of(config))

@@ -5,23 +5,13 @@ import torch
 from torch.nn.functional import mse_loss, normalize
 
 from fbcc.losses import contrastive as losses
-from fbcc.methods.base import count
-from fbcc.training.task import TaskTrainer
-from tests.support import CPU, stream_of, tiny
+from fbcc.model.model import Model
+from fbcc.networks.sizes import count
+from tests.support import stream_of, tiny, trainer_in_task
 
 
-def trainer_in_task(number, *words):
-    """Trained through the earlier tasks, and about to take its first step in task `number`."""
-    config = tiny("data.tasks=[2,3,2,1,2]", *words)
-    stream = stream_of(config)
-    method = config.build(stream.shape)
-    for task in stream.tasks[:number]:
-        method.start_task(task.clusters)
-        trainer = TaskTrainer(method, task.images, config, CPU)
-        if method.task < number:
-            trainer.run_epoch(1)
-            trainer.finish()
-    return trainer
+def in_task(number, *words):
+    return trainer_in_task(number, tiny("data.tasks=[2,3,2,1,2]", *words))
 
 
 def changed(before, method):
@@ -30,7 +20,7 @@ def changed(before, method):
 
 
 def test_each_phase_changes_its_own_modules_and_no_others():
-    trainer = trainer_in_task(3)
+    trainer = in_task(3)
     method, student = trainer.method.train(), trainer.learners["student"]
     start, between, run_student = deepcopy(method.state_dict()), {}, student.module
 
@@ -53,7 +43,7 @@ def test_a_step_minimises_the_weighted_sum_of_the_papers_terms():
         "student_features": 4,
         "student_contrastive": 1.5,
     }
-    trainer = trainer_in_task(3, *(f"method.weights.{name}={weight}" for name, weight in scale.items()))
+    trainer = in_task(3, *(f"method.weights.{name}={weight}" for name, weight in scale.items()))
     method, batch = trainer.method.train(), next(trainer.images.epoch(1, 16))
     twin, form = deepcopy(method), losses.Form(0.5, True)
     method.step(batch, trainer.learners)
@@ -79,7 +69,7 @@ def test_a_step_minimises_the_weighted_sum_of_the_papers_terms():
 @pytest.mark.parametrize("most", [2, 3, 9])
 def test_at_most_m_students_are_held(most):
     config = tiny(f"method.students={most}", "method.assignment=heads")
-    method = config.build(stream_of(config).shape)
+    method = Model(config, stream_of(config).shape).method
     for task in range(1, 6):
         method.start_task(2)
         assert len(method.frozen) == len(method.predictors) == min(task, most) - 1
@@ -88,7 +78,7 @@ def test_at_most_m_students_are_held(most):
 
 
 def test_the_window_holds_the_newest_students_and_the_next_starts_from_the_last():
-    trainer = trainer_in_task(3)
+    trainer = in_task(3)
     trainer.run_epoch(1)
     method = trainer.method
     second, third, projector = method.frozen[1], deepcopy(method.student.state_dict()), method.projector
@@ -99,7 +89,7 @@ def test_the_window_holds_the_newest_students_and_the_next_starts_from_the_last(
 
 
 def test_prototypes_follow_equation_7_and_an_empty_cluster_has_none():
-    trainer = trainer_in_task(2)
+    trainer = in_task(2)
     trainer.run_epoch(1)
     method = trainer.method
     with torch.no_grad():
@@ -118,13 +108,13 @@ def test_prototypes_follow_equation_7_and_an_empty_cluster_has_none():
 
 
 def test_the_papers_ablations():
-    full, without_prototypes = (trainer_in_task(2, f"method.prototypes={on}") for on in ("true", "false"))
+    full, without_prototypes = (in_task(2, f"method.prototypes={on}") for on in ("true", "false"))
     assert without_prototypes.run_epoch(1).losses["contrastive"] < full.run_epoch(1).losses["contrastive"]
 
-    undistilled = trainer_in_task(2, "method.weights.distillation=0")
+    undistilled = in_task(2, "method.weights.distillation=0")
     assert "distillation" not in undistilled.run_epoch(1).losses and not undistilled.method.frozen
 
-    copied = trainer_in_task(3, "method.distill_from=teacher", "method.assignment=heads")
+    copied = in_task(3, "method.distill_from=teacher", "method.assignment=heads")
     (frozen,) = copied.method.frozen
     torch.testing.assert_close(frozen[0].state_dict(), copied.method.teacher.state_dict())
     assert set(copied.run_epoch(1).losses) == {"contrastive", "clustering", "entropy", "distillation"}
@@ -132,7 +122,7 @@ def test_the_papers_ablations():
 
 
 def test_old_heads_are_held_to_their_frozen_students_in_bounded_memory():
-    trainer = trainer_in_task(4, "method.weights.old_heads=1")
+    trainer = in_task(4, "method.weights.old_heads=1")
     method, batch = trainer.method.train(), next(trainer.images.epoch(1, 16))
     twin, terms = deepcopy(method), []
     for (student, _), (layer, _), head in zip(twin.frozen, twin.old_heads, twin.heads[1:3], strict=True):

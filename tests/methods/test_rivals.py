@@ -11,28 +11,23 @@ from hypothesis import strategies as st
 from torch.nn.functional import normalize
 
 from fbcc import BadInput
+from fbcc.basics import seeds
+from fbcc.clustering.partition import fitted_k_means
 from fbcc.data.files import Shape
-from fbcc.methods.parts.memories import Queue, Reservoir
-from fbcc.methods.parts.optimisation import TrainedSettings
+from fbcc.methods.memories import Queue, Reservoir
+from fbcc.methods.settings import TrainedSettings
 from fbcc.methods.stam import Layer, STAMSettings
+from fbcc.model.model import Model
 from fbcc.training import results
-from fbcc.training.task import TaskTrainer
 from tests.losses.test_self_supervised import barlow, cos, moco, self_distillation
-from tests.support import CPU, stream_of, tiny, train
+from tests.support import stream_of, tiny, train, trainer_in_task
 
 
 def in_task_2(*words):
     """The trainer after an epoch of each task, and its next batch."""
-    config = tiny("train.batch_size=8", *words)
-    stream = stream_of(config)
-    method = config.build(stream.shape)
-    for task in stream.tasks[:2]:
-        method.start_task(task.clusters)
-        trainer = TaskTrainer(method, task.images, config, CPU, task.labels)
-        trainer.run_epoch(1)
-        if method.task == 1:
-            trainer.finish()
-    return trainer, next(trainer.images.epoch(2, 8))
+    trainer = trainer_in_task(2, tiny("train.batch_size=8", *words))
+    trainer.run_epoch(1)
+    return trainer, next(trainer.images.epoch(2, 8, epochs=2))
 
 
 def step(trainer, batch):
@@ -143,18 +138,18 @@ def test_ccl_follows_its_equations_and_fills_both_queues():
     assert losses == pytest.approx(expected, rel=1e-3)
     torch.testing.assert_close(now.queue.keys, torch.cat([was.queue.keys[8:], keys]))
     torch.testing.assert_close(now.old_queue.keys, torch.cat([was.old_queue.keys[old.sum() :], keys[old]]))
-    now.finish_epoch()
+    now.finish_epoch(batch)
     torch.testing.assert_close(now.past[1][0].weight, 0.996 * was.past[1][0].weight + 0.004 * now.projector[0].weight)
 
 
 @pytest.mark.parametrize("most", [0, 3, 1000])
 def test_ccl_keeps_each_clusters_steadiest_images(most):
     trainer, _ = in_task_2("method.name=ccl", f"method.exemplars={most}")
-    method, earlier = trainer.method, trainer.method.kept_images()
+    method, earlier = trainer.method, len(trainer.method.kept().images)
     trainer.finish()
     with torch.no_grad():
         plain, variance = method._steadiness(trainer.images)
-    assigned = method.k_means(plain).labels_
+    assigned = fitted_k_means(plain, 2, seeds.derive(0, 2), starts=10).labels_
     rows = [row for c in (0, 1) for row in sorted(np.flatnonzero(assigned == c), key=lambda row: variance[row])[:most]]
     assert np.array_equal(method.replayed().images[earlier:], trainer.images.images[rows])
 
@@ -166,17 +161,14 @@ def test_cc_is_scored_on_the_clusters_that_hold_each_tasks_images(tmp_path):
 
 
 def test_kmeans_predicts_the_nearest_centre_of_any_task():
-    config = tiny("method.name=kmeans")
-    stream = stream_of(config)
-    method = config.build(stream.shape)
-    for task in stream.tasks:
-        method.start_task(2)
-        TaskTrainer(method, task.images, config, CPU).finish()
-    pixels = torch.tensor(stream.tasks[1].images) / 255
-    nearest = [min(range(6), key=lambda k: (image.flatten() - method.centres[k]).norm()) for image in pixels]
-    assert method.predict(pixels).argmax(dim=1).tolist() == nearest
-    own = method.predict(pixels)[:, 2:4].argmax(dim=1)
-    torch.testing.assert_close(method.centres[2], pixels[own == 0].flatten(1).mean(dim=0))
+    trainer = trainer_in_task(3, config := tiny("method.name=kmeans"))
+    trainer.finish()
+    pixels, centres = torch.tensor(stream_of(config).tasks[1].images) / 255, trainer.model.assigner.centres
+    scores = trainer.model(pixels).log_scores
+    assert scores.argmax(dim=1).tolist() == [
+        min(range(6), key=lambda k: (x.flatten() - centres[k]).norm()) for x in pixels
+    ]
+    torch.testing.assert_close(centres[2], pixels[scores[:, 2:4].argmax(dim=1) == 0].flatten(1).mean(dim=0))
 
 
 def test_a_stam_layer_equals_a_loop_over_patches():
@@ -211,7 +203,7 @@ def test_a_stam_layer_equals_a_loop_over_patches():
 
 def test_stam_refuses_patches_larger_than_the_image():
     with pytest.raises(BadInput, match=r"method.patches=\[40\] must lie between 2 and the images' side, 16"):
-        tiny("method.name=stam", "method.patches=[40]").build(Shape(1, 16))
+        Model(tiny("method.name=stam", "method.patches=[40]"), Shape(1, 16))
 
 
 def test_the_learning_rate_warms_up_and_falls():

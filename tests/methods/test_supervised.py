@@ -1,7 +1,6 @@
 """What is particular to each supervised method. A step's losses are checked on the step's own views."""
 
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import cross_entropy, normalize
 
-from fbcc import BadInput, runs
-from fbcc.config import make_config, preset_settings
+from fbcc import BadInput
+from fbcc.assigners.alignment import Alignment
+from fbcc.config.layers import preset_settings
 from fbcc.data.augment import AugmentSettings
 from fbcc.data.batches import TaskImages
 from fbcc.data.files import Shape
@@ -19,10 +19,11 @@ from fbcc.losses import supervised as losses
 from fbcc.methods.fnc2 import FNC2Settings
 from fbcc.methods.gcr import match_gradients
 from fbcc.methods.icarl import herd
-from fbcc.methods.parts.alignment import Alignment
-from fbcc.methods.parts.memories import Exemplars
-from fbcc.methods.registry import SETTINGS
-from fbcc.training import loop, results
+from fbcc.methods.memories import Exemplars
+from fbcc.methods.registry import BUILT_IN
+from fbcc.runs import checks
+from fbcc.runs.config import make_config
+from fbcc.training import results
 from fbcc.training.events import EpochDone
 from tests.losses.test_supervised import literal_supcon
 from tests.methods.test_rivals import in_task_2, step
@@ -35,7 +36,7 @@ def unit(outputs):
     return normalize(outputs.flatten(0, 1), dim=1)
 
 
-@pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.parametrize("name", sorted(BUILT_IN.keys() - {"frozen"}))
 def test_only_supervised_methods_get_labels(name):
     config = tiny(f"method.name={name}", "data.tasks=[[7,3],[0,9]]")
     tasks = stream_of(config).tasks
@@ -67,10 +68,10 @@ def test_the_alpha_schedule(stability, expected):
 
 
 def test_alpha_weighs_the_two_distillations():
-    trainer, batch = in_task_2("method.name=fnc2", "method.distillation=2", QUICK)
+    trainer, _ = in_task_2("method.name=fnc2", "method.distillation=2", QUICK)
     given_weights = {}
     trainer.learners["network"].minimise = lambda **terms: given_weights.update({k: v[0] for k, v in terms.items()})
-    trainer.step(batch)
+    trainer.step(next(trainer.images.epoch(1, 8, epochs=2)))
     assert given_weights == pytest.approx({"fnc2": 1, "ird": 2 * 0.8, "sprd": 2 * 0.2})  # In epoch 1 of 2.
 
 
@@ -80,9 +81,8 @@ def test_fnc2s_first_task_does_not_depend_on_its_distillation(tmp_path):
     configs = [tiny("method.name=fnc2", QUICK, *(f"method.{word}" for word in words)) for words in ([], changed)]
     assert configs[0].through(1) == configs[1].through(1) and configs[0].through(2) != configs[1].through(2)
     assert len(configs[0].through(2)) - len(configs[0].through(1)) == len(changed)
-    for index, config in enumerate(configs):
-        stream = stream_of(config)
-        loop.train(config, replace(stream, tasks=stream.tasks[:1]), tmp_path / str(index), CPU, lambda event: None)
+    for index, words in enumerate(([], changed)):
+        train(tmp_path / str(index), "method.name=fnc2", QUICK, *(f"method.{word}" for word in words), last_task=1)
     assert weights(tmp_path / "0") == weights(tmp_path / "1")
 
 
@@ -119,7 +119,7 @@ def test_nearest_prototype_keeps_old_classes_and_learns_new_ones(tmp_path):
 
 def test_training_never_sees_the_probes_images():
     trainer, _ = in_task_2("method.name=fnc2", QUICK)
-    assert trainer.method.kept_images() == 32
+    assert len(trainer.method.kept().images) == 32
     assert all((batch.labels >= 2).all() for batch in trainer.images.epoch(1, 8))
 
 
@@ -152,7 +152,7 @@ def test_icarls_step_and_means():
     assert Counter(labels.tolist()) == dict.fromkeys(range(4), 5)
     assert torch.equal(images[labels == 1], before.images[before.labels == 1][:5])
     mean = normalize(method.encoder(images[labels == 3] / 255), dim=1).mean(dim=0)
-    torch.testing.assert_close(method.means[3], mean / mean.norm())
+    torch.testing.assert_close(trainer.model.assigner.means[3], mean / mean.norm())
 
 
 def test_herding():
@@ -248,7 +248,7 @@ def test_exemplars_are_as_balanced_as_the_classes_allow(size, tasks):
         images = TaskImages(labels.astype(np.uint8).reshape(-1, 1, 1, 1), AugmentSettings(), CPU, 0, 1, labels)
         exemplars.admit(images, images.rows_by_class())
     for first in (size, size // 2):
-        images, labels = exemplars.first(first)
+        images, labels = exemplars.all().first(first)
         held = labels.bincount(minlength=len(sizes)).tolist()
         assert images.flatten().tolist() == labels.tolist() and sum(held) == min(first, sum(sizes))
         assert all(count >= min(whole, max(held) - 1) for count, whole in zip(held, sizes, strict=True))
@@ -266,7 +266,7 @@ def test_exemplars_are_as_balanced_as_the_classes_allow(size, tasks):
 )
 def test_refusals(words, message):
     with pytest.raises(BadInput, match=message):
-        runs.check(config := tiny(*words), stream_of(config))
+        checks.check(config := tiny(*words), stream_of(config))
 
 
 def test_a_method_brings_its_published_schedule_unless_one_is_given():

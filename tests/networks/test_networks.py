@@ -1,22 +1,20 @@
-from typing import get_args
-
 import pytest
 import timm
 import torch
 from safetensors.torch import load_file
 from torchvision.transforms.functional import to_tensor
 
-from fbcc.errors import BadInput
-from fbcc.methods.base import count
+from fbcc.basics.errors import BadInput
 from fbcc.networks.heads import cluster_layer, instance_projector
-from fbcc.networks.students import StudentName, build_student, trunk_of
+from fbcc.networks.sizes import count
+from fbcc.networks.students import STUDENTS, build_student, trunk_of
 from fbcc.networks.teachers import TeacherSettings, build_teacher
 from tests.support import picture
 
 VIEWS = torch.rand(2, 2, 1, 32, 32)
 
 
-@pytest.mark.parametrize("name", get_args(StudentName))
+@pytest.mark.parametrize("name", STUDENTS)
 def test_students_and_their_trunks_have_the_widths_they_state(name):
     student = build_student(name, 24, channels=1, size=32)
     trunk = trunk_of(student)

@@ -3,10 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fbcc.basics.errors import BadInput, RunFailed
 from fbcc.data.stream import Stream
-from fbcc.errors import BadInput, RunFailed
-from fbcc.methods.fbcc import losses
-from fbcc.training import checkpoints, model_folder
+from fbcc.losses import contrastive as losses
+from fbcc.model import folder as model_folder
+from fbcc.training import checkpoints
 from fbcc.training.events import EpochDone
 from fbcc.training.results import summarise
 from tests.support import stream_of, tiny, train, weights

@@ -10,12 +10,15 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from fbcc import settings
+from fbcc.basics.errors import BadInput
 from fbcc.bench.plain import PlainStep
-from fbcc.config import make_config, preset_settings
+from fbcc.config.layers import preset_settings
+from fbcc.config.reading import read_words
 from fbcc.data.files import Shape
-from fbcc.errors import BadInput
+from fbcc.model.model import Model
+from fbcc.networks.encoder import Encoder
 from fbcc.networks.shortcuts import take_shortcuts
+from fbcc.runs.config import make_config
 from fbcc.training.task import TaskTrainer
 from tests.support import CPU, picture, tiny
 
@@ -26,10 +29,10 @@ SMALL = ["teacher.arch=small", "method.student=small"]
 
 
 def in_task_3(*words):
-    config = make_config(preset_settings("paper-cifar10") | settings.read_words(["train.batch_size=16", *words]))
-    method = config.build(Shape(3, 32), [2, 2, 2])
-    method.prototypes[:4] = torch.eye(4, 128)
-    return method.train(), config
+    config = make_config(preset_settings("paper-cifar10") | read_words(["train.batch_size=16", *words]))
+    model = Model(config, Shape(3, 32), [2, 2, 2])
+    model.method.prototypes[:4] = torch.eye(4, 128)
+    return model.train()
 
 
 def gradients(network):
@@ -43,7 +46,7 @@ def test_shortcuts_are_exact(height, width, kernel, stride, padding):
         if min(size) + 2 * padding < kernel:
             continue
         stock = nn.Sequential(nn.Conv2d(3, 4, kernel, stride, padding), nn.ReLU(), nn.MaxPool2d(3, 2, 1)).double()
-        take_shortcuts(fast := deepcopy(stock))
+        take_shortcuts(Encoder(fast := deepcopy(stock), 4))
         maps = torch.randn(2, 3, *size, dtype=torch.float64, requires_grad=True)
         results = [
             (output, torch.autograd.grad(output.square().sum(), [maps, *network.parameters()]))
@@ -52,6 +55,16 @@ def test_shortcuts_are_exact(height, width, kernel, stride, padding):
         ]
         torch.testing.assert_close(*results)
         assert fast.state_dict().keys() == stock.state_dict().keys() and type(fast[1]) is nn.MaxPool2d
+
+
+def test_shortcuts_leave_alone_what_may_run_its_layers_in_another_order():
+    class ResNet(nn.Sequential):
+        def forward(self, maps):
+            return self[1](maps)
+
+    lookalike, users = ResNet(nn.ReLU(), nn.MaxPool2d(2)), nn.Sequential(nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(1, 1, 1))
+    take_shortcuts(nn.ModuleList([Encoder(lookalike, 1), Encoder(users, 1, stock=False)]))
+    assert [type(layer) for layer in (*lookalike, *users)] == [nn.ReLU, nn.MaxPool2d] * 2 + [nn.Conv2d]
 
 
 @pytest.mark.parametrize("device", DEVICES, ids=str)
@@ -63,9 +76,10 @@ def test_the_fast_step_gives_the_plain_steps_losses_and_gradients(
 ):
     """On the paper's networks. Batch statistics and dropout are fixed, because one pass for both views changes them."""
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    method, config = in_task_3(f"train.precision={precision}")
+    model = in_task_3(f"train.precision={precision}")
+    method = model.method
     plain = PlainStep(deepcopy(method).to(device))
-    trainer = TaskTrainer(method, IMAGES, config, device)
+    trainer = TaskTrainer(model, IMAGES, device)
     batch = next(trainer.images.epoch(1, 16))
     for each in (method, plain.method):
         each.eval()
@@ -83,8 +97,8 @@ def test_a_step_never_reads_a_value_back():
             seen.add(operation)
             return operation(*args, **(kwargs or {}))
 
-    method, config = in_task_3("method.weights.old_heads=1")
-    trainer, seen = TaskTrainer(method, IMAGES, config, CPU), set()
+    model = in_task_3("method.weights.old_heads=1")
+    trainer, seen = TaskTrainer(model, IMAGES, CPU), set()
     batch = next(trainer.images.epoch(1, 8))
     with Watch():
         trainer.step(batch)
@@ -102,10 +116,7 @@ def test_each_phase_compiles_into_one_graph_once(monkeypatch):
         return graph.forward
 
     monkeypatch.setattr(torch, "compile", lambda step, **options: real(step, backend=backend, **options))
-    eager, compiled = (
-        TaskTrainer(method, IMAGES[:32], config, CPU)
-        for method, config in (in_task_3(), in_task_3("train.compile=true"))
-    )
+    eager, compiled = (TaskTrainer(model, IMAGES[:32], CPU) for model in (in_task_3(), in_task_3("train.compile=true")))
     assert compiled.run_epoch(1).losses == pytest.approx(eager.run_epoch(1).losses)
     assert len(graphs) == 3  # The teacher's phase, the student's, and the list of their losses.
 
@@ -115,8 +126,8 @@ def test_each_phase_compiles_into_one_graph_once(monkeypatch):
 def test_a_captured_step_trains_like_an_eager_one(words):
     found = []
     for extra in ([], words):
-        method, config = in_task_3(*SMALL, "train.precision=float32", *extra)
-        trainer = TaskTrainer(method, IMAGES, config, torch.device("cuda"))
+        model = in_task_3(*SMALL, "train.precision=float32", *extra)
+        trainer = TaskTrainer(model, IMAGES, torch.device("cuda"))
         found.append([trainer.run_epoch(epoch).losses for epoch in (1, 2, 3)][-1])
     assert found[1] == pytest.approx(found[0], rel=0.02)
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from fbcc.model.model import Model
 from fbcc.training.task import TaskTrainer
 from tests.support import CPU, stream_of, tiny, without_batch_norm
 
@@ -14,10 +15,11 @@ def one_step_in_task_3():
     """An odd batch, so the two workers' shares differ in size as well as content."""
     config = tiny("method.assignment=heads", "method.weights.old_heads=1")
     stream = stream_of(config)
-    method = config.build(stream.shape, [2, 2, 2])
+    model = Model(config, stream.shape, [2, 2, 2])
+    method = model.method
     method.prototypes[:4] = torch.eye(4, 128)
     without_batch_norm(method)
-    trainer = TaskTrainer(method, stream.tasks[2].images, config, CPU)
+    trainer = TaskTrainer(model, stream.tasks[2].images, CPU)
     batch = next(trainer.images.epoch(1, 15))
     method.train().step(batch, trainer.learners)
     losses = {name: loss for learner in trainer.learners.values() for name, loss in learner.losses.items()}

@@ -1,13 +1,14 @@
 import optuna
 import pytest
+from fbcc.roots.tune import sampler, spec
+from fbcc.roots.tune.selection import Candidate, choose, finalists_of
+from fbcc.roots.tune.trials import Trial, pareto_front, ranked
 
-from fbcc.errors import BadInput
-from fbcc.parallel import Streams
-from fbcc.workspace import Workspace
+from fbcc.basics.errors import BadInput
+from fbcc.config.reading import read_words
+from fbcc.runs.plan import Streams
+from fbcc.storage.workspace import Workspace
 from tests.support import TINY
-from tune import sampler, spec
-from tune.selection import Candidate, choose, finalists_of
-from tune.trials import Trial, pareto_front, ranked
 
 ACC = "global/acc"
 
@@ -15,7 +16,7 @@ ACC = "global/acc"
 @pytest.fixture(scope="module")
 def load(tmp_path_factory):
     streams = Streams(Workspace(tmp_path_factory.mktemp("workspace")))
-    return lambda *words, source="digits": spec.load(source, [*TINY, "data.tasks=5", *words], streams)
+    return lambda *words, source="digits": spec.load(source, read_words([*TINY, "data.tasks=5", *words]), streams)
 
 
 @pytest.mark.parametrize("name", ["digits", "fashion-mnist", "cifar10", "cifar100"])
@@ -65,7 +66,9 @@ def test_a_search_can_cover_several_methods(load, tmp_path):
         ("space.seed=[1,2]", "cannot be searched"),
         ("objective=globl/acc", "Did you mean global/acc"),
         ("limits.global/acc=1", "not measured here"),
-        ("method.name=lump", "is not a setting of lump"),
+        ("method.name=lump", "method.students has no effect on this lump model"),
+        ("method.distill_from=teacher", "space.method.students has no effect"),
+        ("space.teacher.stem=[small,imagenet]", "space.teacher.stem has no effect"),
         ("trails=3", "Did you mean trials"),
     ],
 )
@@ -117,7 +120,7 @@ def candidate(number, in_search, fresh, reserved):
         }
         return {"scores": scores, "parameters": {}, "stored": {}, "newest_task": {}, "seconds": 1}
 
-    return Candidate(Trial(number, {}, "complete", {ACC: in_search}), dict(enumerate(map(result, fresh, reserved))))
+    return Candidate(dict(enumerate(map(result, fresh, reserved))), {}, Trial(number, {}, "complete", {ACC: in_search}))
 
 
 def test_fresh_seeds_choose_and_reserved_images_judge():
@@ -127,5 +130,12 @@ def test_fresh_seeds_choose_and_reserved_images_judge():
     for reserved, verdict in (([0.80, 0.81, 0.81], "better than"), ([0.55, 0.70, 0.60], "not distinguishable from")):
         solid = candidate(3, 0.7, [0.80, 0.82, 0.81], reserved)
         selection = choose([base, lucky, fragile, solid], ACC, seeds=3)
-        assert selection.winner is solid and selection.model is solid.reruns[1]
+        assert selection.winner is solid and selection.model is solid.finished[1]
         assert selection.verdict == f"{verdict} the base preset"
+
+
+def test_m_is_searched_only_where_the_teacher_trains(load, weights_file):
+    frozen = ["teacher.arch=test_resnet", f"teacher.pretrained={weights_file}", "teacher.input_size=32"]
+    with pytest.raises(BadInput, match=r"method.students has no effect on this frozen model.*fine_tune=true"):
+        load(*frozen)
+    assert "method.students" in load(*frozen, "space.teacher.fine_tune=[false,true]").space.dimensions

@@ -135,3 +135,28 @@ def test_two_worker_trials_run_on_two_cores_and_a_stopped_one_frees_them(cli):
     done = cli.run("tune", "digits", *words, preexec_fn=lambda: os.sched_setaffinity(0, two_cores))
     assert [trial["state"] for trial in json.loads(done.stdout)["trials"]] == ["complete", "pruned"]
     assert Counter(run.info.status for run in cli.mlflow_runs()) == {"FINISHED": 3, "KILLED": 1}
+
+
+def test_an_error_that_will_recur_stops_the_search_with_its_cause_and_costs_no_trial(cli, tmp_path):
+    (tmp_path / "my.py").write_text(f"""
+import os, fbcc
+@fbcc.loss("fussy")
+def fussy(step):
+    if step.features.shape[1] > 8 and not os.path.exists({str(tmp_path / "licence")!r}):
+        raise OSError("no licence")
+    return step.features.mean()
+""")
+    words = [
+        "tune",
+        "digits",
+        *BRIEF,
+        f"plugins={tmp_path}/my.py",
+        "method.weights.fussy=0",
+        "tracking.enabled=false",
+        "name=s",
+    ]
+    stopped = cli.run(*words, "trials=40", status=1).stderr
+    assert "Error: OSError: no licence\nThat would recur" in stopped and "lost" not in stopped
+    assert {trial["state"] for trial in trial_files(cli, "s")} == {"running"} and len(trial_files(cli, "s")) <= 5
+    (tmp_path / "licence").touch()
+    assert {trial["state"] for trial in cli.json(*words, "trials=5")["trials"]} <= {"complete", "pruned"}

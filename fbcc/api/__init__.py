@@ -1,0 +1,1 @@
+"""The Python interface. `fbcc/__init__.py` lists its public names."""

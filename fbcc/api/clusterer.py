@@ -1,0 +1,133 @@
+"""A model behind scikit-learn's estimator interface."""
+
+import numbers
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from fbcc import storage
+from fbcc.basics.errors import BadInput
+from fbcc.config.plugins import load as load_plugins
+from fbcc.config.reading import read_dictionary
+from fbcc.data.inputs import Images, listed
+from fbcc.model import folder as model_folder
+from fbcc.model import prediction
+from fbcc.model.model import Model
+from fbcc.runs import learning, revising
+from fbcc.runs.config import Config
+from fbcc.storage.workspace import Workspace
+
+
+class ContinualClusterer(BaseEstimator):
+    """Learns one set of unlabelled images after another, and keeps the clusters of all of them.
+
+    Images are a file, a folder (its files in sorted order), or a sequence of paths, PIL images or arrays. An array
+    is (height, width) or has 1, 3 or 4 channels, with integers up to 255 or floats up to 1. Bad input raises
+    `fbcc.BadInput`, a ValueError.
+
+    Only a supervised method, such as `fnc2`, reads `y`: one class name for each image. Without it, `X` must be a
+    folder of class folders. Such a model predicts class names, as text.
+
+    Args:
+        n_clusters: Clusters in each task, or "auto"; `partial_fit` can override it.
+        preset: A preset or settings file. Default: `photos`, or a loaded model's own settings.
+        settings: Overrides, such as {"train.epochs": 20}.
+        workspace: Where a task's run is kept, if the settings give it a `name` or turn `tracking.enabled` on.
+    """
+
+    model_: Model
+
+    def __init__(
+        self,
+        n_clusters: int | Literal["auto"] = "auto",
+        preset: str | None = None,
+        settings: dict[str, Any] | None = None,
+        workspace: str | os.PathLike[str] | None = None,
+    ):
+        self.n_clusters, self.preset, self.settings, self.workspace = n_clusters, preset, settings, workspace
+
+    @property
+    def clusters_per_task_(self) -> list[int]:
+        """Clusters are numbered from 0 in this order, and their numbers never change."""
+        return list(self.model_.method.clusters)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """What `predict` gives for each column of `predict_proba`."""
+        numbers = [cluster.number for cluster in self.model_.table.clusters]
+        return np.array(self.model_.classes or numbers)
+
+    def fit(self, X: Images, y: Any = None) -> Self:
+        """Start again, with `X` as the only task."""
+        return self._learn(X, y, self.n_clusters, afresh=True)
+
+    def partial_fit(self, X: Images, y: Any = None, *, n_clusters: int | Literal["auto"] | None = None) -> Self:
+        """Add `X` as a new task. If this raises, the model is as it was."""
+        if isinstance(y, numbers.Integral | str):
+            raise BadInput(f"pass the number of clusters by name: partial_fit(images, n_clusters={y!r})")
+        return self._learn(
+            X, y, self.n_clusters if n_clusters is None else n_clusters, afresh=not hasattr(self, "model_")
+        )
+
+    def predict(self, X: Images) -> np.ndarray:
+        """Each image's cluster, among those of all tasks."""
+        chosen = self._map(X, lambda images: self.model_(images).log_scores.argmax(dim=1))
+        return self.classes_[chosen]
+
+    def predict_proba(self, X: Images) -> np.ndarray:
+        """(images, clusters of all tasks); each row sums to 1."""
+        return self._map(X, lambda images: self.model_(images).log_scores.softmax(dim=1))
+
+    def transform(self, X: Images) -> np.ndarray:
+        """The teacher's features. Unless it is frozen, they change with each task."""
+        return self._map(X, lambda images: self.model_.method.embed(images))
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a model folder, as `fbcc learn` and `fbcc predict` use."""
+        check_is_fitted(self, "model_")
+        with storage.exclusive(target := storage.location(folder)):
+            model_folder.save(self.model_, target)
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str], plugins: Sequence[str | os.PathLike[str]] = ()) -> Self:
+        """A model never loads code by itself. If it uses `plugins`, name their files or modules."""
+        load_plugins(plugins)
+        clusterer = cls()
+        clusterer.model_ = model_folder.load(storage.location(folder))
+        return clusterer
+
+    def _learn(self, X: Images, y: Any, clusters: int | Literal["auto"], afresh: bool) -> Self:
+        if clusters != "auto" and not (isinstance(clusters, numbers.Integral) and clusters >= 1):
+            raise BadInput(f'n_clusters must be a positive whole number or "auto", not {clusters!r}')
+        entries, overrides = listed(X), read_dictionary(self.settings)
+        revising.load_plugins(self.preset, overrides)
+        if afresh:
+            model, config = revising.begin(self.preset, overrides)
+        else:
+            model, config = revising.carry_on(self.model_, self.preset, overrides)
+        entries, names = _named(entries, X, y, config) if config.method.supervised else (entries, [])
+        count = None if clusters == "auto" else int(clusters)
+        with learning.adding_task(model, config, entries, names, count, Workspace.at(self.workspace), None):
+            self.model_ = model
+        return self
+
+    @torch.no_grad()
+    def _map(self, X: Images, function: Callable[[Tensor], Tensor]) -> np.ndarray:
+        check_is_fitted(self, "model_")
+        return torch.cat([function(images).cpu() for _, images in prediction.batches(self.model_, listed(X))]).numpy()
+
+
+def _named(entries: list[Any], X: Images, y: Any, config: Config) -> tuple[list[Any], list[str]]:
+    if y is None and isinstance(X, str | os.PathLike):
+        names = learning.class_names(entries, Path(X).expanduser(), config)
+        return list(names), list(names.values())
+    if np.shape(y) != (len(entries),):
+        raise BadInput(f"{config.method.name} learns from labels: y needs one for each of the {len(entries)} images")
+    return entries, [str(name) for name in np.asarray(y)]

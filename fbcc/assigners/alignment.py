@@ -1,0 +1,93 @@
+"""A linear map from an encoder's features to their classes' prototypes, kept true without keeping an image.
+
+Shapes: B images, F features (and a constant 1), D values of a prototype.
+"""
+
+from collections.abc import Iterable
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize, pad
+
+from fbcc.assigners.base import Assigner, Scores
+from fbcc.data.batches import TaskImages
+from fbcc.losses.supervised import BASE_TEMPERATURE
+from fbcc.methods.fnc2 import FNC2
+from fbcc.networks.frozen import Frozen
+from fbcc.networks.sizes import count, values_kept
+
+RIDGE = 0.01  # Of the mean variance. On Fashion-MNIST, anything from 1e-4 to this scores within two points.
+
+
+class Aligned(Assigner):
+    """The parts are FNC2's prototypes. Its projector is no way there: under distillation it scores about chance."""
+
+    def __init__(self, method: FNC2):
+        super().__init__(method)
+        self.alignment = Alignment(method.encoder.width, method.settings.embedding)
+        self.last_encoder: Frozen | None = None  # Unlike the method's `past`, it keeps its batch statistics too.
+
+    def start_task(self, method: FNC2) -> None:
+        if method.task > 1:
+            self.last_encoder = Frozen(deepcopy(method.encoder))
+
+    def finish_task(self, method: FNC2, images: TaskImages) -> None:
+        if self.last_encoder:
+            self.alignment.follow((self.last_encoder(chunk), method.encoder(chunk)) for chunk in images.plain())
+        sizes = images.labels.bincount()
+        self.alignment.learn((method.encoder(x), method.prototypes[y], 1 / sizes[y]) for x, y in images.labelled())
+
+    def forward(self, method: FNC2, images: Tensor) -> Scores:
+        prototypes = method.prototypes[: sum(method.clusters)]
+        return Scores(self.alignment(method.encoder(images)) @ prototypes.T / BASE_TEMPERATURE)
+
+    def parameter_counts(self) -> dict[str, int]:
+        return {"prototypes": values_kept(self.alignment), "copies": count(self)}
+
+
+class Alignment(nn.Module):
+    """Least squares over every image so far, from two sums that follow the features as they drift."""
+
+    moments: Tensor
+    """(F, F) the sum of each feature vector's product with itself."""
+    targets: Tensor
+    """(F, D) the sum of its product with its prototype."""
+    weight: Tensor
+
+    def __init__(self, features: int, embedding: int):
+        super().__init__()
+        self.register_buffer("moments", torch.zeros(features + 1, features + 1))
+        self.register_buffer("targets", torch.zeros(features + 1, embedding))
+        self.register_buffer("weight", torch.zeros(features + 1, embedding))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return normalize(_affine(features) @ self.weight, dim=1)
+
+    def follow(self, chunks: Iterable[tuple[Tensor, Tensor]]) -> None:
+        """Move the sums by the linear map that best explains the same images' features (before, after) a task."""
+        moments, change = torch.zeros_like(self.moments), torch.zeros_like(self.moments)
+        for before, after in (map(_affine, chunk) for chunk in chunks):
+            moments += before.T @ before
+            change += before.T @ (after - before)
+        drift = torch.eye(len(moments), device=moments.device) + _ridge(moments, change)
+        self.moments.copy_(drift.T @ self.moments @ drift)
+        self.targets.copy_(drift.T @ self.targets)
+
+    def learn(self, chunks: Iterable[tuple[Tensor, Tensor, Tensor]]) -> None:
+        """Add (features, prototypes, weights) of new images."""
+        for features, prototypes, weights in chunks:
+            affine = _affine(features)
+            weighted = affine.T * weights
+            self.moments += weighted @ affine
+            self.targets += weighted @ prototypes
+        self.weight.copy_(_ridge(self.moments, self.targets))
+
+
+def _affine(features: Tensor) -> Tensor:
+    return pad(normalize(features, dim=1), (0, 1), value=1)
+
+
+def _ridge(moments: Tensor, targets: Tensor) -> Tensor:
+    penalty = RIDGE * moments.diagonal().mean() * torch.eye(len(moments), device=moments.device)
+    return torch.linalg.solve(moments + penalty, targets)

@@ -1,0 +1,50 @@
+"""The interface between an assigner and a model. Shapes: B images, P parts over all tasks."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from fbcc.basics.errors import BadInput
+from fbcc.data.batches import TaskImages
+from fbcc.methods.base import Method
+
+
+class Scores(NamedTuple):
+    log_scores: Tensor
+    """(B, P). The largest is the image's part when its task is unknown."""
+    remoteness: Tensor | None = None
+    """(B, P) distances in units of each part's radius, if the assigner can tell."""
+
+
+class Assigner(nn.Module):
+    """It is handed the method in each call and never holds it, so their tensors are stored apart.
+
+    As in a method, only `start_task` adds or resizes tensors. Each of its hooks runs right after the method's.
+    """
+
+    def __init__(self, method: Any):
+        super().__init__()
+
+    def start_task(self, method: Any) -> None:
+        """Make room for the task's parts."""
+
+    def finish_task(self, method: Any, images: TaskImages) -> None:
+        """Fit them. `images.replayed` holds the images that the method had kept before this task."""
+
+    def forward(self, method: Any, images: Tensor) -> Scores:
+        raise NotImplementedError
+
+    def parameter_counts(self) -> dict[str, int]:
+        """Added to the method's."""
+        return {}
+
+
+@torch.no_grad()
+def feature_width(method: Method) -> int:
+    channels, size = method.setup.shape
+    features = method.eval().embed(torch.zeros(2, channels, size, size))
+    method.train()
+    if features.shape[:-1] != (2,):
+        raise BadInput(f"{method.settings.name} embeds 2 images in the shape {tuple(features.shape)}, not (2, width)")
+    return features.shape[1]

@@ -1,0 +1,78 @@
+"""A task's expert: its student's frozen convolutions, and a Gaussian for each cluster on their output.
+
+Heads of different tasks are never trained against each other, so their outputs say little about which task an
+image is from. A density does: images from other tasks are unlikely under it.
+"""
+
+from copy import deepcopy
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from fbcc.assigners.base import Assigner, Scores
+from fbcc.basics import seeds
+from fbcc.clustering.gaussians import Gaussians, radii
+from fbcc.clustering.partition import MOST_IMAGES, best_partition
+from fbcc.data.batches import TaskImages
+from fbcc.methods.fbcc import FBCC
+from fbcc.networks.encoder import Encoder
+from fbcc.networks.frozen import Frozen
+from fbcc.networks.sizes import values_kept
+from fbcc.networks.students import trunk_of
+
+SHRINKAGE = 0.03
+
+
+class Experts(Assigner):
+    def __init__(self, method: FBCC):
+        super().__init__(method)
+        self.experts = nn.ModuleList()
+
+    def start_task(self, method: FBCC) -> None:
+        self.experts.append(Expert(trunk_of(cast(Encoder, method.student)), method.clusters[-1]))
+
+    def finish_task(self, method: FBCC, images: TaskImages) -> None:
+        trunk = trunk_of(cast(Encoder, method.student))
+        own = torch.cat([trunk(chunk) for chunk in images.plain(MOST_IMAGES)])
+        features = torch.cat([method.teacher(chunk) for chunk in images.plain(MOST_IMAGES)])
+        by_head = method.heads[-1](method.cluster_layer(features)).argmax(dim=1)
+        spaces, seed = [features, method.projector(features), own], seeds.derive(method.setup.seed, method.task)
+        assigned = best_partition(spaces, method.clusters[-1], seed, [by_head])
+        cast(Expert, self.experts[-1]).fit(trunk, own, assigned.to(own.device))
+
+    def forward(self, method: FBCC, images: Tensor) -> Scores:
+        by_expert = [expert(images) for expert in self.experts]
+        return Scores(*(torch.cat(columns, dim=1) for columns in zip(*by_expert, strict=True)))
+
+    def parameter_counts(self) -> dict[str, int]:
+        return {"experts": values_kept(self)}
+
+
+class Expert(nn.Module):
+    radii: Tensor
+
+    def __init__(self, trunk: Encoder, clusters: int):
+        super().__init__()
+        self.trunk = Frozen(deepcopy(trunk))
+        self.density = Gaussians(clusters, trunk.width)
+        self.register_buffer("radii", torch.ones(clusters))
+
+    def fit(self, trunk: Encoder, features: Tensor, assigned: Tensor) -> None:
+        """Take on the trained `trunk`, given its (N, D) features of the task's images and their clusters."""
+        self.trunk[0].load_state_dict(trunk.state_dict())
+        offsets = self.density.fit_means(features, assigned)
+        count, width = offsets.shape
+        self.density.set_covariance(offsets.T @ offsets / count, SHRINKAGE)
+
+        # A density fits its own images too well, the more so the fewer they are, and would lose new ones to larger
+        # tasks. So rescale it to each image's distance when left out of the covariance (Sherman-Morrison).
+        inside = self.density.distances(features).gather(1, assigned[:, None])[:, 0]
+        left_out = inside / (1 - inside / count).clamp_min(1e-4)
+        scale = (left_out.mean() / width).clamp_min(1e-4)
+        self.density.factor *= scale.sqrt()
+        self.radii.copy_(radii(left_out / scale, assigned, len(self.radii)))
+
+    def forward(self, images: Tensor) -> Scores:
+        distances = self.density.distances(self.trunk(images))
+        return Scores(self.density.log_scores(distances), distances / self.radii)

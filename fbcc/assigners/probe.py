@@ -1,0 +1,42 @@
+"""The parts are the outputs of a linear layer, trained after each task on its images and on those kept from before."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from fbcc.assigners.base import Assigner, Scores
+from fbcc.data.batches import TaskImages
+from fbcc.methods.base import Method
+from fbcc.methods.co2l import Co2L
+from fbcc.methods.phases import MOMENTUM
+from fbcc.networks.sizes import count
+
+PROBE_BATCH = 256
+PROBE_DROPS = (0.6, 0.75, 0.9)  # Shares of its epochs after which the learning rate falls.
+PROBE_DECAY = 0.2
+
+
+class Probe(Assigner):
+    def start_task(self, method: Co2L) -> None:
+        with method.seeded("probe"):
+            self.head = nn.Linear(method.encoder.width, sum(method.clusters))
+
+    def finish_task(self, method: Co2L, images: TaskImages) -> None:
+        settings = method.settings
+        images = images.replaying(images.replayed.first(settings.probe_buffer))
+        optimiser = torch.optim.SGD(self.head.parameters(), momentum=MOMENTUM)
+        for epoch in range(settings.probe_epochs):
+            drops = sum(epoch >= share * settings.probe_epochs for share in PROBE_DROPS)
+            optimiser.param_groups[0]["lr"] = settings.probe_learning_rate * PROBE_DECAY**drops
+            for views, labels in images.balanced(epoch, PROBE_BATCH):
+                features = method.embed(views)
+                with torch.enable_grad():
+                    cross_entropy(self.head(features), labels).backward()
+                optimiser.step()
+                optimiser.zero_grad()
+
+    def forward(self, method: Method, images: Tensor) -> Scores:
+        return Scores(self.head(method.embed(images)))
+
+    def parameter_counts(self) -> dict[str, int]:
+        return {"heads": count(self)}

@@ -1,0 +1,1 @@
+"""Splitting points into groups, and judging a split without labels."""

@@ -1,0 +1,1 @@
+"""Reading settings: their schemas, files and layers, and the plug-ins that they name."""

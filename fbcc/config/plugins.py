@@ -1,0 +1,125 @@
+"""Users' own students, losses, methods and data sets.
+
+A plug-in file is run, never imported. What it defines then belongs to no module that another process could look up,
+so Ray sends it to trials and workers by value, and they need not see the file.
+"""
+
+import importlib
+import os
+import runpy
+import sys
+import traceback
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from fbcc.basics.errors import BadInput
+from fbcc.config import versions
+
+Kind = Literal["student", "loss", "method", "dataset"]
+
+
+@dataclass(frozen=True)
+class Plugin:
+    kind: Kind
+    name: str
+    value: Any
+    source: str
+    """The file or module that defines it."""
+    digest: str | None = None
+    """Of its file and of the modules beside it that it imported."""
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+    @property
+    def version(self) -> str:
+        return self.digest or versions.of_definition(self.value)
+
+
+_registry: dict[tuple[str, str], Plugin] = {}
+
+
+def named(kind: Kind) -> dict[str, Any]:
+    return {name: plugin.value for (its_kind, name), plugin in _registry.items() if its_kind == kind}
+
+
+def find(names: Collection[str], needed_by: object) -> list[Plugin]:
+    """By names such as "student mine", which is how a stored model lists them."""
+    loaded = {str(plugin): plugin for plugin in _registry.values()}
+    if missing := [name for name in names if name not in loaded]:
+        raise BadInput(
+            f"{needed_by} needs the plug-in {' and the plug-in '.join(missing)}. "
+            "A model never loads code by itself, so name the file: plugins=[FILE.py]"
+        )
+    return [loaded[name] for name in names]
+
+
+def install(found: Iterable[Plugin]) -> None:
+    _registry.update({(plugin.kind, plugin.name): plugin for plugin in found})
+
+
+def register(kind: Kind, name: str, value: Any) -> None:
+    file = getattr(sys.modules.get(value.__module__), "__file__", None) if value.__module__ != "__main__" else None
+    install([Plugin(kind, name, value, value.__module__, file and versions.of_files([file]))])
+
+
+def resolve(sources: Any, beside: Path = Path()) -> list[str]:
+    """Each file as an absolute path, looked for `beside` a settings file and then in the working directory."""
+
+    def one(source: str) -> str:
+        file = Path(source if source.endswith(".py") else f"{source}.py").expanduser()
+        return next((str(path.absolute()) for path in (beside / file, file) if path.is_file()), source)
+
+    return [one(str(source)) for source in (sources if isinstance(sources, list | tuple) else [sources]) if source]
+
+
+def load(sources: Any) -> None:
+    """Run the files afresh, so that an edit counts, and import the modules."""
+    for source in resolve(sources):
+        if source.endswith(".py") and not Path(source).is_file():
+            raise BadInput(f"plugins: {source} does not exist")
+        with blamed(f"cannot load the plug-in {source}"):
+            _run(Path(source)) if source.endswith(".py") else importlib.import_module(source)
+
+
+@contextmanager
+def blamed(what: str) -> Iterator[None]:
+    """Report an error in a user's code as bad input, with its place."""
+    try:
+        yield
+    except BadInput:
+        raise
+    except Exception as error:
+        libraries = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]) + os.sep, "<frozen")
+        own = [each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith(libraries)]
+        place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+        raise BadInput(f"{what}: {type(error).__name__}: {error}{place}") from error
+
+
+def _run(file: Path) -> None:
+    for stale in [key for key, plugin in _registry.items() if plugin.source == str(file)]:
+        del _registry[stale]
+    before, imported, wrote_bytecode = dict(_registry), set(sys.modules), sys.dont_write_bytecode
+    sys.path.append(str(file.parent))
+    sys.dont_write_bytecode = True  # Python would miss an edit made within a second of compiling.
+    try:
+        runpy.run_path(str(file), run_name="fbcc_plugin")
+    finally:
+        sys.path.pop(len(sys.path) - 1 - sys.path[::-1].index(str(file.parent)))
+        sys.dont_write_bytecode = wrote_bytecode
+        # The modules beside it are forgotten too, so that they also travel by value and are read again next time.
+        beside = [name for name in sorted(sys.modules.keys() - imported) if _lies_in(file.parent, name)]
+        helpers = [getattr(sys.modules.pop(name), "__file__", None) for name in beside]
+    digest = versions.of_files([file, *filter(None, helpers)])
+    new = [plugin for key, plugin in _registry.items() if plugin is not before.get(key)]
+    install(replace(plugin, source=str(file), digest=digest) for plugin in new)
+
+
+def _lies_in(folder: Path, module: str) -> bool:
+    top = module.partition(".")[0]
+    found = getattr(sys.modules.get(top), "__spec__", None)
+    places = [found.origin, *(found.submodule_search_locations or ())] if found else []
+    return top != "fbcc" and any(place in (str(folder / top), str(folder / f"{top}.py")) for place in places)

@@ -1,0 +1,101 @@
+"""Settings as people write them: YAML files, `key=value` words and dictionaries."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fbcc.basics.errors import BadInput
+from fbcc.config import plugins
+from fbcc.config.schema import Flat, flatten, nearest
+
+MAX_FILE_BYTES = 1_000_000
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Reads every scalar but null as text and leaves types to the schema, so `1e-3` is a number and `007` a name."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):
+            raise yaml.MarkedYAMLError(problem="aliases are not allowed", problem_mark=self.peek_event().start_mark)
+        return super().compose_node(parent, index)
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(?:~|null|)$"), ["~", "n", ""])
+
+
+def _parse_yaml(text: str | bytes, source: object) -> Any:
+    try:
+        return yaml.load(text, _TextLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise BadInput(f"{source}{line}: {error.problem}") from error
+    except (yaml.YAMLError, RecursionError) as error:
+        raise BadInput(f"{source} is not readable YAML: {error}") from error
+
+
+def locate(source: str, shipped: Path, kind: str, beside: Path = Path()) -> Path:
+    """The file that `source` names: one of the shipped ones, or else the user's."""
+    names = sorted(path.stem for path in shipped.glob("*.yaml"))
+    if source in names:
+        return shipped / f"{source}.yaml"
+    if (path := beside / Path(source).expanduser()).is_file():
+        return path
+    raise BadInput(f"{source!r} is neither a file nor a {kind}.{nearest(source, names)} Shipped: {', '.join(names)}")
+
+
+def read_file(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise BadInput(f"{path} is larger than the {MAX_FILE_BYTES:,} bytes allowed for settings")
+    content = _parse_yaml(path.read_bytes(), path)
+    if not isinstance(content, dict):
+        raise BadInput(f"{path} must hold `key: value` lines")
+    if "plugins" in content:
+        content["plugins"] = plugins.resolve(content["plugins"], beside=path.parent)
+    return content
+
+
+def read_words(words: Iterable[str]) -> Flat:
+    settings = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not key or not equals:
+            raise BadInput(f"expected key=value, got {word!r}")
+        settings[key] = _parse_yaml(value, key) if value == "null" or value.startswith(("[", "{")) else value
+    return settings
+
+
+def to_yaml(settings: Mapping[str, Any]) -> str:
+    return yaml.safe_dump(dict(settings), sort_keys=False, allow_unicode=True)
+
+
+def read_dictionary(given: Mapping[str, Any] | None) -> Flat:
+    """Overrides from Python, nested or dotted, with paths, tuples and numpy's numbers made plain."""
+
+    def plain(value: Any) -> Any:
+        return (
+            value.tolist()
+            if hasattr(value, "tolist")
+            else list(value)
+            if isinstance(value, range)
+            else os.fspath(value)
+        )
+
+    try:
+        return flatten(json.loads(json.dumps(dict(given or {}), default=plain)))
+    except (TypeError, ValueError) as error:
+        raise BadInput(f"settings must be a dictionary of numbers, text, paths and lists: {error}") from error

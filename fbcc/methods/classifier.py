@@ -1,0 +1,42 @@
+"""The common ground of DER, GCR, iCaRL, OCD-Net and joint training. Their clusters are classes, in the tasks' order."""
+
+from torch import Tensor, nn
+
+from fbcc.methods.base import Method, Setup
+from fbcc.methods.settings import STRONG_VIEWS, FixedClassesSettings
+from fbcc.networks.teachers import TeacherSettings
+
+
+class ClassifierSettings(FixedClassesSettings):
+    @property
+    def assigners(self) -> list[str]:
+        return ["heads"]
+
+    def unused(self, teacher: TeacherSettings) -> list[str]:
+        return STRONG_VIEWS
+
+
+class Classifier(Method):
+    """An encoder and one linear layer, which covers every class from the start."""
+
+    settings: ClassifierSettings
+
+    def __init__(self, settings: ClassifierSettings, setup: Setup):
+        super().__init__(settings, setup)
+        self.encoder = self.new_teacher()
+        with self.seeded("head"):
+            self.head = nn.Linear(self.encoder.width, settings.capacity)
+
+    def start_task(self, clusters: int) -> None:
+        super().start_task(clusters)
+        self.settings.require_room(sum(self.clusters))
+
+    def forward(self, *passes: Tensor) -> list[Tensor]:
+        """The logits of each (views, B, C, S, S) apart, so that each has batch statistics of its own."""
+        return [self.head(self.encoder(views)) for views in passes]
+
+    def embed(self, images: Tensor) -> Tensor:
+        return self.encoder(images)
+
+    def by_heads(self, images: Tensor) -> Tensor:
+        return self.head(self.encoder(images))[:, : sum(self.clusters)]

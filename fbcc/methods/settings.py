@@ -1,0 +1,114 @@
+"""What the `method.*` settings of several methods have in common."""
+
+import math
+from typing import ClassVar, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+
+from fbcc.basics.errors import BadInput
+from fbcc.config import plugins
+from fbcc.config.plugins import Kind
+from fbcc.config.schema import Section
+from fbcc.networks.teachers import TeacherSettings
+
+Optimiser = Literal["sgd", "plain_sgd", "lars", "adam"]
+
+Schedule = Literal["constant", "cosine", "steps"]
+
+WARM_UP_START = 0.01  # of the learning rate
+
+UNKNOWN_CLASSES = 100
+TRAINING = ["train", "augment"]
+STRONG_VIEWS = ["augment.crop_area", "augment.jitter", "augment.greyscale"]
+
+
+class MethodSettings(Section):
+    """A method's `method.*` settings, and what has to be known about it before it is built."""
+
+    name: str
+
+    offline: ClassVar[bool] = False
+    """It gets every task's images at once."""
+    supervised: ClassVar[bool] = False
+    """It gets labels. No other method does."""
+    fixed_step: ClassVar[bool] = False
+    """Every step runs the same operations and reads nothing back, so it can be compiled or captured."""
+    why_one_worker: ClassVar[str | None] = None
+
+    @property
+    def assigners(self) -> list[str]:
+        """The one that the model predicts with, and then any that are only scored beside it."""
+        return ["centres"]
+
+    def unused(self, teacher: TeacherSettings) -> list[str]:
+        """The settings, or whole sections, that have no effect here. A search or study over one is refused."""
+        return []
+
+    def image_uses(self) -> dict[str, int]:
+        """The most of its kept images that serve each purpose, where a report should tell those apart."""
+        return {}
+
+    def needed_plugins(self) -> list[tuple[Kind, str]]:
+        """The plug-ins that these settings name."""
+        return [("method", self.name)] if self.name in plugins.named("method") else []
+
+    def check(self, teacher: TeacherSettings) -> None:
+        """Raise ValueError if the method cannot work with this teacher."""
+
+    def planned_for(self, classes: int) -> Self:
+        """These settings once the number of classes in all tasks is known."""
+        return self
+
+
+class TrainedSettings(MethodSettings):
+    """Of a method that trains one network by gradient descent."""
+
+    optimiser: Optimiser = "sgd"
+    """`sgd` and `lars` have momentum 0.9, and `plain_sgd` none. It and its schedule start afresh in each task."""
+    learning_rate: PositiveFloat = 0.03
+    """At its peak."""
+    weight_decay: NonNegativeFloat = 0.0
+    """`lars` exempts biases and norm layers."""
+    schedule: Schedule = "constant"
+    """`cosine` falls to 0 over a task. `steps` falls to a fifth after 70% of it, and again after 90%."""
+    warm_up: float = Field(0.0, ge=0, lt=1)
+    """Share of a task over which the learning rate first rises."""
+
+    def check(self, teacher: TeacherSettings) -> None:
+        if teacher.frozen:
+            raise ValueError(f"{self.name} trains its network: set teacher.fine_tune=true, or drop teacher.pretrained")
+
+    def learning_rate_at(self, progress: float) -> float:
+        if progress < self.warm_up:
+            return self.learning_rate * (WARM_UP_START + (1 - WARM_UP_START) * progress / self.warm_up)
+        if self.schedule == "steps":
+            return self.learning_rate * 0.2 ** ((progress >= 0.7) + (progress >= 0.9))
+        falling = (progress - self.warm_up) / (1 - self.warm_up) if self.schedule == "cosine" else 0
+        return self.learning_rate * (1 + math.cos(math.pi * falling)) / 2
+
+
+class SupervisedSettings(TrainedSettings):
+    supervised = True
+
+    optimiser: Optimiser = "plain_sgd"
+
+
+class FixedClassesSettings(SupervisedSettings):
+    """For a method whose outputs are all made before its first task."""
+
+    max_classes: int | None = Field(None, ge=2, le=10_000)
+    """The most classes that the model can ever learn. Default: the data's, or 100 in `fbcc learn`."""
+
+    @property
+    def capacity(self) -> int:
+        return self.max_classes or UNKNOWN_CLASSES
+
+    def planned_for(self, classes: int) -> Self:
+        return self.model_copy(update={"max_classes": self.max_classes or max(2, classes)})
+
+    def require_room(self, classes: int) -> None:
+        if classes > self.capacity:
+            raise BadInput(
+                f"{classes} classes do not fit: this {self.name} model has room for {self.capacity}. "
+                "Raise method.max_classes when starting a model"
+            )

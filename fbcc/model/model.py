@@ -1,0 +1,110 @@
+"""images -> method -> features -> assigner -> parts -> cluster table -> clusters."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Self, cast
+
+import torch
+from torch import Tensor, nn
+
+from fbcc.assigners.base import Assigner, Scores
+from fbcc.assigners.registry import ASSIGNERS
+from fbcc.basics import seeds
+from fbcc.data.batches import Replayed, TaskImages
+from fbcc.data.files import Shape
+from fbcc.methods.base import Setup
+from fbcc.methods.registry import build_method
+from fbcc.model.settings import ModelSettings
+from fbcc.model.table import ClusterTable
+from fbcc.networks.pretrained import fetch_weights
+from fbcc.networks.shortcuts import channels_last
+
+
+class Model(nn.Module):
+    def __init__(self, settings: ModelSettings, shape: Shape, tasks: Sequence[int] = ()):
+        """Untrained, and grown to the shapes that it has after tasks with these numbers of clusters."""
+        super().__init__()
+        self.settings, self.shape, self.table = settings, shape, ClusterTable()
+        own, *others = settings.method.assigners
+        with seeds.seeded(settings.seed, "model"):  # For a plug-in that does not seed itself.
+            self.method = build_method(settings.method, Setup(settings.teacher, shape, settings.seed))
+            self.assigner = ASSIGNERS[own](self.method)
+            self.beside = nn.ModuleDict({name: ASSIGNERS[name](self.method) for name in others})
+        for clusters in tasks:
+            self.start_task(clusters)
+
+    @classmethod
+    def new(cls, settings: ModelSettings, shape: Shape) -> Self:
+        """Ready for its first task."""
+        model = cls(settings, shape)
+        fetch_weights(model)
+        return model
+
+    @property
+    def task(self) -> int:
+        return self.method.task
+
+    @property
+    def device(self) -> torch.device:
+        return next(iter(self.state_dict().values())).device
+
+    @property
+    def classes(self) -> list[str]:
+        """The clusters' names, if the method is supervised."""
+        return [str(cluster.name) for cluster in self.table.clusters] if self.settings.method.supervised else []
+
+    def move_to(self, device: torch.device) -> Self:
+        channels_last(self.to(device))
+        return self
+
+    def start_task(self, clusters: int, names: Sequence[str] = ()) -> None:
+        first = sum(self.method.clusters)
+        with seeds.seeded(self.settings.seed, self.task + 1, "start"):
+            self.method.start_task(clusters)
+            for assigner in self._assigners():
+                assigner.start_task(self.method)
+        self.table = self.table.with_task(self.task, range(first, first + clusters), names)
+
+    @torch.no_grad()
+    def finish_task(self, images: TaskImages) -> None:
+        self.eval()
+        kept_before = Replayed(*(each.clone() for each in self.method.kept()))
+        with self.method.seeded("finish"):
+            self.method.finish_task(images)
+            for assigner in self._assigners():
+                assigner.finish_task(self.method, images.replaying(kept_before))
+        own = self.table.of_task(self.task)
+        chosen = torch.cat([self(chunk).log_scores[:, own].argmax(dim=1) for chunk in images.plain()])
+        numbers = [cluster.number for cluster in self.table.clusters[own]]
+        self.table = self.table.with_sizes(
+            dict(zip(numbers, chosen.bincount(minlength=len(numbers)).tolist(), strict=True))
+        )
+
+    def forward(self, images: Tensor, assigner: nn.Module | None = None) -> Scores:
+        """(B, clusters) scores by the model's own assigner, or by one of those `beside` it."""
+        by_part: Scores = (assigner or self.assigner)(self.method, images)
+        return Scores(
+            self._by_cluster(by_part.log_scores, torch.logsumexp),
+            None if by_part.remoteness is None else self._by_cluster(by_part.remoteness, torch.amin),
+        )
+
+    def _by_cluster(self, by_part: Tensor, join: Callable[[Tensor, int], Tensor]) -> Tensor:
+        joined = by_part[:, [cluster.parts[0] for cluster in self.table.clusters]]
+        for column, cluster in enumerate(self.table.clusters):
+            if len(cluster.parts) > 1:
+                joined[:, column] = join(by_part[:, list(cluster.parts)], 1)
+        return joined
+
+    def parameter_counts(self) -> dict[str, int]:
+        counts = Counter(self.method.parameter_counts())
+        counts.update(self.assigner.parameter_counts())
+        return {**counts, "total": counts.total()}
+
+    def stored(self) -> dict[str, int]:
+        """`bytes` covers everything that the model holds, its images included."""
+        images, held = len(self.method.kept().images), sum(tensor.nbytes for tensor in self.state_dict().values())
+        uses = {use: min(most, images) for use, most in self.settings.method.image_uses().items()}
+        return {"images": images, "bytes": held} | uses
+
+    def _assigners(self) -> list[Assigner]:
+        return [self.assigner, *cast(Iterable[Assigner], self.beside.values())]

@@ -1,0 +1,93 @@
+"""The settings that decide what is learned from a stream, wherever it runs."""
+
+from typing import Annotated, Literal, Self
+
+import torch
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    SerializeAsAny,
+    ValidationInfo,
+    field_validator,
+)
+
+from fbcc.config.schema import Flat, OneOf, Section
+from fbcc.data.augment import AugmentSettings
+from fbcc.data.stream import Stream
+from fbcc.methods.fbcc_settings import FBCCSettings
+from fbcc.methods.frozen import FrozenSettings
+from fbcc.methods.registry import method_settings
+from fbcc.methods.settings import MethodSettings
+from fbcc.networks.teachers import TeacherSettings
+
+
+class TrainSettings(Section):
+    epochs: PositiveInt = 400
+    """Epochs in each task."""
+    first_epochs: PositiveInt | None = None
+    """Epochs in task 1, if they differ."""
+    batch_size: int = Field(256, ge=2)
+    """Images in a step, over all workers together."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the networks' arithmetic in training. `auto` is bfloat16 where that is faster. Losses stay float32."""
+    compile: bool = False
+    """Fuse FBCC's step with `torch.compile`, which takes minutes for each task. Meant for GPUs: CPUs got slower."""
+    cuda_graph: bool = False
+    """On a GPU, replay FBCC's step as one CUDA graph. For one worker. It has not yet been run on a GPU."""
+    checkpoint_seconds: NonNegativeFloat = 120.0
+    """Time between checkpoints within a task. One is also taken at every task's end."""
+
+    def epochs_in(self, task: int) -> int:
+        return self.first_epochs if task == 1 and self.first_epochs else self.epochs
+
+    def uses_bfloat16(self, device: torch.device) -> bool:
+        if self.precision != "auto":
+            return self.precision == "bfloat16"
+        if device.type == "cuda":
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+        cpu = torch.cpu.get_capabilities()  # Intel's AVX-512 bfloat16 measured slower than its float32.
+        return bool(cpu.get("amx_bf16") or (cpu.get("avx512_bf16") and "Intel" not in cpu["cpu_name"]))
+
+    def through(self, task: int) -> Flat:
+        return super().through(task) | {"first_epochs": self.epochs_in(1), "epochs": self.epochs_in(task)}
+
+
+class ScoringSettings(Section):
+    spectral: bool = True
+    """Score the `spectral` protocol too, which clusters every task's features afresh after each task."""
+
+
+class ModelSettings(Section):
+    seed: NonNegativeInt = 0
+    """Seeds weights, batches and views."""
+    teacher: TeacherSettings = TeacherSettings()
+    method: Annotated[SerializeAsAny[MethodSettings], OneOf(method_settings)] = Field(
+        FBCCSettings(), validate_default=True
+    )
+    augment: AugmentSettings = AugmentSettings()
+    train: TrainSettings = TrainSettings()
+    scoring: ScoringSettings = ScoringSettings()
+
+    @field_validator("method")
+    @classmethod
+    def _suits_the_teacher(cls, method: MethodSettings, given: ValidationInfo) -> MethodSettings:
+        if teacher := given.data.get("teacher"):
+            # FBCC with a frozen teacher is how release 0.1 spelled `frozen`.
+            if teacher.frozen and isinstance(method, FBCCSettings) and method.assignment != "heads":
+                return FrozenSettings()
+            method.check(teacher)
+        return method
+
+    def unused(self) -> set[str]:
+        """The settings that have no effect on what this model learns."""
+        names = [*self.method.unused(self.teacher), *(f"teacher.{key}" for key in self.teacher.unused())]
+        names += [] if self.method.fixed_step else ["train.compile", "train.cuda_graph"]
+        return {key for key in self.flat() if any(f"{key}.".startswith(f"{name}.") for name in names)}
+
+    def plugin_names(self) -> list[str]:
+        return [f"{kind} {name}" for kind, name in self.method.needed_plugins()]
+
+    def planned_for(self, stream: Stream) -> Self:
+        return self.model_copy(update={"method": self.method.planned_for(sum(task.clusters for task in stream.tasks))})

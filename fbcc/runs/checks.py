@@ -1,0 +1,78 @@
+"""What can be found out about a run without training it."""
+
+from contextlib import AbstractContextManager, nullcontext, suppress
+from copy import deepcopy
+from dataclasses import replace
+
+import torch
+
+from fbcc.basics.errors import BadInput, Diverged
+from fbcc.config import plugins
+from fbcc.data.stream import Sample, Stream, Task
+from fbcc.evaluation.protocols import evaluate
+from fbcc.model.model import Model
+from fbcc.runs.config import Config
+from fbcc.training import results
+from fbcc.training.events import TaskDone
+from fbcc.training.task import TaskTrainer
+
+CPU = torch.device("cpu")
+FEW = 8
+
+
+def check(config: Config, stream: Stream) -> dict[str, int]:
+    """Refuse what cannot train on `stream`. Returns the parameter counts that the run would end with."""
+    require_work_for_each_worker(config, min(len(task.images) for task in stream.tasks))
+    with _blaming_plugins(config):
+        model = Model.new(config.planned_for(stream), stream.shape)
+        rehearse(model, stream)
+        for task in stream.tasks:
+            model.start_task(task.clusters)
+        return model.parameter_counts()
+
+
+def require_work_for_each_worker(config: Config, images: int) -> None:
+    if config.scale.workers > 1 and (reason := config.method.why_one_worker):
+        raise BadInput(f"{config.method.name} cannot use scale.workers={config.scale.workers}: {reason}")
+    if (batch := min(config.train.batch_size, images)) < config.scale.workers:
+        raise BadInput(f"scale.workers={config.scale.workers} is more than the {batch} images of the smallest batch")
+
+
+def rehearse(model: Model, stream: Stream) -> None:
+    """Take a copy of a model that uses plug-ins through a few images, so that their faults show before training."""
+    if not (names := model.settings.plugin_names()):
+        return
+    with plugins.blamed(f"a trial step with the {' and the '.join(names)} failed"), suppress(Diverged):
+        copy = deepcopy(model)
+        for task in map(_few, stream.tasks[:2]):
+            copy.start_task(task.clusters, task.classes)
+            trainer = TaskTrainer(copy, task.images, CPU, task.labels)
+            if trainer.epochs:
+                trainer.run_epoch(1)
+            trainer.finish()
+
+
+def metric_names(config: Config, stream: Stream) -> list[str]:
+    """The metrics that a run would end with, found by scoring an untrained model on a few images."""
+    tasks = [_few(task) for task in stream.tasks]
+    model = Model(config.planned_for(stream), stream.shape, [task.clusters for task in tasks]).eval()
+    evaluation = evaluate(model, tasks, CPU, config.scoring.spectral)
+    done = TaskDone(len(tasks), evaluation, model.parameter_counts(), 0, model.stored())
+    return list(results.metrics(results.summarise([done] * len(tasks))))
+
+
+def _blaming_plugins(config: Config) -> AbstractContextManager[None]:
+    names = config.plugin_names()
+    return plugins.blamed(f"cannot build a model with the {' and the '.join(names)}") if names else nullcontext()
+
+
+def _few(task: Task) -> Task:
+    (images, labels), enough = task.scored, max(FEW, task.clusters)
+    return replace(
+        task,
+        images=task.images[:enough],
+        labels=None if task.labels is None else task.labels[:enough],
+        scored=Sample(images[:FEW], None if labels is None else labels[:FEW]),
+        reserved=None,
+        parts=tuple(map(_few, task.parts)),
+    )

@@ -1,0 +1,110 @@
+"""A run's whole configuration, put together from a preset or file and the user's overrides."""
+
+import logging
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from fbcc.config import versions
+from fbcc.config.layers import chosen, layered
+from fbcc.config.plugins import Plugin, find, resolve
+from fbcc.config.schema import Flat, Name, Section, fields, require_known, validate
+from fbcc.data.settings import DataSettings
+from fbcc.data.stream import Stream, load_stream
+from fbcc.methods.registry import method_settings
+from fbcc.model.settings import ModelSettings, TrainSettings
+from fbcc.runtime.placement import ScaleSettings
+
+log = logging.getLogger(__name__)
+
+Sources = Annotated[list[str], BeforeValidator(lambda sources: resolve(sources))]
+FREE = ("name", "scale.", "tracking.", "train.checkpoint_seconds", "data.path", "plugins")
+
+
+class TrackingSettings(Section):
+    enabled: bool = True
+    """Record the run in MLflow."""
+    experiment: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    """The MLflow experiment. Default: the data set's name; for a search or study, its file's."""
+
+
+class Config(ModelSettings):
+    name: Name | None = None
+    """The same name in the same workspace resumes. Default: a new one."""
+    plugins: Sources = Field([])
+    """Python files or modules that define [students, losses, methods or data sets](extending.md)."""
+    data: DataSettings = DataSettings()
+    scale: ScaleSettings = ScaleSettings()
+    tracking: TrackingSettings = TrackingSettings()
+
+    @model_validator(mode="after")
+    def _workers_suit(self) -> Self:
+        if self.scale.workers > 1 and self.train.cuda_graph:
+            raise ValueError(
+                "train.cuda_graph cannot capture what workers send each other: set scale.workers to 0 or 1"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _labels_suit(self) -> Self:
+        if self.method.supervised and not self.data.labelled:
+            raise ValueError(
+                f"{self.method.name} learns from labels, and data.clusters says that there are none. "
+                "Give data.path one folder that holds a folder for each class"
+            )
+        return self
+
+    @property
+    def stream_key(self) -> str:
+        """Equal for runs that `load_stream` gives the same stream."""
+        return f"{self.method.offline} {self.method.supervised} {self.data.model_dump_json()}"
+
+    def load_stream(self, cache: Path) -> Stream:
+        if self.method.supervised and not self.data.holdout:
+            log.warning("data.holdout=0: %s is scored on the images whose labels it was given", self.method.name)
+        stream = load_stream(self.data, cache, self.method.supervised)
+        return stream.all_at_once() if self.method.offline else stream
+
+    def outcome_settings(self) -> Flat:
+        """The settings that a resumed run must share. Data may move, because its fingerprint is compared instead."""
+        return {key: value for key, value in self.flat().items() if not key.startswith(FREE)}
+
+    def contents(self) -> Flat:
+        """What stands behind the names and paths in these settings."""
+        found: Flat = {"the plug-ins' code": {str(each): each.version for each in self.used_plugins()}}
+        if self.teacher.file and Path(self.teacher.file).is_file():
+            found["the teacher's weights file"] = versions.of_files([self.teacher.file])
+        return found
+
+    def used_plugins(self) -> list[Plugin]:
+        return find(self.plugin_names(), "this run")
+
+    def through(self, task: int) -> Flat:
+        return {key: value for key, value in super().through(task).items() if not key.startswith(FREE)}
+
+
+def known_settings() -> list[str]:
+    """With `methods.NAME.*`, where a preset keeps each method's defaults."""
+    per_method = {
+        name: fields(section) | fields(TrainSettings, "train.") for name, section in method_settings().items()
+    }
+    return [*fields(Config), *(f"methods.{name}.{key}" for name, own in per_method.items() for key in own)]
+
+
+def make_config(*layers: Flat) -> Config:
+    """Any plug-ins that the layers name must have been loaded."""
+    flat = layered(*layers)
+    require_known(flat, known_settings())
+    return validate(Config, chosen(flat))
+
+
+def explain_old_spelling(config: Config, *layers: Flat) -> None:
+    written = chosen(layered(*layers))
+    if config.method.name == "frozen" != written.get("method.name") and any(
+        key.startswith("method.") for key in written
+    ):
+        log.warning(
+            "the teacher is frozen, so this is method.name=frozen and not FBCC: no network trains, and M, the student "
+            "and the loss weights have no effect. To train FBCC from this teacher, set teacher.fine_tune=true"
+        )

@@ -1,0 +1,88 @@
+"""What the files of searches and studies have in common: a base, changes to it, and settings of their own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fbcc.config import plugins
+from fbcc.config.layers import layered, preset_settings
+from fbcc.config.schema import Flat, Section, fields, flatten, require_known, split, validate
+from fbcc.data.stream import Stream
+from fbcc.runs.config import Config, explain_old_spelling, known_settings, make_config
+from fbcc.storage.workspace import Workspace, new_name
+
+S = TypeVar("S", bound="PlanSettings")
+
+
+class PlanSettings(Section):
+    base: str = "digits"
+    """The preset or file that is varied."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What every run of one search or study starts from."""
+
+    name: str
+    preset: Flat
+    written: Flat
+    """The base as presets and overrides gave it, with the defaults of other methods still at hand."""
+    base: Config
+
+    @property
+    def experiment(self) -> str:
+        return self.base.tracking.experiment or self.name
+
+    def config(self, changes: Flat) -> Config:
+        return make_config(self.written, changes)
+
+
+def read_plan(path: Path, written: Flat, overrides: Flat, own: type[S], blocks: Sequence[str]) -> tuple[S, Plan]:
+    """`written` is the file at `path` without its `blocks`, which only its kind can read."""
+    mine, rest = split(flatten(written) | overrides, own)
+    settings = validate(own, mine)
+    preset = preset_settings(settings.base, Path() if "base" in overrides else path.parent)
+    name = rest.pop("name", None) or new_name(path.stem)
+    shared = layered(preset, {"tracking.experiment": path.stem} | rest | {"name": name})
+    plugins.load(shared.get("plugins"))
+    require_known(rest, [*known_settings(), *fields(own), *blocks])
+    base = make_config(shared)
+    explain_old_spelling(base, shared)
+    return settings, Plan(str(base.name), preset, shared, base)
+
+
+def take(settings: Flat, block: str) -> Flat:
+    """Removes `BLOCK.KEY` entries from `settings`, and returns them by KEY."""
+    return {key.removeprefix(f"{block}."): settings.pop(key) for key in list(settings) if key.startswith(f"{block}.")}
+
+
+def has_effect(key: str, config: Config) -> bool:
+    return key in config.flat().keys() - config.unused()
+
+
+def no_effect(key: str, config: Config) -> str:
+    hint = ", whose teacher is frozen; set teacher.fine_tune=true to train FBCC" * (config.method.name == "frozen")
+    return f"{key} has no effect on this {config.method.name} model{hint}"
+
+
+@dataclass
+class Streams:
+    """Each distinct stream, loaded once."""
+
+    workspace: Workspace
+    loaded: dict[str, Stream] = field(default_factory=dict)
+    references: dict[str, Any] = field(default_factory=dict)
+
+    def of(self, config: Config) -> Stream:
+        if config.stream_key not in self.loaded:
+            self.loaded[config.stream_key] = config.load_stream(self.workspace.cache)
+        return self.loaded[config.stream_key]
+
+    def in_ray(self, config: Config) -> Any:
+        """A reference to it in Ray's object store, so that only this process ever has to find the files."""
+        import ray
+
+        if config.stream_key not in self.references:
+            self.references[config.stream_key] = ray.put(self.of(config))
+        return self.references[config.stream_key]

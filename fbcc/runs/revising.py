@@ -1,0 +1,71 @@
+"""The settings under which a model learns its next task: its own, except for those that the user gives."""
+
+from fbcc.basics.errors import BadInput
+from fbcc.config import plugins
+from fbcc.config.layers import chosen, layered, preset_settings
+from fbcc.config.schema import Flat, differences, fields, flatten, require_known
+from fbcc.data.files import Shape
+from fbcc.methods.registry import method_settings
+from fbcc.model.model import Model
+from fbcc.model.settings import ModelSettings
+from fbcc.runs.config import Config, explain_old_spelling, make_config
+
+FIXED = ("teacher.", "method.name", "data.size")
+"""A stored model cannot change these, nor any other setting that decides which tensors it holds."""
+OWN_DEFAULTS = {"scale.workers": 0, "tracking.enabled": False, "data.name": "folder"}
+
+
+def load_plugins(preset: str | None, overrides: Flat) -> None:
+    plugins.load(layered(_from_preset(preset) if preset else {}, overrides).get("plugins"))
+
+
+def begin(preset: str | None, overrides: Flat) -> tuple[Model, Config]:
+    """A model with no task yet."""
+    named = method_settings().get(str(overrides.get("method.name")))
+    given = _from_preset(preset or ("labelled-photos" if named and named.supervised else "photos"))
+    config = _config({}, given, overrides)
+    return Model.new(config, Shape(3, config.data.size or 32)), config
+
+
+def carry_on(model: Model, preset: str | None, overrides: Flat) -> tuple[Model, Config]:
+    """A copy of a model, so that a failure leaves the original as it was."""
+    plugins.find(model.settings.plugin_names(), "this model")
+    stored = {key: value for key, value in model.settings.flat().items() if key in fields(ModelSettings)}
+    stored["data.size"] = model.shape.size
+    given = _from_preset(preset) if preset else {}
+    own = stored
+    if stored["method.name"] == "frozen":  # It follows from the teacher, and FBCC's settings are then ignored.
+        own = {key: value for key, value in stored.items() if key != "method.name"}
+    else:
+        given = chosen(layered(given, {"method.name": given.get("method.name", stored["method.name"])}))
+    config = _config(own, given, overrides)
+    if changes := differences(stored, {key: value for key, value in config.flat().items() if key.startswith(FIXED)}):
+        raise BadInput(f"this model's structure is fixed, but {'; '.join(changes)}")
+    copy = Model(config, model.shape, model.method.clusters)
+    try:
+        copy.load_state_dict(model.state_dict())
+    except RuntimeError as error:
+        changes = differences(stored, flatten(config.method.flat(), "method."))
+        raise BadInput(f"this model's structure is fixed, but {'; '.join(changes)}") from error
+    copy.table = model.table
+    return copy, config
+
+
+def _from_preset(preset: str) -> Flat:
+    """A preset's choice of data set, machines and tracking describes its benchmark, not the user's images."""
+    others = ("data.", "scale.", "tracking.", "name")
+    return {
+        k: v
+        for k, v in preset_settings(preset).items()
+        if v is not None and (k == "data.size" or not k.startswith(others))
+    }
+
+
+def _config(stored: Flat, preset: Flat, overrides: Flat) -> Config:
+    require_known(overrides, fields(Config))
+    for key in overrides:
+        if key.startswith("data.") and key not in ("data.size", "data.skip_damaged"):
+            raise BadInput(f"{key} describes a benchmark for `fbcc train`; here the images are given directly")
+    config = make_config(OWN_DEFAULTS | stored, preset, overrides)
+    explain_old_spelling(config, preset, overrides)
+    return config

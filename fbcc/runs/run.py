@@ -1,0 +1,189 @@
+"""One continual run from end to end: training in this process or on Ray, tracking and the result.
+
+Ray and MLflow are imported only when the settings call for them.
+"""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from fbcc import storage
+from fbcc.config import plugins
+from fbcc.config.plugins import Plugin
+from fbcc.config.reading import to_yaml
+from fbcc.config.schema import Flat
+from fbcc.data.stream import Stream
+from fbcc.model import folder as model_folder
+from fbcc.model.model import Model
+from fbcc.runs import prefixes
+from fbcc.runs.config import Config
+from fbcc.runs.identity import require_unchanged, require_visible
+from fbcc.runs.progress import progress
+from fbcc.runtime.placement import Placement
+from fbcc.runtime.session import perform
+from fbcc.storage.workspace import Workspace
+from fbcc.training import checkpoints, loop, results
+from fbcc.training.checkpoints import Checkpoint
+from fbcc.training.events import Event, Observer
+
+if TYPE_CHECKING:
+    from fbcc.tracking.store import Store
+    from fbcc.tracking.tracker import Tracker
+
+Result = dict[str, Any]
+"""What `fbcc train --json` prints."""
+IDLE = Placement(workers=0, cpus=1, gpus=0)
+"""For a finished run, which only retells its history."""
+
+
+def store_for(config: Config, workspace: Workspace) -> "Store | None":
+    if not config.tracking.enabled:
+        return None
+    from fbcc.tracking.store import Store
+
+    return Store.of(workspace)
+
+
+@dataclass
+class Run:
+    config: Config
+    folder: Path
+    store: "Store | None"
+    tags: Mapping[str, str] = field(default_factory=dict)
+    cache: prefixes.PrefixCache | None = None
+    resumable: bool = True
+    """Otherwise it writes no checkpoint, and its workers need not see its folder."""
+    code: list[Plugin] = field(init=False)
+    contents: Flat = field(init=False)
+
+    def __post_init__(self) -> None:
+        """Plug-ins and files are looked up where a run is planned. The process that executes it may have neither."""
+        self.code, self.contents = self.config.used_plugins(), self.config.contents()
+
+    @property
+    def title(self) -> str:
+        return self.tags.get("mlflow.runName") or self.config.name or self.folder.name
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / "result.json").exists()
+
+    def result(self) -> Result:
+        """Of a finished run."""
+        return storage.read_record(self.folder / "result.json") | {"model": str(self.folder / "model")}
+
+    def claim(self, stream: Stream) -> None:
+        """Refuse a folder that holds a different run."""
+        data = {"the data's fingerprint": stream.fingerprint}
+        require_unchanged(self.folder, self.config.outcome_settings() | self.contents | data)
+
+    def execute(
+        self,
+        stream: Stream,
+        placement: Placement,
+        observe: Observer | None = None,
+        last_task: int | None = None,
+        model: Model | None = None,
+    ) -> Result:
+        """Start or resume, and stop early after `last_task`. A finished run only sends MLflow what it lacks.
+
+        A given `model` learns `stream` after its earlier tasks, and is the caller's to store.
+        """
+        plugins.install(self.code)
+        with storage.exclusive(self.folder):
+            self.claim(stream)
+            storage.write(self.folder / "config.yaml", to_yaml(self.config.model_dump(mode="json")))
+            tracker = self._tracker(stream)
+
+            state, reason = "interrupted", None
+            try:
+                learner = model or Model.new(self.config.planned_for(stream), stream.shape)
+                job = partial(_train, learner, stream, self.folder if self.resumable else None, last_task)
+                with self._sharing(stream, placement, last_task) as offer:
+                    reached = perform(job, IDLE if self.finished else placement, _all(offer, tracker, observe))
+                if last_task is None:
+                    reached.restore(learner, stream)  # Workers trained copies of it.
+                    if tracker or not model:
+                        model_folder.save(learner, self.folder / "model")
+                    state = "complete"
+            except Exception as error:
+                state, reason = "failed", str(error)
+                raise
+            finally:
+                if tracker:
+                    tracker.close(state, reason)
+
+            result = {
+                "run_id": tracker.run_id if tracker else None,
+                "model": str(self.folder / "model"),
+                "config": self.config.model_dump(mode="json"),
+                **results.summarise([event for event in reached.history if event.task <= (last_task or event.task)]),
+                "shared_tasks": prefixes.shared_tasks(self.folder),
+            }
+            if state == "complete":
+                storage.write_record(self.folder / "result.json", result)
+            return result
+
+    def execute_alone(self, stream: Stream, placement: Placement, model: Model | None = None) -> Result:
+        """`execute`, showing its progress."""
+        with progress(
+            self.config.train, {number: len(task.images) for number, task in stream.numbered.items()}
+        ) as show:
+            return self.execute(stream, placement, show, model=model)
+
+    def mark(self, state: str, reason: str | None = None) -> None:
+        """Close the MLflow run from outside, for a process that was stopped or lost."""
+        if self.store:
+            self.store.close_run(self.folder, state, reason)
+
+    def settle(self, stream: Stream, state: str, reason: str | None = None) -> str | None:
+        """Make MLflow agree that the run ended so, and send whatever an outage kept from it. Returns the run's id."""
+        if self.store and (run_id := self.store.settled(self.folder, state, self.tags)):
+            return run_id
+        if not (tracker := self._tracker(stream)):
+            return None
+        for event in checkpoints.newest(self.folder / "checkpoints").history:
+            tracker(event)
+        tracker.close(state, reason)
+        return tracker.run_id
+
+    def _sharing(
+        self, stream: Stream, placement: Placement, last_task: int | None
+    ) -> AbstractContextManager[Observer | None]:
+        if not self.cache:
+            return nullcontext()
+        tasks = range(1, (last_task or len(stream.tasks)) + 1)
+        return self.cache.sharing(
+            [prefixes.key(self.config, self.contents, stream, placement, task) for task in tasks], self.folder
+        )
+
+    def _tracker(self, stream: Stream) -> "Tracker | None":
+        if not self.store:
+            return None
+        from fbcc.tracking.tracker import Tracker
+
+        tags = {**self.tags, "mlflow.runName": self.title, "data.fingerprint": stream.fingerprint}
+        return Tracker(
+            self.store, self.config.tracking.experiment or self.config.data.name, self.config, self.folder, tags
+        )
+
+
+def _all(*observers: Observer | None) -> Observer:
+    def tell(event: Event) -> None:
+        for observer in filter(None, observers):
+            observer(event)
+
+    return tell
+
+
+def _train(
+    model: Model, stream: Stream, folder: Path | None, last_task: int | None, device: torch.device, observe: Observer
+) -> Checkpoint:
+    if folder:
+        require_visible(folder)
+    return loop.train(model, stream, folder and folder / "checkpoints", device, observe, last_task)

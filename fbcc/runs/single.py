@@ -1,0 +1,42 @@
+"""`fbcc train`: one run over a stream of tasks."""
+
+import logging
+from contextlib import nullcontext
+
+from fbcc.config import plugins
+from fbcc.config.layers import layered, preset_settings
+from fbcc.config.schema import Flat
+from fbcc.runs import checks
+from fbcc.runs.config import explain_old_spelling, make_config
+from fbcc.runs.run import IDLE, Result, Run, store_for
+from fbcc.runtime.session import placed
+from fbcc.storage.workspace import Workspace, new_name
+
+log = logging.getLogger(__name__)
+
+
+def train(preset: str, overrides: Flat, workspace: Workspace) -> Result:
+    written = layered(preset_settings(preset), overrides)
+    plugins.load(written.get("plugins"))
+    explain_old_spelling(config := make_config(written), written)
+    name = config.name or new_name(config.data.name)
+    config = config.model_copy(update={"name": name})
+    stream = config.load_stream(workspace.cache)
+    checks.check(config, stream)
+
+    run = Run(config, workspace.run(name), store_for(config, workspace))
+    workspace.prepare()
+    if run.folder.exists():
+        run.claim(stream)
+    machines = (
+        nullcontext(IDLE)
+        if run.finished
+        else placed(config.scale, True, workspace.root, run.store.uri if run.store else None)
+    )
+    with machines as placement:
+        images = sum(len(task.images) for task in stream.tasks)
+        log.info("Run %s: %d tasks, %s images. To resume it, add name=%s", name, len(stream.tasks), f"{images:,}", name)
+        result = run.execute_alone(stream, placement)
+    for warning in result["warnings"]:
+        log.warning(warning)
+    return result

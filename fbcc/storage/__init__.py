@@ -1,0 +1,36 @@
+"""Whole-or-nothing files, locks, versioned records, and the workspace that holds them."""
+
+from fbcc.storage.files import (
+    PARTIAL,
+    in_ray_job,
+    is_local,
+    location,
+    refusing_errors,
+    remove_tree,
+    replacing,
+    require_lasting,
+    require_writable,
+    write,
+)
+from fbcc.storage.locks import LOCK, exclusive, lock
+from fbcc.storage.records import FORMAT, read_record, take_version, write_record
+
+__all__ = [
+    "FORMAT",
+    "LOCK",
+    "PARTIAL",
+    "exclusive",
+    "in_ray_job",
+    "is_local",
+    "location",
+    "lock",
+    "read_record",
+    "refusing_errors",
+    "remove_tree",
+    "replacing",
+    "require_lasting",
+    "require_writable",
+    "take_version",
+    "write",
+    "write_record",
+]

@@ -1,0 +1,90 @@
+"""Files that appear whole or not at all, on disk or in S3.
+
+Code that stores things takes a `Path`, and keeps to the methods that the S3 stand-in from `location` has too.
+"""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, cast
+
+from fbcc.basics.errors import BadInput
+
+PARTIAL = ".partial"
+
+
+def location(place: str | os.PathLike[str]) -> Path:
+    """An absolute path, or its stand-in for `s3://bucket/prefix`."""
+    scheme, is_uri, _ = str(place).partition("://")
+    if not is_uri:
+        return Path(place).expanduser().absolute()
+    if scheme != "s3":
+        raise BadInput(f"{place}: only folders and s3:// are supported")
+    from upath import UPath
+
+    return cast(Path, UPath(str(place), use_listings_cache=False))  # Other processes write here too.
+
+
+def is_local(path: Path) -> bool:
+    return isinstance(path, Path)
+
+
+def in_ray_job() -> bool:
+    """A job's working directory is an uploaded copy, which Ray deletes afterwards."""
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and "working_dir_files" in Path.cwd().parts
+
+
+def require_lasting(path: Path) -> None:
+    if in_ray_job() and is_local(path) and path.absolute().is_relative_to(Path.cwd()):
+        raise BadInput(f"{path.name} would be lost with the job's working directory: give an absolute path or s3://")
+
+
+def require_writable(path: Path) -> None:
+    """Refuse a place for output before the work that would fill it."""
+    require_lasting(path)
+    if is_local(path):
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise BadInput(f"cannot write a file at {path}")
+
+
+@contextmanager
+def refusing_errors(place: Path) -> Iterator[None]:
+    """For the first touch of a place that the user named."""
+    try:
+        yield
+    except Exception as error:  # S3's missing credentials and dead endpoints are not OSErrors.
+        raise BadInput(f"cannot write to {place}: {getattr(error, 'strerror', None) or error}") from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A local file that takes `path`'s place only if the block completes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write(path: Path, content: bytes | str) -> None:
+    content = content.encode() if isinstance(content, str) else content
+    if not is_local(path):
+        path.write_bytes(content)  # An object appears only when its upload is complete.
+        return
+    with replacing(path) as file:
+        file.write(content)
+
+
+def remove_tree(folder: Path) -> None:
+    """Only for a folder that fbcc alone writes to."""
+    if folder.exists():
+        shutil.rmtree(folder) if is_local(folder) else cast(Any, folder).rmdir(recursive=True)

@@ -1,0 +1,56 @@
+"""The folder that holds everything fbcc produces."""
+
+import os
+import secrets
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from fbcc import storage
+from fbcc.basics.errors import BadInput
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @classmethod
+    def at(cls, place: str | os.PathLike[str] | None) -> "Workspace":
+        """In a Ray job, a relative workspace lies in the home folder, where it outlives the job."""
+        place = str(place or os.environ.get("FBCC_WORKSPACE") or "fbcc-runs")
+        relative_in_job = storage.in_ray_job() and "://" not in place
+        root = storage.location(Path.home() / Path(place).expanduser() if relative_in_job else place)
+        if storage.is_local(root) and any(folder.is_file() for folder in (root, *root.parents)):
+            raise BadInput(f"the workspace {root} must be a folder")
+        return cls(root)
+
+    def prepare(self) -> None:
+        """Check that it can be written, and keep it out of git and of `ray job submit`'s upload."""
+        with storage.refusing_errors(self.root):
+            if not storage.is_local(self.root):
+                storage.write_record(self.root / "workspace.json", {})
+            elif not self.root.exists() or {path.name for path in self.root.iterdir()} <= {"cache"}:
+                storage.write(self.root / ".gitignore", "*\n")
+
+    @property
+    def cache(self) -> Path:
+        """Downloads and decoded images, always on this machine. Safe to delete."""
+        return self.root / "cache" if storage.is_local(self.root) else Path.home() / ".cache" / "fbcc"
+
+    @property
+    def prefixes(self) -> Path:
+        """Checkpoints that the runs of studies and searches share. Safe to delete."""
+        return self.root / "prefixes"
+
+    def run(self, name: str) -> Path:
+        return self.root / "runs" / name
+
+    def search(self, name: str) -> Path:
+        return self.root / "searches" / name
+
+    def study(self, name: str) -> Path:
+        return self.root / "studies" / name
+
+
+def new_name(stem: str) -> str:
+    return f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"

@@ -1,0 +1,64 @@
+"""Every method learns: it tells four digits apart, and its features become steadier under augmentation."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import cosine_similarity
+
+from fbcc import ContinualClusterer
+from fbcc.data.batches import TaskImages
+from fbcc.evaluation.metrics import matched
+from fbcc.methods.registry import BUILT_IN
+from fbcc.model import folder as model_folder
+from fbcc.training import results
+from tests.support import CPU, picture, stream_of, tiny, train
+
+WORDS = {name: [f"method.name={name}"] for name in BUILT_IN if name != "frozen"}
+WORDS["lump"] += ["method.learning_rate=1e-3"]  # The preset's rates are for runs five times as long.
+WORDS["ccl"] += ["method.learning_rate=1e-3", "method.temperature=0.2", "method.momentum=0.99", "method.queue=64"]
+WORDS["fbcc-heads"] = ["method.assignment=heads"]
+WORDS["fnc2-prototypes"] = ["method.name=fnc2", "method.prediction=prototypes"]
+FOUR_DIGITS = ["data.tasks=[[3,8,1,7]]", "data.per_class=60", "train.epochs=15", "train.batch_size=32"]
+STEADY = 0.15
+
+
+def outcome(folder, *words):
+    """Held-out accuracy, and the mean cosine between the centred features of an image's two views."""
+    scores = results.summarise(train(folder, *FOUR_DIGITS, "scoring.spectral=false", *words))["scores"]
+    config, method = tiny(*FOUR_DIGITS, *words), model_folder.load(folder / "model").method
+    (task,) = stream_of(config).tasks[0].scored_tasks
+    images = TaskImages(task.scored.images, config.augment, CPU, 0, 1)
+    with torch.no_grad():
+        pairs = [
+            torch.stack([method.embed(view) for view in views]) for turn in range(4) for views in images.views(turn)
+        ]
+    features = torch.cat(pairs, dim=1)
+    steadiness = cosine_similarity(*(features - features.mean(dim=1, keepdim=True))).mean()
+    return scores["class_il" if config.method.supervised else "global"]["acc"], steadiness
+
+
+@pytest.mark.parametrize("name", WORDS)
+def test_it_learns(name, tmp_path):
+    accuracy, steadiness = outcome(tmp_path, *WORDS[name])
+    assert accuracy > (0.75 if tiny(*WORDS[name]).method.supervised else 0.6)
+    assert steadiness > STEADY or name in ("kmeans", "stam")  # They train no network.
+
+
+def test_a_network_that_does_not_move_falls_short(tmp_path):
+    accuracy, steadiness = outcome(tmp_path, "method.name=joint", "method.learning_rate=1e-12")
+    assert accuracy < 0.6 and steadiness < STEADY - 0.02
+
+
+def test_a_frozen_teacher_tells_stripes_apart(weights_file):
+    settings = {
+        "teacher.arch": "test_resnet",
+        "teacher.pretrained": weights_file,
+        "teacher.input_size": 32,
+        "data.size": 24,
+    }
+    model = ContinualClusterer(4, settings=settings).fit(
+        [picture(kind, seed) for kind in range(4) for seed in range(10)]
+    )
+    assert matched(
+        model.predict([picture(kind, seed) for kind in range(4) for seed in (50, 51)]), np.repeat(range(4), 2)
+    ).all()
