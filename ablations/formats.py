@@ -45,14 +45,14 @@ def latex(report: Report) -> str:
 def summary_csv(report: Report) -> str:
     """Unrounded, with scores as fractions."""
     header = ["variant", "metric", "n", "failed", "mean", "margin", "difference", "difference_margin", "p"]
-    rows: list[list[object]] = [[*header, "verdict", "published"]]
+    rows: list[list[object]] = [[*header, "verdict", "published", "detectable", "seeds_needed"]]
     for outcome in report.outcomes:
         for metric in dict.fromkeys([*report.study.metrics, *COSTS]):
             mean, margin, n = outcome.estimate(metric) or (None, None, 0)
-            paired, p, _ = report.differences.get((outcome.variant.name, metric), (None, None, None))
+            paired, p, _, *power = report.differences.get((outcome.variant.name, metric), [None] * 5)
             verdict = report.verdict(outcome, metric) if metric in report.study.metrics else None
             figures = [n, len(outcome.failed), mean, margin, *(paired or (None, None))[:2], p]
-            rows.append([outcome.variant.name, metric, *figures, verdict, report.published(outcome, metric)])
+            rows.append([outcome.variant.name, metric, *figures, verdict, report.published(outcome, metric), *power])
     return to_csv(rows)
 
 

@@ -15,12 +15,12 @@ from pydantic.fields import FieldInfo
 from fbcc.basics.errors import BadInput
 from fbcc.config import schema
 from fbcc.config.layers import PRESETS
-from fbcc.config.reading import locate, read_file
+from fbcc.config.reading import read_file
 from fbcc.config.schema import Flat, flatten, nearest
 from fbcc.runs import checks
 from fbcc.runs.config import Config, make_config
 from fbcc.runs.identity import IDENTITY
-from fbcc.runs.plan import Plan, PlanSettings, Streams, has_effect, no_effect, read_plan, take
+from fbcc.runs.plan import Plan, PlanSettings, Streams, has_effect, no_effect, plan_file, read_plan, take
 from fbcc.training import results
 
 log = logging.getLogger(__name__)
@@ -66,7 +66,8 @@ class Study(Plan):
 
 
 def load(source: str, overrides: Flat, streams: Streams) -> Study:
-    path, overrides = locate(source, STUDIES, "study"), dict(overrides)
+    home = streams.workspace.study(str(overrides["name"])) if overrides.get("name") else None
+    path, overrides = plan_file(source, STUDIES, "study", home), dict(overrides)
     written = read_file(path)
     named, grid, published = (_block(written, key) for key in ("variants", "grid", "published"))
     grid = flatten(grid) | flatten(take(overrides, "grid"))

@@ -63,6 +63,9 @@ def _summary(report: Report, folder: Path, parent: str | None, summaries: dict[s
         if difference := report.differences.get((outcome.variant.name, metric)):
             entry["difference"] = difference.estimate and difference.estimate._asdict()
             entry |= {"p": difference.p, "verdict": report.verdict(outcome, metric)}
+            entry |= {"detectable": difference.detectable, "seeds_needed": difference.seeds_needed}
+        if beside := outcome.beside(metric):
+            entry["beside"] = {name: found._asdict() for name, found in beside.items()}
         return entry
 
     variants = [

@@ -2,10 +2,13 @@
 
 from typing import NamedTuple
 
-from fbcc.evaluation.statistics import Estimate
+from fbcc.evaluation.statistics import MOST_SEEDS, Difference, Estimate
+from fbcc.runs.group import BESIDE
 from fbcc.training.results import is_score, shown
 
 from .report import COSTS, Outcome, Report
+
+ALWAYS = ("variant", "n", "mean", "difference", "p", "verdict")
 
 
 class Table(NamedTuple):
@@ -29,23 +32,28 @@ def of(report: Report) -> list[Table]:
 
 
 def _scores(report: Report, metric: str) -> Table:
-    quoted = any(report.published(outcome, metric) is not None for outcome in report.outcomes)
-    rows = [["variant", "n", "mean", "difference", "p", "verdict", *(["published"] if quoted else [])]]
-    for outcome in report.outcomes:
-        difference = report.differences.get((outcome.variant.name, metric))
-        published = report.published(outcome, metric)
-        rows.append(
-            [
-                outcome.variant.name,
-                _count(outcome, metric),
-                _interval(outcome.estimate(metric), metric),
-                _interval(difference.estimate if difference else None, metric, sign="+"),
-                "-" if difference is None or difference.p is None else f"{difference.p:.2g}",
-                report.verdict(outcome, metric),
-                *(["-" if published is None else f"{100 * published:.2f}"] if quoted else []),
-            ]
-        )
-    return Table(f"{metric}, %" if is_score(metric) else metric, rows)
+    rows = [_cells(report, outcome, metric) for outcome in report.outcomes]
+    columns = [name for name in rows[0] if name in ALWAYS or any(row[name] != "-" for row in rows)]
+    title = f"{metric}, %" if is_score(metric) else metric
+    return Table(title, [columns, *([row[name] for name in columns] for row in rows)])
+
+
+def _cells(report: Report, outcome: Outcome, metric: str) -> dict[str, str]:
+    found = report.differences.get((outcome.variant.name, metric)) or Difference(None, None, "too few seeds")
+    published, beside = report.published(outcome, metric), outcome.beside(metric)
+    needed = found.seeds_needed or (f"over {MOST_SEEDS:,}" if found.verdict == "not distinguishable" else "-")
+    return {
+        "variant": outcome.variant.name,
+        "n": _count(outcome, metric),
+        "mean": _interval(outcome.estimate(metric), metric),
+        "difference": _interval(found.estimate, metric, sign="+"),
+        "p": "-" if found.p is None else f"{found.p:.2g}",
+        "verdict": report.verdict(outcome, metric),
+        "detectable": shown(found.detectable, metric),
+        "seeds to settle": str(needed),
+        **{f"by {name}": shown(beside[name].mean if name in beside else None, metric) for name in BESIDE},
+        "published": "-" if published is None else f"{100 * published:.2f}",
+    }
 
 
 def _count(outcome: Outcome, metric: str) -> str:
@@ -66,6 +74,8 @@ def notes(report: Report) -> list[str]:
         f"Base: {study.source}{f' with {changed}' if changed else ''}. Seeds {study.seeds[0]} to {study.seeds[-1]}.",
         f"± is a 95% t interval. Differences are from {study.variants[0].name}, paired by seed.",
         "p and the verdict are Holm-corrected over every comparison in this report; the intervals are not.",
+        "Detectable is the smallest true difference that this study would find four times in five. "
+        "Seeds to settle assumes that the difference is as large as it now looks.",
     ]
     if study.published:
         lines.append(f"Published figures are quoted, not measured, and describe {study.source} unchanged.")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from fbcc.api.commands import ablate, results, train, tune
     from fbcc.api.extending import dataset, loss, method, student
     from fbcc.methods.base import Method
-    from fbcc.methods.settings import TrainedSettings as MethodSettings
+    from fbcc.methods.settings import FeatureSettings as MethodSettings
 
 __all__ = [
     "BadInput",
@@ -37,7 +37,7 @@ __all__ = [
 _LAZY = {
     "ContinualClusterer": "api.clusterer.ContinualClusterer",
     "Method": "methods.base.Method",
-    "MethodSettings": "methods.settings.TrainedSettings",
+    "MethodSettings": "methods.settings.FeatureSettings",
     **{name: f"api.commands.{name}" for name in ("ablate", "results", "train", "tune")},
     **{name: f"api.extending.{name}" for name in ("dataset", "loss", "method", "student")},
 }

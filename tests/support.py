@@ -43,7 +43,7 @@ def stream_of(config):
 def train(folder, *words, observe=lambda event: None, stream=None, last_task=None):
     config = tiny(*words)
     stream = stream or stream_of(config)
-    model = Model.new(config.planned_for(stream), stream.shape)
+    model = Model.new(config.planned_for(stream), stream.shape, scored=True)
     history = loop.train(model, stream, folder / "checkpoints", CPU, observe, last_task).history
     model_folder.save(model, folder / "model")
     return history

@@ -32,8 +32,8 @@ def register(store: Store, experiment: str, run_id: str, search_run_id: str) -> 
     client.set_registered_model_alias(name, ALIAS, version.version)
 
 
-def fetch(store: Store, experiment: str) -> tuple[str, str]:
-    """The text of the champion's best.yaml, and the id of the run that trained it."""
+def fetch(store: Store, experiment: str, file: str) -> str:
+    """The text of a file of the search that chose the champion."""
     try:
         names = [
             model.name for model in store.client.search_registered_models(max_results=1000) if ALIAS in model.aliases
@@ -43,7 +43,7 @@ def fetch(store: Store, experiment: str) -> tuple[str, str]:
             raise BadInput(f"{experiment!r} has no champion: no search has finished in it.{known}")
         version = store.client.get_model_version_by_alias(model_name(experiment), ALIAS)
         with tempfile.TemporaryDirectory() as scratch:
-            path = store.client.download_artifacts(version.tags["search"], BEST, scratch)
-            return Path(path).read_text(encoding="utf-8"), str(version.run_id)
+            path = store.client.download_artifacts(version.tags["search"], file, scratch)
+            return Path(path).read_text(encoding="utf-8")
     except MlflowException as error:
         raise RunFailed(f"cannot read the champion from MLflow: {error}") from error

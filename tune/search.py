@@ -12,7 +12,7 @@ from fbcc.runs.group import Group
 from fbcc.runs.plan import Streams
 from fbcc.tracking.store import Store, tolerating_outage
 
-from . import champion, plots
+from . import champion, plots, trade_off
 from . import trials as trial_files
 from .exploration import explore
 from .selection import Selection, select
@@ -45,7 +45,9 @@ def run(search: Search, streams: Streams) -> dict[str, Any]:
         explore(search, trials, group)
         selection = select(search, trials, group)
 
-        summary = _summary(search, trials, selection, folder) | {"run_id": group.run_id}
+        complete = [trial for trial in trials if trial.state == "complete"]
+        sizes = {trial.number: search.run_of(trial, group).result()["parameters"]["total"] for trial in complete}
+        summary = _summary(search, trials, sizes, selection, folder) | {"run_id": group.run_id}
         storage.write(folder / champion.BEST, _best_file(search, selection))
         storage.write_record(folder / "result.json", summary)
         if group.store and group.run_id:
@@ -73,7 +75,9 @@ def _best_file(search: Search, selection: Selection) -> str:
     return header + to_yaml(_best_config(search, selection))
 
 
-def _summary(search: Search, trials: list[Trial], selection: Selection, folder: Path) -> dict[str, Any]:
+def _summary(
+    search: Search, trials: list[Trial], sizes: dict[int, int], selection: Selection, folder: Path
+) -> dict[str, Any]:
     def plain(value: Any) -> Any:
         return value and value._asdict()
 
@@ -90,17 +94,20 @@ def _summary(search: Search, trials: list[Trial], selection: Selection, folder: 
                 "state": trial.state,
                 "value": trial.values.get(search.objectives[0]),
                 "values": trial.values,
+                "parameters": sizes.get(trial.number),
                 "reason": trial.reason,
                 "run_id": trial.run_id,
             }
             for trial in trials
         ],
         "pareto": [trial.number for trial in pareto_front(trials, search.objectives)],
+        "trade_off": trade_off.front(trials, sizes, search.objectives[0]),
         "candidates": [
             {
                 "trial": candidate.trial.number,
                 "selection": plain(candidate.estimate(selection.chosen_on)),
                 "report": plain(candidate.estimate(selection.reported_on)),
+                "beside": {name: plain(found) for name, found in candidate.beside(selection.chosen_on).items()},
             }
             for candidate in selection.candidates
         ],
@@ -114,6 +121,7 @@ def _summary(search: Search, trials: list[Trial], selection: Selection, folder: 
             "difference": plain(difference and difference.estimate),
             "p": difference and difference.p,
             "verdict": selection.verdict,
+            "sentence": selection.sentence,
         },
     }
 

@@ -1,6 +1,11 @@
-"""Choosing a winner. The top trial of a search is partly just lucky, so the choice is made on fresh seeds."""
+"""Choosing a winner. The top trial of a search is partly just lucky, so the choice is made on fresh seeds.
+
+Seeds are spent in rounds. After each, the candidates that are clearly behind the leader drop out, and it ends as soon
+as the leader is known to differ from the base preset.
+"""
 
 import logging
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from fbcc.basics.errors import RunFailed
@@ -8,9 +13,9 @@ from fbcc.evaluation.statistics import Difference, compare
 from fbcc.runs.group import Group, Seeds
 from fbcc.runs.run import Result
 from fbcc.training import results
-from fbcc.training.results import sign
+from fbcc.training.results import shown, sign
 
-from .spec import Search
+from .spec import Search, SelectSettings
 from .trials import Trial, ranked
 
 log = logging.getLogger(__name__)
@@ -19,6 +24,10 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Candidate(Seeds):
     trial: Trial
+
+    def eligible(self, seeds: int) -> bool:
+        """Not if it dropped out, failed on a seed, or is a base preset that broke a limit."""
+        return self.trial.state == "complete" and len(self.finished) == seeds
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,29 @@ class Selection:
     """None if the base preset won."""
 
     @property
+    def settled(self) -> bool:
+        return self.against_base is not None and self.against_base.verdict in ("higher", "lower")
+
+    @property
+    def sentence(self) -> str:
+        """The whole outcome, for a reader."""
+        metric, found = self.reported_on, self.against_base
+        own, base = (each.estimate(metric) for each in (self.winner, self.candidates[0]))
+        score = f"{metric.removeprefix('reserved/')} {shown(own and own.mean, metric)}"
+        images = " and on images kept out of the search" if metric != self.chosen_on else ""
+        where = f"over {len(self.winner.finished)} fresh seed(s){images}"
+        if found is None:
+            return f"No trial beat the base preset, which scores {score} {where}."
+        if found.estimate is None or found.p is None:
+            return f"Trial {self.winner.trial.number} scores {score} {where}: {self.verdict}."
+        gain = f"{shown(found.estimate.mean, metric, '+')} ± {shown(found.estimate.margin, metric)}"
+        more = f"; about {found.seeds_needed} seeds would settle it" if found.seeds_needed else ""
+        return (
+            f"Trial {self.winner.trial.number} is {self.verdict}: {score} against {shown(base and base.mean, metric)}, "
+            f"a difference of {gain} {where} (corrected p = {found.p:.2g}){more}."
+        )
+
+    @property
     def verdict(self) -> str:
         if self.against_base is None:
             return "the base preset won"
@@ -46,13 +78,39 @@ class Selection:
         return "not distinguishable from the base preset"
 
 
+Rerun = Callable[[list[Trial], range], dict[int, Seeds]]
+"""Gives these trials' runs, by trial number, on the fresh seeds with these offsets."""
+
+
 def select(search: Search, trials: list[Trial], group: Group) -> Selection:
-    finalists = finalists_of(search, trials)
-    seeds = range(search.base.seed + 1, search.base.seed + 1 + search.settings.select.seeds)
-    log.info("Rerunning the base preset and the top %d on %d fresh seed(s)", len(finalists) - 1, len(seeds))
-    reruns = group.run_all([(each.number, search.run_of(each, group, seed)) for each in finalists for seed in seeds])
-    candidates = [Candidate(reruns[each.number].finished, reruns[each.number].failed, each) for each in finalists]
-    return choose(candidates, search.objectives[0], len(seeds))
+    def rerun(some: list[Trial], offsets: range) -> dict[int, Seeds]:
+        log.info("Rerunning %s up to fresh seed %d", ", ".join(trial.name for trial in some), len(offsets))
+        seeds = [search.base.seed + offset for offset in offsets]
+        return group.run_all([(trial.number, search.run_of(trial, group, seed)) for seed in seeds for trial in some])
+
+    return in_rounds(finalists_of(search, trials), rerun, search.objectives[0], search.settings.select)
+
+
+def in_rounds(finalists: list[Trial], rerun: Rerun, objective: str, settings: SelectSettings) -> Selection:
+    looks = [settings.seeds * turn for turn in range(1, settings.rounds + 1)] if settings.seeds > 1 else [1]
+    running, runs = finalists, dict[int, Seeds]()
+    for seeds in looks:
+        runs |= rerun(running, range(1, seeds + 1))
+        candidates = [Candidate(runs[each.number].finished, runs[each.number].failed, each) for each in finalists]
+        selection = choose(candidates, objective, seeds, looks)
+        base, *rivals = candidates
+        close = [each.trial for each in rivals if each.eligible(seeds) and not _behind(each, selection)]
+        if selection.settled or not close or base.failed:
+            break
+        running = [base.trial, *close]
+    return selection
+
+
+def _behind(candidate: Candidate, selection: Selection) -> bool:
+    """Uncorrected, because dropping a candidate claims nothing about it."""
+    metric = selection.chosen_on
+    (found,) = compare([(candidate.values(metric), selection.winner.values(metric))])
+    return found.verdict in ("higher", "lower")
 
 
 def finalists_of(search: Search, trials: list[Trial]) -> list[Trial]:
@@ -67,9 +125,8 @@ def finalists_of(search: Search, trials: list[Trial]) -> list[Trial]:
     return distinct[: 1 + search.settings.select.top]
 
 
-def choose(candidates: list[Candidate], objective: str, seeds: int) -> Selection:
-    # Failing on one seed, or a base preset that broke a limit, rules a candidate out however it scored.
-    eligible = [each for each in candidates if each.trial.state == "complete" and len(each.finished) == seeds]
+def choose(candidates: list[Candidate], objective: str, seeds: int, looks: Sequence[int] = ()) -> Selection:
+    eligible = [each for each in candidates if each.eligible(seeds)]
     if not eligible:
         reason = next((reason for each in candidates for reason in each.failed.values()), "")
         raise RunFailed(f"every candidate failed on a fresh seed. {reason}")
@@ -80,6 +137,6 @@ def choose(candidates: list[Candidate], objective: str, seeds: int) -> Selection
     reported = f"reserved/{objective}" if f"reserved/{objective}" in results.metrics(model) else objective
     base, *rivals = candidates
     # Every rival was a chance to beat the base, so the correction counts them all.
-    differences = compare([(rival.values(reported), base.values(reported)) for rival in rivals])
+    differences = compare([(rival.values(reported), base.values(reported)) for rival in rivals], looks)
     against_base = next((found for rival, found in zip(rivals, differences, strict=True) if rival is winner), None)
     return Selection(candidates, winner, model, objective, reported, against_base)

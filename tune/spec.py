@@ -10,14 +10,14 @@ from pydantic.fields import FieldInfo
 
 from fbcc.basics.errors import BadInput
 from fbcc.config import schema
-from fbcc.config.reading import locate, read_file
+from fbcc.config.reading import read_file
 from fbcc.config.schema import Flat, Section, flatten, nest
 from fbcc.data.stream import Stream
 from fbcc.runs import checks
 from fbcc.runs.config import Config
 from fbcc.runs.group import Group
-from fbcc.runs.identity import IDENTITY
-from fbcc.runs.plan import Plan, PlanSettings, Streams, has_effect, no_effect, read_plan, take
+from fbcc.runs.identity import IDENTITY, format_of
+from fbcc.runs.plan import Plan, PlanSettings, Streams, has_effect, no_effect, plan_file, read_plan, take
 from fbcc.runs.run import Run
 from fbcc.training import results
 
@@ -41,7 +41,9 @@ class SelectSettings(Section):
     top: PositiveInt = 3
     """How many of the best trials are rerun beside the base preset."""
     seeds: PositiveInt = 5
-    """Fresh seeds for each rerun. A verdict needs at least 2."""
+    """Fresh seeds for each candidate in a round. A verdict needs at least 2."""
+    rounds: int = Field(4, ge=1, le=20)
+    """The most rounds. Another follows only while the verdict is open, and only for the close candidates."""
 
 
 class SearchSettings(PlanSettings):
@@ -123,7 +125,8 @@ class Search(Plan):
 
 
 def load(source: str, overrides: Flat, streams: Streams) -> Search:
-    path, overrides = locate(source, SEARCHES, "search"), dict(overrides)
+    home = streams.workspace.search(str(overrides["name"])) if overrides.get("name") else None
+    path, overrides = plan_file(source, SEARCHES, "search", home), dict(overrides)
     written = read_file(path)
     space = spaces.entries(written.pop("space", {})) | spaces.entries(nest(take(overrides, "space")))
     # A setting fixed on the command line is no longer searched.
@@ -131,6 +134,8 @@ def load(source: str, overrides: Flat, streams: Streams) -> Search:
     written = flatten(written)
     limits = take(written, "limits") | take(overrides, "limits")
     search, plan = read_plan(path, written, overrides, SearchSettings, ["space", "limits"])
+    if format_of(streams.workspace.search(plan.name)) == 1 and "select.rounds" not in written | overrides:
+        search = search.model_copy(update={"select": search.select.model_copy(update={"rounds": 1})})  # As it chose.
     base, dimensions = plan.base, spaces.parse(space, schema.fields(Config))
 
     stream = streams.of(base)

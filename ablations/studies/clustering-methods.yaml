@@ -4,12 +4,17 @@ metrics: [spectral/acc, spectral/forgetting, known/acc, known/forgetting, global
 reference: fbcc
 variants:
   fbcc: {method.name: fbcc, method.assignment: heads}
+  fbcc-carried: {method.name: fbcc, method.assignment: carried}
   fbcc-experts: {method.name: fbcc, method.assignment: experts}
   cassle: {method.name: cassle}
   lump: {method.name: lump}
   ccl: {method.name: ccl}
+  cassle-carried: {method.name: cassle, method.assignment: carried}
+  lump-carried: {method.name: lump, method.assignment: carried}
+  ccl-carried: {method.name: ccl, method.assignment: carried}
   stam: {method.name: stam}
   fine-tuning: {method.name: cassle, method.distillation: 0}
+  pixels: {method.name: pixels}
   kmeans: {method.name: kmeans, method.features: pixels}
   untrained: {method.name: kmeans, method.features: teacher}
   cc-offline: {method.name: cc}

@@ -1,6 +1,7 @@
 # The paper's Table 2: what each part of FBCC contributes.
 base: digits
-method.assignment: heads
+defaults: {method.assignment: carried}  # A preset that names its own, as the paper's do, keeps it.
+metrics: [global/acc, known/acc, known/forgetting]
 variants:
   fbcc: {}
   no-prototypes: {method.prototypes: false}

@@ -1,8 +1,8 @@
 # Early tasks have few images: FBCC against a frozen teacher, and each task's teacher against its student.
 base: digits
-method.assignment: heads
+defaults: {method.assignment: carried}  # A preset that names its own, as the paper's do, keeps it.
 data.imbalanced: true
-metrics: [known/acc, known/forgetting, newest_task/teacher_mean, newest_task/student_mean]
+metrics: [global/acc, known/acc, known/forgetting, newest_task/teacher_mean, newest_task/student_mean]
 variants:
   fbcc: {}
   frozen-teacher: {method.distill_from: teacher}

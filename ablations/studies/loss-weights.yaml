@@ -1,6 +1,7 @@
 # Each weight at a quarter and at four times the paper's 1.
 base: digits
-method.assignment: heads
+defaults: {method.assignment: carried}  # A preset that names its own, as the paper's do, keeps it.
+metrics: [global/acc, known/acc, known/forgetting]
 variants:
   fbcc: {}
   contrastive=0.25: {method.weights.contrastive: 0.25}

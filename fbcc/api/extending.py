@@ -13,7 +13,7 @@ from fbcc.data.sources import SOURCES
 from fbcc.methods.base import Method
 from fbcc.methods.fbcc_settings import Weights
 from fbcc.methods.registry import BUILT_IN
-from fbcc.methods.settings import MethodSettings, TrainedSettings
+from fbcc.methods.settings import FeatureSettings, MethodSettings
 from fbcc.networks.students import STUDENTS
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -38,7 +38,7 @@ def dataset(name: str) -> Callable[[F], F]:
     return _registering("dataset", name, SOURCES)
 
 
-def method(name: str, settings: type[MethodSettings] = TrainedSettings) -> Callable[[M], M]:
+def method(name: str, settings: type[MethodSettings] = FeatureSettings) -> Callable[[M], M]:
     """For `method.name=NAME`: a subclass of `fbcc.Method`, and one of `fbcc.MethodSettings` for its `method.*`."""
     register = _registering("method", name, BUILT_IN)
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
 from fbcc.assigners.base import Assigner, Scores
+from fbcc.clustering.drift import linear_drift, ridge_solution
 from fbcc.data.batches import TaskImages
 from fbcc.losses.supervised import BASE_TEMPERATURE
 from fbcc.methods.fnc2 import FNC2
@@ -66,11 +67,7 @@ class Alignment(nn.Module):
 
     def follow(self, chunks: Iterable[tuple[Tensor, Tensor]]) -> None:
         """Move the sums by the linear map that best explains the same images' features (before, after) a task."""
-        moments, change = torch.zeros_like(self.moments), torch.zeros_like(self.moments)
-        for before, after in (map(_affine, chunk) for chunk in chunks):
-            moments += before.T @ before
-            change += before.T @ (after - before)
-        drift = torch.eye(len(moments), device=moments.device) + _ridge(moments, change)
+        drift = linear_drift(((_affine(before), _affine(after)) for before, after in chunks), RIDGE)
         self.moments.copy_(drift.T @ self.moments @ drift)
         self.targets.copy_(drift.T @ self.targets)
 
@@ -81,13 +78,8 @@ class Alignment(nn.Module):
             weighted = affine.T * weights
             self.moments += weighted @ affine
             self.targets += weighted @ prototypes
-        self.weight.copy_(_ridge(self.moments, self.targets))
+        self.weight.copy_(ridge_solution(self.moments, self.targets, RIDGE))
 
 
 def _affine(features: Tensor) -> Tensor:
     return pad(normalize(features, dim=1), (0, 1), value=1)
-
-
-def _ridge(moments: Tensor, targets: Tensor) -> Tensor:
-    penalty = RIDGE * moments.diagonal().mean() * torch.eye(len(moments), device=moments.device)
-    return torch.linalg.solve(moments + penalty, targets)

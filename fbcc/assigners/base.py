@@ -32,6 +32,9 @@ class Assigner(nn.Module):
     def finish_task(self, method: Any, images: TaskImages) -> None:
         """Fit them. `images.replayed` holds the images that the method had kept before this task."""
 
+    def end_task(self) -> None:
+        """Drop whatever only a task in progress needs. It runs on every worker, and on a model that is loaded."""
+
     def forward(self, method: Any, images: Tensor) -> Scores:
         raise NotImplementedError
 

@@ -10,8 +10,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fbcc.assigners.base import Assigner, Scores, feature_width
+from fbcc.assigners.split import of_sample
 from fbcc.basics import seeds
-from fbcc.clustering.partition import MOST_IMAGES, fitted_k_means
+from fbcc.clustering.partition import fitted_k_means
 from fbcc.data.batches import TaskImages
 from fbcc.methods.base import Method, columns
 from fbcc.methods.stam import STAM
@@ -36,7 +37,7 @@ class Centres(Assigner):
     def finish_task(self, method: Method, images: TaskImages) -> None:
         if isinstance(method, STAM):
             self.centres = method.widen(self.centres)
-        features = torch.cat([method.embed(chunk) for chunk in images.plain(MOST_IMAGES)])
+        features = of_sample(method.embed, images)
         found = fitted_k_means(features, method.clusters[-1], seeds.derive(method.setup.seed, method.task), starts=10)
         self.centres[columns(method.clusters, method.task)] = torch.from_numpy(found.cluster_centers_)
         self.spread.fill_(max(found.inertia_ / len(features), 1e-8))

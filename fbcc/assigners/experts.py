@@ -11,37 +11,31 @@ import torch
 from torch import Tensor, nn
 
 from fbcc.assigners.base import Assigner, Scores
-from fbcc.basics import seeds
+from fbcc.assigners.split import of_sample, split
 from fbcc.clustering.gaussians import Gaussians, radii
-from fbcc.clustering.partition import MOST_IMAGES, best_partition
 from fbcc.data.batches import TaskImages
 from fbcc.methods.fbcc import FBCC
-from fbcc.networks.encoder import Encoder
+from fbcc.methods.pixels import Pixels
+from fbcc.networks.encoder import Encoder, trunk_of
 from fbcc.networks.frozen import Frozen
 from fbcc.networks.sizes import values_kept
-from fbcc.networks.students import trunk_of
 
 SHRINKAGE = 0.03
 
 
 class Experts(Assigner):
-    def __init__(self, method: FBCC):
+    def __init__(self, method: FBCC | Pixels):
         super().__init__(method)
         self.experts = nn.ModuleList()
 
-    def start_task(self, method: FBCC) -> None:
-        self.experts.append(Expert(trunk_of(cast(Encoder, method.student)), method.clusters[-1]))
+    def start_task(self, method: FBCC | Pixels) -> None:
+        self.experts.append(Expert(_trunk(method), method.clusters[-1]))
 
-    def finish_task(self, method: FBCC, images: TaskImages) -> None:
-        trunk = trunk_of(cast(Encoder, method.student))
-        own = torch.cat([trunk(chunk) for chunk in images.plain(MOST_IMAGES)])
-        features = torch.cat([method.teacher(chunk) for chunk in images.plain(MOST_IMAGES)])
-        by_head = method.heads[-1](method.cluster_layer(features)).argmax(dim=1)
-        spaces, seed = [features, method.projector(features), own], seeds.derive(method.setup.seed, method.task)
-        assigned = best_partition(spaces, method.clusters[-1], seed, [by_head])
-        cast(Expert, self.experts[-1]).fit(trunk, own, assigned.to(own.device))
+    def finish_task(self, method: FBCC | Pixels, images: TaskImages) -> None:
+        trunk = _trunk(method)
+        cast(Expert, self.experts[-1]).fit(trunk, of_sample(trunk, images), split(method, images))
 
-    def forward(self, method: FBCC, images: Tensor) -> Scores:
+    def forward(self, method: FBCC | Pixels, images: Tensor) -> Scores:
         by_expert = [expert(images) for expert in self.experts]
         return Scores(*(torch.cat(columns, dim=1) for columns in zip(*by_expert, strict=True)))
 
@@ -76,3 +70,7 @@ class Expert(nn.Module):
     def forward(self, images: Tensor) -> Scores:
         distances = self.density.distances(self.trunk(images))
         return Scores(self.density.log_scores(distances), distances / self.radii)
+
+
+def _trunk(method: FBCC | Pixels) -> Encoder:
+    return method.encoder if isinstance(method, Pixels) else trunk_of(cast(Encoder, method.student))

@@ -5,9 +5,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fbcc.assigners.base import Assigner, Scores, feature_width
+from fbcc.assigners.split import of_sample
 from fbcc.basics import seeds
-from fbcc.clustering.gaussians import Gaussians, radii
-from fbcc.clustering.partition import MOST_IMAGES, best_partition
+from fbcc.clustering.gaussians import PooledGaussians, radii
+from fbcc.clustering.partition import best_partition
 from fbcc.data.batches import TaskImages
 from fbcc.methods.base import Method, columns
 from fbcc.networks.sizes import values_kept
@@ -16,31 +17,24 @@ SHRINKAGE = 1.0  # Thousands of features, and often only hundreds of images.
 
 
 class SharedGaussians(Assigner):
-    ridge: Tensor
     radii: Tensor
 
     def __init__(self, method: Method):
         super().__init__(method)
-        self.density = Gaussians(0, feature_width(method))
-        self.register_buffer("ridge", torch.ones(()))
+        self.density = PooledGaussians(feature_width(method), SHRINKAGE)
         self.register_buffer("radii", torch.ones(0))
 
     def start_task(self, method: Method) -> None:
         parts = method.clusters[-1]
-        self.density.means = pad(self.density.means, (0, 0, 0, parts))
-        self.density.sizes = pad(self.density.sizes, (0, parts))
+        self.density.grow(parts)
         self.radii = pad(self.radii, (0, parts), value=1)
 
     def finish_task(self, method: Method, images: TaskImages) -> None:
-        features = torch.cat([method.embed(chunk) for chunk in images.plain(MOST_IMAGES)])
+        features = of_sample(method.embed, images)
         own, parts, density = columns(method.clusters, method.task), method.clusters[-1], self.density
         assigned = best_partition([features], parts, seeds.derive(method.setup.seed, method.task)).to(features.device)
 
-        earlier, factor = density.sizes.sum(), density.factor.double()
-        covariance = factor @ factor.T - torch.diag(self.ridge.expand(len(factor)))
-        offsets = density.fit_means(features, assigned, own)
-        pooled = (earlier * covariance + offsets.T @ offsets) / (earlier + len(offsets))
-        self.ridge.copy_(density.set_covariance(pooled, SHRINKAGE))
+        offsets = density.add(features, assigned, own)
 
         # Radii are plain distances, because later tasks change the covariance and the images will be gone by then.
         # The factor gives each image's distance from the mean of the others.

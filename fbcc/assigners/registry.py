@@ -2,6 +2,7 @@
 
 from fbcc.assigners.alignment import Aligned
 from fbcc.assigners.base import Assigner
+from fbcc.assigners.carried import Carried
 from fbcc.assigners.centres import Centres
 from fbcc.assigners.class_means import ClassMeans
 from fbcc.assigners.experts import Experts
@@ -12,6 +13,7 @@ from fbcc.assigners.probe import Probe
 ASSIGNERS: dict[str, type[Assigner]] = {
     "heads": Heads,
     "experts": Experts,
+    "carried": Carried,
     "gaussians": SharedGaussians,
     "centres": Centres,
     "probe": Probe,

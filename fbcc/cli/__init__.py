@@ -100,12 +100,17 @@ def ablate(
 
 
 @app.command()
-def best(experiment: str, workspace: Place = WORKSPACE, json: Json = False) -> None:
+def best(
+    experiment: str,
+    max_parameters: Annotated[float | None, typer.Option(metavar="N", help="The best that keeps no more.")] = None,
+    workspace: Place = WORKSPACE,
+    json: Json = False,
+) -> None:
     """Print the config that a search selected, as a file for `fbcc train`."""
     with command(json) as output:
         from fbcc.cli.best import run
 
-        run(experiment, workspace, output)
+        run(experiment, max_parameters, workspace, output)
 
 
 @app.command()

@@ -24,18 +24,20 @@ def describe(summary: dict[str, Any]) -> str:
         ]
         parts.append(table([["Pareto front", *summary["objectives"]], *front]))
 
+    if len(summary["objectives"]) == 1 and len(summary["trade_off"]) > 1:
+        front = [[f"trial {p['trial']}", number(p["value"]), f"{p['parameters']:,}"] for p in summary["trade_off"]]
+        parts.append(table([["Best for its size", objective, "parameters"], *front]))
+
     columns = ["selection"] + (["report"] if best["reported_on"] != objective else [])
-    rows = [[objective, "in the search", "on fresh seeds", "on reserved images"][: 2 + len(columns)]]
+    others = list(summary["candidates"][0]["beside"])
+    header = [objective, "in the search", "on fresh seeds", "on reserved images"][: 2 + len(columns)]
+    rows = [[*header, *(f"by {name}" for name in others)]]
     for candidate in summary["candidates"]:
         label = f"trial {candidate['trial']}" if candidate["trial"] else "base preset"
-        rows.append([label, number(trials[candidate["trial"]]["value"]), *(interval(candidate[c]) for c in columns)])
+        own = [number(trials[candidate["trial"]]["value"]), *(interval(candidate[column]) for column in columns)]
+        rows.append([label, *own, *(number(candidate["beside"].get(name, {}).get("mean")) for name in others)])
     parts.append(table(rows))
 
-    difference = f", difference {interval(best['difference'])}" if best["difference"] else ""
     chosen = trials[best["trial"]]["chosen"].items()
-    parts.append(
-        f"Selected trial {best['trial']}: {best['verdict']}{difference}\n"
-        + "".join(f"  {key}={f'{value:.3g}' if isinstance(value, float) else value}\n" for key, value in chosen)
-        + f"Config: {best['path']}"
-    )
-    return "\n\n".join(parts)
+    settings = "".join(f"  {key}={f'{value:.3g}' if isinstance(value, float) else value}\n" for key, value in chosen)
+    return "\n\n".join([*parts, f"Selected trial {best['trial']}:\n{settings}Config: {best['path']}", best["sentence"]])

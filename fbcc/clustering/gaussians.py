@@ -4,7 +4,9 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import one_hot
+from torch.nn.functional import one_hot, pad
+
+from fbcc.clustering.drift import linear_drift
 
 USUAL_SHARE = 0.99
 """A cluster's radius takes in this share of its own images."""
@@ -53,6 +55,46 @@ class Gaussians(nn.Module):
         One temperature for each width brings confidence close to accuracy without changing any choice.
         """
         return self.log_likelihoods(distances) / (math.sqrt(len(self.factor)) / 2)
+
+
+class PooledGaussians(Gaussians):
+    """Gaussians that arrive task by task. The covariance is pooled over every image so far."""
+
+    ridge: Tensor
+
+    def __init__(self, width: int, shrinkage: float):
+        super().__init__(0, width)
+        self.shrinkage = shrinkage
+        self.register_buffer("ridge", torch.ones(()))
+
+    def grow(self, clusters: int) -> None:
+        self.means, self.sizes = pad(self.means, (0, 0, 0, clusters)), pad(self.sizes, (0, clusters))
+
+    def add(self, features: Tensor, assigned: Tensor, columns: slice) -> Tensor:
+        """Fit these clusters. Returns each image's offset from its mean."""
+        earlier = self.sizes.sum()
+        offsets = self.fit_means(features, assigned, columns)
+        self._keep((earlier * self._covariance() + offsets.T @ offsets) / (earlier + len(offsets)))
+        return offsets
+
+    def carry(self, before: Tensor, after: Tensor, pull: float) -> None:
+        """Follow the features' drift, given the same (N, D) images' features before and after it.
+
+        What a linear map cannot explain is added to the covariance, so the directions that moved unpredictably
+        count for less from then on.
+        """
+        was, now = before.double().mean(dim=0), after.double().mean(dim=0)
+        before, after = before - was, after - now
+        drift = linear_drift([(before, after)], pull)
+        unexplained = after - before @ drift
+        self.means.copy_((self.means - was) @ drift + now)
+        self._keep(drift.T @ self._covariance() @ drift + unexplained.T @ unexplained / len(unexplained))
+
+    def _covariance(self) -> Tensor:
+        return self.factor.double() @ self.factor.double().T - torch.diag(self.ridge.expand(len(self.factor)))
+
+    def _keep(self, covariance: Tensor) -> None:
+        self.ridge.copy_(self.set_covariance(covariance, self.shrinkage))
 
 
 def radii(distances: Tensor, assigned: Tensor, clusters: int) -> Tensor:

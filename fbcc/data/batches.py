@@ -109,6 +109,7 @@ class TaskImages:
     ):
         self.replayed, self.labels = Replayed(), NO_LABELS if labels is None else torch.tensor(labels, device=device)
         self.images, self.settings, self.device, self.name = images, settings, device, (seed, task)
+        self.found: dict[str, Tensor] = {}  # About these images, by one assigner for the next.
         fits = device.type == "cuda" and images.nbytes < torch.cuda.mem_get_info(device)[0] // 4
         self.on_device = torch.tensor(images, device=device) if fits else None
 

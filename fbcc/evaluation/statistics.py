@@ -1,12 +1,16 @@
 """Intervals and verdicts over seeds."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import stats
 
 ALPHA = 0.05
+POWER = 0.8
+MOST_SEEDS = 1000
+SIMULATIONS = 100_000
 
 BySeed = Mapping[int, float]
 Verdict = Literal["higher", "lower", "not distinguishable", "too few seeds"]
@@ -25,6 +29,10 @@ class Difference(NamedTuple):
     p: float | None
     """Two-sided, and corrected."""
     verdict: Verdict
+    detectable: float | None = None
+    """The smallest true difference that these seeds would have found four times in five."""
+    seeds_needed: int | None = None
+    """For an open verdict: how many would settle it if the difference is as seen. None if over MOST_SEEDS."""
 
 
 def estimate(values: Sequence[float]) -> Estimate:
@@ -33,22 +41,29 @@ def estimate(values: Sequence[float]) -> Estimate:
     return Estimate(float(np.mean(values)), margin, n)
 
 
-def compare(pairs: Sequence[tuple[BySeed, BySeed]]) -> list[Difference]:
+def compare(pairs: Sequence[tuple[BySeed, BySeed]], looks: Sequence[int] = ()) -> list[Difference]:
     """Each (rival, reference) difference over their common seeds: paired t-tests with Holm's correction.
 
-    If no rival truly differs, the chance of any "higher" or "lower" in the list is at most ALPHA.
+    If no rival truly differs, the chance of any "higher" or "lower" in the list is at most ALPHA. A caller that
+    may stop at a verdict gives every number of seeds at which it `looks`, and that then holds over all of them.
     """
     paired = [[rival[seed] - reference[seed] for seed in rival if seed in reference] for rival, reference in pairs]
     testable = [index for index, differences in enumerate(paired) if len(differences) > 1]
-    corrected = dict(zip(testable, holm([_p_value(paired[index]) for index in testable]), strict=True))
-    found = []
-    for index, differences in enumerate(paired):
-        p = corrected.get(index)
-        verdict: Verdict = "too few seeds" if p is None else "not distinguishable"
-        if p is not None and p < ALPHA:
-            verdict = "higher" if np.mean(differences) > 0 else "lower"
-        found.append(Difference(estimate(differences) if differences else None, p, verdict))
-    return found
+    p_values = [_over_looks(_p_value(paired[index]), tuple(looks)) for index in testable]
+    corrected = dict(zip(testable, holm(p_values), strict=True))
+    return [_difference(differences, corrected.get(index), len(testable)) for index, differences in enumerate(paired)]
+
+
+def _difference(differences: Sequence[float], p: float | None, comparisons: int) -> Difference:
+    if p is None:
+        return Difference(estimate(differences) if differences else None, None, "too few seeds")
+    found, seeds = estimate(differences), np.arange(len(differences), len(differences) + MOST_SEEDS)
+    quantiles = stats.t.ppf(1 - ALPHA / 2 / comparisons, seeds - 1) + stats.t.ppf(POWER, seeds - 1)
+    detectable = quantiles * np.std(differences, ddof=1) / np.sqrt(seeds)
+    if p < ALPHA:
+        return Difference(found, p, "higher" if found.mean > 0 else "lower", float(detectable[0]))
+    enough = seeds[(detectable < abs(found.mean)) & (seeds > found.n) & (seeds <= MOST_SEEDS)]
+    return Difference(found, p, "not distinguishable", float(detectable[0]), int(enough[0]) if len(enough) else None)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -63,3 +78,25 @@ def _p_value(differences: Sequence[float]) -> float:
         # Accuracies are counts, so seeds can tie exactly. The t statistic is then undefined; use the sign test.
         return 1.0 if abs(differences[0]) < 1e-12 else 2 * 0.5 ** len(differences)
     return float(stats.ttest_1samp(differences, 0).pvalue)
+
+
+def _over_looks(p: float, looks: tuple[int, ...]) -> float:
+    """The chance that equal variants reach `p` at any of the looks (Pocock, 1977)."""
+    if len(looks) < 2:
+        return p
+    simulated = (1 + np.searchsorted(_smallest_by_chance(looks), p, side="right")) / (1 + SIMULATIONS)
+    return float(np.clip(simulated, p, len(looks) * p))
+
+
+@cache
+def _smallest_by_chance(looks: tuple[int, ...]) -> np.ndarray:
+    """Sorted: the smallest p over the looks, in each simulated comparison of equal variants."""
+    random, smallest = np.random.default_rng(0), np.ones(SIMULATIONS)
+    total, squares = np.zeros((2, SIMULATIONS))
+    for n in range(1, max(looks) + 1):
+        drawn = random.normal(size=SIMULATIONS)
+        total, squares = total + drawn, squares + drawn**2
+        if n in looks:
+            t = total / np.sqrt((n * squares - total**2) / (n - 1))
+            smallest = np.minimum(smallest, 2 * stats.t.sf(abs(t), n - 1))
+    return np.sort(smallest)

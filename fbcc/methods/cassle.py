@@ -17,7 +17,7 @@ from fbcc.losses.contrastive import Form, cassle_distillation, instance_contrast
 from fbcc.losses.self_supervised import agreement, barlow_twins
 from fbcc.methods.base import Method, Setup
 from fbcc.methods.phases import Learner
-from fbcc.methods.settings import Optimiser, Schedule, TrainedSettings
+from fbcc.methods.settings import FeatureSettings, Optimiser, Schedule
 from fbcc.networks.frozen import Frozen, follow
 from fbcc.networks.heads import MLP
 from fbcc.networks.teachers import TeacherSettings
@@ -29,7 +29,7 @@ DEFAULTS_BY_BASE = {
 }
 
 
-class CaSSLeSettings(TrainedSettings):
+class CaSSLeSettings(FeatureSettings):
     name: Literal["cassle"] = "cassle"
     base: Literal["simclr", "barlow", "byol"] = "simclr"
     """The self-supervised method. The others' published learning rates, decay and widths replace the defaults here."""

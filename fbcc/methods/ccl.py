@@ -21,7 +21,7 @@ from fbcc.losses.self_supervised import queue_contrast, relation_distillation, r
 from fbcc.methods.base import Method, Setup, columns
 from fbcc.methods.memories import Queue
 from fbcc.methods.phases import Learner
-from fbcc.methods.settings import Schedule, TrainedSettings
+from fbcc.methods.settings import FeatureSettings, Schedule
 from fbcc.networks.frozen import Frozen, follow
 from fbcc.networks.heads import EMBEDDING, instance_projector
 
@@ -30,7 +30,7 @@ PAST_MOMENTUM = 0.996
 PAIRS_OF_VIEWS = 3  # To judge how steady an image's embedding is.
 
 
-class CCLSettings(TrainedSettings):
+class CCLSettings(FeatureSettings):
     name: Literal["ccl"] = "ccl"
     exemplars: int = Field(20, ge=0, le=10_000)
     """Images kept from each cluster of every task."""

@@ -60,8 +60,8 @@ class FBCCSettings(MethodSettings):
     """M: the most students held, counting the one in training."""
     student: StudentName = "squeezenet1_1"
     """The students' architecture."""
-    assignment: Literal["heads", "experts"] = "experts"
-    """`heads` is the paper's rule. `experts` keeps a density for each task, and works when the task is unknown."""
+    assignment: Literal["heads", "carried", "experts"] = "experts"
+    """`heads` is the paper's rule. `carried` keeps a mean for each cluster, and `experts` a network for each task."""
     prototypes: bool = True
     """Use earlier tasks' prototypes as negatives in L_con. `false` is the paper's ablation."""
     distill_from: Literal["students", "teacher"] = "students"
@@ -77,12 +77,12 @@ class FBCCSettings(MethodSettings):
 
     @property
     def assigners(self) -> list[str]:
-        # Experts never forget. The heads' scores keep the teacher's own forgetting in sight.
-        return list(dict.fromkeys([self.assignment, "heads"]))
+        beside = {"heads": [], "experts": ["heads"], "carried": ["heads", "experts"]}
+        return [self.assignment, *beside[self.assignment]]
 
     @property
     def has_student(self) -> bool:
-        return self.distill_from == "students" or self.assignment == "experts"
+        return self.distill_from == "students" or self.assignment != "heads"
 
     def unused(self, teacher: TeacherSettings) -> list[str]:
         unused = [] if self.distill_from == "students" and self.weights.distillation else ["students"]

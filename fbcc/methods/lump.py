@@ -14,12 +14,12 @@ from fbcc.losses.self_supervised import agreement, barlow_twins
 from fbcc.methods.base import Method, Setup
 from fbcc.methods.memories import MOST_KEPT, Reservoir
 from fbcc.methods.phases import Learner
-from fbcc.methods.settings import TrainedSettings
+from fbcc.methods.settings import FeatureSettings
 from fbcc.networks.heads import MLP
 from fbcc.networks.teachers import TeacherSettings
 
 
-class LUMPSettings(TrainedSettings):
+class LUMPSettings(FeatureSettings):
     name: Literal["lump"] = "lump"
     base: Literal["simsiam", "barlow"] = "simsiam"
     """The self-supervised method."""

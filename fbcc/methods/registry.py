@@ -1,7 +1,24 @@
 """Every method, by name. A new one needs its own file and one line here."""
 
 from fbcc.config import plugins
-from fbcc.methods import cassle, cc, ccl, cila, co2l, der, fnc2, frozen, gcr, icarl, joint, kmeans, lump, ocdnet, stam
+from fbcc.methods import (
+    cassle,
+    cc,
+    ccl,
+    cila,
+    co2l,
+    der,
+    fnc2,
+    frozen,
+    gcr,
+    icarl,
+    joint,
+    kmeans,
+    lump,
+    ocdnet,
+    pixels,
+    stam,
+)
 from fbcc.methods.base import Method, Setup
 from fbcc.methods.fbcc import FBCC
 from fbcc.methods.fbcc_settings import FBCCSettings
@@ -10,6 +27,7 @@ from fbcc.methods.settings import MethodSettings
 _METHODS: dict[type[MethodSettings], type[Method]] = {
     FBCCSettings: FBCC,
     frozen.FrozenSettings: frozen.FrozenTeacher,
+    pixels.PixelsSettings: pixels.Pixels,
     kmeans.KMeansSettings: kmeans.KMeans,
     cc.CCSettings: cc.CC,
     cassle.CaSSLeSettings: cassle.CaSSLe,

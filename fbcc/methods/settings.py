@@ -87,6 +87,17 @@ class TrainedSettings(MethodSettings):
         return self.learning_rate * (1 + math.cos(math.pi * falling)) / 2
 
 
+class FeatureSettings(TrainedSettings):
+    """Of a method that only learns features, without labels."""
+
+    assignment: Literal["centres", "carried"] = "centres"
+    """`centres` stay where each task left them. `carried` Gaussians follow the features as they drift."""
+
+    @property
+    def assigners(self) -> list[str]:
+        return [self.assignment]
+
+
 class SupervisedSettings(TrainedSettings):
     supervised = True
 

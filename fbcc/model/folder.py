@@ -26,7 +26,7 @@ def serialise(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None
 
 def save(model: Model, folder: Path) -> None:
     """Replacing the index is the only step that changes the model, so an interrupted save leaves the old one."""
-    content = serialise(model.state_dict())
+    content = serialise(model.own_tensors())
     checksum = hashlib.sha256(content).hexdigest()
     weights = _weights_file(folder, checksum)
     storage.write(weights, content)
@@ -55,7 +55,7 @@ def load(folder: Path) -> Model:
         plugins.find([name for name in record["plugins"] if not name.startswith("loss ")], folder)
         model = Model(ModelSettings.model_validate(record["settings"]), Shape(**record["shape"]), record["tasks"])
         model.table = ClusterTable.from_records(record["clusters"])
-        model.load_state_dict(migrations.tensors(safetensors.torch.load(content), record["tensors"]))
+        model.end_task().load_state_dict(migrations.tensors(safetensors.torch.load(content), record["tensors"]))
     except (OSError, KeyError, TypeError, RuntimeError, ValidationError, safetensors.SafetensorError) as error:
         cause = (
             "is damaged, or a plug-in that it uses has changed"

@@ -10,7 +10,7 @@ from fbcc.methods.base import columns
 from fbcc.model.table import ClusterTable
 from fbcc.storage.records import Record
 
-ASSIGNER_1 = ("experts", "centres", "spread", "density", "ridge", "radii", "means", "alignment", "last_encoder")
+ASSIGNER_1 = ("experts", "centres", "spread", "density", "radii", "means", "alignment", "last_encoder")
 
 
 def tensors(stored: dict[str, Tensor], version: int) -> dict[str, Tensor]:
@@ -21,6 +21,8 @@ def tensors(stored: dict[str, Tensor], version: int) -> dict[str, Tensor]:
 
     def renamed(name: str) -> str:
         owner = name.partition(".")[0]
+        if name == "ridge":
+            return "assigner.density.ridge"
         if owner in ASSIGNER_1 or (owner == "head" and has_probe):
             return f"assigner.{name}"
         is_k_means = held == {"encoder", "centres", "spread"}

@@ -21,22 +21,25 @@ from fbcc.networks.shortcuts import channels_last
 
 
 class Model(nn.Module):
-    def __init__(self, settings: ModelSettings, shape: Shape, tasks: Sequence[int] = ()):
-        """Untrained, and grown to the shapes that it has after tasks with these numbers of clusters."""
+    def __init__(self, settings: ModelSettings, shape: Shape, tasks: Sequence[int] = (), scored: bool = False):
+        """Untrained, and grown to the shapes that it has in the last of `tasks`, which are numbers of clusters.
+
+        A `scored` model also fits the assigners that its settings list `beside` its own. It does not keep them.
+        """
         super().__init__()
         self.settings, self.shape, self.table = settings, shape, ClusterTable()
         own, *others = settings.method.assigners
         with seeds.seeded(settings.seed, "model"):  # For a plug-in that does not seed itself.
             self.method = build_method(settings.method, Setup(settings.teacher, shape, settings.seed))
             self.assigner = ASSIGNERS[own](self.method)
-            self.beside = nn.ModuleDict({name: ASSIGNERS[name](self.method) for name in others})
+            self.beside = nn.ModuleDict({name: ASSIGNERS[name](self.method) for name in others if scored})
         for clusters in tasks:
             self.start_task(clusters)
 
     @classmethod
-    def new(cls, settings: ModelSettings, shape: Shape) -> Self:
+    def new(cls, settings: ModelSettings, shape: Shape, scored: bool = False) -> Self:
         """Ready for its first task."""
-        model = cls(settings, shape)
+        model = cls(settings, shape, scored=scored)
         fetch_weights(model)
         return model
 
@@ -80,6 +83,14 @@ class Model(nn.Module):
             dict(zip(numbers, chosen.bincount(minlength=len(numbers)).tolist(), strict=True))
         )
 
+    def end_task(self) -> Self:
+        for assigner in self._assigners():
+            assigner.end_task()
+        return self
+
+    def own_tensors(self) -> dict[str, Tensor]:
+        return {name: tensor for name, tensor in self.state_dict().items() if not name.startswith("beside.")}
+
     def forward(self, images: Tensor, assigner: nn.Module | None = None) -> Scores:
         """(B, clusters) scores by the model's own assigner, or by one of those `beside` it."""
         by_part: Scores = (assigner or self.assigner)(self.method, images)
@@ -102,7 +113,7 @@ class Model(nn.Module):
 
     def stored(self) -> dict[str, int]:
         """`bytes` covers everything that the model holds, its images included."""
-        images, held = len(self.method.kept().images), sum(tensor.nbytes for tensor in self.state_dict().values())
+        images, held = len(self.method.kept().images), sum(tensor.nbytes for tensor in self.own_tensors().values())
         uses = {use: min(most, images) for use, most in self.settings.method.image_uses().items()}
         return {"images": images, "bytes": held} | uses
 

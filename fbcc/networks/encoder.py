@@ -23,13 +23,30 @@ class Encoder(nn.Module):
         return features.unflatten(0, images.shape[:-3])
 
 
+class TwoPart(Encoder):
+    """Its network is a pair: the convolutions, and the layers from there to the output."""
+
+
+def trunk_of(encoder: Encoder) -> Encoder:
+    """The network's convolutions, pooled. They tell tasks apart better than its output does."""
+    if not isinstance(encoder, TwoPart):
+        return encoder  # Stock teachers end in pooled convolutions anyway. Where a user's end is not known.
+    convolutions = next(encoder.network.children())
+    channels = [layer.out_channels for layer in convolutions.modules() if isinstance(layer, nn.Conv2d)][-1]
+    if any(hasattr(layer, "expand3x3") for layer in convolutions.modules()):
+        channels *= 2  # SqueezeNet's last block joins two convolutions side by side.
+    side = 2 if channels <= 64 else 1
+    pooled = nn.Sequential(convolutions, nn.AdaptiveAvgPool2d(side), nn.Flatten())
+    return Encoder(pooled, channels * side**2, encoder.channels)
+
+
 def small_network(channels: int, width: int, features: int) -> Encoder:
     """Three stride-2 convolutions. Pooling stops at 2x2, because layout tells small images apart."""
     layers: list[nn.Module] = []
     for inputs, outputs in ((channels, width), (width, 2 * width), (2 * width, 4 * width)):
         layers += [nn.Conv2d(inputs, outputs, 3, stride=2, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
     top = nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(16 * width, features))
-    return Encoder(nn.Sequential(nn.Sequential(*layers), top), features, channels)
+    return TwoPart(nn.Sequential(nn.Sequential(*layers), top), features, channels)
 
 
 @torch.no_grad()

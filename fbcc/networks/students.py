@@ -9,7 +9,7 @@ from torch import nn
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.config.schema import require_among
-from fbcc.networks.encoder import Encoder, require_fit, small_network
+from fbcc.networks.encoder import Encoder, TwoPart, require_fit, small_network
 
 STUDENTS = (
     "squeezenet1_1",
@@ -28,7 +28,6 @@ SMALL_WIDTHS = {"tiny": 4, "small": 8, "medium": 12}  # The small teacher has 16
 
 
 def build_student(name: str, width: int, channels: int, size: int) -> Encoder:
-    """A stock student's network is a pair: its convolutions, and the layers from there to the teacher's width."""
     if name not in STUDENTS:
         return _plugged_in(name, width, channels, size)
     if name in SMALL_WIDTHS:
@@ -43,7 +42,7 @@ def build_student(name: str, width: int, channels: int, size: int) -> Encoder:
         *layers, classifier = get_model(name, num_classes=width).children()
         convolutions = nn.Sequential(*(layer for layer in layers if not isinstance(layer, nn.AdaptiveAvgPool2d)))
         top = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), classifier]
-    student = Encoder(nn.Sequential(convolutions, nn.Sequential(*top)), width)
+    student = TwoPart(nn.Sequential(convolutions, nn.Sequential(*top)), width)
     return require_fit(student, channels, size, f"method.student={name}")
 
 
@@ -57,16 +56,3 @@ def _plugged_in(name: str, width: int, channels: int, size: int) -> Encoder:
     if shape != (3, width):
         raise BadInput(f"the student {name} maps 3 images to the shape {shape}, and it must be (3, {width})")
     return Encoder(network.train(), width, channels, stock=False)
-
-
-def trunk_of(student: Encoder) -> Encoder:
-    """The student's own convolutions, pooled. They tell tasks apart better than its output does."""
-    if not student.stock:
-        return student  # Where a user's convolutions end is not known.
-    convolutions = next(student.network.children())
-    channels = [layer.out_channels for layer in convolutions.modules() if isinstance(layer, nn.Conv2d)][-1]
-    if any(hasattr(layer, "expand3x3") for layer in convolutions.modules()):
-        channels *= 2  # SqueezeNet's last block joins two convolutions side by side.
-    side = 2 if channels <= 64 else 1
-    pooled = nn.Sequential(convolutions, nn.AdaptiveAvgPool2d(side), nn.Flatten())
-    return Encoder(pooled, channels * side**2, student.channels)

@@ -28,7 +28,7 @@ def check(config: Config, stream: Stream) -> dict[str, int]:
         rehearse(model, stream)
         for task in stream.tasks:
             model.start_task(task.clusters)
-        return model.parameter_counts()
+        return model.end_task().parameter_counts()
 
 
 def require_work_for_each_worker(config: Config, images: int) -> None:
@@ -55,7 +55,11 @@ def rehearse(model: Model, stream: Stream) -> None:
 def metric_names(config: Config, stream: Stream) -> list[str]:
     """The metrics that a run would end with, found by scoring an untrained model on a few images."""
     tasks = [_few(task) for task in stream.tasks]
-    model = Model(config.planned_for(stream), stream.shape, [task.clusters for task in tasks]).eval()
+    model = (
+        Model(config.planned_for(stream), stream.shape, [task.clusters for task in tasks], scored=True)
+        .end_task()
+        .eval()
+    )
     evaluation = evaluate(model, tasks, CPU, config.scoring.spectral)
     done = TaskDone(len(tasks), evaluation, model.parameter_counts(), 0, model.stored())
     return list(results.metrics(results.summarise([done] * len(tasks))))

@@ -25,6 +25,7 @@ from fbcc.training import results
 log = logging.getLogger(__name__)
 
 K = TypeVar("K")
+BESIDE = ("heads", "experts")
 
 
 class Failure(NamedTuple):
@@ -46,6 +47,10 @@ class Seeds:
     def estimate(self, metric: str) -> Estimate | None:
         values = self.values(metric)
         return estimate(list(values.values())) if values else None
+
+    def beside(self, metric: str) -> dict[str, Estimate]:
+        """The same metric by each assigner that was scored beside the model's own."""
+        return {name: found for name in BESIDE if (found := self.estimate(f"{name}/{metric}"))}
 
 
 @dataclass

@@ -29,3 +29,10 @@ def require_visible(folder: Path) -> None:
     """For a node that joined after the cluster was checked."""
     if not (folder / IDENTITY).exists():
         raise RunFailed(f"the node {socket.gethostname()} cannot see {folder}: use a shared folder or s3://")
+
+
+def format_of(folder: Path | None) -> int:
+    """The format in which the work in `folder` began: today's, if it has not."""
+    if not (folder and (folder / IDENTITY).exists()):
+        return storage.FORMAT
+    return storage.read_record(folder / IDENTITY, lambda record, version: {"format": version})["format"]

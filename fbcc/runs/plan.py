@@ -7,8 +7,10 @@ from typing import Any, TypeVar
 
 from fbcc.config import plugins
 from fbcc.config.layers import layered, preset_settings
+from fbcc.config.reading import locate
 from fbcc.config.schema import Flat, Section, fields, flatten, require_known, split, validate
 from fbcc.data.stream import Stream
+from fbcc.runs import identity
 from fbcc.runs.config import Config, explain_old_spelling, known_settings, make_config
 from fbcc.storage.workspace import Workspace, new_name
 
@@ -38,13 +40,21 @@ class Plan:
         return make_config(self.written, changes)
 
 
+def plan_file(source: str, shipped: Path, kind: str, home: Path | None) -> Path:
+    """A shipped file changes between releases, so one that began in `home` goes on with the file that it began with."""
+    path = locate(source, shipped, kind)
+    as_released = shipped / f"format-{identity.format_of(home)}" / path.name
+    return as_released if path.parent == shipped and as_released.exists() else path
+
+
 def read_plan(path: Path, written: Flat, overrides: Flat, own: type[S], blocks: Sequence[str]) -> tuple[S, Plan]:
     """`written` is the file at `path` without its `blocks`, which only its kind can read."""
     mine, rest = split(flatten(written) | overrides, own)
+    defaults = take(rest, "defaults")
     settings = validate(own, mine)
     preset = preset_settings(settings.base, Path() if "base" in overrides else path.parent)
     name = rest.pop("name", None) or new_name(path.stem)
-    shared = layered(preset, {"tracking.experiment": path.stem} | rest | {"name": name})
+    shared = layered(defaults, preset, {"tracking.experiment": path.stem} | rest | {"name": name})
     plugins.load(shared.get("plugins"))
     require_known(rest, [*known_settings(), *fields(own), *blocks])
     base = make_config(shared)

@@ -41,7 +41,7 @@ def carry_on(model: Model, preset: str | None, overrides: Flat) -> tuple[Model, 
     config = _config(own, given, overrides)
     if changes := differences(stored, {key: value for key, value in config.flat().items() if key.startswith(FIXED)}):
         raise BadInput(f"this model's structure is fixed, but {'; '.join(changes)}")
-    copy = Model(config, model.shape, model.method.clusters)
+    copy = Model(config, model.shape, model.method.clusters).end_task()
     try:
         copy.load_state_dict(model.state_dict())
     except RuntimeError as error:

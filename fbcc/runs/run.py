@@ -102,7 +102,7 @@ class Run:
 
             state, reason = "interrupted", None
             try:
-                learner = model or Model.new(self.config.planned_for(stream), stream.shape)
+                learner = model or Model.new(self.config.planned_for(stream), stream.shape, scored=True)
                 job = partial(_train, learner, stream, self.folder if self.resumable else None, last_task)
                 with self._sharing(stream, placement, last_task) as offer:
                     reached = perform(job, IDLE if self.finished else placement, _all(offer, tracker, observe))

@@ -40,6 +40,8 @@ class Checkpoint:
             return
         for number in range(model.task + 1, self.history[-1].task + 1):
             model.start_task(stream.numbered[number].clusters, stream.numbered[number].classes)
+        if isinstance(self.history[-1], TaskDone):
+            model.end_task()
         model.load_state_dict(self.weights)
         model.table = self.table or model.table
 

@@ -128,7 +128,7 @@ class TaskTrainer:
         """Leaves every worker with the same state, batch statistics included."""
         if collectives.rank() == 0:
             self.model.finish_task(self.images)
-        collectives.copy_from_first_worker(self.model.eval().state_dict().values())
+        collectives.copy_from_first_worker(self.model.end_task().eval().state_dict().values())
 
 
 def _finite(tensors: Iterable[Tensor]) -> bool:

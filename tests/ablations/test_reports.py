@@ -5,12 +5,14 @@ import pytest
 from fbcc.roots.ablations import formats, spec, tables
 from fbcc.roots.ablations.report import Outcome, make
 
+from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config.reading import read_words
 from fbcc.methods.registry import method_settings
+from fbcc.model.model import Model
 from fbcc.runs.plan import Streams
 from fbcc.storage.workspace import Workspace
-from tests.support import TINY, write_pictures
+from tests.support import TINY, stream_of, write_pictures
 
 
 @pytest.fixture
@@ -33,8 +35,28 @@ def load(tmp_path):
 def test_shipped_studies(load, name, count):
     study = load(name)
     assert len(study.variants) == count and study.variants[0].config == study.base
-    assert {variant.config.method.assignment for variant in study.variants} == {"heads"}
-    assert not study.published
+    assert {variant.config.method.assignment for variant in study.variants} == {"carried"}
+    assert not study.published and study.metrics[0] == "global/acc"
+    paper = load(name, "base=paper-cifar10", "data.name=digits", "teacher.arch=small", "method.student=tiny")
+    assert {variant.config.method.assignment for variant in paper.variants} == {"heads"}
+
+
+def test_a_shipped_study_that_release_one_began_goes_on_as_it_was(load, tmp_path):
+    storage.write(tmp_path / "studies/old/identity.json", '{"format": 1}')
+    study = load("components", "name=old")
+    assert (study.base.method.assignment, study.metrics[0]) == ("heads", "known/acc")
+
+
+@pytest.mark.parametrize("name", ["components", "student-count", "clustering-methods"])
+def test_variants_are_paired_by_the_same_split_and_the_same_first_weights(load, name):
+    splits, teachers = set(), set()
+    for config in (variant.config for variant in load(name).variants):
+        stream = stream_of(config)
+        splits.add(b"".join(part.scored.images.tobytes() for task in stream.tasks for part in task.scored_tasks))
+        method = Model(config.planned_for(stream), stream.shape).method
+        network = getattr(method, "teacher", None) or getattr(method, "encoder", None)
+        teachers |= {first.detach().numpy().tobytes() for first in list(network.parameters() if network else ())[:1]}
+    assert len(splits) == len(teachers) == 1
 
 
 @pytest.mark.parametrize("name", ["clustering-methods", "supervised-methods", "plasticity-stability"])
@@ -77,6 +99,7 @@ def test_bad_studies(load, text, message):
 def result(accuracy):
     scores = {"known": {"matrix": [[1.0], [accuracy, accuracy]], "acc": accuracy, "forgetting": 1 - accuracy}}
     scores["known"]["by_task"] = [accuracy, accuracy]
+    scores["heads/known"] = {"matrix": [], "by_task": [], "acc": accuracy / 2}
     return {
         "stored": {"images": 0, "bytes": 4000},
         "run_id": "r",
@@ -100,12 +123,13 @@ def test_every_format_has_the_figures_and_keeps_names_as_text(load):
     ]
     report = make(study, outcomes)
     accuracy, forgetting, _ = tables.of(report)
-    assert accuracy.rows[1:] == [
-        ["plain", "3", "60.0 ± 24.8", "-", "-", "reference"],
-        [odd, "3", "80.0 ± 23.7", "+20.0 ± 2.5", "0.0017", "better"],
-        ["broken", "0 (3 failed)", "-", "-", "-", "failed"],
+    assert accuracy.rows == [
+        ["variant", "n", "mean", "difference", "p", "verdict", "detectable", "by heads"],
+        ["plain", "3", "60.0 ± 24.8", "-", "-", "reference", "-", "30.0"],
+        [odd, "3", "80.0 ± 23.7", "+20.0 ± 2.5", "0.0017", "better", "4.2", "40.0"],
+        ["broken", "0 (3 failed)", "-", "-", "-", "failed", "-", "-"],
     ]
-    assert forgetting.rows[2][3:] == ["-20.0 ± 2.5", "0.0017", "better"]
+    assert forgetting.rows[2][3:6] == ["-20.0 ± 2.5", "0.0017", "better"]
 
     assert r"| =1+1 \<b\>\$\\x\$ \| 50%\_ | 3 | 80.0 ± 23.7 |" in formats.markdown(report)
     assert r"\$\textbackslash{}x\$ \textbar{} 50\%\_ & 3 & 80.0 $\pm$ 23.7" in formats.latex(report)

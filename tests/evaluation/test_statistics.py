@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 from fbcc.evaluation.statistics import compare, estimate, holm
 
@@ -35,3 +36,19 @@ def test_equal_variants_get_a_false_verdict_in_about_one_study_in_twenty():
         reference, *rivals = (dict(enumerate(values)) for values in by_variant)
         false += any(found.verdict != "not distinguishable" for found in compare([(r, reference) for r in rivals]))
     assert 0.025 < false / 1000 < 0.065
+
+
+def test_the_detectable_difference_is_found_four_times_in_five_and_the_seeds_needed_reach_it():
+    noise = np.array([-1.5, -1, -0.5, 0, 0, 0.5, 1, 1.5])  # Its standard deviation is 1.
+    (found,) = compare([(dict(enumerate(noise + 0.5)), dict.fromkeys(range(8), 0))])
+    draws = np.random.default_rng(0).normal(found.detectable, 1, (4000, 8))
+    assert (stats.ttest_1samp(draws, 0, axis=1).pvalue < 0.05).mean() == pytest.approx(0.8, abs=0.02)
+    assert found.seeds_needed == 34  # Cohen's tables, for d = 0.5.
+
+
+def test_five_looks_need_pococks_threshold():
+    """With many seeds, a nominal p of 0.0158 at any of five looks is 0.05 over them all."""
+    noise = np.resize([-1.0, 1.0], 100)
+    shift = stats.t.isf(0.0158 / 2, 99) * noise.std(ddof=1) / 10
+    (found,) = compare([(dict(enumerate(noise + shift)), dict.fromkeys(range(100), 0))], looks=[20, 40, 60, 80, 100])
+    assert found.p == pytest.approx(0.05, abs=0.003)

@@ -20,6 +20,8 @@ from fbcc.training.task import TaskTrainer
 from tests.support import CPU, stream_of, tiny, train, weights, without_batch_norm
 
 VARIANTS = {name: [f"method.name={name}"] for name in BUILT_IN if name != "frozen"} | {
+    "fbcc-carried": ["method.assignment=carried", "method.students=2"],
+    "cassle-carried": ["method.name=cassle", "method.assignment=carried"],
     "kmeans-teacher": ["method.name=kmeans", "method.features=teacher"],
     "cassle-barlow": ["method.name=cassle", "method.base=barlow", "method.optimiser=lars"],
     "cassle-byol": ["method.name=cassle", "method.base=byol"],
@@ -29,7 +31,7 @@ VARIANTS = {name: [f"method.name={name}"] for name in BUILT_IN if name != "froze
     "der++": ["method.name=der", "method.label_replay=0.5", "method.buffer=5"],
     "gcr-plain": ["method.name=gcr", "method.contrast_replay=0", "method.buffer=12"],
 }
-KEEP_NO_IMAGES = ("fbcc", "kmeans", "cc", "cassle", "stam", "joint")
+KEEP_NO_IMAGES = ("fbcc", "pixels", "kmeans", "cc", "cassle", "stam", "joint")
 for words in VARIANTS.values():  # Room for a fourth task, and a short probe.
     own = tiny(*words).method.flat()
     words += [f"method.{key}={value}" for key, value in (("max_classes", 9), ("probe_epochs", 2)) if key in own]
@@ -154,7 +156,7 @@ def gradients(words, state):
     config = tiny(*words)
     stream = stream_of(config)
     model = Model(config, stream.shape, [task.clusters for task in stream.tasks])
-    model.load_state_dict(state)
+    model.end_task().load_state_dict(state)
     without_batch_norm(model)
     trainer = TaskTrainer(model, stream.tasks[-1].images, CPU, stream.tasks[-1].labels)
     for learner in trainer.learners.values():
@@ -179,7 +181,7 @@ def test_two_workers_stay_in_step_and_take_the_gradients_of_one(tmp_path):
         first, second = (torch.load(tmp_path / f"{name}-{rank}.pt") for rank in (0, 1))
         torch.testing.assert_close(first, second, atol=0, rtol=0, msg=lambda text, name=name: f"{name}: {text}")
         alone = gradients(words, first[0][-1])
-        assert bool(alone) == (not name.startswith("kmeans"))
+        assert bool(alone) == (not name.startswith(("kmeans", "pixels")))
         for key, gradient in alone.items():
             largest = max(float(each.abs().max()) for each in alone.values())
             torch.testing.assert_close(first[1][key], gradient, atol=1e-3 * largest, rtol=1e-2, msg=f"{name}: {key}")

@@ -16,6 +16,7 @@ from tests.support import CPU, picture, stream_of, tiny, train
 WORDS = {name: [f"method.name={name}"] for name in BUILT_IN if name != "frozen"}
 WORDS["lump"] += ["method.learning_rate=1e-3"]  # The preset's rates are for runs five times as long.
 WORDS["ccl"] += ["method.learning_rate=1e-3", "method.temperature=0.2", "method.momentum=0.99", "method.queue=64"]
+WORDS["fbcc-carried"] = ["method.assignment=carried"]
 WORDS["fbcc-heads"] = ["method.assignment=heads"]
 WORDS["fnc2-prototypes"] = ["method.name=fnc2", "method.prediction=prototypes"]
 FOUR_DIGITS = ["data.tasks=[[3,8,1,7]]", "data.per_class=60", "train.epochs=15", "train.batch_size=32"]
@@ -41,7 +42,7 @@ def outcome(folder, *words):
 def test_it_learns(name, tmp_path):
     accuracy, steadiness = outcome(tmp_path, *WORDS[name])
     assert accuracy > (0.75 if tiny(*WORDS[name]).method.supervised else 0.6)
-    assert steadiness > STEADY or name in ("kmeans", "stam")  # They train no network.
+    assert steadiness > STEADY or name in ("kmeans", "pixels", "stam")  # They train no network.
 
 
 def test_a_network_that_does_not_move_falls_short(tmp_path):

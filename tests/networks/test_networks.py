@@ -5,9 +5,10 @@ from safetensors.torch import load_file
 from torchvision.transforms.functional import to_tensor
 
 from fbcc.basics.errors import BadInput
+from fbcc.networks.encoder import trunk_of
 from fbcc.networks.heads import cluster_layer, instance_projector
 from fbcc.networks.sizes import count
-from fbcc.networks.students import STUDENTS, build_student, trunk_of
+from fbcc.networks.students import STUDENTS, build_student
 from fbcc.networks.teachers import TeacherSettings, build_teacher
 from tests.support import picture
 

@@ -1,11 +1,13 @@
+import numpy as np
 import optuna
 import pytest
-from fbcc.roots.tune import sampler, spec
-from fbcc.roots.tune.selection import Candidate, choose, finalists_of
+from fbcc.roots.tune import sampler, spec, trade_off
+from fbcc.roots.tune.selection import Candidate, choose, finalists_of, in_rounds
 from fbcc.roots.tune.trials import Trial, pareto_front, ranked
 
 from fbcc.basics.errors import BadInput
 from fbcc.config.reading import read_words
+from fbcc.networks.students import build_student
 from fbcc.runs.plan import Streams
 from fbcc.storage.workspace import Workspace
 from tests.support import TINY
@@ -24,6 +26,7 @@ def test_shipped_searches(load, name):
     search = load("data.name=digits", "teacher.arch=small", "data.size=32", source=name)
     assert {"method.students", "method.student", "method.weights.distillation"} <= search.space.dimensions.keys()
     assert search.objectives == ["known/acc" if "cifar" in name else ACC]
+    assert search.base.method.assignment == ("heads" if "cifar" in name else "carried")
     assert all(dimension.holds(search.base.flat()[key]) for key, dimension in search.space.dimensions.items())
 
 
@@ -139,3 +142,49 @@ def test_m_is_searched_only_where_the_teacher_trains(load, weights_file):
     with pytest.raises(BadInput, match=r"method.students has no effect on this frozen model.*fine_tune=true"):
         load(*frozen)
     assert "method.students" in load(*frozen, "space.teacher.fine_tune=[false,true]").space.dimensions
+
+
+def test_every_student_of_the_paper_fits_the_search_for_a_cpu(load):
+    search = load("data.name=digits", source="students")
+    students = [config.method.student for config in search.corners()]
+    assert {"squeezenet1_1", "squeezenet1_0", "mobilenet_v3_small", "shufflenet_v2_x0_5"} <= set(students)
+    assert all(build_student(name, 128, 1, search.base.data.size) for name in set(students))
+
+
+def simulated(means, random, noise=0.01):
+    """A selection among trials with these true scores, and how many seeds each was given."""
+    fresh, reserved = np.array(means)[:, None] + noise * random.normal(size=(2, len(means), 20))
+
+    def rerun(trials, offsets):
+        count = len(offsets)
+        return {n: candidate(n, 0, fresh[n, :count], reserved[n, :count]) for n in (each.number for each in trials)}
+
+    finalists = [Trial(number, {}, "complete") for number in range(len(means))]
+    selection = in_rounds(finalists, rerun, ACC, spec.SelectSettings(seeds=5, rounds=4))
+    return selection, [len(each.finished) for each in selection.candidates]
+
+
+def test_seeds_go_to_the_close_candidates_until_the_verdict_is_settled():
+    clear, seeds = simulated([0.5, 0.7, 0.6], np.random.default_rng(0))
+    assert seeds == [5, 5, 5] and clear.sentence.startswith("Trial 1 is better than the base preset: global/acc")
+    close, seeds = simulated([0.5, 0.5, 0.3], np.random.default_rng(0))
+    assert seeds == [20, 20, 5] and not close.settled
+    assert simulated([0.5, 0.3, 0.3], np.random.default_rng(0))[1] == [5, 5, 5]
+
+
+def test_looking_after_every_round_keeps_false_verdicts_under_one_in_twenty():
+    random = np.random.default_rng(0)
+    assert 0.01 < np.mean([simulated([0.5, 0.5], random)[0].settled for _ in range(300)]) < 0.06
+    assert np.mean([simulated([0.5, 0.515], random)[0].settled for _ in range(50)]) > 0.85
+
+
+def test_the_best_within_a_parameter_budget():
+    points = {0: (0.8, 100), 1: (0.9, 300), 2: (0.85, 400), 3: (0.5, 50), 4: (0.7, 120)}
+    trials = [Trial(n, {}, "complete", {ACC: value}) for n, (value, _) in points.items()]
+    front = trade_off.front(trials, {n: size for n, (_, size) in points.items()}, ACC)
+    assert [point["trial"] for point in front] == [3, 0, 1]
+    listed = [{"number": n, "parameters": size} for n, (_, size) in points.items()]
+    summary = {"trade_off": front, "trials": listed, "best": {"trial": 2}, "objectives": [ACC]}
+    assert [trade_off.best_within(summary, most)["number"] for most in (50, 299, 399, 400)] == [3, 0, 1, 2]
+    with pytest.raises(BadInput, match="the smallest keeps 50"):
+        trade_off.best_within(summary, 49)

@@ -14,7 +14,7 @@ from fbcc.runtime.placement import this_machine
 from tests.support import LOCAL, TINY, wait_for
 
 pytestmark = pytest.mark.slow
-BRIEF = [*TINY, "select.top=1", "select.seeds=1"]
+BRIEF = [*TINY, "select.top=1", "select.seeds=1", "select.rounds=1"]
 
 
 def trial_files(cli, name):
@@ -87,6 +87,9 @@ def test_pruned_diverged_crashed_and_oversized_trials_neither_win_nor_end_the_se
     assert len(mlflow.pyfunc.load_model(champion.source).predict(np.zeros((3, 8, 8), np.uint8))) == 3
     (tmp_path / "best.yaml").write_text(cli.run("best", "mixed").stdout)
     assert cli.json("train", tmp_path / "best.yaml", *LOCAL)["config"]["method"] == result["best"]["config"]["method"]
+    smallest = result["trade_off"][0]
+    (tmp_path / "small.yaml").write_text(cli.run("best", "mixed", "--max-parameters", smallest["parameters"]).stdout)
+    assert cli.json("train", tmp_path / "small.yaml", *LOCAL)["parameters"]["total"] == smallest["parameters"]
 
 
 def test_a_killed_search_resumes_and_then_extends(cli):

@@ -1,0 +1,29 @@
+"""Which of a task's images belong together, for the assigners that describe each group with a Gaussian."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from fbcc.basics import seeds
+from fbcc.clustering.partition import MOST_IMAGES, best_partition
+from fbcc.data.batches import TaskImages
+from fbcc.methods.base import Method
+from fbcc.methods.fbcc import FBCC
+from fbcc.networks.encoder import trunk_of
+
+
+def split(method: Method, images: TaskImages) -> Tensor:
+    """The part of each image in `images.plain(MOST_IMAGES)`. It is found once, however many assigners ask."""
+    if "split" not in images.found:
+        features, seed = of_sample(method.embed, images), seeds.derive(method.setup.seed, method.task)
+        spaces, proposed = [features], []
+        if isinstance(method, FBCC) and method.student:
+            spaces += [method.projector(features), of_sample(trunk_of(method.student), images)]
+            proposed = [method.heads[-1](method.cluster_layer(features)).argmax(dim=1)]
+        images.found["split"] = best_partition(spaces, method.clusters[-1], seed, proposed).to(features.device)
+    return images.found["split"]
+
+
+def of_sample(network: Callable[[Tensor], Tensor], images: TaskImages) -> Tensor:
+    return torch.cat([network(chunk) for chunk in images.plain(MOST_IMAGES)])

@@ -1,0 +1,34 @@
+"""Gaussians on raw pixels, with a covariance for each task. A method that does not beat this has shown nothing."""
+
+from typing import Literal
+
+from torch import Tensor, nn
+
+from fbcc.methods.base import Method, Setup
+from fbcc.methods.settings import TRAINING, MethodSettings
+from fbcc.networks.encoder import Encoder
+from fbcc.networks.teachers import TeacherSettings
+
+LARGEST_SIDE = 32  # Larger images are averaged down, because a covariance grows with the fourth power of the side.
+
+
+class PixelsSettings(MethodSettings):
+    name: Literal["pixels"] = "pixels"
+
+    @property
+    def assigners(self) -> list[str]:
+        return ["experts"]
+
+    def unused(self, teacher: TeacherSettings) -> list[str]:
+        return [*TRAINING, "teacher"]
+
+
+class Pixels(Method):
+    def __init__(self, settings: PixelsSettings, setup: Setup):
+        super().__init__(settings, setup)
+        channels, side = setup.shape.channels, min(setup.shape.size, LARGEST_SIDE)
+        flat = nn.Sequential(nn.AdaptiveAvgPool2d(side), nn.Flatten())
+        self.encoder = Encoder(flat, channels * side**2, channels, stock=False)
+
+    def embed(self, images: Tensor) -> Tensor:
+        return self.encoder(images)

@@ -1,0 +1,79 @@
+import torch
+
+from fbcc.clustering.gaussians import PooledGaussians
+from fbcc.data.files import Shape
+from fbcc.model import folder as model_folder
+from fbcc.model.model import Model
+from fbcc.networks.encoder import trunk_of
+from fbcc.training.results import summarise
+from tests.support import stream_of, tiny, train, trainer_in_task
+
+CARRIED = "method.assignment=carried"
+
+
+def test_carrying_through_an_affine_drift_equals_refitting_on_the_old_images():
+    torch.manual_seed(0)
+    old, assigned = torch.randn(300, 5) @ torch.randn(5, 5), torch.arange(300) % 2
+    old, probes, turn, shift = (
+        old + 4 * assigned[:, None],
+        3 * torch.randn(400, 5) - 1,
+        torch.randn(5, 5),
+        torch.randn(5),
+    )
+    carried, refitted = PooledGaussians(5, 0.03), PooledGaussians(5, 0.03)
+    for density, features in ((carried, old), (refitted, old @ turn + shift)):
+        density.grow(2)
+        density.add(features, assigned, slice(0, 2))
+    carried.carry(probes, probes @ turn + shift, pull=1e-7)
+    torch.testing.assert_close(carried.state_dict(), refitted.state_dict(), atol=1e-3, rtol=1e-3)
+
+
+def test_what_the_drift_leaves_unexplained_widens_the_covariance_and_unseen_directions_stay():
+    torch.manual_seed(0)
+    density, probes = PooledGaussians(3, 0), torch.randn(20_000, 3) * torch.tensor([1, 1, 0])
+    density.grow(1)
+    density.add(torch.randn(20_000, 3) + 5, torch.zeros(20_000, dtype=torch.long), slice(0, 1))
+    density.carry(probes, 2 * probes + torch.randn(20_000, 1) * torch.tensor([3, 0, 0]), pull=1e-3)
+    torch.testing.assert_close(density.means[0], torch.tensor([10.0, 10, 5]), atol=0.3, rtol=0)
+    torch.testing.assert_close(
+        density.factor @ density.factor.T, torch.diag(torch.tensor([4.0 + 9, 4, 1])), atol=0.4, rtol=0
+    )
+
+
+def test_a_frozen_students_gaussians_are_exact_for_every_task_since_its_own():
+    trainer = trainer_in_task(4, config := tiny(CARRIED, "data.tasks=[2,2,2,1]", "method.students=3"))
+    trainer.finish()
+    model, tasks = trainer.model, stream_of(config).tasks
+    (student, _), density = model.method.frozen[0], model.assigner.anchored[0]
+    for task, own in ((1, slice(2, 4)), (2, slice(4, 6)), (3, slice(6, 7))):
+        mean = trunk_of(student)(torch.tensor(tasks[task].images) / 255).mean(dim=0)
+        torch.testing.assert_close(density.sizes[own] @ density.means[own] / density.sizes[own].sum(), mean)
+
+
+def test_carrying_is_what_keeps_old_tasks(tmp_path, monkeypatch):
+    words = [CARRIED, "method.weights.distillation=0", "data.per_class=100", "train.batch_size=32", "train.epochs=6"]
+    scores = summarise(train(tmp_path / "carried", *words))["scores"]
+    monkeypatch.setattr(PooledGaussians, "carry", lambda *arguments: None)
+    stale = summarise(train(tmp_path / "stale", *words))["scores"]
+    assert scores["global"]["acc"] > 0.85 > stale["global"]["acc"] + 0.1
+    assert scores["experts/global"] == stale["experts/global"]
+
+
+def test_the_scores_beside_are_those_of_a_run_with_that_assignment_and_are_not_kept(tmp_path):
+    carried, experts = (summarise(train(tmp_path / way, f"method.assignment={way}")) for way in ("carried", "experts"))
+    assert [carried["scores"][name] for name in ("experts/global", "heads/global")] == [
+        experts["scores"][name] for name in ("global", "heads/global")
+    ]
+    stored = model_folder.load(tmp_path / "carried/model").state_dict()
+    assert not any("previous" in name or "experts" in name for name in stored) and carried["parameters"]["experts"] == 0
+    assert carried["parameters"]["carried"] == sum(
+        each.numel() for name, each in stored.items() if name.startswith("assigner.")
+    )
+
+
+def test_after_20_tasks_it_keeps_under_half_of_what_the_experts_do():
+    carried, experts = (
+        Model(tiny(f"method.assignment={way}"), Shape(1, 16), [2] * 20).end_task().parameter_counts()[way]
+        for way in ("carried", "experts")
+    )
+    assert carried < experts / 2

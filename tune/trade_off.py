@@ -1,0 +1,34 @@
+"""Accuracy against parameters kept, which is the trade that FBCC is about. Every search reports it."""
+
+from typing import Any
+
+from fbcc.basics.errors import BadInput
+from fbcc.training.results import sign
+
+from .trials import Trial, pareto_front
+
+SIZE = "parameters/total"
+
+
+def front(trials: list[Trial], sizes: dict[int, int], objective: str) -> list[dict[str, Any]]:
+    """The complete trials that no smaller one beats, smallest first. `sizes` is by trial number."""
+    points = [
+        Trial(trial.number, {}, "complete", {objective: trial.values[objective], SIZE: sizes[trial.number]})
+        for trial in trials
+        if trial.number in sizes
+    ]
+    found = sorted(pareto_front(points, [objective, SIZE]), key=lambda point: point.values[SIZE])
+    return [{"trial": each.number, "value": each.values[objective], "parameters": each.values[SIZE]} for each in found]
+
+
+def best_within(summary: dict[str, Any], most: float) -> dict[str, Any]:
+    """Of a search's result: the winner if it keeps at most `most` parameters, and else the best trial that does."""
+    if "trade_off" not in summary:
+        raise BadInput(f"{summary['name']} did not record parameters. Run it again under its name; it trains nothing")
+    winner = summary["trials"][summary["best"]["trial"]]
+    if winner["parameters"] <= most:
+        return winner
+    if not (fitting := [point for point in summary["trade_off"] if point["parameters"] <= most]):
+        smallest = summary["trade_off"][0]["parameters"]
+        raise BadInput(f"no trial keeps as few as {most:,.0f} parameters; the smallest keeps {smallest:,}")
+    return summary["trials"][max(fitting, key=lambda point: sign(summary["objectives"][0]) * point["value"])["trial"]]
