@@ -1,9 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-CORES = $(shell $(BIN)/python -c 'from fbcc.runtime.placement import this_machine as m; print(min(2, m().cpus))')
 
-.PHONY: demo test test-cluster quick lint install
+.PHONY: demo test test-cluster servers quick lint install
 
 install: $(INSTALLED)
 
@@ -13,17 +12,18 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 demo: $(INSTALLED)
-	$(BIN)/fbcc tune digits trials=6 train.epochs=8 select.top=1 select.seeds=2 tracking.experiment=demo
-	$(BIN)/fbcc best demo > .venv/demo.yaml
-	$(BIN)/fbcc train .venv/demo.yaml train.epochs=20 scale.workers=$(CORES) tracking.experiment=demo
-	@echo
-	@echo "To see these runs in MLflow: $(BIN)/fbcc ui"
+	@echo "Afterwards, see the runs in MLflow with: $(BIN)/fbcc ui"
+	@$(BIN)/fbcc tune demo
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m 'not cluster'
 
 test-cluster: $(INSTALLED)
 	$(BIN)/pytest -m cluster
+
+# For the cluster tests, which skip whatever needs these.
+servers: $(INSTALLED)
+	test -x .venv/servers/bin/weed || micromamba create --yes --quiet --prefix $(CURDIR)/.venv/servers --channel conda-forge postgresql seaweedfs
 
 quick: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 -m 'not slow'

@@ -32,7 +32,7 @@ available_node_types:
     node_config:
       InstanceType: m6i.2xlarge
       <<: &machine
-        ImageId: ami-00000000000000000  # CHANGE: an Ubuntu image with Docker and an NVIDIA driver for CUDA 13.
+        ImageId: ami-00000000000000000  # CHANGE: Ubuntu with Docker, a driver for CUDA 13 and the NVIDIA Container Toolkit.
         IamInstanceProfile: {Name: fbcc-node}  # CHANGE: the profile that you made for the nodes.
         BlockDeviceMappings:
           - DeviceName: /dev/sda1
@@ -64,7 +64,7 @@ setup_commands:
   - pip install --requirement ~/constraints.txt 'ray[default,train,tune]'
 
 head_setup_commands:
-  - pip install 'psycopg2-binary>=2.9,<3'
+  - pip install 'psycopg[binary]>=3.2,<4'  # What SQLAlchemy 2.1 takes postgresql:// to mean.
 
 worker_setup_commands: []
 
@@ -78,6 +78,12 @@ head_start_ray_commands:
     test -n "$MLFLOW_BACKEND_STORE_URI" &&
     (MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false setsid flock --nonblock ~/mlflow.lock
     mlflow server --host 0.0.0.0 --port 5000 --artifacts-destination $FBCC_WORKSPACE/artifacts >>~/mlflow.log 2>&1 &)
+  # It takes a while to make its tables. If it never answers, `ray up` fails and shows why.
+  - >-
+    for try in $(seq 90); do
+    python -c "import urllib.request as u; u.urlopen('http://127.0.0.1:5000/health', timeout=5)" 2>/dev/null && break;
+    sleep 2; done;
+    test $try -lt 90 || { tail -n 30 ~/mlflow.log; false; }
   - ray stop
   # Jobs inherit this address. It is an IP address because MLflow refuses host names that it was not told about.
   - >-

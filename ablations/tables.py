@@ -41,7 +41,8 @@ def _scores(report: Report, metric: str) -> Table:
 def _cells(report: Report, outcome: Outcome, metric: str) -> dict[str, str]:
     found = report.differences.get((outcome.variant.name, metric)) or Difference(None, None, "too few seeds")
     published, beside = report.published(outcome, metric), outcome.beside(metric)
-    needed = found.seeds_needed or (f"over {MOST_SEEDS:,}" if found.verdict == "not distinguishable" else "-")
+    is_open = found.verdict == "not distinguishable" and found.detectable
+    needed = found.seeds_needed or (f"over {MOST_SEEDS:,}" if is_open else "-")
     return {
         "variant": outcome.variant.name,
         "n": _count(outcome, metric),

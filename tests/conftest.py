@@ -35,3 +35,10 @@ def weights_file(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def no_plugins_from_other_tests(monkeypatch):
     monkeypatch.setattr("fbcc.config.plugins._registry", {})
+
+
+def pytest_runtest_setup(item):
+    import torch
+
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")

@@ -6,12 +6,10 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import torch
-from mlflow import MlflowClient
 from PIL import Image
 
 from fbcc.config.layers import preset_settings
@@ -19,8 +17,6 @@ from fbcc.config.reading import read_words
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
 from fbcc.runs.config import make_config
-from fbcc.tracking import ui
-from fbcc.tracking.store import Store
 from fbcc.training import loop
 from fbcc.training.task import TaskTrainer
 
@@ -116,25 +112,13 @@ class Cli:
 
     @property
     def mlflow(self):
+        from mlflow import MlflowClient  # Here, because the GPU tests run on hosts without MLflow.
+
         uri = self.env.get("MLFLOW_TRACKING_URI", f"sqlite:///{self.workspace}/mlflow.db")
         return MlflowClient(uri, uri)
 
     def mlflow_runs(self):
         return self.mlflow.search_runs([experiment.experiment_id for experiment in self.mlflow.search_experiments()])
-
-
-class MlflowServer:
-    """Keeps its address and its data across a restart."""
-
-    def __init__(self, folder):
-        self.store, self.port, self.running = Store(f"sqlite:///{folder}/mlflow.db", folder), free_port(), ExitStack()
-        self.uri = f"http://127.0.0.1:{self.port}"
-
-    def start(self):
-        self.running.enter_context(ui.serving(self.store, self.port))
-
-    def stop(self):
-        self.running.close()
 
 
 def wait_for(condition, process=None, seconds=300, pause=0.05):

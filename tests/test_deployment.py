@@ -3,6 +3,7 @@ import subprocess
 import tomllib
 from importlib.metadata import version
 
+import sqlalchemy
 import yaml
 from packaging.requirements import Requirement
 from ray.autoscaler._private.util import prepare_config, validate_config
@@ -32,3 +33,15 @@ def test_the_clusters_pins_are_the_tested_ones():
     assert CLUSTER["file_mounts"] == {"~/constraints.txt": "./constraints.txt"}
     for name in ("cluster.yaml", "docs/cluster.md"):
         assert set(re.findall(r"rayproject/ray:([\d.]+)-", (ROOT / name).read_text())) == {PINS["ray"]}
+
+
+def test_the_kuberay_example_turns_token_authentication_on_and_the_prerequisites_are_named():
+    text = (ROOT / "docs/cluster.md").read_text()
+    job = yaml.safe_load(text.split("```yaml")[1].split("```")[0])
+    assert job["spec"]["rayClusterSpec"]["authOptions"] == {"mode": "token"}
+    assert "NVIDIA Container Toolkit" in text and "AWSServiceRoleForEC2Spot" in text
+
+
+def test_the_head_installs_the_driver_that_sqlalchemy_picks():
+    driver = sqlalchemy.make_url("postgresql://host/mlflow").get_driver_name()
+    assert f"'{driver}[binary]" in CLUSTER["head_setup_commands"][0]

@@ -6,7 +6,10 @@ class BadInput(ValueError):
 
 
 class InUse(BadInput):
-    """Another process holds a lock."""
+    """Another process holds a lock on the place that this is given."""
+
+    def __str__(self) -> str:
+        return f"cannot write to {self.args[0]}: another fbcc process is using it; wait for that to end"
 
 
 class RunFailed(RuntimeError):

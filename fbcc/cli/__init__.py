@@ -160,6 +160,20 @@ def predict(
 
 
 @app.command()
+def doctor(
+    words: Annotated[list[str] | None, typer.Argument(metavar="[PRESET|FILE] [KEY=VALUE]...")] = None,
+    workspace: Place = WORKSPACE,
+    json: Json = False,
+) -> None:
+    """Try storage, MLflow, the data, each device and several workers, and say how to fix what fails."""
+    with command(json) as output:
+        from fbcc.cli.doctor import run
+
+        preset, *rest = words if words and "=" not in words[0] else ["digits", *(words or [])]
+        run(preset, _settings(rest), workspace, output)
+
+
+@app.command()
 def bench(
     words: Words = None,
     rounds: Annotated[int, typer.Option(min=1, help="How often each side is timed.")] = 5,

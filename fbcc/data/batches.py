@@ -26,6 +26,11 @@ def chunks(images: np.ndarray, device: torch.device) -> Iterator[Tensor]:
         yield torch.tensor(images[start : start + length], device=device) / 255
 
 
+def fits_on(device: torch.device, size: int) -> bool:
+    """Whether that many bytes of images are worth keeping there."""
+    return device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] // 4
+
+
 def two_views(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:
     """(2, B, C, S, S) from (B, C, S, S) images in [0, 1] and their (2, B, DRAWS_PER_VIEW) draws."""
     return augment(images.repeat(2, 1, 1, 1), draws.flatten(0, 1), settings).unflatten(0, (2, -1))
@@ -39,6 +44,9 @@ class Replayed(NamedTuple):
 
     def first(self, count: int) -> "Replayed":
         return Replayed(self.images[:count], self.labels[:count])
+
+    def to(self, device: torch.device) -> "Replayed":
+        return Replayed(self.images.to(device), self.labels.to(device))
 
 
 class Batch(NamedTuple):
@@ -107,11 +115,11 @@ class TaskImages:
         task: int,
         labels: np.ndarray | None = None,
     ):
-        self.replayed, self.labels = Replayed(), NO_LABELS if labels is None else torch.tensor(labels, device=device)
+        self.replayed = Replayed().to(device)
+        self.labels = NO_LABELS.to(device) if labels is None else torch.tensor(labels, device=device)
         self.images, self.settings, self.device, self.name = images, settings, device, (seed, task)
         self.found: dict[str, Tensor] = {}  # About these images, by one assigner for the next.
-        fits = device.type == "cuda" and images.nbytes < torch.cuda.mem_get_info(device)[0] // 4
-        self.on_device = torch.tensor(images, device=device) if fits else None
+        self.on_device = torch.tensor(images, device=device) if fits_on(device, images.nbytes) else None
 
     def __len__(self) -> int:
         return len(self.images)
@@ -119,7 +127,7 @@ class TaskImages:
     def replaying(self, replayed: Replayed) -> Self:
         """The same images, with these mixed into `epoch` and `balanced`."""
         mixed = copy(self)
-        mixed.replayed = replayed
+        mixed.replayed = replayed.to(self.device)
         return mixed
 
     def steps(self, batch_size: int) -> int:

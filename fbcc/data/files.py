@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, NamedTuple
 
+import joblib
 import numpy as np
 from PIL import Image, ImageOps
 
@@ -108,7 +109,7 @@ def decode(file: Path | IO[bytes], shape: Shape) -> np.ndarray | str:
 
 def decode_all(paths: Sequence[Path], shape: Shape) -> Iterator[np.ndarray | str]:
     """`decode` for each path in order, in parallel, holding a bounded number of images."""
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(8, joblib.cpu_count())) as pool:
         for start in range(0, len(paths), FILES_AT_ONCE):
             yield from pool.map(lambda path: decode(path, shape), paths[start : start + FILES_AT_ONCE])
 

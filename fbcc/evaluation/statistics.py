@@ -8,6 +8,7 @@ import numpy as np
 from scipy import stats
 
 ALPHA = 0.05
+TIE = 1e-12
 POWER = 0.8
 MOST_SEEDS = 1000
 SIMULATIONS = 100_000
@@ -58,12 +59,13 @@ def _difference(differences: Sequence[float], p: float | None, comparisons: int)
     if p is None:
         return Difference(estimate(differences) if differences else None, None, "too few seeds")
     found, seeds = estimate(differences), np.arange(len(differences), len(differences) + MOST_SEEDS)
+    verdict: Verdict = "not distinguishable" if p >= ALPHA else "higher" if found.mean > 0 else "lower"
+    if np.ptp(differences) < TIE:  # The seeds say nothing about the noise.
+        return Difference(found, p, verdict)
     quantiles = stats.t.ppf(1 - ALPHA / 2 / comparisons, seeds - 1) + stats.t.ppf(POWER, seeds - 1)
     detectable = quantiles * np.std(differences, ddof=1) / np.sqrt(seeds)
-    if p < ALPHA:
-        return Difference(found, p, "higher" if found.mean > 0 else "lower", float(detectable[0]))
     enough = seeds[(detectable < abs(found.mean)) & (seeds > found.n) & (seeds <= MOST_SEEDS)]
-    return Difference(found, p, "not distinguishable", float(detectable[0]), int(enough[0]) if len(enough) else None)
+    return Difference(found, p, verdict, float(detectable[0]), int(enough[0]) if p >= ALPHA and len(enough) else None)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -74,9 +76,9 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def _p_value(differences: Sequence[float]) -> float:
-    if np.ptp(differences) < 1e-12:
+    if np.ptp(differences) < TIE:
         # Accuracies are counts, so seeds can tie exactly. The t statistic is then undefined; use the sign test.
-        return 1.0 if abs(differences[0]) < 1e-12 else 2 * 0.5 ** len(differences)
+        return 1.0 if abs(differences[0]) < TIE else 2 * 0.5 ** len(differences)
     return float(stats.ttest_1samp(differences, 0).pvalue)
 
 

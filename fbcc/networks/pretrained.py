@@ -1,5 +1,6 @@
 """Pretrained teachers, from timm or a weights file, with the preprocessing that they were trained for."""
 
+import inspect
 import os
 from pathlib import Path
 from typing import Any
@@ -90,7 +91,10 @@ class PretrainedEncoder(Encoder):
         import timm
 
         if self.file:
-            return timm.models.load_state_dict(self.file, weights_only=True)
+            # timm passes its own downloads through this function, which fits position embeddings to the input size.
+            adapt = getattr(inspect.getmodule(type(self.network[1])), "checkpoint_filter_fn", None)
+            weights = timm.models.load_state_dict(self.file, weights_only=True)
+            return adapt(weights, self.network[1]) if adapt else weights
         return timm_network(self.name, self.input_size, pretrained=True).network.state_dict()
 
 

@@ -121,9 +121,9 @@ class Group:
 
     def at_once(self) -> int:
         """How many runs the cluster holds at its largest. Asking for them all is what makes an autoscaler grow."""
-        from fbcc.runtime import nodes
+        from fbcc.runtime import capacity
 
-        machines = nodes.alive() if self.placement.embedded else nodes.at_largest()
+        machines = (not self.placement.embedded and capacity.at_largest()) or capacity.alive()
         return max(1, self.placement.room_in(machines) // self.placement.workers)
 
     def resources(self) -> dict[str, float]:

@@ -86,7 +86,11 @@ def adding_task(
             folder = workspace.run(f"{label}-{name}")
             config = config.model_copy(update={"name": folder.name, "tracking": tracking})
         with placed(
-            config.scale, True, workspace.root if in_workspace else None, store.uri if store else None
+            config.scale,
+            True,
+            workspace.root if in_workspace else None,
+            store.uri if store else None,
+            not storage.is_local(folder),
         ) as placement:
             seen_by_all = in_workspace or placement.one_machine or not storage.is_local(folder)
             worth_saving = bool(in_workspace or home or placement.workers)

@@ -8,7 +8,7 @@ import hashlib
 import json
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from fbcc.basics.version import code_version
 from fbcc.config.schema import Flat
 from fbcc.data.stream import Stream
 from fbcc.runs.config import Config
-from fbcc.runtime.placement import Placement, in_ray
+from fbcc.runtime.placement import Placement
 from fbcc.storage.workspace import Workspace
 from fbcc.training import checkpoints
 from fbcc.training.events import Event, Observer, TaskDone
@@ -114,14 +114,7 @@ class PrefixCache:
         with ExitStack() as held:
             while True:
                 with suppress(InUse):
-                    held.enter_context(self._lock(key))
+                    held.enter_context(storage.lock(self._entry(key).with_suffix(storage.LOCK)))
                     break
                 time.sleep(0.1)
             yield
-
-    def _lock(self, key: str) -> AbstractContextManager[None]:
-        if in_ray() and not storage.is_local(self.folder):
-            from fbcc.runtime.cluster import named_lock  # S3 has no locks, and the runs may be on several nodes.
-
-            return named_lock(f"{self.folder}/{key}")
-        return storage.lock(self._entry(key).with_suffix(storage.LOCK))

@@ -15,7 +15,7 @@ from pathlib import Path
 import ray
 from ray._private import ray_constants  # Two switches are read only when Ray is imported, which a user may have done.
 
-from fbcc.basics.errors import BadInput, InUse
+from fbcc.basics.errors import BadInput
 from fbcc.runtime.placement import given_cluster, this_machine
 
 log = logging.getLogger(__name__)
@@ -31,12 +31,16 @@ PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this binds Ray to 127.0.0.1.
     "GLOO_SOCKET_IFNAME": "lo0" if os.uname().sysname == "Darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
-    "AWS_EC2_METADATA_DISABLED": "true",
 }
 
 
+def private_variables(in_cloud: bool) -> dict[str, str]:
+    """An EC2 instance gets its role's credentials from the metadata address, so work in the cloud must be let ask."""
+    return PRIVATE if in_cloud else PRIVATE | {"AWS_EC2_METADATA_DISABLED": "true"}
+
+
 @contextmanager
-def connected() -> Iterator[None]:
+def connected(in_cloud: bool) -> Iterator[None]:
     """A cluster that the caller has joined already is used as it is, and left running."""
     with ExitStack() as stack:
         stack.enter_context(_environment(defaults=TRAIN))
@@ -44,28 +48,10 @@ def connected() -> Iterator[None]:
             # Under `uv run` Ray would otherwise upload the working directory and build each worker a new environment.
             ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
             on_terminate = signal.getsignal(signal.SIGTERM)
-            stack.enter_context(_joined(address) if (address := given_cluster()) else _embedded())
+            stack.enter_context(_joined(address) if (address := given_cluster()) else _embedded(in_cloud))
             if threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_terminate)  # Ray puts in its own.
         yield
-
-
-@contextmanager
-def named_lock(name: str) -> Iterator[None]:
-    """A lock for the whole cluster: only one live actor can have a name, and it dies with its owner."""
-
-    @ray.remote(num_cpus=0)
-    class Holder:
-        pass
-
-    try:
-        holder = Holder.options(name=name, namespace="fbcc").remote()  # type: ignore[attr-defined]
-    except ValueError as error:
-        raise InUse(f"{name} is in use") from error
-    try:
-        yield
-    finally:
-        ray.kill(holder)
 
 
 @contextmanager
@@ -82,12 +68,12 @@ def _joined(address: str) -> Iterator[None]:
 
 
 @contextmanager
-def _embedded() -> Iterator[None]:
+def _embedded(in_cloud: bool) -> Iterator[None]:
     log.info("Starting Ray on this machine")
     # At Ray's niceness of 15, any other busy program starves the workers.
     defaults = {"RAY_AUTH_TOKEN": TOKEN, "RAY_worker_niceness": "0"}
     was_open, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
-    with tempfile.TemporaryDirectory(prefix="fbcc-home-") as home, _environment(PRIVATE, defaults):
+    with tempfile.TemporaryDirectory(prefix="fbcc-home-") as home, _environment(private_variables(in_cloud), defaults):
         # A Ray head asks the cloud metadata addresses where it is, unless this file is in its home folder. Ray's
         # own processes get a temporary home, so the user's stays untouched; workers get the real one back.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple, Self
 
+import joblib
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
@@ -16,7 +17,7 @@ class ScaleSettings(Section):
     workers: NonNegativeInt = 1
     """Ray Train workers. 0 trains in this process, without Ray. A search needs Ray, and takes 0 as 1."""
     gpu: Literal["auto"] | bool | Annotated[float, Field(gt=0, le=1)] = "auto"
-    """A GPU for each worker, or a fraction of one. `auto` takes one each if there are any."""
+    """A GPU for each worker, or for a lone worker a fraction of one. `auto` takes one each if there are any."""
     cpus: PositiveInt | None = None
     """Cores for each worker. Default: a lone run shares out the machine's; on a cluster or in a search, 1."""
     min_workers: PositiveInt | None = None
@@ -39,6 +40,8 @@ class Nodes(NamedTuple):
     cpus: float
     gpus: float
     number: int = 1
+    shared_cap: int | None = None
+    """The most that there may be of all the sizes that have this cap, together."""
 
 
 class Placement(NamedTuple):
@@ -68,7 +71,13 @@ class Placement(NamedTuple):
         def on_one(nodes: Nodes) -> int:
             return int(min([nodes.cpus / self.cpus, *([nodes.gpus / self.gpus] if self.gpus else [])]) + 1e-9)
 
-        return sum(on_one(nodes) * nodes.number for nodes in cluster)
+        room = capped = 0
+        for nodes in sorted(cluster, key=on_one, reverse=True):
+            number = nodes.number
+            if nodes.shared_cap is not None:
+                capped += (number := min(number, nodes.shared_cap - capped))
+            room += on_one(nodes) * number
+        return room
 
     def __str__(self) -> str:
         return f"{self.fewest} worker(s) with {self.cpus} core(s)" + (f" and {self.gpus:g} GPU" * bool(self.gpus))
@@ -86,19 +95,26 @@ def in_ray() -> bool:
 
 
 def this_machine() -> Nodes:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return Nodes(cores, torch.cuda.device_count())
+    """Within a container's limits. A GPU counts only if this build of torch can use it, with this driver."""
+    return Nodes(joblib.cpu_count(), torch.cuda.device_count() if torch.cuda.is_available() else 0)
+
+
+def asked_for(scale: ScaleSettings, machines: Sequence[Nodes], alone: bool = False) -> Placement:
+    """`scale` with its defaults resolved. A run that is `alone` shares out all of the cores among its workers."""
+    gpus = float(any(nodes.gpus for nodes in machines) if scale.gpu == "auto" else scale.gpu)
+    if scale.workers > 1 and 0 < gpus < 1:
+        raise BadInput(
+            f"scale.workers={scale.workers} with scale.gpu={gpus:g} would put two workers of one run on one GPU, "
+            "which NCCL refuses. Use scale.gpu=true, or scale.workers=1"
+        )
+    cpus = scale.cpus or (max(1, int(machines[0].cpus) // max(scale.workers, 1)) if alone else 1)
+    return Placement(scale.workers, cpus, gpus, scale.min_workers, scale.retries)
 
 
 def place(scale: ScaleSettings, cluster: Sequence[Nodes] | None = None, alone: bool = False) -> Placement:
-    """Resolve `scale`'s defaults for `cluster` or this machine, and refuse what can never fit.
-
-    A run that is `alone` shares out all of the machine's cores among its workers.
-    """
+    """What `scale` asks of `cluster` or this machine, refusing what can never fit."""
     machines = [this_machine()] if cluster is None else cluster
-    gpus = float(any(nodes.gpus for nodes in machines) if scale.gpu == "auto" else scale.gpu)
-    cpus = scale.cpus or (max(1, int(machines[0].cpus) // max(scale.workers, 1)) if alone else 1)
-    placement = Placement(scale.workers, cpus, gpus, scale.min_workers, scale.retries)
+    placement = asked_for(scale, machines, alone)
     if (room := placement.room_in(machines)) < placement.fewest:
         sizes = ", ".join(f"{nodes.number} x ({nodes.cpus:g} cores, {nodes.gpus:g} GPUs)" for nodes in machines)
         where = "this machine" if cluster is None else "the cluster, at its largest,"

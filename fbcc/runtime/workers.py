@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 import ray
 import torch
 from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError, UserCallback
-from ray.train.torch import TorchTrainer, get_device
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
 from fbcc.basics import collectives
 from fbcc.basics.errors import BadInput, RunFailed
@@ -33,6 +33,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 SECONDS_BEFORE_REMINDER = 60
+COLLECTIVE_SECONDS = 7 * 24 * 3600
+"""The others wait while the first worker finishes and scores a task. Losses and errors are noticed without this."""
 
 
 def on_workers(job: Callable[[torch.device, Observer], T], placement: Placement, observe: Observer) -> T:
@@ -79,8 +81,13 @@ def _trainer(work: Callable[[], Any], placement: Placement, mailbox: Any, scratc
         lambda: work(),
         scaling_config=ScalingConfig(**scaling),
         run_config=RunConfig(**running),
-        torch_config=MeetInFile("nccl" if placement.gpus else "gloo", folder=scratch) if placement.embedded else None,
+        torch_config=torch_config(placement, scratch),
     )
+
+
+def torch_config(placement: Placement, scratch: str) -> TorchConfig:
+    options: dict[str, Any] = {"backend": "nccl" if placement.gpus else "gloo", "timeout_s": COLLECTIVE_SECONDS}
+    return MeetInFile(**options, folder=scratch) if placement.embedded else TorchConfig(**options)
 
 
 def _relay(fitting: Future[Any], mailbox: Any, placement: Placement, observe: Observer) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from fbcc.basics.errors import BadInput
+from fbcc.storage import leases
 
 PARTIAL = ".partial"
 
@@ -56,6 +57,8 @@ def refusing_errors(place: Path) -> Iterator[None]:
     """For the first touch of a place that the user named."""
     try:
         yield
+    except BadInput:
+        raise
     except Exception as error:  # S3's missing credentials and dead endpoints are not OSErrors.
         raise BadInput(f"cannot write to {place}: {getattr(error, 'strerror', None) or error}") from error
 
@@ -78,6 +81,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 def write(path: Path, content: bytes | str) -> None:
     content = content.encode() if isinstance(content, str) else content
     if not is_local(path):
+        leases.require_held(path)
         path.write_bytes(content)  # An object appears only when its upload is complete.
         return
     with replacing(path) as file:

@@ -1,14 +1,13 @@
 """Keeping two processes from writing to one place."""
 
-import hashlib
-import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from fbcc.basics.errors import InUse
+from fbcc.storage import leases
 from fbcc.storage.files import is_local, refusing_errors
 
 LOCK = ".lock"
@@ -21,20 +20,16 @@ def exclusive(folder: Path) -> AbstractContextManager[None]:
 
 @contextmanager
 def lock(path: Path) -> Iterator[None]:
-    """Raises InUse if another process holds it. The system drops the lock if the process dies.
-
-    S3 has no locks, so there it holds on this machine only. A cluster's jobs all start on its head.
-    """
-    stand_in = Path(tempfile.gettempdir(), f"fbcc-{hashlib.sha256(str(path).encode()).hexdigest()[:24]}{LOCK}")
-    held = FileLock(path if is_local(path) else stand_in)
-    with refusing_errors(path.parent):
-        if is_local(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-        with suppress(Timeout):
-            held.acquire(blocking=False)
-    if not held.is_locked:
-        raise InUse(f"cannot write to {path.parent}: another fbcc process is using it; wait for that to end")
-    try:
+    """Raises InUse if another process holds it. It ends with its process."""
+    with ExitStack() as held:
+        with refusing_errors(path.parent):
+            held.enter_context(_file_lock(path) if is_local(path) else leases.lease(path))
         yield
-    finally:
-        held.release()
+
+
+def _file_lock(path: Path) -> AbstractContextManager[object]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        return FileLock(path).acquire(blocking=False)
+    except Timeout:
+        raise InUse(path.parent) from None

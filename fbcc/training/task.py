@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from fbcc.basics import collectives, seeds
@@ -13,6 +13,7 @@ from fbcc.basics.errors import Diverged
 from fbcc.data.batches import Batch, TaskImages
 from fbcc.methods.phases import Phase
 from fbcc.model.model import Model
+from fbcc.networks import batch_norm
 from fbcc.networks.shortcuts import take_shortcuts
 from fbcc.training import speed
 from fbcc.training.events import EpochDone
@@ -70,7 +71,7 @@ class TaskTrainer:
         take_shortcuts(model.move_to(device))
         speed.keep_freed_memory()
         if device.type == "cuda" and collectives.workers() > 1:
-            nn.SyncBatchNorm.convert_sync_batchnorm(model)
+            batch_norm.synchronise(model)
         method, settings = model.method, model.settings
         self.model, self.method = model, method
         own = TaskImages(images, settings.augment, device, settings.seed, model.task, labels)

@@ -1,28 +1,27 @@
-"""Real components on loopback: an S3 server, an MLflow server, and a Ray head with its job server and two nodes."""
+"""Real components on loopback: S3, MLflow on PostgreSQL, and a Ray head with its job server and two nodes."""
 
 import secrets
 import shlex
 import subprocess
 
-import boto3
 import pytest
 import ray
 import yaml
-from moto.server import ThreadedMotoServer
 from ray._private import ray_constants
 from ray.cluster_utils import Cluster
 from ray.job_submission import JobSubmissionClient
 
 from fbcc import storage
-from fbcc.runtime.cluster import PRIVATE
-from tests.support import BIN, PATH, ROOT, Cli, MlflowServer, free_port, wait_for
+from fbcc.runtime.cluster import private_variables
+from tests.cluster import servers
+from tests.support import BIN, PATH, ROOT, Cli, free_port, wait_for
+
+WORKSPACE = "s3://results/team"
 
 
 class Rig:
-    def __init__(self, folder):
-        self.folder, self.workspace = folder, "s3://results/team"
-        self.mlflow = MlflowServer(folder / "mlflow")
-        self.mlflow.start()
+    def __init__(self, folder, mlflow):
+        self.folder, self.workspace, self.mlflow = folder, WORKSPACE, mlflow
         head = {"num_cpus": 0, "include_dashboard": True, "dashboard_port": 0, "object_store_memory": 2**27}
         head["dashboard_agent_listen_port"] = free_port()  # Any other Ray on this machine holds the default one.
         self.cluster = Cluster(initialize_head=True, head_node_args=head)
@@ -31,7 +30,7 @@ class Rig:
         self.dashboard = f"http://{self.cluster.head_node.webui_url}"
         self.jobs = JobSubmissionClient(self.dashboard)
         self.cli = Cli(self.workspace)
-        self.cli.env |= {"MLFLOW_TRACKING_URI": self.mlflow.uri, "RAY_ADDRESS": self.cluster.address}
+        self.cli.env |= {"MLFLOW_TRACKING_URI": self.mlflow, "RAY_ADDRESS": self.cluster.address}
 
         # What a clean checkout holds, beside a workspace and data that must stay behind.
         self.checkout = folder / "checkout"
@@ -61,7 +60,7 @@ class Rig:
         environment = yaml.safe_load((ROOT / "runtime_env.yaml").read_text())
         environment["env_vars"] |= {
             "FBCC_WORKSPACE": self.workspace,
-            "MLFLOW_TRACKING_URI": self.mlflow.uri,
+            "MLFLOW_TRACKING_URI": self.mlflow,
         } | variables
         (self.folder / "runtime_env.yaml").write_text(yaml.safe_dump(environment))
         job = secrets.token_hex(4)
@@ -93,18 +92,17 @@ class Rig:
 
 
 @pytest.fixture(scope="package")
-def running_rig(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("rig")
+def cloud(tmp_path_factory):
+    """The home folder of a head that has S3 and MLflow, and MLflow's address."""
+    folder, s3_port = tmp_path_factory.mktemp("rig"), free_port()
     (folder / "ray_bootstrap_config.yaml").write_text("{}")  # Keeps the head from probing cloud metadata addresses.
-    s3 = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    s3.start()
-    variables = PRIVATE | {
+    variables = private_variables(in_cloud=False) | {
         "HOME": str(folder),
         "PATH": PATH,
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_worker_niceness": "0",
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{s3.get_host_and_port()[1]}",
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{s3_port}",
         "AWS_ACCESS_KEY_ID": "test",
         "AWS_SECRET_ACCESS_KEY": "test",
         "AWS_DEFAULT_REGION": "us-east-1",
@@ -113,13 +111,19 @@ def running_rig(tmp_path_factory):
         for name, value in variables.items():
             patch.setenv(name, value)
         patch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", False)
-        boto3.client("s3").create_bucket(Bucket="results")
-        rig = Rig(folder)
-        yield rig
-        ray.shutdown()
-        rig.cluster.shutdown()
-        rig.mlflow.stop()
-    s3.stop()
+        with (
+            servers.seaweedfs(folder, s3_port, "results"),
+            servers.postgresql(folder) as database,
+            servers.mlflow_as_on_the_head(folder, database, WORKSPACE) as mlflow,
+        ):
+            yield folder, mlflow
+
+
+@pytest.fixture(scope="module")
+def running_rig(cloud):
+    yield (rig := Rig(*cloud))
+    ray.shutdown()
+    rig.cluster.shutdown()
 
 
 @pytest.fixture

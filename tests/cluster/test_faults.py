@@ -1,13 +1,16 @@
 """Faults of the tracking server and of storage, and of the process that writes to them."""
 
 import json
+import os
 import resource
 import signal
 
+import psutil
 import pytest
 
 from fbcc.training import checkpoints
-from tests.support import LOCAL, TINY, MlflowServer, train, wait_for, weights
+from tests.cluster.servers import MlflowServer
+from tests.support import LOCAL, TINY, train, wait_for, weights
 
 pytestmark = [pytest.mark.slow, pytest.mark.cluster]
 STEADY = [*TINY, "train.epochs=40", "train.checkpoint_seconds=0"]
@@ -82,3 +85,16 @@ def test_eight_runs_start_at_once_on_a_new_workspace(cli):
         0
     ] * 8
     assert [(run.info.status, "known/acc" in run.data.metrics) for run in cli.mlflow_runs()] == [("FINISHED", True)] * 8
+
+
+@pytest.mark.parametrize("words", [["tune", "digits"], ["ablate", "components"]], ids=["search", "study"])
+def test_ctrl_c_ends_many_runs_and_leaves_none_running(cli, words):
+    process = cli.start(*words, *STEADY, "name=one", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    wait_for(lambda: list(cli.workspace.glob("*/one/*/*/checkpoints/task-*")), process)
+    started = psutil.Process(process.pid).children(recursive=True)
+    os.killpg(process.pid, signal.SIGINT)  # As a terminal does.
+    errors = process.communicate(timeout=120)[1]
+    assert process.returncode == 130 and "Traceback" not in errors, errors
+    assert {run.info.status for run in cli.mlflow_runs()} == {"KILLED"}
+    _, left = psutil.wait_procs(started, timeout=30)
+    assert [each.cmdline() for each in left if each.status() != psutil.STATUS_ZOMBIE] == []

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from collections import Counter
 
 import psutil
@@ -82,9 +83,22 @@ def test_a_run_survives_a_lost_worker_node_and_driver_and_a_stop_with_the_same_w
     assert ContinualClusterer.load(f"{rig.workspace}/runs/broken/model").clusters_per_task_ == [2, 2]
 
 
-def test_a_search_and_a_study(rig):
-    rig.finish(rig.submit("tune", "digits", *TINY, "trials=3", "select.top=1", "select.seeds=1", "name=search"))
-    rig.finish(rig.submit("ablate", "imbalance", *TINY, "data.per_class=60", "seeds=2", "name=study"))
+def test_a_search_and_a_study(rig, tmp_path):
+    """Each is stopped once, and then submitted again. The search has a plug-in that only its upload holds."""
+    search = ["tune", "digits", *TINY, "trials=3", "select.top=1", "select.seeds=1", "name=search"]
+    search += ["plugins=[examples/loss.py]", "method.weights.spread=1"]
+    study = ["ablate", "imbalance", *TINY, "data.per_class=60", "seeds=2", "name=study"]
+    for kind, words in (("search", search), ("study", study)):
+
+        def statuses(kind=kind):
+            return {run.data.tags["kind"]: run.info.status for run in rig.cli.mlflow_runs() if kind in run.data.tags}
+
+        job = rig.submit(*words)
+        rig.until(job, lambda: statuses().keys() & {"trial", "seed"})
+        rig.jobs.stop_job(job)
+        rig.finish(job, "STOPPED")
+        assert statuses()[kind] == "KILLED" and "RUNNING" not in statuses().values()
+        rig.finish(rig.submit(*words))
     runs = [run for run in rig.cli.mlflow_runs() if "kind" in run.data.tags]
     assert (
         Counter(run.data.tags["kind"] for run in runs).items()
@@ -94,6 +108,27 @@ def test_a_search_and_a_study(rig):
     assert list(rig.stored("searches/search/runs/trial-000/checkpoints").glob("task-0003-finished*"))
     assert "frozen-teacher" in rig.stored("studies/study/report.md").read_text()
     assert rig.cli.json("best", "digits")["run_id"] in {run.info.run_id for run in runs}
+
+    # The champion needs only the server: no folder of the search's, and no key to the bucket.
+    load = "import mlflow, numpy; champion = mlflow.pyfunc.load_model('models:/digits@champion'); "
+    load += "print(len(champion.predict(numpy.zeros((3, 8, 8)))))"
+    bare = {name: value for name, value in rig.cli.env.items() if name.startswith(("MLFLOW", "PATH", "AWS_EC2"))}
+    assert (
+        subprocess.check_output([sys.executable, "-c", load], env=bare | {"HOME": str(tmp_path)}, cwd=tmp_path).strip()
+        == b"3"
+    )
+
+
+def test_the_doctor_tries_the_cluster_through_a_job(rig):
+    told = rig.finish(rig.submit("doctor"))
+    assert [line.split()[1] for line in told.splitlines() if line.startswith("ok ")] == [
+        "storage:",
+        "mlflow:",
+        "data:",
+        "device",
+        "workers:",
+    ]
+    assert told.count("the CPU of") == 3
 
 
 def test_a_job_keeps_nothing_in_its_working_directory(rig):

@@ -1,12 +1,15 @@
 import pytest
 import timm
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
+from timm.layers import resample_abs_pos_embed
 from torchvision.transforms.functional import to_tensor
 
 from fbcc.basics.errors import BadInput
+from fbcc.networks import batch_norm
 from fbcc.networks.encoder import trunk_of
 from fbcc.networks.heads import cluster_layer, instance_projector
+from fbcc.networks.pretrained import PretrainedEncoder
 from fbcc.networks.sizes import count
 from fbcc.networks.students import STUDENTS, build_student
 from fbcc.networks.teachers import TeacherSettings, build_teacher
@@ -69,3 +72,20 @@ def test_weights_that_do_not_fit_or_hold_code_are_refused(weights_file, tmp_path
         with pytest.raises(BadInput, match=file.name):
             build_teacher(TeacherSettings(arch="resnet18", pretrained=str(file), input_size=32), 3, 24).fetch_weights()
     assert not (tmp_path / "ran").exists()
+
+
+def test_synchronising_batch_norm_twice_keeps_timms_activations():
+    network = timm.create_model("test_efficientnet").eval()
+    expected = network(images := torch.rand(2, 3, 32, 32))
+    for _ in range(2):
+        batch_norm.synchronise(network)
+    norms = [each for each in network.modules() if isinstance(each, torch.nn.modules.batchnorm._BatchNorm)]
+    assert norms and all(isinstance(each, torch.nn.SyncBatchNorm) for each in norms)
+    assert torch.equal(network(images), expected)
+
+
+def test_a_vits_weights_file_fits_any_input_size(tmp_path):
+    stored = timm.create_model("test_vit").state_dict()
+    save_file(stored, file := tmp_path / "vit.safetensors")
+    (teacher := PretrainedEncoder("test_vit", str(file), 64)).fetch_weights()
+    assert torch.equal(teacher.network[1].pos_embed, resample_abs_pos_embed(stored["pos_embed"], [4, 4]))

@@ -22,8 +22,7 @@ from fbcc.runs.config import make_config
 from fbcc.training.task import TaskTrainer
 from tests.support import CPU, picture, tiny
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-DEVICES = [CPU, pytest.param(torch.device("cuda"), marks=needs_gpu)]
+DEVICES = [CPU, pytest.param(torch.device("cuda"), marks=pytest.mark.gpu)]
 IMAGES = np.stack([np.asarray(picture(index % 6, index, 32)).transpose(2, 0, 1) for index in range(64)])
 SMALL = ["teacher.arch=small", "method.student=small"]
 
@@ -121,7 +120,7 @@ def test_each_phase_compiles_into_one_graph_once(monkeypatch):
     assert len(graphs) == 3  # The teacher's phase, the student's, and the list of their losses.
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("words", [["train.cuda_graph=true"], ["train.cuda_graph=true", "train.compile=true"]])
 def test_a_captured_step_trains_like_an_eager_one(words):
     found = []

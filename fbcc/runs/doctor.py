@@ -1,0 +1,163 @@
+"""`fbcc doctor`: finding out whether this machine or cluster works, by using it."""
+
+import logging
+import socket
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+
+from fbcc import storage
+from fbcc.basics import collectives
+from fbcc.basics.errors import RunFailed
+from fbcc.config import plugins
+from fbcc.config.layers import layered, preset_settings
+from fbcc.config.schema import Flat
+from fbcc.model.model import Model
+from fbcc.runs import checks
+from fbcc.runs.config import Config, make_config
+from fbcc.runs.run import store_for
+from fbcc.runtime.placement import Nodes, given_cluster, this_machine
+from fbcc.runtime.session import perform, placed
+from fbcc.storage.workspace import Workspace
+from fbcc.training.events import Observer
+from fbcc.training.task import TaskTrainer
+
+log = logging.getLogger(__name__)
+
+BRIEF = {"data.tasks": [2, 2], "data.per_class": 40, "train.epochs": 1, "method.assignment": "carried"}
+"""Devices and workers are tried on built-in digits, so that their checks do not depend on the user's data."""
+
+FIXES = {
+    "storage": "Pass a --workspace that you can write to. For s3://, the bucket must exist, and this machine's "
+    "credentials or role must be allowed to list, get, put and delete objects in it.",
+    "mlflow": "Start the server in MLFLOW_TRACKING_URI, and let it write to its artifact store. If it answers 403, "
+    "add its host name to its --allowed-hosts. Or do without it: tracking.enabled=false.",
+    "data": "Set data.path to a copy that this machine can read. Without a network, set teacher.pretrained to a file.",
+    "device": "Install a build of torch that suits the driver that nvidia-smi shows. In a container, the host needs "
+    "the NVIDIA Container Toolkit. Or train without it: scale.gpu=false.",
+    "workers": "Every node needs the same packages, must reach the workspace and MLflow, and must accept the other "
+    "nodes' connections on all ports. With GPUs, NCCL_DEBUG=INFO in runtime_env.yaml shows more.",
+}
+
+
+class Finding(NamedTuple):
+    name: str
+    ok: bool
+    detail: str
+    fix: str | None
+    seconds: float
+
+
+def examine(preset: str, overrides: Flat, workspace: Workspace) -> list[Finding]:
+    """A failure stops no other check."""
+    written = layered(preset_settings(preset), overrides)
+    plugins.load(written.get("plugins"))
+    config = make_config(written)
+    devices = [torch.device("cpu")]
+    if config.scale.gpu:
+        devices += [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+    with _borrowed(workspace) as place:
+        trials: dict[str, Callable[[], str]] = {"storage": partial(_storage, place)}
+        trials |= {"mlflow": partial(_mlflow, config, place)} if config.tracking.enabled else {}
+        trials |= {"data": partial(_data, config, place)}
+        trials |= {f"device {device}": partial(_steps, device) for device in devices}
+        trials |= (
+            {"workers": partial(_workers, config, place, "scale.workers" in written)} if config.scale.workers else {}
+        )
+        return [_finding(name, trial) for name, trial in trials.items()]
+
+
+@contextmanager
+def _borrowed(workspace: Workspace) -> Iterator[Workspace]:
+    """A workspace that was not there is not there afterwards."""
+    new = storage.is_local(workspace.root) and not workspace.root.exists()
+    scratch = Workspace(workspace.root / f".doctor-{uuid.uuid4().hex}") if new else workspace
+    try:
+        yield scratch
+    finally:
+        if new and workspace.root.exists():
+            storage.remove_tree(scratch.root)
+            if not any(workspace.root.iterdir()):
+                workspace.root.rmdir()
+
+
+def _finding(name: str, trial: Callable[[], str]) -> Finding:
+    log.info("Checking %s", name)
+    started = time.perf_counter()
+    try:
+        detail, fix = trial(), None
+    except Exception as error:
+        detail, fix = str(error) or type(error).__name__, FIXES[name.split()[0]]
+    return Finding(name, fix is None, detail, fix, time.perf_counter() - started)
+
+
+def _storage(workspace: Workspace) -> str:
+    folder = workspace.root / f".doctor-{uuid.uuid4().hex}"
+    with storage.exclusive(folder):
+        storage.write(folder / "probe", folder.name)
+        found = [file.read_text() for file in folder.glob("probe")]
+    storage.remove_tree(folder)
+    if found != [folder.name]:
+        raise RunFailed(f"a file written to {folder} did not come back")
+    return "locked a folder, and wrote, listed, read and deleted a file"
+
+
+def _mlflow(config: Config, workspace: Workspace) -> str:
+    store = store_for(config, workspace)
+    assert store
+    client, experiment = store.client, store.experiment_id("fbcc-doctor")
+    run_id = client.create_run(experiment).info.run_id
+    try:
+        store.log_metrics(run_id, {"probe": 1})
+        client.log_text(run_id, run_id, "probe.txt")
+        with tempfile.TemporaryDirectory() as scratch:
+            if Path(client.download_artifacts(run_id, "probe.txt", scratch)).read_text() != run_id:
+                raise RunFailed("an artifact came back changed")
+    finally:
+        client.set_terminated(run_id)
+        client.delete_experiment(experiment)
+    return "recorded a run, a metric and an artifact, and read the artifact back"
+
+
+def _data(config: Config, workspace: Workspace) -> str:
+    checks.check(config, stream := config.load_stream(workspace.cache))
+    images = sum(len(task.images) for task in stream.tasks)
+    return f"read {images:,} images of {config.data.name} in {len(stream.tasks)} tasks, and built the model"
+
+
+def _steps(device: torch.device, observe: Observer | None = None) -> str:
+    """Two short tasks. On several workers, all must end with the same weights."""
+    config = make_config(preset_settings("digits"), BRIEF)
+    stream = config.load_stream(Path())
+    model, sums = Model.new(config, stream.shape), []
+    for task in stream.tasks:
+        model.start_task(task.clusters)
+        (trainer := TaskTrainer(model, task.images, device)).run_epoch(1)
+        sums.append(sum(each.detach().sum().item() for each in model.parameters()))
+        trainer.finish()
+    kind = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
+    everyone: list[Any] = [(f"{kind} of {socket.gethostname()}", sums)] * collectives.workers()
+    if len(everyone) > 1:
+        dist.all_gather_object(everyone, everyone[0])
+    if any(theirs != sums for _, theirs in everyone):
+        raise RunFailed("the workers ended with different weights")
+    return f"trained two short tasks on {', and '.join(where for where, _ in everyone)}"
+
+
+def _workers(config: Config, workspace: Workspace, as_given: bool) -> str:
+    """Unless their number is given: one for each GPU of this machine, or else two."""
+    scale = config.scale
+    if not as_given:
+        cpus, gpus, *_ = Nodes(2, 0) if given_cluster() else this_machine()
+        scale = scale.model_copy(update={"workers": int(min(cpus, gpus if scale.gpu and gpus else 2))})
+    store = store_for(config, workspace)
+    with placed(scale, True, workspace.root, store.uri if store else None) as placement:
+        return perform(_steps, placement._replace(retries=0), lambda event: None)

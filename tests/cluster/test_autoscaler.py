@@ -1,0 +1,94 @@
+"""Ray's real autoscaler, whose fake provider starts nodes as processes on this machine."""
+
+import os
+import tempfile
+from contextlib import suppress
+
+import psutil
+import pytest
+import yaml
+from ray.job_submission import JobSubmissionClient
+
+from fbcc import storage
+from tests.cluster.conftest import WORKSPACE
+from tests.cluster.servers import running, works
+from tests.support import BIN, TINY, free_port, wait_for
+
+pytestmark = [pytest.mark.slow, pytest.mark.cluster]
+
+HEAD = "f" * 51 + "00000"  # The provider's id for it.
+# By its module, because its short name makes Ray read a file of defaults that the wheel lacks.
+PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
+MEMORY = 2**27
+
+
+@pytest.fixture
+def autoscaled(cloud, tmp_path):
+    """Ray's own AutoscalingCluster would stop every other Ray on this machine."""
+    port, dashboard = free_port(), free_port()
+    config = {
+        "cluster_name": "test",
+        "max_workers": 2,
+        "provider": {"type": "external", "module": PROVIDER, "gcs_address": f"127.0.0.1:{port}", "head_node_id": HEAD},
+        "head_node_type": "ray.head.default",
+        "available_node_types": {
+            "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+            "worker": {"resources": {"CPU": 1, "object_store_memory": MEMORY}, "node_config": {}, "max_workers": 8},
+        },
+        "auth": {},
+        "docker": {},
+        **{f"{stage}_commands": [] for stage in ("initialization", "setup", "head_setup", "worker_setup")},
+        **{f"{node}_start_ray_commands": [] for node in ("head", "worker")},
+        **{"file_mounts": {}, "cluster_synced_files": [], "idle_timeout_minutes": 5, "upscaling_speed": 1},
+    }
+    config["provider"] |= {"launch_multiple": True, "use_node_id_as_ip": True}
+    config["provider"] |= {"disable_node_updaters": True, "disable_launch_config_check": True}
+    (file := tmp_path / "ray_bootstrap_config.yaml").write_text(yaml.safe_dump(config))
+    variables = {"HOME": str(tmp_path), "MLFLOW_TRACKING_URI": cloud[1], "FBCC_WORKSPACE": WORKSPACE}
+    variables |= {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "2"}
+    variables |= {"RAY_CLOUD_INSTANCE_ID": HEAD, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": HEAD}
+    command = [BIN / "ray", "start", "--head", "--block", "--num-cpus=0", f"--autoscaling-config={file}"]
+    command += [f"--port={port}", f"--dashboard-port={dashboard}", f"--dashboard-agent-listen-port={free_port()}"]
+    command += [f"--ray-client-server-port={free_port()}", f"--object-store-memory={MEMORY}", "--disable-usage-stats"]
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as short,  # A socket's path has a limit.
+        running([*command, f"--temp-dir={short}"], tmp_path / "head.log", env=os.environ | variables) as head,
+    ):
+        yield head, wait_for(lambda: works(lambda: JobSubmissionClient(f"http://127.0.0.1:{dashboard}")), head, pause=1)
+
+
+def worker_nodes(head):
+    raylets = []
+    for process in head.children(recursive=True):
+        with suppress(psutil.Error):
+            if process.name() == "raylet" and process.cmdline() and process.ppid() != head.pid:
+                raylets.append(process)
+    return raylets
+
+
+def test_a_job_grows_the_cluster_from_no_workers_loses_one_and_finishes(autoscaled):
+    head, jobs = autoscaled
+    words = [
+        *TINY,
+        "data.tasks=[2,2]",
+        "train.epochs=40",
+        "train.checkpoint_seconds=0",
+        "scale.workers=2",
+        "name=grown",
+    ]
+    assert not worker_nodes(head)
+    job = wait_for(
+        lambda: works(lambda: jobs.submit_job(entrypoint=f"python -m fbcc train digits {' '.join(words)}")), pause=2
+    )
+    saved = storage.location(f"{WORKSPACE}/runs/grown/checkpoints")
+    wait_for(lambda: list(saved.glob("task-*")) or jobs.get_job_status(job).is_terminal(), seconds=400, pause=0.5)
+    nodes = worker_nodes(head)
+    assert len(nodes) == 2, jobs.get_job_logs(job)
+    for process in [nodes[0], *nodes[0].children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    wait_for(lambda: jobs.get_job_status(job).is_terminal(), seconds=500, pause=1)
+    told = jobs.get_job_logs(job)
+    assert jobs.get_job_status(job) == "SUCCEEDED", told
+    assert "this needs 2 worker(s) with 1 core(s), and the cluster now has room for 0" in told
+    assert "A worker was lost" in told and len(set(worker_nodes(head)) - set(nodes)) == 1
