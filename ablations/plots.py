@@ -1,21 +1,31 @@
 """The pictures in a study's HTML report."""
 
+from itertools import cycle
+from typing import Any
+
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 
+from fbcc.pages.report import Plot
 from fbcc.training.results import is_score
 
 from .report import Outcome, Report
 
 
-def pictures(report: Report) -> dict[str, Figure]:
+def of(report: Report) -> list[Plot]:
     protocols = [metric.rpartition("/")[0] for metric in report.study.metrics]
     finished = [outcome for outcome in report.outcomes if outcome.finished]
     scored = [name for name in protocols if any(name in _first(outcome)["scores"] for outcome in finished)]
-    found = {"Each seed, with the mean and its 95% interval": _seeds(report)}
+    found = [Plot("seeds", "Each seed, with the mean and its 95% interval", _seeds(report))]
     if scored:
-        found[f"{scored[0]} as tasks arrive, mean over seeds"] = _over_tasks(finished, scored[0])
+        found.append(Plot("tasks", f"{scored[0]} as tasks arrive, mean over seeds", _over_tasks(finished, scored[0])))
     return found
+
+
+def colours(count: int) -> list[Any]:
+    """All different, however many."""
+    return list(colormaps["tab10"](range(count)) if count <= 10 else colormaps["turbo"].resampled(count)(range(count)))
 
 
 def _first(outcome: Outcome) -> dict:
@@ -41,21 +51,20 @@ def _seeds(report: Report) -> Figure:
 
 
 def _over_tasks(outcomes: list[Outcome], protocol: str) -> Figure:
-    figure = Figure(figsize=(10.4, 3.4), layout="constrained")
+    figure = Figure(figsize=(10.4, max(3.4, 0.25 * len(outcomes))), layout="constrained")
     average, first, newest = figure.subplots(1, 3, sharey=True)
     lines, names = [], []
-    for outcome in outcomes:
+    for outcome, colour, marker in zip(outcomes, colours(len(outcomes)), cycle("os^D")):
         if protocol not in _first(outcome)["scores"]:
             continue
         runs = list(outcome.finished.values())
         matrices = [[*score["matrix"][:-1], score["by_task"]] for run in runs for score in [run["scores"][protocol]]]
         rows = [100 * np.mean(by_seed, axis=0) for by_seed in zip(*matrices, strict=True)]
         tasks = [len(row) for row in rows]
-        lines += average.plot(tasks, [row.mean() for row in rows], "o-")
+        lines += average.plot(tasks, [row.mean() for row in rows], marker=marker, color=colour)
         names.append(outcome.variant.name)
-        colour = lines[-1].get_color()
-        first.plot(tasks, [row[0] for row in rows], "o-", color=colour)
-        for network, style in (("teacher", "o-"), ("student", "x--")):
+        first.plot(tasks, [row[0] for row in rows], marker=marker, color=colour)
+        for network, style in (("teacher", f"{marker}-"), ("student", "x--")):
             if network in runs[0]["newest_task"]:
                 newest.plot(tasks, 100 * np.mean([run["newest_task"][network] for run in runs], 0), style, color=colour)
     titles = ("mean over tasks so far", "task 1", "newest task: teacher, student (dashed)")

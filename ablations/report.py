@@ -38,9 +38,7 @@ class Report:
         difference = self.differences.get((outcome.variant.name, metric))
         if difference is None:
             return "reference"
-        if difference.verdict in ("higher", "lower"):
-            return "better" if (difference.verdict == "higher") == (results.sign(metric) > 0) else "worse"
-        return difference.verdict
+        return results.judged(difference.verdict, metric)
 
 
 def make(study: Study, outcomes: list[Outcome], earlier: Sequence[tuple[str, Seeds]] = ()) -> Report:

@@ -20,7 +20,7 @@ from fbcc.config.schema import Flat, flatten, nearest
 from fbcc.runs import checks
 from fbcc.runs.config import Config, make_config
 from fbcc.runs.identity import IDENTITY
-from fbcc.runs.plan import Plan, PlanSettings, Streams, has_effect, no_effect, plan_file, read_plan, take
+from fbcc.runs.plan import Plan, PlanSettings, Streams, command_line, has_effect, no_effect, plan_file, read_plan, take
 from fbcc.training import results
 
 log = logging.getLogger(__name__)
@@ -48,6 +48,15 @@ class Variant:
     config: Config
     refusal: str | None
     """Why it cannot train on this data."""
+    levels: dict[str, str]
+    """Its value of each factor. The factors are the grid's settings, and `variant` if there are named ones."""
+
+    @property
+    def label(self) -> str:
+        """For MLflow's table, which cuts a name's end off. A long one has its values before their settings."""
+        words = [word.rpartition("=") for word in self.name.split()]
+        keys = ", ".join(key for key, *_ in words if key)
+        return f"{' '.join(value for *_, value in words)} ({keys})" if keys and len(self.name) > 12 else self.name
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,8 @@ class Study(Plan):
     seeds: list[int]
     variants: list[Variant]
     """The reference first."""
+    factors: dict[str, list[str]]
+    """Each one's levels, in the order written."""
     metrics: list[str]
     published: dict[str, dict[str, float]]
     """By variant and metric, as fractions."""
@@ -64,18 +75,27 @@ class Study(Plan):
     """Where the base differs from the preset, and so from what any published figure describes."""
     note: str | None = None
 
+    @property
+    def varied(self) -> list[str]:
+        """The settings that any variant changes."""
+        return list(dict.fromkeys(key for variant in self.variants for key in variant.changes))
+
 
 def load(source: str, overrides: Flat, streams: Streams) -> Study:
+    command = command_line("ablate", source, overrides)
     home = streams.workspace.study(str(overrides["name"])) if overrides.get("name") else None
     path, overrides = plan_file(source, STUDIES, "study", home), dict(overrides)
     written = read_file(path)
     named, grid, published = (_block(written, key) for key in ("variants", "grid", "published"))
     grid = flatten(grid) | flatten(take(overrides, "grid"))
-    study, plan = read_plan(path, written, overrides, StudySettings, ["variants", "grid"])
+    study, plan = read_plan(command, path, written, overrides, StudySettings, ["variants", "grid"])
     base, tasks = plan.base, len(streams.of(plan.base).tasks)
-    variants = [_variant(*entry, plan, streams) for entry in _expand(named, grid, tasks, study.seeds).items()]
+    variants = [
+        _variant(name, *entry, plan, streams) for name, entry in _expand(named, grid, tasks, study.seeds).items()
+    ]
     if not (streams.workspace.study(plan.name) / IDENTITY).exists():  # One that has begun can always go on.
         _require_effect(variants)
+    factors = {key: list(dict.fromkeys(each.levels[key] for each in variants)) for key in variants[0].levels}
     reference = _reference(study.reference, variants, base)
     variants.sort(key=lambda variant: variant is not reference)
     for variant in variants:
@@ -98,17 +118,15 @@ def load(source: str, overrides: Flat, streams: Streams) -> Study:
     figures = _figures(published.get(study.base, {}) if same_benchmark else {})
     seeds = list(range(base.seed, base.seed + study.seeds))
     return Study(
-        plan.name,
-        plan.preset,
-        plan.written,
-        base,
-        study.base,
-        seeds,
-        variants,
-        metrics,
-        figures,
-        departures,
-        study.note,
+        **vars(plan),
+        source=study.base,
+        seeds=seeds,
+        variants=variants,
+        factors=factors,
+        metrics=metrics,
+        published=figures,
+        departures=departures,
+        note=study.note,
     )
 
 
@@ -119,8 +137,8 @@ def _block(written: dict[str, Any], key: str) -> dict[str, Any]:
     return {str(name): value for name, value in block.items()}
 
 
-def _expand(named: dict[str, Any], grid: Flat, tasks: int, seeds: int) -> dict[str, Flat]:
-    """Every named variant at every point of the grid."""
+def _expand(named: dict[str, Any], grid: Flat, tasks: int, seeds: int) -> dict[str, tuple[Flat, Flat]]:
+    """Every named variant at every point of the grid: its changes, and its levels."""
     axes = {}
     for key, values in grid.items():
         if key.endswith(".range"):
@@ -139,7 +157,8 @@ def _expand(named: dict[str, Any], grid: Flat, tasks: int, seeds: int) -> dict[s
             raise BadInput(f"the variant {label} must hold `setting: value` entries")
         point = dict(zip(axes, values, strict=True))
         words = [label, *(f"{key.removeprefix('method.')}={value}" for key, value in point.items())]
-        expanded[" ".join(filter(None, words))] = flatten(changes or {}) | point
+        levels = ({"variant": label} if named else {}) | {key: str(value) for key, value in point.items()}
+        expanded[" ".join(filter(None, words))] = flatten(changes or {}) | point, levels
     return expanded
 
 
@@ -150,7 +169,7 @@ def _whole_numbers(key: str, ends: Any, tasks: int) -> range:
     return range(low, min(high, low + MAX_RUNS) + 1)
 
 
-def _variant(name: str, changes: Flat, plan: Plan, streams: Streams) -> Variant:
+def _variant(name: str, changes: Flat, levels: Flat, plan: Plan, streams: Streams) -> Variant:
     try:
         if fixed := [key for key in changes if key.startswith(SHARED)]:
             raise BadInput(f"{fixed[0]} is the same for all variants; set it at the top of the file")
@@ -161,8 +180,8 @@ def _variant(name: str, changes: Flat, plan: Plan, streams: Streams) -> Variant:
     try:
         checks.check(config, stream)
     except BadInput as error:
-        return Variant(name, changes, config, str(error))
-    return Variant(name, changes, config, None)
+        return Variant(name, changes, config, str(error), levels)
+    return Variant(name, changes, config, None, levels)
 
 
 def _require_effect(variants: list[Variant]) -> None:

@@ -1,59 +1,78 @@
 """A study from end to end. In MLflow it is a parent run, a summary run for each variant, and the seeds below those."""
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from fbcc import storage
 from fbcc.basics.errors import RunFailed
+from fbcc.runs.forecast import Expected
 from fbcc.runs.group import Group, Seeds
 from fbcc.runs.plan import Streams
 from fbcc.runs.run import Run
 
-from . import folders, formats
+from . import document, folders
 from . import report as reports
 from .report import COSTS, Outcome, Report
 from .spec import Study, Variant
+from .spreadsheets import runs_csv, summary_csv
 
 
-def run(study: Study, streams: Streams) -> tuple[Report, dict[str, Any]]:
-    """Start or resume `study`. Returns its report, and what `fbcc ablate --json` prints."""
+def _cell(group: Group, folder: str, variant: Variant, seed: int, parent: str | None = None) -> Run:
+    config = variant.config.model_copy(update={"seed": seed, "name": f"{folder} seed {seed}"})
+    tags = {"kind": "seed", "variant": variant.name, "mlflow.runName": f"seed {seed}, {variant.label}"}
+    return group.run(config, f"{folder}/seed-{seed}", tags, parent)
+
+
+def _cells(study: Study, group: Group, parents: Mapping[str, str | None] = {}) -> list[tuple[str, Run]]:
+    """Seed by seed, so that an interrupted study has whole pairs, and shared prefixes are used while fresh."""
+    places = folders.assign(study, group.folder)
+    possible = [variant for variant in study.variants if not variant.refusal]
+    return [
+        (each.name, _cell(group, places[each.name], each, seed, parents.get(each.name)))
+        for seed in study.seeds
+        for each in possible
+    ]
+
+
+def expected_runs(study: Study, streams: Streams) -> list[Expected]:
+    """Refuses a folder that holds another run."""
+    runs = [run for _, run in _cells(study, Group("study", study, streams))]
+    for run in runs:
+        if run.folder.exists():
+            run.claim(streams.of(run.config))
+    return [Expected(run, done=run.finished) for run in runs]
+
+
+def run(study: Study, streams: Streams) -> dict[str, Any]:
+    """Start or resume `study`. Returns what `fbcc ablate --json` prints."""
     group = Group("study", study, streams)
     home, store = group.folder, group.store
     places = folders.assign(study, home)
-
-    def cell(variant: Variant, seed: int, parent: str | None = None) -> Run:
-        config = variant.config.model_copy(update={"seed": seed, "name": f"{places[variant.name]} seed {seed}"})
-        tags = {"kind": "seed", "variant": variant.name, "mlflow.runName": f"{variant.name}, seed {seed}"}
-        return group.run(config, f"{places[variant.name]}/seed-{seed}", tags, parent)
-
-    # Seed by seed, so that an interrupted study has whole pairs to compare, and shared prefixes are used while fresh.
-    grid = [(variant, seed) for seed in study.seeds for variant in study.variants if not variant.refusal]
-    for begun in (cell(*place) for place in grid):
-        if begun.folder.exists():
-            begun.claim(streams.of(begun.config))
-
+    own = [f"{each.run.folder.parent.name}/{each.run.folder.name}" for each in expected_runs(study, streams)]
+    expected = {"total": len(own), "folders": own, "metric": study.metrics[0], "varied": study.varied}
     identity = study.base.outcome_settings()
-    with group.started(identity, {"base": study.source}, study.base.scale), ExitStack() as open_runs:
+    with group.started(identity, {"base": study.source}, study.base.scale, expected), ExitStack() as open_runs:
         folders.record_names(places, home)
         summaries: dict[str, str | None] = {}
         if store:
             from . import tracking
 
             summaries = tracking.open_variants(store, study, group, places, open_runs)
-        found = group.run_all([(each.name, cell(each, seed, summaries.get(each.name))) for each, seed in grid])
+        found = group.run_all(_cells(study, group, summaries))
         outcomes = []
         for variant in study.variants:
             runs = found.get(variant.name) or Seeds({}, dict.fromkeys(study.seeds, str(variant.refusal)))
             outcomes.append(Outcome(runs.finished, runs.failed, variant))
         report = reports.make(study, outcomes, folders.earlier_runs(study, places, home))
-        for name, render in formats.FILES.items():
-            storage.write(home / name, render(report))
+        written = document.of(report)
+        group.publish(written, {"report.csv": summary_csv(report), "runs.csv": runs_csv(report)})
         if not any(outcome.finished for outcome in outcomes):
             raise RunFailed(f"every run failed. The first: {outcomes[0].failed[study.seeds[0]]}")
     if store and group.run_id:
-        tracking.record(store, report, home, group.run_id, summaries)
-    return report, _summary(report, home, group.run_id, summaries)
+        tracking.record(store, report, summaries)
+    told = {"outcome": written.outcome, "tables": [each._asdict() for each in written.tables], "notes": written.notes}
+    return _summary(report, home, group.run_id, summaries) | told
 
 
 def _summary(report: Report, folder: Path, parent: str | None, summaries: dict[str, str | None]) -> dict[str, Any]:

@@ -1,20 +1,17 @@
 """A report as rows of plain text, which every format then escapes in its own way."""
 
-from typing import NamedTuple
+from itertools import product
 
 from fbcc.evaluation.statistics import MOST_SEEDS, Difference, Estimate
+from fbcc.pages.report import Table
+from fbcc.runs.explaining import definition
 from fbcc.runs.group import BESIDE
-from fbcc.training.results import is_score, shown
+from fbcc.training.results import is_score, judged, shown
 
+from .effects import main_effects, varied
 from .report import COSTS, Outcome, Report
 
 ALWAYS = ("variant", "n", "mean", "difference", "p", "verdict")
-
-
-class Table(NamedTuple):
-    title: str
-    rows: list[list[str]]
-    """The header first."""
 
 
 def of(report: Report) -> list[Table]:
@@ -26,8 +23,13 @@ def of(report: Report) -> list[Table]:
         for outcome in report.outcomes
     ]
     return [
+        *_grid(report, report.study.metrics[0]),
         *(_scores(report, metric) for metric in report.study.metrics),
-        Table("Cost of one run", [["variant", "parameters", "images kept", "bytes kept", "seconds"], *costs]),
+        Table(
+            "Cost of one run",
+            [["variant", "parameters", "images kept", "bytes kept", "seconds"], *costs],
+            f"What one run keeps and takes on {report.study.source}: means over seeds.",
+        ),
     ]
 
 
@@ -35,7 +37,40 @@ def _scores(report: Report, metric: str) -> Table:
     rows = [_cells(report, outcome, metric) for outcome in report.outcomes]
     columns = [name for name in rows[0] if name in ALWAYS or any(row[name] != "-" for row in rows)]
     title = f"{metric}, %" if is_score(metric) else metric
-    return Table(title, [columns, *([row[name] for name in columns] for row in rows)])
+    paired = f"Differences from {report.outcomes[0].variant.name} are paired by seed, and p is Holm-corrected."
+    caption = f"{_caption(report, metric)} {paired}"
+    return Table(title, [columns, *([row[name] for name in columns] for row in rows)], caption)
+
+
+def _grid(report: Report, metric: str) -> list[Table]:
+    """The main effects, and a pivot with the last factor across and all others down."""
+    if not (effects := main_effects(report, metric)):
+        return []
+    rows = [["factor", "change", "difference", "p", "verdict", "detectable"]]
+    for factor, level, reference, found in effects:
+        figures = [_interval(found.estimate, metric, "+"), _p(found), judged(found.verdict, metric)]
+        rows.append([factor, f"{reference} to {level}", *figures, shown(found.detectable, metric)])
+    how = f"Main effects: each factor's change, averaged over the others. {_caption(report, metric)}"
+
+    *down, across = factors = varied(report)
+    cells = {tuple(each.variant.levels[name] for name in factors): each.estimate(metric) for each in report.outcomes}
+    pivot = [[", ".join(down), *(f"{across}={level}" for level in factors[across])]]
+    for row in product(*(factors[name] for name in down)):
+        pivot.append([", ".join(row), *(_interval(cells[*row, level], metric) for level in factors[across])])
+    return [
+        Table(f"Main effects on {metric}", rows, how),
+        Table(f"{metric} over the grid", pivot, _caption(report, metric)),
+    ]
+
+
+def _caption(report: Report, metric: str) -> str:
+    unit = " in %" * is_score(metric)
+    means = f"means of {len(report.study.seeds)} seeds, with 95% t intervals"
+    return f"{metric}{unit} on {report.study.source}: {means}. {definition(metric)}"
+
+
+def _p(found: Difference) -> str:
+    return "-" if found.p is None else f"{found.p:.2g}"
 
 
 def _cells(report: Report, outcome: Outcome, metric: str) -> dict[str, str]:
@@ -48,7 +83,7 @@ def _cells(report: Report, outcome: Outcome, metric: str) -> dict[str, str]:
         "n": _count(outcome, metric),
         "mean": _interval(outcome.estimate(metric), metric),
         "difference": _interval(found.estimate, metric, sign="+"),
-        "p": "-" if found.p is None else f"{found.p:.2g}",
+        "p": _p(found),
         "verdict": report.verdict(outcome, metric),
         "detectable": shown(found.detectable, metric),
         "seeds to settle": str(needed),
@@ -74,7 +109,7 @@ def notes(report: Report) -> list[str]:
     lines = [
         f"Base: {study.source}{f' with {changed}' if changed else ''}. Seeds {study.seeds[0]} to {study.seeds[-1]}.",
         f"± is a 95% t interval. Differences are from {study.variants[0].name}, paired by seed.",
-        "p and the verdict are Holm-corrected over every comparison in this report; the intervals are not.",
+        "p and the verdict are Holm-corrected over all variants, and over any main effects; the intervals are not.",
         "Detectable is the smallest true difference that this study would find four times in five. "
         "Seeds to settle assumes that the difference is as large as it now looks.",
     ]

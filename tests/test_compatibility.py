@@ -3,9 +3,7 @@
 import csv
 import json
 import shutil
-import sqlite3
 import tarfile
-from contextlib import closing
 from pathlib import Path
 
 import mlflow.pyfunc
@@ -42,17 +40,10 @@ def unpacked(tmp_path_factory):
 
 @pytest.fixture
 def home(unpacked, tmp_path, monkeypatch):
-    """What release 0.1 stored, as if it had been made here."""
+    """What release 0.1 stored, as if it had been made here. Its MLflow database still has the old place."""
     home = shutil.copytree(unpacked, tmp_path / "home")
     for file in (*home.rglob("*.json"), *home.rglob("*.yaml")):
         file.write_text(file.read_text().replace(MADE_IN, str(home)))
-    with closing(sqlite3.connect(home / "workspace/mlflow.db")) as database, database:
-        for table, column in (
-            ("experiments", "artifact_location"),
-            ("runs", "artifact_uri"),
-            ("model_versions", "source"),
-        ):
-            database.execute(f"update {table} set {column} = replace({column}, ?, ?)", (MADE_IN, str(home)))
     monkeypatch.chdir(home)
     return home
 
@@ -74,6 +65,18 @@ def assert_as_recorded(result, folder, record):
         record["parameters"], rel=0.1 if "long_term" in record["parameters"] else 0
     )
     assert result["scores"].keys() == record["scores"].keys()
+
+
+def assert_holds(found, released):
+    """A later release may add keys."""
+    if isinstance(released, dict):
+        for key, value in released.items():
+            assert_holds(found[key], value)
+    elif isinstance(released, list):
+        for pair in zip(found, released, strict=True):
+            assert_holds(*pair)
+    else:
+        assert found == released
 
 
 def test_the_public_names():
@@ -146,7 +149,7 @@ def test_a_stored_workspace_is_listed(home):
 def test_a_stored_study_is_not_run_again_and_keeps_its_runs_when_it_gains_variants(home):
     stored = json.loads((home / "study.json").read_text())
     settings = read_words([*stored["words"][2:], "scale.workers=0"])
-    assert fbcc.ablate("study.yaml", settings, workspace="workspace") == stored["result"]
+    assert_holds(fbcc.ablate("study.yaml", settings, workspace="workspace"), stored["result"])
 
     Path("study.yaml").write_text(
         "seeds: 2\ngrid: {method.matches: [3]}\nvariants: {plain: {}, wide: {method.stride: 3}}"
@@ -158,7 +161,7 @@ def test_a_stored_study_is_not_run_again_and_keeps_its_runs_when_it_gains_varian
         row["run_id"] for row in csv.DictReader((home / "workspace/studies/study/runs.csv").read_text().splitlines())
     ]
     assert listed == [*three["run_ids"], *wide["run_ids"], *six["run_ids"]]
-    assert Cli(home / "workspace").mlflow.get_run(plain["run_ids"][0]).info.run_name == "plain matches=3, seed 0"
+    assert Cli(home / "workspace").mlflow.get_run(plain["run_ids"][0]).info.run_name == "seed 0, plain 3 (matches)"
 
 
 @pytest.mark.slow

@@ -6,11 +6,14 @@ from pathlib import Path
 
 from mlflow.exceptions import MlflowException
 
+from fbcc import storage
 from fbcc.basics.errors import BadInput, RunFailed
 from fbcc.config.schema import nearest
+from fbcc.runs.run import Result
+from fbcc.tracking import registry
+from fbcc.tracking.registry import ALIAS
 from fbcc.tracking.store import Store
 
-ALIAS = "champion"
 BEST = "best.yaml"
 
 
@@ -18,18 +21,10 @@ def model_name(experiment: str) -> str:
     return re.sub("[/:]", "-", experiment)
 
 
-def register(store: Store, experiment: str, run_id: str, search_run_id: str) -> None:
+def register(store: Store, experiment: str, winner: Result, search_run_id: str, outcome: str) -> None:
     """The newest search in an experiment takes the alias. Earlier champions stay as versions."""
-    client, name = store.client, model_name(experiment)
-    try:
-        client.create_registered_model(name)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":
-            raise
-    same = client.search_model_versions(f"run_id = '{run_id}'")
-    source = f"{client.get_run(run_id).info.artifact_uri}/model"
-    version = same[0] if same else client.create_model_version(name, source, run_id, tags={"search": search_run_id})
-    client.set_registered_model_alias(name, ALIAS, version.version)
+    model = storage.location(winner["model"])
+    registry.register(store, model_name(experiment), model, winner["run_id"], outcome, {"search": search_run_id})
 
 
 def fetch(store: Store, experiment: str, file: str) -> str:

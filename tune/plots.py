@@ -1,23 +1,32 @@
-"""Pictures of a search, for its run in MLflow."""
+"""Pictures of a search."""
 
-import warnings
+from dataclasses import replace
+from typing import Any
 
-import optuna
 from matplotlib.figure import Figure
 
+from fbcc.pages.report import Plot
 from fbcc.training.results import sign
 
-from .sampler import study_of
 from .spec import Search
+from .trade_off import SIZE
 from .trials import Trial, pareto_front
 
 GREY, BLUE, ORANGE = "#999999", "#0072b2", "#d55e00"
 
 
-def pictures(search: Search, trials: list[Trial]) -> dict[str, Figure]:
-    complete = [trial for trial in trials if trial.state == "complete"]
-    found = {"history": _history(search, trials, complete), "importances": _importances(search, trials)}
-    return found | ({"pareto": _pareto(search, complete)} if len(search.objectives) > 1 else {})
+def of(search: Search, trials: list[Trial], summary: dict[str, Any]) -> list[Plot]:
+    objectives = search.objectives if len(search.objectives) > 1 else [*search.objectives, SIZE]
+    complete = [
+        replace(trial, values=trial.values | {SIZE: summary["trials"][trial.number]["parameters"]})
+        for trial in trials
+        if trial.state == "complete"
+    ]
+    return [
+        Plot("importances", "Which settings explain the trials' scores", _importances(search, summary["importance"])),
+        Plot("pareto", "The Pareto front", _pareto(objectives, complete)),
+        Plot("history", "Each trial in turn", _history(search, trials, complete)),
+    ]
 
 
 def _history(search: Search, trials: list[Trial], complete: list[Trial]) -> Figure:
@@ -38,23 +47,20 @@ def _history(search: Search, trials: list[Trial], complete: list[Trial]) -> Figu
     return figure
 
 
-def _importances(search: Search, trials: list[Trial]) -> Figure:
+def _importances(search: Search, shares: dict[str, float]) -> Figure:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
     axes.set(xlabel="share of the variation explained", title=f"Importance for {search.objectives[0]}")
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            shares = optuna.importance.get_param_importances(study_of(trials, search), target=lambda t: t.values[0])
-        axes.barh(list(shares)[::-1], list(shares.values())[::-1], color=BLUE)
-    except (ValueError, RuntimeError):
+    axes.barh(list(shares)[::-1], list(shares.values())[::-1], color=BLUE)
+    if not shares:
         axes.text(0.5, 0.5, "Too few complete trials differ", ha="center", transform=axes.transAxes)
     return figure
 
 
-def _pareto(search: Search, complete: list[Trial]) -> Figure:
-    first, *others = search.objectives
-    front = pareto_front(complete, search.objectives)
-    figure = Figure(figsize=(5 * len(others), 4), layout="constrained")
+def _pareto(objectives: list[str], complete: list[Trial]) -> Figure:
+    first, *others = objectives
+    front = pareto_front(complete, objectives)
+    figure = Figure(figsize=(7 * len(others), 4), layout="constrained")
     for axes, other in zip(figure.subplots(1, len(others), squeeze=False)[0], others, strict=True):
         for group, colour, label in ((complete, GREY, "complete"), (front, ORANGE, "Pareto front")):
             axes.scatter([t.values[other] for t in group], [t.values[first] for t in group], color=colour, label=label)

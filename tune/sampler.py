@@ -1,5 +1,7 @@
 """What Optuna is told about a search's trials."""
 
+import warnings
+from contextlib import suppress
 from typing import Any, Literal
 
 import optuna
@@ -63,3 +65,11 @@ def study_of(trials: list[Trial], search: Search) -> optuna.Study:
     study = optuna.create_study(directions=directions(search))
     study.add_trials(as_optuna(trial, search) for trial in trials)
     return study
+
+
+def importance(trials: list[Trial], search: Search) -> dict[str, float]:
+    """Each setting's share in the first objective's variation. Empty if too few complete trials differ."""
+    with suppress(ValueError, RuntimeError), warnings.catch_warnings(action="ignore"):
+        shares = optuna.importance.get_param_importances(study_of(trials, search), target=lambda each: each.values[0])
+        return {key: float(share) for key, share in shares.items() if share > 0}
+    return {}

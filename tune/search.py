@@ -8,13 +8,15 @@ from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config.reading import to_yaml
 from fbcc.config.schema import nest
+from fbcc.pages.report import Document
 from fbcc.runs.group import Group
 from fbcc.runs.plan import Streams
 from fbcc.tracking.store import Store, tolerating_outage
 
-from . import champion, plots, trade_off
+from . import champion, document, trade_off
 from . import trials as trial_files
 from .exploration import explore
+from .sampler import importance
 from .selection import Selection, select
 from .spec import Search
 from .trials import Trial, pareto_front
@@ -24,19 +26,26 @@ log = logging.getLogger(__name__)
 
 def run(search: Search, streams: Streams) -> dict[str, Any]:
     """Start or resume `search`. Returns what `fbcc tune --json` prints."""
-    group, scale = Group("search", search, streams), search.base.scale
+    group = Group("search", search, streams)
     folder = group.folder
     streams.of(search.for_selection({}, search.name, search.base.seed))  # Refuses a holdout too small to halve.
     if (done := len(trial_files.load(folder))) > search.settings.trials:
         raise BadInput(f"{search.name} already has {done} trials, more than trials={search.settings.trials}")
-    if not scale.workers:
+    if not search.base.scale.workers:
         log.info(
             "A search runs on Ray Tune, so Ray starts even with scale.workers=0. Each trial trains in one process."
         )
-        scale = scale.model_copy(update={"workers": 1})
     identity = search.identity() | search.contents() | {"the data's fingerprint": streams.of(search.base).fingerprint}
 
-    with group.started(identity, search.identity(), scale):
+    # MLflow cannot change a param, and the winner can change. So the searched settings are tags, set at the end.
+    params = {key: value for key, value in search.identity().items() if key not in search.space.dimensions}
+    reruns = (1 + search.settings.select.top) * search.settings.select.seeds
+    expected = {
+        "total": search.settings.trials + reruns,
+        "metric": search.objectives[0],
+        "varied": list(search.space.dimensions),
+    }
+    with group.started(identity, params, search.scale, expected):
         trials = trial_files.load(folder)
         for trial in trials:  # Sends what an earlier outage kept from MLflow.
             if trial.state not in ("running", "rejected"):
@@ -50,9 +59,11 @@ def run(search: Search, streams: Streams) -> dict[str, Any]:
         summary = _summary(search, trials, sizes, selection, folder) | {"run_id": group.run_id}
         storage.write(folder / champion.BEST, _best_file(search, selection))
         storage.write_record(folder / "result.json", summary)
+        written = document.of(search, trials, selection, summary)
+        group.publish(written, {"trials.csv": document.trials_csv(search, summary)})
         if group.store and group.run_id:
             with tolerating_outage("record the selection"):
-                _record(group.store, group.run_id, search, trials, selection, folder)
+                _record(group.store, group.run_id, search, written, selection, folder)
     return summary
 
 
@@ -102,6 +113,8 @@ def _summary(
         ],
         "pareto": [trial.number for trial in pareto_front(trials, search.objectives)],
         "trade_off": trade_off.front(trials, sizes, search.objectives[0]),
+        "importance": importance(trials, search),
+        "report": str(folder / "report.html"),
         "candidates": [
             {
                 "trial": candidate.trial.number,
@@ -126,12 +139,17 @@ def _summary(
     }
 
 
-def _record(store: Store, parent: str, search: Search, trials: list[Trial], selection: Selection, folder: Path) -> None:
+def _record(store: Store, parent: str, search: Search, written: Document, selection: Selection, folder: Path) -> None:
     for name in (champion.BEST, "result.json"):
         store.client.log_text(parent, (folder / name).read_text(encoding="utf-8"), name)
-    for name, figure in plots.pictures(search, trials).items():
+    for name, _, figure in written.plots:
         store.client.log_figure(parent, figure, f"{name}.png")
     means = {name: selection.winner.estimate(name) for name in (selection.chosen_on, selection.reported_on)}
-    store.log_metrics(parent, {f"best/{name}": found.mean for name, found in means.items() if found}, len(trials))
+    store.log_metrics(
+        parent, {f"best/{name}": found.mean for name, found in means.items() if found}, search.settings.trials
+    )
+    winner = search.config(selection.winner.trial.chosen).flat()
+    for key in search.space.dimensions:
+        store.client.set_tag(parent, f"best.{key}", winner.get(key))
     store.client.set_tag(parent, "verdict", f"{selection.winner.trial.name}: {selection.verdict}")
-    champion.register(store, search.experiment, selection.model["run_id"], parent)
+    champion.register(store, search.experiment, selection.model, parent, selection.sentence)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from fbcc.basics.errors import RunFailed
 from fbcc.evaluation.statistics import Difference, compare
+from fbcc.runs import notes, status
 from fbcc.runs.group import Group, Seeds
 from fbcc.runs.run import Result
 from fbcc.training import results
@@ -70,9 +71,8 @@ class Selection:
     def verdict(self) -> str:
         if self.against_base is None:
             return "the base preset won"
-        better = "higher" if sign(self.chosen_on) > 0 else "lower"
-        if self.against_base.verdict in ("higher", "lower"):
-            return f"{'better' if self.against_base.verdict == better else 'worse'} than the base preset"
+        if self.settled:
+            return f"{results.judged(self.against_base.verdict, self.chosen_on)} than the base preset"
         if self.against_base.verdict == "too few seeds":
             return "too few seeds to compare with the base preset"
         return "not distinguishable from the base preset"
@@ -86,6 +86,8 @@ def select(search: Search, trials: list[Trial], group: Group) -> Selection:
     def rerun(some: list[Trial], offsets: range) -> dict[int, Seeds]:
         log.info("Rerunning %s up to fresh seed %d", ", ".join(trial.name for trial in some), len(offsets))
         seeds = [search.base.seed + offset for offset in offsets]
+        coming = sum(not search.run_of(trial, group, seed).finished for seed in seeds for trial in some)
+        notes.write(group.folder, total=round(status.done_in(group.folder)) + coming)
         return group.run_all([(trial.number, search.run_of(trial, group, seed)) for seed in seeds for trial in some])
 
     return in_rounds(finalists_of(search, trials), rerun, search.objectives[0], search.settings.select)

@@ -17,8 +17,9 @@ from fbcc.runs import checks
 from fbcc.runs.config import Config
 from fbcc.runs.group import Group
 from fbcc.runs.identity import IDENTITY, format_of
-from fbcc.runs.plan import Plan, PlanSettings, Streams, has_effect, no_effect, plan_file, read_plan, take
+from fbcc.runs.plan import Plan, PlanSettings, Streams, command_line, has_effect, no_effect, plan_file, read_plan, take
 from fbcc.runs.run import Run
+from fbcc.runtime.placement import ScaleSettings
 from fbcc.training import results
 
 from . import space as spaces
@@ -63,6 +64,11 @@ class Search(Plan):
     limits: dict[str, float]
     """The most parameters allowed, by metric name."""
     tasks: int
+
+    @property
+    def scale(self) -> ScaleSettings:
+        """A search always runs on Ray."""
+        return self.base.scale.model_copy(update={"workers": max(1, self.base.scale.workers)})
 
     def for_selection(self, chosen: Flat, name: str, seed: int) -> Config:
         """With a holdout, half of it is reserved, so that the winner's score is not the one it was chosen on."""
@@ -125,6 +131,7 @@ class Search(Plan):
 
 
 def load(source: str, overrides: Flat, streams: Streams) -> Search:
+    command = command_line("tune", source, overrides)
     home = streams.workspace.search(str(overrides["name"])) if overrides.get("name") else None
     path, overrides = plan_file(source, SEARCHES, "search", home), dict(overrides)
     written = read_file(path)
@@ -133,7 +140,7 @@ def load(source: str, overrides: Flat, streams: Streams) -> Search:
     space = {key: entry for key, entry in space.items() if entry is not None and key not in overrides}
     written = flatten(written)
     limits = take(written, "limits") | take(overrides, "limits")
-    search, plan = read_plan(path, written, overrides, SearchSettings, ["space", "limits"])
+    search, plan = read_plan(command, path, written, overrides, SearchSettings, ["space", "limits"])
     if format_of(streams.workspace.search(plan.name)) == 1 and "select.rounds" not in written | overrides:
         search = search.model_copy(update={"select": search.select.model_copy(update={"rounds": 1})})  # As it chose.
     base, dimensions = plan.base, spaces.parse(space, schema.fields(Config))
@@ -151,7 +158,7 @@ def load(source: str, overrides: Flat, streams: Streams) -> Search:
         for name, v in limits.items()
     }
     found = Search(
-        plan.name, plan.preset, plan.written, base, search, dimensions, objectives, budget, len(stream.tasks)
+        **vars(plan), settings=search, space=dimensions, objectives=objectives, limits=budget, tasks=len(stream.tasks)
     )
     if not (streams.workspace.search(plan.name) / IDENTITY).exists():  # One that has begun can always go on.
         _require_effect(found)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from fbcc.basics.errors import BadInput
 from fbcc.basics.messages import ToStandardError
 from fbcc.config.reading import read_dictionary
 from fbcc.storage.workspace import Workspace
@@ -14,42 +15,75 @@ from fbcc.storage.workspace import Workspace
 if TYPE_CHECKING:
     import pandas as pd
 
+    from fbcc.runs.plan import Streams
+
 Place = str | os.PathLike[str]
+Settings = Mapping[str, Any] | None
 
 
 def train(
-    preset: Place, settings: Mapping[str, Any] | None = None, *, workspace: Place | None = None
+    preset: Place,
+    settings: Settings = None,
+    *,
+    workspace: Place | None = None,
+    dry_run: bool = False,
+    price_per_hour: float | None = None,
 ) -> dict[str, Any]:
-    """One continual run from a preset or file, with `settings` such as {"train.epochs": 5} over it."""
-    from fbcc.runs import single
+    """One continual run from a preset or file, with `settings` such as {"train.epochs": 5} over it.
 
-    with _showing_progress():
-        return _plain(single.train(str(preset), read_dictionary(settings), Workspace.at(workspace)))
+    A `dry_run` trains nothing lasting, and returns the expected runs, seconds and bytes, and the cost at that price.
+    """
+    from fbcc.runs import forecast, single
+
+    with _session(workspace, dry_run, price_per_hour) as streams:
+        run = single.plan(str(preset), read_dictionary(settings), streams)
+        if dry_run:
+            expected = [forecast.Expected(run, done=run.finished)]
+            return forecast.forecast(expected, streams, run.config.scale, True, price_per_hour)
+        return _plain(single.train(run, streams))
 
 
-def tune(search: Place, settings: Mapping[str, Any] | None = None, *, workspace: Place | None = None) -> dict[str, Any]:
+def tune(
+    search: Place,
+    settings: Settings = None,
+    *,
+    workspace: Place | None = None,
+    dry_run: bool = False,
+    price_per_hour: float | None = None,
+) -> dict[str, Any]:
     """Search settings, confirm the best on fresh seeds, and register the winner."""
     from fbcc.roots.tune import spec
-    from fbcc.runs.plan import Streams
+    from fbcc.runs.forecast import forecast
 
-    with _showing_progress():
-        loaded = spec.load(str(search), read_dictionary(settings), streams := Streams(Workspace.at(workspace)))
+    with _session(workspace, dry_run, price_per_hour) as streams:
+        loaded = spec.load(str(search), read_dictionary(settings), streams)
+        if dry_run:
+            from fbcc.roots.tune.expected import expected_runs
+
+            return forecast(expected_runs(loaded, streams), streams, loaded.scale, False, price_per_hour)
         from fbcc.roots.tune.search import run  # Slow to import, so bad input is refused first.
 
         return _plain(run(loaded, streams))
 
 
 def ablate(
-    study: Place, settings: Mapping[str, Any] | None = None, *, workspace: Place | None = None
+    study: Place,
+    settings: Settings = None,
+    *,
+    workspace: Place | None = None,
+    dry_run: bool = False,
+    price_per_hour: float | None = None,
 ) -> dict[str, Any]:
     """Run variants over several seeds, and report how they differ."""
     from fbcc.roots.ablations import spec
-    from fbcc.roots.ablations.study import run
-    from fbcc.runs.plan import Streams
+    from fbcc.roots.ablations.study import expected_runs, run
+    from fbcc.runs.forecast import forecast
 
-    with _showing_progress():
-        loaded = spec.load(str(study), read_dictionary(settings), streams := Streams(Workspace.at(workspace)))
-        return _plain(run(loaded, streams)[1])
+    with _session(workspace, dry_run, price_per_hour) as streams:
+        loaded = spec.load(str(study), read_dictionary(settings), streams)
+        if dry_run:
+            return forecast(expected_runs(loaded, streams), streams, loaded.base.scale, False, price_per_hour)
+        return _plain(run(loaded, streams))
 
 
 def results(workspace: Place | None = None) -> "pd.DataFrame":
@@ -61,6 +95,16 @@ def results(workspace: Place | None = None) -> "pd.DataFrame":
 
 def _plain(document: dict[str, Any]) -> dict[str, Any]:
     return json.loads(json.dumps(document))
+
+
+@contextmanager
+def _session(workspace: Place | None, dry_run: bool, price: float | None) -> Iterator["Streams"]:
+    from fbcc.runs.plan import Streams
+
+    if price is not None and not (dry_run and price >= 0):
+        raise BadInput("a price per hour is for a dry run, and cannot be negative")
+    with _showing_progress():
+        yield Streams(Workspace.at(workspace))
 
 
 @contextmanager

@@ -25,6 +25,8 @@ Place = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Gallery = Annotated[str | None, typer.Option(metavar="FILE.html", help="Also show each cluster's images.")]
 Skip = Annotated[bool, typer.Option("--skip-damaged", help="Leave out files that cannot be read.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list the runs, with their expected time and disk.")]
+Price = Annotated[float | None, typer.Option(metavar="PRICE", help="Of all the machines, for a dry run's cost.")]
 WORKSPACE = "fbcc-runs"
 
 
@@ -59,44 +61,87 @@ def _options(
 def train(
     preset: Annotated[str, typer.Argument(metavar="PRESET|FILE")],
     words: Words = None,
+    dry_run: DryRun = False,
+    price_per_hour: Price = None,
     workspace: Place = WORKSPACE,
     json: Json = False,
 ) -> None:
     """One continual run. The same name=NAME resumes it."""
     with command(json) as output:
+        from fbcc.cli import forecast
         from fbcc.cli.train import describe
 
-        result = fbcc.train(preset, _settings(words), workspace=workspace)
-        output.result(result, describe(result))
+        result = fbcc.train(
+            preset, _settings(words), workspace=workspace, dry_run=dry_run, price_per_hour=price_per_hour
+        )
+        output.result(result, (forecast.describe if dry_run else describe)(result))
 
 
 @app.command()
 def tune(
     search: Annotated[str, typer.Argument(metavar="SEARCH|FILE")],
     words: Words = None,
+    dry_run: DryRun = False,
+    price_per_hour: Price = None,
     workspace: Place = WORKSPACE,
     json: Json = False,
 ) -> None:
     """Search settings, confirm the best on fresh seeds, and register the winner."""
     with command(json) as output:
+        from fbcc.cli import forecast
         from fbcc.cli.tune import describe
 
-        result = fbcc.tune(search, _settings(words), workspace=workspace)
-        output.result(result, describe(result))
+        result = fbcc.tune(
+            search, _settings(words), workspace=workspace, dry_run=dry_run, price_per_hour=price_per_hour
+        )
+        output.result(result, (forecast.describe if dry_run else describe)(result))
 
 
 @app.command()
 def ablate(
     study: Annotated[str, typer.Argument(metavar="STUDY|FILE")],
     words: Words = None,
+    dry_run: DryRun = False,
+    price_per_hour: Price = None,
     workspace: Place = WORKSPACE,
     json: Json = False,
 ) -> None:
     """Run variants over several seeds, and report how they differ."""
     with command(json) as output:
-        from fbcc.cli.ablate import run
+        from fbcc.cli import forecast
+        from fbcc.cli.ablate import describe
 
-        run(study, _settings(words), workspace, output)
+        result = fbcc.ablate(
+            study, _settings(words), workspace=workspace, dry_run=dry_run, price_per_hour=price_per_hour
+        )
+        output.result(result, (forecast.describe if dry_run else describe)(result))
+
+
+@app.command()
+def status(
+    name: Annotated[str | None, typer.Argument(help="A run, search or study. Default: list them all.")] = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Follow it until it ends.")] = False,
+    workspace: Place = WORKSPACE,
+    json: Json = False,
+) -> None:
+    """Show progress, the best so far, failures and the time left."""
+    with command(json) as output:
+        from fbcc.cli.status import run
+
+        run(name, watch, workspace, output)
+
+
+@app.command()
+def clean(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be freed.")] = False,
+    workspace: Place = WORKSPACE,
+    json: Json = False,
+) -> None:
+    """Free the checkpoints and caches that finished work no longer needs."""
+    with command(json) as output:
+        from fbcc.cli.clean import run
+
+        run(dry_run, workspace, output)
 
 
 @app.command()
@@ -190,7 +235,7 @@ def bench(
 
 @app.command()
 def ui(
-    experiment: Annotated[str | None, typer.Argument(help="The experiment to open. Default: the latest.")] = None,
+    name: Annotated[str | None, typer.Argument(help="A search, study, run or experiment. Default: the latest.")] = None,
     port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
     workspace: Place = WORKSPACE,
     json: Json = False,
@@ -199,4 +244,4 @@ def ui(
     with command(json) as output:
         from fbcc.cli.ui import run
 
-        run(experiment, port, workspace, output)
+        run(name, port, workspace, output)

@@ -1,18 +1,12 @@
-"""`fbcc ablate`."""
+"""What `fbcc ablate` prints."""
 
-from fbcc.cli.console import Output, table
-from fbcc.config.schema import Flat
-from fbcc.roots.ablations import spec
-from fbcc.runs.plan import Streams
-from fbcc.storage.workspace import Workspace
+from typing import Any
+
+from fbcc.cli.console import table
 
 
-def run(source: str, overrides: Flat, place: str, output: Output) -> None:
-    streams = Streams(Workspace.at(place))
-    study = spec.load(source, overrides, streams)
-    from fbcc.roots.ablations import tables  # Slow to import, so bad input is refused first.
-    from fbcc.roots.ablations.study import run as run_study
-
-    report, summary = run_study(study, streams)
-    parts = [f"{found.title}\n{table(found.rows)}" for found in tables.of(report)]
-    output.result(summary, "\n\n".join([*parts, "\n".join(tables.notes(report)), f"Report: {summary['report']}"]))
+def describe(summary: dict[str, Any]) -> str:
+    tables = [f"{each['title']}\n{table(each['rows'])}" for each in summary["tables"]]
+    return "\n\n".join(
+        [*tables, "\n".join(summary["notes"]), "\n".join(summary["outcome"]), f"Report: {summary['report']}"]
+    )

@@ -2,7 +2,6 @@
 
 import json
 
-from fbcc.basics.errors import BadInput
 from fbcc.cli.console import Output
 from fbcc.config.reading import to_yaml
 from fbcc.roots.tune import champion, trade_off
@@ -27,6 +26,5 @@ def run(experiment: str, most: float | None, place: str, output: Output) -> None
 def _read(experiment: str, file: str, workspace: Workspace) -> str:
     if (path := workspace.search(experiment) / file).exists():  # A search's own name works too, and needs no MLflow.
         return path.read_text(encoding="utf-8")
-    if (store := Store.of(workspace)).is_server or workspace.root.is_dir():
-        return champion.fetch(store, experiment, file)
-    raise BadInput(f"there is no workspace at {workspace.root}: run `fbcc tune` first, or pass --workspace")
+    (store := Store.of(workspace)).require_present()
+    return champion.fetch(store, experiment, file)

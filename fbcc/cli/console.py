@@ -24,6 +24,11 @@ class Output:
     def result(self, document: dict[str, Any], text: str) -> None:
         print(json.dumps(document, indent=1) if self.as_json else text, file=self.file, flush=True)
 
+    def progress(self, text: str) -> None:
+        """A passing state of the result. On a terminal it replaces the last one."""
+        file = sys.stderr if self.as_json else self.file
+        print("\033[H\033[J" * file.isatty() + text + "\n", file=file, flush=True)
+
 
 @contextmanager
 def command(as_json: bool) -> Iterator[Output]:
@@ -54,3 +59,7 @@ def table(rows: Sequence[Sequence[object]]) -> str:
 
 def percent(value: float | None) -> str:
     return "-" if value is None else f"{100 * value:.1f}"
+
+
+def megabytes(size: float) -> str:
+    return f"{size / 1e6:,.1f} MB"

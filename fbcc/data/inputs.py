@@ -1,5 +1,6 @@
 """Images as a caller hands them over: a file, a folder, or a sequence of paths, arrays or PIL images."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,6 +12,8 @@ from PIL import Image
 from fbcc.basics.errors import BadInput
 from fbcc.data.cache import decoded
 from fbcc.data.files import Shape, decode_all, find_images, report_damaged, to_pixels
+
+log = logging.getLogger(__name__)
 
 Images = str | os.PathLike[str] | Image.Image | np.ndarray | Iterable[Any]
 
@@ -30,6 +33,7 @@ def each_image(entries: list[Any], shape: Shape, skip_damaged: bool) -> Iterator
     """(index, pixels) for every readable entry, holding few at a time. Damaged files are reported at the end."""
     from_files = decode_all([entry for entry in entries if isinstance(entry, Path)], shape)
     damaged = {}
+    _warn_if_dark(entries)
     for index, entry in enumerate(entries):
         pixels = next(from_files) if isinstance(entry, Path) else to_pixels(as_pil(entry), shape)
         if isinstance(pixels, str):
@@ -62,3 +66,13 @@ def as_pil(entry: Any) -> Image.Image:
     if array.dtype.kind not in "iufb" or not 0 <= array.min() <= array.max() <= white:
         raise BadInput(f"pixels must be integers from 0 to 255 or floats from 0 to 1; scale this {array.dtype} array")
     return Image.fromarray((array * (255 / white)).round().astype(np.uint8))
+
+
+def _warn_if_dark(entries: list[Any]) -> None:
+    """Some data sets, such as scikit-learn's digits, count only to 16."""
+    arrays = [np.asarray(entry) for entry in entries[:100] if not isinstance(entry, Path | Image.Image)]
+    if 0 < (brightest := max((each.max() for each in arrays if each.size and each.dtype.kind in "iu"), default=0)) < 32:
+        log.warning(
+            "whole-number pixels go from 0 to 255, and these reach only %d, which is nearly black. Scale them up",
+            brightest,
+        )

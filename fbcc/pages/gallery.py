@@ -5,11 +5,11 @@ import io
 from collections import defaultdict
 from pathlib import Path
 
-import jinja2
 from PIL import Image
 
 from fbcc.data.files import Shape, decode
 from fbcc.model.prediction import Prediction
+from fbcc.pages import render
 
 SHOWN = 10
 THUMBNAIL = Shape(3, 96)
@@ -29,8 +29,7 @@ def page(title: str, predictions: list[tuple[Path, Prediction]], classes: list[s
         }
         for (task, number), images in sorted(members.items())
     ]
-    template = jinja2.Template((Path(__file__).parent / "gallery.html.jinja").read_text("utf-8"), autoescape=True)
-    return template.render(title=title, clusters=clusters, thumbnail=_thumbnail).encode(errors="replace")
+    return render("gallery", title=title, clusters=clusters, thumbnail=_thumbnail)
 
 
 def _thumbnail(path: Path) -> str:

@@ -3,7 +3,9 @@
 from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import deepcopy
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import torch
 
 from fbcc.basics.errors import BadInput, Diverged
@@ -18,6 +20,8 @@ from fbcc.training.task import TaskTrainer
 
 CPU = torch.device("cpu")
 FEW = 8
+
+_warm: set[torch.device] = set()
 
 
 def check(config: Config, stream: Stream) -> dict[str, int]:
@@ -44,7 +48,7 @@ def rehearse(model: Model, stream: Stream) -> None:
         return
     with plugins.blamed(f"a trial step with the {' and the '.join(names)} failed"), suppress(Diverged):
         copy = deepcopy(model)
-        for task in map(_few, stream.tasks[:2]):
+        for task in map(few, stream.tasks[:2]):
             copy.start_task(task.clusters, task.classes)
             trainer = TaskTrainer(copy, task.images, CPU, task.labels)
             if trainer.epochs:
@@ -52,9 +56,24 @@ def rehearse(model: Model, stream: Stream) -> None:
             trainer.finish()
 
 
+def warm_up(config: Config, stream: Stream, device: torch.device) -> None:
+    """Once in a process, take a throwaway model through a few images, so that no run's seconds pay for first uses."""
+    if device in _warm:
+        return
+    _warm.add(device)
+    with suppress(Exception):  # Whatever is wrong, the run itself reports.
+        task = few(stream.tasks[0])
+        model = Model(config.planned_for(stream), stream.shape, [task.clusters], scored=True)
+        trainer = TaskTrainer(model, task.images, device, task.labels)
+        if trainer.epochs:
+            trainer.run_epoch(1)
+        trainer.finish()
+        evaluate(model, [task], device, config.scoring.spectral)
+
+
 def metric_names(config: Config, stream: Stream) -> list[str]:
     """The metrics that a run would end with, found by scoring an untrained model on a few images."""
-    tasks = [_few(task) for task in stream.tasks]
+    tasks = [few(task) for task in stream.tasks]
     model = (
         Model(config.planned_for(stream), stream.shape, [task.clusters for task in tasks], scored=True)
         .end_task()
@@ -70,13 +89,17 @@ def _blaming_plugins(config: Config) -> AbstractContextManager[None]:
     return plugins.blamed(f"cannot build a model with the {' and the '.join(names)}") if names else nullcontext()
 
 
-def _few(task: Task) -> Task:
-    (images, labels), enough = task.scored, max(FEW, task.clusters)
+def few(task: Task, count: int = FEW) -> Task:
+    """With no more training or scored images than `count`, from all through it."""
+
+    def some(array: Any, most: int) -> Any:
+        return None if array is None else array[np.linspace(0, len(array) - 1, min(most, len(array))).astype(int)]
+
     return replace(
         task,
-        images=task.images[:enough],
-        labels=None if task.labels is None else task.labels[:enough],
-        scored=Sample(images[:FEW], None if labels is None else labels[:FEW]),
+        images=some(task.images, max(count, task.clusters)),
+        labels=some(task.labels, max(count, task.clusters)),
+        scored=Sample(*(some(array, count) for array in task.scored)),
         reserved=None,
-        parts=tuple(map(_few, task.parts)),
+        parts=tuple(few(part, count) for part in task.parts),
     )

@@ -1,11 +1,13 @@
 """A run's whole configuration, put together from a preset or file and the user's overrides."""
 
 import logging
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from fbcc import storage
 from fbcc.config import versions
 from fbcc.config.layers import chosen, layered
 from fbcc.config.plugins import Plugin, find, resolve
@@ -63,7 +65,8 @@ class Config(ModelSettings):
     def load_stream(self, cache: Path) -> Stream:
         if self.method.supervised and not self.data.holdout:
             log.warning("data.holdout=0: %s is scored on the images whose labels it was given", self.method.name)
-        stream = load_stream(self.data, cache, self.method.supervised)
+        with storage.reading(cache) if self.data.paths else nullcontext():  # Keeps `fbcc clean` out.
+            stream = load_stream(self.data, cache, self.method.supervised)
         return stream.all_at_once() if self.method.offline else stream
 
     def outcome_settings(self) -> Flat:

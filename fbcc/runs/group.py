@@ -1,6 +1,7 @@
 """The many runs of one search or study: where they are kept and tracked, and running them side by side."""
 
 import logging
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -10,16 +11,20 @@ from typing import Literal, NamedTuple, TypeVar
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput, Diverged, RunFailed
+from fbcc.config import plugins
 from fbcc.config.schema import Flat
 from fbcc.data.stream import Stream
 from fbcc.evaluation.statistics import Estimate, estimate
+from fbcc.pages import report
+from fbcc.pages.report import Document
+from fbcc.runs import checks, notes, status
 from fbcc.runs.config import Config
 from fbcc.runs.identity import IDENTITY, require_unchanged, require_visible
 from fbcc.runs.plan import Plan, Streams
 from fbcc.runs.prefixes import PrefixCache
 from fbcc.runs.run import IDLE, Result, Run, store_for
 from fbcc.runtime.placement import Placement, ScaleSettings
-from fbcc.runtime.session import placed
+from fbcc.runtime.session import placed, runs_at_once
 from fbcc.training import results
 
 log = logging.getLogger(__name__)
@@ -68,8 +73,12 @@ class Group:
         self.store = store_for(self.plan.base, workspace)
 
     @contextmanager
-    def started(self, identity: Flat, params: Flat, scale: ScaleSettings) -> Iterator[None]:
-        """Holds its machines, its folder and its MLflow run. Refuses a folder that holds another `identity`."""
+    def started(self, identity: Flat, params: Flat, scale: ScaleSettings, expected: Flat) -> Iterator[None]:
+        """Holds its machines, its folder and its MLflow run. Refuses a folder that holds another `identity`.
+
+        `expected` tells `fbcc status` and `fbcc ui` the `total` of its runs, the `metric` that ranks them, the
+        settings that are `varied`, and perhaps the runs' `folders`.
+        """
         workspace, store, name = self.streams.workspace, self.store, self.plan.name
         workspace.prepare()
         if (self.folder / IDENTITY).exists():  # Refused before Ray starts.
@@ -80,10 +89,35 @@ class Group:
         ):
             require_unchanged(self.folder, identity)
             log.info("Running the %s %s. To resume it, add name=%s", self.kind, name, name)
-            tags = {"kind": self.kind, self.kind: name}
+            tags = {
+                "kind": self.kind,
+                self.kind: name,
+                "metric": expected["metric"],
+                "varied": " ".join(expected["varied"]),
+            }
             tracked = store and store.parent_run(self.folder, self.plan.experiment, name, params, tags)
-            with tracked or nullcontext() as self.run_id:
-                yield
+            notes.write(self.folder, **expected, complete=False, reason=None, started=time.time())
+            notes.write(self.folder, done_before=status.done_in(self.folder))
+            try:
+                with tracked or nullcontext() as self.run_id:
+                    yield
+            except Exception as error:
+                notes.write(self.folder, reason=str(error))
+                raise
+            notes.write(self.folder, complete=True)
+
+    def publish(self, document: Document, more: Mapping[str, str]) -> None:
+        """Write its report and `more` files, and state its outcome in `fbcc status` and on its page in MLflow."""
+        files = report.files(document, more)
+        for name, content in files.items():
+            storage.write(self.folder / name, content)
+        notes.write(self.folder, outcome=" ".join(document.outcome))
+        if self.store and self.run_id:
+            from fbcc.tracking.store import tolerating_outage
+
+            with tolerating_outage("record the report"):
+                self.store.log_files(self.run_id, files)
+                self.store.describe(self.run_id, report.description(document))
 
     def run(self, config: Config, folder: str, tags: Mapping[str, str], parent: str | None = None) -> Run:
         """After an outage the parent is unknown, and a later call nests the run."""
@@ -120,11 +154,7 @@ class Group:
         return found
 
     def at_once(self) -> int:
-        """How many runs the cluster holds at its largest. Asking for them all is what makes an autoscaler grow."""
-        from fbcc.runtime import capacity
-
-        machines = (not self.placement.embedded and capacity.at_largest()) or capacity.alive()
-        return max(1, self.placement.room_in(machines) // self.placement.workers)
+        return runs_at_once(self.placement)
 
     def resources(self) -> dict[str, float]:
         """Of a run's own process. One that only waits on its workers holds no core, or they could never get theirs."""
@@ -166,6 +196,9 @@ def attempt(
     """Errors are returned, because Ray would take a raised one for a reason to try again."""
     try:
         require_visible(home)
+        if placement.workers <= 1:
+            plugins.install(run.code)
+            checks.warm_up(run.config, stream, placement.device)
         # A one-worker run trains in the process that Ray gave it, which saves starting a worker group.
         return run.execute(
             stream, placement if placement.workers > 1 else placement._replace(workers=0), last_task=last_task

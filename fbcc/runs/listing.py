@@ -8,7 +8,6 @@ import pandas as pd
 import yaml
 
 from fbcc import storage
-from fbcc.basics.errors import BadInput
 from fbcc.config.schema import Flat, flatten
 from fbcc.storage.workspace import Workspace
 from fbcc.training import results
@@ -17,8 +16,7 @@ ABOUT = ["kind", "group", "name", "trial", "variant", "state", "reason", "run_id
 
 
 def table(workspace: Workspace) -> pd.DataFrame:
-    if not workspace.root.is_dir():
-        raise BadInput(f"there is no workspace at {workspace.root}")
+    workspace.require_present()
     rows = [{"kind": "run"} | _row(folder) for folder in _runs(workspace.root, "runs/*")]
     rows += [row for search in _sorted(workspace.root.glob("searches/*")) for row in _of_search(search)]
     for folder in _runs(workspace.root, "studies/*/*/seed-*"):

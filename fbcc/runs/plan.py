@@ -1,5 +1,7 @@
 """What the files of searches and studies have in common: a base, changes to it, and settings of their own."""
 
+import json
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,6 +33,8 @@ class Plan:
     written: Flat
     """The base as presets and overrides gave it, with the defaults of other methods still at hand."""
     base: Config
+    command: str
+    """The one that makes it, or goes on with it."""
 
     @property
     def experiment(self) -> str:
@@ -40,6 +44,11 @@ class Plan:
         return make_config(self.written, changes)
 
 
+def command_line(verb: str, source: str, overrides: Flat) -> str:
+    words = (f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in overrides.items())
+    return shlex.join(["fbcc", verb, source, *words])
+
+
 def plan_file(source: str, shipped: Path, kind: str, home: Path | None) -> Path:
     """A shipped file changes between releases, so one that began in `home` goes on with the file that it began with."""
     path = locate(source, shipped, kind)
@@ -47,7 +56,9 @@ def plan_file(source: str, shipped: Path, kind: str, home: Path | None) -> Path:
     return as_released if path.parent == shipped and as_released.exists() else path
 
 
-def read_plan(path: Path, written: Flat, overrides: Flat, own: type[S], blocks: Sequence[str]) -> tuple[S, Plan]:
+def read_plan(
+    command: str, path: Path, written: Flat, overrides: Flat, own: type[S], blocks: Sequence[str]
+) -> tuple[S, Plan]:
     """`written` is the file at `path` without its `blocks`, which only its kind can read."""
     mine, rest = split(flatten(written) | overrides, own)
     defaults = take(rest, "defaults")
@@ -59,7 +70,7 @@ def read_plan(path: Path, written: Flat, overrides: Flat, own: type[S], blocks: 
     require_known(rest, [*known_settings(), *fields(own), *blocks])
     base = make_config(shared)
     explain_old_spelling(base, shared)
-    return settings, Plan(str(base.name), preset, shared, base)
+    return settings, Plan(str(base.name), preset, shared, base, command)
 
 
 def take(settings: Flat, block: str) -> Flat:

@@ -20,7 +20,7 @@ from fbcc.config.schema import Flat
 from fbcc.data.stream import Stream
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
-from fbcc.runs import prefixes
+from fbcc.runs import notes, prefixes
 from fbcc.runs.config import Config
 from fbcc.runs.identity import require_unchanged, require_visible
 from fbcc.runs.progress import progress
@@ -97,15 +97,17 @@ class Run:
         plugins.install(self.code)
         with storage.exclusive(self.folder):
             self.claim(stream)
+            if self.finished and not model and (self.folder / "checkpoints" / checkpoints.HISTORY).exists():
+                return self.result() | {"run_id": self.settle(stream, "complete")}  # It was cleaned.
             storage.write(self.folder / "config.yaml", to_yaml(self.config.model_dump(mode="json")))
             tracker = self._tracker(stream)
-
+            note = notes.of_training(self.folder, {task: self.config.train.epochs_in(task) for task in stream.numbered})
             state, reason = "interrupted", None
             try:
                 learner = model or Model.new(self.config.planned_for(stream), stream.shape, scored=True)
                 job = partial(_train, learner, stream, self.folder if self.resumable else None, last_task)
                 with self._sharing(stream, placement, last_task) as offer:
-                    reached = perform(job, IDLE if self.finished else placement, _all(offer, tracker, observe))
+                    reached = perform(job, IDLE if self.finished else placement, _all(offer, tracker, note, observe))
                 if last_task is None:
                     reached.restore(learner, stream)  # Workers trained copies of it.
                     if tracker or not model:
@@ -113,6 +115,7 @@ class Run:
                     state = "complete"
             except Exception as error:
                 state, reason = "failed", str(error)
+                notes.write(self.folder, reason=reason)
                 raise
             finally:
                 if tracker:
@@ -138,6 +141,8 @@ class Run:
 
     def mark(self, state: str, reason: str | None = None) -> None:
         """Close the MLflow run from outside, for a process that was stopped or lost."""
+        if reason:
+            notes.write(self.folder, reason=reason)
         if self.store:
             self.store.close_run(self.folder, state, reason)
 
@@ -147,7 +152,7 @@ class Run:
             return run_id
         if not (tracker := self._tracker(stream)):
             return None
-        for event in checkpoints.newest(self.folder / "checkpoints").history:
+        for event in checkpoints.history(self.folder / "checkpoints"):
             tracker(event)
         tracker.close(state, reason)
         return tracker.run_id

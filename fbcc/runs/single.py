@@ -8,26 +8,30 @@ from fbcc.config.layers import layered, preset_settings
 from fbcc.config.schema import Flat
 from fbcc.runs import checks
 from fbcc.runs.config import explain_old_spelling, make_config
+from fbcc.runs.plan import Streams
 from fbcc.runs.run import IDLE, Result, Run, store_for
 from fbcc.runtime.session import placed
-from fbcc.storage.workspace import Workspace, new_name
+from fbcc.storage.workspace import new_name
 
 log = logging.getLogger(__name__)
 
 
-def train(preset: str, overrides: Flat, workspace: Workspace) -> Result:
+def plan(preset: str, overrides: Flat, streams: Streams) -> Run:
     written = layered(preset_settings(preset), overrides)
     plugins.load(written.get("plugins"))
     explain_old_spelling(config := make_config(written), written)
     name = config.name or new_name(config.data.name)
     config = config.model_copy(update={"name": name})
-    stream = config.load_stream(workspace.cache)
-    checks.check(config, stream)
-
-    run = Run(config, workspace.run(name), store_for(config, workspace))
-    workspace.prepare()
+    checks.check(config, streams.of(config))
+    run = Run(config, streams.workspace.run(name), store_for(config, streams.workspace))
     if run.folder.exists():
-        run.claim(stream)
+        run.claim(streams.of(config))
+    return run
+
+
+def train(run: Run, streams: Streams) -> Result:
+    config, name, stream, workspace = run.config, run.config.name, streams.of(run.config), streams.workspace
+    workspace.prepare()
     machines = (
         nullcontext(IDLE)
         if run.finished

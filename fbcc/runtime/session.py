@@ -52,6 +52,14 @@ def placed(
             yield placement
 
 
+def runs_at_once(placement: Placement) -> int:
+    """How many the running cluster holds at its largest. Asking for them all is what makes an autoscaler grow."""
+    from fbcc.runtime import capacity
+
+    machines = (not placement.embedded and capacity.at_largest()) or capacity.alive()
+    return max(1, placement.room_in(machines) // placement.workers)
+
+
 def perform(job: Callable[[torch.device, Observer], T], placement: Placement, observe: Observer) -> T:
     """Do a training job on Ray Train workers, or here if `placement` has none."""
     if not placement.workers:

@@ -12,7 +12,7 @@ from fbcc.storage.files import (
     require_writable,
     write,
 )
-from fbcc.storage.locks import LOCK, exclusive, lock
+from fbcc.storage.locks import LOCK, exclusive, is_held, lock, reading
 from fbcc.storage.records import FORMAT, read_record, take_version, write_record
 
 __all__ = [
@@ -21,10 +21,12 @@ __all__ = [
     "PARTIAL",
     "exclusive",
     "in_ray_job",
+    "is_held",
     "is_local",
     "location",
     "lock",
     "read_record",
+    "reading",
     "refusing_errors",
     "remove_tree",
     "replacing",

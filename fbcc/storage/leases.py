@@ -29,6 +29,11 @@ def require_held(path: object) -> None:
             raise RunFailed(f"another fbcc process took over {folder} while this one could not reach it")
 
 
+def is_fresh(path: Any) -> bool:
+    version, age = _Lock(path).state()
+    return version is not None and age < SECONDS_UNTIL_STALE
+
+
 @contextmanager
 def lease(path: Any) -> Iterator[None]:
     """Raises InUse if its holder is alive. That of a killed one is waited out."""
@@ -77,23 +82,23 @@ class _Lock:
 
     def renew(self) -> bool:
         """False if it has another holder. That is read each time, because a write can succeed and its reply be lost."""
-        version, _ = self._state()
+        version, _ = self.state()
         return version is not None and self.path.read_text().startswith(self.holder) and self.write(IfMatch=version)
 
     def wait_until_stale(self) -> str | None:
         """The version that went stale, or None if it was released."""
-        version, age = self._state()
+        version, age = self.state()
         first = version
         if age > 2 * SECONDS_BETWEEN_RENEWALS:
             log.info("Waiting up to %.0f s for a stopped process's claim on %s", SECONDS_UNTIL_STALE, self.path.parent)
         while version and age < SECONDS_UNTIL_STALE:
             time.sleep(SECONDS_BETWEEN_RENEWALS / 4)
-            version, age = self._state()
+            version, age = self.state()
             if version and version != first:
                 raise InUse(self.path.parent)
         return version
 
-    def _state(self) -> tuple[str | None, float]:
+    def state(self) -> tuple[str | None, float]:
         try:
             reply = self.call("head_object")
         except FileNotFoundError:

@@ -1,5 +1,6 @@
 """Keeping two processes from writing to one place."""
 
+import fcntl
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
@@ -30,6 +31,30 @@ def lock(path: Path) -> Iterator[None]:
 def _file_lock(path: Path) -> AbstractContextManager[object]:
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        return FileLock(path).acquire(blocking=False)
+        return FileLock(path).acquire(timeout=0.3)  # Longer than `is_held` takes.
     except Timeout:
         raise InUse(path.parent) from None
+
+
+def is_held(folder: Path) -> bool:
+    """Whether a living process has claimed the folder."""
+    path = folder / LOCK
+    if not is_local(path):
+        return leases.is_fresh(path)
+    try:
+        with path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (FileNotFoundError, BlockingIOError) as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[None]:
+    """Any number of processes can read a local folder together, but none while one has it `exclusive`."""
+    with refusing_errors(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        file = (folder / LOCK).open("a")
+    with file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        yield

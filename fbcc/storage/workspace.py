@@ -24,6 +24,10 @@ class Workspace:
             raise BadInput(f"the workspace {root} must be a folder")
         return cls(root)
 
+    def require_present(self) -> None:
+        if not self.root.is_dir():
+            raise BadInput(f"there is no workspace at {self.root}: train something first, or pass --workspace")
+
     def prepare(self) -> None:
         """Check that it can be written, and keep it out of git and of `ray job submit`'s upload."""
         with storage.refusing_errors(self.root):
@@ -53,4 +57,5 @@ class Workspace:
 
 
 def new_name(stem: str) -> str:
-    return f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    """What tells two apart comes first, because MLflow's table cuts a name's end off."""
+    return f"{secrets.token_hex(2)}-{stem}-{time.strftime('%Y%m%d-%H%M%S')}"

@@ -3,14 +3,18 @@
 import base64
 import binascii
 import io
+import json
 import os
 from pathlib import Path
 from typing import Any
 
 import mlflow.models
 import mlflow.pyfunc
+import numpy as np
 import pandas as pd
 from mlflow.exceptions import MlflowException
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, Schema
 from PIL import Image
 
 from fbcc import storage
@@ -19,18 +23,37 @@ from fbcc.config import plugins
 from fbcc.data.files import decode
 from fbcc.model import folder as model_folder
 from fbcc.model.prediction import Prediction, predict_entries
+from fbcc.tracking import environment
 
+INPUTS = (
+    "A list of images: each a base64-encoded image file, or an array of (height, width) or (height, width, channels) "
+    "pixels: whole numbers from 0 for black to 255 for white, or fractions from 0 to 1."
+)
 COLUMNS = ["task", "cluster", "confidence", "unfamiliar"]
 
 
-def package(model: Path, target: Path) -> None:
-    """It names no environment, because a package index would offer someone else's code as `fbcc`.
+def package(model: Path, target: Path, installable: bool = False) -> None:
+    """An `installable` one also says how to build an environment for it, and has an example.
 
-    `save_model` would spend over a second on one, and copy in any uv project from the working directory.
+    `save_model` would spend over a second on that, and copy in any uv project from the working directory.
     """
     for file in model.glob("[!.]*"):  # The model may be in S3.
         storage.write(target / "data" / file.name, file.read_bytes())
-    mlflow.pyfunc.add_to_model(mlflow.models.Model(), loader_module=__name__, data="data").save(str(target / "MLmodel"))
+    shape = storage.read_record(model / model_folder.INDEX)["shape"]
+    # MLflow enforces one form of input, and this takes files and arrays of any size. So the signature is of the answer.
+    answer = Schema([ColSpec("long", "task"), ColSpec("long", "cluster"), ColSpec("double", "confidence")])
+    described = mlflow.models.Model(signature=ModelSignature(outputs=answer), metadata={"inputs": INPUTS})
+    if installable:
+        example = [np.full((shape["size"], shape["size"], shape["channels"]), 128).tolist()]
+        storage.write(target / "input_example.json", json.dumps(example))
+        storage.write(target / "serving_input_example.json", json.dumps({"inputs": example}))
+        described.saved_input_example_info = {
+            "artifact_path": "input_example.json",
+            "type": "json_object",
+            "serving_input_path": "serving_input_example.json",
+        }
+    where = environment.write(target) if installable else {}
+    mlflow.pyfunc.add_to_model(described, loader_module=__name__, data="data", **where).save(str(target / "MLmodel"))
 
 
 class ServedModel:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -18,11 +19,18 @@ from mlflow.exceptions import MlflowException
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.storage.workspace import Workspace
+from fbcc.tracking import database
 
 log = logging.getLogger(__name__)
 
 STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED", "interrupted": "KILLED", "pruned": "KILLED"}
 """MLflow's status for each value of the `state` tag."""
+
+
+STEPS = (
+    "In charts, a step of `loss/*` and `images_per_second` is an epoch, counted over all tasks. "
+    "A step of any score, and of `parameters/*`, `stored/*` and `seconds`, is a task."
+)
 
 
 @dataclass(frozen=True)
@@ -36,8 +44,7 @@ class Store:
         if uri := os.environ.get("MLFLOW_TRACKING_URI"):
             store = cls(uri, workspace.root)
         else:
-            database = str(workspace.root / "mlflow.db").replace("%", "%25").replace("?", "%3F")
-            store = cls(f"sqlite:///{database}", workspace.root)
+            store = cls(database.uri(workspace.root / database.NAME), workspace.root)
         if not (store.is_server or storage.is_local(workspace.root)):
             raise BadInput("with a workspace in S3, set MLFLOW_TRACKING_URI to a server, or tracking.enabled=false")
         return store
@@ -45,6 +52,18 @@ class Store:
     @property
     def is_server(self) -> bool:
         return self.uri.startswith(("http:", "https:", "databricks"))
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it is the workspace's own database."""
+        return self.uri == database.uri(self.home / database.NAME)
+
+    def require_present(self) -> None:
+        """For a command that only reads, and must not leave a new database behind."""
+        if self.is_own and not (self.home / database.NAME).exists():
+            raise BadInput(
+                f"there is no workspace with tracked runs at {self.home}: train something first, or pass --workspace"
+            )
 
     @property
     def client(self) -> MlflowClient:
@@ -93,11 +112,21 @@ class Store:
     def set_state(self, run_id: str, state: str, reason: str | None = None) -> None:
         self.client.set_tag(run_id, "state", state)
         if reason:
-            self.client.set_tag(run_id, "mlflow.note.content", reason[:4000])
+            self.describe(run_id, "".join(f"    {line}\n" for line in reason.splitlines()))
         if state == "running":
+            self.describe(run_id, STEPS)  # In place of any earlier try's failure.
             self.client.update_run(run_id, STATUS[state])
         else:
             self.client.set_terminated(run_id, STATUS[state])
+
+    def describe(self, run_id: str, markdown: str) -> None:
+        self.client.set_tag(run_id, "mlflow.note.content", markdown[:4000])
+
+    def log_files(self, run_id: str, files: Mapping[str, bytes]) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            for name, content in files.items():
+                Path(scratch, name).write_bytes(content)
+            self.client.log_artifacts(run_id, scratch)
 
     def settled(self, folder: Path, state: str, tags: Mapping[str, str]) -> str | None:
         """The run's id, if it has this state and these tags. The state is the last thing that a run sends."""
@@ -140,6 +169,8 @@ def tolerating_outage(purpose: str) -> Iterator[None]:
     """Results are safe in the workspace, so no failure of the store is worth losing work over."""
     try:
         yield
+    except BadInput as error:
+        log.warning("Could not %s in MLflow: %s", purpose, error)
     except Exception as error:
         log.warning("Could not %s in MLflow; running again under the same name will. %s", purpose, error)
 
@@ -151,6 +182,8 @@ def _client(store: Store) -> MlflowClient:
     # Processes that create a database's tables at the same time all fail.
     store.home.mkdir(parents=True, exist_ok=True)
     with FileLock(store.home / ".mlflow.lock"):
+        if store.is_own:
+            database.prepare(store.home)
         client = MlflowClient(store.uri, store.uri)
         client.get_experiment_by_name("Default")
     return client

@@ -5,9 +5,9 @@ fills gaps without logging anything twice.
 """
 
 import logging
+import math
 import tempfile
 import threading
-import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -36,6 +36,7 @@ class Tracker:
         self.experiment = experiment
         self.store, self.config, self.folder, self.tags = store, config, folder, tags
         self.run_id: str | None = None
+        self._began = 0
         self._history: list[Event] = []
         self._sent: int | None = None  # How much of the history the store has; None until it is asked.
         self._closing = threading.Event()
@@ -56,6 +57,8 @@ class Tracker:
             run_id = self._send()
             if state == "complete":
                 self._send_artifacts(run_id)
+            elif state in ("pruned", "failed") and self.tags.get("kind") == "trial":
+                self._withdraw_scores(run_id)
             self.store.set_state(run_id, state, reason)
 
     def _keep_sending(self) -> None:
@@ -75,7 +78,7 @@ class Tracker:
         if self.run_id is None:
             tags = {**self.tags, "code.version": code_version()}
             run = self.store.open_run(self.folder, self.experiment, tags.pop("mlflow.runName"), config.flat(), tags)
-            self.run_id = run.info.run_id
+            self.run_id, self._began = run.info.run_id, run.info.start_time
 
         # Unknown again until this call succeeds: a request that timed out may still have been stored.
         sent, self._sent = self._sent, None
@@ -98,8 +101,14 @@ class Tracker:
             values[EPOCH_MARK] = event.images / event.seconds
         else:
             step, values = event.task, results.metrics(results.summarise(self._history[: index + 1]))
-        now = int(time.time() * 1000)
-        return [Metric(name, value, now, step) for name, value in values.items()]
+        moment = max(self._began, int(event.at * 1000))  # A shared prefix was trained before this run began.
+        return [Metric(name, value, moment, step) for name, value in values.items()]
+
+    def _withdraw_scores(self, run_id: str) -> None:
+        """MLflow shows a run's last value, and an early one would sort above every complete trial. NaN sorts last."""
+        if tasks := [event for event in self._history if isinstance(event, TaskDone)]:
+            scores = filter(results.is_score, results.metrics(results.summarise(tasks)))
+            self.store.log_metrics(run_id, dict.fromkeys(scores, math.nan), tasks[-1].task + 1)
 
     def _send_artifacts(self, run_id: str) -> None:
         summary = results.summarise([event for event in self._history if isinstance(event, TaskDone)])

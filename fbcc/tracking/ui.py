@@ -9,23 +9,61 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from urllib.parse import quote, urlencode
+
+from mlflow.entities import Run
 
 from fbcc.basics.errors import BadInput, RunFailed
 from fbcc.tracking.store import Store
+from fbcc.training.results import sign
 
 HOST = "127.0.0.1"
 
 
-def runs_link(store: Store, server: str, experiment: str | None) -> str:
-    """A link to the runs table of `experiment`, or of the one with the newest run."""
+def runs_link(store: Store, server: str, name: str | None) -> str:
+    """A link to the search or study of this name, ready to compare; or to a run, an experiment, or the newest one."""
     client = store.client
-    identifiers = {found.name: found.experiment_id for found in client.search_experiments()}
-    if experiment is not None and experiment not in identifiers:
-        raise BadInput(f"there is no experiment {experiment!r}. Found: {', '.join(identifiers)}")
-    newest = client.search_runs([identifiers[experiment]] if experiment else list(identifiers.values()), max_results=1)
-    identifier = identifiers[experiment] if experiment else newest[0].info.experiment_id if newest else "0"
+    experiments = {found.name: found.experiment_id for found in client.search_experiments()}
     # Without workflowType the UI opens on its pages for language models.
-    return f"{server.rstrip('/')}/#/experiments/{identifier}/runs?workflowType=machine_learning"
+    view = {"workflowType": "machine_learning"}
+    named = (
+        name
+        and "'" not in name
+        and client.search_runs(list(experiments.values()), f"attributes.run_name = '{name}'", max_results=1)
+    )
+    if named:
+        experiment = named[0].info.experiment_id
+        view |= _comparing(named[0])
+    elif name is None:
+        newest = client.search_runs(list(experiments.values()), max_results=1)
+        experiment = newest[0].info.experiment_id if newest else "0"
+    elif not (experiment := experiments.get(name, "")):
+        raise BadInput(
+            f"there is no search, study, run or experiment {name!r}. The experiments: {', '.join(experiments)}"
+        )
+    return f"{server.rstrip('/')}/#/experiments/{experiment}/runs?{urlencode(view, quote_via=quote)}"
+
+
+def _comparing(run: Run) -> dict[str, str]:
+    """Its variants or trials, best first, with the settings in which they differ as columns."""
+    kind, tags = run.data.tags.get("kind"), run.data.tags
+    if kind not in ("search", "study"):
+        return {"searchFilter": f"attributes.run_id = '{run.info.run_id}'"}
+    view = {
+        "searchFilter": f"tags.{kind} = '{tags[kind]}' and tags.kind = '{'trial' if kind == 'search' else 'variant'}'"
+    }
+    if metric := tags.get("metric"):
+        columns = [
+            f"metrics.`{metric}`",
+            *(f"params.`{key}`" for key in tags["varied"].split()),
+            "attributes.`Duration`",
+        ]
+        view |= {
+            "orderByKey": columns[0],
+            "orderByAsc": str(sign(metric) < 0).lower(),
+            "selectedColumns": ",".join(columns),
+        }
+    return view
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from fbcc.training.events import EpochDone, Event, TaskDone
 
 log = logging.getLogger(__name__)
 
+HISTORY = "history.json"
 KEPT = 2  # The second stands in if the newest is damaged.
 DAMAGE = (safetensors.SafetensorError, json.JSONDecodeError)
 
@@ -64,14 +65,14 @@ def save(checkpoint: Checkpoint, folder: Path) -> None:
     except OSError as error:
         raise RunFailed(f"cannot write a checkpoint to {folder}: {error.strerror or error}") from error
     # Any later name is a damaged file that `newest` passed over.
-    superseded = [other for other in _files(folder) if other.name <= path.name][:-KEPT]
+    superseded = [other for other in files(folder) if other.name <= path.name][:-KEPT]
     for old in [*superseded, *folder.glob(f".*{storage.PARTIAL}")]:  # A kill while saving leaves a partial file.
         old.unlink()
 
 
 def newest(folder: Path) -> Checkpoint:
     """The last whole checkpoint, or an empty one."""
-    for path in reversed(_files(folder)):
+    for path in reversed(files(folder)):
         try:
             return read(path)
         except DAMAGE as error:
@@ -87,10 +88,26 @@ def read(path: Path) -> Checkpoint:
         groups.setdefault(group, {})[name] = value
     metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
     version = storage.take_version(header := json.loads(metadata["fbcc"]), path)
-    history = [EpochDone(**event) if "epoch" in event else TaskDone(**event) for event in header["history"]]
     table = ClusterTable.from_records(header["clusters"]) if header.get("clusters") else None
-    return Checkpoint(history, migrations.tensors(groups.pop("weights"), version), table, groups)
+    return Checkpoint(_events(header), migrations.tensors(groups.pop("weights"), version), table, groups)
 
 
-def _files(folder: Path) -> list[Path]:
+def history(folder: Path) -> list[Event]:
+    """Also of a run whose checkpoints were retired."""
+    retired = folder / HISTORY
+    return newest(folder).history or (_events(storage.read_record(retired)) if retired.exists() else [])
+
+
+def retire(folder: Path) -> None:
+    """For a run that will never go on: keep its history, which MLflow may still lack, and delete its weights."""
+    storage.write_record(folder / HISTORY, {"history": [vars(event) for event in history(folder)]})
+    for path in files(folder):
+        path.unlink()
+
+
+def _events(record: dict[str, Any]) -> list[Event]:
+    return [EpochDone(**event) if "epoch" in event else TaskDone(**event) for event in record["history"]]
+
+
+def files(folder: Path) -> list[Path]:
     return sorted(folder.glob("task-*.safetensors"), key=lambda path: path.name)

@@ -1,6 +1,7 @@
 """What the loop tells its observers. Checkpoints hold these too, so a resumed run can tell its whole story."""
 
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -15,6 +16,7 @@ class EpochDone:
     """Each term's mean over the epoch, before its weight."""
     images: int
     seconds: float
+    at: float = field(default_factory=time.time, compare=False)
 
     @property
     def position(self) -> tuple[int, float]:
@@ -29,6 +31,8 @@ class TaskDone:
     seconds: float
     """Spent finishing and scoring the task."""
     stored: dict[str, int] = field(default_factory=dict)
+    hardware: str | None = field(default=None, compare=False)
+    at: float = field(default_factory=time.time, compare=False)
 
     @property
     def position(self) -> tuple[int, float]:

@@ -68,11 +68,16 @@ def train(
             trainer.finish()
             if first_worker:
                 evaluation = evaluate(model, stream.tasks[: number - stream.earlier], device, settings.scoring.spectral)
-                done = TaskDone(
-                    number, evaluation, model.parameter_counts(), time.perf_counter() - started, model.stored()
-                )
+                seconds = time.perf_counter() - started
+                done = TaskDone(number, evaluation, model.parameter_counts(), seconds, model.stored(), hardware(device))
                 save([*history, done], {})
                 record(done)
 
     # On the CPU, because the process that asked for this may have no GPU.
     return Checkpoint(history, {name: tensor.cpu() for name, tensor in model.state_dict().items()}, model.table)
+
+
+def hardware(device: torch.device) -> str:
+    cores = f"{torch.get_num_threads()} core(s) of {torch.cpu.get_capabilities()['cpu_name']}"
+    each = torch.cuda.get_device_name(device) if device.type == "cuda" else cores
+    return f"{collectives.workers()} workers, each with {each}" if collectives.workers() > 1 else each

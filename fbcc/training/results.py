@@ -39,6 +39,7 @@ def summarise(history: Sequence[Event]) -> dict[str, Any]:
         "parameters": tasks[-1].parameters,
         "stored": tasks[-1].stored,
         "warnings": last["warnings"],
+        "hardware": sorted({task.hardware for task in tasks if task.hardware}),
     }
 
 
@@ -67,6 +68,13 @@ def full_name(name: str, metrics: list[str]) -> str:
 def sign(metric: str) -> int:
     """1 if higher is better, -1 if lower is."""
     return 1 if is_score(metric) and not metric.endswith("/forgetting") else -1
+
+
+def judged(verdict: str, metric: str) -> str:
+    """A verdict of higher or lower as better or worse. Any other stays."""
+    if verdict not in ("higher", "lower"):
+        return verdict
+    return "better" if (verdict == "higher") == (sign(metric) > 0) else "worse"
 
 
 def is_score(metric: str) -> bool:

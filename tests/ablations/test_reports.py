@@ -1,8 +1,13 @@
 import csv
 import io
+import re
+import shutil
+import subprocess
 
+import numpy as np
 import pytest
-from fbcc.roots.ablations import formats, spec, tables
+from fbcc.roots.ablations import document, plots, spec, spreadsheets, tables
+from fbcc.roots.ablations.effects import main_effects
 from fbcc.roots.ablations.report import Outcome, make
 
 from fbcc import storage
@@ -10,6 +15,7 @@ from fbcc.basics.errors import BadInput
 from fbcc.config.reading import read_words
 from fbcc.methods.registry import method_settings
 from fbcc.model.model import Model
+from fbcc.pages import report as pages
 from fbcc.runs.plan import Streams
 from fbcc.storage.workspace import Workspace
 from tests.support import TINY, stream_of, write_pictures
@@ -122,6 +128,7 @@ def test_every_format_has_the_figures_and_keeps_names_as_text(load):
         for variant, found in zip(study.variants, values, strict=True)
     ]
     report = make(study, outcomes)
+    written = document.of(report)
     accuracy, forgetting, _ = tables.of(report)
     assert accuracy.rows == [
         ["variant", "n", "mean", "difference", "p", "verdict", "detectable", "by heads"],
@@ -131,11 +138,15 @@ def test_every_format_has_the_figures_and_keeps_names_as_text(load):
     ]
     assert forgetting.rows[2][3:6] == ["-20.0 ± 2.5", "0.0017", "better"]
 
-    assert r"| =1+1 \<b\>\$\\x\$ \| 50%\_ | 3 | 80.0 ± 23.7 |" in formats.markdown(report)
-    assert r"\$\textbackslash{}x\$ \textbar{} 50\%\_ & 3 & 80.0 $\pm$ 23.7" in formats.latex(report)
-    page = formats.html(report)
+    assert r"| =1+1 \<b\>\$\\x\$ \| 50%\_ | 3 | 80.0 ± 23.7 |" in pages.markdown(written)
+    assert r"\$\textbackslash{}x\$ \textbar{} 50\%\_ & 3 & 80.0 $\pm$ 23.7" in pages.latex(written)
+    files = pages.files(written, {})
+    page = files["report.html"].decode()
+    assert set(re.findall(r'<a href="(.*?)"', page)) == files.keys() - {"report.html"}
     assert "<b>" not in page and "<i>" not in page and "http" not in page.split("base64")[0] and page.count("<img") == 2
-    rows = {(row["variant"], row["metric"]): row for row in csv.DictReader(io.StringIO(formats.summary_csv(report)))}
+    rows = {
+        (row["variant"], row["metric"]): row for row in csv.DictReader(io.StringIO(spreadsheets.summary_csv(report)))
+    }
     assert float(rows[f"'{odd}", "known/acc"]["difference"]) == pytest.approx(0.2)
 
 
@@ -149,3 +160,52 @@ def test_the_methods_study_gives_every_method_the_same_teacher_seeds_and_epochs(
     assert all(each.config.model_copy(update={"method": study.base.method}) == study.base for each in study.variants)
     refused = [variant.name for variant in load("clustering-methods", "scale.workers=2").variants if variant.refusal]
     assert refused == ["stam"]
+
+
+@pytest.fixture
+def grid(load):
+    """M adds 10 points whatever the student, which adds nothing."""
+    study = load("metrics: known\nseeds: 4\ngrid: {method.student: [tiny, small, medium], method.students: [2, 3]}")
+    random, outcomes = np.random.default_rng(0), []
+    for variant in study.variants:
+        values = 0.1 * variant.config.method.students + 0.1 * np.arange(4) + random.normal(0, 0.002, 4)
+        outcomes.append(Outcome(dict(enumerate(map(result, values))), {}, variant))
+    return make(study, outcomes)
+
+
+def test_a_grid_says_which_factor_matters(grid):
+    written = document.of(grid)
+    assert written.outcome[0].startswith("method.student shows no clear effect on known/acc; this study would have")
+    assert re.fullmatch(
+        r"method.students matters: 2 is (9.9|10.0|10.1) ± 0.\d points worse in known/acc than 3.", written.outcome[1]
+    )
+    pivot = written.tables[1].rows
+    assert pivot[0] == ["method.student", "method.students=2", "method.students=3"]
+    assert [[row[0], *(round(float(cell.split()[0])) for cell in row[1:])] for row in pivot[1:]] == [
+        [name, 35, 45] for name in ("tiny", "small", "medium")
+    ]
+    rows = list(csv.DictReader(io.StringIO(spreadsheets.runs_csv(grid))))
+    assert len({(row["method.student"], row["method.students"], row["seed"]) for row in rows}) == 24
+
+
+def test_a_failed_cell_tilts_no_main_effect(grid):
+    next(each for each in grid.outcomes if each.variant.name == "student=tiny students=2").finished.clear()
+    assert [effect.difference.estimate.mean for effect in main_effects(grid, "known/acc")] == pytest.approx(
+        [0, 0, -0.1], abs=0.004
+    )
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_latex_compiles_and_fits_the_page(grid, tmp_path):
+    tables = pages.latex(document.of(grid))
+    assert len(set(re.findall(r"\\label{(tab:[a-z0-9-]+)}", tables))) == 4 and "means of 4 seeds" in tables
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs}\begin{document}" + f"\n{tables}" + r"\end{document}"
+    )
+    done = subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout
+
+
+@pytest.mark.parametrize("count", [10, 11, 40])
+def test_no_colour_repeats(count):
+    assert len(set(map(tuple, plots.colours(count)))) == count

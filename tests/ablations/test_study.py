@@ -1,13 +1,11 @@
 """A study on real Ray and real MLflow, and the page that `fbcc ui` links to."""
 
 import json
-import os
-import shutil
 from collections import Counter
 from pathlib import Path
 
 import pytest
-from selenium import webdriver
+from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
 
@@ -51,31 +49,38 @@ def test_a_study_extends_skips_finished_cells_and_shows_failed_ones(study):
     assert summary.data.tags["mlflow.parentRunId"] == result["run_id"]
     assert {run.data.tags["mlflow.parentRunId"] for run in seeds} == {summary.info.run_id}
     assert summary.data.metrics["known/acc"] == pytest.approx(sum(run.data.metrics["known/acc"] for run in seeds) / 2)
+    assert {each.step for each in cli.mlflow.get_metric_history(summary.info.run_id, "known/acc")} == {3}
+    assert summary.info.end_time - summary.info.start_time == round(1000 * summary.data.metrics["seconds"])
+    stated = runs[result["run_id"]].data.tags["mlflow.note.content"]
+    assert "The best mean is" in stated and "    fbcc ablate " in stated and "seeds=2" in stated
 
 
-@pytest.fixture
-def browser():
-    chromium, driver = shutil.which("chromium") or shutil.which("chromium-browser"), shutil.which("chromedriver")
-    if not (chromium and driver):
-        pytest.skip("needs chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    flags = [
-        "headless",
-        "disable-gpu",
-        "disable-background-networking",
-        "disable-component-update",
-        "window-size=1500,950",
-    ]
-    flags += ["host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", *(["no-sandbox"] if os.geteuid() == 0 else [])]
-    for flag in flags:
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
-        yield opened
+def test_the_status_of_a_study_names_its_best_and_its_failures(study):
+    found = study[0].json("status", "s")
+    assert (found["state"], found["runs"]) == ("complete", {"total": 6, "complete": 4, "failed": 2})
+    means = {
+        each["name"]: each["metrics"]["known/acc"]["mean"] or 0 for each in json.loads(study[2].stdout)["variants"]
+    }
+    assert found["best"]["value"] == pytest.approx(max(means.values())) == means[found["best"]["name"]]
+    assert all("the entropy loss is not finite" in each["reason"] for each in found["failures"])
+
+
+def test_the_report_fits_a_phone_follows_dark_mode_and_takes_the_keyboard(study, browser):
+    browser.execute_cdp_cmd(
+        "Emulation.setDeviceMetricsOverride", {"width": 360, "height": 700, "deviceScaleFactor": 2, "mobile": True}
+    )
+    browser.execute_cdp_cmd(
+        "Emulation.setEmulatedMedia", {"features": [{"name": "prefers-color-scheme", "value": "dark"}]}
+    )
+    browser.get(Path(study[1]["report"]).as_uri())
+    assert browser.execute_script("return document.documentElement.scrollWidth") == 360
+    assert browser.execute_script("return getComputedStyle(document.body).backgroundColor") == "rgb(22, 24, 27)"
+    ActionChains(browser).send_keys(Keys.TAB * 5).perform()
+    assert browser.switch_to.active_element.accessible_name == "known/acc, %"
 
 
 def test_the_ui_link_shows_the_variants_and_compares_two(study, browser):
-    server = study[0].start("ui", "--port", free_port())
+    server = study[0].start("ui", "s", "--port", free_port())
     try:
         browser.get(server.stdout.readline().split()[1])
 
@@ -85,7 +90,7 @@ def test_the_ui_link_shows_the_variants_and_compares_two(study, browser):
         def click(xpath):
             browser.execute_script("arguments[0].click()", find(xpath))
 
-        click("//div[@role='gridcell'][.//a[normalize-space()='s']]//button")
+        find("//*[@role='columnheader']//*[normalize-space()='method.weights.distillation']")
         for name in ("whole", "undistilled"):
             click(f"//div[@role='row'][.//a[normalize-space()='{name}']]//input[@type='checkbox']")
         click("//button[normalize-space()='Compare']")

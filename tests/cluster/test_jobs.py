@@ -107,6 +107,8 @@ def test_a_search_and_a_study(rig, tmp_path):
     assert {run.data.tags["state"] for run in runs} <= {"complete", "pruned"}
     assert list(rig.stored("searches/search/runs/trial-000/checkpoints").glob("task-0003-finished*"))
     assert "frozen-teacher" in rig.stored("studies/study/report.md").read_text()
+    assert rig.cli.json("status", "study")["runs"] == {"total": 4, "complete": 4}
+    assert rig.cli.json("clean")["bytes"] and not list(rig.stored("studies/study").glob("*/*/checkpoints/task-*"))
     assert rig.cli.json("best", "digits")["run_id"] in {run.info.run_id for run in runs}
 
     # The champion needs only the server: no folder of the search's, and no key to the bucket.

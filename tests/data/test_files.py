@@ -1,3 +1,5 @@
+import logging
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -6,6 +8,7 @@ from fbcc.basics.errors import BadInput
 from fbcc.data import files
 from fbcc.data.cache import decoded
 from fbcc.data.files import Shape, decode, find_images
+from fbcc.data.inputs import each_image
 from tests.support import write_pictures
 
 SHAPE = Shape(3, 8)
@@ -83,3 +86,10 @@ def test_files_are_decoded_once_and_mapped(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "decode", None)
     again, _ = decoded(paths, SHAPE, tmp_path, skip_damaged=False)
     assert (first == again).all() and not again.flags.owndata and not again.flags.writeable
+
+
+@pytest.mark.parametrize(("brightest", "warned"), [(16, True), (200, False)])
+def test_pixels_that_count_only_to_16_are_warned_of(caplog, brightest, warned):
+    with caplog.at_level(logging.WARNING):
+        list(each_image([np.full((8, 8), brightest)], Shape(1, 8), False))
+    assert ("nearly black" in caplog.text) == warned

@@ -1,3 +1,6 @@
+import time
+from dataclasses import replace
+
 import fbcc
 from fbcc.storage.workspace import Workspace
 from fbcc.tracking.store import Store
@@ -32,3 +35,17 @@ def test_a_history_that_is_told_again_is_stored_once(tmp_path):
     assert [each.value for each in found] == [
         event.losses["entropy"] for event in history if isinstance(event, EpochDone)
     ]
+
+
+def test_metrics_carry_their_own_time_and_a_later_success_drops_the_failure(tmp_path):
+    history, store = train(tmp_path / "run"), Store.of(Workspace(tmp_path))
+    later = time.time() + 1000
+    for ending in (("failed", "it broke"), ("complete",)):
+        tracker = Tracker(store, "digits", tiny(), tmp_path / "run", {"mlflow.runName": "one"})
+        for index, event in enumerate(history):
+            tracker(replace(event, at=later + index))
+        tracker.close(*ending)
+        note = store.client.get_run(tracker.run_id).data.tags["mlflow.note.content"]
+        assert ("it broke" in note, "is an epoch" in note) == (len(ending) == 2, len(ending) == 1)
+    first, second, *_ = store.client.get_metric_history(tracker.run_id, "loss/entropy")
+    assert (first.timestamp, second.timestamp) == (int(later * 1000), int((later + 1) * 1000))

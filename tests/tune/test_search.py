@@ -4,6 +4,7 @@ import json
 import os
 import signal
 from collections import Counter
+from pathlib import Path
 
 import mlflow.pyfunc
 import numpy as np
@@ -82,9 +83,23 @@ def test_pruned_diverged_crashed_and_oversized_trials_neither_win_nor_end_the_se
         each.path for each in cli.mlflow.list_artifacts(result["run_id"])
     }
 
+    parent, experiment = runs[result["run_id"]].data, runs[result["run_id"]].info.experiment_id
+    assert parent.tags["best.method.student"] == result["best"]["config"]["method"]["student"]
+    assert "method.student" not in parent.params and "fresh seed(s)" in parent.tags["mlflow.note.content"]
+    ranking = cli.mlflow.search_runs([experiment], "tags.kind = 'trial'", order_by=["metrics.`global/acc` DESC"])
+    complete = [run.data.tags["state"] == "complete" for run in ranking]
+    assert complete == sorted(complete, reverse=True)
+    assert "Pareto front" in Path(result["report"]).read_text()
+
+    cli.workspace = cli.workspace.rename(tmp_path / "moved")
+    cli.env["FBCC_WORKSPACE"] = str(cli.workspace)
+    assert cli.json("best", "mixed")["run_id"] == result["best"]["run_id"]
     champion = cli.mlflow.get_model_version_by_alias("mixed", "champion")
     assert champion.run_id == result["best"]["run_id"]
-    assert len(mlflow.pyfunc.load_model(champion.source).predict(np.zeros((3, 8, 8), np.uint8))) == 3
+    served = mlflow.pyfunc.load_model(champion.source)
+    assert len(served.predict(np.zeros((3, 8, 8), np.uint8))) == 3 and "0 for black" in champion.description
+    assert set(served.metadata.signature.outputs.input_names()) <= set(served.predict(served.input_example))
+    assert "\nfbcc" not in Path(mlflow.pyfunc.get_model_dependencies(champion.source)).read_text()
     (tmp_path / "best.yaml").write_text(cli.run("best", "mixed").stdout)
     assert cli.json("train", tmp_path / "best.yaml", *LOCAL)["config"]["method"] == result["best"]["config"]["method"]
     smallest = result["trade_off"][0]

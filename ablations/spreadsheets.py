@@ -1,0 +1,35 @@
+"""A study's figures as CSV."""
+
+from fbcc.config.schema import flatten
+from fbcc.storage.spreadsheets import to_csv
+
+from .report import COSTS, Report
+
+
+def summary_csv(report: Report) -> str:
+    """Unrounded, with scores as fractions."""
+    header = ["variant", "metric", "n", "failed", "mean", "margin", "difference", "difference_margin", "p"]
+    rows: list[list[object]] = [[*header, "verdict", "published", "detectable", "seeds_needed"]]
+    for outcome in report.outcomes:
+        for metric in dict.fromkeys([*report.study.metrics, *COSTS]):
+            mean, margin, n = outcome.estimate(metric) or (None, None, 0)
+            paired, p, _, *power = report.differences.get((outcome.variant.name, metric), [None] * 5)
+            verdict = report.verdict(outcome, metric) if metric in report.study.metrics else None
+            figures = [n, len(outcome.failed), mean, margin, *(paired or (None, None))[:2], p]
+            rows.append([outcome.variant.name, metric, *figures, verdict, report.published(outcome, metric), *power])
+    return to_csv(rows)
+
+
+def runs_csv(report: Report) -> str:
+    metrics = list(dict.fromkeys([*report.study.metrics, *COSTS]))
+    factors = report.study.varied
+    settings = {variant.name: variant.config.flat() for variant in report.study.variants}
+    rows: list[list[object]] = [["variant", "seed", "run_id", *metrics, "failure", *factors]]
+    for name, runs in [*((outcome.variant.name, outcome) for outcome in report.outcomes), *report.earlier]:
+        values = [runs.values(metric) for metric in metrics]
+        for seed in sorted(runs.finished.keys() | runs.failed.keys()):
+            result = runs.finished.get(seed, {})
+            own = settings.get(name) or flatten(result["config"])
+            figures = [*(by_seed.get(seed) for by_seed in values), runs.failed.get(seed)]
+            rows.append([name, seed, result.get("run_id"), *figures, *map(own.get, factors)])
+    return to_csv(rows)

@@ -1,0 +1,23 @@
+"""`fbcc clean`."""
+
+import logging
+
+from fbcc.cli.console import Output, megabytes
+from fbcc.runs import cleaning
+from fbcc.storage.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+def run(dry_run: bool, place: str, output: Output) -> None:
+    found = cleaning.spare(Workspace.at(place))
+    for thing in found:
+        log.info("%12s  %s", megabytes(thing.size), thing.what)
+    freed = found if dry_run else [thing for thing in found if cleaning.free(thing)]
+    size = sum(thing.size for thing in freed)
+    document = {
+        "bytes": size,
+        "freed": not dry_run,
+        "items": [{"what": each.what, "bytes": each.size} for each in freed],
+    }
+    output.result(document, f"{'Would free' if dry_run else 'Freed'} {megabytes(size)}.")

@@ -1,0 +1,20 @@
+"""What `--dry-run` prints."""
+
+from datetime import timedelta
+from typing import Any
+
+from fbcc.cli.console import megabytes, table
+
+
+def describe(forecast: dict[str, Any]) -> str:
+    def duration(seconds: float) -> str:
+        return str(timedelta(seconds=round(seconds)))
+
+    rows = [[run["name"], run["state"], duration(run["seconds"])] for run in forecast["plan"]]
+    most = f" (at most {duration(forecast['most_seconds'])})" * (forecast["most_seconds"] > forecast["seconds"])
+    cost = "" if forecast["cost"] is None else f", at a cost of {forecast['cost']:,.2f}"
+    return (
+        f"{table([['run', 'state', 'time'], *rows])}\n\n{forecast['done']} run(s) are done. "
+        f"Expect {forecast['runs']} more, in {duration(forecast['seconds'])}{most} "
+        f"and {megabytes(forecast['bytes'])}{cost}."
+    )

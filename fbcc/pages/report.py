@@ -1,0 +1,95 @@
+"""The report of a search or study as HTML, Markdown and LaTeX, with its plots. Users' text stays text in each."""
+
+import base64
+import io
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from fbcc.pages import render
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}", "\n": " "}
+LATEX |= {character: "\\" + character for character in "&%$#_{}"}
+NOT_FOR_PRINT = ("detectable", "seeds to settle")
+"""Columns that guide the next study, and would make a table wider than a page."""
+
+
+class Table(NamedTuple):
+    title: str
+    rows: list[list[str]]
+    """The header first."""
+    caption: str = ""
+    """What a reader of the table alone needs."""
+
+
+class Plot(NamedTuple):
+    name: str
+    caption: str
+    figure: "Figure"
+
+
+class Document(NamedTuple):
+    title: str
+    command: str
+    outcome: list[str]
+    """In plain sentences."""
+    tables: list[Table]
+    notes: list[str]
+    plots: list[Plot]
+    lists: dict[str, dict[str, str]]
+    """Terms and their meanings, by heading."""
+
+
+def files(document: Document, more: Mapping[str, str]) -> dict[str, bytes]:
+    """By name. The page links all the others, `more` included."""
+    texts = {**more, "report.md": markdown(document), "report.tex": latex(document)}
+    found = {name: text.encode(errors="replace") for name, text in texts.items()}
+    for plot in document.plots:
+        for kind in ("svg", "pdf"):
+            plot.figure.savefig(content := io.BytesIO(), format=kind)
+            found[f"{plot.name}.{kind}"] = content.getvalue()
+    drawn = {plot.name: base64.b64encode(found[f"{plot.name}.svg"]).decode() for plot in document.plots}
+    return found | {"report.html": render("report", **document._asdict(), downloads=list(texts), drawn=drawn)}
+
+
+def description(document: Document) -> str:
+    """In Markdown, for the top of its page in MLflow."""
+    command = "\n".join(f"    {line}" for line in document.command.splitlines())
+    return "\n\n".join([*map(_marked_down, document.outcome), command, "The artifact report.html has the rest."])
+
+
+def markdown(document: Document) -> str:
+    parts = [f"# {_marked_down(document.title)}", *map(_marked_down, document.outcome)]
+    for table in document.tables:
+        header, *rows = (list(map(_marked_down, row)) for row in table.rows)
+        lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
+        parts += [f"## {_marked_down(table.title)}", "\n".join(f"| {' | '.join(line)} |" for line in lines)]
+    parts.append("\n".join(f"- {_marked_down(note)}" for note in document.notes))
+    for heading, entries in document.lists.items():
+        parts += [f"## {heading}", "\n".join(f"- {_marked_down(f'{term}: {text}')}" for term, text in entries.items())]
+    return "\n\n".join(parts) + "\n"
+
+
+def latex(document: Document) -> str:
+    def text(cell: str) -> str:
+        return re.sub(r"(?<![\w=])-(?=\d)", "$-$", cell.translate(str.maketrans(LATEX)))
+
+    comments = [r"Needs \usepackage{booktabs}.", document.command, *document.notes]
+    lines = [f"% {' '.join(comment.split())}" for comment in comments]
+    for table in document.tables:
+        kept = [column for column, name in enumerate(table.rows[0]) if name not in NOT_FOR_PRINT]
+        header, *rows = (" & ".join(text(row[column]) for column in kept) + r" \\" for row in table.rows)
+        label = re.sub(r"[^a-z0-9]+", "-", f"{document.title} {table.title}".lower()).strip("-")
+        lines += ["", r"\begin{table}", r"\centering\footnotesize\setlength{\tabcolsep}{4pt}"]
+        lines += [rf"\caption{{{text(table.caption or table.title)}}}", rf"\label{{tab:{label}}}"]
+        lines += [rf"\begin{{tabular}}{{l{'r' * (len(kept) - 1)}}}", r"\toprule", header, r"\midrule"]
+        lines += [*rows, r"\bottomrule", r"\end{tabular}", r"\end{table}"]
+    return "\n".join(lines) + "\n"
+
+
+def _marked_down(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&#~$])", r"\\\1", " ".join(text.split()))

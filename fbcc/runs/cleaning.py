@@ -1,0 +1,76 @@
+"""`fbcc clean`: what finished work no longer needs. Each thing is freed under the lock of whatever could use it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from fbcc import storage
+from fbcc.basics.errors import InUse
+from fbcc.runs import status
+from fbcc.storage.workspace import Workspace
+from fbcc.training import checkpoints
+
+DIGEST = "[0-9a-f]" * 24
+
+
+class Spare(NamedTuple):
+    what: str
+    size: int
+    locks: list[Path]
+    free: Callable[[], None]
+
+
+def spare(workspace: Workspace) -> list[Spare]:
+    folders = status.folders(workspace)
+    idle = [folder for folder in folders if not storage.is_held(folder)]
+    found = [_checkpoints(folder) for folder in idle]
+    if idle == folders:  # Any running job may be using these.
+        found.append(_files("shared prefixes", list(workspace.prefixes.glob("*.safetensors")), folders))
+        if storage.is_local(workspace.root):  # With S3 it is this machine's, for all workspaces.
+            made = [path for kind in ("decoded", "unpacked") for path in workspace.cache.glob(f"{kind}/{DIGEST}")]
+            found.append(_files("decoded and unpacked images", made, [*folders, workspace.cache]))
+    return [each for each in found if each.size]
+
+
+def free(thing: Spare) -> bool:
+    """False if a job has taken it up in the meantime."""
+    with ExitStack() as held:
+        try:
+            for folder in thing.locks:
+                held.enter_context(storage.exclusive(folder))
+        except InUse:
+            return False
+        thing.free()
+    return True
+
+
+def _checkpoints(folder: Path) -> Spare:
+    ended = [run / "checkpoints" for run in _ended_runs(folder) if checkpoints.files(run / "checkpoints")]
+    size = sum(file.stat().st_size for each in ended for file in checkpoints.files(each))
+    return Spare(f"checkpoints of {folder.name}", size, [folder], partial(_each, checkpoints.retire, ended))
+
+
+def _ended_runs(folder: Path) -> Iterator[Path]:
+    """Those with a result and a model, and the trials that a search has given up."""
+    for pattern in ("", "runs/*/", "*/seed-*/"):
+        results = folder.glob(f"{pattern}result.json")
+        yield from (file.parent for file in results if (file.parent / "model" / "model.json").exists())
+    for file in folder.glob("trials/trial-*.json"):
+        if storage.read_record(file)["state"] in ("pruned", "failed"):
+            yield folder / "runs" / file.stem
+
+
+def _files(what: str, paths: list[Path], locks: list[Path]) -> Spare:
+    files = [file for path in paths for file in (path.rglob("*") if path.is_dir() else [path]) if file.is_file()]
+    return Spare(what, sum(file.stat().st_size for file in files), locks, partial(_each, _delete, paths))
+
+
+def _delete(path: Path) -> None:
+    storage.remove_tree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+def _each(action: Callable[[Path], None], paths: list[Path]) -> None:
+    for path in paths:
+        action(path)

@@ -1,0 +1,54 @@
+"""What every report says about its metrics and about how it was made."""
+
+from collections.abc import Iterable
+
+from fbcc.basics.version import code_version, commit
+from fbcc.runs.run import Result
+
+PROTOCOLS = {
+    "global": "The image's task is not given, and clusters are matched to classes one to one over all tasks.",
+    "known": "The image's task is given, and clusters are matched to classes within each task.",
+    "per_task": "The image's task is not given, and clusters are matched to classes within each task.",
+    "spectral": "Each task's features are clustered afresh, so this judges the features alone.",
+    "class_il": "The class is predicted among all classes seen.",
+    "task_il": "The class is predicted among those of the image's task.",
+    "label_free": "It uses no label.",
+    "heads": "Images are assigned by the teacher's heads, as in the paper.",
+    "experts": "Images are assigned by a frozen student for each task.",
+    "reserved": "It is measured on held-out images that the search did not choose on.",
+}
+MEASURES = {
+    "acc": "Accuracy: the share of images in the right cluster after the last task, averaged over tasks.",
+    "forgetting": "How far each earlier task's accuracy fell from its best, on average. Lower is better.",
+    "nmi": "Normalised mutual information between clusters and classes.",
+    "ari": "Adjusted Rand index: how much more often than chance clusters and classes agree on a pair of images.",
+    "score": "The product of coherence and task recall.",
+    "coherence": "How much more often than chance look-alike images share a cluster.",
+    "task_recall": "The share of images assigned to a cluster of the task that they came from.",
+}
+FAMILIES = {
+    "parameters": "How many numbers the model keeps.",
+    "stored": "What the stored model holds.",
+    "seconds": "Time spent training and scoring, without starting up.",
+    "newest_task": "That network's accuracy on a task right after learning it.",
+}
+
+
+def definition(metric: str) -> str:
+    parts = metric.split("/")
+    if parts[0] in FAMILIES:
+        return FAMILIES[parts[0]]
+    measure = MEASURES.get(parts[-1], "The score on that task alone, after the last task.")
+    return " ".join([measure, *(PROTOCOLS[part] for part in parts[:-1] if part in PROTOCOLS)])
+
+
+def background(metrics: Iterable[str], command: str, runs: Iterable[Result]) -> dict[str, dict[str, str]]:
+    hardware = sorted({each for result in runs for each in result.get("hardware", ())})
+    return {
+        "What the metrics mean": {metric: definition(metric) for metric in metrics},
+        "How it was made": {
+            "Command": command,
+            "Commit": f"{commit() or 'unknown'} (fbcc {code_version()}), when this report was written",
+            "Hardware of a run": "; ".join(hardware) or "not recorded",
+        },
+    }

@@ -1,0 +1,59 @@
+"""The runs that a search can be expected to make. Those that Optuna has yet to choose are stood in for at random."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import optuna
+
+from fbcc.basics.errors import BadInput
+from fbcc.config.schema import Flat
+from fbcc.runs import checks
+from fbcc.runs.forecast import Expected
+from fbcc.runs.group import Group
+from fbcc.runs.plan import Streams
+from fbcc.runs.run import Run
+
+from . import trials as trial_files
+from .spec import Search
+from .trials import Trial, ranked
+
+STAND_INS = 3
+ANOTHER_ROUND = 0.7  # The chance that a round leaves the verdict open.
+
+
+def expected_runs(search: Search, streams: Streams) -> list[Expected]:
+    """Pruning is not counted on, because early scores often tie."""
+    group, select = Group("search", search, streams), search.settings.select
+    trials = trial_files.load(group.folder)
+    finished = len(trials) >= search.settings.trials and (group.folder / "result.json").exists()
+    finalists = [trial for trial in ranked(trials, search.objectives) if trial.number]
+    stand_ins = _stand_ins(search, streams)
+    trials += [Trial(n, stand_ins[n % len(stand_ins) if n else 0]) for n in range(len(trials), search.settings.trials)]
+    possible = [trial for trial in trials if trial.state != "rejected"]
+    found = [Expected(_run(search, trial, group), done=trial.state != "running") for trial in possible]
+
+    finalists += [trial for trial in possible[1:] if trial.state == "running"]
+    for offset in range(select.seeds * (select.rounds if select.seeds > 1 else 1)):
+        for trial in [trials[0], *finalists[: select.top]]:
+            run = _run(search, trial, group, search.base.seed + 1 + offset)
+            if run.finished or not finished:
+                found.append(Expected(run, ANOTHER_ROUND ** (offset // select.seeds), run.finished))
+    return found
+
+
+def _run(search: Search, trial: Trial, group: Group, seed: int | None = None) -> Run:
+    """A trial that is yet to be chosen shares a prefix with no other, although its stand-in recurs."""
+    run = search.run_of(trial, group, seed)
+    return run if run.folder.exists() else replace(run, cache=None)
+
+
+def _stand_ins(search: Search, streams: Streams) -> list[Flat]:
+    """The base preset's choices first."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    study, found = optuna.create_study(sampler=optuna.samplers.RandomSampler(0)), [search.space.at(search.base.flat())]
+    for _ in range(STAND_INS):
+        chosen = search.space.suggest(study.ask(), search.base.flat())
+        with suppress(BadInput):
+            checks.check(config := search.config(chosen), streams.of(config))
+            found.append(chosen)
+    return found
