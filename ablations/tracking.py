@@ -32,6 +32,7 @@ def record(store: Store, report: Report, summaries: dict[str, str | None]) -> No
                 _record_means(store, run_id, report, outcome)
             elif run_id:
                 store.set_state(run_id, "failed", next(iter(outcome.failed.values())))
+                store.client.set_terminated(run_id, "FAILED", store.client.get_run(run_id).info.start_time)
 
 
 def _record_means(store: Store, run_id: str, report: Report, outcome: Outcome) -> None:

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}", "\n": " "}
 LATEX |= {character: "\\" + character for character in "&%$#_{}"}
-NOT_FOR_PRINT = ("detectable", "seeds to settle")
-"""Columns that guide the next study, and would make a table wider than a page."""
+NOT_FOR_PRINT = ("verdict", "detectable", "seeds to settle")
+"""Columns that repeat p or guide the next study, and would make a table wider than a page."""
 
 
 class Table(NamedTuple):

@@ -1,5 +1,6 @@
 """The MLflow UI on a workspace."""
 
+import json
 import os
 import signal
 import socket
@@ -9,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 from urllib.parse import quote, urlencode
 
 from mlflow.entities import Run
@@ -33,7 +35,7 @@ def runs_link(store: Store, server: str, name: str | None) -> str:
     )
     if named:
         experiment = named[0].info.experiment_id
-        view |= _comparing(named[0])
+        view |= _comparing(store, named[0])
     elif name is None:
         newest = client.search_runs(list(experiments.values()), max_results=1)
         experiment = newest[0].info.experiment_id if newest else "0"
@@ -44,26 +46,22 @@ def runs_link(store: Store, server: str, name: str | None) -> str:
     return f"{server.rstrip('/')}/#/experiments/{experiment}/runs?{urlencode(view, quote_via=quote)}"
 
 
-def _comparing(run: Run) -> dict[str, str]:
+def _comparing(store: Store, run: Run) -> dict[str, str]:
     """Its variants or trials, best first, with the settings in which they differ as columns."""
     kind, tags = run.data.tags.get("kind"), run.data.tags
     if kind not in ("search", "study"):
         return {"searchFilter": f"attributes.run_id = '{run.info.run_id}'"}
-    view = {
-        "searchFilter": f"tags.{kind} = '{tags[kind]}' and tags.kind = '{'trial' if kind == 'search' else 'variant'}'"
-    }
-    if metric := tags.get("metric"):
-        columns = [
-            f"metrics.`{metric}`",
-            *(f"params.`{key}`" for key in tags["varied"].split()),
-            "attributes.`Duration`",
-        ]
-        view |= {
-            "orderByKey": columns[0],
-            "orderByAsc": str(sign(metric) < 0).lower(),
-            "selectedColumns": ",".join(columns),
-        }
-    return view
+    members = "trial" if kind == "search" else "variant"
+    view: dict[str, Any] = {"searchFilter": f"tags.{kind} = '{tags[kind]}' and tags.kind = '{members}'"}
+    if not (metric := tags.get("metric")):  # Release 0.1 did not record it.
+        return view
+    # An address cannot choose columns, but it can name a view that is kept in the experiment, as Share does.
+    columns = [f"metrics.`{metric}`", *(f"params.`{key}`" for key in tags["varied"].split())]
+    view |= {"orderByKey": columns[0], "orderByAsc": sign(metric) < 0, "selectedColumns": columns}
+    store.client.set_experiment_tag(
+        run.info.experiment_id, f"mlflow.sharedViewState.{run.info.run_id}", json.dumps(view)
+    )
+    return {"viewStateShareKey": run.info.run_id}
 
 
 @contextmanager
