@@ -88,7 +88,7 @@ def load(source: str, overrides: Flat, streams: Streams) -> Study:
     written = read_file(path)
     named, grid, published = (_block(written, key) for key in ("variants", "grid", "published"))
     grid = flatten(grid) | flatten(take(overrides, "grid"))
-    study, plan = read_plan(command, path, written, overrides, StudySettings, ["variants", "grid"])
+    study, plan = read_plan(command, path, written, overrides, StudySettings, ["variants", "grid"], home)
     base, tasks = plan.base, len(streams.of(plan.base).tasks)
     variants = [
         _variant(name, *entry, plan, streams) for name, entry in _expand(named, grid, tasks, study.seeds).items()

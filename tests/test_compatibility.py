@@ -102,6 +102,23 @@ def test_a_stored_model_predicts_as_it_did_and_learns_on(name, unpacked, tmp_pat
     assert fbcc.ContinualClusterer.load(tmp_path).clusters_per_task_ == [2, 2, 2, 2]
 
 
+def test_a_stored_model_with_a_frozen_teacher_knows_its_kinds_again(unpacked):
+    model = fbcc.ContinualClusterer.load(unpacked / "workspace/runs/frozen/model")
+    again = (
+        stream_of(make_config(preset_settings("digits"), settings_of(RECORDED["frozen"]["words"], unpacked)))
+        .tasks[0]
+        .images
+    )
+    assert model.partial_fit(again, n_new=0).clusters_per_task_ == [2, 2, 2, 0]
+    arrivals = dict(model.model_.table.arrivals)
+    assert arrivals.get(0, 0) + arrivals.get(1, 0) > 0.6 * len(again)  # Its teacher is untrained.
+
+
+def test_the_photos_preset_of_a_stored_run_keeps_its_teacher():
+    assert preset_settings("photos", version=1)["teacher.pretrained"] == "resnet50.a1_in1k"
+    assert preset_settings("cifar10-pretrained")["teacher.pretrained"] == "resnet50.a1_in1k"
+
+
 def test_a_stored_model_with_experts_predicts_as_it_did():
     model, images = fbcc.ContinualClusterer.load(FORMAT_1 / "model"), np.load(FORMAT_1 / "images.npy")
     np.testing.assert_allclose(model.predict_proba(images), np.load(FORMAT_1 / "probabilities.npy"), atol=1e-3)

@@ -140,7 +140,7 @@ def load(source: str, overrides: Flat, streams: Streams) -> Search:
     space = {key: entry for key, entry in space.items() if entry is not None and key not in overrides}
     written = flatten(written)
     limits = take(written, "limits") | take(overrides, "limits")
-    search, plan = read_plan(command, path, written, overrides, SearchSettings, ["space", "limits"])
+    search, plan = read_plan(command, path, written, overrides, SearchSettings, ["space", "limits"], home)
     if format_of(streams.workspace.search(plan.name)) == 1 and "select.rounds" not in written | overrides:
         search = search.model_copy(update={"select": search.select.model_copy(update={"rounds": 1})})  # As it chose.
     base, dimensions = plan.base, spaces.parse(space, schema.fields(Config))

@@ -16,7 +16,9 @@ from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config.plugins import load as load_plugins
 from fbcc.config.reading import read_dictionary
+from fbcc.data import embeddings
 from fbcc.data.inputs import Images, listed
+from fbcc.data.stream import Open
 from fbcc.model import folder as model_folder
 from fbcc.model import prediction
 from fbcc.model.model import Model
@@ -30,13 +32,13 @@ class ContinualClusterer(BaseEstimator):
 
     Images are a file, a folder (its files in sorted order), or a sequence of paths, PIL images or arrays. An array
     is (height, width) or has 1, 3 or 4 channels, with integers up to 255 or floats up to 1. Bad input raises
-    `fbcc.BadInput`, a ValueError.
+    `fbcc.BadInput`, a ValueError. Embeddings are an .npy file, or with `preset="embeddings"` an (N, D) array.
 
     Only a supervised method, such as `fnc2`, reads `y`: one class name for each image. Without it, `X` must be a
     folder of class folders. Such a model predicts class names, as text.
 
     Args:
-        n_clusters: Clusters in each task, or "auto"; `partial_fit` can override it.
+        n_clusters: Clusters in each task, all new; or "auto", in which known kinds join theirs.
         preset: A preset or settings file. Default: `photos`, or a loaded model's own settings.
         settings: Overrides, such as {"train.epochs": 20}.
         workspace: Where a task's run is kept, if the settings give it a `name` or turn `tracking.enabled` on.
@@ -55,8 +57,9 @@ class ContinualClusterer(BaseEstimator):
 
     @property
     def clusters_per_task_(self) -> list[int]:
-        """Clusters are numbered from 0 in this order, and their numbers never change."""
-        return list(self.model_.method.clusters)
+        """How many each task brought. Clusters are numbered from 0 in this order, and their numbers never change."""
+        tasks = [cluster.task for cluster in self.model_.table.clusters]
+        return [tasks.count(task) for task in range(1, self.model_.task + 1)]
 
     @property
     def classes_(self) -> np.ndarray:
@@ -66,15 +69,20 @@ class ContinualClusterer(BaseEstimator):
 
     def fit(self, X: Images, y: Any = None) -> Self:
         """Start again, with `X` as the only task."""
-        return self._learn(X, y, self.n_clusters, afresh=True)
+        return self._learn(X, y, _told(self.n_clusters), afresh=True)
 
-    def partial_fit(self, X: Images, y: Any = None, *, n_clusters: int | Literal["auto"] | None = None) -> Self:
-        """Add `X` as a new task. If this raises, the model is as it was."""
+    def partial_fit(
+        self, X: Images, y: Any = None, *, n_clusters: int | Literal["auto"] | None = None, n_new: int | None = None
+    ) -> Self:
+        """Add `X` as a new task, of which `n_new` kinds are new. If this raises, the model is as it was."""
         if isinstance(y, numbers.Integral | str):
             raise BadInput(f"pass the number of clusters by name: partial_fit(images, n_clusters={y!r})")
-        return self._learn(
-            X, y, self.n_clusters if n_clusters is None else n_clusters, afresh=not hasattr(self, "model_")
-        )
+        if n_new is not None and not (
+            isinstance(n_new, numbers.Integral) and n_new >= 0 and n_clusters in (None, "auto")
+        ):
+            raise BadInput(f"n_new must be a whole number from 0, and cannot go with n_clusters; got {n_new!r}")
+        told = Open(int(n_new)) if n_new is not None else _told(self.n_clusters if n_clusters is None else n_clusters)
+        return self._learn(X, y, told, afresh=not hasattr(self, "model_"))
 
     def predict(self, X: Images) -> np.ndarray:
         """Each image's cluster, among those of all tasks."""
@@ -103,18 +111,17 @@ class ContinualClusterer(BaseEstimator):
         clusterer.model_ = model_folder.load(storage.location(folder))
         return clusterer
 
-    def _learn(self, X: Images, y: Any, clusters: int | Literal["auto"], afresh: bool) -> Self:
-        if clusters != "auto" and not (isinstance(clusters, numbers.Integral) and clusters >= 1):
-            raise BadInput(f'n_clusters must be a positive whole number or "auto", not {clusters!r}')
+    def _learn(self, X: Images, y: Any, told: int | Open, afresh: bool) -> Self:
         entries, overrides = listed(X), read_dictionary(self.settings)
         revising.load_plugins(self.preset, overrides)
         if afresh:
-            model, config = revising.begin(self.preset, overrides)
+            model, config = revising.begin(
+                self.preset, overrides, entries[0] if self.preset or embeddings.is_file(X) else None
+            )
         else:
             model, config = revising.carry_on(self.model_, self.preset, overrides)
         entries, names = _named(entries, X, y, config) if config.method.supervised else (entries, [])
-        count = None if clusters == "auto" else int(clusters)
-        with learning.adding_task(model, config, entries, names, count, Workspace.at(self.workspace), None):
+        with learning.adding_task(model, config, entries, names, told, Workspace.at(self.workspace), None):
             self.model_ = model
         return self
 
@@ -122,6 +129,12 @@ class ContinualClusterer(BaseEstimator):
     def _map(self, X: Images, function: Callable[[Tensor], Tensor]) -> np.ndarray:
         check_is_fitted(self, "model_")
         return torch.cat([function(images).cpu() for _, images in prediction.batches(self.model_, listed(X))]).numpy()
+
+
+def _told(clusters: int | Literal["auto"]) -> int | Open:
+    if clusters != "auto" and not (isinstance(clusters, numbers.Integral) and clusters >= 1):
+        raise BadInput(f'n_clusters must be a positive whole number or "auto", not {clusters!r}')
+    return Open() if clusters == "auto" else int(clusters)
 
 
 def _named(entries: list[Any], X: Images, y: Any, config: Config) -> tuple[list[Any], list[str]]:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from fbcc.assigners.base import Assigner, Scores
 from fbcc.assigners.split import of_sample, split
-from fbcc.clustering.gaussians import PooledGaussians
+from fbcc.clustering.gaussians import USUAL_SHARE, PooledGaussians
 from fbcc.data.batches import TaskImages, chunk_length
 from fbcc.methods.base import Method, columns
 from fbcc.methods.fbcc import FBCC
@@ -30,8 +30,12 @@ PROBES = 2000
 
 
 class Carried(Assigner):
+    radius: Tensor
+    """Within which the newest task's images usually lie. The parts share it, as they share their covariance."""
+
     def __init__(self, method: Method):
         super().__init__(method)
+        self.register_buffer("radius", torch.ones(()))
         self.moving = nn.ModuleList(PooledGaussians(each.width, SHRINKAGE) for each in _moving(method))
         self.anchored = nn.ModuleList()
         self.previous = nn.ModuleList()  # The moving networks as the last task left them.
@@ -54,16 +58,24 @@ class Carried(Assigner):
                 density.carry(before, after, PULL)
         for density, network in zip(self._densities(), _networks(method), strict=True):
             density.add(of_sample(network, images), split(method, images), columns(method.clusters, method.task))
+        nearest = of_sample(lambda chunk: torch.stack(self._distances(method, chunk)).mean(dim=0).amin(dim=1), images)
+        self.radius.copy_(nearest.quantile(USUAL_SHARE).clamp_min(1e-8))
 
     def end_task(self) -> None:
         self.previous = nn.ModuleList()
 
     def forward(self, method: Method, images: Tensor) -> Scores:
-        pairs = zip(self._densities(), _networks(method), strict=True)
-        each = torch.stack([density.log_likelihoods(density.distances(network(images))) for density, network in pairs])
+        distances = self._distances(method, images)
+        each = torch.stack(
+            [density.log_likelihoods(own) for density, own in zip(self._densities(), distances, strict=True)]
+        )
         # The networks see the same image, so they are far from independent witnesses: average them.
         width = fmean(len(density.factor) for density in self._densities())
-        return Scores(each.mean(dim=0) / (math.sqrt(width) / 2))
+        return Scores(each.mean(dim=0) / (math.sqrt(width) / 2), torch.stack(distances).mean(dim=0) / self.radius)
+
+    def _distances(self, method: Method, images: Tensor) -> list[Tensor]:
+        pairs = zip(self._densities(), _networks(method), strict=True)
+        return [density.distances(network(images)) for density, network in pairs]
 
     def parameter_counts(self) -> dict[str, int]:
         return {"carried": values_kept(self)}

@@ -1,5 +1,7 @@
 """The parts are Gaussians on features that never move. All tasks share that space, so they share one covariance too."""
 
+from copy import deepcopy
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -7,7 +9,8 @@ from torch.nn.functional import pad
 from fbcc.assigners.base import Assigner, Scores, feature_width
 from fbcc.assigners.split import of_sample
 from fbcc.basics import seeds
-from fbcc.clustering.gaussians import PooledGaussians, radii
+from fbcc.clustering import calibration
+from fbcc.clustering.gaussians import EMPTY, PooledGaussians
 from fbcc.clustering.partition import best_partition
 from fbcc.data.batches import TaskImages
 from fbcc.methods.base import Method, columns
@@ -31,16 +34,28 @@ class SharedGaussians(Assigner):
 
     def finish_task(self, method: Method, images: TaskImages) -> None:
         features = of_sample(method.embed, images)
-        own, parts, density = columns(method.clusters, method.task), method.clusters[-1], self.density
-        assigned = best_partition([features], parts, seeds.derive(method.setup.seed, method.task)).to(features.device)
+        own, seed = columns(method.clusters, method.task), seeds.derive(method.setup.seed, method.task)
+        if "split" not in images.found:
+            images.found["split"] = best_partition([features], method.clusters[-1], seed).to(features.device)
+        assigned = images.found["split"]
+        images.found["held-out scores"], distances = self._held_out(features, assigned, own)
+        self.radii[own] = calibration.radii(distances, assigned)
+        self.density.add(features, assigned, own)
 
-        offsets = density.add(features, assigned, own)
+    def _held_out(self, features: Tensor, assigned: Tensor, own: slice) -> tuple[Tensor, Tensor]:
+        """Each image's scores for all parts, and its distances to the task's, by a fit that did not see it.
 
-        # Radii are plain distances, because later tasks change the covariance and the images will be gone by then.
-        # The factor gives each image's distance from the mean of the others.
-        sizes = density.sizes[own][assigned]
-        left_out = offsets.square().sum(dim=1).float() * (sizes / (sizes - 1).clamp_min(1)).square()
-        self.radii[own] = radii(left_out, assigned, parts)
+        Radii are plain distances, because later tasks change the covariance and the images will be gone by then.
+        """
+        scores = features.new_full((len(features), len(self.radii)), EMPTY)
+        distances, fold = torch.full_like(scores[:, own], torch.inf), calibration.folds(features, assigned)
+        for held in (fold == number for number in range(calibration.FOLDS)):
+            if held.any() and not held.all():
+                (density := deepcopy(self.density)).add(features[~held], assigned[~held], own)
+                scores[held] = density.log_scores(density.distances(features[held]))
+                plain = torch.cdist(features[held], density.means[own]).square()
+                distances[held] = plain.masked_fill(density.sizes[own] == 0, torch.inf)
+        return scores, distances
 
     def forward(self, method: Method, images: Tensor) -> Scores:
         features, density = method.embed(images), self.density

@@ -164,7 +164,11 @@ def learn(
     images: Path,
     words: Words = None,
     clusters: Annotated[
-        str | None, typer.Option(metavar="K|auto", help="How many, unless the method uses labels.")
+        str | None,
+        typer.Option(metavar="K|auto", help="K clusters, all new. Default: auto, in which known kinds join theirs."),
+    ] = None,
+    new: Annotated[
+        int | None, typer.Option(metavar="K", min=0, help="K kinds are new, and the rest are known.")
     ] = None,
     preset: Annotated[str | None, typer.Option(help="Default: photos, or the model's own settings.")] = None,
     gallery: Gallery = None,
@@ -172,7 +176,7 @@ def learn(
     workspace: Place = WORKSPACE,
     json: Json = False,
 ) -> None:
-    """Add a folder of images to a model as one task, or start a model."""
+    """Add a folder of images, or an .npy file of embeddings, to a model as one task, or start a model."""
     with command(json) as output:
         from fbcc.cli.learn import run
         from fbcc.storage.files import location
@@ -180,7 +184,7 @@ def learn(
 
         settings = _settings(words) | ({"data.skip_damaged": True} if skip_damaged else {})
         page = location(gallery) if gallery else None
-        run(location(model), images, clusters, preset, settings, page, Workspace.at(workspace), output)
+        run(location(model), images, clusters, new, preset, settings, page, Workspace.at(workspace), output)
 
 
 @app.command()

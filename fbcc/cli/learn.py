@@ -4,16 +4,19 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.cli.console import Output, table
 from fbcc.config.schema import Flat
+from fbcc.data import embeddings
 from fbcc.data.batches import chunks
 from fbcc.data.inputs import listed
-from fbcc.data.stream import require_enough_images
+from fbcc.data.stream import Open, require_enough_images
 from fbcc.model import folder as model_folder
 from fbcc.model import prediction
+from fbcc.model.model import Model
 from fbcc.pages import gallery
 from fbcc.runs import learning, revising
 from fbcc.storage.workspace import Workspace
@@ -25,6 +28,7 @@ def run(
     folder: Path,
     source: Path,
     wanted: str | None,
+    new_kinds: int | None,
     preset: str | None,
     overrides: Flat,
     page: Path | None,
@@ -34,8 +38,13 @@ def run(
     clusters = int(wanted) if wanted and wanted.isdecimal() else None
     if wanted not in (None, "auto") and not clusters:
         raise BadInput(f"--clusters must be a positive whole number or auto, not {wanted!r}")
+    if clusters and new_kinds is not None:
+        raise BadInput("give --clusters K if all kinds are new, or --new K if some may be known, but not both")
+    if page and embeddings.is_file(source):
+        raise BadInput("a gallery needs images, and these are embeddings")
     entries = listed(source)
-    require_enough_images(len(entries), clusters or 2, source)
+    if count := clusters or new_kinds:
+        require_enough_images(len(entries), count, source)
     storage.require_lasting(folder)
     if page:
         storage.require_writable(page)
@@ -45,34 +54,53 @@ def run(
         model, config = (
             revising.carry_on(model_folder.load(folder), preset, overrides)
             if exists
-            else revising.begin(preset, overrides)
+            else revising.begin(preset, overrides, entries[0])
         )
         names: dict[Path, str] = {}
         if config.method.supervised:
             entries = list(names := learning.class_names(entries, source, config))
-        elif not wanted:
-            raise BadInput("say how many clusters these images have, with --clusters K or --clusters auto")
-        with learning.adding_task(model, config, entries, list(names.values()), clusters, workspace, folder) as learned:
+        told = clusters or Open(new_kinds)
+        with learning.adding_task(model, config, entries, list(names.values()), told, workspace, folder) as learned:
             if page:
                 found = prediction.predict(model, chunks(learned.images, model.device), task=model.task)
                 shown = list(zip([entries[index] for index in learned.readable], found, strict=True))
                 storage.write(page, gallery.page(f"Task {model.task}: {source}", shown, model.classes))
             model_folder.save(model, folder)
 
-    new = model.table.clusters[model.table.of_task(model.task)]
+    document = {"model": str(folder), **_summary(model, len(learned.images)), "run_id": learned.run_id}
+    output.result(document, _describe(document))
+
+
+def _summary(model: Model, images: int) -> dict[str, Any]:
+    new, arrivals = model.table.clusters[model.table.of_task(model.task)], dict(model.table.arrivals)
     if empty := [str(cluster.number) for cluster in new if not cluster.images]:
         log.warning("no image chose cluster %s; there may be fewer than %d", ", ".join(empty), len(new))
-    document = {
-        "model": str(folder),
+    joined = [each for each in model.table.clusters if each.task < model.task and each.number in arrivals]
+    return {
         "task": model.task,
         "clusters": [cluster.number for cluster in new],
         "sizes": [cluster.images for cluster in new],
-        **({"classes": [cluster.name for cluster in new]} if names else {}),
-        "silhouettes": learned.silhouettes,
-        "run_id": learned.run_id,
+        **({"classes": [cluster.name for cluster in new]} if model.classes else {}),
+        "joined": [{"cluster": cluster.number, "images": arrivals[cluster.number]} for cluster in joined],
+        "too_rare": images - sum(arrivals.values()),
+        "all_clusters": len(model.table.clusters),
+        "silhouettes": None,  # Release 0.1 chose a count by these.
     }
-    rows = [("class" if names else "cluster", "images"), *((each.name or each.number, each.images) for each in new)]
-    output.result(document, f"Task {model.task} added to {folder}\n{table(rows)}")
+
+
+def _describe(done: dict[str, Any]) -> str:
+    rows = [(each["cluster"], "joined", each["images"]) for each in done["joined"]]
+    rows += [
+        (name, "new", size) for name, size in zip(done.get("classes", done["clusters"]), done["sizes"], strict=True)
+    ]
+    lines = [
+        f"Task {done['task']} added to {done['model']}",
+        table([("class" if "classes" in done else "cluster", "", "images"), *rows]),
+    ]
+    lines += [f"{done['too_rare']} image(s) are of kinds too rare to place."] * bool(done["too_rare"])
+    return "\n".join(
+        [*lines, f"The model has {done['all_clusters']} cluster(s), of which {len(done['clusters'])} are new."]
+    )
 
 
 @contextmanager

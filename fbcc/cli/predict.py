@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from fbcc import storage
+from fbcc.basics.errors import BadInput
 from fbcc.cli.console import Output
 from fbcc.data.inputs import listed
 from fbcc.model import folder as model_folder
@@ -23,8 +24,11 @@ def run(folder: Path, source: Path, out: Path | None, page: Path | None, skip_da
         storage.require_writable(target)
     model = model_folder.load(folder).move_to(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
     classes = model.classes
-    paths = listed(source)
-    found = [(paths[index], each) for index, each in predict_entries(model, paths, skip_damaged).items()]
+    if page and model.shape.embedded:
+        raise BadInput("a gallery needs images, and this is a model of embeddings")
+    entries = listed(source)
+    paths = [Path(str(index)) for index in range(len(entries))] if model.shape.embedded else entries
+    found = [(paths[index], each) for index, each in predict_entries(model, entries, skip_damaged).items()]
 
     rows = [[_inert(path), each.task, each.cluster, round(each.confidence, 4), each.unfamiliar] for path, each in found]
     columns = [*COLUMNS, "class"] if classes else COLUMNS

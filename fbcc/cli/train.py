@@ -18,6 +18,7 @@ def describe(result: dict[str, Any]) -> str:
     rows = [[protocol, *(percent(score.get(name)) for name in names)] for protocol, score in scores.items()]
     parts.append(table([["%", *names], *rows]))
     kept = f"{result['parameters']['total']:,} parameters and {result['stored']['images']:,} images"
+    kept = f"{result['clusters']} clusters, {kept}" if result.get("clusters") else kept
     parts.append(f"Keeps {kept} in {result['stored']['bytes'] / 1e6:,.1f} MB. Took {result['seconds']:.0f} s.")
     parts.append(f"Model: {result['model']}")
     return "\n\n".join(parts)

@@ -8,7 +8,7 @@ from torch.nn.functional import one_hot, pad
 
 from fbcc.clustering.drift import linear_drift
 
-USUAL_SHARE = 0.99
+USUAL_SHARE = 0.95
 """A cluster's radius takes in this share of its own images."""
 EMPTY = -1e30  # The log-score of a cluster without images. Finite, so that a softmax stays defined.
 
@@ -70,12 +70,11 @@ class PooledGaussians(Gaussians):
     def grow(self, clusters: int) -> None:
         self.means, self.sizes = pad(self.means, (0, 0, 0, clusters)), pad(self.sizes, (0, clusters))
 
-    def add(self, features: Tensor, assigned: Tensor, columns: slice) -> Tensor:
-        """Fit these clusters. Returns each image's offset from its mean."""
+    def add(self, features: Tensor, assigned: Tensor, columns: slice) -> None:
+        """Fit these clusters."""
         earlier = self.sizes.sum()
         offsets = self.fit_means(features, assigned, columns)
         self._keep((earlier * self._covariance() + offsets.T @ offsets) / (earlier + len(offsets)))
-        return offsets
 
     def carry(self, before: Tensor, after: Tensor, pull: float) -> None:
         """Follow the features' drift, given the same (N, D) images' features before and after it.

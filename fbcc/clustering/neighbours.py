@@ -2,16 +2,22 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import adaptive_avg_pool2d, normalize
 
 NEIGHBOURS = 10
+THUMBNAIL = 16
 ROWS_AT_ONCE = 1024  # So that memory grows with N, not with its square.
 
 
-def nearest_neighbours(points: Tensor) -> Tensor:
-    """(N, up to NEIGHBOURS) rows of each point's nearest others, by cosine."""
+def thumbnails(images: Tensor) -> Tensor:
+    """A description of images that no model had a hand in."""
+    return adaptive_avg_pool2d(images, min(THUMBNAIL, images.shape[-1])).flatten(1)
+
+
+def nearest_neighbours(points: Tensor, count: int | None = None) -> Tensor:
+    """(N, `count` or up to NEIGHBOURS) rows of each point's nearest others, by cosine."""
     unit = normalize(points, dim=1)
-    count = min(NEIGHBOURS, max(1, len(points) // 5))
+    count = count or min(NEIGHBOURS, max(1, len(points) // 5))
     found = []
     for start in range(0, len(unit), ROWS_AT_ONCE):
         similarities = unit[start : start + ROWS_AT_ONCE] @ unit.T

@@ -10,14 +10,21 @@ from fbcc.config.schema import Flat, flatten
 PRESETS = Path(__file__).parents[1] / "presets"
 
 
-def preset_settings(source: str, beside: Path = Path(), chain: tuple[Path, ...] = ()) -> Flat:
-    """What a preset or file sets, over whatever its `base` sets."""
+RENAMED = {1: {"photos": "photos-resnet50"}}
+"""By format: the presets that have changed since, and the names under which they are kept as they were."""
+
+
+def preset_settings(
+    source: str, beside: Path = Path(), version: int | None = None, chain: tuple[Path, ...] = ()
+) -> Flat:
+    """What a preset or file sets, over whatever its `base` sets, for work that began in the format `version`."""
+    source = RENAMED.get(version or 0, {}).get(source, source)
     path = locate(source, PRESETS, "preset", beside).resolve()
     if path in chain:
         raise BadInput(f"{path} is its own base")
     own = flatten(read_file(path))
     base = own.pop("base", None)
-    return own if base is None else layered(preset_settings(str(base), path.parent, (*chain, path)), own)
+    return own if base is None else layered(preset_settings(str(base), path.parent, version, (*chain, path)), own)
 
 
 def layered(*layers: Flat) -> Flat:

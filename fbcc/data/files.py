@@ -33,6 +33,11 @@ class Shape(NamedTuple):
     channels: int
     size: int
 
+    @property
+    def embedded(self) -> bool:
+        """An embedding travels as an image of one pixel with many channels, in floats."""
+        return self.size == 1
+
 
 def is_hidden(name: str) -> bool:
     """Dot files and notebook checkpoints, and the folders that macOS archives and Synology drives add."""

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from fbcc.basics.errors import BadInput
+from fbcc.data import embeddings
 from fbcc.data.cache import decoded
 from fbcc.data.files import Shape, decode_all, find_images, report_damaged, to_pixels
 
@@ -19,7 +20,9 @@ Images = str | os.PathLike[str] | Image.Image | np.ndarray | Iterable[Any]
 
 
 def listed(images: Images) -> list[Any]:
-    """One entry for each image. A folder gives its files in sorted order."""
+    """One entry for each image. A folder gives its files in sorted order, and an .npy file its embeddings."""
+    if isinstance(images, str | os.PathLike) and embeddings.is_file(images):
+        return list(embeddings.checked(embeddings.load(Path(images).expanduser()), images))
     if isinstance(images, str | os.PathLike):
         return find_images(Path(images).expanduser())
     if isinstance(images, Image.Image):
@@ -31,6 +34,9 @@ def listed(images: Images) -> list[Any]:
 
 def each_image(entries: list[Any], shape: Shape, skip_damaged: bool) -> Iterator[tuple[int, np.ndarray]]:
     """(index, pixels) for every readable entry, holding few at a time. Damaged files are reported at the end."""
+    if shape.embedded:
+        yield from enumerate(embeddings.as_pixel(entry, shape.channels) for entry in entries)
+        return
     from_files = decode_all([entry for entry in entries if isinstance(entry, Path)], shape)
     damaged = {}
     _warn_if_dark(entries)
@@ -45,7 +51,7 @@ def each_image(entries: list[Any], shape: Shape, skip_damaged: bool) -> Iterator
 
 def all_images(entries: list[Any], shape: Shape, cache: Path, skip_damaged: bool) -> tuple[np.ndarray, list[int]]:
     """The readable entries' pixels, mapped from `cache` if they are files, and their indices."""
-    if all(isinstance(entry, Path) for entry in entries):
+    if all(isinstance(entry, Path) for entry in entries) and not shape.embedded:
         pixels, readable = decoded(entries, shape, cache, skip_damaged)
         return pixels, np.flatnonzero(readable).tolist()
     found = dict(each_image(entries, shape, skip_damaged))
@@ -56,6 +62,10 @@ def as_pil(entry: Any) -> Image.Image:
     if isinstance(entry, Image.Image):
         return entry
     array = np.asarray(entry)
+    if array.ndim == 1:
+        raise BadInput(
+            "this model takes images, and these are embeddings. A model of those has the preset `embeddings`"
+        )
     if array.ndim == 3 and array.shape[2] not in (1, 3, 4) and array.shape[0] in (1, 3, 4):
         array = array.transpose(1, 2, 0)
     if array.ndim == 3 and array.shape[2] == 1:

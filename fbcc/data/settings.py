@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
 from fbcc.config import plugins
-from fbcc.config.schema import Section, require_among
+from fbcc.config.schema import Probability, Section, require_among
 from fbcc.data.sources import SOURCES
 
 # Ray workers run in another working directory.
@@ -24,8 +24,12 @@ class DataSettings(Section):
     """A folder or archive that holds it; or, with `data.clusters`, a list of one unlabelled folder per task."""
     tasks: PositiveInt | list[PositiveInt] | list[list[str]] = 5
     """A number of tasks; classes per task, as `[4,3,3]`; or each task's classes, as `[[cat,dog],[0,1]]`."""
-    clusters: PositiveInt | list[PositiveInt] | None = None
-    """For unlabelled folders: the clusters in every task, or in each."""
+    clusters: PositiveInt | list[PositiveInt] | Literal["auto"] | None = None
+    """For unlabelled folders: the clusters in every task, or in each. With `auto`, on any data, no count is given."""
+    recurring: Probability = 0.0
+    """The chance that each earlier class returns in a later task. The method is then told only how many are new."""
+    skew: float = Field(1.0, ge=1)
+    """The largest class in a task over the smallest, for classes that have equally many images to begin with."""
     size: int | None = Field(None, ge=4, le=1024)
     """Side of the square that images are scaled to. Default: the data set's own, and 32 for folders."""
     per_class: PositiveInt | None = None
@@ -45,7 +49,12 @@ class DataSettings(Section):
 
     @property
     def labelled(self) -> bool:
-        return self.clusters is None
+        return self.clusters is None or (self.clusters == "auto" and not isinstance(self.path, list))
+
+    @property
+    def open(self) -> bool:
+        """Whether a task's kinds may be known ones."""
+        return self.clusters == "auto" or self.recurring > 0
 
     @property
     def paths(self) -> list[Path]:
@@ -56,8 +65,10 @@ class DataSettings(Section):
         if self.name == "digits" and self.path:
             raise ValueError("digits are built in; set data.name=folder to read data.path")
         if isinstance(self.path, list) and self.labelled:
-            raise ValueError("one folder per task needs data.clusters, the number of clusters in each")
-        if not self.labelled and (self.name != "folder" or not self.paths):
+            raise ValueError("one folder per task needs data.clusters, the number of clusters in each, or auto")
+        if not self.labelled and (self.recurring or self.skew > 1):
+            raise ValueError("data.recurring and data.skew deal out classes, and unlabelled folders have none")
+        if not self.labelled and (self.name not in ("folder", "embeddings") or not self.paths):
             raise ValueError("data.clusters is for unlabelled folders: set data.name=folder data.path=[FOLDER,...]")
         if isinstance(self.clusters, list) and len(self.clusters) != len(self.paths):
             raise ValueError(f"data.clusters has {len(self.clusters)} entries for {len(self.paths)} folders")

@@ -17,6 +17,7 @@ from filelock import FileLock
 
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
+from fbcc.data import embeddings
 from fbcc.data.files import Shape, find_images, is_hidden
 from fbcc.data.inputs import all_images, as_pil, listed
 
@@ -108,6 +109,29 @@ def class_folders(path: Path | None, cache: Path) -> Source:
     return _from_files(by_class(find_images(path), path, advice), Shape(3, 32))
 
 
+def labelled_embeddings(path: Path | None) -> Source:
+    """An .npz file with `embeddings`, `labels`, and perhaps `is_test`."""
+    found = embeddings.load(path) if path else {}
+    if not {"embeddings", "labels"} <= set(getattr(found, "files", ())):
+        raise BadInput("data.name=embeddings needs an .npz file of `embeddings` and `labels`, or a list of .npy files")
+    rows, names = embeddings.checked(found["embeddings"], path), found["labels"].astype(str)
+    is_test = np.asarray(found.get("is_test", np.zeros(len(rows))), bool)
+    if not names.shape == is_test.shape == (len(rows),):
+        raise BadInput(f"{path} must have one label, and any test flag, for each of its {len(rows)} embeddings")
+    return Source(rows[:, :, None, None], *_numbered(names.tolist()), is_test, Shape(rows.shape[1], 1))
+
+
+def one_task_each(paths: list[Path], cache: Path) -> Source:
+    """Unlabelled folders or .npy files. Each stands as one class."""
+    entries = [listed(path if embeddings.is_file(path) else unpacked(path, cache)) for path in paths]
+    task, everything = np.repeat(range(len(paths)), list(map(len, entries))), [each for own in entries for each in own]
+    about = task, list(map(str, paths)), np.zeros(len(task), bool)
+    if not any(map(embeddings.is_file, paths)):
+        return Source(everything, *about, Shape(3, 32))
+    shape = Shape(np.size(everything[0]), 1)
+    return Source(all_images(everything, shape, cache, False)[0], *about, shape)
+
+
 def by_class(files: list[Path], folder: Path, advice: str) -> dict[Path, tuple[str, bool]]:
     """The class of each file in `folder`, and whether it belongs to a test split."""
     root = _inside_wrappers(folder)
@@ -119,19 +143,20 @@ def by_class(files: list[Path], folder: Path, advice: str) -> dict[Path, tuple[s
     return {file: (place[split], split and place[0].lower() != "train") for file, place in places.items()}
 
 
-SOURCES = {
+SOURCES: dict[str, Callable[[Path | None, Path], Source]] = {
     "digits": digits,
     "fashion-mnist": fashion_mnist,
     "cifar10": cifar(10),
     "cifar100": cifar(100),
     "tiny-imagenet": tiny_imagenet,
     "folder": class_folders,
+    "embeddings": lambda path, cache: labelled_embeddings(path),
 }
 
 
 def read_source(name: str, path: Path | None, cache: Path) -> Source:
     if name in SOURCES:
-        return SOURCES[name](path and unpacked(path, cache), cache)
+        return SOURCES[name](path if name == "embeddings" else path and unpacked(path, cache), cache)
     with plugins.blamed(f"the data set {name} cannot be read"):
         images, labels, *split = plugins.named("dataset")[name](path)
         entries, names = listed(images), np.asarray(labels).astype(str)

@@ -13,9 +13,10 @@ from fbcc.basics import seeds
 from fbcc.basics.errors import BadInput
 from fbcc.config.schema import nearest
 from fbcc.data.cache import decoded
-from fbcc.data.files import Shape, find_images, to_pixels
+from fbcc.data.dealing import deal
+from fbcc.data.files import Shape, to_pixels
 from fbcc.data.settings import DataSettings
-from fbcc.data.sources import Source, read_source, unpacked
+from fbcc.data.sources import Source, one_task_each, read_source
 
 
 class Sample(NamedTuple):
@@ -23,6 +24,13 @@ class Sample(NamedTuple):
 
     images: np.ndarray
     labels: np.ndarray | None
+
+
+class Open(NamedTuple):
+    """Says of a task that some of its kinds may be known ones."""
+
+    new: int | None = None
+    """How many are not, if the method is told."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,8 @@ class Task:
     """Of the training images, in a supervised stream. All its labels count up in the order of tasks."""
     classes: tuple[str, ...] = ()
     """The names of this task's labels, in a supervised stream."""
+    open: Open | None = None
+    """If so, `clusters` is only for scoring, and counts the classes that are new."""
 
     @property
     def scored_tasks(self) -> tuple["Task", ...]:
@@ -71,7 +81,7 @@ class Stream:
         """Identifies the pixels, labels and split, wherever the files lie."""
         digest = hashlib.sha256()
         for task in (part for whole in self.tasks for part in whole.scored_tasks):
-            digest.update(repr((task.clusters, task.images.shape, *task.classes)).encode())
+            digest.update(repr((task.clusters, task.images.shape, *task.classes, *(task.open or ()))).encode())
             for array in (task.images, task.labels, *task.scored, *(task.reserved or ())):
                 if array is not None:
                     digest.update(np.ascontiguousarray(array).data)
@@ -79,21 +89,28 @@ class Stream:
 
 
 def load_stream(settings: DataSettings, cache: Path, supervised: bool = False) -> Stream:
-    if settings.clusters is None:
+    if settings.labelled:
         source = read_source(settings.name, next(iter(settings.paths), None), cache)
         classes = _classes_per_task(settings, source.classes)
         clusters = [len(group) for group in classes]
     else:
-        source = _one_folder_per_task([unpacked(path, cache) for path in settings.paths])
+        source = one_task_each(settings.paths, cache)
         classes = [[index] for index in range(len(source.classes))]
-        clusters = np.broadcast_to(settings.clusters, len(classes)).tolist()
+        clusters = np.broadcast_to(1 if settings.open else settings.clusters or 1, len(classes)).tolist()
     if settings.holdout == "test" and not source.is_test.any():
         raise BadInput("data.holdout=test, but this data has no test split")
 
     keep = np.linspace(1, 0.1, len(classes))[::-1] if settings.imbalanced else np.ones(len(classes))
-    parts = [
-        rows for group, share in zip(classes, keep, strict=True) for rows in _split(source, group, share, settings)
+    splits = [
+        {label: _split(source, label, share, settings) for label in group}
+        for group, share in zip(classes, keep, strict=True)
     ]
+    dealt = deal([{label: split[0] for label, split in task.items()} for task in splits], settings)
+    # Each part is in the source's order, so that it betrays no label. A class is scored in its first task.
+    parts: list[np.ndarray] = []
+    for training_rows, task_splits in zip(dealt, splits, strict=True):
+        _, *held = map(np.concatenate, zip(*task_splits.values(), strict=True))
+        parts += map(np.sort, [training_rows, *held])
     if supervised:
         number = np.zeros(len(source.classes), np.int64)
         number[np.concatenate(classes)] = range(sum(clusters))
@@ -108,6 +125,8 @@ def load_stream(settings: DataSettings, cache: Path, supervised: bool = False) -
             raise BadInput(f"data.holdout={settings.holdout} leaves task {index + 1} too few images to score")
         scored = scored if settings.holdout else training
         task = Task(training.images, count, scored, reserved if settings.reserve else None)
+        if settings.open:
+            task = replace(task, open=Open(None if settings.clusters == "auto" else count))
         names = tuple(source.classes[label] for label in classes[index])
         tasks.append(replace(task, labels=training.labels, classes=names) if supervised else task)
     return Stream(tasks)
@@ -116,13 +135,6 @@ def load_stream(settings: DataSettings, cache: Path, supervised: bool = False) -
 def require_enough_images(images: int, clusters: int, where: object) -> None:
     if images < max(clusters, 2):
         raise BadInput(f"{where} has {images} training image(s), too few for {clusters} cluster(s)")
-
-
-def _one_folder_per_task(folders: list[Path]) -> Source:
-    files = [find_images(folder) for folder in folders]
-    task = np.repeat(range(len(folders)), [len(found) for found in files])
-    everything = [file for found in files for file in found]
-    return Source(everything, task, list(map(str, folders)), np.zeros(len(task), bool), Shape(3, 32))
 
 
 def _classes_per_task(settings: DataSettings, names: list[str]) -> list[list[int]]:
@@ -153,25 +165,22 @@ def _classes_per_task(settings: DataSettings, names: list[str]) -> list[list[int
     return groups
 
 
-def _split(source: Source, classes: list[int], keep: float, settings: DataSettings) -> list[np.ndarray]:
-    """One task's training, scored and reserved rows, each in the source's order so that it betrays no label."""
-    parts = []
-    for label in classes:
-        random = np.random.default_rng(seeds.derive(settings.seed, label, "split"))
-        rows = random.permutation(np.flatnonzero(source.labels == label))[: settings.per_class]
-        if settings.holdout == "test":
-            held, training = rows[source.is_test[rows]], rows[~source.is_test[rows]]
-        else:
-            held, training = np.split(rows, [round(settings.holdout * len(rows))])
-        reserved, scored = np.split(held, [round(settings.reserve * len(held))])
-        parts.append((training[random.random(len(training)) < keep], scored, reserved))
-    return [np.sort(np.concatenate(part)) for part in zip(*parts, strict=True)]
+def _split(source: Source, label: int, keep: float, settings: DataSettings) -> list[np.ndarray]:
+    """One class's training, scored and reserved rows."""
+    random = np.random.default_rng(seeds.derive(settings.seed, label, "split"))
+    rows = random.permutation(np.flatnonzero(source.labels == label))[: settings.per_class]
+    if settings.holdout == "test":
+        held, training = rows[source.is_test[rows]], rows[~source.is_test[rows]]
+    else:
+        held, training = np.split(rows, [round(settings.holdout * len(rows))])
+    reserved, scored = np.split(held, [round(settings.reserve * len(held))])
+    return [training[random.random(len(training)) < keep], scored, reserved]
 
 
 def _read(source: Source, parts: list[np.ndarray], settings: DataSettings, cache: Path) -> list[Sample]:
     """All parts are decoded together, so one message lists every damaged file and each part is a slice."""
     rows = np.concatenate(parts)
-    shape = Shape(source.shape.channels, settings.size or source.shape.size)
+    shape = source.shape if source.shape.embedded else Shape(source.shape.channels, settings.size or source.shape.size)
     if isinstance(source.images, list):
         images, readable = decoded([source.images[row] for row in rows], shape, cache, settings.skip_damaged)
     else:

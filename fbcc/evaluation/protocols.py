@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import accumulate, pairwise, starmap
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -10,11 +9,12 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from fbcc.clustering.neighbours import nearest_neighbours
+from fbcc.assigners.gaussians import SharedGaussians
+from fbcc.clustering.neighbours import nearest_neighbours, thumbnails
 from fbcc.clustering.partition import spectral_partition
 from fbcc.data.batches import chunks
 from fbcc.data.stream import Sample, Task
-from fbcc.evaluation.label_free import coherence
+from fbcc.evaluation.label_free import agreement, coherence
 from fbcc.evaluation.metrics import matched
 from fbcc.methods.base import Method
 from fbcc.methods.fbcc import FBCC
@@ -48,8 +48,9 @@ def evaluate(model: Model, trained: Sequence[Task], device: torch.device, spectr
     """`trained` are the model's newest tasks."""
     tasks = [task for whole in trained for task in whole.scored_tasks]
     clusters = [task.clusters for task in tasks]
-    first = model.table.of_task(model.task - len(trained) + 1).start
-    columns = list(starmap(slice, pairwise(accumulate(clusters, initial=first))))
+    columns = [np.array(model.columns_of(model.task - back)) for back in reversed(range(len(trained)))]
+    if trained[0].parts:
+        columns = np.split(columns[0], np.cumsum(clusters)[:-1])
     named = bool(tasks[0].classes)
     in_task_order = _dealt_to_tasks(model, tasks, device) if trained[0].parts and not named else slice(None)
 
@@ -64,11 +65,13 @@ def evaluate(model: Model, trained: Sequence[Task], device: torch.device, spectr
         for way in assigned[0] if assigned else ():
             chosen = [task[way] for task in assigned]
             rows = (_classified(chosen, samples, columns) if named else {}) | score(chosen, samples, columns)
+            if trained[0].open:
+                rows["label_free"] = _whole_stream(model, chosen, samples, device)
             evaluation["rows"] |= {part + way + protocol: row for protocol, row in rows.items()}
         if spectral and (labels := [sample.labels for sample in samples if sample.labels is not None]):
             found = [_spectral(model.method, *pair, device) for pair in zip(samples, clusters, strict=True)]
             evaluation["rows"][f"{part}spectral"] = _matched_within_tasks(found, labels)
-        if not part:
+        if not part and not trained[0].open:
             evaluation["warnings"] = collapse_warnings([task[""] for task in assigned], clusters)
 
     newest = tasks[-1].scored
@@ -93,7 +96,10 @@ def _spectral(method: Method, sample: Sample, clusters: int, device: torch.devic
 
 
 def _assign(
-    predict: Callable[[Tensor], dict[str, Tensor]], sample: Sample, own_clusters: slice, device: torch.device
+    predict: Callable[[Tensor], dict[str, Tensor]],
+    sample: Sample,
+    own_clusters: np.ndarray | slice,
+    device: torch.device,
 ) -> dict[str, Assignment]:
     choices = defaultdict(list)
     for images in chunks(sample.images, device):
@@ -102,7 +108,9 @@ def _assign(
     return {way: Assignment(*torch.cat(pieces, dim=1).cpu().numpy()) for way, pieces in choices.items()}
 
 
-def score(assignments: Sequence[Assignment], samples: Sequence[Sample], columns: Sequence[slice]) -> dict[str, Row]:
+def score(
+    assignments: Sequence[Assignment], samples: Sequence[Sample], columns: Sequence[np.ndarray]
+) -> dict[str, Row]:
     rows = {}
     if labels := [sample.labels for sample in samples if sample.labels is not None]:
         known, unknown = zip(*assignments, strict=True)
@@ -112,22 +120,38 @@ def score(assignments: Sequence[Assignment], samples: Sequence[Sample], columns:
     return rows | {"label_free": _label_free(assignments, samples, columns)}
 
 
-def _classified(assignments: Sequence[Assignment], samples: Sequence[Sample], columns: list[slice]) -> dict[str, Row]:
+def _classified(
+    assignments: Sequence[Assignment], samples: Sequence[Sample], columns: list[np.ndarray]
+) -> dict[str, Row]:
     """A supervised method's clusters are classes, so nothing is matched."""
     accuracies = defaultdict(list)
     for found, sample, own in zip(assignments, samples, columns, strict=True):
         accuracies["class_il"].append(float(np.mean(found.task_unknown == sample.labels)))
-        accuracies["task_il"].append(float(np.mean(own.start + found.task_known == sample.labels)))
+        accuracies["task_il"].append(float(np.mean(own[found.task_known] == sample.labels)))
     return {name: Row(tasks=row, overall={"acc": float(np.mean(row))}) for name, row in accuracies.items()}
 
 
-def _label_free(assignments: Sequence[Assignment], samples: Sequence[Sample], columns: Sequence[slice]) -> Row:
+def _label_free(assignments: Sequence[Assignment], samples: Sequence[Sample], columns: Sequence[np.ndarray]) -> Row:
     """Which task an image came from is known without labels, so the task half of `global` can be checked exactly."""
-    owned = [range(own.start, own.stop) for own in columns]
-    recall = np.array([np.isin(found.task_unknown, own).mean() for found, own in zip(assignments, owned, strict=True)])
-    coherent = [coherence(s.images, a.task_known, len(k)) for s, a, k in zip(samples, assignments, owned, strict=True)]
+    recall = np.array(
+        [np.isin(found.task_unknown, own).mean() for found, own in zip(assignments, columns, strict=True)]
+    )
+    coherent = [
+        coherence(s.images, a.task_known, len(k)) for s, a, k in zip(samples, assignments, columns, strict=True)
+    ]
     overall = {"score": recall * coherent, "coherence": coherent, "task_recall": recall}
     return Row(tasks=(recall * coherent).tolist(), overall={name: float(np.mean(v)) for name, v in overall.items()})
+
+
+def _whole_stream(
+    model: Model, assignments: Sequence[Assignment], samples: Sequence[Sample], device: torch.device
+) -> Row:
+    """Where kinds recur, an image need not stay in its task. So look-alikes are sought among all tasks together."""
+    describe = model.method.embed if isinstance(model.assigner, SharedGaussians) else thumbnails
+    each = agreement(
+        [sample.images for sample in samples], [found.task_unknown for found in assignments], describe, device
+    )
+    return Row(tasks=each, overall={"score": float(np.mean(each))})
 
 
 def _matched_within_tasks(clusters: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> Row:

@@ -8,6 +8,7 @@ from fbcc.methods import (
     cila,
     co2l,
     der,
+    embeddings,
     fnc2,
     frozen,
     gcr,
@@ -27,6 +28,7 @@ from fbcc.methods.settings import MethodSettings
 _METHODS: dict[type[MethodSettings], type[Method]] = {
     FBCCSettings: FBCC,
     frozen.FrozenSettings: frozen.FrozenTeacher,
+    embeddings.EmbeddingsSettings: embeddings.Embeddings,
     pixels.PixelsSettings: pixels.Pixels,
     kmeans.KMeansSettings: kmeans.KMeans,
     cc.CCSettings: cc.CC,

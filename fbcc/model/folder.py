@@ -35,7 +35,7 @@ def save(model: Model, folder: Path) -> None:
         "plugins": model.settings.plugin_names(),
         "shape": model.shape._asdict(),
         "tasks": model.method.clusters,
-        "clusters": model.table.to_records(),
+        "table": model.table.to_record(),
         "sha256": checksum,
     }
     storage.write_record(folder / INDEX, record)
@@ -54,7 +54,7 @@ def load(folder: Path) -> Model:
             raise BadInput(f"{folder} is damaged: its weights do not match their checksum")
         plugins.find([name for name in record["plugins"] if not name.startswith("loss ")], folder)
         model = Model(ModelSettings.model_validate(record["settings"]), Shape(**record["shape"]), record["tasks"])
-        model.table = ClusterTable.from_records(record["clusters"])
+        model.table = ClusterTable.from_record(record["table"])
         model.end_task().load_state_dict(migrations.tensors(safetensors.torch.load(content), record["tensors"]))
     except (OSError, KeyError, TypeError, RuntimeError, ValidationError, safetensors.SafetensorError) as error:
         cause = (

@@ -39,7 +39,7 @@ def model(record: Record, version: int) -> Record:
     for task in range(1, len(record["clusters"]) + 1):
         own = columns(record["clusters"], task)
         table = table.with_task(task, range(own.start, own.stop), names[own])
-    changed = {"settings": record["recipe"], "tasks": record["clusters"], "clusters": table.to_records()}
+    changed = {"settings": record["recipe"], "tasks": record["clusters"], "table": table.to_record()}
     return record | changed | {"plugins": [], "tensors": version}
 
 

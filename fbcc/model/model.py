@@ -2,18 +2,25 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Self, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fbcc.assigners.base import Assigner, Scores
+from fbcc.assigners.gaussians import SharedGaussians
 from fbcc.assigners.registry import ASSIGNERS
 from fbcc.basics import seeds
+from fbcc.clustering import calibration
+from fbcc.clustering.joining import Rule
 from fbcc.data.batches import Replayed, TaskImages
 from fbcc.data.files import Shape
-from fbcc.methods.base import Setup
+from fbcc.data.stream import Open
+from fbcc.methods.base import Setup, columns
 from fbcc.methods.registry import build_method
+from fbcc.model import recurring
 from fbcc.model.settings import ModelSettings
 from fbcc.model.table import ClusterTable
 from fbcc.networks.pretrained import fetch_weights
@@ -56,6 +63,10 @@ class Model(nn.Module):
         """The clusters' names, if the method is supervised."""
         return [str(cluster.name) for cluster in self.table.clusters] if self.settings.method.supervised else []
 
+    def columns_of(self, task: int) -> list[int]:
+        """Of the clusters that the task made or joined; or of all, if it had too few images for either."""
+        return self.table.holding(columns(self.method.clusters, task)) or list(range(len(self.table.clusters)))
+
     def move_to(self, device: torch.device) -> Self:
         channels_last(self.to(device))
         return self
@@ -69,19 +80,51 @@ class Model(nn.Module):
         self.table = self.table.with_task(self.task, range(first, first + clusters), names)
 
     @torch.no_grad()
-    def finish_task(self, images: TaskImages) -> None:
+    def parts_for(self, images: np.ndarray, told: Open) -> int:
+        """For the next task, whose kinds may be known ones."""
         self.eval()
-        kept_before = Replayed(*(each.clone() for each in self.method.kept()))
-        with self.method.seeded("finish"):
-            self.method.finish_task(images)
+        own = TaskImages(images, self.settings.augment, self.device, self.settings.seed, self.task + 1)
+        if isinstance(self.assigner, SharedGaussians):
+            return len(
+                recurring.split_by_means(self.method, self.assigner, self.table.clusters, own, self._rule(told))[1]
+            )
+        return recurring.proposed_parts(self.method, own, self._rule(told))
+
+    @torch.no_grad()
+    def finish_task(self, images: TaskImages, told: Open | None = None) -> None:
+        """Without `told`, each of the task's parts stays a new cluster."""
+        self.eval()
+        method, own = self.method, columns(self.method.clusters, self.task)
+        known, homes = self.table.clusters[: self.table.of_task(self.task).start], None
+        if told and isinstance(self.assigner, SharedGaussians):
+            images.found["split"], homes = recurring.split_by_means(
+                method, self.assigner, known, images, self._rule(told)
+            )
+
+        kept_before = Replayed(*(each.clone() for each in method.kept()))
+        with method.seeded("finish"):
+            method.finish_task(images)
             for assigner in self._assigners():
-                assigner.finish_task(self.method, images.replaying(kept_before))
-        own = self.table.of_task(self.task)
-        chosen = torch.cat([self(chunk).log_scores[:, own].argmax(dim=1) for chunk in images.plain()])
-        numbers = [cluster.number for cluster in self.table.clusters[own]]
-        self.table = self.table.with_sizes(
-            dict(zip(numbers, chosen.bincount(minlength=len(numbers)).tolist(), strict=True))
-        )
+                assigner.finish_task(method, images.replaying(kept_before))
+
+        if told:
+            homes = homes or recurring.homes_by_remoteness(method, self.assigner, known, images, self._rule(told))
+            placed = {part: home for part, home in enumerate(homes, own.start) if home is not None}
+            self.table = self.table.regrouped(self.task, placed)
+        chosen = torch.cat([self.assigner(method, chunk).log_scores[:, own].argmax(dim=1) for chunk in images.plain()])
+        sizes = chosen.bincount(minlength=method.clusters[-1]).tolist()
+        self.table = self.table.with_arrivals(self.task, dict(enumerate(sizes, own.start)))
+        if "held-out scores" in images.found:
+            self._calibrate(images.found["held-out scores"], images.found["split"] + own.start)
+
+    def _rule(self, told: Open) -> Rule:
+        return Rule(told.new, self.settings.clustering.fineness, self.settings.clustering.smallest)
+
+    def _calibrate(self, by_part: Tensor, parts: Tensor) -> None:
+        column = {part: column for column, cluster in enumerate(self.table.clusters) for part in cluster.parts}
+        own = torch.tensor([column.get(part, -1) for part in parts.tolist()], device=parts.device)
+        temperature = calibration.temperature(self._by_cluster(by_part, torch.logsumexp)[own >= 0], own[own >= 0])
+        self.table = replace(self.table, temperature=temperature)
 
     def end_task(self) -> Self:
         for assigner in self._assigners():
@@ -95,7 +138,7 @@ class Model(nn.Module):
         """(B, clusters) scores by the model's own assigner, or by one of those `beside` it."""
         by_part: Scores = (assigner or self.assigner)(self.method, images)
         return Scores(
-            self._by_cluster(by_part.log_scores, torch.logsumexp),
+            self._by_cluster(by_part.log_scores, torch.logsumexp) / self.table.temperature,
             None if by_part.remoteness is None else self._by_cluster(by_part.remoteness, torch.amin),
         )
 

@@ -34,14 +34,13 @@ def batches(model: Model, entries: list[Any], skip_damaged: bool = False) -> Ite
 
 @torch.no_grad()
 def predict(model: Model, images: Iterable[Tensor], task: int | None = None) -> list[Prediction]:
-    """With a `task`, only its clusters are chosen from."""
-    among, found = model.table.of_task(task) if task else slice(0, None), []
+    """With a `task`, only the clusters that it made or joined are chosen from. Confidence is always among all."""
+    among, found = model.columns_of(task) if task else list(range(len(model.table.clusters))), []
     for batch in images:
         scores, remoteness = model(batch)
-        confidences, chosen = scores[:, among].softmax(dim=1).max(dim=1)
-        for row, (column, confidence) in enumerate(
-            zip((chosen + among.start).tolist(), confidences.tolist(), strict=True)
-        ):
+        chosen = [among[place] for place in scores[:, among].argmax(dim=1).tolist()]
+        confidences = scores.softmax(dim=1)[range(len(chosen)), chosen].tolist()
+        for row, (column, confidence) in enumerate(zip(chosen, confidences, strict=True)):
             cluster, distances = model.table.clusters[column], None if remoteness is None else remoteness[row].tolist()
             own, outside = (distances[column], min(distances) > 1) if distances else (None, None)
             found.append(Prediction(cluster.task, cluster.number, confidence, own, outside))

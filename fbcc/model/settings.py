@@ -7,6 +7,7 @@ from pydantic import (
     Field,
     NonNegativeFloat,
     NonNegativeInt,
+    PositiveFloat,
     PositiveInt,
     SerializeAsAny,
     ValidationInfo,
@@ -59,6 +60,15 @@ class ScoringSettings(Section):
     """Score the `spectral` protocol too, which clusters every task's features afresh after each task."""
 
 
+class ClusteringSettings(Section):
+    """For tasks whose kinds may be known ones."""
+
+    fineness: PositiveFloat = 1.0
+    """Higher gives more and narrower clusters, and lower gives fewer and broader ones. Try 0.7 to 1.5."""
+    smallest: PositiveInt = 3
+    """A new kind with fewer images than this is too rare to get a cluster."""
+
+
 class ModelSettings(Section):
     seed: NonNegativeInt = 0
     """Seeds weights, batches and views."""
@@ -68,6 +78,7 @@ class ModelSettings(Section):
     )
     augment: AugmentSettings = AugmentSettings()
     train: TrainSettings = TrainSettings()
+    clustering: ClusteringSettings = ClusteringSettings()
     scoring: ScoringSettings = ScoringSettings()
 
     @field_validator("method")

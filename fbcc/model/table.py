@@ -26,23 +26,57 @@ class ClusterTable:
     """A cluster's place in `clusters` is its column in a model's scores."""
 
     clusters: tuple[Cluster, ...] = ()
+    issued: int = 0
+    """How many numbers have been given out."""
+    arrivals: tuple[tuple[int, int], ...] = ()
+    """(cluster number, images) for each cluster that the newest task made or joined."""
+    temperature: float = 1.0
+    """Divides the scores, so that confidence is as calibrated on the newest task."""
 
     def of_task(self, task: int) -> slice:
+        """The clusters that it brought."""
         tasks = [cluster.task for cluster in self.clusters]
         return slice(bisect_left(tasks, task), bisect_right(tasks, task))
 
+    def holding(self, parts: slice) -> list[int]:
+        """The columns of the clusters that have any of these parts."""
+        own = [any(parts.start <= part < parts.stop for part in cluster.parts) for cluster in self.clusters]
+        return [column for column, holds in enumerate(own) if holds]
+
     def with_task(self, task: int, parts: range, names: Sequence[str] = ()) -> "ClusterTable":
-        """With one new cluster for each part, under that part's number."""
-        new = (Cluster(part, task, (part,), name) for part, name in zip_longest(parts, names))
-        return ClusterTable((*self.clusters, *new))
+        """With one new cluster for each part."""
+        new = [
+            Cluster(self.issued + n, task, (part,), name) for n, (part, name) in enumerate(zip_longest(parts, names))
+        ]
+        return replace(self, clusters=(*self.clusters, *new), issued=self.issued + len(new), arrivals=())
 
-    def with_sizes(self, images: Mapping[int, int]) -> "ClusterTable":
-        """`images` is keyed by cluster number."""
-        return ClusterTable(tuple(replace(each, images=images.get(each.number, each.images)) for each in self.clusters))
+    def regrouped(self, task: int, homes: Mapping[int, int]) -> "ClusterTable":
+        """The newest task's clusters, made again: `homes` gives each part a column, past the old ones if it is new.
 
-    def to_records(self) -> list[dict[str, Any]]:
-        return [asdict(cluster) for cluster in self.clusters]
+        A part without a home is in no cluster.
+        """
+        old = self.clusters[: self.of_task(task).start]
+        issued = self.issued - (len(self.clusters) - len(old))
+        new = [Cluster(issued + n, task, ()) for n in range(max(homes.values(), default=-1) + 1 - len(old))]
+        clusters = [*old, *new]
+        for part, column in homes.items():
+            clusters[column] = replace(clusters[column], parts=(*clusters[column].parts, part))
+        return replace(self, clusters=tuple(clusters), issued=issued + len(new))
+
+    def with_arrivals(self, task: int, images: Mapping[int, int]) -> "ClusterTable":
+        """`images` is keyed by each of the task's parts."""
+        clusters, arrivals = [], []
+        for cluster in self.clusters:
+            if own := [images[part] for part in cluster.parts if part in images]:
+                arrivals.append((cluster.number, sum(own)))
+                before = 0 if cluster.task == task else cluster.images
+                cluster = replace(cluster, images=None if before is None else before + sum(own))
+            clusters.append(cluster)
+        return replace(self, clusters=tuple(clusters), arrivals=tuple(arrivals))
+
+    def to_record(self) -> dict[str, Any]:
+        return asdict(self)
 
     @classmethod
-    def from_records(cls, records: Any) -> "ClusterTable":
-        return cls(TypeAdapter(tuple[Cluster, ...]).validate_python(records))
+    def from_record(cls, record: Any) -> "ClusterTable":
+        return TypeAdapter(cls).validate_python(record)

@@ -15,6 +15,11 @@ from fbcc.networks.encoder import Encoder
 
 WEIGHT_FILES = (".safetensors", ".pth", ".pt", ".bin")
 
+OFFLINE = (
+    "without a network, fetch model.safetensors from huggingface.co/timm/{name} elsewhere, "
+    "and add teacher.arch={name} teacher.pretrained=model.safetensors"
+)
+
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
@@ -80,7 +85,7 @@ class PretrainedEncoder(Encoder):
         try:
             missing = self.network[1].load_state_dict(self._weights(), strict=False).missing_keys
         except Exception as error:  # A download, an unpickler and a shape check each fail in their own way.
-            hint = f"into teacher.arch={self.name}" if self.file else "(without a network, give a weights file)"
+            hint = f"into teacher.arch={self.name}" if self.file else f"({OFFLINE.format(name=self.name)})"
             raise BadInput(
                 f"cannot load teacher.pretrained={self.file or self.name} {hint}: {str(error)[:300]}"
             ) from error

@@ -80,7 +80,7 @@ def metric_names(config: Config, stream: Stream) -> list[str]:
         .eval()
     )
     evaluation = evaluate(model, tasks, CPU, config.scoring.spectral)
-    done = TaskDone(len(tasks), evaluation, model.parameter_counts(), 0, model.stored())
+    done = TaskDone(len(tasks), evaluation, model.parameter_counts(), 0, model.stored(), clusters=1)
     return list(results.metrics(results.summarise([done] * len(tasks))))
 
 

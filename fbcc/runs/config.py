@@ -55,7 +55,15 @@ class Config(ModelSettings):
                 f"{self.method.name} learns from labels, and data.clusters says that there are none. "
                 "Give data.path one folder that holds a folder for each class"
             )
+        if self.data.open and (self.method.supervised or self.method.offline):
+            raise ValueError(f"{self.method.name} needs each task's classes to be new, and their number to be given")
+        if (self.method.name == "embeddings") != (self.data.name == "embeddings"):
+            raise ValueError("method.name=embeddings and data.name=embeddings go together, as in the preset embeddings")
         return self
+
+    def unused(self) -> set[str]:
+        used = {"clustering.smallest": self.data.open, "clustering.fineness": self.data.clusters == "auto"}
+        return super().unused() | {key for key, matters in used.items() if not matters}
 
     @property
     def stream_key(self) -> str:

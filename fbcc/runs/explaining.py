@@ -29,6 +29,7 @@ MEASURES = {
 FAMILIES = {
     "parameters": "How many numbers the model keeps.",
     "stored": "What the stored model holds.",
+    "clusters": "How many clusters the model has. Fewer is called better, which is only so above the true number.",
     "seconds": "Time spent training and scoring, without starting up.",
     "newest_task": "That network's accuracy on a task right after learning it.",
 }

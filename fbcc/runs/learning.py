@@ -17,11 +17,11 @@ from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.data.inputs import all_images
 from fbcc.data.sources import by_class
-from fbcc.data.stream import Sample, Stream, Task, require_enough_images
+from fbcc.data.stream import Open, Sample, Stream, Task, require_enough_images
 from fbcc.model.folder import serialise
 from fbcc.model.model import Model
 from fbcc.networks.frozen import remembering
-from fbcc.runs import checks, cluster_count
+from fbcc.runs import checks
 from fbcc.runs.config import Config
 from fbcc.runs.run import Run, store_for
 from fbcc.runtime.placement import place
@@ -39,8 +39,6 @@ class Learned(NamedTuple):
     images: np.ndarray
     readable: list[int]
     """Which entries those are."""
-    silhouettes: dict[int, float] | None
-    """If the number of clusters was proposed."""
     run_id: str | None
 
 
@@ -50,29 +48,30 @@ def adding_task(
     config: Config,
     entries: list[Any],
     names: Sequence[str],
-    clusters: int | None,
+    clusters: int | Open,
     workspace: Workspace,
     home: Path | None,
 ) -> Iterator[Learned]:
     """Changes `model`. The block stores it in `home`, if it has one; the checkpoints and decoded images then go.
 
-    `names` are a supervised task's classes, one for each entry. Without those or `clusters`, a number is proposed.
+    `names` are a supervised task's classes, one for each entry. A number of `clusters` says that all are new.
     """
     store = store_for(config, workspace)
     in_workspace = bool(store or config.name)
     with tempfile.TemporaryDirectory() as scratch, remembering(model):
         images, readable = all_images(entries, model.shape, Path(scratch), config.data.skip_damaged)
         checks.require_work_for_each_worker(config, len(images))
-        evidence = None
+        if not len(images):
+            raise BadInput("none of the images can be read")
+        scored = Sample(images[_scored_rows(images)], None)
         if config.method.supervised:
             task = _labelled(model, images, [names[index] for index in readable], clusters)
+        elif isinstance(clusters, Open):
+            task = Task(images, _new(model, clusters), scored, open=clusters)
         else:
-            if not clusters:
-                evidence = cluster_count.silhouettes(model.move_to(_device_here(config)), images)
-                log.info(cluster_count.explain(evidence))
-                clusters = cluster_count.proposal(evidence)
-            task = Task(images, clusters, Sample(images[_scored_rows(images)], None))
-        require_enough_images(len(images), task.clusters, "the task")
+            task = Task(images, clusters, scored)
+        if not (task.open and task.clusters == 1 and config.method.assigners == ["gaussians"]):  # One image will do.
+            require_enough_images(len(images), task.clusters, "the task")
         stream = Stream([task], earlier=model.task)
         checks.rehearse(model.cpu(), stream)
 
@@ -97,7 +96,7 @@ def adding_task(
             run = Run(config, folder, store, {"kind": "learn"}, resumable=seen_by_all and worth_saving)
             result = run.execute_alone(stream, placement, model)
         model.eval().move_to(_device_here(config))
-        yield Learned(images, readable, evidence, result["run_id"])
+        yield Learned(images, readable, result["run_id"])
     if home:
         storage.remove_tree(home / UNFINISHED)
 
@@ -108,12 +107,18 @@ def class_names(files: list[Path], folder: Path, config: Config) -> dict[Path, s
     return {file: name for file, (name, is_test) in by_class(files, folder, advice).items() if not is_test}
 
 
-def _labelled(model: Model, images: np.ndarray, names: Sequence[str], clusters: int | None) -> Task:
+def _new(model: Model, told: Open) -> int:
+    if told.new == 0 and not model.task:
+        raise BadInput("a model's first images must bring at least one new kind")
+    return told.new or 1
+
+
+def _labelled(model: Model, images: np.ndarray, names: Sequence[str], clusters: int | Open) -> Task:
     new, old = sorted(set(names)), model.classes
     if known := [name for name in new if name in old]:
         raise BadInput(f"the model has already learned the class {known[0]!r}, and each task's classes must be new")
-    if clusters not in (None, len(new)):
-        raise BadInput(f"{clusters} clusters were asked for, but these images have {len(new)} classes")
+    if (count := clusters.new if isinstance(clusters, Open) else clusters) not in (None, len(new)):
+        raise BadInput(f"{count} clusters were asked for, but these images have {len(new)} classes")
     label = {name: number for number, name in enumerate(new, len(old))}
     labels, rows = np.array([label[name] for name in names]), _scored_rows(images)
     return Task(images, len(new), Sample(images[rows], labels[rows]), labels=labels, classes=tuple(new))
@@ -129,5 +134,5 @@ def _device_here(config: Config) -> torch.device:
 
 
 def _digest(model: Model, config: Config, stream: Stream) -> str:
-    identity = json.dumps([config.outcome_settings(), config.contents(), stream.fingerprint, model.table.to_records()])
+    identity = json.dumps([config.outcome_settings(), config.contents(), stream.fingerprint, model.table.to_record()])
     return hashlib.sha256(identity.encode() + serialise(model.state_dict())).hexdigest()[:10]

@@ -57,13 +57,13 @@ def plan_file(source: str, shipped: Path, kind: str, home: Path | None) -> Path:
 
 
 def read_plan(
-    command: str, path: Path, written: Flat, overrides: Flat, own: type[S], blocks: Sequence[str]
+    command: str, path: Path, written: Flat, overrides: Flat, own: type[S], blocks: Sequence[str], home: Path | None
 ) -> tuple[S, Plan]:
     """`written` is the file at `path` without its `blocks`, which only its kind can read."""
     mine, rest = split(flatten(written) | overrides, own)
     defaults = take(rest, "defaults")
     settings = validate(own, mine)
-    preset = preset_settings(settings.base, Path() if "base" in overrides else path.parent)
+    preset = preset_settings(settings.base, Path() if "base" in overrides else path.parent, identity.format_of(home))
     name = rest.pop("name", None) or new_name(path.stem)
     shared = layered(defaults, preset, {"tracking.experiment": path.stem} | rest | {"name": name})
     plugins.load(shared.get("plugins"))

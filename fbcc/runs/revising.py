@@ -1,8 +1,12 @@
 """The settings under which a model learns its next task: its own, except for those that the user gives."""
 
+from typing import Any
+
+import numpy as np
+
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
-from fbcc.config.layers import chosen, layered, preset_settings
+from fbcc.config.layers import RENAMED, chosen, layered, preset_settings
 from fbcc.config.schema import Flat, differences, fields, flatten, require_known
 from fbcc.data.files import Shape
 from fbcc.methods.registry import method_settings
@@ -12,26 +16,30 @@ from fbcc.runs.config import Config, explain_old_spelling, make_config
 
 FIXED = ("teacher.", "method.name", "data.size")
 """A stored model cannot change these, nor any other setting that decides which tensors it holds."""
-OWN_DEFAULTS = {"scale.workers": 0, "tracking.enabled": False, "data.name": "folder"}
+OWN_DEFAULTS = {"scale.workers": 0, "tracking.enabled": False}
 
 
 def load_plugins(preset: str | None, overrides: Flat) -> None:
     plugins.load(layered(_from_preset(preset) if preset else {}, overrides).get("plugins"))
 
 
-def begin(preset: str | None, overrides: Flat) -> tuple[Model, Config]:
-    """A model with no task yet."""
-    named = method_settings().get(str(overrides.get("method.name")))
-    given = _from_preset(preset or ("labelled-photos" if named and named.supervised else "photos"))
-    config = _config({}, given, overrides)
-    return Model.new(config, Shape(3, config.data.size or 32)), config
+def begin(preset: str | None, overrides: Flat, first: Any = None) -> tuple[Model, Config]:
+    """A model with no task yet, for inputs like `first`."""
+    named, embedded = method_settings().get(str(overrides.get("method.name"))), np.ndim(first) == 1
+    usual = "embeddings" if embedded else "labelled-photos" if named and named.supervised else "photos"
+    config = _config({}, _from_preset(preset or usual), overrides)
+    if embedded != (config.method.name == "embeddings"):
+        raise BadInput(f"the method {config.method.name} cannot take {'embeddings' if embedded else 'images'}")
+    return Model.new(config, Shape(len(first), 1) if embedded else Shape(3, config.data.size or 32)), config
 
 
 def carry_on(model: Model, preset: str | None, overrides: Flat) -> tuple[Model, Config]:
     """A copy of a model, so that a failure leaves the original as it was."""
     plugins.find(model.settings.plugin_names(), "this model")
     stored = {key: value for key, value in model.settings.flat().items() if key in fields(ModelSettings)}
-    stored["data.size"] = model.shape.size
+    stored["data.size"] = None if model.shape.embedded else model.shape.size
+    if preset == "photos" and stored["teacher.input_size"] == 160:  # It began when that preset had this teacher.
+        preset = RENAMED[1][preset]
     given = _from_preset(preset) if preset else {}
     own = stored
     if stored["method.name"] == "frozen":  # It follows from the teacher, and FBCC's settings are then ignored.
@@ -66,6 +74,9 @@ def _config(stored: Flat, preset: Flat, overrides: Flat) -> Config:
     for key in overrides:
         if key.startswith("data.") and key not in ("data.size", "data.skip_damaged"):
             raise BadInput(f"{key} describes a benchmark for `fbcc train`; here the images are given directly")
-    config = make_config(OWN_DEFAULTS | stored, preset, overrides)
+    embedded = layered(stored, preset, overrides).get("method.name") == "embeddings"
+    config = make_config(
+        OWN_DEFAULTS | stored | {"data.name": "embeddings" if embedded else "folder"}, preset, overrides
+    )
     explain_old_spelling(config, preset, overrides)
     return config

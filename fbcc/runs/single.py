@@ -8,6 +8,7 @@ from fbcc.config.layers import layered, preset_settings
 from fbcc.config.schema import Flat
 from fbcc.runs import checks
 from fbcc.runs.config import explain_old_spelling, make_config
+from fbcc.runs.identity import format_of
 from fbcc.runs.plan import Streams
 from fbcc.runs.run import IDLE, Result, Run, store_for
 from fbcc.runtime.session import placed
@@ -18,6 +19,8 @@ log = logging.getLogger(__name__)
 
 def plan(preset: str, overrides: Flat, streams: Streams) -> Run:
     written = layered(preset_settings(preset), overrides)
+    if name := written.get("name"):
+        written = layered(preset_settings(preset, version=format_of(streams.workspace.run(str(name)))), overrides)
     plugins.load(written.get("plugins"))
     explain_old_spelling(config := make_config(written), written)
     name = config.name or new_name(config.data.name)

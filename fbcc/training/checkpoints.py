@@ -34,13 +34,22 @@ class Checkpoint:
     """Format 1 has none: the tasks imply it."""
     optimisers: dict[str, dict[str, Tensor]] = field(default_factory=dict)
     """By phase; empty at a task's end."""
+    parts: list[int] = field(default_factory=list)
+    """In each task. Format 1 has none: there, every task has the number that its stream gives."""
+
+    @classmethod
+    def of(cls, model: Model, history: list[Event], optimisers: dict[str, dict[str, Tensor]]) -> "Checkpoint":
+        """On the CPU, because the process that it goes to may have no GPU."""
+        weights = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
+        return cls(history, weights, model.table, optimisers, list(model.method.clusters))
 
     def restore(self, model: Model, stream: Stream) -> None:
         """Bring a model that has not got further through `stream` to this point."""
         if not self.history:
             return
         for number in range(model.task + 1, self.history[-1].task + 1):
-            model.start_task(stream.numbered[number].clusters, stream.numbered[number].classes)
+            task = stream.numbered[number]
+            model.start_task(self.parts[number - 1] if self.parts else task.clusters, task.classes)
         if isinstance(self.history[-1], TaskDone):
             model.end_task()
         model.load_state_dict(self.weights)
@@ -59,7 +68,8 @@ def save(checkpoint: Checkpoint, folder: Path) -> None:
     groups = {"weights": checkpoint.weights, **checkpoint.optimisers}
     tensors = {f"{group}/{name}": value for group, members in groups.items() for name, value in members.items()}
     header: dict[str, Any] = {"format": storage.FORMAT, "history": [vars(event) for event in checkpoint.history]}
-    header["clusters"] = checkpoint.table and checkpoint.table.to_records()
+    header["table"] = checkpoint.table and checkpoint.table.to_record()
+    header["parts"] = checkpoint.parts
     try:
         storage.write(path, serialise(tensors, {"fbcc": json.dumps(header)}))
     except OSError as error:
@@ -88,8 +98,10 @@ def read(path: Path) -> Checkpoint:
         groups.setdefault(group, {})[name] = value
     metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
     version = storage.take_version(header := json.loads(metadata["fbcc"]), path)
-    table = ClusterTable.from_records(header["clusters"]) if header.get("clusters") else None
-    return Checkpoint(_events(header), migrations.tensors(groups.pop("weights"), version), table, groups)
+    table = ClusterTable.from_record(header["table"]) if header.get("table") else None
+    return Checkpoint(
+        _events(header), migrations.tensors(groups.pop("weights"), version), table, groups, header.get("parts", [])
+    )
 
 
 def history(folder: Path) -> list[Event]:

@@ -32,6 +32,8 @@ class TaskDone:
     """Spent finishing and scoring the task."""
     stored: dict[str, int] = field(default_factory=dict)
     hardware: str | None = field(default=None, compare=False)
+    clusters: int | None = None
+    """In the whole model. Release 0.1 did not record that."""
     at: float = field(default_factory=time.time, compare=False)
 
     @property

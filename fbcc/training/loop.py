@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fbcc.basics import collectives
-from fbcc.data.stream import Stream
+from fbcc.data.stream import Stream, Task
 from fbcc.evaluation.protocols import evaluate
 from fbcc.model.model import Model
 from fbcc.networks.frozen import remembering
@@ -41,7 +41,7 @@ def train(
 
     def save(events: list[Event], optimisers: dict[str, dict[str, Tensor]]) -> None:
         if first_worker and saved:
-            checkpoints.save(Checkpoint(events, model.state_dict(), model.table, optimisers), saved)
+            checkpoints.save(Checkpoint.of(model, events, optimisers), saved)
 
     for event in resumed.history:
         record(event)
@@ -51,7 +51,7 @@ def train(
         for number in range(model.task + (not epochs_done), (last_task or max(stream.numbered)) + 1):
             task = stream.numbered[number]
             if not epochs_done:
-                model.start_task(task.clusters, task.classes)
+                model.start_task(_parts(model, task, device), task.classes)
             trainer = TaskTrainer(model, task.images, device, task.labels)
             for name, state in resumed.optimisers.items():
                 trainer.learners[name].load(state)
@@ -65,16 +65,34 @@ def train(
             epochs_done = 0
 
             started = time.perf_counter()
-            trainer.finish()
+            trainer.finish(task.open)
             if first_worker:
                 evaluation = evaluate(model, stream.tasks[: number - stream.earlier], device, settings.scoring.spectral)
                 seconds = time.perf_counter() - started
-                done = TaskDone(number, evaluation, model.parameter_counts(), seconds, model.stored(), hardware(device))
+                done = TaskDone(
+                    number,
+                    evaluation,
+                    model.parameter_counts(),
+                    seconds,
+                    model.stored(),
+                    hardware(device),
+                    len(model.table.clusters),
+                )
                 save([*history, done], {})
                 record(done)
 
-    # On the CPU, because the process that asked for this may have no GPU.
-    return Checkpoint(history, {name: tensor.cpu() for name, tensor in model.state_dict().items()}, model.table)
+    return Checkpoint.of(model, history, {})
+
+
+def _parts(model: Model, task: Task, device: torch.device) -> int:
+    """The first worker decides, because another device might round its way to another count."""
+    if not task.open:
+        return task.clusters
+    count = torch.zeros((), dtype=torch.long, device=device)
+    if collectives.rank() == 0:
+        count += model.move_to(device).parts_for(task.images, task.open)
+    collectives.copy_from_first_worker([count])
+    return int(count)
 
 
 def hardware(device: torch.device) -> str:

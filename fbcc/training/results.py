@@ -38,6 +38,7 @@ def summarise(history: Sequence[Event]) -> dict[str, Any]:
         "newest_task": {name: [task.evaluation["newest_task"][name] for task in tasks] for name in last["newest_task"]},
         "parameters": tasks[-1].parameters,
         "stored": tasks[-1].stored,
+        "clusters": tasks[-1].clusters,
         "warnings": last["warnings"],
         "hardware": sorted({task.hardware for task in tasks if task.hardware}),
     }
@@ -53,6 +54,7 @@ def metrics(summary: dict[str, Any]) -> dict[str, float]:
         flat |= {
             f"{protocol}/{name}": value for name, value in score.items() if name not in LISTS and value is not None
         }
+    flat |= {"clusters": summary["clusters"]} if summary.get("clusters") else {}
     return flat | {"seconds": summary["seconds"]}
 
 
@@ -78,8 +80,8 @@ def judged(verdict: str, metric: str) -> str:
 
 
 def is_score(metric: str) -> bool:
-    """Scores are fractions, shown as percentages. The other metrics are costs."""
-    return not metric.startswith(("parameters/", "stored/", "seconds"))
+    """Scores are fractions, shown as percentages. The other metrics are costs and counts."""
+    return not metric.startswith(("parameters/", "stored/", "seconds", "clusters"))
 
 
 def shown(value: float | None, metric: str, sign: str = "") -> str:

@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 from fbcc.basics import collectives, seeds
 from fbcc.basics.errors import Diverged
 from fbcc.data.batches import Batch, TaskImages
+from fbcc.data.stream import Open
 from fbcc.methods.phases import Phase
 from fbcc.model.model import Model
 from fbcc.networks import batch_norm
@@ -125,10 +126,10 @@ class TaskTrainer:
         return EpochDone(task, epoch, means | loss_weights, images, time.perf_counter() - started)
 
     @torch.no_grad()
-    def finish(self) -> None:
+    def finish(self, told: Open | None = None) -> None:
         """Leaves every worker with the same state, batch statistics included."""
         if collectives.rank() == 0:
-            self.model.finish_task(self.images)
+            self.model.finish_task(self.images, told)
         collectives.copy_from_first_worker(self.model.end_task().eval().state_dict().values())
 
 

@@ -112,7 +112,6 @@ def test_class_folders_are_learned_and_predicted_by_name(cli, tmp_path):
     for kind, name in enumerate(names):
         write_pictures(tmp_path / "ab"[kind // 2] / name, [kind], 20)
     loose = write_pictures(tmp_path / "new", range(4), count=2, first_seed=100)
-    assert "--clusters" in cli.run("learn", model, loose, *SMALL, status=2).stderr
     assert "learns from labels" in cli.run("learn", model, loose, *SMALL, "method.name=fnc2", status=2).stderr
     assert cli.json("learn", model, tmp_path / "a", *SMALL, "method.name=fnc2")["classes"] == ["<b>犬", "=cat"]
     assert "already learned the class" in cli.run("learn", model, tmp_path / "a", status=2).stderr

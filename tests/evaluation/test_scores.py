@@ -39,7 +39,7 @@ def test_the_protocols_differ_as_defined():
         Assignment(np.array([1, 1, 0, 0]), np.array([1, 1, 0, 0])),
         Assignment(np.array([0, 0, 1, 1]), np.array([0, 0, 1, 3])),
     ]
-    rows = score(found, samples, [slice(0, 2), slice(2, 4)])
+    rows = score(found, samples, [np.arange(0, 2), np.arange(2, 4)])
     assert (rows["known"]["tasks"], rows["per_task"]["tasks"]) == ([1, 1], [1, 0.75])
     assert rows["global"]["overall"]["acc"] == 5 / 8
     assert rows["known"]["overall"]["nmi"] == rows["known"]["overall"]["ari"] == 1

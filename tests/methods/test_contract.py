@@ -19,7 +19,7 @@ from fbcc.training.events import EpochDone, TaskDone
 from fbcc.training.task import TaskTrainer
 from tests.support import CPU, stream_of, tiny, train, weights, without_batch_norm
 
-VARIANTS = {name: [f"method.name={name}"] for name in BUILT_IN if name != "frozen"} | {
+VARIANTS = {name: [f"method.name={name}"] for name in BUILT_IN if name not in ("frozen", "embeddings")} | {
     "fbcc-carried": ["method.assignment=carried", "method.students=2"],
     "cassle-carried": ["method.name=cassle", "method.assignment=carried"],
     "kmeans-teacher": ["method.name=kmeans", "method.features=teacher"],

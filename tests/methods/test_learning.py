@@ -13,7 +13,7 @@ from fbcc.model import folder as model_folder
 from fbcc.training import results
 from tests.support import CPU, picture, stream_of, tiny, train
 
-WORDS = {name: [f"method.name={name}"] for name in BUILT_IN if name != "frozen"}
+WORDS = {name: [f"method.name={name}"] for name in BUILT_IN if name not in ("frozen", "embeddings")}
 WORDS["lump"] += ["method.learning_rate=1e-3"]  # The preset's rates are for runs five times as long.
 WORDS["ccl"] += ["method.learning_rate=1e-3", "method.temperature=0.2", "method.momentum=0.99", "method.queue=64"]
 WORDS["fbcc-carried"] = ["method.assignment=carried"]

@@ -36,7 +36,7 @@ def unit(outputs):
     return normalize(outputs.flatten(0, 1), dim=1)
 
 
-@pytest.mark.parametrize("name", sorted(BUILT_IN.keys() - {"frozen"}))
+@pytest.mark.parametrize("name", sorted(BUILT_IN.keys() - {"frozen", "embeddings"}))
 def test_only_supervised_methods_get_labels(name):
     config = tiny(f"method.name={name}", "data.tasks=[[7,3],[0,9]]")
     tasks = stream_of(config).tasks

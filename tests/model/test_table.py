@@ -3,7 +3,6 @@ from dataclasses import replace
 import torch
 
 from fbcc.model import folder as model_folder
-from fbcc.model.table import ClusterTable
 from tests.support import stream_of, tiny, train
 
 
@@ -12,7 +11,7 @@ def test_a_cluster_of_several_parts_scores_their_sum_and_survives_storage(tmp_pa
     model, images = model_folder.load(tmp_path / "model"), torch.tensor(stream_of(tiny()).tasks[0].images) / 255
     scores, remoteness = model(images)
     first, *between, last = model.table.clusters
-    model.table = ClusterTable((replace(first, parts=(0, 5), name="joined"), *between))
+    model.table = replace(model.table, clusters=(replace(first, parts=(0, 5), name="joined"), *between))
     model_folder.save(model, tmp_path / "model")
     stored = model_folder.load(tmp_path / "model")
     assert stored.table == model.table and last.number == 5

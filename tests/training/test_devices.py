@@ -14,6 +14,9 @@ from tests.support import stream_of, tiny
 from tests.training.pretend import pretending
 
 CASES = VARIANTS | {"frozen": ["teacher.arch=test_resnet", "teacher.input_size=32"]}
+CASES |= {
+    f"{name}-recurring": [*CASES[name], "data.recurring=1", "data.clusters=auto"] for name in ("frozen", "fbcc-carried")
+}
 BRIEF = ["data.tasks=[2,2]", "data.per_class=10", "train.checkpoint_seconds=0"]
 
 
@@ -38,7 +41,7 @@ def test_the_pretend_device_refuses_what_a_gpu_would():
 @pytest.mark.parametrize("name", CASES)
 def test_it_trains_resumes_and_predicts_on_a_device(name, kind, tmp_path, request, monkeypatch):
     monkeypatch.setattr("fbcc.assigners.carried.PROBES", 64)
-    weights = [f"teacher.pretrained={request.getfixturevalue('weights_file')}"] if name == "frozen" else []
+    weights = [f"teacher.pretrained={request.getfixturevalue('weights_file')}"] if "frozen" in name else []
     config = tiny(*CASES[name], *weights, *BRIEF)
     stream = stream_of(config)
 

@@ -1,0 +1,87 @@
+"""Streams of embeddings, beside k-means and HDBSCAN on all of a stream's images at once.
+
+Usage: python benchmarks/streams.py FOLDER SEED,SEED,... [key=value ...]
+FOLDER holds any of cifar10.npz, grocery.npz and cifar100.npz, from benchmarks/embed.py. Each seed is another stream.
+"""
+
+import logging
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from scipy.stats import spearmanr
+from sklearn.cluster import HDBSCAN, KMeans
+from sklearn.neighbors import KNeighborsClassifier
+
+import fbcc
+from fbcc.config.reading import read_words
+from fbcc.data.settings import DataSettings
+from fbcc.data.stream import load_stream
+from fbcc.evaluation.metrics import matched
+from fbcc.evaluation.statistics import estimate
+from fbcc.model import folder as model_folder
+from fbcc.model.prediction import predict_entries
+
+RECURRING = {"data.recurring": 0.5, "data.skew": 4, "data.clusters": "auto"}
+FINENESS = np.geomspace(0.3, 4, 8)
+
+logging.basicConfig(level=logging.ERROR)
+folder, seeds, given = Path(sys.argv[1]), sys.argv[2].split(","), read_words(sys.argv[3:])
+
+
+def run(file: Path, seed: str, settings: dict, workspace: str) -> dict:
+    data = {"data.path": file, "data.holdout": "test", "data.class_order": "shuffled", "data.seed": seed}
+    plain = {"seed": seed, "scale.workers": 0, "tracking.enabled": False, "scoring.spectral": False}
+    return fbcc.train("embeddings", data | plain | settings | given, workspace=workspace)
+
+
+def figures(result: dict, strangers: np.ndarray | None) -> dict[str, float]:
+    tasks = load_stream(DataSettings(**result["config"]["data"]), Path(workspace)).tasks
+    train = np.concatenate([task.images for task in tasks])[:, :, 0, 0]
+    test, labels = (np.concatenate(each) for each in zip(*(task.scored for task in tasks), strict=True))
+    test, model = test[:, :, 0, 0], model_folder.load(Path(result["model"]))
+    found = predict_entries(model, list(test)).values()
+    dense = HDBSCAN(copy=True).fit_predict(train)
+    assigned = {
+        "fbcc": np.array([each.cluster for each in found]),
+        "k-means": KMeans(len(set(labels)), n_init=10, random_state=0).fit(train).predict(test),
+        "HDBSCAN": KNeighborsClassifier(1).fit(train[dense >= 0], dense[dense >= 0]).predict(test),
+    }
+    values = {name: 100 * matched(clusters, labels).mean() for name, clusters in assigned.items()}
+    values |= {"ARI": 100 * result["scores"]["global"]["ari"], "clusters": result["clusters"], "images": len(train)}
+    values |= {name: 100 * np.mean([getattr(each, name) for each in found]) for name in ("confidence", "unfamiliar")}
+    if strangers is not None:
+        values["strangers flagged"] = 100 * np.mean(
+            [each.unfamiliar for each in predict_entries(model, list(strangers)).values()]
+        )
+    return values
+
+
+def show(title: str, by_seed: list[dict[str, float]]) -> None:
+    found = {name: estimate([each[name] for each in by_seed]) for name in by_seed[0]}
+    print(
+        f"{title}:",
+        ", ".join(f"{name} {each.mean:.1f} ± {each.margin:.1f}" for name, each in found.items()),
+        flush=True,
+    )
+
+
+def rank_correlation(file: Path, seed: str) -> dict[str, float]:
+    scores = [run(file, seed, RECURRING | {"clustering.fineness": each}, workspace)["scores"] for each in FINENESS]
+    blind, true = [each["label_free"]["score"] for each in scores], [each["global"]["acc"] for each in scores]
+    return {
+        "Spearman x 100": 100 * spearmanr(blind, true).statistic,
+        "chosen": 100 * true[np.argmax(blind)],
+        "best": 100 * max(true),
+    }
+
+
+with tempfile.TemporaryDirectory() as workspace:
+    for file in sorted(folder.glob("*.npz")):
+        others = folder / "cifar100.npz"
+        strangers = np.load(others)["embeddings"] if file.stem == "cifar10" and others.exists() else None
+        for title, settings in (("recurring", RECURRING), ("disjoint", {})):
+            show(f"{file.stem}, {title}", [figures(run(file, seed, settings, workspace), strangers) for seed in seeds])
+        if file.stem == "grocery":
+            show("grocery, label-free", [rank_correlation(file, seed) for seed in seeds])

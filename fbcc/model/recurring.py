@@ -1,0 +1,81 @@
+"""Tasks whose kinds may be known ones: how many parts they get, and which cluster each part then belongs to.
+
+On features that never move, the images are split finely and the pieces joined by their means, so no count is needed.
+A method that trains must know its parts beforehand. They are proposed, and joined afterwards by their remoteness.
+"""
+
+import logging
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from fbcc.assigners.base import Assigner, Scores
+from fbcc.assigners.gaussians import SharedGaussians
+from fbcc.assigners.split import of_sample
+from fbcc.basics import seeds
+from fbcc.clustering import joining
+from fbcc.clustering.communities import communities
+from fbcc.clustering.count import silhouettes
+from fbcc.clustering.joining import Homes, Rule
+from fbcc.clustering.neighbours import thumbnails
+from fbcc.clustering.partition import MOST_IMAGES, k_means
+from fbcc.data.batches import TaskImages
+from fbcc.methods.base import Method, columns
+from fbcc.model.table import Cluster
+
+log = logging.getLogger(__name__)
+
+
+def split_by_means(
+    method: Method, assigner: SharedGaussians, known: tuple[Cluster, ...], images: TaskImages, rule: Rule
+) -> tuple[Tensor, Homes]:
+    """Each sampled image's part, and each part's home. The task has one part in each cluster that it reaches."""
+    features, seed = of_sample(method.embed, images).cpu(), seeds.derive(*images.name)
+    groups = communities(features, seed)
+    if rule.new and groups.max() < rule.new:  # Too coarse for the count that was given.
+        groups = k_means(features, min(len(features), 2 * rule.new), seed).unique(return_inverse=True)[1]
+
+    means, sizes = assigner.density.means.cpu(), assigner.density.sizes.cpu()
+    owned, members = [list(cluster.parts) for cluster in known], one_hot(groups).float()
+    sums = torch.stack([*(sizes[parts] @ means[parts] for parts in owned), *(members.T @ features)])
+    counts = torch.stack([*(sizes[parts].sum() for parts in owned), *members.sum(dim=0)])
+    homes = joining.by_means(sums, counts, len(known), rule)
+
+    keys = torch.tensor([-1 - group if home is None else home for group, home in enumerate(homes)])
+    parts, assigned = keys[groups].unique(return_inverse=True)
+    return assigned.to(images.device), [None if key < 0 else key for key in parts.tolist()]
+
+
+def proposed_parts(method: Method, images: TaskImages, rule: Rule) -> int:
+    """A teacher that has yet to learn these images describes them poorly, so unless it is pretrained, thumbnails do."""
+    scores = silhouettes(
+        of_sample(method.embed if method.setup.teacher.pretrained else thumbnails, images), method.setup.seed
+    )
+    return max(max(scores, key=scores.__getitem__, default=1), rule.new or 1)
+
+
+def homes_by_remoteness(
+    method: Method, assigner: Assigner, known: tuple[Cluster, ...], images: TaskImages, rule: Rule
+) -> Homes:
+    own = columns(method.clusters, method.task)
+    scored: list[Scores] = [assigner(method, chunk) for chunk in images.plain(MOST_IMAGES)]
+    if not (distances := [each.remoteness for each in scored if each.remoteness is not None]):
+        if known:
+            log.warning(
+                "%s cannot tell a known kind with this assignment, so every cluster is new", method.settings.name
+            )
+        return list(range(len(known), len(known) + method.clusters[-1]))
+
+    remoteness, assigned = (
+        torch.cat(distances).cpu(),
+        torch.cat([each.log_scores[:, own] for each in scored]).argmax(dim=1).cpu(),
+    )
+    sizes = assigned.bincount(minlength=method.clusters[-1])
+    medians = torch.stack(
+        [remoteness[assigned == part if size else slice(None)].median(dim=0).values for part, size in enumerate(sizes)]
+    )
+    to_known = torch.zeros(len(sizes), len(known))
+    for column, cluster in enumerate(known):
+        to_known[:, column] = medians[:, list(cluster.parts)].amin(dim=1)
+    return joining.by_remoteness(to_known, medians[:, own], sizes, rule)

@@ -1,0 +1,3 @@
+# The default of `fbcc learn` for an .npy file. Nothing trains.
+data: {name: embeddings}
+method: {name: embeddings}
