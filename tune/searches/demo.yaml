@@ -1,14 +1,12 @@
-# `make demo`: short runs and a small space. Half of the digits are held out, so that few seeds can tell a gain.
+# `make demo`: what is best when a run may take only seconds? Its winner need not be best at the preset's full length.
 base: digits
-defaults: {method.assignment: carried}
 data.holdout: 0.5
 train.epochs: 4
 scoring.spectral: false
-trials: 8
+trials: 4
 prune.enabled: false
-select: {top: 1, seeds: 4, rounds: 3}
+select: {top: 1, seeds: 4, rounds: 2}
 space:
+  method.assignment: [carried, heads]  # The base preset has experts.
   method.students: {range: [2, 5]}
   method.student: [tiny, small, medium]
-  method.weights.distillation: {log: [0.1, 3]}
-  augment.crop_area: {range: [0.2, 0.9]}
