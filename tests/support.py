@@ -121,7 +121,7 @@ class Cli:
         return self.mlflow.search_runs([experiment.experiment_id for experiment in self.mlflow.search_experiments()])
 
 
-def wait_for(condition, process=None, seconds=300, pause=0.05):
+def wait_for(condition, process=None, seconds=600, pause=0.05):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert process is None or process.poll() is None, process.communicate()

@@ -12,12 +12,14 @@ from .spec import Search
 from .tables import settings_of, tables_of
 from .trials import Trial
 
+ENOUGH_TRIALS = 10  # To speak of importances in the outcome.
+
 
 def of(search: Search, trials: list[Trial], selection: Selection, summary: dict[str, Any]) -> Document:
     outcome = [selection.sentence]
     if selection.winner.trial.number:
         outcome.append(f"It sets {', '.join(settings_of(selection.winner.trial.chosen))}.")
-    if shares := summary["importance"]:
+    if (shares := summary["importance"]) and sum(trial.state == "complete" for trial in trials) >= ENOUGH_TRIALS:
         outcome.append(f"Among the trials, {max(shares, key=shares.get)} explains the most.")
     notes = [
         "± is a 95% t interval over fresh seeds. The verdict is corrected for the number of candidates and of rounds.",

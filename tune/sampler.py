@@ -69,6 +69,8 @@ def study_of(trials: list[Trial], search: Search) -> optuna.Study:
 
 def importance(trials: list[Trial], search: Search) -> dict[str, float]:
     """Each setting's share in the first objective's variation. Empty if too few complete trials differ."""
+    # Optuna leaves out any setting that one trial lacks, as a base preset outside the space does.
+    trials = [trial for trial in trials if search.space.optuna_params(trial.chosen).keys() == trial.chosen.keys()]
     with suppress(ValueError, RuntimeError), warnings.catch_warnings(action="ignore"):
         shares = optuna.importance.get_param_importances(study_of(trials, search), target=lambda each: each.values[0])
         return {key: float(share) for key, share in shares.items() if share > 0}

@@ -21,6 +21,7 @@ def test_the_readmes_commands(cli, tmp_path, weights_file):
         "train": brief,
         "tune": [*TINY, "data.tasks=5", "train.epochs=1", "trials=2", "select.top=1", "select.seeds=1"],
         "best": [],
+        "status": [],
         "ablate": [*brief, "seeds=1", "tracking.enabled=false"],
         "bench": ["teacher.arch=small", "method.student=small", "train.batch_size=8", "--rounds=1", "--seconds=0.1"],
         "learn": ["teacher.arch=test_resnet", f"teacher.pretrained={weights_file}"],
