@@ -145,6 +145,7 @@ def test_two_worker_trials_run_on_two_cores_and_a_stopped_one_frees_them(cli):
         *BRIEF,
         *fixed,
         "space.method.weights.clustering=[0]",
+        "space.augment.crop_area=null",
         "data.tasks=[2,2]",
         "data.per_class=60",
         "train.epochs=4",
