@@ -5,6 +5,7 @@ import shutil
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "FBCC_WORKSPACE"):
     os.environ.pop(name, None)
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_MODEL_CATALOG_URI="", HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402

@@ -1,6 +1,5 @@
 """The selected model in MLflow's registry, under the experiment's name and the alias `champion`."""
 
-import re
 import tempfile
 from pathlib import Path
 
@@ -11,14 +10,10 @@ from fbcc.basics.errors import BadInput, RunFailed
 from fbcc.config.schema import nearest
 from fbcc.runs.run import Result
 from fbcc.tracking import registry
-from fbcc.tracking.registry import ALIAS
+from fbcc.tracking.registry import ALIAS, model_name
 from fbcc.tracking.store import Store
 
 BEST = "best.yaml"
-
-
-def model_name(experiment: str) -> str:
-    return re.sub("[/:]", "-", experiment)
 
 
 def register(store: Store, experiment: str, winner: Result, search_run_id: str, outcome: str) -> None:
@@ -37,6 +32,8 @@ def fetch(store: Store, experiment: str, file: str) -> str:
             known = f"{nearest(experiment, names)} These have one: {', '.join(names)}" if names else ""
             raise BadInput(f"{experiment!r} has no champion: no search has finished in it.{known}")
         version = store.client.get_model_version_by_alias(model_name(experiment), ALIAS)
+        if "search" not in version.tags:
+            raise BadInput(f"the champion of {experiment!r} was registered by hand. Give a search's own name instead")
         with tempfile.TemporaryDirectory() as scratch:
             path = store.client.download_artifacts(version.tags["search"], file, scratch)
             return Path(path).read_text(encoding="utf-8")

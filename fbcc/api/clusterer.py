@@ -2,13 +2,13 @@
 
 import numbers
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClusterMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
@@ -17,17 +17,21 @@ from fbcc.basics.errors import BadInput
 from fbcc.config.plugins import load as load_plugins
 from fbcc.config.reading import read_dictionary
 from fbcc.data import embeddings
+from fbcc.data.batches import chunks
 from fbcc.data.inputs import Images, listed
 from fbcc.data.stream import Open
+from fbcc.evaluation import own_images
+from fbcc.model import corrections, curation, edits, prediction
 from fbcc.model import folder as model_folder
-from fbcc.model import prediction
+from fbcc.model.corrections import Fix
 from fbcc.model.model import Model
 from fbcc.runs import learning, revising
 from fbcc.runs.config import Config
+from fbcc.storage import outputs
 from fbcc.storage.workspace import Workspace
 
 
-class ContinualClusterer(BaseEstimator):
+class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
     """Learns one set of unlabelled images after another, and keeps the clusters of all of them.
 
     Images are a file, a folder (its files in sorted order), or a sequence of paths, PIL images or arrays. An array
@@ -57,7 +61,7 @@ class ContinualClusterer(BaseEstimator):
 
     @property
     def clusters_per_task_(self) -> list[int]:
-        """How many each task brought. Clusters are numbered from 0 in this order, and their numbers never change."""
+        """How many of its clusters each task brought."""
         tasks = [cluster.task for cluster in self.model_.table.clusters]
         return [tasks.count(task) for task in range(1, self.model_.task + 1)]
 
@@ -66,6 +70,20 @@ class ContinualClusterer(BaseEstimator):
         """What `predict` gives for each column of `predict_proba`."""
         numbers = [cluster.number for cluster in self.model_.table.clusters]
         return np.array(self.model_.classes or numbers)
+
+    @property
+    def labels_(self) -> np.ndarray:
+        """The cluster of each image that was last learned, following later merges. It is -1 for a skipped file."""
+        if not hasattr(self, "_parts"):
+            raise AttributeError("labels_ is set by fit and partial_fit, and is not stored with a model")
+        own = zip(self.model_.table.clusters, self.classes_, strict=True)
+        label = {part: label for cluster, label in own for part in cluster.parts}
+        return np.array([label.get(part, -1) for part in self._parts])
+
+    @property
+    def names_(self) -> dict[int, str | None]:
+        """By cluster number."""
+        return {cluster.number: cluster.name for cluster in self.model_.table.clusters}
 
     def fit(self, X: Images, y: Any = None) -> Self:
         """Start again, with `X` as the only task."""
@@ -84,6 +102,9 @@ class ContinualClusterer(BaseEstimator):
         told = Open(int(n_new)) if n_new is not None else _told(self.n_clusters if n_clusters is None else n_clusters)
         return self._learn(X, y, told, afresh=not hasattr(self, "model_"))
 
+    def fit_predict(self, X: Images, y: Any = None) -> np.ndarray:
+        return self.fit(X, y).labels_
+
     def predict(self, X: Images) -> np.ndarray:
         """Each image's cluster, among those of all tasks."""
         chosen = self._map(X, lambda images: self.model_(images).log_scores.argmax(dim=1))
@@ -97,11 +118,60 @@ class ContinualClusterer(BaseEstimator):
         """The teacher's features. Unless it is frozen, they change with each task."""
         return self._map(X, lambda images: self.model_.method.embed(images))
 
+    def score(self, X: Images, y: Any = None) -> float:
+        """Accuracy under the best one-to-one matching of clusters to `y`. Without `y`, the label-free score."""
+        return own_images.evaluate(self._model, listed(X), y)["label_free" if y is None else "acc"]
+
+    def evaluate(self, X: Images, y: Any = None) -> dict[str, Any]:
+        """Every score that `fbcc model evaluate --json` gives. Without `y`, class folders give the labels."""
+        return own_images.evaluate(self._model, X, y)
+
+    def info(self) -> dict[str, Any]:
+        """The clusters and the history, as `fbcc model info --json` gives them."""
+        return self._model.summary()
+
+    def name(self, cluster: int | str, name: str) -> Self:
+        """Here and in `merge` and `drop`, a cluster is its number or its name."""
+        return self._become(curation.name(self._model, cluster, name))
+
+    def merge(self, *clusters: int | str) -> Self:
+        """Into the first."""
+        return self._become(curation.merge(self._model, clusters))
+
+    def drop(self, *clusters: int | str) -> Self:
+        return self._become(curation.drop(self._model, clusters))
+
+    def correct(self, X: Images, y: Iterable[int | str] | None = None) -> Self:
+        """Learn that the images `X` belong to the clusters `y`. A new name makes a cluster. `X` may be a CSV file."""
+        if y is None and isinstance(X, str | os.PathLike):
+            return self._become(corrections.correct(self._model, edits.read_fixes(Path(X).expanduser())))
+        entries, names = listed(X), [] if y is None or isinstance(y, str) else list(y)
+        if len(names) != len(entries):
+            raise BadInput(f"y needs a list of one name or number for each of the {len(entries)} images")
+        labels = [each if isinstance(each, str) else f"cluster {each}" for each in names]
+        fixes = [Fix(*pair, f"image {index}") for index, pair in enumerate(zip(entries, labels, strict=True))]
+        return self._become(corrections.correct(self._model, fixes))
+
+    def apply(self, file: str | os.PathLike[str]) -> Self:
+        """Make the edits that were saved from a gallery."""
+        return self._become(edits.apply(self._model, Path(file).expanduser()))
+
+    def undo(self) -> Self:
+        """Take back the last change, a `partial_fit` included."""
+        return self._become(curation.undo(self._model))
+
+    def export(self, file: str | os.PathLike[str]) -> None:
+        """Write an ONNX file."""
+        from fbcc.shipping import onnx_file
+
+        outputs.require_safe([(target := storage.location(file), outputs.ONNX)])
+        onnx_file.export(self._model, target)
+
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a model folder, as `fbcc learn` and `fbcc predict` use."""
-        check_is_fitted(self, "model_")
+        model = self._model
         with storage.exclusive(target := storage.location(folder)):
-            model_folder.save(self.model_, target)
+            model_folder.save(model, target)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], plugins: Sequence[str | os.PathLike[str]] = ()) -> Self:
@@ -110,6 +180,18 @@ class ContinualClusterer(BaseEstimator):
         clusterer = cls()
         clusterer.model_ = model_folder.load(storage.location(folder))
         return clusterer
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    @property
+    def _model(self) -> Model:
+        check_is_fitted(self)
+        return self.model_
+
+    def _become(self, model: Model) -> Self:
+        self.model_ = model
+        return self
 
     def _learn(self, X: Images, y: Any, told: int | Open, afresh: bool) -> Self:
         entries, overrides = listed(X), read_dictionary(self.settings)
@@ -121,14 +203,16 @@ class ContinualClusterer(BaseEstimator):
         else:
             model, config = revising.carry_on(self.model_, self.preset, overrides)
         entries, names = _named(entries, X, y, config) if config.method.supervised else (entries, [])
-        with learning.adding_task(model, config, entries, names, told, Workspace.at(self.workspace), None):
-            self.model_ = model
-        return self
+        with learning.adding_task(model, config, entries, names, told, Workspace.at(self.workspace), None) as learned:
+            found = prediction.predict(model, chunks(learned.images, model.device))
+        part = {cluster.number: cluster.parts[0] for cluster in model.table.clusters}
+        by_entry = {index: part[each.cluster] for index, each in zip(learned.readable, found, strict=True)}
+        self._parts = [by_entry.get(index) for index in range(len(entries))]  # Parts, because they outlast a merge.
+        return self._become(model.succeed(None if afresh else self.model_, "learn", learned.detail))
 
     @torch.no_grad()
     def _map(self, X: Images, function: Callable[[Tensor], Tensor]) -> np.ndarray:
-        check_is_fitted(self, "model_")
-        return torch.cat([function(images).cpu() for _, images in prediction.batches(self.model_, listed(X))]).numpy()
+        return torch.cat([function(images).cpu() for _, images in prediction.batches(self._model, listed(X))]).numpy()
 
 
 def _told(clusters: int | Literal["auto"]) -> int | Open:

@@ -20,8 +20,11 @@ class Scores(NamedTuple):
 class Assigner(nn.Module):
     """It is handed the method in each call and never holds it, so their tensors are stored apart.
 
-    As in a method, only `start_task` adds or resizes tensors. Each of its hooks runs right after the method's.
+    In training, only `start_task` adds or resizes tensors. Each of its hooks runs right after the method's.
     """
+
+    corrections = 0
+    """How many parts a user's corrections have added. Their scores come last, the first one's at the very end."""
 
     def __init__(self, method: Any):
         super().__init__()
@@ -36,6 +39,14 @@ class Assigner(nn.Module):
         """Drop whatever only a task in progress needs. It runs on every worker, and on a model that is loaded."""
 
     def forward(self, method: Any, images: Tensor) -> Scores:
+        raise NotImplementedError
+
+    def make_room_for_corrections(self, count: int) -> None:
+        """Only an assigner that overrides this and `correct` can be corrected."""
+        raise NotImplementedError
+
+    def correct(self, method: Any, images: Tensor, towards: int, exactly: bool) -> None:
+        """Fit the newest correction to a few images. Unless `exactly`, it leans `towards` that part."""
         raise NotImplementedError
 
     def parameter_counts(self) -> dict[str, int]:

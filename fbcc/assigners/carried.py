@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from fbcc.assigners.base import Assigner, Scores
-from fbcc.assigners.split import of_sample, split
+from fbcc.assigners.split import embedded, of_sample, split
 from fbcc.clustering.gaussians import USUAL_SHARE, PooledGaussians
 from fbcc.data.batches import TaskImages, chunk_length
 from fbcc.methods.base import Method, columns
@@ -72,6 +72,15 @@ class Carried(Assigner):
         # The networks see the same image, so they are far from independent witnesses: average them.
         width = fmean(len(density.factor) for density in self._densities())
         return Scores(each.mean(dim=0) / (math.sqrt(width) / 2), torch.stack(distances).mean(dim=0) / self.radius)
+
+    def make_room_for_corrections(self, count: int) -> None:
+        for density in self._densities():
+            density.make_room_for_corrections(count)
+        self.corrections += count
+
+    def correct(self, method: Method, images: Tensor, towards: int, exactly: bool) -> None:
+        for density, network in zip(self._densities(), _networks(method), strict=True):
+            density.correct(embedded(network, images), towards, exactly)
 
     def _distances(self, method: Method, images: Tensor) -> list[Tensor]:
         pairs = zip(self._densities(), _networks(method), strict=True)

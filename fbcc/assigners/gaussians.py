@@ -4,13 +4,12 @@ from copy import deepcopy
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from fbcc.assigners.base import Assigner, Scores, feature_width
-from fbcc.assigners.split import of_sample
+from fbcc.assigners.split import embedded, of_sample
 from fbcc.basics import seeds
 from fbcc.clustering import calibration
-from fbcc.clustering.gaussians import EMPTY, PooledGaussians
+from fbcc.clustering.gaussians import EMPTY, PooledGaussians, grown
 from fbcc.clustering.partition import best_partition
 from fbcc.data.batches import TaskImages
 from fbcc.methods.base import Method, columns
@@ -30,7 +29,7 @@ class SharedGaussians(Assigner):
     def start_task(self, method: Method) -> None:
         parts = method.clusters[-1]
         self.density.grow(parts)
-        self.radii = pad(self.radii, (0, parts), value=1)
+        self.radii = grown(self.radii, parts, self.corrections, value=1)
 
     def finish_task(self, method: Method, images: TaskImages) -> None:
         features = of_sample(method.embed, images)
@@ -61,6 +60,22 @@ class SharedGaussians(Assigner):
         features, density = method.embed(images), self.density
         remoteness = torch.cdist(features, density.means).square() / self.radii
         return Scores(density.log_scores(density.distances(features)), remoteness)
+
+    def left_out(self, method: Method, images: Tensor) -> Scores:
+        """For images of the newest task, whose plain scores are far too sure."""
+        distances, own = self.density.distances(method.embed(images)), columns(method.clusters, method.task)
+        part = own.start + self.density.log_scores(distances)[:, own].argmax(dim=1)
+        return Scores(self.density.log_scores(self.density.left_out(distances, part)))
+
+    def make_room_for_corrections(self, count: int) -> None:
+        self.density.make_room_for_corrections(count)
+        self.radii = grown(self.radii, count, self.corrections, value=1)
+        self.corrections += count
+
+    def correct(self, method: Method, images: Tensor, towards: int, exactly: bool) -> None:
+        self.density.correct(features := embedded(method.embed, images), towards, exactly)
+        shift = (features.mean(dim=0) - self.density.means[-self.corrections]).square().sum()
+        self.radii[-self.corrections] = self.radii[towards] * (1 + 1 / len(features)) + shift
 
     def parameter_counts(self) -> dict[str, int]:
         return {"experts": values_kept(self)}

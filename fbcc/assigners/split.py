@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fbcc.basics import seeds
 from fbcc.clustering.partition import MOST_IMAGES, best_partition
-from fbcc.data.batches import TaskImages
+from fbcc.data.batches import TaskImages, chunk_length
 from fbcc.methods.base import Method
 from fbcc.methods.fbcc import FBCC
 from fbcc.networks.encoder import trunk_of
@@ -27,3 +27,7 @@ def split(method: Method, images: TaskImages) -> Tensor:
 
 def of_sample(network: Callable[[Tensor], Tensor], images: TaskImages) -> Tensor:
     return torch.cat([network(chunk) for chunk in images.plain(MOST_IMAGES)])
+
+
+def embedded(network: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+    return torch.cat([network(chunk) for chunk in images.split(chunk_length(images.shape[-1]))])

@@ -1,12 +1,26 @@
 """The commands and their options. Each imports its work only when it runs, so that --help is instant."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import fbcc
 from fbcc.cli.console import command
+from fbcc.cli.model import commands as model_commands
+from fbcc.cli.options import (
+    WORKSPACE,
+    DryRun,
+    Gallery,
+    Json,
+    Place,
+    Plugins,
+    Price,
+    Skip,
+    Words,
+    load_plugins,
+    settings_in,
+)
 
 app = typer.Typer(
     help="Continual clustering: learn batches of unlabelled images one after another, and keep the old clusters.",
@@ -16,32 +30,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Words = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to override.")]
-Plugins = Annotated[list[str] | None, typer.Argument(metavar="[plugins=[FILE.py]]", help="Code that the model needs.")]
-Place = Annotated[
-    str,
-    typer.Option("--workspace", envvar="FBCC_WORKSPACE", metavar="DIR", help="Where results go: a folder or s3://."),
-]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
-Gallery = Annotated[str | None, typer.Option(metavar="FILE.html", help="Also show each cluster's images.")]
-Skip = Annotated[bool, typer.Option("--skip-damaged", help="Leave out files that cannot be read.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list the runs, with their expected time and disk.")]
-Price = Annotated[float | None, typer.Option(metavar="PRICE", help="Of all the machines, for a dry run's cost.")]
-WORKSPACE = "fbcc-runs"
-
-
-def _settings(words: list[str] | None) -> dict[str, Any]:
-    from fbcc.config.reading import read_words
-
-    return read_words(words or [])
-
-
-def _load_plugins(words: list[str] | None) -> None:
-    """For a command that takes no other setting."""
-    from fbcc.config import plugins, schema
-
-    schema.require_known(settings := _settings(words), ["plugins"])
-    plugins.load(settings.get("plugins"))
+app.add_typer(model_commands, name="model")
 
 
 def _version(wanted: bool) -> None:
@@ -72,7 +61,7 @@ def train(
         from fbcc.cli.train import describe
 
         result = fbcc.train(
-            preset, _settings(words), workspace=workspace, dry_run=dry_run, price_per_hour=price_per_hour
+            preset, settings_in(words), workspace=workspace, dry_run=dry_run, price_per_hour=price_per_hour
         )
         output.result(result, (forecast.describe if dry_run else describe)(result))
 
@@ -92,7 +81,7 @@ def tune(
         from fbcc.cli.tune import describe
 
         result = fbcc.tune(
-            search, _settings(words), workspace=workspace, dry_run=dry_run, price_per_hour=price_per_hour
+            search, settings_in(words), workspace=workspace, dry_run=dry_run, price_per_hour=price_per_hour
         )
         output.result(result, (forecast.describe if dry_run else describe)(result))
 
@@ -112,7 +101,7 @@ def ablate(
         from fbcc.cli.ablate import describe
 
         result = fbcc.ablate(
-            study, _settings(words), workspace=workspace, dry_run=dry_run, price_per_hour=price_per_hour
+            study, settings_in(words), workspace=workspace, dry_run=dry_run, price_per_hour=price_per_hour
         )
         output.result(result, (forecast.describe if dry_run else describe)(result))
 
@@ -182,7 +171,7 @@ def learn(
         from fbcc.storage.files import location
         from fbcc.storage.workspace import Workspace
 
-        settings = _settings(words) | ({"data.skip_damaged": True} if skip_damaged else {})
+        settings = settings_in(words) | ({"data.skip_damaged": True} if skip_damaged else {})
         page = location(gallery) if gallery else None
         run(location(model), images, clusters, new, preset, settings, page, Workspace.at(workspace), output)
 
@@ -194,18 +183,22 @@ def predict(
     words: Plugins = None,
     out: Annotated[str | None, typer.Option(metavar="FILE.csv", help="Default: standard output.")] = None,
     gallery: Gallery = None,
+    sort_into: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Link the files into a folder for each cluster.")
+    ] = None,
+    copy: Annotated[bool, typer.Option("--copy", help="Sort copies instead of links.")] = False,
     skip_damaged: Skip = False,
     workspace: Place = WORKSPACE,
     json: Json = False,
 ) -> None:
     """Give an image, or every image in a folder, its task and cluster."""
     with command(json) as output:
-        from fbcc.cli.predict import run
+        from fbcc.cli.predict import Wanted, run
         from fbcc.storage.files import location
 
-        _load_plugins(words)
-        table, page = (location(place) if place else None for place in (out, gallery))
-        run(location(model), images, table, page, skip_damaged, output)
+        load_plugins(words)
+        table, page, folder = (location(place) if place else None for place in (out, gallery, sort_into))
+        run(location(model), images, Wanted(table, page, folder, copy), skip_damaged, output)
 
 
 @app.command()
@@ -219,7 +212,7 @@ def doctor(
         from fbcc.cli.doctor import run
 
         preset, *rest = words if words and "=" not in words[0] else ["digits", *(words or [])]
-        run(preset, _settings(rest), workspace, output)
+        run(preset, settings_in(rest), workspace, output)
 
 
 @app.command()
@@ -234,7 +227,7 @@ def bench(
     with command(json) as output:
         from fbcc.cli.bench import run
 
-        run(_settings(words), rounds, seconds, output)
+        run(settings_in(words), rounds, seconds, output)
 
 
 @app.command()

@@ -19,6 +19,7 @@ from fbcc.model import prediction
 from fbcc.model.model import Model
 from fbcc.pages import gallery
 from fbcc.runs import learning, revising
+from fbcc.storage import outputs
 from fbcc.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -46,25 +47,24 @@ def run(
     if count := clusters or new_kinds:
         require_enough_images(len(entries), count, source)
     storage.require_lasting(folder)
-    if page:
-        storage.require_writable(page)
+    outputs.require_safe([(page, outputs.GALLERY)], folder, [source])
     revising.load_plugins(preset, overrides)
 
     with _claimed(folder) as exists:
+        earlier = model_folder.load(folder) if exists else None
         model, config = (
-            revising.carry_on(model_folder.load(folder), preset, overrides)
-            if exists
-            else revising.begin(preset, overrides, entries[0])
+            revising.carry_on(earlier, preset, overrides) if earlier else revising.begin(preset, overrides, entries[0])
         )
         names: dict[Path, str] = {}
         if config.method.supervised:
             entries = list(names := learning.class_names(entries, source, config))
         told = clusters or Open(new_kinds)
         with learning.adding_task(model, config, entries, list(names.values()), told, workspace, folder) as learned:
+            model.succeed(earlier, "learn", learned.detail)
             if page:
-                found = prediction.predict(model, chunks(learned.images, model.device), task=model.task)
+                found = prediction.predict(model, chunks(learned.images, model.device), just_learned=True)
                 shown = list(zip([entries[index] for index in learned.readable], found, strict=True))
-                storage.write(page, gallery.page(f"Task {model.task}: {source}", shown, model.classes))
+                storage.write(page, gallery.page(f"Task {model.task}: {source}", shown, model, folder, page))
             model_folder.save(model, folder)
 
     document = {"model": str(folder), **_summary(model, len(learned.images)), "run_id": learned.run_id}
@@ -81,7 +81,9 @@ def _summary(model: Model, images: int) -> dict[str, Any]:
         "clusters": [cluster.number for cluster in new],
         "sizes": [cluster.images for cluster in new],
         **({"classes": [cluster.name for cluster in new]} if model.classes else {}),
-        "joined": [{"cluster": cluster.number, "images": arrivals[cluster.number]} for cluster in joined],
+        "joined": [
+            {"cluster": cluster.number, "name": cluster.name, "images": arrivals[cluster.number]} for cluster in joined
+        ],
         "too_rare": images - sum(arrivals.values()),
         "all_clusters": len(model.table.clusters),
         "silhouettes": None,  # Release 0.1 chose a count by these.
@@ -89,7 +91,7 @@ def _summary(model: Model, images: int) -> dict[str, Any]:
 
 
 def _describe(done: dict[str, Any]) -> str:
-    rows = [(each["cluster"], "joined", each["images"]) for each in done["joined"]]
+    rows = [(each["name"] or each["cluster"], "joined", each["images"]) for each in done["joined"]]
     rows += [
         (name, "new", size) for name, size in zip(done.get("classes", done["clusters"]), done["sizes"], strict=True)
     ]
@@ -110,7 +112,9 @@ def _claimed(model: Path) -> Iterator[bool]:
     try:
         with storage.exclusive(model):
             exists = (model / model_folder.INDEX).exists()
-            if not exists and any(not path.name.startswith((".", "weights-")) for path in model.glob("*")):
+            if not exists and (others := model_folder.strangers(model)):
+                if any(model_folder.TENSOR_FILE.fullmatch(path.name) for path in others):
+                    raise BadInput(f"{model} has a model's weights but no {model_folder.INDEX}. {model_folder.WAY_OUT}")
                 raise BadInput(f"{model} holds other files and no model. The order is: fbcc learn MODEL IMAGES")
             try:
                 yield exists

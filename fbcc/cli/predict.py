@@ -2,6 +2,7 @@
 
 import logging
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -10,39 +11,54 @@ from fbcc.basics.errors import BadInput
 from fbcc.cli.console import Output
 from fbcc.data.inputs import listed
 from fbcc.model import folder as model_folder
-from fbcc.model.prediction import predict_entries
+from fbcc.model.prediction import answers, predict_entries
 from fbcc.pages import gallery
+from fbcc.storage import outputs, sorting
 from fbcc.storage.spreadsheets import FORMULA_STARTS, to_csv
 
 log = logging.getLogger(__name__)
 
-COLUMNS = ["path", "task", "cluster", "confidence", "unfamiliar"]
+
+class Wanted(NamedTuple):
+    table: Path | None
+    page: Path | None
+    sorted_into: Path | None
+    copy: bool
 
 
-def run(folder: Path, source: Path, out: Path | None, page: Path | None, skip_damaged: bool, output: Output) -> None:
-    for target in filter(None, (out, page)):
-        storage.require_writable(target)
+def run(folder: Path, source: Path, wanted: Wanted, skip_damaged: bool, output: Output) -> None:
+    outputs.require_safe([(wanted.table, outputs.PREDICTIONS), (wanted.page, outputs.GALLERY)], folder, [source])
+    if wanted.sorted_into:
+        sorting.require_apart(wanted.sorted_into, [source, folder])
+    elif wanted.copy:
+        raise BadInput("--copy goes with --sort-into DIR")
     model = model_folder.load(folder).move_to(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
-    classes = model.classes
-    if page and model.shape.embedded:
-        raise BadInput("a gallery needs images, and this is a model of embeddings")
+    if (wanted.page or wanted.sorted_into) and model.shape.embedded:
+        raise BadInput("a gallery and --sort-into need images, and this is a model of embeddings")
     entries = listed(source)
     paths = [Path(str(index)) for index in range(len(entries))] if model.shape.embedded else entries
     found = [(paths[index], each) for index, each in predict_entries(model, entries, skip_damaged).items()]
+    if not found:
+        raise BadInput("none of the images can be read")
 
-    rows = [[_inert(path), each.task, each.cluster, round(each.confidence, 4), each.unfamiliar] for path, each in found]
-    columns = [*COLUMNS, "class"] if classes else COLUMNS
-    if classes:
-        rows = [[*row, classes[each.cluster]] for row, (_, each) in zip(rows, found, strict=True)]
-    text = to_csv([columns, *rows])
-    if out:
-        storage.write(out, text.encode(errors="surrogateescape"))
-    if page:
-        storage.write(page, gallery.page(str(source), found, classes))
+    rows = [
+        {"path": _inert(path)} | answer | {"confidence": round(each.confidence, 4)}
+        for (path, each), answer in zip(found, answers(model, (each for _, each in found)), strict=True)
+    ]
+    text, done = to_csv([rows[0], *(row.values() for row in rows)]), []
+    if wanted.sorted_into:
+        names = sorting.folder_names({each.number: each.label for each in model.table.clusters})
+        homes = [(path, sorting.UNFAMILIAR if each.unfamiliar else names[each.cluster]) for path, each in found]
+        sorting.sort_into(wanted.sorted_into, homes, wanted.copy)
+        done.append(f"{'Copied' if wanted.copy else 'Linked'} {len(rows):,} files into {wanted.sorted_into}")
+    if wanted.table:
+        storage.write(wanted.table, text.encode(errors="surrogateescape"))
+        done.append(f"Wrote {len(rows):,} predictions to {wanted.table}")
+    if wanted.page:
+        storage.write(wanted.page, gallery.page(str(source), found, model, folder, wanted.page))
     if unfamiliar := sum(bool(each.unfamiliar) for _, each in found):
         log.info("%d of %d images resemble no cluster; see the column `unfamiliar`", unfamiliar, len(found))
-    document = {"predictions": [dict(zip(columns, row, strict=True)) for row in rows]}
-    output.result(document, f"Wrote {len(rows):,} predictions to {out}" if out else text.rstrip())
+    output.result({"predictions": rows}, "\n".join(done) or text.rstrip())
 
 
 def _inert(path: Path) -> str:

@@ -11,9 +11,17 @@ from fbcc.clustering.drift import linear_drift
 USUAL_SHARE = 0.95
 """A cluster's radius takes in this share of its own images."""
 EMPTY = -1e30  # The log-score of a cluster without images. Finite, so that a softmax stays defined.
+PRIOR_IMAGES = 1
+"""A correction's mean is drawn towards a known one, as if that were this many more images."""
+CREDIT = 0.5
+"""The share of the noise in a correction's mean that is taken off distances to it."""
 
 
 class Gaussians(nn.Module):
+    """Those that a user's corrections added come last, and the first of them at the very end."""
+
+    corrections = 0
+    credits: Tensor
     means: Tensor
     sizes: Tensor
     factor: Tensor
@@ -38,11 +46,41 @@ class Gaussians(nn.Module):
         self.factor.copy_(torch.linalg.cholesky(covariance + torch.diag(ridge.expand(len(covariance)))))
         return ridge
 
+    def whiten(self, points: Tensor) -> Tensor:
+        return torch.linalg.solve_triangular(self.factor, points.T, upper=False).T
+
     def distances(self, features: Tensor) -> Tensor:
         """(N, K) squared Mahalanobis distances."""
-        both = torch.linalg.solve_triangular(self.factor, torch.cat([features, self.means]).T, upper=False).T
-        points, means = both.split([len(features), len(self.means)])
-        return torch.cdist(points, means, compute_mode="donot_use_mm_for_euclid_dist").square()
+        both, count = self.whiten(torch.cat([features, self.means])), len(self.means)
+        points, means = both[:-count], both[-count:]
+        distances = torch.cdist(points, means, compute_mode="donot_use_mm_for_euclid_dist").square()
+        if self.corrections:
+            return (distances - pad(self.credits, (count - self.corrections, 0))).clamp_min(0)
+        return distances
+
+    def grow(self, clusters: int) -> None:
+        self.means, self.sizes = (grown(each, clusters, self.corrections) for each in (self.means, self.sizes))
+
+    def make_room_for_corrections(self, count: int) -> None:
+        self.grow(count)
+        self.register_buffer("credits", pad(self.credits if self.corrections else self.sizes[:0], (count, 0)))
+        self.corrections += count
+
+    def correct(self, features: Tensor, towards: int, exactly: bool) -> None:
+        """Fit the newest correction to a few images.
+
+        Their plain mean is so noisy that it would be far from every other image of their kind, and win none.
+        """
+        row, count = -self.corrections, len(features)
+        trust = 1.0 if exactly else count / (count + PRIOR_IMAGES)
+        self.means[row], self.sizes[row] = self.means[towards].lerp(features.mean(dim=0), trust), count
+        # No more than its whole shift can be noise. A larger credit would take the known Gaussian's own images.
+        shift = float(self.whiten((self.means[row] - self.means[towards])[None]).square().sum())
+        self.credits[0] = CREDIT * min(self.usual_distance() * trust**2 / count, shift)
+
+    def usual_distance(self) -> float:
+        """From an image to its own mean."""
+        return len(self.factor)
 
     def log_likelihoods(self, distances: Tensor) -> Tensor:
         """From (N, K) `distances`, up to a constant. Clusters are equally likely beforehand, whatever their sizes."""
@@ -67,14 +105,23 @@ class PooledGaussians(Gaussians):
         self.shrinkage = shrinkage
         self.register_buffer("ridge", torch.ones(()))
 
-    def grow(self, clusters: int) -> None:
-        self.means, self.sizes = pad(self.means, (0, 0, 0, clusters)), pad(self.sizes, (0, clusters))
+    def usual_distance(self) -> float:
+        """The ridge widens the Gaussians, and so brings their images nearer."""
+        return len(self.factor) - float(self.ridge * self.factor.inverse().square().sum())
 
     def add(self, features: Tensor, assigned: Tensor, columns: slice) -> None:
         """Fit these clusters."""
         earlier = self.sizes.sum()
         offsets = self.fit_means(features, assigned, columns)
         self._keep((earlier * self._covariance() + offsets.T @ offsets) / (earlier + len(offsets)))
+
+    def left_out(self, distances: Tensor, own: Tensor) -> Tensor:
+        """The (N, K) `distances` of fitted images, had each been left out of its `own` mean and of the covariance."""
+        means, inside, count = self.whiten(self.means), distances.gather(1, own[:, None]), self.sizes.sum()
+        stretch = (self.sizes / (self.sizes - 1).clamp_min(0.1))[own, None]
+        along = (inside + distances - torch.cdist(means[own], means).square()) / 2
+        outside = distances + stretch * along.square() / (count - stretch * inside).clamp_min(1e-3)  # Sherman-Morrison.
+        return outside.scatter(1, own[:, None], stretch.square() * outside.gather(1, own[:, None]))
 
     def carry(self, before: Tensor, after: Tensor, pull: float) -> None:
         """Follow the features' drift, given the same (N, D) images' features before and after it.
@@ -94,6 +141,11 @@ class PooledGaussians(Gaussians):
 
     def _keep(self, covariance: Tensor) -> None:
         self.ridge.copy_(self.set_covariance(covariance, self.shrinkage))
+
+
+def grown(rows: Tensor, count: int, before_last: int, value: float = 0) -> Tensor:
+    place = len(rows) - before_last
+    return torch.cat([rows[:place], rows.new_full((count, *rows.shape[1:]), value), rows[place:]])
 
 
 def radii(distances: Tensor, assigned: Tensor, clusters: int) -> Tensor:

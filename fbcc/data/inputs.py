@@ -27,6 +27,8 @@ def listed(images: Images) -> list[Any]:
         return find_images(Path(images).expanduser())
     if isinstance(images, Image.Image):
         return [images]
+    if hasattr(images, "to_numpy"):  # A table of one column of images, or of embeddings in rows.
+        images = table[:, 0] if (table := images.to_numpy()).shape[1:] == (1,) else table
     if not isinstance(images, Iterable) or not (entries := list(images)):
         raise BadInput("expected at least one image, as a path, an array or a PIL image")
     return [Path(entry) if isinstance(entry, str | os.PathLike) else entry for entry in entries]

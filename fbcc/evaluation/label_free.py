@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fbcc.assigners.gaussians import SharedGaussians
 from fbcc.clustering.neighbours import modularity, nearest_neighbours, thumbnails
 from fbcc.data.batches import chunks
+from fbcc.model.model import Model
 
 MOST_IMAGES = 1000
 NEAREST = 3
@@ -23,6 +25,11 @@ def coherence(images: np.ndarray, assigned: np.ndarray, clusters: int) -> float:
     points = torch.cat([thumbnails(chunk) for chunk in chunks(images[rows], torch.device("cpu"))])
     neighbours = nearest_neighbours(points - points.mean(dim=0))
     return max(0.0, modularity(neighbours, torch.from_numpy(assigned[rows]), clusters))
+
+
+def describer(model: Model) -> Callable[[Tensor], Tensor]:
+    """Where to look for an image's neighbours. Features that never train cannot have been bent to suit the clusters."""
+    return model.method.embed if isinstance(model.assigner, SharedGaussians) else thumbnails
 
 
 def agreement(

@@ -9,12 +9,11 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from fbcc.assigners.gaussians import SharedGaussians
-from fbcc.clustering.neighbours import nearest_neighbours, thumbnails
+from fbcc.clustering.neighbours import nearest_neighbours
 from fbcc.clustering.partition import spectral_partition
 from fbcc.data.batches import chunks
 from fbcc.data.stream import Sample, Task
-from fbcc.evaluation.label_free import agreement, coherence
+from fbcc.evaluation.label_free import agreement, coherence, describer
 from fbcc.evaluation.metrics import matched
 from fbcc.methods.base import Method
 from fbcc.methods.fbcc import FBCC
@@ -64,7 +63,7 @@ def evaluate(model: Model, trained: Sequence[Task], device: torch.device, spectr
         assigned = [_assign(predictions, sample, own, device) for sample, own in zip(samples, columns, strict=False)]
         for way in assigned[0] if assigned else ():
             chosen = [task[way] for task in assigned]
-            rows = (_classified(chosen, samples, columns) if named else {}) | score(chosen, samples, columns)
+            rows = (_classified(model, chosen, samples, columns) if named else {}) | score(chosen, samples, columns)
             if trained[0].open:
                 rows["label_free"] = _whole_stream(model, chosen, samples, device)
             evaluation["rows"] |= {part + way + protocol: row for protocol, row in rows.items()}
@@ -121,13 +120,13 @@ def score(
 
 
 def _classified(
-    assignments: Sequence[Assignment], samples: Sequence[Sample], columns: list[np.ndarray]
+    model: Model, assignments: Sequence[Assignment], samples: Sequence[Sample], columns: list[np.ndarray]
 ) -> dict[str, Row]:
     """A supervised method's clusters are classes, so nothing is matched."""
-    accuracies = defaultdict(list)
+    accuracies, label = defaultdict(list), np.array([cluster.parts[0] for cluster in model.table.clusters])
     for found, sample, own in zip(assignments, samples, columns, strict=True):
-        accuracies["class_il"].append(float(np.mean(found.task_unknown == sample.labels)))
-        accuracies["task_il"].append(float(np.mean(own[found.task_known] == sample.labels)))
+        accuracies["class_il"].append(float(np.mean(label[found.task_unknown] == sample.labels)))
+        accuracies["task_il"].append(float(np.mean(label[own[found.task_known]] == sample.labels)))
     return {name: Row(tasks=row, overall={"acc": float(np.mean(row))}) for name, row in accuracies.items()}
 
 
@@ -147,9 +146,8 @@ def _whole_stream(
     model: Model, assignments: Sequence[Assignment], samples: Sequence[Sample], device: torch.device
 ) -> Row:
     """Where kinds recur, an image need not stay in its task. So look-alikes are sought among all tasks together."""
-    describe = model.method.embed if isinstance(model.assigner, SharedGaussians) else thumbnails
     each = agreement(
-        [sample.images for sample in samples], [found.task_unknown for found in assignments], describe, device
+        [sample.images for sample in samples], [found.task_unknown for found in assignments], describer(model), device
     )
     return Row(tasks=each, overall={"score": float(np.mean(each))})
 

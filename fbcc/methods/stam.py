@@ -105,9 +105,9 @@ class Layer(nn.Module):
     def describe(self, images: Tensor) -> Tensor:
         """(B, 1 + long-term centroids): 1 for each that is nearest to some patch. The first stands for having none."""
         if not len(self.long):
-            return images.new_ones(len(images), 1)
+            return images.new_ones(images.shape[0], 1)
         nearest = torch.cdist(self.patches(images), self.long).argmin(dim=2)
-        return images.new_zeros(len(images), 1 + len(self.long)).scatter_(1, 1 + nearest, 1)
+        return images.new_zeros(images.shape[0], 1 + len(self.long)).scatter_(1, 1 + nearest, 1)
 
 
 class STAM(Method):

@@ -33,14 +33,15 @@ def tensors(stored: dict[str, Tensor], version: int) -> dict[str, Tensor]:
 
 def model(record: Record, version: int) -> Record:
     """model.json. `tensors` says in which format its weights are."""
+    record = {"corrections": 0, "history": [], "origin": record["sha256"][:12]} | record | {"tensors": version}
     if version > 1:
-        return record | {"tensors": version}
+        return record
     table, names = ClusterTable(), record.get("classes", [])
     for task in range(1, len(record["clusters"]) + 1):
         own = columns(record["clusters"], task)
         table = table.with_task(task, range(own.start, own.stop), names[own])
     changed = {"settings": record["recipe"], "tasks": record["clusters"], "table": table.to_record()}
-    return record | changed | {"plugins": [], "tensors": version}
+    return record | changed | {"plugins": []}
 
 
 def identity(record: Record, version: int) -> Record:

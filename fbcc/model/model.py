@@ -1,9 +1,10 @@
 """images -> method -> features -> assigner -> parts -> cluster table -> clusters."""
 
+import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from fbcc.data.stream import Open
 from fbcc.methods.base import Setup, columns
 from fbcc.methods.registry import build_method
 from fbcc.model import recurring
+from fbcc.model.history import Before, Change, altered, trimmed
 from fbcc.model.settings import ModelSettings
 from fbcc.model.table import ClusterTable
 from fbcc.networks.pretrained import fetch_weights
@@ -35,6 +37,8 @@ class Model(nn.Module):
         """
         super().__init__()
         self.settings, self.shape, self.table = settings, shape, ClusterTable()
+        self.history: list[Change] = []
+        self.origin: str | None = None  # Tells one model from another, whatever is done to either.
         own, *others = settings.method.assigners
         with seeds.seeded(settings.seed, "model"):  # For a plug-in that does not seed itself.
             self.method = build_method(settings.method, Setup(settings.teacher, shape, settings.seed))
@@ -49,6 +53,50 @@ class Model(nn.Module):
         model = cls(settings, shape, scored=scored)
         fetch_weights(model)
         return model
+
+    def to_record(self) -> dict[str, Any]:
+        """With `own_tensors`, all of it but its history."""
+        return {
+            "settings": self.settings.model_dump(mode="json", include=set(ModelSettings.model_fields)),
+            "plugins": self.settings.plugin_names(),
+            "shape": self.shape._asdict(),
+            "tasks": list(self.method.clusters),
+            "corrections": self.assigner.corrections,
+            "table": self.table.to_record(),
+        }
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any], settings: ModelSettings | None = None) -> Self:
+        """With the right shapes, for `load_state_dict` to fill."""
+        settings = settings or ModelSettings.model_validate(record["settings"])
+        model = cls(settings, Shape(**record["shape"]), record["tasks"]).end_task()
+        model.table = ClusterTable.from_record(record["table"])
+        if record["corrections"]:
+            model.assigner.make_room_for_corrections(record["corrections"])
+        return model.eval()
+
+    def summary(self) -> dict[str, Any]:
+        """What `fbcc model info` shows."""
+        clusters = [
+            {"cluster": each.number, "name": each.name, "images": each.images, "task": each.task}
+            for each in self.table.clusters
+        ]
+        about = {
+            "method": self.settings.method.name,
+            "tasks": self.task,
+            "parameters": self.parameter_counts()["total"],
+        }
+        return about | {"clusters": clusters, "history": [change.summary() for change in self.history]}
+
+    def succeed(self, earlier: "Model | None", verb: str, detail: str) -> Self:
+        """Take on the history of the model that this was made from, and add the change that made it."""
+        tensors, past, before = self.own_tensors(), [], None
+        self.origin = secrets.token_hex(6)
+        if earlier:
+            self.origin, past = earlier.origin or self.origin, earlier.history
+            before = Before(earlier.to_record(), altered(earlier.own_tensors(), tensors))
+        self.history = trimmed([*past, Change.now(verb, detail, before)], sum(each.nbytes for each in tensors.values()))
+        return self
 
     @property
     def task(self) -> int:
@@ -134,7 +182,7 @@ class Model(nn.Module):
     def own_tensors(self) -> dict[str, Tensor]:
         return {name: tensor for name, tensor in self.state_dict().items() if not name.startswith("beside.")}
 
-    def forward(self, images: Tensor, assigner: nn.Module | None = None) -> Scores:
+    def forward(self, images: Tensor, assigner: Callable[..., Scores] | None = None) -> Scores:
         """(B, clusters) scores by the model's own assigner, or by one of those `beside` it."""
         by_part: Scores = (assigner or self.assigner)(self.method, images)
         return Scores(

@@ -1,14 +1,15 @@
 """Giving images their clusters, a few at a time."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fbcc.data.batches import chunk_length
+from fbcc.assigners.gaussians import SharedGaussians
+from fbcc.data.batches import chunk_length, chunks
 from fbcc.data.inputs import each_image
 from fbcc.model.model import Model
 
@@ -23,6 +24,8 @@ class Prediction(NamedTuple):
     """Distance to that cluster in units of its radius. None if the model keeps no densities."""
     unfamiliar: bool | None
     """Outside every cluster's radius."""
+    second: int | None = None
+    """The likeliest other cluster."""
 
 
 def batches(model: Model, entries: list[Any], skip_damaged: bool = False) -> Iterator[tuple[list[int], Tensor]]:
@@ -33,17 +36,24 @@ def batches(model: Model, entries: list[Any], skip_damaged: bool = False) -> Ite
 
 
 @torch.no_grad()
-def predict(model: Model, images: Iterable[Tensor], task: int | None = None) -> list[Prediction]:
-    """With a `task`, only the clusters that it made or joined are chosen from. Confidence is always among all."""
-    among, found = model.columns_of(task) if task else list(range(len(model.table.clusters))), []
+def predict(model: Model, images: Iterable[Tensor], just_learned: bool = False) -> list[Prediction]:
+    """Images that were `just_learned` choose among the clusters that their task made or joined.
+
+    Their confidence is, where the model can tell, what it would be had it not seen them.
+    """
+    among, found = model.columns_of(model.task) if just_learned else list(range(len(model.table.clusters))), []
     for batch in images:
         scores, remoteness = model(batch)
         chosen = [among[place] for place in scores[:, among].argmax(dim=1).tolist()]
+        if just_learned and isinstance(model.assigner, SharedGaussians):
+            scores = model(batch, model.assigner.left_out).log_scores
         confidences = scores.softmax(dim=1)[range(len(chosen)), chosen].tolist()
+        likeliest = scores.topk(min(2, scores.shape[1]), dim=1).indices.tolist()
         for row, (column, confidence) in enumerate(zip(chosen, confidences, strict=True)):
             cluster, distances = model.table.clusters[column], None if remoteness is None else remoteness[row].tolist()
             own, outside = (distances[column], min(distances) > 1) if distances else (None, None)
-            found.append(Prediction(cluster.task, cluster.number, confidence, own, outside))
+            second = next((model.table.clusters[other].number for other in likeliest[row] if other != column), None)
+            found.append(Prediction(cluster.task, cluster.number, confidence, own, outside, second))
     return found
 
 
@@ -53,3 +63,17 @@ def predict_entries(model: Model, entries: list[Any], skip_damaged: bool = False
     for indices, images in batches(model, entries, skip_damaged):
         found.update(zip(indices, predict(model, [images]), strict=True))
     return found
+
+
+def answers(model: Model, predictions: Iterable[Prediction]) -> Iterator[dict[str, Any]]:
+    """As a user gets them, in a table or over HTTP. A cluster without a name has an empty one."""
+    names, supervised = {each.number: each.name or "" for each in model.table.clusters}, bool(model.classes)
+    for each in predictions:
+        answer: dict[str, Any] = {"task": each.task, "cluster": each.cluster, "confidence": each.confidence}
+        answer["unfamiliar"] = each.unfamiliar
+        yield answer | ({"class": names[each.cluster]} if supervised else {}) | {"name": names[each.cluster]}
+
+
+def predict_pixels(model: Model, images: Sequence[np.ndarray]) -> list[Prediction]:
+    """For images that already have the model's shape."""
+    return predict(model, chunks(np.stack(images), model.device)) if images else []

@@ -30,21 +30,28 @@ log = logging.getLogger(__name__)
 def split_by_means(
     method: Method, assigner: SharedGaussians, known: tuple[Cluster, ...], images: TaskImages, rule: Rule
 ) -> tuple[Tensor, Homes]:
-    """Each sampled image's part, and each part's home. The task has one part in each cluster that it reaches."""
+    """Each sampled image's part, and each part's home. The task has one part for each kind that it holds."""
     features, seed = of_sample(method.embed, images).cpu(), seeds.derive(*images.name)
     groups = communities(features, seed)
     if rule.new and groups.max() < rule.new:  # Too coarse for the count that was given.
         groups = k_means(features, min(len(features), 2 * rule.new), seed).unique(return_inverse=True)[1]
 
     means, sizes = assigner.density.means.cpu(), assigner.density.sizes.cpu()
-    owned, members = [list(cluster.parts) for cluster in known], one_hot(groups).float()
+    # The middle of a cluster that a user merged may lie far from all its images, so each part stands for itself.
+    kinds = [(column, parts) for column, cluster in enumerate(known) for parts in _kinds(cluster)]
+    owned, members = [parts for _, parts in kinds], one_hot(groups).float()
     sums = torch.stack([*(sizes[parts] @ means[parts] for parts in owned), *(members.T @ features)])
     counts = torch.stack([*(sizes[parts].sum() for parts in owned), *members.sum(dim=0)])
-    homes = joining.by_means(sums, counts, len(known), rule)
+    homes = joining.by_means(sums, counts, len(kinds), rule)
+    places = [*(column for column, _ in kinds), *range(len(known), len(known) + len(homes))]
 
     keys = torch.tensor([-1 - group if home is None else home for group, home in enumerate(homes)])
     parts, assigned = keys[groups].unique(return_inverse=True)
-    return assigned.to(images.device), [None if key < 0 else key for key in parts.tolist()]
+    return assigned.to(images.device), [None if key < 0 else places[key] for key in parts.tolist()]
+
+
+def _kinds(cluster: Cluster) -> list[list[int]]:
+    return [[part] for part in cluster.parts] if cluster.merged else [list(cluster.parts)]
 
 
 def proposed_parts(method: Method, images: TaskImages, rule: Rule) -> int:

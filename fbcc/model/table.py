@@ -1,7 +1,8 @@
 """Which of an assigner's parts make each cluster. It is plain data, so changing it needs no image."""
 
+import unicodedata
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
 from typing import Any
@@ -16,9 +17,16 @@ class Cluster:
     task: int
     """The task that brought it, from 1."""
     parts: tuple[int, ...]
+    """Those from corrections count down from -1, so that a later task's parts never move them."""
     name: str | None = None
     images: int | None = None
     """How many of the training images chose it. Models from release 0.1 did not record that."""
+    merged: bool = False
+    """By a user, so its parts need not look alike."""
+
+    @property
+    def label(self) -> str:
+        return self.name or f"cluster {self.number}"
 
 
 @dataclass(frozen=True)
@@ -74,9 +82,28 @@ class ClusterTable:
             clusters.append(cluster)
         return replace(self, clusters=tuple(clusters), arrivals=tuple(arrivals))
 
+    def find(self, label: str) -> Cluster | None:
+        """The cluster with this name, or this `cluster N`."""
+        exact = [each for each in self.clusters if each.name == label]
+        alike = [each for each in self.clusters if folded(label) in (folded(each.label), f"cluster {each.number}")]
+        return next(iter(exact + alike), None)
+
+    def with_cluster(self, cluster: Cluster) -> "ClusterTable":
+        """In the place of the one with its number, or as a new one."""
+        clusters = {each.number: each for each in (*self.clusters, cluster)}
+        return replace(self, clusters=tuple(clusters.values()), issued=max(self.issued, cluster.number + 1))
+
+    def without(self, numbers: Collection[int]) -> "ClusterTable":
+        return replace(self, clusters=tuple(each for each in self.clusters if each.number not in numbers))
+
     def to_record(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
     def from_record(cls, record: Any) -> "ClusterTable":
         return TypeAdapter(cls).validate_python(record)
+
+
+def folded(name: str) -> str:
+    """Equal for names that a person, or a Mac's file system, takes for the same."""
+    return unicodedata.normalize("NFC", name.strip().casefold())

@@ -40,6 +40,8 @@ class Learned(NamedTuple):
     readable: list[int]
     """Which entries those are."""
     run_id: str | None
+    detail: str
+    """For the model's history."""
 
 
 @contextmanager
@@ -96,7 +98,9 @@ def adding_task(
             run = Run(config, folder, store, {"kind": "learn"}, resumable=seen_by_all and worth_saving)
             result = run.execute_alone(stream, placement, model)
         model.eval().move_to(_device_here(config))
-        yield Learned(images, readable, result["run_id"])
+        new = len(model.table.clusters[model.table.of_task(model.task)])
+        detail = f"task {model.task}, with {len(images):,} image(s) and {new} new cluster(s)"
+        yield Learned(images, readable, result["run_id"], detail)
     if home:
         storage.remove_tree(home / UNFINISHED)
 
@@ -114,12 +118,12 @@ def _new(model: Model, told: Open) -> int:
 
 
 def _labelled(model: Model, images: np.ndarray, names: Sequence[str], clusters: int | Open) -> Task:
-    new, old = sorted(set(names)), model.classes
-    if known := [name for name in new if name in old]:
+    new = sorted(set(names))
+    if known := [name for name in new if name in model.classes]:
         raise BadInput(f"the model has already learned the class {known[0]!r}, and each task's classes must be new")
     if (count := clusters.new if isinstance(clusters, Open) else clusters) not in (None, len(new)):
         raise BadInput(f"{count} clusters were asked for, but these images have {len(new)} classes")
-    label = {name: number for number, name in enumerate(new, len(old))}
+    label = {name: number for number, name in enumerate(new, sum(model.method.clusters))}
     labels, rows = np.array([label[name] for name in names]), _scored_rows(images)
     return Task(images, len(new), Sample(images[rows], labels[rows]), labels=labels, classes=tuple(new))
 

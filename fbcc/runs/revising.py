@@ -49,13 +49,12 @@ def carry_on(model: Model, preset: str | None, overrides: Flat) -> tuple[Model, 
     config = _config(own, given, overrides)
     if changes := differences(stored, {key: value for key, value in config.flat().items() if key.startswith(FIXED)}):
         raise BadInput(f"this model's structure is fixed, but {'; '.join(changes)}")
-    copy = Model(config, model.shape, model.method.clusters).end_task()
+    copy = Model.from_record(model.to_record(), config)
     try:
         copy.load_state_dict(model.state_dict())
     except RuntimeError as error:
         changes = differences(stored, flatten(config.method.flat(), "method."))
         raise BadInput(f"this model's structure is fixed, but {'; '.join(changes)}") from error
-    copy.table = model.table
     return copy, config
 
 

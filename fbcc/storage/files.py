@@ -53,14 +53,14 @@ def require_writable(path: Path) -> None:
 
 
 @contextmanager
-def refusing_errors(place: Path) -> Iterator[None]:
+def refusing_errors(place: Path, verb: str = "write to") -> Iterator[None]:
     """For the first touch of a place that the user named."""
     try:
         yield
     except BadInput:
         raise
     except Exception as error:  # S3's missing credentials and dead endpoints are not OSErrors.
-        raise BadInput(f"cannot write to {place}: {getattr(error, 'strerror', None) or error}") from error
+        raise BadInput(f"cannot {verb} {place}: {getattr(error, 'strerror', None) or error}") from error
 
 
 @contextmanager

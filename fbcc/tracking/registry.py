@@ -1,11 +1,17 @@
 """MLflow's registry of models."""
 
+import re
 import tempfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from mlflow.exceptions import MlflowException
 
+from fbcc.basics.errors import BadInput, RunFailed
+from fbcc.model import folder as model_folder
+from fbcc.model.model import Model
+from fbcc.storage.workspace import Workspace
 from fbcc.tracking import served
 from fbcc.tracking.store import Store
 
@@ -29,3 +35,28 @@ def register(store: Store, name: str, model: Path, run_id: str, about: str, tags
     client.update_model_version(name, version, f"{about}\n\nInput: {served.INPUTS}")
     client.set_registered_model_alias(name, ALIAS, version)
     return str(version)
+
+
+def register_own(workspace: Workspace, name: str, model: Model) -> dict[str, str]:
+    """For a model that no search chose. It gets a run of its own, and leaves behind what only undoing needs."""
+    name, store, about = model_name(name), Store.of(workspace), model.summary()
+    if not name.strip():
+        raise BadInput("a registered model needs a name")
+    workspace.prepare()
+    model.history = [replace(change, before=None) for change in model.history]
+    tags = {"kind": "register", "method": about["method"]}
+    try:
+        run_id = store.client.create_run(store.experiment_id(name), tags=tags, run_name=name).info.run_id
+        store.log_metrics(run_id, {"clusters": len(about["clusters"]), "parameters/total": about["parameters"]})
+        with tempfile.TemporaryDirectory() as scratch:
+            model_folder.save(model, Path(scratch))
+            summary = f"{len(about['clusters'])} clusters from {about['tasks']} task(s), by `{about['method']}`."
+            version = register(store, name, Path(scratch), run_id, summary, {})
+        store.set_state(run_id, "complete")
+    except MlflowException as error:
+        raise RunFailed(f"cannot register {name} in MLflow: {error}") from error
+    return {"name": name, "version": version, "run_id": run_id, "uri": f"models:/{name}@{ALIAS}"}
+
+
+def model_name(text: str) -> str:
+    return re.sub("[/:]", "-", text)

@@ -1,8 +1,5 @@
 """A model folder as an MLflow model, for the registry and `mlflow models serve`."""
 
-import base64
-import binascii
-import io
 import json
 import os
 from pathlib import Path
@@ -15,21 +12,19 @@ import pandas as pd
 from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
-from PIL import Image
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
-from fbcc.data.files import decode
 from fbcc.model import folder as model_folder
-from fbcc.model.prediction import Prediction, predict_entries
+from fbcc.model.prediction import answers, predict_pixels
+from fbcc.shipping import received
 from fbcc.tracking import environment
 
 INPUTS = (
     "A list of images: each a base64-encoded image file, or an array of (height, width) or (height, width, channels) "
     "pixels: whole numbers from 0 for black to 255 for white, or fractions from 0 to 1."
 )
-COLUMNS = ["task", "cluster", "confidence", "unfamiliar"]
 
 
 def package(model: Path, target: Path, installable: bool = False) -> None:
@@ -44,7 +39,8 @@ def package(model: Path, target: Path, installable: bool = False) -> None:
     answer = Schema([ColSpec("long", "task"), ColSpec("long", "cluster"), ColSpec("double", "confidence")])
     described = mlflow.models.Model(signature=ModelSignature(outputs=answer), metadata={"inputs": INPUTS})
     if installable:
-        example = [np.full((shape["size"], shape["size"], shape["channels"]), 128).tolist()]
+        sides = () if shape["size"] == 1 else (shape["size"], shape["size"])  # An embedding has none.
+        example = [np.full((*sides, shape["channels"]), 128).tolist()]
         storage.write(target / "input_example.json", json.dumps(example))
         storage.write(target / "serving_input_example.json", json.dumps({"inputs": example}))
         described.saved_input_example_info = {
@@ -68,23 +64,10 @@ class ServedModel:
         if isinstance(images, pd.DataFrame) and len(images.columns) == 1:
             images = images.iloc[:, 0]
         try:
-            found = predict_entries(self.model, [self._image(entry) for entry in images])
-        except (BadInput, binascii.Error) as error:
+            found = predict_pixels(self.model, [received.pixels(entry, self.model.shape) for entry in images])
+        except BadInput as error:
             raise MlflowException.invalid_parameter_value(f"cannot read the images: {error}") from error
-        table = pd.DataFrame(list(found.values()), columns=Prediction._fields)[COLUMNS]
-        if classes := self.model.classes:
-            table["class"] = [classes[row.cluster] for row in found.values()]
-        return table
-
-    def _image(self, entry: Any) -> Any:
-        # Text is never taken for a path: a request must not be able to read the server's files.
-        if not isinstance(entry, str | bytes):
-            return entry
-        content = base64.b64decode(entry) if isinstance(entry, str) else entry
-        pixels = decode(io.BytesIO(content), self.model.shape)
-        if isinstance(pixels, str):
-            raise BadInput(pixels)
-        return Image.fromarray(pixels.transpose(1, 2, 0).squeeze())
+        return pd.DataFrame(answers(self.model, found))
 
 
 def _load_pyfunc(path: str) -> ServedModel:

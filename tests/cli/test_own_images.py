@@ -3,6 +3,7 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -22,7 +23,8 @@ SMALL = ["--preset", "digits", "train.epochs=30"]
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if not path.name.startswith(".")}
+    """But for when it was made."""
+    return {path.name: re.sub(rb'"(time|origin)": ".*"', b"", path.read_bytes()) for path in folder.glob("[!.]*")}
 
 
 def test_learn_twice_then_predict_unseen_images(cli, tmp_path):
@@ -36,7 +38,7 @@ def test_learn_twice_then_predict_unseen_images(cli, tmp_path):
     workers = f"scale.workers={min(2, int(this_machine().cpus))}"
     added = cli.json("learn", model, second, "--clusters", "auto", workers, "--gallery", tmp_path / "b.html")
     assert (added["task"], added["clusters"]) == (2, [2, 3, 4])
-    assert (tmp_path / "b.html").read_text().count("<img") == 60
+    assert (tmp_path / "b.html").read_text().count(".png") == 2 * 90  # A name and a link.
 
     new = write_pictures(tmp_path / "=new", range(5), count=3, first_seed=100)
     picture(9, 0).save(new / '<b>"猫", x.png')
@@ -49,7 +51,7 @@ def test_learn_twice_then_predict_unseen_images(cli, tmp_path):
     assert (stranger["path"], stranger["unfamiliar"]) == ('./=new/<b>"猫", x.png', "True")
     assert [row["task"] for row in rows] == ["1"] * 6 + ["2"] * 9
     assert len({(row["path"][7], row["cluster"]) for row in rows}) == len({row["cluster"] for row in rows}) == 5
-    assert "<b>" not in (tmp_path / "found.html").read_text() and "&lt;b&gt;" in (tmp_path / "found.html").read_text()
+    assert "<b>" not in (tmp_path / "found.html").read_text() and "%3Cb%3E" in (tmp_path / "found.html").read_text()
 
 
 def test_refused_concurrent_and_killed_calls_leave_the_model_as_it_was(cli, tmp_path):
@@ -123,7 +125,7 @@ def test_class_folders_are_learned_and_predicted_by_name(cli, tmp_path):
     expected = [name for name in names for _ in range(2)]
     assert [row["class"] for row in found] == expected == ContinualClusterer.load(model).predict(loose).tolist()
     assert served.ServedModel(model).predict([picture(3, 200)])["class"].tolist() == ["zebra"]
-    assert ",'=cat" in table.read_text() and "&lt;b&gt;犬" in page.read_text()
+    assert ",'=cat" in table.read_text() and "\\u003cb\\u003e\\u72ac" in page.read_text()
 
 
 def test_a_killed_learn_resumes_and_ends_as_an_unbroken_one(cli, tmp_path):

@@ -1,5 +1,7 @@
 """The README's commands, typed into a shell as they stand, with settings added to make them small."""
 
+import csv
+import json
 import re
 import shlex
 import subprocess
@@ -36,3 +38,26 @@ def test_the_readmes_commands(cli, tmp_path, weights_file):
     assert cli.json("train", tmp_path / "best.yaml", "scale.workers=0")["config"]["data"]["per_class"] == 20
     assert len((tmp_path / "clusters.csv").read_text().splitlines()) == 1 + 6 * 12
     assert "<img" in (tmp_path / "june.html").read_text()
+
+
+def test_the_worked_example_of_curating(cli, tmp_path, weights_file):
+    for folder, kinds in {"january": range(4), "june": (0, 5), "new": range(4)}.items():
+        write_pictures(tmp_path / "photos" / folder, kinds)
+
+    def run(script, *program):
+        done = subprocess.run(
+            [*program, script], cwd=tmp_path, env=cli.env | {"PATH": PATH}, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr[-2000:]
+        return done.stdout
+
+    learn, rest, python = re.findall(
+        r"```(?:sh|python)\n(.*?)\n```", (ROOT / "docs/curating.md").read_text(), re.DOTALL
+    )
+    run(f"{learn} --clusters 4 teacher.arch=test_resnet teacher.pretrained={weights_file}", "sh", "-ec")
+    origin = json.loads((tmp_path / "shop/model.json").read_text())["origin"]
+    (tmp_path / "fbcc-edits.json").write_text(json.dumps({"model": origin, "names": {0: "pears"}, "merges": [[0, 1]]}))
+    run(rest, "sh", "-ec")
+    rows = list(csv.DictReader((tmp_path / "new.csv").read_text().splitlines()))
+    assert run(python, "python", "-c").split() == [row["cluster"] for row in rows]
+    assert {row["cluster"] for row in rows} == {"0", "2", "3"} and (tmp_path / "sorted/pears").is_dir()

@@ -1,0 +1,52 @@
+"""What 100 corrections add to held-out accuracy.
+
+Usage: python benchmarks/corrections.py FILE.npz SEED,SEED,...
+FILE is from benchmarks/embed.py, and each seed is another stream. A pretended user names clusters after the classes
+that they match among the training images, merges none, and gives the 100 least confident of those images their class.
+"""
+
+import logging
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from sklearn.metrics.cluster import contingency_matrix
+
+import fbcc
+from fbcc.data.settings import DataSettings
+from fbcc.data.stream import load_stream
+from fbcc.evaluation.statistics import estimate
+
+STREAMS = {"recurring": {"data.recurring": 0.5, "data.skew": 4, "data.clusters": "auto"}, "disjoint": {}}
+
+logging.basicConfig(level=logging.ERROR)
+file, seeds = sys.argv[1], sys.argv[2].split(",")
+embeddings, classes, is_test = (np.load(file)[key] for key in ("embeddings", "labels", "is_test"))
+
+
+def before_and_after(seed: str, settings: dict, workspace: str) -> tuple[float, float]:
+    data = {"data.path": file, "data.holdout": "test", "data.class_order": "shuffled", "data.seed": seed}
+    plain = {"seed": seed, "scale.workers": 0, "tracking.enabled": False, "scoring.spectral": False}
+    result = fbcc.train("embeddings", data | plain | settings, workspace=workspace)
+    tasks = load_stream(DataSettings(**result["config"]["data"]), Path(workspace)).tasks
+    seen = np.concatenate([task.images for task in tasks])[:, :, 0, 0]
+    truth, model = classes[(seen @ embeddings.T).argmax(axis=1)], fbcc.ContinualClusterer.load(result["model"])
+    before, chosen = model.score(embeddings[is_test], classes[is_test]), model.predict(seen)
+
+    shared = contingency_matrix(chosen, truth)
+    for row, column in zip(*linear_sum_assignment(shared, maximize=True), strict=True):
+        if shared[row, column]:
+            model.name(np.unique(chosen)[row], str(np.unique(truth)[column]))
+    doubtful = model.predict_proba(seen).max(axis=1).argsort()[:100]
+    return before, model.correct(seen[doubtful], truth[doubtful]).score(embeddings[is_test], classes[is_test])
+
+
+with tempfile.TemporaryDirectory() as scratch:
+    for title, settings in STREAMS.items():
+        before, after = 100 * np.array([before_and_after(seed, settings, scratch) for seed in seeds]).T
+        found = {"before": before, "after": after, "gain": after - before}
+        print(
+            title, *(f"{name} {(e := estimate(list(each))).mean:.1f} ± {e.margin:.1f}" for name, each in found.items())
+        )

@@ -1,0 +1,214 @@
+"""`fbcc model ...`. As in the other commands, each imports its work only when it runs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fbcc.cli.console import Output, command, percent, table
+from fbcc.cli.options import WORKSPACE, Json, Place, Plugins, Skip, load_plugins
+
+if TYPE_CHECKING:
+    from fbcc.model.model import Model
+
+commands = typer.Typer(help="Look into a model, name and correct its clusters, and ship it.", no_args_is_help=True)
+
+Clusters = Annotated[list[str], typer.Argument(metavar="CLUSTER...", help="Numbers or names.")]
+
+
+@contextmanager
+def _about(model: str, words: list[str] | None, as_json: bool) -> Iterator[tuple[Path, Output]]:
+    with command(as_json) as output:
+        from fbcc.storage.files import location
+
+        load_plugins(words)
+        yield location(model), output
+
+
+def _load(folder: Path) -> "Model":
+    from fbcc.model.folder import load
+
+    return load(folder)
+
+
+def _change(folder: Path, output: Output, change: Callable[["Model"], "Model"]) -> None:
+    from fbcc.model.folder import held, save
+
+    with held(folder) as model:
+        save(changed := change(model), folder)
+    last, count = changed.history[-1], len(changed.table.clusters)
+    output.result(changed.summary(), f"{last.verb}: {last.detail}\nThe model has {count} cluster(s).")
+
+
+def _apart(words: list[str]) -> tuple[list[str], list[str]]:
+    """The clusters, and the word that names plug-ins."""
+    code = [word for word in words if word.startswith("plugins=")]
+    return [word for word in words if word not in code], code
+
+
+@commands.command()
+def info(model: str, words: Plugins = None, workspace: Place = WORKSPACE, json: Json = False) -> None:
+    """List the clusters, and what was done to the model."""
+    with _about(model, words, json) as (folder, output):
+        about = _load(folder).summary()
+        clusters = [
+            (each["name"] or "-", each["cluster"], "-" if each["images"] is None else each["images"], each["task"])
+            for each in about["clusters"]
+        ]
+        lines = [
+            f"{folder}: the method {about['method']}, {about['tasks']} task(s), {about['parameters']:,} parameters\n",
+            table([("name", "cluster", "images", "task"), *clusters]) + "\n",
+            *(
+                f"{each['time']}  {each['verb']}: {each['detail']}" + " (undone)" * each["undone"]
+                for each in about["history"]
+            ),
+        ]
+        output.result(about, "\n".join(lines).rstrip())
+
+
+@commands.command()
+def name(
+    model: str, cluster: str, name: str, words: Plugins = None, workspace: Place = WORKSPACE, json: Json = False
+) -> None:
+    """Give a cluster a name. An empty one takes its name away."""
+    with _about(model, words, json) as (folder, output):
+        from fbcc.model import curation
+
+        _change(folder, output, lambda old: curation.name(old, cluster, name))
+
+
+@commands.command()
+def merge(model: str, clusters: Clusters, workspace: Place = WORKSPACE, json: Json = False) -> None:
+    """Make several clusters one, under the first's number."""
+    clusters, words = _apart(clusters)
+    with _about(model, words, json) as (folder, output):
+        from fbcc.model import curation
+
+        _change(folder, output, lambda old: curation.merge(old, clusters))
+
+
+@commands.command()
+def drop(model: str, clusters: Clusters, workspace: Place = WORKSPACE, json: Json = False) -> None:
+    """Remove clusters. Their images then go to the next likeliest, or are unfamiliar."""
+    clusters, words = _apart(clusters)
+    with _about(model, words, json) as (folder, output):
+        from fbcc.model import curation
+
+        _change(folder, output, lambda old: curation.drop(old, clusters))
+
+
+@commands.command()
+def correct(
+    model: str,
+    fixes: Annotated[Path, typer.Argument(metavar="FIXES.csv", help="With the columns path and name.")],
+    words: Plugins = None,
+    embeddings: Annotated[Path | None, typer.Option(metavar="FILE.npy", help="Whose rows the paths count.")] = None,
+    workspace: Place = WORKSPACE,
+    json: Json = False,
+) -> None:
+    """Learn from a few images and their right names. A new name makes a new cluster."""
+    with _about(model, words, json) as (folder, output):
+        from fbcc.model import corrections, edits
+
+        _change(folder, output, lambda old: corrections.correct(old, edits.read_fixes(fixes, embeddings)))
+
+
+@commands.command()
+def apply(
+    model: str,
+    file: Annotated[Path, typer.Argument(metavar="EDITS.json")],
+    words: Plugins = None,
+    workspace: Place = WORKSPACE,
+    json: Json = False,
+) -> None:
+    """Make the edits that were saved from a gallery, as one change."""
+    with _about(model, words, json) as (folder, output):
+        from fbcc.model import edits
+
+        _change(folder, output, lambda old: edits.apply(old, file))
+
+
+@commands.command()
+def undo(model: str, words: Plugins = None, workspace: Place = WORKSPACE, json: Json = False) -> None:
+    """Take back the last change, a `learn` included."""
+    with _about(model, words, json) as (folder, output):
+        from fbcc.model import curation
+
+        _change(folder, output, curation.undo)
+
+
+@commands.command()
+def evaluate(
+    model: str,
+    images: Path,
+    words: Plugins = None,
+    skip_damaged: Skip = False,
+    workspace: Place = WORKSPACE,
+    json: Json = False,
+) -> None:
+    """Score the model on a folder of class folders, or without labels on any other images."""
+    with _about(model, words, json) as (folder, output):
+        from fbcc.evaluation import own_images
+
+        found = own_images.evaluate(_load(folder), images, None, skip_damaged)
+        scores = [(name, percent(found[name])) for name in own_images.SCORES if found[name] is not None]
+        classes = [(each["class"], each["images"], each["cluster"], percent(each["acc"])) for each in found["classes"]]
+        tables = [[("class", "images", "mostly in cluster", "acc"), *classes]] * bool(classes)
+        output.result(found, "\n\n".join(map(table, [*tables, [("images", found["images"]), *scores]])))
+
+
+@commands.command()
+def export(
+    model: str,
+    file: Annotated[str, typer.Argument(metavar="FILE.onnx")],
+    words: Plugins = None,
+    workspace: Place = WORKSPACE,
+    json: Json = False,
+) -> None:
+    """Write the model as ONNX, with its preprocessing and its clusters' names."""
+    with _about(model, words, json) as (folder, output):
+        from fbcc.shipping import onnx_file
+        from fbcc.storage import location, outputs
+
+        outputs.require_safe([(target := location(file), outputs.ONNX)], folder)
+        about = onnx_file.export(_load(folder), target)
+        output.result(about, f"Wrote {target}. It takes {about['input']}, and gives {', '.join(about['outputs'])}.")
+
+
+@commands.command()
+def serve(
+    model: str,
+    words: Plugins = None,
+    host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in. There is no password.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    max_megabytes: Annotated[float, typer.Option(min=0.001, help="Of one request.")] = 32,
+    workspace: Place = WORKSPACE,
+    json: Json = False,
+) -> None:
+    """Answer POST /predict and GET /health over HTTP."""
+    with _about(model, words, json) as (folder, output):
+        from fbcc.shipping import server
+
+        def announce(url: str) -> None:
+            output.result({"url": url}, f"Serving at {url}. Try: curl --data-binary @photo.jpg {url}/predict")
+
+        server.serve(_load(folder), host, port, int(max_megabytes * 1e6), announce)
+
+
+@commands.command()
+def register(
+    model: str,
+    words: Plugins = None,
+    name: Annotated[str | None, typer.Option(help="In the registry. Default: the folder's name.")] = None,
+    workspace: Place = WORKSPACE,
+    json: Json = False,
+) -> None:
+    """Add the model to MLflow's registry, as the newest version and the champion of its name."""
+    with _about(model, words, json) as (folder, output):
+        from fbcc.storage.workspace import Workspace
+        from fbcc.tracking import registry
+
+        done = registry.register_own(Workspace.at(workspace), name or folder.name, _load(folder))
+        output.result(done, f"Registered version {done['version']} of {done['name']}, as {done['uri']}")

@@ -1,0 +1,32 @@
+"""The options that several commands share."""
+
+from typing import Annotated, Any
+
+import typer
+
+Words = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to override.")]
+Plugins = Annotated[list[str] | None, typer.Argument(metavar="[plugins=[FILE.py]]", help="Code that the model needs.")]
+Place = Annotated[
+    str,
+    typer.Option("--workspace", envvar="FBCC_WORKSPACE", metavar="DIR", help="Where results go: a folder or s3://."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+Gallery = Annotated[str | None, typer.Option(metavar="FILE.html", help="Also show each cluster's images.")]
+Skip = Annotated[bool, typer.Option("--skip-damaged", help="Leave out files that cannot be read.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list the runs, with their expected time and disk.")]
+Price = Annotated[float | None, typer.Option(metavar="PRICE", help="Of all the machines, for a dry run's cost.")]
+WORKSPACE = "fbcc-runs"
+
+
+def settings_in(words: list[str] | None) -> dict[str, Any]:
+    from fbcc.config.reading import read_words
+
+    return read_words(words or [])
+
+
+def load_plugins(words: list[str] | None) -> None:
+    """For a command that takes no other setting."""
+    from fbcc.config import plugins, schema
+
+    schema.require_known(settings := settings_in(words), ["plugins"])
+    plugins.load(settings.get("plugins"))

@@ -1,0 +1,54 @@
+"""What was done to a model, and what it takes to go back."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from torch import Tensor
+
+MOST_UNDOS = 50
+LEAST_ROOM = 20_000_000
+"""The tensors for undoing may take as many bytes as the model's own, or this many if that is more."""
+
+
+@dataclass(frozen=True)
+class Before:
+    record: dict[str, Any]
+    """From `Model.to_record`."""
+    tensors: dict[str, Tensor]
+    """Only those that the change altered or removed. So a frozen teacher is never among them."""
+
+
+@dataclass(frozen=True)
+class Change:
+    verb: str
+    detail: str
+    time: str
+    undone: bool = False
+    before: Before | None = None
+    """None if it cannot be undone."""
+
+    @classmethod
+    def now(cls, verb: str, detail: str, before: Before | None = None) -> "Change":
+        return cls(verb, detail, datetime.now(UTC).isoformat(timespec="seconds"), before=before)
+
+    def summary(self) -> dict[str, Any]:
+        return {"verb": self.verb, "detail": self.detail, "time": self.time, "undone": self.undone}
+
+
+def altered(old: dict[str, Tensor], new: dict[str, Tensor]) -> dict[str, Tensor]:
+    held = {name: tensor.cpu() for name, tensor in old.items()}
+    return {name: each.clone() for name, each in held.items() if name not in new or not each.equal(new[name].cpu())}
+
+
+def trimmed(history: list[Change], model_bytes: int) -> list[Change]:
+    """The oldest changes stay on record, but can no longer be undone. The newest that altered tensors always can."""
+    sizes: list[int] = []
+    kept = []
+    for change in reversed(history):
+        if change.before:
+            sizes.append(sum(tensor.nbytes for tensor in change.before.tensors.values()))
+            too_large = sum(sizes) > max(model_bytes, LEAST_ROOM) and sum(map(bool, sizes)) > 1
+            change = replace(change, before=None) if too_large or len(sizes) > MOST_UNDOS else change
+        kept.append(change)
+    return kept[::-1]

@@ -1,0 +1,77 @@
+"""All of prediction as one module that ONNX can express, from a batch of photos to their clusters."""
+
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from fbcc.clustering.gaussians import Gaussians
+from fbcc.model.model import Model
+from fbcc.networks.shortcuts import SmallMapConv2d
+
+LUMA = (0.299, 0.587, 0.114)  # Pillow's weights for turning colour to grey.
+
+
+class Graph(nn.Module):
+    numbers: Tensor
+
+    def __init__(self, model: Model):
+        super().__init__()
+        self.model = deepcopy(model).cpu().eval()
+        self.register_buffer("numbers", torch.tensor([cluster.number for cluster in model.table.clusters]))
+        for module in self.model.modules():
+            if isinstance(module, Gaussians):  # ONNX cannot solve a triangular system.
+                module.register_buffer("inverse", module.factor.double().inverse().float().T)
+                module.whiten = partial(_whiten, module)  # type: ignore[method-assign]
+            if isinstance(module, SmallMapConv2d):
+                module.__class__ = nn.Conv2d  # type: ignore[assignment]
+
+    def forward(self, given: Tensor) -> tuple[Tensor, ...]:
+        """The cluster, its confidence, every cluster's probability, and if the model can tell, `unfamiliar`."""
+        images = given[:, :, None, None] if self.model.shape.embedded else self._scaled(given) / 255
+        with PlainOperations():
+            scores, remoteness = self.model(images)
+        probabilities = scores.softmax(dim=1)
+        answer = self.numbers[scores.argmax(dim=1)], probabilities.amax(dim=1), probabilities
+        return answer if remoteness is None else (*answer, remoteness.amin(dim=1) > 1)
+
+    def _scaled(self, photos: Tensor) -> Tensor:
+        """`to_pixels` for (B, H, W, 3) bytes. Like Pillow, it rounds to bytes after each of its two passes."""
+        shape, images = self.model.shape, photos.permute(0, 3, 1, 2).float()
+        if shape.channels == 1:
+            images = (images * torch.tensor(LUMA)[:, None, None]).sum(dim=1, keepdim=True).round()
+        rows, columns = (torch.arange(photos.shape[axis]) + 0.5 for axis in (1, 2))
+        side = torch.minimum(rows[-1], columns[-1]) + 0.5
+        images = (images @ _bicubic(columns, side, shape.size).T).round().clamp(0, 255)
+        return (_bicubic(rows, side, shape.size) @ images).round().clamp(0, 255)
+
+
+def _bicubic(centres: Tensor, side: Tensor, size: int) -> Tensor:
+    """(size, pixels) weights that scale the middle `side` of these pixels. The kernel widens when it shrinks them."""
+    scale, start = side / size, (centres[-1] + 0.5 - side) / 2
+    x = (centres - (start + (torch.arange(size)[:, None] + 0.5) * scale)).abs() / scale.clamp_min(1)
+    weights = torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2) * (x < 2)
+    return weights / weights.sum(dim=1, keepdim=True)
+
+
+def _whiten(density: Any, points: Tensor) -> Tensor:
+    return points @ density.inverse
+
+
+class PlainOperations(TorchFunctionMode):
+    """Writes what ONNX lacks, or defines differently, as matrix products."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        if function is torch.cdist:
+            return _distances(*arguments[:2])
+        return function(*arguments, **options or {})
+
+
+def _distances(points: Tensor, others: Tensor) -> Tensor:
+    middle = others.mean(dim=0)  # Near the origin, the three terms cancel less.
+    points, others = points - middle, others - middle
+    squares = points.square().sum(dim=-1, keepdim=True) - 2 * points @ others.T + others.square().sum(dim=-1)
+    return squares.clamp_min(0).sqrt()

@@ -1,0 +1,74 @@
+"""Writing a model as one ONNX file, which is first run and compared with the model."""
+
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import torch
+from PIL import Image
+
+from fbcc import storage
+from fbcc.basics.errors import RunFailed
+from fbcc.basics.version import __version__
+from fbcc.data.batches import chunks
+from fbcc.model.model import Model
+from fbcc.shipping import received
+from fbcc.shipping.graph import Graph
+
+OUTPUTS = ["cluster", "confidence", "probabilities", "unfamiliar"]
+TRIED = 32
+
+
+@torch.no_grad()
+def export(model: Model, target: Path) -> dict[str, Any]:
+    graph, tried, embedded = Graph(model).eval(), _examples(model), model.shape.embedded
+    outputs = OUTPUTS[: len(graph(torch.from_numpy(tried[:2])))]
+    free = dict(enumerate(map(torch.export.Dim, ["batch"] if embedded else ["batch", "height", "width"])))
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                graph,
+                (torch.from_numpy(tried[:2]),),
+                input_names=["embeddings" if embedded else "images"],
+                output_names=outputs,
+                dynamic_shapes=[free],
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise RunFailed(
+            f"this model uses an operation that ONNX lacks: {str(error.__cause__ or error)[:500]}"
+        ) from error
+
+    assert program is not None
+    proto = program.model_proto
+    proto.producer_name, proto.producer_version = "fbcc", __version__
+    proto.metadata_props.add(key="clusters", value=json.dumps(model.summary()["clusters"]))
+    for node in proto.graph.node:
+        node.ClearField("metadata_props")  # Stack traces, with this machine's paths.
+    _require_agreement(content := proto.SerializeToString(), model, tried)
+    storage.write(target, content)
+    given = f"float32 (batch, {model.shape.channels})" if embedded else "uint8 (batch, height, width, 3)"
+    return {"file": str(target), "bytes": len(content), "input": given, "outputs": outputs}
+
+
+def _examples(model: Model) -> np.ndarray:
+    random, size = np.random.default_rng(0), model.shape.size
+    if model.shape.embedded:
+        return random.normal(size=(TRIED, model.shape.channels)).astype(np.float32)
+    blots = map(Image.fromarray, random.integers(0, 256, (TRIED, 4, 4, 3), np.uint8))
+    return np.stack([each.resize((size + 9, size + 4)) for each in blots])
+
+
+def _require_agreement(content: bytes, model: Model, tried: np.ndarray) -> None:
+    """A plug-in's network may do something that the exporter records wrongly."""
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    (theirs,) = session.run(["probabilities"], {session.get_inputs()[0].name: tried})
+    pixels = np.stack([received.pixels(each, model.shape) for each in tried])
+    ours = torch.cat([model(images).log_scores.softmax(dim=1).cpu() for images in chunks(pixels, model.device)])
+    if not (gap := np.median(np.abs(ours.numpy() - theirs).max(axis=1))) < 0.05:
+        raise RunFailed(f"the ONNX graph's probabilities differ from the model's by {gap:.2f}, so it was not written")
