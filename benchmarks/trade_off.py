@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from fbcc import storage
 from fbcc.config.schema import flatten
-from fbcc.data.files import Shape
+from fbcc.data.shape import Shape
 from fbcc.evaluation.statistics import estimate
 from fbcc.model.model import Model
 from fbcc.runs.config import make_config

@@ -16,7 +16,7 @@ import fbcc
 from fbcc.config.layers import preset_settings
 from fbcc.config.reading import read_words
 from fbcc.config.schema import validate
-from fbcc.data.files import Shape
+from fbcc.data.shape import Shape
 from fbcc.model import migrations
 from fbcc.model.model import Model
 from fbcc.model.settings import ModelSettings
@@ -57,7 +57,9 @@ def assert_as_recorded(result, folder, record):
     losses = [event.losses for event in checkpoints.newest(folder / "checkpoints").history if hasattr(event, "losses")]
     if record["machine"] == MACHINE:
         assert losses == record["losses"]
-        assert all(result[key] == record[key] for key in ("scores", "newest_task", "parameters", "stored"))
+        assert all(result[key] == record[key] for key in ("newest_task", "parameters", "stored"))
+        corrected = {"spectral": None}  # Release 0.1 let the order of the images break ties.
+        assert result["scores"] | corrected == record["scores"] | corrected
     assert [list(each) for each in losses] == [list(each) for each in record["losses"]]
     for found, recorded in list(zip(losses, record["losses"], strict=True))[:3]:
         assert found == pytest.approx(recorded, rel=0.05, abs=0.02)

@@ -1,6 +1,5 @@
 """The selected model in MLflow's registry, under the experiment's name and the alias `champion`."""
 
-import tempfile
 from pathlib import Path
 
 from mlflow.exceptions import MlflowException
@@ -22,8 +21,8 @@ def register(store: Store, experiment: str, winner: Result, search_run_id: str, 
     registry.register(store, model_name(experiment), model, winner["run_id"], outcome, {"search": search_run_id})
 
 
-def fetch(store: Store, experiment: str, file: str) -> str:
-    """The text of a file of the search that chose the champion."""
+def summary(store: Store, experiment: str) -> Result:
+    """The result of the search that chose the champion."""
     try:
         names = [
             model.name for model in store.client.search_registered_models(max_results=1000) if ALIAS in model.aliases
@@ -34,8 +33,8 @@ def fetch(store: Store, experiment: str, file: str) -> str:
         version = store.client.get_model_version_by_alias(model_name(experiment), ALIAS)
         if "search" not in version.tags:
             raise BadInput(f"the champion of {experiment!r} was registered by hand. Give a search's own name instead")
-        with tempfile.TemporaryDirectory() as scratch:
-            path = store.client.download_artifacts(version.tags["search"], file, scratch)
-            return Path(path).read_text(encoding="utf-8")
+        with storage.scratch() as scratch:
+            path = store.client.download_artifacts(version.tags["search"], "result.json", str(scratch))
+            return storage.read_record(Path(path), way_out="It is MLflow's copy: repeat the search under its name")
     except MlflowException as error:
         raise RunFailed(f"cannot read the champion from MLflow: {error}") from error

@@ -2,8 +2,7 @@
 
 import io
 import math
-import tempfile
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -12,6 +11,7 @@ import ray
 import ray.tune as ray_tune
 from ray.tune.schedulers import ASHAScheduler
 
+from fbcc import storage
 from fbcc.basics.errors import RunFailed
 from fbcc.runs.group import Failure, Group, attempt, lost
 from fbcc.runtime.placement import Placement
@@ -102,7 +102,8 @@ def explore(search: Search, trials: list[Trial], group: Group) -> None:
         return train(order, objectives, placement, home)
 
     searcher = Searcher(search, trials, group)
-    scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)  # For Tune's own bookkeeping.
+    held = ExitStack()
+    scratch = held.enter_context(storage.scratch())  # For Tune's own bookkeeping.
     bundle = group.resources() or {"memory": 2.0**20}  # Tune refuses an empty one.
     tuner = ray_tune.Tuner(
         ray_tune.with_resources(trainable, ray_tune.PlacementGroupFactory([bundle])),
@@ -116,7 +117,7 @@ def explore(search: Search, trials: list[Trial], group: Group) -> None:
         ),
         run_config=ray_tune.RunConfig(
             name="ray",
-            storage_path=scratch.name,
+            storage_path=str(scratch),
             verbose=0,
             # A trial whose process is lost resumes from its checkpoint.
             failure_config=ray_tune.FailureConfig(max_failures=placement.retries),
@@ -125,7 +126,7 @@ def explore(search: Search, trials: list[Trial], group: Group) -> None:
         ),
     )
     try:
-        with scratch, redirect_stdout(io.StringIO()):  # Even when quiet, Tune points users at that folder.
+        with held, redirect_stdout(io.StringIO()):  # Even when quiet, Tune points users at that folder.
             tuner.fit()
     finally:
         for trial in searcher.live.values():

@@ -77,7 +77,7 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
         if not hasattr(self, "_parts"):
             raise AttributeError("labels_ is set by fit and partial_fit, and is not stored with a model")
         own = zip(self.model_.table.clusters, self.classes_, strict=True)
-        label = {part: label for cluster, label in own for part in cluster.parts}
+        label: dict[int | None, Any] = {part: label for cluster, label in own for part in cluster.parts}
         return np.array([label.get(part, -1) for part in self._parts])
 
     @property

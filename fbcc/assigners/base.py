@@ -56,7 +56,7 @@ class Assigner(nn.Module):
 
 @torch.no_grad()
 def feature_width(method: Method) -> int:
-    channels, size = method.setup.shape
+    channels, size, _ = method.setup.shape
     features = method.eval().embed(torch.zeros(2, channels, size, size))
     method.train()
     if features.shape[:-1] != (2,):

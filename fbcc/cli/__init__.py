@@ -19,6 +19,7 @@ from fbcc.cli.options import (
     Skip,
     Words,
     load_plugins,
+    more_images,
     settings_in,
 )
 
@@ -171,9 +172,10 @@ def learn(
         from fbcc.storage.files import location
         from fbcc.storage.workspace import Workspace
 
+        sources, words = more_images(images, words)
         settings = settings_in(words) | ({"data.skip_damaged": True} if skip_damaged else {})
         page = location(gallery) if gallery else None
-        run(location(model), images, clusters, new, preset, settings, page, Workspace.at(workspace), output)
+        run(location(model), sources, clusters, new, preset, settings, page, Workspace.at(workspace), output)
 
 
 @app.command()
@@ -196,9 +198,10 @@ def predict(
         from fbcc.cli.predict import Wanted, run
         from fbcc.storage.files import location
 
+        sources, words = more_images(images, words)
         load_plugins(words)
         table, page, folder = (location(place) if place else None for place in (out, gallery, sort_into))
-        run(location(model), images, Wanted(table, page, folder, copy), skip_damaged, output)
+        run(location(model), sources, Wanted(table, page, folder, copy), skip_damaged, output)
 
 
 @app.command()

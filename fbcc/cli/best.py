@@ -1,16 +1,18 @@
 """`fbcc best`."""
 
-import json
+from typing import Any
 
+from fbcc import storage
 from fbcc.cli.console import Output
 from fbcc.config.reading import to_yaml
 from fbcc.roots.tune import champion, trade_off
 from fbcc.storage.workspace import Workspace
+from fbcc.tracking import database
 from fbcc.tracking.store import Store
 
 
 def run(experiment: str, most: float | None, place: str, output: Output) -> None:
-    summary = json.loads(_read(experiment, "result.json", Workspace.at(place)))
+    summary = _summary(experiment, Workspace.at(place))
     winner, trial = summary["best"], None if most is None else trade_off.best_within(summary, most)
     if trial and trial["number"] != winner["trial"]:
         config = trial["config"] | {"name": None, "tracking": trial["config"]["tracking"] | {"experiment": None}}
@@ -23,8 +25,9 @@ def run(experiment: str, most: float | None, place: str, output: Output) -> None
     output.result({"config": config, "run_id": run_id}, text.rstrip())
 
 
-def _read(experiment: str, file: str, workspace: Workspace) -> str:
-    if (path := workspace.search(experiment) / file).exists():  # A search's own name works too, and needs no MLflow.
-        return path.read_text(encoding="utf-8")
+def _summary(experiment: str, workspace: Workspace) -> dict[str, Any]:
+    database.follow_move(workspace.root)
+    if (path := workspace.search(experiment) / "result.json").exists():  # A search's own name needs no MLflow.
+        return storage.read_record(path)
     (store := Store.of(workspace)).require_present()
-    return champion.fetch(store, experiment, file)
+    return champion.summary(store, experiment)

@@ -14,6 +14,8 @@ def run(dry_run: bool, place: str, output: Output) -> None:
     for thing in found:
         log.info("%12s  %s", megabytes(thing.size), thing.what)
     freed = found if dry_run else [thing for thing in found if cleaning.free(thing)]
+    if not dry_run:
+        cleaning.sweep(Workspace.at(place))
     size = sum(thing.size for thing in freed)
     document = {
         "bytes": size,

@@ -11,7 +11,7 @@ from typing import Any, TextIO
 
 import typer
 
-from fbcc.basics.errors import BadInput, RunFailed
+from fbcc.basics.errors import BadInput, RunFailed, out_of_memory
 from fbcc.basics.messages import ToStandardError
 
 INTERRUPTED = 130
@@ -33,7 +33,9 @@ class Output:
 @contextmanager
 def command(as_json: bool) -> Iterator[Output]:
     # Libraries and child processes print freely. Point their standard output at standard error.
-    results = os.fdopen(os.dup(1), "w", errors="backslashreplace")
+    results = os.fdopen(
+        os.dup(1), "w", encoding="utf-8", errors="surrogateescape"
+    )  # So that any path is printed as it is.
     os.dup2(2, 1)
     logger = logging.getLogger("fbcc")
     logger.handlers, logger.propagate = [ToStandardError()], False
@@ -44,6 +46,11 @@ def command(as_json: bool) -> Iterator[Output]:
     except (BadInput, RunFailed, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         raise typer.Exit(2 if isinstance(error, BadInput) else 1) from None
+    except (MemoryError, RuntimeError) as error:
+        if not (advice := out_of_memory(error)):
+            raise
+        print(f"Error: {advice}", file=sys.stderr)
+        raise typer.Exit(1) from None
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         raise typer.Exit(INTERRUPTED) from None

@@ -12,7 +12,8 @@ from fbcc.cli.console import Output, table
 from fbcc.config.schema import Flat
 from fbcc.data import embeddings
 from fbcc.data.batches import chunks
-from fbcc.data.inputs import listed
+from fbcc.data.decoding import some_of
+from fbcc.data.inputs import listed_together
 from fbcc.data.stream import Open, require_enough_images
 from fbcc.model import folder as model_folder
 from fbcc.model import prediction
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 
 def run(
     folder: Path,
-    source: Path,
+    sources: list[Path],
     wanted: str | None,
     new_kinds: int | None,
     preset: str | None,
@@ -36,6 +37,7 @@ def run(
     workspace: Workspace,
     output: Output,
 ) -> None:
+    source = sources[0]
     clusters = int(wanted) if wanted and wanted.isdecimal() else None
     if wanted not in (None, "auto") and not clusters:
         raise BadInput(f"--clusters must be a positive whole number or auto, not {wanted!r}")
@@ -43,11 +45,11 @@ def run(
         raise BadInput("give --clusters K if all kinds are new, or --new K if some may be known, but not both")
     if page and embeddings.is_file(source):
         raise BadInput("a gallery needs images, and these are embeddings")
-    entries = listed(source)
+    entries = listed_together(sources)
     if count := clusters or new_kinds:
         require_enough_images(len(entries), count, source)
     storage.require_lasting(folder)
-    outputs.require_safe([(page, outputs.GALLERY)], folder, [source])
+    outputs.require_safe([(page, outputs.GALLERY)], folder, sources)
     revising.load_plugins(preset, overrides)
 
     with _claimed(folder) as exists:
@@ -64,7 +66,7 @@ def run(
             if page:
                 found = prediction.predict(model, chunks(learned.images, model.device), just_learned=True)
                 shown = list(zip([entries[index] for index in learned.readable], found, strict=True))
-                storage.write(page, gallery.page(f"Task {model.task}: {source}", shown, model, folder, page))
+                storage.write(page, gallery.page(f"Task {model.task}: {some_of(sources)}", shown, model, folder, page))
             model_folder.save(model, folder)
 
     document = {"model": str(folder), **_summary(model, len(learned.images)), "run_id": learned.run_id}
@@ -121,8 +123,6 @@ def _claimed(model: Path) -> Iterator[bool]:
             finally:
                 if not any(model.glob(f"{learning.UNFINISHED}/*/checkpoints/task-*")):  # Nothing to resume.
                     storage.remove_tree(model / learning.UNFINISHED)
-                if made and not (model / model_folder.INDEX).exists():
-                    (model / storage.LOCK).unlink(missing_ok=True)
     finally:
         if made:
             with suppress(OSError):

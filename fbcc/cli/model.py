@@ -155,8 +155,8 @@ def evaluate(
         found = own_images.evaluate(_load(folder), images, None, skip_damaged)
         scores = [(name, percent(found[name])) for name in own_images.SCORES if found[name] is not None]
         classes = [(each["class"], each["images"], each["cluster"], percent(each["acc"])) for each in found["classes"]]
-        tables = [[("class", "images", "mostly in cluster", "acc"), *classes]] * bool(classes)
-        output.result(found, "\n\n".join(map(table, [*tables, [("images", found["images"]), *scores]])))
+        by_class = table([("class", "images", "mostly in cluster", "acc"), *classes]) + "\n\n" if classes else ""
+        output.result(found, by_class + table([("images", found["images"]), *scores]))
 
 
 @commands.command()

@@ -1,5 +1,7 @@
 """The options that several commands share."""
 
+import os
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -30,3 +32,10 @@ def load_plugins(words: list[str] | None) -> None:
 
     schema.require_known(settings := settings_in(words), ["plugins"])
     plugins.load(settings.get("plugins"))
+
+
+def more_images(first: Path, words: list[str] | None) -> tuple[list[Path], list[str]]:
+    """A shell turns one pattern into many words. Returns all the images' paths, and the words that are settings."""
+    paths = [word for word in words or [] if os.path.lexists(word) or ("=" not in word and set(word) & set("/*"))]
+    taken = set(paths)
+    return [first, *map(Path, paths)], [word for word in words or [] if word not in taken]

@@ -9,7 +9,9 @@ import torch
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.cli.console import Output
-from fbcc.data.inputs import listed
+from fbcc.data import archives
+from fbcc.data.decoding import some_of
+from fbcc.data.inputs import listed_together
 from fbcc.model import folder as model_folder
 from fbcc.model.prediction import answers, predict_entries
 from fbcc.pages import gallery
@@ -26,16 +28,18 @@ class Wanted(NamedTuple):
     copy: bool
 
 
-def run(folder: Path, source: Path, wanted: Wanted, skip_damaged: bool, output: Output) -> None:
-    outputs.require_safe([(wanted.table, outputs.PREDICTIONS), (wanted.page, outputs.GALLERY)], folder, [source])
+def run(folder: Path, sources: list[Path], wanted: Wanted, skip_damaged: bool, output: Output) -> None:
+    outputs.require_safe([(wanted.table, outputs.PREDICTIONS), (wanted.page, outputs.GALLERY)], folder, sources)
     if wanted.sorted_into:
-        sorting.require_apart(wanted.sorted_into, [source, folder])
+        sorting.require_apart(wanted.sorted_into, [*sources, folder])
     elif wanted.copy:
         raise BadInput("--copy goes with --sort-into DIR")
     model = model_folder.load(folder).move_to(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
     if (wanted.page or wanted.sorted_into) and model.shape.embedded:
         raise BadInput("a gallery and --sort-into need images, and this is a model of embeddings")
-    entries = listed(source)
+    entries = listed_together(sources)
+    if wanted.sorted_into and (packed := next(filter(None, map(archives.holding, entries)), None)):
+        raise BadInput(f"--sort-into needs files on disk: unpack {packed} first")
     paths = [Path(str(index)) for index in range(len(entries))] if model.shape.embedded else entries
     found = [(paths[index], each) for index, each in predict_entries(model, entries, skip_damaged).items()]
     if not found:
@@ -55,7 +59,7 @@ def run(folder: Path, source: Path, wanted: Wanted, skip_damaged: bool, output: 
         storage.write(wanted.table, text.encode(errors="surrogateescape"))
         done.append(f"Wrote {len(rows):,} predictions to {wanted.table}")
     if wanted.page:
-        storage.write(wanted.page, gallery.page(str(source), found, model, folder, wanted.page))
+        storage.write(wanted.page, gallery.page(some_of(sources), found, model, folder, wanted.page))
     if unfamiliar := sum(bool(each.unfamiliar) for _, each in found):
         log.info("%d of %d images resemble no cluster; see the column `unfamiliar`", unfamiliar, len(found))
     output.result({"predictions": rows}, "\n".join(done) or text.rstrip())

@@ -7,6 +7,7 @@ from fbcc.cli.console import Output, table
 from fbcc.runs import status
 from fbcc.runs.status import Status
 from fbcc.storage.workspace import Workspace
+from fbcc.tracking import database
 from fbcc.training.results import shown
 
 SECONDS_BETWEEN_LOOKS = 5
@@ -15,6 +16,7 @@ SECONDS_BETWEEN_LOOKS = 5
 def run(name: str | None, watch: bool, place: str, output: Output) -> None:
     """Watching ends when nothing is running any more. With --json, only that last state is printed."""
     workspace, said = Workspace.at(place), None
+    database.follow_move(workspace.root)
     while True:
         found = [status.of(folder) for folder in status.folders(workspace, name)]
         text = "\n\n".join(map(_whole, found)) if name else _listing(found)

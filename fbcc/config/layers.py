@@ -12,6 +12,8 @@ PRESETS = Path(__file__).parents[1] / "presets"
 
 RENAMED = {1: {"photos": "photos-resnet50"}}
 """By format: the presets that have changed since, and the names under which they are kept as they were."""
+DEFAULTS = {1: {"data.colours": "raw"}}
+"""By format: the settings that came later, with the values that do as it did."""
 
 
 def preset_settings(
@@ -24,7 +26,9 @@ def preset_settings(
         raise BadInput(f"{path} is its own base")
     own = flatten(read_file(path))
     base = own.pop("base", None)
-    return own if base is None else layered(preset_settings(str(base), path.parent, version, (*chain, path)), own)
+    if base is None:
+        return DEFAULTS.get(version or 0, {}) | own
+    return layered(preset_settings(str(base), path.parent, version, (*chain, path)), own)
 
 
 def layered(*layers: Flat) -> Flat:

@@ -2,38 +2,72 @@
 
 import hashlib
 import os
+import tempfile
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
-from filelock import FileLock
 
 from fbcc import storage
-from fbcc.data.files import Shape, decode_all, report_damaged
+from fbcc.basics.errors import BadInput
+from fbcc.data import archives
+from fbcc.data.decoding import decode_all, report
+from fbcc.data.shape import Shape
+from fbcc.storage.claims import claim
 
 
-def decoded(paths: Sequence[Path], shape: Shape, cache: Path, skip_damaged: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The readable files' images, and a mask of which files those are."""
-    folder = cache / "decoded" / _key(paths, shape)
-    folder.mkdir(parents=True, exist_ok=True)
-    pixels, index = folder / "pixels.uint8", folder / "index.json"
-    with FileLock(folder / ".lock"):
-        if not (index.exists() and pixels.exists()):
-            found = []
-            with storage.replacing(pixels) as file:
-                for row, image in enumerate(decode_all(paths, shape)):
-                    if isinstance(image, str):
-                        found.append((row, image))
-                    else:
-                        file.write(image.tobytes())
-            storage.write_record(index, {"damaged": found})
+def decoded(
+    paths: Sequence[Path], shape: Shape, cache: Path | None, skip_damaged: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The readable files' images, and a mask of which files those are.
 
-    damaged = dict(storage.read_record(index)["damaged"])
-    report_damaged({paths[row]: why for row, why in damaged.items()}, skip_damaged, "data.skip_damaged=true")
-    readable = ~np.isin(np.arange(len(paths)), list(damaged))
-    values = np.asarray(np.memmap(pixels, mode="r")) if readable.any() else np.empty(0, np.uint8)
+    Without a `cache` they go to a file that has no name, so not even a kill leaves them behind.
+    """
+    if cache:
+        values, index = _cached(paths, shape, cache / "decoded" / _key(paths, shape))
+    else:
+        with storage.naming(Path(tempfile.gettempdir(), "the decoded images")), tempfile.TemporaryFile() as file:
+            index = _write(paths, shape, file)
+            values = _mapped(file)
+    damaged, remarks = ({paths[row]: said for row, said in index[key]} for key in ("damaged", "remarks"))
+    report(damaged, remarks, skip_damaged, "data.skip_damaged=true" if cache else "--skip-damaged")
+    readable = ~np.isin(np.arange(len(paths)), [row for row, _ in index["damaged"]])
     return values.reshape(-1, shape.channels, shape.size, shape.size), readable
+
+
+def _cached(paths: Sequence[Path], shape: Shape, folder: Path) -> tuple[np.ndarray, dict[str, Any]]:
+    folder.mkdir(parents=True, exist_ok=True)
+    pixels = folder / "pixels.uint8"
+    with claim(folder / storage.LOCK):
+        with suppress(OSError, BadInput, KeyError), pixels.open("rb") as stored:
+            index, values = storage.read_record(folder / "index.json"), _mapped(stored)
+            if zlib.crc32(values.data) == index["crc32"]:
+                return values, index
+        with storage.replacing(pixels) as file:
+            index = _write(paths, shape, file)
+            values = _mapped(file)
+        storage.write_record(folder / "index.json", index | {"crc32": zlib.crc32(values.data)})
+    return values, index
+
+
+def _write(paths: Sequence[Path], shape: Shape, file: IO[bytes]) -> dict[str, Any]:
+    index: dict[str, Any] = {"damaged": [], "remarks": []}
+    for row, (pixels, remarks) in enumerate(decode_all(paths, shape)):
+        if pixels is None:
+            index["damaged"].append((row, remarks[0]))
+            continue
+        file.write(pixels.tobytes())
+        if remarks:
+            index["remarks"].append((row, remarks))
+    file.flush()
+    return index
+
+
+def _mapped(file: Any) -> np.ndarray:
+    return np.asarray(np.memmap(file, mode="r")) if file.seek(0, os.SEEK_END) else np.empty(0, np.uint8)
 
 
 def _key(paths: Sequence[Path], shape: Shape) -> str:
@@ -41,6 +75,6 @@ def _key(paths: Sequence[Path], shape: Shape) -> str:
     for path in paths:
         digest.update(os.fsencode(path.absolute()))
         with suppress(OSError):  # A dangling link is reported with the other damaged files.
-            status = path.stat()
+            status = (path if path.exists() else archives.holding(path) or path).stat()
             digest.update(f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode())
     return digest.hexdigest()[:24]

@@ -1,8 +1,8 @@
-"""Images as a caller hands them over: a file, a folder, or a sequence of paths, arrays or PIL images."""
+"""Images as a caller hands them over: by a path, or as a sequence of paths, arrays or PIL images."""
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,9 @@ from PIL import Image
 from fbcc.basics.errors import BadInput
 from fbcc.data import embeddings
 from fbcc.data.cache import decoded
-from fbcc.data.files import Shape, decode_all, find_images, report_damaged, to_pixels
+from fbcc.data.decoding import decode_all, from_memory, report
+from fbcc.data.finding import find_images
+from fbcc.data.shape import Shape
 
 log = logging.getLogger(__name__)
 
@@ -34,25 +36,34 @@ def listed(images: Images) -> list[Any]:
     return [Path(entry) if isinstance(entry, str | os.PathLike) else entry for entry in entries]
 
 
+def listed_together(sources: Sequence[Path]) -> list[Any]:
+    """For a command line, where a shell turns one pattern into many words."""
+    return listed(sources[0]) if len(sources) == 1 else find_images(*sources)
+
+
 def each_image(entries: list[Any], shape: Shape, skip_damaged: bool) -> Iterator[tuple[int, np.ndarray]]:
     """(index, pixels) for every readable entry, holding few at a time. Damaged files are reported at the end."""
     if shape.embedded:
         yield from enumerate(embeddings.as_pixel(entry, shape.channels) for entry in entries)
         return
     from_files = decode_all([entry for entry in entries if isinstance(entry, Path)], shape)
-    damaged = {}
+    damaged, remarked = {}, dict[Path, list[str]]()
     _warn_if_dark(entries)
     for index, entry in enumerate(entries):
-        pixels = next(from_files) if isinstance(entry, Path) else to_pixels(as_pil(entry), shape)
-        if isinstance(pixels, str):
-            damaged[entry] = pixels
+        pixels, remarks = next(from_files) if isinstance(entry, Path) else from_memory(as_pil(entry), shape)
+        name = entry if isinstance(entry, Path) else Path(f"image {index}")
+        if pixels is None:
+            damaged[name] = remarks[0]
         elif skip_damaged or not damaged:  # After a refusal is certain, only the list of files still matters.
+            remarked |= {name: remarks} if remarks else {}
             yield index, pixels
-    report_damaged(damaged, skip_damaged, "--skip-damaged")
+    report(damaged, remarked, skip_damaged, "--skip-damaged")
 
 
-def all_images(entries: list[Any], shape: Shape, cache: Path, skip_damaged: bool) -> tuple[np.ndarray, list[int]]:
-    """The readable entries' pixels, mapped from `cache` if they are files, and their indices."""
+def all_images(
+    entries: list[Any], shape: Shape, cache: Path | None, skip_damaged: bool
+) -> tuple[np.ndarray, list[int]]:
+    """The readable entries' pixels, mapped from disk if they are files, and their indices."""
     if all(isinstance(entry, Path) for entry in entries) and not shape.embedded:
         pixels, readable = decoded(entries, shape, cache, skip_damaged)
         return pixels, np.flatnonzero(readable).tolist()

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, ConfigDict, Field, NonNegativeInt, Positive
 
 from fbcc.config import plugins
 from fbcc.config.schema import Probability, Section, require_among
+from fbcc.data.shape import Background, Colours, Fit, Framing
 from fbcc.data.sources import SOURCES
 
 # Ray workers run in another working directory.
@@ -32,6 +33,12 @@ class DataSettings(Section):
     """The largest class in a task over the smallest, for classes that have equally many images to begin with."""
     size: int | None = Field(None, ge=4, le=1024)
     """Side of the square that images are scaled to. Default: the data set's own, and 32 for folders."""
+    fit: Fit = "crop"
+    """How an image becomes square: `crop` keeps its middle, and `pad` keeps all of it on the background."""
+    background: Background = "white"
+    """Behind transparent parts, and in the padding."""
+    colours: Colours = "corrected"
+    """`corrected` follows colour profiles, and brightens 16-bit or float images that use only part of their range."""
     per_class: PositiveInt | None = None
     """Cap on the images of each class, held-out ones included."""
     holdout: Share | Literal["test"] = 0.0
@@ -55,6 +62,10 @@ class DataSettings(Section):
     def open(self) -> bool:
         """Whether a task's kinds may be known ones."""
         return self.clusters == "auto" or self.recurring > 0
+
+    @property
+    def framing(self) -> Framing:
+        return Framing(self.fit, self.background, self.colours)
 
     @property
     def paths(self) -> list[Path]:

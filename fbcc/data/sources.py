@@ -1,5 +1,6 @@
 """The labelled data sets, each read into the same plain form."""
 
+import glob
 import gzip
 import hashlib
 import logging
@@ -17,9 +18,11 @@ from filelock import FileLock
 
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
-from fbcc.data import embeddings
-from fbcc.data.files import Shape, find_images, is_hidden
+from fbcc.data import archives, embeddings
+from fbcc.data.finding import LISTS, find_images, is_hidden
 from fbcc.data.inputs import all_images, as_pil, listed
+from fbcc.data.layouts import by_class
+from fbcc.data.shape import Shape
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +109,10 @@ def class_folders(path: Path | None, cache: Path) -> Source:
     if path is None:
         raise BadInput("data.name=folder needs data.path")
     advice = "For unlabelled images give one folder per task: data.path=[FOLDER,...] data.clusters=K"
-    return _from_files(by_class(find_images(path), path, advice), Shape(3, 32))
+    source = _from_files(by_class(find_images(path), path, advice), Shape(3, 32))
+    if len(source.classes) == 1:
+        log.warning("%s has only the class %r, so any clustering of it scores 100. %s", path, source.classes[0], advice)
+    return source
 
 
 def labelled_embeddings(path: Path | None) -> Source:
@@ -130,17 +136,6 @@ def one_task_each(paths: list[Path], cache: Path) -> Source:
         return Source(everything, *about, Shape(3, 32))
     shape = Shape(np.size(everything[0]), 1)
     return Source(all_images(everything, shape, cache, False)[0], *about, shape)
-
-
-def by_class(files: list[Path], folder: Path, advice: str) -> dict[Path, tuple[str, bool]]:
-    """The class of each file in `folder`, and whether it belongs to a test split."""
-    root = _inside_wrappers(folder)
-    places = {file: file.relative_to(root).parts[:-1] for file in files}
-    levels = {place[0].lower() for place in places.values() if place}
-    split = "train" in levels and levels <= {"train", "test", "val", "valid", "validation"}
-    if loose := [file for file, place in places.items() if len(place) <= split]:
-        raise BadInput(f"{loose[0]} is in no class folder. {advice}")
-    return {file: (place[split], split and place[0].lower() != "train") for file, place in places.items()}
 
 
 SOURCES: dict[str, Callable[[Path | None, Path], Source]] = {
@@ -173,10 +168,10 @@ def read_source(name: str, path: Path | None, cache: Path) -> Source:
 
 
 def unpacked(path: Path, cache: Path) -> Path:
-    """`path` if it is a folder; for an archive, the folder in the cache that holds its content."""
-    if not path.exists():
+    """For an archive, the folder in the cache that holds its content. A folder, list or pattern stays as it is."""
+    if not (path.exists() or glob.escape(str(path)) != str(path)):
         raise BadInput(f"data.path: {path} does not exist")
-    if path.is_dir():
+    if not path.is_file() or path.suffix.lower() in LISTS:
         return path
     with path.open("rb") as file:
         target = cache / "unpacked" / hashlib.file_digest(file, "sha256").hexdigest()[:24]
@@ -185,19 +180,24 @@ def unpacked(path: Path, cache: Path) -> Path:
         if not target.exists():
             log.info("Unpacking %s", path)
             try:
-                shutil.unpack_archive(path, Path(scratch, "content"), filter=None if path.suffix == ".zip" else "data")
+                _unpack(path, Path(scratch, "content"))
                 Path(scratch, "content").rename(target)
             except (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile) as error:
                 raise BadInput(f"data.path: {path} is neither a folder nor an intact archive: {error}") from error
     return target
 
 
+def _unpack(archive: Path, target: Path) -> None:
+    if not archives.is_zip(archive):
+        return shutil.unpack_archive(archive, target, filter="data")
+    for member in archives.members(archive):
+        (file := target / member.relative_to(archive)).parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(archives.opened(member).read())
+
+
 def _inside_wrappers(root: Path) -> Path:
-    """Archives wrap their content in one folder; step into it, unless it is a class."""
-    while len(entries := [entry for entry in root.iterdir() if not is_hidden(entry.name)]) == 1:
-        if not entries[0].is_dir() or not any(entry.is_dir() for entry in entries[0].iterdir()):
-            break
-        root = entries[0]
+    while len(folders := [each for each in root.iterdir() if each.is_dir() and not is_hidden(each.name)]) == 1:
+        root = folders[0]
     return root
 
 

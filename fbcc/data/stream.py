@@ -1,6 +1,8 @@
 """A data set cut into a sequence of tasks. Labels choose each task's images; only a supervised one trains on them."""
 
 import hashlib
+import logging
+import unicodedata
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,9 +16,11 @@ from fbcc.basics.errors import BadInput
 from fbcc.config.schema import nearest
 from fbcc.data.cache import decoded
 from fbcc.data.dealing import deal
-from fbcc.data.files import Shape, to_pixels
 from fbcc.data.settings import DataSettings
+from fbcc.data.shape import Framing, Shape, squared
 from fbcc.data.sources import Source, one_task_each, read_source
+
+log = logging.getLogger(__name__)
 
 
 class Sample(NamedTuple):
@@ -58,6 +62,7 @@ class Stream:
     tasks: list[Task]
     earlier: int = 0
     """How many tasks the model had learned before these."""
+    framing: Framing = Framing()  # noqa: RUF009 - It is a tuple.
 
     @property
     def numbered(self) -> dict[int, Task]:
@@ -65,7 +70,7 @@ class Stream:
 
     @property
     def shape(self) -> Shape:
-        return Shape(*self.tasks[0].images.shape[1:3])
+        return Shape(self.tasks[0].images.shape[1], self.tasks[0].images.shape[2], self.framing)
 
     def all_at_once(self) -> "Stream":
         images = np.concatenate([task.images for task in self.tasks])
@@ -74,7 +79,7 @@ class Stream:
         if labels := [task.labels for task in self.tasks if task.labels is not None]:
             classes = tuple(name for task in self.tasks for name in task.classes)
             whole = replace(whole, labels=np.concatenate(labels), classes=classes)
-        return Stream([whole])
+        return replace(self, tasks=[whole])
 
     @cached_property
     def fingerprint(self) -> str:
@@ -129,7 +134,18 @@ def load_stream(settings: DataSettings, cache: Path, supervised: bool = False) -
             task = replace(task, open=Open(None if settings.clusters == "auto" else count))
         names = tuple(source.classes[label] for label in classes[index])
         tasks.append(replace(task, labels=training.labels, classes=names) if supervised else task)
-    return Stream(tasks)
+    if settings.holdout:
+        _warn_of_copies(tasks)
+    return Stream(tasks, framing=settings.framing)
+
+
+def _warn_of_copies(tasks: list[Task]) -> None:
+    trained = {hash(image.tobytes()) for task in tasks for image in task.images}
+    held = [image for task in tasks for sample in (task.scored, task.reserved) if sample for image in sample.images]
+    if copies := sum(hash(image.tobytes()) in trained for image in held):
+        log.warning(
+            "%d of the %d held-out images are copies of training images, which flatters the scores", copies, len(held)
+        )
 
 
 def require_enough_images(images: int, clusters: int, where: object) -> None:
@@ -146,7 +162,9 @@ def _classes_per_task(settings: DataSettings, names: list[str]) -> list[list[int
             raise BadInput(f"data.tasks={settings.tasks} is more than the data's {len(names)} classes")
         return [group.tolist() for group in np.array_split(order, settings.tasks)]
 
-    label = {str(index): index for index in order} | {name: index for index, name in enumerate(names)}
+    label = {str(index): index for index in order} | {
+        unicodedata.normalize("NFC", name): index for index, name in enumerate(names)
+    }
     groups: list[list[int]] = []
     for task in settings.tasks:
         if isinstance(task, int):
@@ -156,7 +174,7 @@ def _classes_per_task(settings: DataSettings, names: list[str]) -> list[list[int
             del order[:task]
             continue
         for name in task:
-            if name not in label:
+            if (name := unicodedata.normalize("NFC", name)) not in label:
                 raise BadInput(f"data.tasks names the class {name!r}, which the data lacks.{nearest(name, names)}")
             if label[name] not in order:
                 raise BadInput(f"data.tasks names the class {name!r} twice; tasks share no class")
@@ -180,13 +198,14 @@ def _split(source: Source, label: int, keep: float, settings: DataSettings) -> l
 def _read(source: Source, parts: list[np.ndarray], settings: DataSettings, cache: Path) -> list[Sample]:
     """All parts are decoded together, so one message lists every damaged file and each part is a slice."""
     rows = np.concatenate(parts)
-    shape = source.shape if source.shape.embedded else Shape(source.shape.channels, settings.size or source.shape.size)
+    size = 1 if source.shape.embedded else settings.size or source.shape.size
+    shape = Shape(source.shape.channels, size, settings.framing)
     if isinstance(source.images, list):
         images, readable = decoded([source.images[row] for row in rows], shape, cache, settings.skip_damaged)
     else:
         images, readable = source.images[rows], np.ones(len(rows), bool)
-        if shape != source.shape:
-            images = np.stack([to_pixels(Image.fromarray(x.transpose(1, 2, 0).squeeze()), shape) for x in images])
+        if size != source.shape.size:
+            images = np.stack([squared(Image.fromarray(x.transpose(1, 2, 0).squeeze()), shape) for x in images])
     ends = np.cumsum([0, *readable])[np.cumsum([len(part) for part in parts])[:-1]]
     labels = np.split(source.labels[rows[readable]].astype(np.int64), ends)
     pairs = zip(np.split(images, ends), labels, strict=True)

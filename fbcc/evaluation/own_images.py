@@ -10,7 +10,7 @@ import torch
 
 from fbcc.basics.errors import BadInput
 from fbcc.data.inputs import Images, each_image, listed
-from fbcc.data.sources import by_class
+from fbcc.data.layouts import by_class
 from fbcc.evaluation.label_free import MOST_IMAGES, agreement, describer
 from fbcc.evaluation.metrics import matched
 from fbcc.model.model import Model
@@ -25,8 +25,8 @@ SCORES = ("acc", "nmi", "ari", "named_right", "label_free", "unfamiliar")
 def evaluate(model: Model, images: Images, labels: Any = None, skip_damaged: bool = False) -> dict[str, Any]:
     """Without `labels`, class folders give them. A score that cannot be had is None."""
     entries = listed(images)
-    if labels is None and isinstance(images, str | os.PathLike) and (source := Path(images).expanduser()).is_dir():
-        entries, labels = _from_folders(entries, source)
+    if labels is None and isinstance(images, str | os.PathLike) and not model.shape.embedded:
+        entries, labels = _from_folders(entries, Path(images).expanduser())
     if labels is not None and np.shape(labels) != (len(entries),):
         raise BadInput(f"y needs one label for each of the {len(entries)} images")
     with remembering(model):
@@ -45,7 +45,7 @@ def evaluate(model: Model, images: Images, labels: Any = None, skip_damaged: boo
 
 def _from_folders(files: list[Path], folder: Path) -> tuple[list[Path], Sequence[str] | None]:
     """A test split is taken alone, if there is one."""
-    if all(file.parent == folder for file in files):
+    if len({file.parent for file in files}) == 1:
         return files, None
     classes = by_class(files, folder, "To score against classes, put every image in its class's folder")
     kept = {file: name for file, (name, is_test) in classes.items() if is_test}

@@ -9,6 +9,7 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from fbcc.basics import seeds
 from fbcc.clustering.neighbours import nearest_neighbours
 from fbcc.clustering.partition import spectral_partition
 from fbcc.data.batches import chunks
@@ -91,7 +92,13 @@ def _dealt_to_tasks(model: Model, tasks: Sequence[Task], device: torch.device) -
 
 def _spectral(method: Method, sample: Sample, clusters: int, device: torch.device) -> np.ndarray:
     features = torch.cat([method.embed(images).cpu() for images in chunks(sample.images, device)])
-    return spectral_partition(nearest_neighbours(features), clusters, seed=0).numpy()
+    # Files arrive class by class, and among equally near neighbours the order would decide.
+    order = torch.randperm(len(features), generator=seeds.generator(0, "spectral"))
+    found = spectral_partition(nearest_neighbours(features[order]), clusters, seed=0)[order.argsort()].tolist()
+    shared: dict[int, int] = {}  # Nothing but luck can tell copies of one image apart.
+    return np.array(
+        [shared.setdefault(hash(image.tobytes()), own) for image, own in zip(sample.images, found, strict=True)]
+    )
 
 
 def _assign(

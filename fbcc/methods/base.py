@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 from fbcc.basics import seeds
 from fbcc.basics.errors import BadInput
 from fbcc.data.batches import Batch, Replayed, TaskImages
-from fbcc.data.files import Shape
+from fbcc.data.shape import Shape
 from fbcc.methods.phases import Learner, Phase, one_phase
 from fbcc.methods.settings import MethodSettings, TrainedSettings
 from fbcc.networks.encoder import Encoder
@@ -52,7 +52,7 @@ class Method(nn.Module):
 
     def new_teacher(self) -> Encoder:
         with self.seeded("teacher"):
-            return build_teacher(self.setup.teacher, *self.setup.shape)
+            return build_teacher(self.setup.teacher, *self.setup.shape[:2])
 
     def start_task(self, clusters: int) -> None:
         if self.task and self.settings.offline:

@@ -53,7 +53,7 @@ class FBCC(Method):
             self.cluster_layer = cluster_layer(self.teacher.width)
         with self.seeded("student"):
             self.student = (
-                build_student(settings.student, self.teacher.width, *setup.shape) if settings.has_student else None
+                build_student(settings.student, self.teacher.width, *setup.shape[:2]) if settings.has_student else None
             )
         self.projector: nn.Module
         self.heads = nn.ModuleList()

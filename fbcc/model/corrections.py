@@ -16,7 +16,7 @@ from torch import Tensor
 from fbcc.assigners.base import Assigner
 from fbcc.assigners.split import embedded
 from fbcc.basics.errors import BadInput
-from fbcc.data.files import decode
+from fbcc.data.decoding import decode
 from fbcc.data.inputs import each_image
 from fbcc.model import curation
 from fbcc.model.model import Model
@@ -113,9 +113,9 @@ def _pixels(model: Model, entry: Any) -> np.ndarray:
         return next(each_image([entry], model.shape, skip_damaged=False))[1]
     if model.shape.embedded:
         raise BadInput("this is a model of embeddings. Add --embeddings FILE.npy, and give a row's index as its path")
-    if isinstance(found := decode(entry, model.shape), str):
-        raise BadInput(f"{entry}: {found}")
-    return found
+    if (found := decode(entry, model.shape)).pixels is None:
+        raise BadInput(f"{entry}: {found.remarks[0]}")
+    return found.pixels
 
 
 def _cluster_for(model: Model, name: str) -> Cluster:

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
+from fbcc.data.finding import named_in
 from fbcc.data.inputs import listed
 from fbcc.model import corrections, curation
 from fbcc.model.corrections import Fix
@@ -29,18 +30,12 @@ class Edits(BaseModel):
 
 
 def read_fixes(file: Path, embeddings: Path | None = None) -> list[Fix]:
-    """A relative path starts beside the file, or else in the working directory."""
     rows, fixes = listed(embeddings) if embeddings else [], []
     for number, (path, name) in read_columns(file, ["path", "name"]).items():
         place = f"row {number} of {file.name}"
-        if embeddings:
-            if not (path.strip().isdecimal() and int(path) < len(rows)):
-                raise BadInput(f"{place}: {embeddings} has rows 0 to {len(rows) - 1}, and not {path!r}")
-            fixes.append(Fix(rows[int(path)], name, place))
-            continue
-        spellings = [Path(each).expanduser() for each in (path, path.strip(), path.strip().replace("\\", "/"))]
-        places = [start / each for start in (file.parent, Path()) for each in spellings]
-        fixes.append(Fix(next((each for each in places if each.is_file()), spellings[0]), name, place))
+        if embeddings and not (path.strip().isdecimal() and int(path) < len(rows)):
+            raise BadInput(f"{place}: {embeddings} has rows 0 to {len(rows) - 1}, and not {path!r}")
+        fixes.append(Fix(rows[int(path)] if embeddings else named_in(file, path), name, place))
     return fixes
 
 

@@ -7,7 +7,7 @@ import hashlib
 import logging
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -94,6 +94,13 @@ def held(folder: Path) -> Iterator[Model]:
         yield load(folder)
 
 
+def is_whole(folder: Path) -> bool:
+    with suppress(OSError, KeyError, BadInput):
+        record, content = _read(folder)
+        return bool(hashlib.sha256(content).hexdigest() == record["sha256"])
+    return False
+
+
 def strangers(folder: Path) -> list[Path]:
     """In a folder without an index, the files that no interrupted save accounts for."""
     own = _listed_in(folder / PENDING)
@@ -105,7 +112,7 @@ def weights_file(folder: Path, record: dict[str, Any]) -> Path:
 
 
 def _read(folder: Path) -> tuple[dict[str, Any], bytes]:
-    record = storage.read_record(folder / INDEX, migrations.model)
+    record = storage.read_record(folder / INDEX, migrations.model, WAY_OUT)
     try:
         return record, weights_file(folder, record).read_bytes()
     except FileNotFoundError:

@@ -33,7 +33,8 @@ def tensors(stored: dict[str, Tensor], version: int) -> dict[str, Tensor]:
 
 def model(record: Record, version: int) -> Record:
     """model.json. `tensors` says in which format its weights are."""
-    record = {"corrections": 0, "history": [], "origin": record["sha256"][:12]} | record | {"tensors": version}
+    since = {"corrections": 0, "history": [], "origin": record["sha256"][:12], "framing": {"colours": "raw"}}
+    record = since | record | {"tensors": version}
     if version > 1:
         return record
     table, names = ClusterTable(), record.get("classes", [])

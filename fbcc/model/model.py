@@ -17,7 +17,7 @@ from fbcc.basics import seeds
 from fbcc.clustering import calibration
 from fbcc.clustering.joining import Rule
 from fbcc.data.batches import Replayed, TaskImages
-from fbcc.data.files import Shape
+from fbcc.data.shape import Framing, Shape
 from fbcc.data.stream import Open
 from fbcc.methods.base import Setup, columns
 from fbcc.methods.registry import build_method
@@ -59,7 +59,8 @@ class Model(nn.Module):
         return {
             "settings": self.settings.model_dump(mode="json", include=set(ModelSettings.model_fields)),
             "plugins": self.settings.plugin_names(),
-            "shape": self.shape._asdict(),
+            "shape": {"channels": self.shape.channels, "size": self.shape.size},
+            "framing": self.shape.framing._asdict(),
             "tasks": list(self.method.clusters),
             "corrections": self.assigner.corrections,
             "table": self.table.to_record(),
@@ -69,7 +70,9 @@ class Model(nn.Module):
     def from_record(cls, record: dict[str, Any], settings: ModelSettings | None = None) -> Self:
         """With the right shapes, for `load_state_dict` to fill."""
         settings = settings or ModelSettings.model_validate(record["settings"])
-        model = cls(settings, Shape(**record["shape"]), record["tasks"]).end_task()
+        model = cls(
+            settings, Shape(**record["shape"], framing=Framing(**record["framing"])), record["tasks"]
+        ).end_task()
         model.table = ClusterTable.from_record(record["table"])
         if record["corrections"]:
             model.assigner.make_room_for_corrections(record["corrections"])

@@ -13,14 +13,15 @@ from urllib.parse import quote
 from PIL import Image
 
 from fbcc import storage
-from fbcc.data.files import Shape, decode_all
+from fbcc.data.decoding import decode_all
+from fbcc.data.shape import Shape
 from fbcc.model.model import Model
 from fbcc.model.prediction import Prediction
 from fbcc.pages import render
 
 Pictures = Sequence[tuple[Path, Prediction]]
 
-THUMBNAIL = Shape(3, 112)
+THUMBNAIL = 112
 MOST_THUMBNAILS = 3000
 """More would make the page slow to open. The browser reads the other pictures from their files, when they are shown."""
 BROWSERS_SHOW = (".jpg", ".jpeg", ".jfif", ".png", ".gif", ".webp", ".avif", ".bmp")
@@ -31,7 +32,7 @@ def page(title: str, pictures: Pictures, model: Model, folder: Path, place: Path
     """To be stored at `place`, for the model in `folder`."""
     pictures = sorted(pictures, key=lambda pair: (pair[1].confidence < DOUBTFUL_BELOW, _untypical(pair[1])))
     folders = {name: number for number, name in enumerate(dict.fromkeys(path.parent for path, _ in pictures))}
-    thumbnails = _thumbnails(pictures)
+    thumbnails = _thumbnails(pictures, Shape(3, THUMBNAIL, model.shape.framing))
     data = {
         "model": model.origin,
         "doubtfulBelow": DOUBTFUL_BELOW,
@@ -61,18 +62,20 @@ def _link(folder: Path, place: Path) -> str:
     return quote(os.fsencode(os.path.relpath(folder.resolve(), place.parent.resolve())))
 
 
-def _thumbnails(pictures: Pictures) -> dict[Path, str]:
-    """Of each cluster's first pictures, and of all that a browser could not show by itself."""
+def _thumbnails(pictures: Pictures, shape: Shape) -> dict[Path, str]:
+    """Of each cluster's first pictures, and of all that a browser could not show by itself, as those in archives."""
     by_cluster = defaultdict(list)
     for path, found in pictures:
         by_cluster[None if found.unfamiliar else found.cluster].append(path)
     in_turn = list(filter(None, itertools.chain(*itertools.zip_longest(*by_cluster.values()))))
     paths = [
-        path for rank, path in enumerate(in_turn) if rank < MOST_THUMBNAILS or path.suffix.lower() not in BROWSERS_SHOW
+        path
+        for rank, path in enumerate(in_turn)
+        if rank < MOST_THUMBNAILS or path.suffix.lower() not in BROWSERS_SHOW or not path.exists()
     ]
     found_thumbnails = {}
-    for path, pixels in zip(paths, decode_all(paths, THUMBNAIL), strict=True):
-        if not isinstance(pixels, str):  # Otherwise the file changed after it was predicted.
+    for path, (pixels, _) in zip(paths, decode_all(paths, shape), strict=True):
+        if pixels is not None:  # Otherwise the file changed after it was predicted.
             Image.fromarray(pixels.transpose(1, 2, 0)).save(content := io.BytesIO(), "JPEG", quality=70, optimize=True)
             found_thumbnails[path] = base64.b64encode(content.getvalue()).decode()
     return found_thumbnails

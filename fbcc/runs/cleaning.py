@@ -1,13 +1,14 @@
 """`fbcc clean`: what finished work no longer needs. Each thing is freed under the lock of whatever could use it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from fbcc import storage
 from fbcc.basics.errors import InUse
+from fbcc.model import folder as model_folder
 from fbcc.runs import status
 from fbcc.storage.workspace import Workspace
 from fbcc.training import checkpoints
@@ -46,6 +47,17 @@ def free(thing: Spare) -> bool:
     return True
 
 
+def sweep(workspace: Workspace) -> None:
+    """Delete the half-written files and the locks that killed processes left."""
+    if not storage.is_local(workspace.root):
+        return
+    for folder in {path.parent for path in workspace.root.rglob(f".*{storage.PARTIAL}")}:
+        storage.sweep(folder)
+    for lock in [*workspace.root.glob(f"*/*/**/{storage.LOCK}"), *workspace.prefixes.glob(f"*{storage.LOCK}")]:
+        with suppress(InUse), storage.lock(lock):  # Letting go of a lock deletes it.
+            pass
+
+
 def _checkpoints(folder: Path) -> Spare:
     ended = [run / "checkpoints" for run in _ended_runs(folder) if checkpoints.files(run / "checkpoints")]
     size = sum(file.stat().st_size for each in ended for file in checkpoints.files(each))
@@ -53,13 +65,18 @@ def _checkpoints(folder: Path) -> Spare:
 
 
 def _ended_runs(folder: Path) -> Iterator[Path]:
-    """Those with a result and a model, and the trials that a search has given up."""
+    """Those with a result and a whole model, and the trials that a search has given up."""
     for pattern in ("", "runs/*/", "*/seed-*/"):
         results = folder.glob(f"{pattern}result.json")
-        yield from (file.parent for file in results if (file.parent / "model" / "model.json").exists())
+        yield from (file.parent for file in results if _spare_checkpoints(file.parent))
     for file in folder.glob("trials/trial-*.json"):
         if storage.read_record(file)["state"] in ("pruned", "failed"):
             yield folder / "runs" / file.stem
+
+
+def _spare_checkpoints(run: Path) -> bool:
+    """They are what a damaged model is rebuilt from."""
+    return bool(checkpoints.files(run / "checkpoints")) and model_folder.is_whole(run / "model")
 
 
 def _files(what: str, paths: list[Path], locks: list[Path]) -> Spare:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 from fbcc import storage
-from fbcc.basics.errors import BadInput, Diverged, RunFailed
+from fbcc.basics.errors import BadInput, Diverged, RunFailed, out_of_memory
 from fbcc.config import plugins
 from fbcc.config.schema import Flat
 from fbcc.data.stream import Stream
@@ -206,7 +206,7 @@ def attempt(
     except (BadInput, RunFailed) as error:
         return Failure(str(error), isinstance(error, Diverged))
     except Exception as error:
-        return Failure(f"{type(error).__name__}: {error}")
+        return Failure(out_of_memory(error) or f"{type(error).__name__}: {error}")
 
 
 def lost(error: Exception) -> Failure:

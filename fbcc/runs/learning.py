@@ -4,7 +4,6 @@ import hashlib
 import json
 import logging
 import math
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +15,7 @@ import torch
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.data.inputs import all_images
-from fbcc.data.sources import by_class
+from fbcc.data.layouts import by_class
 from fbcc.data.stream import Open, Sample, Stream, Task, require_enough_images
 from fbcc.model.folder import serialise
 from fbcc.model.model import Model
@@ -60,8 +59,8 @@ def adding_task(
     """
     store = store_for(config, workspace)
     in_workspace = bool(store or config.name)
-    with tempfile.TemporaryDirectory() as scratch, remembering(model):
-        images, readable = all_images(entries, model.shape, Path(scratch), config.data.skip_damaged)
+    with storage.scratch() as scratch, remembering(model):
+        images, readable = all_images(entries, model.shape, None, config.data.skip_damaged)
         checks.require_work_for_each_worker(config, len(images))
         if not len(images):
             raise BadInput("none of the images can be read")
@@ -79,7 +78,7 @@ def adding_task(
 
         # The same call finds the same folder again, and so resumes.
         name = f"task-{model.task + 1}-{_digest(model, config, stream)}"
-        folder = home / UNFINISHED / name if home else Path(scratch, name)
+        folder = home / UNFINISHED / name if home else scratch / name
         if in_workspace:
             workspace.prepare()
             label = config.name or (home.name if home else "model")

@@ -106,7 +106,6 @@ class PrefixCache:
         for path, status in sorted(entries, key=lambda entry: -entry[1].st_mtime):
             if (total := total + status.st_size) > self.most_bytes:
                 path.unlink(missing_ok=True)
-                path.with_suffix(storage.LOCK).unlink(missing_ok=True)
 
     @contextmanager
     def _claim(self, key: str) -> Iterator[None]:

@@ -8,13 +8,14 @@ from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.config.layers import RENAMED, chosen, layered, preset_settings
 from fbcc.config.schema import Flat, differences, fields, flatten, require_known
-from fbcc.data.files import Shape
+from fbcc.data.shape import Shape
 from fbcc.methods.registry import method_settings
 from fbcc.model.model import Model
 from fbcc.model.settings import ModelSettings
 from fbcc.runs.config import Config, explain_old_spelling, make_config
 
-FIXED = ("teacher.", "method.name", "data.size")
+PIXELS = ("data.size", "data.fit", "data.background", "data.colours")
+FIXED = ("teacher.", "method.name", *PIXELS)
 """A stored model cannot change these, nor any other setting that decides which tensors it holds."""
 OWN_DEFAULTS = {"scale.workers": 0, "tracking.enabled": False}
 
@@ -30,7 +31,9 @@ def begin(preset: str | None, overrides: Flat, first: Any = None) -> tuple[Model
     config = _config({}, _from_preset(preset or usual), overrides)
     if embedded != (config.method.name == "embeddings"):
         raise BadInput(f"the method {config.method.name} cannot take {'embeddings' if embedded else 'images'}")
-    return Model.new(config, Shape(len(first), 1) if embedded else Shape(3, config.data.size or 32)), config
+    return Model.new(
+        config, Shape(len(first), 1) if embedded else Shape(3, config.data.size or 32, config.data.framing)
+    ), config
 
 
 def carry_on(model: Model, preset: str | None, overrides: Flat) -> tuple[Model, Config]:
@@ -38,6 +41,7 @@ def carry_on(model: Model, preset: str | None, overrides: Flat) -> tuple[Model, 
     plugins.find(model.settings.plugin_names(), "this model")
     stored = {key: value for key, value in model.settings.flat().items() if key in fields(ModelSettings)}
     stored["data.size"] = None if model.shape.embedded else model.shape.size
+    stored |= flatten(model.shape.framing._asdict(), "data.")
     if preset == "photos" and stored["teacher.input_size"] == 160:  # It began when that preset had this teacher.
         preset = RENAMED[1][preset]
     given = _from_preset(preset) if preset else {}
@@ -62,16 +66,14 @@ def _from_preset(preset: str) -> Flat:
     """A preset's choice of data set, machines and tracking describes its benchmark, not the user's images."""
     others = ("data.", "scale.", "tracking.", "name")
     return {
-        k: v
-        for k, v in preset_settings(preset).items()
-        if v is not None and (k == "data.size" or not k.startswith(others))
+        k: v for k, v in preset_settings(preset).items() if v is not None and (k in PIXELS or not k.startswith(others))
     }
 
 
 def _config(stored: Flat, preset: Flat, overrides: Flat) -> Config:
     require_known(overrides, fields(Config))
     for key in overrides:
-        if key.startswith("data.") and key not in ("data.size", "data.skip_damaged"):
+        if key.startswith("data.") and key not in (*PIXELS, "data.skip_damaged"):
             raise BadInput(f"{key} describes a benchmark for `fbcc train`; here the images are given directly")
     embedded = layered(stored, preset, overrides).get("method.name") == "embeddings"
     config = make_config(

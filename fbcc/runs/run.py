@@ -29,7 +29,7 @@ from fbcc.runtime.session import perform
 from fbcc.storage.workspace import Workspace
 from fbcc.training import checkpoints, loop, results
 from fbcc.training.checkpoints import Checkpoint
-from fbcc.training.events import Event, Observer
+from fbcc.training.events import Event, Observer, TaskDone
 
 if TYPE_CHECKING:
     from fbcc.tracking.store import Store
@@ -97,8 +97,10 @@ class Run:
         plugins.install(self.code)
         with storage.exclusive(self.folder):
             self.claim(stream)
-            if self.finished and not model and (self.folder / "checkpoints" / checkpoints.HISTORY).exists():
-                return self.result() | {"run_id": self.settle(stream, "complete")}  # It was cleaned.
+            # A whole model is never replaced: its checkpoint may have suffered since, and its user may have curated it.
+            kept = self.finished and not model and model_folder.is_whole(self.folder / "model")
+            if kept and not self._has_last_checkpoint(stream):
+                return self.result() | {"run_id": self.settle(stream, "complete")}
             storage.write(self.folder / "config.yaml", to_yaml(self.config.model_dump(mode="json")))
             tracker = self._tracker(stream)
             note = notes.of_training(self.folder, {task: self.config.train.epochs_in(task) for task in stream.numbered})
@@ -110,7 +112,7 @@ class Run:
                     reached = perform(job, IDLE if self.finished else placement, _all(offer, tracker, note, observe))
                 if last_task is None:
                     reached.restore(learner, stream)  # Workers trained copies of it.
-                    if tracker or not model:
+                    if (tracker or not model) and not kept:
                         model_folder.save(learner, self.folder / "model")
                     state = "complete"
             except Exception as error:
@@ -156,6 +158,10 @@ class Run:
             tracker(event)
         tracker.close(state, reason)
         return tracker.run_id
+
+    def _has_last_checkpoint(self, stream: Stream) -> bool:
+        history = checkpoints.newest(self.folder / "checkpoints").history
+        return bool(history) and isinstance(history[-1], TaskDone) and history[-1].task == max(stream.numbered)
 
     def _sharing(
         self, stream: Stream, placement: Placement, last_task: int | None

@@ -15,6 +15,7 @@ from pathlib import Path
 import ray
 from ray._private import ray_constants  # Two switches are read only when Ray is imported, which a user may have done.
 
+from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.runtime.placement import given_cluster, this_machine
 
@@ -24,6 +25,7 @@ TRAIN = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # One more process, which nothing here asks.
 }
+LONGEST_TMPDIR = 35  # Ray puts its sockets some 70 characters below it, and a socket's path may have 107.
 TOKEN = secrets.token_hex(32)  # One for the whole process, because Ray keeps the first that it reads.
 PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -72,8 +74,10 @@ def _embedded(in_cloud: bool) -> Iterator[None]:
     log.info("Starting Ray on this machine")
     # At Ray's niceness of 15, any other busy program starves the workers.
     defaults = {"RAY_AUTH_TOKEN": TOKEN, "RAY_worker_niceness": "0"}
+    if len(os.fsencode(tempfile.gettempdir())) > LONGEST_TMPDIR:
+        defaults["RAY_TMPDIR"] = "/tmp"
     was_open, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
-    with tempfile.TemporaryDirectory(prefix="fbcc-home-") as home, _environment(private_variables(in_cloud), defaults):
+    with storage.scratch() as home, _environment(private_variables(in_cloud), defaults):
         # A Ray head asks the cloud metadata addresses where it is, unless this file is in its home folder. Ray's
         # own processes get a temporary home, so the user's stays untouched; workers get the real one back.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
@@ -81,7 +85,7 @@ def _embedded(in_cloud: bool) -> Iterator[None]:
         # Python's. So it starts in that empty home too, and workers look for modules where this process does.
         for_workers = {"HOME": str(Path.home()), "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         try:
-            with _environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}), chdir(home):
+            with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}), chdir(home):
                 ray.init(
                     "local",
                     num_cpus=int(this_machine().cpus),

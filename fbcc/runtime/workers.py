@@ -6,7 +6,6 @@ mailbox and end normally, and all that is left for Ray to retry is a worker or n
 
 import logging
 import pickle
-import tempfile
 import threading
 import time
 import traceback
@@ -21,8 +20,9 @@ import torch
 from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError, UserCallback
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
+from fbcc import storage
 from fbcc.basics import collectives
-from fbcc.basics.errors import BadInput, RunFailed
+from fbcc.basics.errors import BadInput, CannotWrite, RunFailed, out_of_memory
 from fbcc.runtime.mailbox import Mailbox
 from fbcc.runtime.placement import Placement
 from fbcc.runtime.rendezvous import MeetInFile
@@ -46,8 +46,8 @@ def on_workers(job: Callable[[torch.device, Observer], T], placement: Placement,
     mailbox = Mailbox.options(label_selector=here).remote()  # type: ignore[attr-defined]
     try:
         # Ray Train keeps only its own bookkeeping there. Checkpoints go to the run's folder, with or without Ray.
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            trainer = _trainer(partial(_work, ray.put(job), placement.cpus, mailbox), placement, mailbox, scratch)
+        with storage.scratch() as scratch:
+            trainer = _trainer(partial(_work, ray.put(job), placement.cpus, mailbox), placement, mailbox, str(scratch))
             fitting: Future[Any] = _in_background(
                 trainer.fit
             )  # In the main thread, it would take over Ctrl-C and exit with 0.
@@ -121,8 +121,8 @@ def _work(shared_job: Any, cpus: int, mailbox: Any) -> bytes:
         while True:
             ended = wait([working], timeout=1).done
             if ended and (error := working.exception()):
-                known = isinstance(error, BadInput | RunFailed)
-                told = error if known else RunFailed("".join(traceback.format_exception(error)))
+                known = isinstance(error, BadInput | RunFailed | CannotWrite)
+                told = error if known else RunFailed(out_of_memory(error) or "".join(traceback.format_exception(error)))
                 mailbox.fail.remote(attempt, pickle.dumps(told))
             if ray.get(mailbox.error.remote()):  # Also returns only once every earlier event has arrived.
                 break

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from fbcc.clustering.gaussians import Gaussians
+from fbcc.data.shape import LEVELS, Shape
 from fbcc.model.model import Model
 from fbcc.networks.shortcuts import SmallMapConv2d
 
@@ -39,22 +40,28 @@ class Graph(nn.Module):
         return answer if remoteness is None else (*answer, remoteness.amin(dim=1) > 1)
 
     def _scaled(self, photos: Tensor) -> Tensor:
-        """`to_pixels` for (B, H, W, 3) bytes. Like Pillow, it rounds to bytes after each of its two passes."""
+        """`squared` for (B, H, W, 3) bytes. Like Pillow, it rounds to bytes after each of its two passes."""
         shape, images = self.model.shape, photos.permute(0, 3, 1, 2).float()
         if shape.channels == 1:
             images = (images * torch.tensor(LUMA)[:, None, None]).sum(dim=1, keepdim=True).round()
         rows, columns = (torch.arange(photos.shape[axis]) + 0.5 for axis in (1, 2))
-        side = torch.minimum(rows[-1], columns[-1]) + 0.5
-        images = (images @ _bicubic(columns, side, shape.size).T).round().clamp(0, 255)
-        return (_bicubic(rows, side, shape.size) @ images).round().clamp(0, 255)
+        down, across = (_bicubic(own, other[-1] + 0.5, shape) for own, other in ((rows, columns), (columns, rows)))
+        behind = LEVELS[shape.framing.background]  # Padding has no weights, and so comes out as this.
+        images = ((images - behind) @ across.T + behind).round().clamp(0, 255)
+        return (down @ (images - behind) + behind).round().clamp(0, 255)
 
 
-def _bicubic(centres: Tensor, side: Tensor, size: int) -> Tensor:
-    """(size, pixels) weights that scale the middle `side` of these pixels. The kernel widens when it shrinks them."""
-    scale, start = side / size, (centres[-1] + 0.5 - side) / 2
-    x = (centres - (start + (torch.arange(size)[:, None] + 0.5) * scale)).abs() / scale.clamp_min(1)
+def _bicubic(centres: Tensor, other_side: Tensor, shape: Shape) -> Tensor:
+    """(size, pixels) weights that scale one side of an image. The kernel widens when it shrinks it."""
+    side = centres[-1] + 0.5
+    if shape.framing.fit == "crop":
+        taken, filled = torch.minimum(side, other_side), side.new_full((), shape.size)
+    else:
+        taken, filled = side, (side * shape.size / torch.maximum(side, other_side)).round().clamp_min(1)
+    places = torch.arange(shape.size)[:, None] + 0.5 - ((shape.size - filled) / 2).floor()
+    x = (centres - (side - taken) / 2 - places * taken / filled).abs() / (taken / filled).clamp_min(1)
     weights = torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2) * (x < 2)
-    return weights / weights.sum(dim=1, keepdim=True)
+    return torch.where((places > 0) & (places < filled), weights / weights.sum(dim=1, keepdim=True), 0)
 
 
 def _whiten(density: Any, points: Tensor) -> Tensor:

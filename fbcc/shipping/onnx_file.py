@@ -61,7 +61,7 @@ def _examples(model: Model) -> np.ndarray:
     if model.shape.embedded:
         return random.normal(size=(TRIED, model.shape.channels)).astype(np.float32)
     blots = map(Image.fromarray, random.integers(0, 256, (TRIED, 4, 4, 3), np.uint8))
-    return np.stack([each.resize((size + 9, size + 4)) for each in blots])
+    return np.stack([np.asarray(each.resize((size + 9, size + 4))) for each in blots])
 
 
 def _require_agreement(content: bytes, model: Model, tried: np.ndarray) -> None:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from fbcc.basics.errors import BadInput
-from fbcc.data.files import Shape, decode
+from fbcc.data.decoding import decode
 from fbcc.data.inputs import each_image
+from fbcc.data.shape import Shape
 
 
 def pixels(entry: Any, shape: Shape) -> np.ndarray:
@@ -24,6 +25,6 @@ def pixels(entry: Any, shape: Shape) -> np.ndarray:
         found = decode(io.BytesIO(base64.b64decode(entry) if isinstance(entry, str) else entry), shape)
     except (binascii.Error, ValueError) as error:
         raise BadInput(f"text must be an image file in base64: {error}") from error
-    if isinstance(found, str):
-        raise BadInput(found)
-    return found
+    if found.pixels is None:
+        raise BadInput(found.remarks[0])
+    return found.pixels

@@ -1,10 +1,11 @@
 """Whole-or-nothing files, locks, versioned records, and the workspace that holds them."""
 
+from fbcc.storage.claims import PARTIAL, scratch, sweep
 from fbcc.storage.files import (
-    PARTIAL,
     in_ray_job,
     is_local,
     location,
+    naming,
     refusing_errors,
     remove_tree,
     replacing,
@@ -25,6 +26,7 @@ __all__ = [
     "is_local",
     "location",
     "lock",
+    "naming",
     "read_record",
     "reading",
     "refusing_errors",
@@ -32,6 +34,8 @@ __all__ = [
     "replacing",
     "require_lasting",
     "require_writable",
+    "scratch",
+    "sweep",
     "take_version",
     "write",
     "write_record",

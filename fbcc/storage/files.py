@@ -11,10 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
-from fbcc.basics.errors import BadInput
+from fbcc.basics.errors import BadInput, CannotWrite
 from fbcc.storage import leases
-
-PARTIAL = ".partial"
+from fbcc.storage.claims import PARTIAL, claim, sweep
 
 
 def location(place: str | os.PathLike[str]) -> Path:
@@ -66,16 +65,26 @@ def refusing_errors(place: Path, verb: str = "write to") -> Iterator[None]:
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A local file that takes `path`'s place only if the block completes."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    with naming(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with claim(partial) as file:
+            try:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+                partial.replace(path)
+            finally:
+                partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """The system's error for a full disk names no file."""
     try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        yield
+    except OSError as error:
+        raise CannotWrite(error.errno, error.strerror or str(error), str(path)) from error
 
 
 def write(path: Path, content: bytes | str) -> None:
@@ -84,6 +93,7 @@ def write(path: Path, content: bytes | str) -> None:
         leases.require_held(path)
         path.write_bytes(content)  # An object appears only when its upload is complete.
         return
+    sweep(path.parent)
     with replacing(path) as file:
         file.write(content)
 

@@ -1,14 +1,14 @@
 """Keeping two processes from writing to one place."""
 
 import fcntl
+import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from fbcc.basics.errors import InUse
 from fbcc.storage import leases
+from fbcc.storage.claims import AT_ONCE, claim
 from fbcc.storage.files import is_local, refusing_errors
 
 LOCK = ".lock"
@@ -28,12 +28,22 @@ def lock(path: Path) -> Iterator[None]:
         yield
 
 
-def _file_lock(path: Path) -> AbstractContextManager[object]:
+@contextmanager
+def _file_lock(path: Path) -> Iterator[None]:
     path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        return FileLock(path).acquire(timeout=0.3)  # Longer than `is_held` takes.
-    except Timeout:
-        raise InUse(path.parent) from None
+    for _ in range(6):  # Longer than `is_held` takes.
+        with suppress(BlockingIOError):
+            file = claim(path, AT_ONCE)
+            break
+        time.sleep(0.05)
+    else:
+        raise InUse(path.parent)
+    with file:
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                path.unlink()
 
 
 def is_held(folder: Path) -> bool:
@@ -54,7 +64,6 @@ def reading(folder: Path) -> Iterator[None]:
     """Any number of processes can read a local folder together, but none while one has it `exclusive`."""
     with refusing_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        file = (folder / LOCK).open("a")
+        file = claim(folder / LOCK, fcntl.LOCK_SH)
     with file:
-        fcntl.flock(file, fcntl.LOCK_SH)
         yield

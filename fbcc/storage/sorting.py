@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fbcc.basics.errors import BadInput
+from fbcc.storage.claims import sweep
 from fbcc.storage.files import is_local, replacing, require_writable
 
 UNFAMILIAR = "unfamiliar"
@@ -43,6 +44,7 @@ def sort_into(target: Path, files: Sequence[tuple[Path, str]], copy: bool) -> No
     for folder in {target / name for _, name in files}:
         if folder.is_symlink() or (folder.exists() and not folder.is_dir()):
             raise BadInput(f"{folder} is in the way: it is not an ordinary folder. Move it, or sort elsewhere")
+        sweep(folder)
     # Cameras reuse names. Each search for a free one goes on from the last, so that the time stays linear.
     numbers: dict[Path, Iterator[int]] = defaultdict(lambda: itertools.count(1))
     for file, name in files:

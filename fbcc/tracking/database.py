@@ -2,10 +2,8 @@
 
 import sqlite3
 import uuid
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
-
-from mlflow import MlflowClient
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
@@ -41,8 +39,17 @@ def prepare(home: Path) -> None:
         ) from error
 
 
+def follow_move(home: Path) -> None:
+    """For a command that does not open the store. After it, MLflow's own tools find a moved workspace's files too."""
+    if storage.is_local(home) and (home / NAME).is_file():
+        with suppress(sqlite3.Error), closing(sqlite3.connect(home / NAME)) as connection, connection:
+            _follow_move(connection, (home / "artifacts").as_uri())
+
+
 def _create(file: Path) -> None:
     """MLflow makes its tables one by one, and cannot go on from a half-made database."""
+    from mlflow import MlflowClient
+
     for stale in file.parent.glob(f".{NAME}.*{storage.PARTIAL}*"):
         stale.unlink()
     partial = file.with_name(f".{NAME}.{uuid.uuid4().hex}{storage.PARTIAL}")

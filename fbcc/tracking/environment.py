@@ -14,6 +14,7 @@ from fbcc.config.reading import to_yaml
 
 NEEDED = ["filelock", "jinja2", "joblib", "mlflow", "numpy", "pandas", "pillow", "pydantic", "pyyaml", "safetensors"]
 NEEDED += ["scikit-learn", "scipy", "timm", "torch", "torchvision"]
+NEEDED += ["imagecodecs", "pi-heif", "tifffile"]
 """To predict."""
 
 

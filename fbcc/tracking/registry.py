@@ -1,13 +1,13 @@
 """MLflow's registry of models."""
 
 import re
-import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from mlflow.exceptions import MlflowException
 
+from fbcc import storage
 from fbcc.basics.errors import BadInput, RunFailed
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
@@ -21,9 +21,9 @@ ALIAS = "champion"
 def register(store: Store, name: str, model: Path, run_id: str, about: str, tags: Mapping[str, str]) -> str:
     """Make a model folder the champion of `name`, as an artifact of that run. Returns its version."""
     client = store.client
-    with tempfile.TemporaryDirectory() as scratch:
-        served.package(model, Path(scratch), installable=True)
-        client.log_artifacts(run_id, scratch, "model")
+    with storage.scratch() as scratch:
+        served.package(model, scratch, installable=True)
+        client.log_artifacts(run_id, str(scratch), "model")
     try:
         client.create_registered_model(name, description=f"Gives each image its cluster. Input: {served.INPUTS}")
     except MlflowException as error:
@@ -48,10 +48,10 @@ def register_own(workspace: Workspace, name: str, model: Model) -> dict[str, str
     try:
         run_id = store.client.create_run(store.experiment_id(name), tags=tags, run_name=name).info.run_id
         store.log_metrics(run_id, {"clusters": len(about["clusters"]), "parameters/total": about["parameters"]})
-        with tempfile.TemporaryDirectory() as scratch:
-            model_folder.save(model, Path(scratch))
+        with storage.scratch() as scratch:
+            model_folder.save(model, scratch)
             summary = f"{len(about['clusters'])} clusters from {about['tasks']} task(s), by `{about['method']}`."
-            version = register(store, name, Path(scratch), run_id, summary, {})
+            version = register(store, name, scratch, run_id, summary, {})
         store.set_state(run_id, "complete")
     except MlflowException as error:
         raise RunFailed(f"cannot register {name} in MLflow: {error}") from error

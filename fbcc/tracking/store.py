@@ -2,7 +2,6 @@
 
 import logging
 import os
-import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -123,10 +122,10 @@ class Store:
         self.client.set_tag(run_id, "mlflow.note.content", markdown[:4000])
 
     def log_files(self, run_id: str, files: Mapping[str, bytes]) -> None:
-        with tempfile.TemporaryDirectory() as scratch:
+        with storage.scratch() as scratch:
             for name, content in files.items():
                 Path(scratch, name).write_bytes(content)
-            self.client.log_artifacts(run_id, scratch)
+            self.client.log_artifacts(run_id, str(scratch))
 
     def settled(self, folder: Path, state: str, tags: Mapping[str, str]) -> str | None:
         """The run's id, if it has this state and these tags. The state is the last thing that a run sends."""

@@ -6,13 +6,13 @@ fills gaps without logging anything twice.
 
 import logging
 import math
-import tempfile
 import threading
 from collections.abc import Mapping
 from pathlib import Path
 
 from mlflow.entities import Metric
 
+from fbcc import storage
 from fbcc.basics.version import code_version
 from fbcc.config.schema import Section
 from fbcc.tracking import artifacts
@@ -112,9 +112,9 @@ class Tracker:
 
     def _send_artifacts(self, run_id: str) -> None:
         summary = results.summarise([event for event in self._history if isinstance(event, TaskDone)])
-        with tempfile.TemporaryDirectory() as scratch:
-            artifacts.write_all(Path(scratch), self.config, summary["scores"], self.folder / "model")
-            self.store.client.log_artifacts(run_id, scratch)
+        with storage.scratch() as scratch:
+            artifacts.write_all(scratch, self.config, summary["scores"], self.folder / "model")
+            self.store.client.log_artifacts(run_id, str(scratch))
         self.store.client.set_tag(run_id, "mlflow.loggedArtifacts", artifacts.TABLES)
         if summary["warnings"]:
             self.store.client.set_tag(run_id, "warnings", "; ".join(summary["warnings"])[:4000])

@@ -1,5 +1,6 @@
 """A run's checkpoints: one safetensors file each, with the history so far as JSON in its header."""
 
+import hashlib
 import json
 import logging
 from dataclasses import dataclass, field
@@ -7,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from fbcc import storage
-from fbcc.basics.errors import RunFailed
+from fbcc.basics.errors import NewerFormat, RunFailed
 from fbcc.data.stream import Stream
 from fbcc.model import migrations
 from fbcc.model.folder import serialise
@@ -22,7 +24,7 @@ log = logging.getLogger(__name__)
 
 HISTORY = "history.json"
 KEPT = 2  # The second stands in if the newest is damaged.
-DAMAGE = (safetensors.SafetensorError, json.JSONDecodeError)
+DAMAGE = (safetensors.SafetensorError, ValueError, KeyError, TypeError)
 
 
 @dataclass
@@ -71,12 +73,14 @@ def save(checkpoint: Checkpoint, folder: Path) -> None:
     header["table"] = checkpoint.table and checkpoint.table.to_record()
     header["parts"] = checkpoint.parts
     try:
-        storage.write(path, serialise(tensors, {"fbcc": json.dumps(header)}))
+        storage.write(path, serialise(tensors, {"fbcc": json.dumps(header | {"checksum": _checksum(header, tensors)})}))
     except OSError as error:
-        raise RunFailed(f"cannot write a checkpoint to {folder}: {error.strerror or error}") from error
+        raise RunFailed(
+            f"cannot write a checkpoint to {folder}: {error.strerror or error}. Make room, and repeat the command"
+        ) from error
     # Any later name is a damaged file that `newest` passed over.
     superseded = [other for other in files(folder) if other.name <= path.name][:-KEPT]
-    for old in [*superseded, *folder.glob(f".*{storage.PARTIAL}")]:  # A kill while saving leaves a partial file.
+    for old in superseded:
         old.unlink()
 
 
@@ -85,6 +89,8 @@ def newest(folder: Path) -> Checkpoint:
     for path in reversed(files(folder)):
         try:
             return read(path)
+        except NewerFormat:
+            raise
         except DAMAGE as error:
             log.warning("Passing over the damaged checkpoint %s (%s)", path, error)
     return Checkpoint()
@@ -93,11 +99,17 @@ def newest(folder: Path) -> Checkpoint:
 def read(path: Path) -> Checkpoint:
     content = path.read_bytes()
     groups: dict[str, dict[str, Tensor]] = {}
-    for key, value in safetensors.torch.load(content).items():
+    for key, value in (tensors := safetensors.torch.load(content)).items():
         group, name = key.split("/", 1)
         groups.setdefault(group, {})[name] = value
     metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
-    version = storage.take_version(header := json.loads(metadata["fbcc"]), path)
+    header = json.loads(metadata["fbcc"])
+    intact, version = (
+        header.pop("checksum", None) in (None, _checksum(header, tensors)),
+        storage.take_version(header, path),
+    )
+    if not intact:  # Format 1 has no checksum.
+        raise ValueError("it does not match its checksum")
     table = ClusterTable.from_record(header["table"]) if header.get("table") else None
     return Checkpoint(
         _events(header), migrations.tensors(groups.pop("weights"), version), table, groups, header.get("parts", [])
@@ -115,6 +127,14 @@ def retire(folder: Path) -> None:
     storage.write_record(folder / HISTORY, {"history": [vars(event) for event in history(folder)]})
     for path in files(folder):
         path.unlink()
+
+
+def _checksum(header: dict[str, Any], tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(json.dumps(header).encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(repr((name, tensor.dtype, tuple(tensor.shape))).encode())
+        digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:16]
 
 
 def _events(record: dict[str, Any]) -> list[Event]:

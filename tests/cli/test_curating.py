@@ -24,13 +24,21 @@ def select(browser, selector):
     return browser.find_elements("css selector", selector)
 
 
-def test_edits_in_the_gallery_reach_the_model_its_folders_and_the_registry(cli, browser, tmp_path, monkeypatch):
+def test_edits_in_the_gallery_reach_the_model_its_folders_and_the_registry(
+    cli, browser, tmp_path, monkeypatch, weights_file
+):
     def fbcc(*words):
         return json.loads(cli.run(*words, "--json", cwd=tmp_path).stdout)
 
     write_pictures(tmp_path / "my #photos?", [0, 1, 2], 20)
     write_pictures(tmp_path / "my #photos?", [6], 2)
-    fbcc("learn", "m", "my #photos?", "--clusters", 3, *PIXELS, "--gallery", "pages/m.html")
+    teacher = [
+        "teacher.arch=test_resnet",
+        f"teacher.pretrained={weights_file}",
+        "teacher.input_size=32",
+        "data.size=24",
+    ]
+    fbcc("learn", "m", "my #photos?", "--clusters", 3, *teacher, "--gallery", "pages/m.html")
     a, b, c = ContinualClusterer.load(tmp_path / "m").predict([picture(kind, 90) for kind in range(3)]).tolist()
     browser.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)})
     browser.get((tmp_path / "pages/m.html").as_uri())

@@ -16,7 +16,7 @@ import pytest
 from fbcc import ContinualClusterer
 from fbcc.runtime.placement import this_machine
 from fbcc.tracking import served
-from tests.support import PATH, free_port, picture, wait_for, write_pictures
+from tests.support import PATH, TINY, free_port, picture, wait_for, write_pictures
 
 pytestmark = pytest.mark.slow
 SMALL = ["--preset", "digits", "train.epochs=30"]
@@ -143,3 +143,18 @@ def test_a_killed_learn_resumes_and_ends_as_an_unbroken_one(cli, tmp_path):
     assert "trains 19\n" not in resumed and "trains 100\n" in resumed and not (model / ".learning").exists()
     cli.run("learn", tmp_path / "unbroken", *words)
     assert contents(model) == contents(tmp_path / "unbroken")
+
+
+def test_a_shells_pattern_and_a_name_that_is_not_utf8(cli, tmp_path):
+    files = sorted(write_pictures(tmp_path / "a=b", [0, 1], 3).iterdir())
+    files.append(shutil.copy(files[0], tmp_path / os.fsdecode(b"caf\xe9.png")))
+    assert sum(cli.json("learn", tmp_path / "m", *files, "--clusters", 2, *SMALL, "method.name=pixels")["sizes"]) == 7
+    printed = cli.run("predict", tmp_path / "m", *files, errors="surrogateescape").stdout
+    assert [row["path"] for row in csv.DictReader(printed.splitlines())] == list(map(str, files))
+
+
+def test_a_long_tmpdir_does_not_stop_ray_and_is_left_empty(cli, tmp_path):
+    (folder := tmp_path / ("long" * 20)).mkdir()
+    cli.env["TMPDIR"] = str(folder)
+    cli.run("train", "digits", *TINY, "scale.workers=1", "tracking.enabled=false")
+    assert not list(folder.glob("fbcc*"))

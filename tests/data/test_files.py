@@ -5,10 +5,12 @@ import pytest
 from PIL import Image
 
 from fbcc.basics.errors import BadInput
-from fbcc.data import files
+from fbcc.data import decoding
 from fbcc.data.cache import decoded
-from fbcc.data.files import Shape, decode, find_images
+from fbcc.data.decoding import decode
+from fbcc.data.finding import find_images
 from fbcc.data.inputs import each_image
+from fbcc.data.shape import Shape
 from tests.support import write_pictures
 
 SHAPE = Shape(3, 8)
@@ -33,7 +35,7 @@ ORANGE = Image.new("RGB", (30, 20), (200, 100, 0))
 def test_formats_and_modes(tmp_path, name, image, colour):
     image.save(tmp_path / name)
     (path,) = find_images(tmp_path)
-    pixels = decode(path, SHAPE)
+    pixels = decode(path, SHAPE).pixels
     assert pixels.shape == (3, 8, 8)
     assert pixels[:, 4, 4].tolist() == pytest.approx(colour, abs=4)
 
@@ -43,7 +45,7 @@ def test_exif_rotation(tmp_path):
     image.paste(255, (0, 0, 8, 16))
     exif[0x0112] = 6  # Shown turned clockwise, so the white left half becomes the top.
     image.save(tmp_path / "a.jpg", exif=exif)
-    pixels = decode(tmp_path / "a.jpg", SHAPE)[0]
+    pixels = decode(tmp_path / "a.jpg", SHAPE).pixels[0]
     assert pixels[0].min() > 240 and pixels[-1].max() < 15
 
 
@@ -60,8 +62,8 @@ def test_clutter_is_passed_over_and_reported(tmp_path, caplog):
 
 
 def test_empty_folder_is_refused(tmp_path):
-    (tmp_path / "a.heic").write_bytes(b"")
-    with pytest.raises(BadInput, match=r"holds no JPEG.*1 \.heic"):
+    (tmp_path / "a.dng").write_bytes(b"")
+    with pytest.raises(BadInput, match=r"holds no JPEG.*1 \.dng"):
         find_images(tmp_path)
 
 
@@ -71,19 +73,19 @@ def test_damaged_and_oversized_files_are_all_listed_or_skipped(tmp_path, monkeyp
     (folder / "empty.jpg").write_bytes(b"")
     (folder / "gone.jpg").symlink_to(tmp_path / "nowhere")
     Image.new("L", (40, 40)).save(folder / "huge.png")
-    monkeypatch.setattr(files, "MAX_PIXELS", 1000)
+    monkeypatch.setattr(decoding, "MAX_PIXELS", 1000)
     paths = find_images(folder)
     with pytest.raises(BadInput, match=r"(?s)0-001.png.*empty.jpg.*gone.jpg.*huge.png: more than the limit of 1,000"):
         decoded(paths, SHAPE, tmp_path, skip_damaged=False)
     pixels, readable = decoded(paths, SHAPE, tmp_path, skip_damaged=True)
     assert readable.tolist() == [True, False, True, False, False, False]
-    assert (pixels[1] == decode(paths[2], SHAPE)).all()
+    assert (pixels[1] == decode(paths[2], SHAPE).pixels).all()
 
 
 def test_files_are_decoded_once_and_mapped(tmp_path, monkeypatch):
     paths = find_images(write_pictures(tmp_path / "images", [0], count=3))
     first, _ = decoded(paths, SHAPE, tmp_path, skip_damaged=False)
-    monkeypatch.setattr(files, "decode", None)
+    monkeypatch.setattr(decoding, "decode", None)
     again, _ = decoded(paths, SHAPE, tmp_path, skip_damaged=False)
     assert (first == again).all() and not again.flags.owndata and not again.flags.writeable
 
@@ -93,3 +95,11 @@ def test_pixels_that_count_only_to_16_are_warned_of(caplog, brightest, warned):
     with caplog.at_level(logging.WARNING):
         list(each_image([np.full((8, 8), brightest)], Shape(1, 8), False))
     assert ("nearly black" in caplog.text) == warned
+
+
+def test_a_damaged_cache_is_decoded_again(tmp_path):
+    paths = find_images(write_pictures(tmp_path / "images", [0], count=3))
+    first = decoded(paths, SHAPE, tmp_path, skip_damaged=False)[0].copy()
+    for content in (bytes(first.size), b"", b"x"):
+        next(tmp_path.rglob("pixels.uint8")).write_bytes(content)
+        assert (decoded(paths, SHAPE, tmp_path, skip_damaged=False)[0] == first).all()

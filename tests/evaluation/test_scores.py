@@ -10,7 +10,7 @@ from sklearn.datasets import make_moons
 from fbcc.assigners.base import Scores
 from fbcc.clustering.neighbours import nearest_neighbours
 from fbcc.clustering.partition import k_means, spectral_partition
-from fbcc.data.files import Shape
+from fbcc.data.shape import Shape
 from fbcc.data.stream import Sample
 from fbcc.evaluation.label_free import coherence
 from fbcc.evaluation.metrics import forgetting, matched

@@ -12,7 +12,7 @@ from tests.support import picture
 
 CASES = {
     "experts": {},
-    "heads": {"method.assignment": "heads"},
+    "heads": {"method.assignment": "heads", "data.fit": "pad", "data.background": "grey"},
     "carried": {"method.assignment": "carried"},
     "centres": {"method.name": "stam"},
     "probe": {"method.name": "co2l", "method.probe_epochs": 2},
