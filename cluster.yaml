@@ -61,7 +61,7 @@ file_mounts:
 initialization_commands: []
 
 setup_commands:
-  - pip install --requirement ~/constraints.txt 'ray[default,train,tune]'
+  - pip install --requirement ~/constraints.txt 'ray[data,default,train,tune]'
 
 head_setup_commands:
   - pip install 'psycopg[binary]>=3.2,<4'  # What SQLAlchemy 2.1 takes postgresql:// to mean.

@@ -16,7 +16,7 @@ from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config.plugins import load as load_plugins
 from fbcc.config.reading import read_dictionary
-from fbcc.data import embeddings
+from fbcc.data import embeddings, s3
 from fbcc.data.batches import chunks
 from fbcc.data.inputs import Images, listed
 from fbcc.data.stream import Open
@@ -171,6 +171,7 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
         """Write a model folder, as `fbcc learn` and `fbcc predict` use."""
         model = self._model
         with storage.exclusive(target := storage.location(folder)):
+            model_folder.require_replaceable(target)
             model_folder.save(model, target)
 
     @classmethod
@@ -223,7 +224,7 @@ def _told(clusters: int | Literal["auto"]) -> int | Open:
 
 def _named(entries: list[Any], X: Images, y: Any, config: Config) -> tuple[list[Any], list[str]]:
     if y is None and isinstance(X, str | os.PathLike):
-        names = learning.class_names(entries, Path(X).expanduser(), config)
+        names = learning.class_names(entries, s3.path(X), config)
         return list(names), list(names.values())
     if np.shape(y) != (len(entries),):
         raise BadInput(f"{config.method.name} learns from labels: y needs one for each of the {len(entries)} images")

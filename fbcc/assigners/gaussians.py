@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fbcc.assigners.base import Assigner, Scores, feature_width
-from fbcc.assigners.split import embedded, of_sample
+from fbcc.assigners.split import cover_rare_kinds, embedded, of_sample
 from fbcc.basics import seeds
 from fbcc.clustering import calibration
 from fbcc.clustering.gaussians import EMPTY, PooledGaussians, grown
@@ -32,6 +32,7 @@ class SharedGaussians(Assigner):
         self.radii = grown(self.radii, parts, self.corrections, value=1)
 
     def finish_task(self, method: Method, images: TaskImages) -> None:
+        cover_rare_kinds(method, images)
         features = of_sample(method.embed, images)
         own, seed = columns(method.clusters, method.task), seeds.derive(method.setup.seed, method.task)
         if "split" not in images.found:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from fbcc.basics import seeds
+from fbcc.clustering.coverage import covering_rows
 from fbcc.clustering.partition import MOST_IMAGES, best_partition
 from fbcc.data.batches import TaskImages, chunk_length
 from fbcc.methods.base import Method
@@ -31,3 +32,13 @@ def of_sample(network: Callable[[Tensor], Tensor], images: TaskImages) -> Tensor
 
 def embedded(network: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
     return torch.cat([network(chunk) for chunk in images.split(chunk_length(images.shape[-1]))])
+
+
+def cover_rare_kinds(method: Method, images: TaskImages) -> None:
+    """Choose the sample by looking at every image. For features that never move, which are cheap to ask for again."""
+
+    def features_of(rows: Tensor) -> Tensor:
+        return torch.cat([method.embed(chunk) for chunk in images.at(rows)])
+
+    if len(images) > MOST_IMAGES and "sample" not in images.found:
+        images.found["sample"] = covering_rows(features_of, len(images), seeds.generator(*images.name, "sample"))

@@ -14,13 +14,12 @@ from fbcc.cli.options import (
     Gallery,
     Json,
     Place,
-    Plugins,
     Price,
     Skip,
     Words,
-    load_plugins,
     more_images,
     settings_in,
+    spelt_right,
 )
 
 app = typer.Typer(
@@ -58,12 +57,11 @@ def train(
 ) -> None:
     """One continual run. The same name=NAME resumes it."""
     with command(json) as output:
+        settings = spelt_right(preset, words)
         from fbcc.cli import forecast
         from fbcc.cli.train import describe
 
-        result = fbcc.train(
-            preset, settings_in(words), workspace=workspace, dry_run=dry_run, price_per_hour=price_per_hour
-        )
+        result = fbcc.train(preset, settings, workspace=workspace, dry_run=dry_run, price_per_hour=price_per_hour)
         output.result(result, (forecast.describe if dry_run else describe)(result))
 
 
@@ -78,12 +76,11 @@ def tune(
 ) -> None:
     """Search settings, confirm the best on fresh seeds, and register the winner."""
     with command(json) as output:
+        settings = spelt_right(search, words, has_own=True)
         from fbcc.cli import forecast
         from fbcc.cli.tune import describe
 
-        result = fbcc.tune(
-            search, settings_in(words), workspace=workspace, dry_run=dry_run, price_per_hour=price_per_hour
-        )
+        result = fbcc.tune(search, settings, workspace=workspace, dry_run=dry_run, price_per_hour=price_per_hour)
         output.result(result, (forecast.describe if dry_run else describe)(result))
 
 
@@ -98,12 +95,11 @@ def ablate(
 ) -> None:
     """Run variants over several seeds, and report how they differ."""
     with command(json) as output:
+        settings = spelt_right(study, words, has_own=True)
         from fbcc.cli import forecast
         from fbcc.cli.ablate import describe
 
-        result = fbcc.ablate(
-            study, settings_in(words), workspace=workspace, dry_run=dry_run, price_per_hour=price_per_hour
-        )
+        result = fbcc.ablate(study, settings, workspace=workspace, dry_run=dry_run, price_per_hour=price_per_hour)
         output.result(result, (forecast.describe if dry_run else describe)(result))
 
 
@@ -182,8 +178,10 @@ def learn(
 def predict(
     model: str,
     images: Path,
-    words: Plugins = None,
-    out: Annotated[str | None, typer.Option(metavar="FILE.csv", help="Default: standard output.")] = None,
+    words: Annotated[list[str] | None, typer.Argument(metavar="[scale.workers=N] [plugins=[FILE.py]]")] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="FILE.csv", help="Or FILE.parquet. Default: standard output.")
+    ] = None,
     gallery: Gallery = None,
     sort_into: Annotated[
         str | None, typer.Option(metavar="DIR", help="Link the files into a folder for each cluster.")
@@ -199,9 +197,8 @@ def predict(
         from fbcc.storage.files import location
 
         sources, words = more_images(images, words)
-        load_plugins(words)
         table, page, folder = (location(place) if place else None for place in (out, gallery, sort_into))
-        run(location(model), sources, Wanted(table, page, folder, copy), skip_damaged, output)
+        run(location(model), sources, Wanted(table, page, folder, copy), settings_in(words), skip_damaged, output)
 
 
 @app.command()

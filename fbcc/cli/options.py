@@ -26,6 +26,13 @@ def settings_in(words: list[str] | None) -> dict[str, Any]:
     return read_words(words or [])
 
 
+def spelt_right(source: str | None, words: list[str] | None, has_own: bool = False) -> dict[str, Any]:
+    from fbcc.config.spelling import refuse_misspelt
+
+    refuse_misspelt(source, settings := settings_in(words), has_own)
+    return settings
+
+
 def load_plugins(words: list[str] | None) -> None:
     """For a command that takes no other setting."""
     from fbcc.config import plugins, schema
@@ -36,6 +43,8 @@ def load_plugins(words: list[str] | None) -> None:
 
 def more_images(first: Path, words: list[str] | None) -> tuple[list[Path], list[str]]:
     """A shell turns one pattern into many words. Returns all the images' paths, and the words that are settings."""
+    from fbcc.data import s3
+
     paths = [word for word in words or [] if os.path.lexists(word) or ("=" not in word and set(word) & set("/*"))]
     taken = set(paths)
-    return [first, *map(Path, paths)], [word for word in words or [] if word not in taken]
+    return [s3.path(first), *map(s3.path, paths)], [word for word in words or [] if word not in taken]

@@ -1,20 +1,25 @@
 """`fbcc predict`."""
 
 import logging
+import os
 from pathlib import Path
-from typing import NamedTuple
-
-import torch
+from typing import Any, NamedTuple
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.cli.console import Output
+from fbcc.config import plugins
+from fbcc.config.schema import Flat, fields, require_known, validate
 from fbcc.data import archives
 from fbcc.data.decoding import some_of
 from fbcc.data.inputs import listed_together
+from fbcc.data.s3 import S3Path
 from fbcc.model import folder as model_folder
-from fbcc.model.prediction import answers, predict_entries
+from fbcc.model.prediction import answers
 from fbcc.pages import gallery
+from fbcc.runs import passing
+from fbcc.runs.plan import take
+from fbcc.runtime.placement import ScaleSettings
 from fbcc.storage import outputs, sorting
 from fbcc.storage.spreadsheets import FORMULA_STARTS, to_csv
 
@@ -28,20 +33,30 @@ class Wanted(NamedTuple):
     copy: bool
 
 
-def run(folder: Path, sources: list[Path], wanted: Wanted, skip_damaged: bool, output: Output) -> None:
-    outputs.require_safe([(wanted.table, outputs.PREDICTIONS), (wanted.page, outputs.GALLERY)], folder, sources)
+def run(folder: Path, sources: list[Path], wanted: Wanted, settings: Flat, skip_damaged: bool, output: Output) -> None:
+    require_known(settings, ["plugins", *fields(ScaleSettings, "scale.")])
+    plugins.load(settings.pop("plugins", None))
+    scale = validate(ScaleSettings, {"workers": 0} | take(settings, "scale"))
+    as_parquet = bool(wanted.table and wanted.table.suffix.lower() == ".parquet")
+    outputs.require_safe(
+        [(wanted.table, outputs.PARQUET if as_parquet else outputs.PREDICTIONS), (wanted.page, outputs.GALLERY)],
+        folder,
+        sources,
+    )
     if wanted.sorted_into:
         sorting.require_apart(wanted.sorted_into, [*sources, folder])
     elif wanted.copy:
         raise BadInput("--copy goes with --sort-into DIR")
-    model = model_folder.load(folder).move_to(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+    model = model_folder.load(folder)
     if (wanted.page or wanted.sorted_into) and model.shape.embedded:
         raise BadInput("a gallery and --sort-into need images, and this is a model of embeddings")
     entries = listed_together(sources)
-    if wanted.sorted_into and (packed := next(filter(None, map(archives.holding, entries)), None)):
-        raise BadInput(f"--sort-into needs files on disk: unpack {packed} first")
+    if wanted.sorted_into and (
+        away := next((each for each in entries if isinstance(each, S3Path) or archives.holding(each)), None)
+    ):
+        raise BadInput(f"--sort-into needs files on disk, and {away} is not one: unpack or download the images first")
     paths = [Path(str(index)) for index in range(len(entries))] if model.shape.embedded else entries
-    found = [(paths[index], each) for index, each in predict_entries(model, entries, skip_damaged).items()]
+    found = [(paths[index], each) for index, each in passing.predictions(model, entries, scale, skip_damaged).items()]
     if not found:
         raise BadInput("none of the images can be read")
 
@@ -56,7 +71,7 @@ def run(folder: Path, sources: list[Path], wanted: Wanted, skip_damaged: bool, o
         sorting.sort_into(wanted.sorted_into, homes, wanted.copy)
         done.append(f"{'Copied' if wanted.copy else 'Linked'} {len(rows):,} files into {wanted.sorted_into}")
     if wanted.table:
-        storage.write(wanted.table, text.encode(errors="surrogateescape"))
+        storage.write(wanted.table, _parquet(rows) if as_parquet else text.encode(errors="surrogateescape"))
         done.append(f"Wrote {len(rows):,} predictions to {wanted.table}")
     if wanted.page:
         storage.write(wanted.page, gallery.page(some_of(sources), found, model, folder, wanted.page))
@@ -68,3 +83,11 @@ def run(folder: Path, sources: list[Path], wanted: Wanted, skip_damaged: bool, o
 def _inert(path: Path) -> str:
     """Still a working path, but not one that a spreadsheet takes for a formula."""
     return f"./{path}" if str(path).startswith(FORMULA_STARTS) else str(path)
+
+
+def _parquet(rows: list[dict[str, Any]]) -> bytes:
+    """Parquet's text must be UTF-8, so any other byte in a path is written as an escape."""
+    import pandas as pd
+
+    shown = [row | {"path": os.fsencode(row["path"]).decode(errors="backslashreplace")} for row in rows]
+    return pd.DataFrame(shown).astype({"unfamiliar": "boolean"}).to_parquet(compression=None)

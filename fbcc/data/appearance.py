@@ -21,6 +21,7 @@ TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+FIRST_ONLY = "read for only the first of their pages or frames"
 STRETCHED = "brightened to fill the range from black to white, each by itself. data.colours=raw turns that off"
 
 

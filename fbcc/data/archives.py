@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from fbcc.basics.errors import BadInput
+from fbcc.data import s3
 
 SAYS_UTF8 = 0x800
 LARGEST_MEMBER = 2**30
@@ -33,7 +34,9 @@ def is_file(path: Path) -> bool:
 
 
 def opened(path: Path) -> IO[bytes]:
-    """A file on disk, or in an archive."""
+    """A file on disk, in an archive, or in S3."""
+    if isinstance(path, s3.S3Path):
+        return s3.opened(path)
     if path.is_file():
         return path.open("rb")
     if not (is_file(path) and (archive := holding(path))):

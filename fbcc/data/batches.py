@@ -174,9 +174,12 @@ class TaskImages:
         if at_most is None or len(self) <= at_most:
             yield from chunks(self.images, self.device)
             return
-        sample = torch.randperm(len(self), generator=seeds.generator(*self.name, "sample"))[:at_most].sort().values
-        for rows in sample.split(chunk_length(self.images.shape[-1])):
-            yield self.take(rows) / 255
+        drawn = torch.randperm(len(self), generator=seeds.generator(*self.name, "sample"))[:at_most].sort().values
+        yield from self.at(self.found.get("sample", drawn))
+
+    def at(self, rows: Tensor) -> Iterator[Tensor]:
+        """`plain`, for these rows."""
+        return (self.take(some) / 255 for some in rows.split(chunk_length(self.images.shape[-1])))
 
     def labelled(self) -> Iterator[tuple[Tensor, Tensor]]:
         """`plain`, with the labels."""

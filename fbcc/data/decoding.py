@@ -11,17 +11,16 @@ from typing import IO, NamedTuple
 
 import joblib
 import numpy as np
-import pi_heif
 from PIL import Image, JpegImagePlugin, PngImagePlugin
 
 from fbcc.basics.errors import BadInput
-from fbcc.data import archives, tiffs
-from fbcc.data.appearance import as_shown
+from fbcc.data import archives
+from fbcc.data.appearance import FIRST_ONLY, as_shown
 from fbcc.data.shape import Shape, squared
 
 log = logging.getLogger(__name__)
 
-FORMATS = ["JPEG", "PNG", "HEIF", "AVIF", "WEBP", "GIF", "BMP", "TIFF", "PPM"]
+FORMATS = ["JPEG", "PNG", "AVIF", "WEBP", "GIF", "BMP", "TIFF", "PPM"]
 """Pillow knows more, some of which it hands to other programs."""
 NAMED = "JPEG, PNG, HEIC, AVIF, WebP, GIF, BMP, TIFF or PNM"
 MAX_PIXELS = 80_000_000
@@ -29,7 +28,6 @@ FILES_AT_ONCE = 256
 MOST_NAMED = 5
 END_OF_JPEG = b"\xff\xd9"
 
-pi_heif.register_heif_opener()
 PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 32 * 2**20)  # Editors store long histories there.
 
 
@@ -70,11 +68,13 @@ def to_pixels(image: Image.Image, shape: Shape, remarks: list[str]) -> np.ndarra
 
 
 def _read(file: IO[bytes], shape: Shape, remarks: list[str]) -> Image.Image:
-    image = _opened(file)
+    image = identified(file)
     if image is None or image.format == "TIFF":
+        from fbcc.data import tiffs
+
         image = tiffs.read(file, image, shape.framing.colours, remarks, MAX_PIXELS)
     elif getattr(image, "is_animated", False) and image.format != "HEIF":  # A photo's other images are its depth maps.
-        remarks.append(tiffs.FIRST_ONLY)
+        remarks.append(FIRST_ONLY)
     if image is None:
         raise BadInput(f"not a {NAMED} image" if file.seek(0, io.SEEK_END) else "empty")
     image.draft(None, (2 * shape.size, 2 * shape.size))  # JPEG decodes much faster at a reduced scale.
@@ -89,11 +89,16 @@ def _read(file: IO[bytes], shape: Shape, remarks: list[str]) -> Image.Image:
     return image
 
 
-def _opened(file: IO[bytes]) -> Image.Image | None:
+def identified(file: IO[bytes]) -> Image.Image | None:
     with suppress(SyntaxError):  # Not through `open`, which judges a JPEG by its size before that is reduced.
         return JpegImagePlugin.JpegImageFile(file)
     with suppress(Image.UnidentifiedImageError):
         return Image.open(file, formats=FORMATS)
+    import pi_heif  # Only now, so that a bare GPU host can train on JPEG and PNG files without it.
+
+    pi_heif.register_heif_opener()
+    with suppress(Image.UnidentifiedImageError):
+        return Image.open(file, formats=["HEIF"])
     return None
 
 

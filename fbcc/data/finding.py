@@ -9,11 +9,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from PIL import Image
-
 from fbcc.basics.errors import BadInput
-from fbcc.data import archives
-from fbcc.data.decoding import FORMATS, NAMED, some_of
+from fbcc.data import archives, s3
+from fbcc.data.decoding import NAMED, identified, some_of
 from fbcc.storage.spreadsheets import read_text
 
 log = logging.getLogger(__name__)
@@ -84,7 +82,7 @@ def find_images(*sources: Path) -> list[Path]:
 
 def named_in(file: Path, text: str) -> Path:
     """A path that a list or a table gives. A relative one starts beside that file, or else in the working directory."""
-    spellings = [Path(os.path.expanduser(each)) for each in (text, text.strip().strip('"').replace("\\", "/"))]  # noqa: PTH111
+    spellings = [s3.path(each) for each in (text, text.strip().strip('"').replace("\\", "/"))]
     places = [start / each for start in (file.parent, Path()) for each in spellings]
     with suppress(OSError, ValueError):  # Text that is too long for a path, or holds a NUL.
         return next(filter(archives.is_file, places), spellings[0])
@@ -99,7 +97,7 @@ def _listed_in(file: Path) -> list[Path]:
 
 
 def _matches(source: Path) -> list[Path]:
-    if os.path.lexists(source) or archives.is_file(source):
+    if isinstance(source, s3.S3Path) or os.path.lexists(source) or archives.is_file(source):
         return [source]
     if not (matches := sorted(glob.glob(str(source), recursive=True))):  # noqa: PTH207 - Path.glob refuses absolute ones.
         raise BadInput(
@@ -120,8 +118,9 @@ def _files(root: Path, hidden: list[Path]) -> Iterator[Path]:
             hidden.append(path)
         return not is_hidden(path.name)
 
-    if archives.is_zip(root):
-        for path in sorted(archives.members(root), key=lambda path: (path.parent.parts, path.name)):
+    if isinstance(root, s3.S3Path) or archives.is_zip(root):
+        members = s3.objects(root) if isinstance(root, s3.S3Path) else archives.members(root)
+        for path in sorted(members, key=lambda path: (path.parent.parts, path.name)):
             if all(is_shown(root / each, True) for each in path.relative_to(root).parents[-2::-1]) and is_shown(
                 path, False
             ):
@@ -143,8 +142,8 @@ def _kind(path: Path) -> str:
     if path.suffix.lower() in SUFFIXES:
         return SUFFIXES[path.suffix.lower()]
     if path.suffix.lower() not in UNREAD and not mimetypes.guess_type(f"file{path.suffix}")[0]:
-        with suppress(Exception), archives.opened(path) as file, Image.open(file, formats=FORMATS) as image:
-            return "JPEG" if image.format == "MPO" else str(image.format)
+        with suppress(Exception), archives.opened(path) as file:
+            return str(image.format) if (image := identified(file)) else ""
     return ""
 
 

@@ -1,5 +1,6 @@
 """Images as a caller hands them over: by a path, or as a sequence of paths, arrays or PIL images."""
 
+import itertools
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from fbcc.basics.errors import BadInput
-from fbcc.data import embeddings
+from fbcc.data import embeddings, s3
 from fbcc.data.cache import decoded
 from fbcc.data.decoding import decode_all, from_memory, report
 from fbcc.data.finding import find_images
@@ -21,22 +22,24 @@ log = logging.getLogger(__name__)
 Images = str | os.PathLike[str] | Image.Image | np.ndarray | Iterable[Any]
 
 
-def listed(images: Images) -> list[Any]:
-    """One entry for each image. A folder gives its files in sorted order, and an .npy file its embeddings."""
+def listed(images: Images) -> Any:
+    """A list or array with one entry for each image. A folder gives its files, and an .npy file its embeddings."""
     if isinstance(images, str | os.PathLike) and embeddings.is_file(images):
-        return list(embeddings.checked(embeddings.load(Path(images).expanduser()), images))
+        return embeddings.rows_of(Path(images).expanduser())
     if isinstance(images, str | os.PathLike):
-        return find_images(Path(images).expanduser())
+        return find_images(s3.path(images))
     if isinstance(images, Image.Image):
         return [images]
     if hasattr(images, "to_numpy"):  # A table of one column of images, or of embeddings in rows.
         images = table[:, 0] if (table := images.to_numpy()).shape[1:] == (1,) else table
+    if isinstance(images, np.ndarray) and images.ndim > 1 and images.size and images.dtype.kind == "f":
+        return images
     if not isinstance(images, Iterable) or not (entries := list(images)):
         raise BadInput("expected at least one image, as a path, an array or a PIL image")
-    return [Path(entry) if isinstance(entry, str | os.PathLike) else entry for entry in entries]
+    return [s3.path(entry) if isinstance(entry, str | os.PathLike) else entry for entry in entries]
 
 
-def listed_together(sources: Sequence[Path]) -> list[Any]:
+def listed_together(sources: Sequence[Path]) -> Any:
     """For a command line, where a shell turns one pattern into many words."""
     return listed(sources[0]) if len(sources) == 1 else find_images(*sources)
 
@@ -44,7 +47,7 @@ def listed_together(sources: Sequence[Path]) -> list[Any]:
 def each_image(entries: list[Any], shape: Shape, skip_damaged: bool) -> Iterator[tuple[int, np.ndarray]]:
     """(index, pixels) for every readable entry, holding few at a time. Damaged files are reported at the end."""
     if shape.embedded:
-        yield from enumerate(embeddings.as_pixel(entry, shape.channels) for entry in entries)
+        yield from enumerate(itertools.chain.from_iterable(embeddings.as_pixels(entries, shape.channels)))
         return
     from_files = decode_all([entry for entry in entries if isinstance(entry, Path)], shape)
     damaged, remarked = {}, dict[Path, list[str]]()
@@ -64,7 +67,9 @@ def all_images(
     entries: list[Any], shape: Shape, cache: Path | None, skip_damaged: bool
 ) -> tuple[np.ndarray, list[int]]:
     """The readable entries' pixels, mapped from disk if they are files, and their indices."""
-    if all(isinstance(entry, Path) for entry in entries) and not shape.embedded:
+    if shape.embedded:
+        return embeddings.all_as_pixels(entries, shape.channels), list(range(len(entries)))
+    if all(isinstance(entry, Path) for entry in entries):
         pixels, readable = decoded(entries, shape, cache, skip_damaged)
         return pixels, np.flatnonzero(readable).tolist()
     found = dict(each_image(entries, shape, skip_damaged))

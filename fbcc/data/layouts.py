@@ -52,7 +52,7 @@ def by_class(files: list[Path], folder: Path, advice: str) -> dict[Path, tuple[s
 
 def _inside_wrappers(files: list[Path], folder: Path) -> Path:
     """Archives wrap their content in a folder or two. Step into those, but not into a lone class."""
-    shared = Path(os.path.commonpath([file.parent for file in files]))
+    shared = type(files[0])(os.path.commonpath([file.parent for file in files]))
     if shared != folder and all(file.parent == shared for file in files):
         return shared.parent
     return shared

@@ -9,11 +9,10 @@ from PIL import ExifTags, Image
 from tifffile import PHOTOMETRIC, SAMPLEFORMAT
 
 from fbcc.basics.errors import BadInput
-from fbcc.data.appearance import to_bytes
+from fbcc.data.appearance import FIRST_ONLY, to_bytes
 from fbcc.data.shape import Colours
 
 COLOUR_BANDS = {PHOTOMETRIC.MINISBLACK: 1, PHOTOMETRIC.MINISWHITE: 1, PHOTOMETRIC.RGB: 3}
-FIRST_ONLY = "read for only the first of their pages or frames"
 
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # What matters is reported with the file's name.
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from fbcc.basics.errors import BadInput
+from fbcc.data import s3
 from fbcc.data.inputs import Images, each_image, listed
 from fbcc.data.layouts import by_class
 from fbcc.evaluation.label_free import MOST_IMAGES, agreement, describer
@@ -26,7 +27,7 @@ def evaluate(model: Model, images: Images, labels: Any = None, skip_damaged: boo
     """Without `labels`, class folders give them. A score that cannot be had is None."""
     entries = listed(images)
     if labels is None and isinstance(images, str | os.PathLike) and not model.shape.embedded:
-        entries, labels = _from_folders(entries, Path(images).expanduser())
+        entries, labels = _from_folders(entries, s3.path(images))
     if labels is not None and np.shape(labels) != (len(entries),):
         raise BadInput(f"y needs one label for each of the {len(entries)} images")
     with remembering(model):

@@ -1,36 +1,37 @@
-"""Pictures of scores. They are drawn without pyplot, so they need no display and are safe in threads."""
+"""Heat maps of a run's scores. Every tracked run has several, and matplotlib is too slow for that."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-import numpy as np
-from matplotlib.figure import Figure
+from PIL import Image, ImageDraw, ImageFont
 
+SIDE, LEFT, TOP = 360, 90, 36
 MOST_LABELLED_TASKS = 12
+AT_NONE, AT_ALL = (240, 246, 252), (8, 48, 107)
+FONT = ImageFont.load_default(14)
 
 
-def heat_maps(matrices: Mapping[str, Sequence[Sequence[float]]]) -> dict[str, bytes]:
-    """A PNG of each of one run's matrices. They share one figure, because making axes takes longer than drawing."""
-    tasks = len(next(iter(matrices.values())))
-    figure = Figure(figsize=(4.8, 4.2))
-    axes = figure.add_axes((0.13, 0.12, 0.84, 0.8), xlabel="task scored", ylabel="after task")
-    edges = (0.5, tasks + 0.5, tasks + 0.5, 0.5)
-    image = axes.imshow(np.zeros((tasks, tasks)), vmin=0, vmax=100, extent=edges, interpolation="nearest")
-    labels = {}
-    if tasks <= MOST_LABELLED_TASKS:
-        axes.set(xticks=range(1, tasks + 1), yticks=range(1, tasks + 1))
-        cells = [(j, i) for j in range(tasks) for i in range(j + 1)]
-        labels = {(j, i): axes.text(i + 1, j + 1, "", ha="center", va="center") for j, i in cells}
-    else:
-        figure.colorbar(image)
+def heat_map(title: str, matrix: Sequence[Sequence[float]]) -> bytes:
+    """A PNG with a row after each task, and a column for each task scored."""
+    picture = Image.new("RGB", (LEFT + SIDE + 16, TOP + SIDE + 48), "white")
+    pen, tasks = ImageDraw.Draw(picture), max(len(matrix), *map(len, matrix))
+    cell, every = SIDE / tasks, -(-tasks // MOST_LABELLED_TASKS)
 
-    pictures = {}
-    for title, matrix in matrices.items():
-        grid = 100 * np.array([[*row, *[np.nan] * (tasks - len(row))] for row in matrix])
-        image.set_data(grid)
-        axes.set_title(f"{title}, %", y=1)  # A given height saves measuring everything else.
-        for cell, label in labels.items():
-            label.set(text=f"{grid[cell]:.0f}", color="black" if grid[cell] > 60 else "white")
-        figure.savefig(content := io.BytesIO(), format="png")
-        pictures[title] = content.getvalue()
-    return pictures
+    def say(x: float, y: float, text: object, colour: str = "black") -> None:
+        pen.text((x, y), str(text), colour, FONT, anchor="mm")
+
+    for after, row in enumerate(matrix):
+        for task, score in enumerate(row):
+            x, y, share = LEFT + task * cell, TOP + after * cell, min(1, max(0, score))
+            colour = tuple(round(low + share * (high - low)) for low, high in zip(AT_NONE, AT_ALL, strict=True))
+            pen.rectangle((x, y, x + cell, y + cell), colour)
+            if every == 1:
+                say(x + cell / 2, y + cell / 2, f"{100 * score:.0f}", "white" if share > 0.55 else "black")
+    for task in range(every, tasks + 1, every):
+        say(LEFT + (task - 0.5) * cell, TOP + SIDE + 12, task)
+        say(LEFT - 16, TOP + (task - 0.5) * cell, task)
+    say(LEFT + SIDE / 2, TOP / 2, f"{title}, %" + " (darker is higher)" * (every > 1))
+    say(LEFT + SIDE / 2, TOP + SIDE + 34, "task scored")
+    say(30, TOP + SIDE / 2, "after\ntask")
+    picture.save(content := io.BytesIO(), "PNG", compress_level=1)
+    return content.getvalue()

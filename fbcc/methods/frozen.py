@@ -33,7 +33,8 @@ class FrozenTeacher(Method):
         self.teacher = FixedTeacher(self.new_teacher())
 
     def embed(self, images: Tensor) -> Tensor:
-        return normalize(self.teacher(images), dim=1)
+        """A large task is embedded first, and then travels as embeddings do."""
+        return normalize(images.flatten(1) if images.shape[-1] == 1 else self.teacher(images), dim=1)
 
     def parameter_counts(self) -> dict[str, int]:
         return {"teacher": count(self), "students": 0, "heads": 0}

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
+from fbcc.data import s3
 from fbcc.data.finding import named_in
 from fbcc.data.inputs import listed
 from fbcc.model import corrections, curation
@@ -30,7 +31,7 @@ class Edits(BaseModel):
 
 
 def read_fixes(file: Path, embeddings: Path | None = None) -> list[Fix]:
-    rows, fixes = listed(embeddings) if embeddings else [], []
+    rows, fixes = listed(embeddings) if embeddings else [], list[Fix]()
     for number, (path, name) in read_columns(file, ["path", "name"]).items():
         place = f"row {number} of {file.name}"
         if embeddings and not (path.strip().isdecimal() and int(path) < len(rows)):
@@ -59,6 +60,6 @@ def apply(model: Model, file: Path) -> Model:
     except BadInput as error:
         raise BadInput(f"{file} does not fit the model as it is now. Was it applied already? {error}") from error
     if edits.moves:
-        corrections.learn_from(changed, [Fix(move.path, move.name, "a moved picture") for move in edits.moves])
+        corrections.learn_from(changed, [Fix(s3.path(move.path), move.name, "a moved picture") for move in edits.moves])
     detail = f"{len(edits.names)} name(s), {len(edits.merges)} merge(s) and {len(edits.moves)} moved picture(s)"
     return changed.succeed(model, "apply", detail)

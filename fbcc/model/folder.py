@@ -94,6 +94,12 @@ def held(folder: Path) -> Iterator[Model]:
         yield load(folder)
 
 
+def require_replaceable(folder: Path) -> None:
+    """Other programs call their files model.json too."""
+    if (index := folder / INDEX).exists() and not re.match(rb'\{\s*"format": \d', index.read_bytes()):
+        raise BadInput(f"{index} is not an fbcc model's, so it is not replaced. Choose another folder")
+
+
 def is_whole(folder: Path) -> bool:
     with suppress(OSError, KeyError, BadInput):
         record, content = _read(folder)

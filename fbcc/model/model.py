@@ -39,6 +39,7 @@ class Model(nn.Module):
         self.settings, self.shape, self.table = settings, shape, ClusterTable()
         self.history: list[Change] = []
         self.origin: str | None = None  # Tells one model from another, whatever is done to either.
+        self._found_early: dict[str, Tensor] = {}  # By `parts_for`. It only saves `finish_task` finding the same.
         own, *others = settings.method.assigners
         with seeds.seeded(settings.seed, "model"):  # For a plug-in that does not seed itself.
             self.method = build_method(settings.method, Setup(settings.teacher, shape, settings.seed))
@@ -136,9 +137,9 @@ class Model(nn.Module):
         self.eval()
         own = TaskImages(images, self.settings.augment, self.device, self.settings.seed, self.task + 1)
         if isinstance(self.assigner, SharedGaussians):
-            return len(
-                recurring.split_by_means(self.method, self.assigner, self.table.clusters, own, self._rule(told))[1]
-            )
+            homes = recurring.split_by_means(self.method, self.assigner, self.table.clusters, own, self._rule(told))[1]
+            self._found_early = own.found
+            return len(homes)
         return recurring.proposed_parts(self.method, own, self._rule(told))
 
     @torch.no_grad()
@@ -146,6 +147,7 @@ class Model(nn.Module):
         """Without `told`, each of the task's parts stays a new cluster."""
         self.eval()
         method, own = self.method, columns(self.method.clusters, self.task)
+        images.found, self._found_early = images.found | self._found_early, {}
         known, homes = self.table.clusters[: self.table.of_task(self.task).start], None
         if told and isinstance(self.assigner, SharedGaussians):
             images.found["split"], homes = recurring.split_by_means(
@@ -162,9 +164,10 @@ class Model(nn.Module):
             homes = homes or recurring.homes_by_remoteness(method, self.assigner, known, images, self._rule(told))
             placed = {part: home for part, home in enumerate(homes, own.start) if home is not None}
             self.table = self.table.regrouped(self.task, placed)
-        chosen = torch.cat([self.assigner(method, chunk).log_scores[:, own].argmax(dim=1) for chunk in images.plain()])
-        sizes = chosen.bincount(minlength=method.clusters[-1]).tolist()
-        self.table = self.table.with_arrivals(self.task, dict(enumerate(sizes, own.start)))
+        sizes: Counter[int] = Counter(dict.fromkeys(range(own.start, own.stop), 0))
+        for chunk in images.plain():
+            sizes.update((own.start + self.assigner(method, chunk).log_scores[:, own].argmax(dim=1)).tolist())
+        self.table = self.table.with_arrivals(self.task, sizes)
         if "held-out scores" in images.found:
             self._calibrate(images.found["held-out scores"], images.found["split"] + own.start)
 

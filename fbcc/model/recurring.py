@@ -12,7 +12,7 @@ from torch.nn.functional import one_hot
 
 from fbcc.assigners.base import Assigner, Scores
 from fbcc.assigners.gaussians import SharedGaussians
-from fbcc.assigners.split import of_sample
+from fbcc.assigners.split import cover_rare_kinds, of_sample
 from fbcc.basics import seeds
 from fbcc.clustering import joining
 from fbcc.clustering.communities import communities
@@ -31,6 +31,7 @@ def split_by_means(
     method: Method, assigner: SharedGaussians, known: tuple[Cluster, ...], images: TaskImages, rule: Rule
 ) -> tuple[Tensor, Homes]:
     """Each sampled image's part, and each part's home. The task has one part for each kind that it holds."""
+    cover_rare_kinds(method, images)
     features, seed = of_sample(method.embed, images).cpu(), seeds.derive(*images.name)
     groups = communities(features, seed)
     if rule.new and groups.max() < rule.new:  # Too coarse for the count that was given.

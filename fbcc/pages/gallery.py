@@ -13,6 +13,7 @@ from urllib.parse import quote
 from PIL import Image
 
 from fbcc import storage
+from fbcc.data import archives, s3
 from fbcc.data.decoding import decode_all
 from fbcc.data.shape import Shape
 from fbcc.model.model import Model
@@ -57,6 +58,8 @@ def _untypical(found: Prediction) -> float:
 
 def _link(folder: Path, place: Path) -> str:
     """Relative, so that the page and its pictures can move together."""
+    if isinstance(folder, s3.S3Path):
+        return str(folder)
     if not storage.is_local(place):
         return folder.absolute().as_uri()
     return quote(os.fsencode(os.path.relpath(folder.resolve(), place.parent.resolve())))
@@ -71,7 +74,7 @@ def _thumbnails(pictures: Pictures, shape: Shape) -> dict[Path, str]:
     paths = [
         path
         for rank, path in enumerate(in_turn)
-        if rank < MOST_THUMBNAILS or path.suffix.lower() not in BROWSERS_SHOW or not path.exists()
+        if rank < MOST_THUMBNAILS or path.suffix.lower() not in BROWSERS_SHOW or archives.holding(path)
     ]
     found_thumbnails = {}
     for path, (pixels, _) in zip(paths, decode_all(paths, shape), strict=True):

@@ -14,13 +14,14 @@ import torch
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
+from fbcc.clustering.partition import MOST_IMAGES
 from fbcc.data.inputs import all_images
 from fbcc.data.layouts import by_class
 from fbcc.data.stream import Open, Sample, Stream, Task, require_enough_images
 from fbcc.model.folder import serialise
 from fbcc.model.model import Model
 from fbcc.networks.frozen import remembering
-from fbcc.runs import checks
+from fbcc.runs import checks, passing
 from fbcc.runs.config import Config
 from fbcc.runs.run import Run, store_for
 from fbcc.runtime.placement import place
@@ -60,7 +61,13 @@ def adding_task(
     store = store_for(config, workspace)
     in_workspace = bool(store or config.name)
     with storage.scratch() as scratch, remembering(model):
-        images, readable = all_images(entries, model.shape, None, config.data.skip_damaged)
+        if config.method.name == "frozen" and (config.scale.workers or len(entries) > MOST_IMAGES):
+            # Embedding is nearly all of its work. What is left needs neither the pixels nor the workers.
+            images, readable = passing.features(model, entries, config.scale, config.data.skip_damaged)
+            here = config.scale.model_copy(update={"workers": 0, "min_workers": None, "gpu": False, "cpus": None})
+            config = config.model_copy(update={"scale": here})
+        else:
+            images, readable = all_images(entries, model.shape, None, config.data.skip_damaged)
         checks.require_work_for_each_worker(config, len(images))
         if not len(images):
             raise BadInput("none of the images can be read")

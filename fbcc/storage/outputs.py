@@ -14,10 +14,11 @@ HEAD = 8192
 class Kind(NamedTuple):
     name: str
     mark: bytes
-    """A pattern that the start of every such file matches, in every release."""
+    """A pattern that every such file matches near its start or its end, in every release."""
 
 
 PREDICTIONS = Kind("a table of predictions", rb"\Apath,task,cluster,confidence")
+PARQUET = Kind("a table of predictions", rb"\APAR1.*confidence.*unfamiliar")
 GALLERY = Kind("a gallery", rb'content="fbcc gallery"|A dashed outline marks an image')
 ONNX = Kind("an exported model", rb"\A.{2,4}\x04fbcc")
 
@@ -41,7 +42,8 @@ def require_safe(
         if is_local(path) and any(isinstance(each, Path) and each.exists() and each.samefile(path) for each in inputs):
             raise BadInput(f"{path} is an input, so {kind.name} cannot be written there")
         with path.open("rb") as file:
-            if (start := file.read(HEAD)) and not re.search(kind.mark, start, re.DOTALL):
+            start, _ = file.read(HEAD), file.seek(max(0, path.stat().st_size - HEAD))
+            if start and not re.search(kind.mark, start + file.read(), re.DOTALL):
                 raise BadInput(f"{path} exists and is not {kind.name} from fbcc. Choose another name, or delete it")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from fbcc.config.reading import to_yaml
 from fbcc.config.schema import Section
-from fbcc.evaluation.plots import heat_maps
+from fbcc.evaluation.plots import heat_map
 from fbcc.tracking import served
 
 TABLES = json.dumps([{"path": "scores.json", "type": "table"}])
@@ -24,6 +24,6 @@ def write_all(folder: Path, config: Section, scores: dict[str, Any], model: Path
     table = {"columns": ["protocol", "after_task", "task", "score"], "data": rows}
     (folder / "scores.json").write_text(json.dumps(table))
     (folder / "matrices").mkdir()
-    for protocol, picture in heat_maps({protocol: score["matrix"] for protocol, score in scores.items()}).items():
-        (folder / "matrices" / f"{protocol.replace('/', '-')}.png").write_bytes(picture)
+    for protocol, score in scores.items():
+        (folder / "matrices" / f"{protocol.replace('/', '-')}.png").write_bytes(heat_map(protocol, score["matrix"]))
     served.package(model, folder / "model")

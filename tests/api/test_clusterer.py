@@ -74,3 +74,14 @@ def test_a_failed_task_changes_nothing():
 def test_what_is_not_images_is_refused(frozen, images):
     with pytest.raises(BadInput):
         frozen.fit(images)
+
+
+def test_saving_spares_every_file_that_is_not_the_models(frozen, tmp_path):
+    (folder := tmp_path / "shared").mkdir()
+    (folder / "weights-0123456789ab.safetensors").write_text("mine")
+    frozen.fit(pictures([0, 1])).save(folder)
+    frozen.fit(pictures([2, 3])).save(folder)
+    assert len(list(folder.iterdir())) == 3 and (folder / "weights-0123456789ab.safetensors").read_text() == "mine"
+    (folder / "model.json").write_text('{"format": "layers-model"}')
+    with pytest.raises(BadInput, match="not replaced"):
+        frozen.save(folder)

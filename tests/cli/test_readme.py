@@ -4,10 +4,12 @@ import csv
 import json
 import re
 import shlex
+import shutil
 import subprocess
 
 import pytest
 
+import fbcc
 from tests.support import PATH, ROOT, TINY, write_pictures
 
 pytestmark = pytest.mark.slow
@@ -61,3 +63,18 @@ def test_the_worked_example_of_curating(cli, tmp_path, weights_file):
     rows = list(csv.DictReader((tmp_path / "new.csv").read_text().splitlines()))
     assert run(python, "python", "-c").split() == [row["cluster"] for row in rows]
     assert {row["cluster"] for row in rows} == {"0", "2", "3"} and (tmp_path / "sorted/pears").is_dir()
+
+
+def test_the_worked_example_of_research(cli, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    brief = ["data.per_class=20", "train.epochs=1", "train.batch_size=16", "scale.workers=0", "tracking.enabled=false"]
+    smaller = {"train": brief, "tune": [*brief, "trials=2", "select.top=1", "select.seeds=1", "select.rounds=1"]}
+    smaller |= {"best": [], "ablate": [*brief, "seeds=1"]}
+    commands = re.findall(r"^fbcc (\w+)(.*)$", (ROOT / "docs/researching.md").read_text(), re.MULTILINE)
+    assert [verb for verb, _ in commands] == list(smaller)
+    for verb, rest in commands:
+        line = f"fbcc {verb}{rest} {shlex.join(smaller[verb])}"
+        done = subprocess.run(line, shell=True, cwd=tmp_path, env=cli.env | {"PATH": PATH}, capture_output=True)
+        assert done.returncode == 0, (line, done.stderr.decode()[-2000:])
+    runs = fbcc.results(cli.workspace)
+    assert "separable" in set(runs["method.student"]) and list(runs.state[runs.group == "why"]) == ["complete"] * 4

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import shutil
@@ -5,10 +6,11 @@ import subprocess
 import sys
 from collections import Counter
 
+import pandas as pd
 import psutil
 import pytest
 
-from fbcc import ContinualClusterer
+from fbcc import ContinualClusterer, storage
 from fbcc.training import checkpoints
 from tests.support import ROOT, TINY, wait_for, write_pictures
 
@@ -182,3 +184,20 @@ def test_data_that_only_the_driver_sees_trains_but_such_a_workspace_is_refused(r
     assert not hidden.exists() and not list(private.iterdir())
     refused = run("--workspace", private)
     assert refused.returncode == 2 and "cannot see the workspace" in refused.stderr
+
+
+def test_images_in_s3_are_learned_and_predicted_across_the_nodes(rig, tmp_path, weights_file):
+    for file in write_pictures(tmp_path / "photos", range(3), 50).iterdir():
+        storage.write(rig.stored(f"my photos/{file.name}"), file.read_bytes())
+    photos, model, table = (str(rig.stored(name)) for name in ("my photos", "photo-model", "found.parquet"))
+    teacher = {
+        "teacher.arch": "test_resnet",
+        "teacher.pretrained": weights_file,
+        "teacher.input_size": 32,
+        "data.size": 64,
+    }
+    rig.cli.run("learn", model, photos, "scale.workers=2", *(f"{key}={value}" for key, value in teacher.items()))
+    rig.finish(rig.submit("predict", model, photos, "scale.workers=2", "--out", table))
+    found = pd.read_parquet(io.BytesIO(rig.stored("found.parquet").read_bytes()))
+    assert found.path[0] == f"{photos}/0-000.png"
+    assert found.cluster.tolist() == ContinualClusterer(settings=teacher).fit_predict(tmp_path / "photos").tolist()

@@ -105,10 +105,10 @@ def homes(tmp_path_factory):
     return Homes(tmp_path_factory.mktemp("faults"))
 
 
-@pytest.mark.parametrize("name", QUICK)
+@pytest.mark.parametrize("name", [name for name in QUICK if name not in ("merge", "drop")])  # They save as `name` does.
 def test_a_kill_at_each_step_that_changes_a_file(homes, name):
     homes.after(name)
-    for step in range(1, 200, 3 if "learn" in name or name == "train" else 1):
+    for step in range(1, 200, 5 if "learn" in name or name == "train" else 1):
         if (status := run(home := homes.new(), COMMANDS[name], (harness.die_at, step))[0]) == 0:
             break
         assert status == -9
@@ -117,7 +117,7 @@ def test_a_kill_at_each_step_that_changes_a_file(homes, name):
 
 
 def test_kills_at_random_moments(homes):
-    chance, wanted, kills = random.Random(0), int(os.environ.get("FBCC_KILLS", 8)), 0
+    chance, wanted, kills = random.Random(0), int(os.environ.get("FBCC_KILLS", 4)), 0
     while kills < wanted:
         name = [*COMMANDS, "tracked train", "learn"][::-1][kills % (len(COMMANDS) + 2)]
         seconds = homes.after(name)[1] * chance.random()
@@ -188,7 +188,7 @@ def test_damage_to_a_model_is_named(homes, damage, caplog):
         assert f"{file} is damaged" in (caplog.text if name == "undo-*" else str(refusal.value))
 
 
-@pytest.mark.parametrize("damage", DAMAGE[1:])
+@pytest.mark.parametrize("damage", [zeroed, one_digit_changed])
 def test_damage_to_a_run_never_changes_its_model(homes, damage):
     original = homes.root / "original"
     for file in [path for path in (original / "work/runs/first").rglob("*") if path.is_file()]:

@@ -26,6 +26,7 @@ def test_names_may_hold_accents_and_vowel_signs():
 def test_training_and_prediction_need_no_ray_mlflow_or_optuna(tmp_path):
     program = (
         "import runpy, sys; sys.modules.update(ray=None, mlflow=None, optuna=None); "
+        "sys.modules.update(pi_heif=None, tifffile=None, faiss=None, onnxruntime=None, starlette=None); "
         "runpy.run_module('fbcc', run_name='__main__')"
     )
     train = ["train", "digits", *TINY, *LOCAL, "name=bare", "--workspace", tmp_path]
@@ -73,3 +74,10 @@ def test_a_frozen_teacher_is_a_method_of_its_own_and_the_old_spelling_says_so(ca
         assert (config.method.name, "not FBCC" in caplog.text) == (name, warned)
     with pytest.raises(BadInput, match=r"frozen needs teacher.pretrained"):
         tiny("method.name=frozen")
+
+
+@pytest.mark.parametrize("verb", ["train digits", "tune digits", "ablate components"])
+def test_a_misspelt_setting_is_refused_without_importing_torch(cli, verb):
+    cli.env["PYTHONPROFILEIMPORTTIME"] = "1"
+    said = cli.run(*verb.split(), "train.epoks=1", status=2).stderr
+    assert "Did you mean train.epochs?" in said and "pydantic" in said and "torch" not in said
