@@ -24,7 +24,9 @@ SMALL = ["--preset", "digits", "train.epochs=30"]
 
 def contents(folder):
     """But for when it was made."""
-    return {path.name: re.sub(rb'"(time|origin|checksum)": ".*"', b"", path.read_bytes()) for path in folder.glob("[!.]*")}
+    return {
+        path.name: re.sub(rb'"(time|origin|checksum)": ".*"', b"", path.read_bytes()) for path in folder.glob("[!.]*")
+    }
 
 
 def test_learn_twice_then_predict_unseen_images(cli, tmp_path):
