@@ -16,12 +16,17 @@ MOST_IMAGES = 1000
 NEAREST = 3
 
 
+def scored_rows(count: int) -> np.ndarray:
+    """Up to MOST_IMAGES, evenly spread."""
+    return np.unique(np.linspace(0, count - 1, MOST_IMAGES).astype(int))
+
+
 def coherence(images: np.ndarray, assigned: np.ndarray, clusters: int) -> float:
     """How much more often than chance an image shares its cluster with its nearest neighbours, from 0 to 1.
 
     Neighbours are found among thumbnails, not a model's features, so that no model can grade itself.
     """
-    rows = np.unique(np.linspace(0, len(images) - 1, MOST_IMAGES).astype(int))
+    rows = scored_rows(len(images))
     points = torch.cat([thumbnails(chunk) for chunk in chunks(images[rows], torch.device("cpu"))])
     neighbours = nearest_neighbours(points - points.mean(dim=0))
     return max(0.0, modularity(neighbours, torch.from_numpy(assigned[rows]), clusters))
@@ -43,7 +48,7 @@ def agreement(
     Each such pair counts for as much as it is unlikely by chance. So one cluster for everything scores 0, and so does
     one for each image.
     """
-    rows = [np.unique(np.linspace(0, len(each) - 1, MOST_IMAGES).astype(int)) for each in images]
+    rows = [scored_rows(len(each)) for each in images]
     points = torch.cat(
         [describe(chunk).cpu() for each, own in zip(images, rows, strict=True) for chunk in chunks(each[own], device)]
     )

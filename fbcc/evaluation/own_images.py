@@ -12,7 +12,7 @@ from fbcc.basics.errors import BadInput
 from fbcc.data import s3
 from fbcc.data.inputs import Images, each_image, listed
 from fbcc.data.layouts import by_class
-from fbcc.evaluation.label_free import MOST_IMAGES, agreement, describer
+from fbcc.evaluation.label_free import agreement, describer, scored_rows
 from fbcc.evaluation.metrics import matched
 from fbcc.model.model import Model
 from fbcc.model.prediction import predict_entries
@@ -34,7 +34,7 @@ def evaluate(model: Model, images: Images, labels: Any = None, skip_damaged: boo
         if not (found := predict_entries(model, entries, skip_damaged)):
             raise BadInput("none of the images can be read")
         clusters, rows = np.array([each.cluster for each in found.values()]), np.array(list(found))
-        some = np.unique(np.linspace(0, len(rows) - 1, MOST_IMAGES).astype(int))
+        some = scored_rows(len(rows))
         pixels = np.stack([image for _, image in each_image([entries[row] for row in rows[some]], model.shape, False)])
         (label_free,) = agreement([pixels], [clusters[some]], describer(model), model.device)
 

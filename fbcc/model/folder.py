@@ -67,8 +67,7 @@ def save(model: Model, folder: Path) -> None:
 
 def load(folder: Path) -> Model:
     """The plug-ins that it names must have been loaded already, except for losses, which only training needs."""
-    if not (folder / INDEX).is_file():
-        raise BadInput(f"{folder} is not a model folder: it has no {INDEX}")
+    _require_index(folder)
     try:
         record, content = _read(folder)
         if hashlib.sha256(content).hexdigest() != record["sha256"]:
@@ -88,8 +87,7 @@ def load(folder: Path) -> Model:
 @contextmanager
 def held(folder: Path) -> Iterator[Model]:
     """A stored model that no other process can change until the block ends."""
-    if not (folder / INDEX).is_file():
-        raise BadInput(f"{folder} is not a model folder: it has no {INDEX}")
+    _require_index(folder)
     with storage.exclusive(folder):
         yield load(folder)
 
@@ -115,6 +113,11 @@ def strangers(folder: Path) -> list[Path]:
 
 def weights_file(folder: Path, record: dict[str, Any]) -> Path:
     return folder / _file_name("weights", record["sha256"])
+
+
+def _require_index(folder: Path) -> None:
+    if not (folder / INDEX).is_file():
+        raise BadInput(f"{folder} is not a model folder: it has no {INDEX}")
 
 
 def _read(folder: Path) -> tuple[dict[str, Any], bytes]:
