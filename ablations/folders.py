@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from fbcc import storage
-from fbcc.config.schema import differences
+from fbcc.config.keys import differences
 from fbcc.runs import identity
 from fbcc.runs.group import Seeds
 from fbcc.runs.identity import IDENTITY

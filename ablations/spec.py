@@ -14,9 +14,9 @@ from pydantic.fields import FieldInfo
 
 from fbcc.basics.errors import BadInput
 from fbcc.config import schema
+from fbcc.config.keys import Flat, flatten, nearest
 from fbcc.config.layers import PRESETS
 from fbcc.config.reading import read_file
-from fbcc.config.schema import Flat, flatten, nearest
 from fbcc.runs import checks
 from fbcc.runs.config import Config, make_config
 from fbcc.runs.identity import IDENTITY

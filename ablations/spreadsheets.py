@@ -1,6 +1,6 @@
 """A study's figures as CSV."""
 
-from fbcc.config.schema import flatten
+from fbcc.config.keys import flatten
 from fbcc.storage.spreadsheets import to_csv
 
 from .report import COSTS, Report

@@ -11,7 +11,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from fbcc import storage
-from fbcc.config.schema import flatten
+from fbcc.config.keys import flatten
 from fbcc.data.shape import Shape
 from fbcc.evaluation.statistics import estimate
 from fbcc.model.model import Model

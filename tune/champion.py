@@ -6,7 +6,7 @@ from mlflow.exceptions import MlflowException
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput, RunFailed
-from fbcc.config.schema import nearest
+from fbcc.config.keys import nearest
 from fbcc.runs.run import Result
 from fbcc.tracking import registry
 from fbcc.tracking.registry import ALIAS, model_name

@@ -6,7 +6,7 @@ from dataclasses import replace
 import optuna
 
 from fbcc.basics.errors import BadInput
-from fbcc.config.schema import Flat
+from fbcc.config.keys import Flat
 from fbcc.runs import checks
 from fbcc.runs.forecast import Expected
 from fbcc.runs.group import Group

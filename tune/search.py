@@ -6,8 +6,8 @@ from typing import Any
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
+from fbcc.config.keys import nest
 from fbcc.config.reading import to_yaml
-from fbcc.config.schema import nest
 from fbcc.pages.report import Document
 from fbcc.runs.group import Group
 from fbcc.runs.plan import Streams

@@ -10,7 +10,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 
 from fbcc.basics.errors import BadInput
 from fbcc.config import schema
-from fbcc.config.schema import Flat, flatten, require_known
+from fbcc.config.keys import Flat, flatten, require_known
 
 KINDS = ("choices", "range", "log")
 NO_EFFECT = ("name", "seed", "scale.", "tracking.", "plugins")

@@ -10,8 +10,9 @@ from pydantic.fields import FieldInfo
 
 from fbcc.basics.errors import BadInput
 from fbcc.config import schema
+from fbcc.config.keys import Flat, flatten, nest
 from fbcc.config.reading import read_file
-from fbcc.config.schema import Flat, Section, flatten, nest
+from fbcc.config.schema import Section
 from fbcc.data.stream import Stream
 from fbcc.runs import checks
 from fbcc.runs.config import Config

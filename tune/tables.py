@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fbcc.config.schema import Flat
+from fbcc.config.keys import Flat
 from fbcc.pages.report import Table
 from fbcc.training.results import shown
 

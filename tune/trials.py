@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from fbcc import storage
-from fbcc.config.schema import Flat
+from fbcc.config.keys import Flat
 from fbcc.training.results import sign
 
 State = Literal["running", "complete", "pruned", "failed", "rejected"]

@@ -15,11 +15,12 @@ from fbcc.cli.options import (
     Json,
     Place,
     Price,
+    Remember,
     Skip,
     Words,
+    checked_early,
     more_images,
     settings_in,
-    spelt_right,
 )
 
 app = typer.Typer(
@@ -57,7 +58,7 @@ def train(
 ) -> None:
     """One continual run. The same name=NAME resumes it."""
     with command(json) as output:
-        settings = spelt_right(preset, words)
+        settings = checked_early(preset, words)
         from fbcc.cli import forecast
         from fbcc.cli.train import describe
 
@@ -76,7 +77,7 @@ def tune(
 ) -> None:
     """Search settings, confirm the best on fresh seeds, and register the winner."""
     with command(json) as output:
-        settings = spelt_right(search, words, has_own=True)
+        settings = checked_early(search, words, has_own=True)
         from fbcc.cli import forecast
         from fbcc.cli.tune import describe
 
@@ -95,7 +96,7 @@ def ablate(
 ) -> None:
     """Run variants over several seeds, and report how they differ."""
     with command(json) as output:
-        settings = spelt_right(study, words, has_own=True)
+        settings = checked_early(study, words, has_own=True)
         from fbcc.cli import forecast
         from fbcc.cli.ablate import describe
 
@@ -159,19 +160,20 @@ def learn(
     preset: Annotated[str | None, typer.Option(help="Default: photos, or the model's own settings.")] = None,
     gallery: Gallery = None,
     skip_damaged: Skip = False,
+    remember: Remember = False,
     workspace: Place = WORKSPACE,
     json: Json = False,
 ) -> None:
     """Add a folder of images, or an .npy file of embeddings, to a model as one task, or start a model."""
     with command(json) as output:
+        sources, words = more_images(images, words)
+        settings = checked_early(preset, words) | ({"data.skip_damaged": True} if skip_damaged else {})
         from fbcc.cli.learn import run
         from fbcc.storage.files import location
         from fbcc.storage.workspace import Workspace
 
-        sources, words = more_images(images, words)
-        settings = settings_in(words) | ({"data.skip_damaged": True} if skip_damaged else {})
         page = location(gallery) if gallery else None
-        run(location(model), sources, clusters, new, preset, settings, page, Workspace.at(workspace), output)
+        run(location(model), sources, clusters, new, preset, settings, page, Workspace.at(workspace), remember, output)
 
 
 @app.command()
@@ -188,6 +190,7 @@ def predict(
     ] = None,
     copy: Annotated[bool, typer.Option("--copy", help="Sort copies instead of links.")] = False,
     skip_damaged: Skip = False,
+    remember: Remember = False,
     workspace: Place = WORKSPACE,
     json: Json = False,
 ) -> None:
@@ -195,10 +198,20 @@ def predict(
     with command(json) as output:
         from fbcc.cli.predict import Wanted, run
         from fbcc.storage.files import location
+        from fbcc.storage.workspace import Workspace
 
         sources, words = more_images(images, words)
+        memory = Workspace.at(workspace) if remember else None
         table, page, folder = (location(place) if place else None for place in (out, gallery, sort_into))
-        run(location(model), sources, Wanted(table, page, folder, copy), settings_in(words), skip_damaged, output)
+        run(
+            location(model),
+            sources,
+            Wanted(table, page, folder, copy),
+            settings_in(words),
+            skip_damaged,
+            memory,
+            output,
+        )
 
 
 @app.command()

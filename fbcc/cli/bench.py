@@ -6,8 +6,8 @@ from fbcc.basics.errors import BadInput
 from fbcc.bench.comparison import compare
 from fbcc.cli.console import Output, percent, table
 from fbcc.config import plugins
+from fbcc.config.keys import Flat
 from fbcc.config.layers import preset_settings
-from fbcc.config.schema import Flat
 from fbcc.runs.config import make_config
 from fbcc.runtime.placement import place
 

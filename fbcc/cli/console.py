@@ -1,5 +1,7 @@
 """What every command shares: results on standard output, everything else on standard error, and exit statuses."""
 
+import atexit
+import gc
 import json
 import logging
 import os
@@ -33,14 +35,13 @@ class Output:
 @contextmanager
 def command(as_json: bool) -> Iterator[Output]:
     # Libraries and child processes print freely. Point their standard output at standard error.
-    results = os.fdopen(
-        os.dup(1), "w", encoding="utf-8", errors="surrogateescape"
-    )  # So that any path is printed as it is.
+    results = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="surrogateescape")  # Any path is printed as it is.
     os.dup2(2, 1)
     logger = logging.getLogger("fbcc")
     logger.handlers, logger.propagate = [ToStandardError()], False
     logger.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    atexit.register(gc.freeze)  # Python would otherwise spend seconds collecting torch's objects on its way out.
     try:
         yield Output(results, as_json)
     except (BadInput, RunFailed, OSError) as error:

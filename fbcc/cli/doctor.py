@@ -2,7 +2,7 @@
 
 from fbcc.basics.errors import RunFailed
 from fbcc.cli.console import Output
-from fbcc.config.schema import Flat
+from fbcc.config.keys import Flat
 from fbcc.runs.doctor import examine
 from fbcc.storage.workspace import Workspace
 

@@ -9,7 +9,7 @@ from typing import Any
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.cli.console import Output, table
-from fbcc.config.schema import Flat
+from fbcc.config.keys import Flat
 from fbcc.data import embeddings
 from fbcc.data.batches import chunks
 from fbcc.data.decoding import some_of
@@ -19,7 +19,7 @@ from fbcc.model import folder as model_folder
 from fbcc.model import prediction
 from fbcc.model.model import Model
 from fbcc.pages import gallery
-from fbcc.runs import learning, revising
+from fbcc.runs import learning, remembered, revising
 from fbcc.storage import outputs
 from fbcc.storage.workspace import Workspace
 
@@ -35,6 +35,7 @@ def run(
     overrides: Flat,
     page: Path | None,
     workspace: Workspace,
+    remember: bool,
     output: Output,
 ) -> None:
     source = sources[0]
@@ -61,7 +62,10 @@ def run(
         if config.method.supervised:
             entries = list(names := learning.class_names(entries, source, config))
         told = clusters or Open(new_kinds)
-        with learning.adding_task(model, config, entries, list(names.values()), told, workspace, folder) as learned:
+        with (
+            remembered.between_commands(model, workspace if remember else None, config.scale.workers),
+            learning.adding_task(model, config, entries, list(names.values()), told, workspace, folder) as learned,
+        ):
             model.succeed(earlier, "learn", learned.detail)
             if page:
                 found = prediction.predict(model, chunks(learned.images, model.device), just_learned=True)

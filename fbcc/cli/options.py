@@ -15,6 +15,7 @@ Place = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Gallery = Annotated[str | None, typer.Option(metavar="FILE.html", help="Also show each cluster's images.")]
 Skip = Annotated[bool, typer.Option("--skip-damaged", help="Leave out files that cannot be read.")]
+Remember = Annotated[bool, typer.Option("--remember", help="Keep and reuse the images' embeddings in the workspace.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list the runs, with their expected time and disk.")]
 Price = Annotated[float | None, typer.Option(metavar="PRICE", help="Of all the machines, for a dry run's cost.")]
 WORKSPACE = "fbcc-runs"
@@ -26,18 +27,18 @@ def settings_in(words: list[str] | None) -> dict[str, Any]:
     return read_words(words or [])
 
 
-def spelt_right(source: str | None, words: list[str] | None, has_own: bool = False) -> dict[str, Any]:
-    from fbcc.config.spelling import refuse_misspelt
+def checked_early(source: str | None, words: list[str] | None, has_own: bool = False) -> dict[str, Any]:
+    from fbcc.config.early import refuse_faults
 
-    refuse_misspelt(source, settings := settings_in(words), has_own)
+    refuse_faults(source, settings := settings_in(words), has_own)
     return settings
 
 
 def load_plugins(words: list[str] | None) -> None:
     """For a command that takes no other setting."""
-    from fbcc.config import plugins, schema
+    from fbcc.config import keys, plugins
 
-    schema.require_known(settings := settings_in(words), ["plugins"])
+    keys.require_known(settings := settings_in(words), ["plugins"])
     plugins.load(settings.get("plugins"))
 
 

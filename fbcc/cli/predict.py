@@ -9,7 +9,8 @@ from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.cli.console import Output
 from fbcc.config import plugins
-from fbcc.config.schema import Flat, fields, require_known, validate
+from fbcc.config.keys import Flat, require_known
+from fbcc.config.schema import fields, validate
 from fbcc.data import archives
 from fbcc.data.decoding import some_of
 from fbcc.data.inputs import listed_together
@@ -17,11 +18,12 @@ from fbcc.data.s3 import S3Path
 from fbcc.model import folder as model_folder
 from fbcc.model.prediction import answers
 from fbcc.pages import gallery
-from fbcc.runs import passing
+from fbcc.runs import passing, remembered
 from fbcc.runs.plan import take
 from fbcc.runtime.placement import ScaleSettings
 from fbcc.storage import outputs, sorting
 from fbcc.storage.spreadsheets import FORMULA_STARTS, to_csv
+from fbcc.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +35,15 @@ class Wanted(NamedTuple):
     copy: bool
 
 
-def run(folder: Path, sources: list[Path], wanted: Wanted, settings: Flat, skip_damaged: bool, output: Output) -> None:
+def run(
+    folder: Path,
+    sources: list[Path],
+    wanted: Wanted,
+    settings: Flat,
+    skip_damaged: bool,
+    memory: Workspace | None,
+    output: Output,
+) -> None:
     require_known(settings, ["plugins", *fields(ScaleSettings, "scale.")])
     plugins.load(settings.pop("plugins", None))
     scale = validate(ScaleSettings, {"workers": 0} | take(settings, "scale"))
@@ -56,7 +66,8 @@ def run(folder: Path, sources: list[Path], wanted: Wanted, settings: Flat, skip_
     ):
         raise BadInput(f"--sort-into needs files on disk, and {away} is not one: unpack or download the images first")
     paths = [Path(str(index)) for index in range(len(entries))] if model.shape.embedded else entries
-    found = [(paths[index], each) for index, each in passing.predictions(model, entries, scale, skip_damaged).items()]
+    with remembered.between_commands(model, memory, scale.workers):
+        found = [(paths[row], each) for row, each in passing.predictions(model, entries, scale, skip_damaged).items()]
     if not found:
         raise BadInput("none of the images can be read")
 
@@ -64,25 +75,29 @@ def run(folder: Path, sources: list[Path], wanted: Wanted, settings: Flat, skip_
         {"path": _inert(path)} | answer | {"confidence": round(each.confidence, 4)}
         for (path, each), answer in zip(found, answers(model, (each for _, each in found)), strict=True)
     ]
-    text, done = to_csv([rows[0], *(row.values() for row in rows)]), []
+    done = []
     if wanted.sorted_into:
         names = sorting.folder_names({each.number: each.label for each in model.table.clusters})
         homes = [(path, sorting.UNFAMILIAR if each.unfamiliar else names[each.cluster]) for path, each in found]
         sorting.sort_into(wanted.sorted_into, homes, wanted.copy)
         done.append(f"{'Copied' if wanted.copy else 'Linked'} {len(rows):,} files into {wanted.sorted_into}")
     if wanted.table:
-        storage.write(wanted.table, _parquet(rows) if as_parquet else text.encode(errors="surrogateescape"))
+        storage.write(wanted.table, _parquet(rows) if as_parquet else _csv(rows).encode(errors="surrogateescape"))
         done.append(f"Wrote {len(rows):,} predictions to {wanted.table}")
     if wanted.page:
         storage.write(wanted.page, gallery.page(some_of(sources), found, model, folder, wanted.page))
     if unfamiliar := sum(bool(each.unfamiliar) for _, each in found):
         log.info("%d of %d images resemble no cluster; see the column `unfamiliar`", unfamiliar, len(found))
-    output.result({"predictions": rows}, "\n".join(done) or text.rstrip())
+    output.result({"predictions": rows}, "\n".join(done) or _csv(rows).rstrip())
 
 
 def _inert(path: Path) -> str:
     """Still a working path, but not one that a spreadsheet takes for a formula."""
     return f"./{path}" if str(path).startswith(FORMULA_STARTS) else str(path)
+
+
+def _csv(rows: list[dict[str, Any]]) -> str:
+    return to_csv([rows[0], *(row.values() for row in rows)])
 
 
 def _parquet(rows: list[dict[str, Any]]) -> bytes:

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from fbcc.basics.errors import BadInput
+from fbcc.config.keys import Flat, flatten
 from fbcc.config.reading import locate, read_file
-from fbcc.config.schema import Flat, flatten
 
 PRESETS = Path(__file__).parents[1] / "presets"
 

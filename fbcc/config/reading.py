@@ -11,7 +11,7 @@ import yaml
 
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
-from fbcc.config.schema import Flat, flatten, nearest
+from fbcc.config.keys import Flat, flatten, nearest
 
 MAX_FILE_BYTES = 1_000_000
 

@@ -1,9 +1,8 @@
 """Typed sections of settings, and checking dotted keys against them."""
 
-import difflib
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
@@ -11,9 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic.fields import FieldInfo
 
 from fbcc.basics.errors import BadInput
-
-Flat = dict[str, Any]
-"""Settings by dotted key, such as {"method.students": 3}."""
+from fbcc.config.keys import Flat, flatten, nearest, nest, require_known, wrong_value
 
 
 def _folder_name(name: str) -> str:
@@ -88,27 +85,6 @@ def require_among(name: str, known: Collection[str]) -> str:
     return name
 
 
-def flatten(nested: Mapping[str, Any], prefix: str = "") -> Flat:
-    flat: Flat = {}
-    for key, value in nested.items():
-        entries = flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
-        if twice := flat.keys() & entries.keys():
-            raise BadInput(f"{min(twice)} is set twice")
-        flat |= entries
-    return flat
-
-
-def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
-    nested: dict[str, Any] = {}
-    for key, value in flat.items():
-        *sections, leaf = key.split(".")
-        level = nested
-        for section in sections:
-            level = level.setdefault(section, {})
-        level[leaf] = value
-    return nested
-
-
 def fields(schema: type[Section], prefix: str = "") -> Flat:
     """The pydantic field of every setting that `schema` can have. One that two sections have takes either type."""
     found = {prefix + name: field for name, field in schema.plugged_in().items()}
@@ -127,20 +103,6 @@ def fields(schema: type[Section], prefix: str = "") -> Flat:
     return found
 
 
-def nearest(word: str, known: Iterable[str]) -> str:
-    known = list(known)
-    matches = [key for key in known if key.endswith(f".{word}") or key.startswith(f"{word}.")]
-    matches = matches or difflib.get_close_matches(word, known, cutoff=0.5)
-    return f" Did you mean {matches[0]}?" if matches else ""
-
-
-def require_known(keys: Iterable[str], known: Iterable[str]) -> None:
-    known = list(known)
-    for key in keys:
-        if key not in known:
-            raise BadInput(f"unknown setting {key}.{nearest(key, known)}")
-
-
 def validate(schema: type[S], flat: Mapping[str, Any]) -> S:
     """Build `schema`, or raise BadInput naming the setting at fault."""
     require_known(flat, fields(schema))
@@ -155,8 +117,7 @@ def validate(schema: type[S], flat: Mapping[str, Any]) -> S:
             raise BadInput(f"{place}: {message}" if place else message) from error
         # A setting with several permitted types fails once for each.
         about_key = [problem for problem in problems if ".".join(map(str, problem["loc"])).startswith(key)]
-        reasons = dict.fromkeys(problem["msg"].removeprefix("Value error, ") for problem in about_key)
-        raise BadInput(f"{key}={flat[key]}: {'; or '.join(reasons)}") from error
+        raise wrong_value(key, flat[key], [problem["msg"] for problem in about_key]) from error
 
 
 def typed(field: FieldInfo, key: str, value: Any) -> Any:
@@ -165,15 +126,10 @@ def typed(field: FieldInfo, key: str, value: Any) -> Any:
     try:
         return adapter.dump_python(adapter.validate_python(value), mode="json")
     except ValidationError as error:
-        raise BadInput(f"{key}={value}: {error.errors()[0]['msg']}") from error
+        raise wrong_value(key, value, [error.errors()[0]["msg"]]) from error
 
 
 def split(flat: Flat, schema: type[Section]) -> tuple[Flat, Flat]:
     """The settings that belong to `schema`, and the rest."""
     own = {key: value for key, value in flat.items() if key in fields(schema)}
     return own, {key: value for key, value in flat.items() if key not in own}
-
-
-def differences(before: Flat, after: Flat) -> list[str]:
-    """A setting that `before` lacks came with a later release, and is no difference."""
-    return [f"{key} was {before[key]}, now {value}" for key, value in after.items() if before.get(key, value) != value]

@@ -13,7 +13,7 @@ from PIL import Image
 
 from fbcc.basics import seeds
 from fbcc.basics.errors import BadInput
-from fbcc.config.schema import nearest
+from fbcc.config.keys import nearest
 from fbcc.data.cache import decoded
 from fbcc.data.dealing import deal
 from fbcc.data.settings import DataSettings

@@ -13,7 +13,7 @@ from fbcc.data import s3
 from fbcc.data.inputs import Images, each_image, listed
 from fbcc.data.layouts import by_class
 from fbcc.evaluation.label_free import agreement, describer, scored_rows
-from fbcc.evaluation.metrics import matched
+from fbcc.evaluation.metrics import ari, matched, nmi
 from fbcc.model.model import Model
 from fbcc.model.prediction import predict_entries
 from fbcc.model.table import folded
@@ -55,15 +55,13 @@ def _from_folders(files: list[Path], folder: Path) -> tuple[list[Path], Sequence
 
 
 def _against(model: Model, clusters: np.ndarray, names: np.ndarray) -> dict[str, Any]:
-    from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
-
     classes, labels = np.unique(names, return_inverse=True)
     right, given = matched(clusters, labels), {each.number: folded(each.name or "") for each in model.table.clusters}
     named = [given[cluster] == folded(name) for cluster, name in zip(clusters, names, strict=True)]
     return {
         "acc": float(right.mean()),
-        "nmi": float(normalized_mutual_info_score(labels, clusters)),
-        "ari": float(adjusted_rand_score(labels, clusters)),
+        "nmi": nmi(clusters, labels),
+        "ari": ari(clusters, labels),
         "named_right": float(np.mean(named)) if set(given.values()) & set(map(folded, classes)) else None,
         "classes": [
             {"class": name, "images": int(own.sum()), "cluster": int(np.bincount(clusters[own]).argmax())}

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from functools import cache
 
 from PIL import Image, ImageDraw, ImageFont
 
@@ -18,7 +19,8 @@ def heat_map(title: str, matrix: Sequence[Sequence[float]]) -> bytes:
     cell, every = SIDE / tasks, -(-tasks // MOST_LABELLED_TASKS)
 
     def say(x: float, y: float, text: object, colour: str = "black") -> None:
-        pen.text((x, y), str(text), colour, FONT, anchor="mm")
+        letters = _lettering(str(text))
+        pen.bitmap((round(x - letters.width / 2), round(y - letters.height / 2)), letters, colour)
 
     for after, row in enumerate(matrix):
         for task, score in enumerate(row):
@@ -35,3 +37,12 @@ def heat_map(title: str, matrix: Sequence[Sequence[float]]) -> bytes:
     say(30, TOP + SIDE / 2, "after\ntask")
     picture.save(content := io.BytesIO(), "PNG", compress_level=1)
     return content.getvalue()
+
+
+@cache
+def _lettering(text: str) -> Image.Image:
+    """Drawing text is most of the work, and the same few numbers recur."""
+    left, top, right, bottom = map(round, ImageDraw.Draw(Image.new("L", (1, 1))).textbbox((0, 0), text, FONT))
+    mask = Image.new("L", (right - left, bottom - top))
+    ImageDraw.Draw(mask).text((-left, -top), text, 255, FONT)
+    return mask

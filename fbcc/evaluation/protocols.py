@@ -15,7 +15,7 @@ from fbcc.clustering.partition import spectral_partition
 from fbcc.data.batches import chunks
 from fbcc.data.stream import Sample, Task
 from fbcc.evaluation.label_free import agreement, coherence, describer
-from fbcc.evaluation.metrics import matched
+from fbcc.evaluation.metrics import ari, matched, nmi
 from fbcc.methods.base import Method
 from fbcc.methods.fbcc import FBCC
 from fbcc.model.model import Model
@@ -170,13 +170,11 @@ def _matched_over_all(clusters: Sequence[np.ndarray], labels: Sequence[np.ndarra
 
 
 def _row(right: Sequence[np.ndarray], pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> Row:
-    from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
-
     accuracies = [float(task.mean()) for task in right]
     overall = {
         "acc": accuracies,
-        "nmi": [normalized_mutual_info_score(*pair) for pair in pairs],
-        "ari": [adjusted_rand_score(*pair) for pair in pairs],
+        "nmi": [nmi(*pair) for pair in pairs],
+        "ari": [ari(*pair) for pair in pairs],
     }
     return Row(tasks=accuracies, overall={name: float(np.mean(values)) for name, values in overall.items()})
 

@@ -5,8 +5,9 @@ from typing import Literal, Self
 from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from fbcc.config import plugins
+from fbcc.config.keys import Flat
 from fbcc.config.plugins import Kind
-from fbcc.config.schema import Flat, Section
+from fbcc.config.schema import Section
 from fbcc.methods.settings import MethodSettings
 from fbcc.networks.students import STUDENTS, StudentName
 from fbcc.networks.teachers import TeacherSettings

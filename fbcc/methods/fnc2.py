@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from fbcc.basics.errors import BadInput
-from fbcc.config.schema import Flat, Probability
+from fbcc.config.keys import Flat
+from fbcc.config.schema import Probability
 from fbcc.data.batches import Batch
 from fbcc.losses import supervised as losses
 from fbcc.methods.base import Setup

@@ -8,7 +8,7 @@ from copy import deepcopy
 from dataclasses import replace
 
 from fbcc.basics.errors import BadInput
-from fbcc.config.schema import nearest
+from fbcc.config.keys import nearest
 from fbcc.model.history import Change
 from fbcc.model.model import Model
 from fbcc.model.table import Cluster, ClusterTable, folded

@@ -14,7 +14,8 @@ from pydantic import (
     field_validator,
 )
 
-from fbcc.config.schema import Flat, OneOf, Section
+from fbcc.config.keys import Flat
+from fbcc.config.schema import OneOf, Section
 from fbcc.data.augment import AugmentSettings
 from fbcc.data.stream import Stream
 from fbcc.methods.fbcc_settings import FBCCSettings

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from fbcc.basics.errors import BadInput
-from fbcc.config.schema import nearest
+from fbcc.config.keys import nearest
 from fbcc.networks.encoder import Encoder
 
 WEIGHT_FILES = (".safetensors", ".pth", ".pt", ".bin")

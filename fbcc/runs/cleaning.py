@@ -14,6 +14,7 @@ from fbcc.storage.workspace import Workspace
 from fbcc.training import checkpoints
 
 DIGEST = "[0-9a-f]" * 24
+CACHES = {"decoded and unpacked images": ["decoded", "unpacked"], "remembered embeddings": ["embedded"]}
 
 
 class Spare(NamedTuple):
@@ -30,8 +31,9 @@ def spare(workspace: Workspace) -> list[Spare]:
     if idle == folders:  # Any running job may be using these.
         found.append(_files("shared prefixes", list(workspace.prefixes.glob("*.safetensors")), folders))
         if storage.is_local(workspace.root):  # With S3 it is this machine's, for all workspaces.
-            made = [path for kind in ("decoded", "unpacked") for path in workspace.cache.glob(f"{kind}/{DIGEST}")]
-            found.append(_files("decoded and unpacked images", made, [*folders, workspace.cache]))
+            for what, kinds in CACHES.items():
+                made = [path for kind in kinds for path in workspace.cache.glob(f"{kind}/{DIGEST}")]
+                found.append(_files(what, made, [*folders, workspace.cache]))
     return [each for each in found if each.size]
 
 

@@ -9,9 +9,10 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from fbcc import storage
 from fbcc.config import versions
+from fbcc.config.keys import Flat, require_known
 from fbcc.config.layers import chosen, layered
 from fbcc.config.plugins import Plugin, find, resolve
-from fbcc.config.schema import Flat, Name, Section, fields, require_known, validate
+from fbcc.config.schema import Name, Section, fields, validate
 from fbcc.data.settings import DataSettings
 from fbcc.data.stream import Stream, load_stream
 from fbcc.methods.registry import method_settings

@@ -18,8 +18,8 @@ from fbcc import storage
 from fbcc.basics import collectives
 from fbcc.basics.errors import RunFailed
 from fbcc.config import plugins
+from fbcc.config.keys import Flat
 from fbcc.config.layers import layered, preset_settings
-from fbcc.config.schema import Flat
 from fbcc.model.model import Model
 from fbcc.runs import checks
 from fbcc.runs.config import Config, make_config

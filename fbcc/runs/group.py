@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from typing import Literal, NamedTuple, TypeVar
 from fbcc import storage
 from fbcc.basics.errors import BadInput, Diverged, RunFailed, out_of_memory
 from fbcc.config import plugins
-from fbcc.config.schema import Flat
+from fbcc.config.keys import Flat
 from fbcc.data.stream import Stream
 from fbcc.evaluation.statistics import Estimate, estimate
 from fbcc.pages import report
@@ -20,6 +19,7 @@ from fbcc.pages.report import Document
 from fbcc.runs import checks, notes, status
 from fbcc.runs.config import Config
 from fbcc.runs.identity import IDENTITY, require_unchanged, require_visible
+from fbcc.runs.order import Queue
 from fbcc.runs.plan import Plan, Streams
 from fbcc.runs.prefixes import PrefixCache
 from fbcc.runs.run import IDLE, Result, Run, store_for
@@ -170,14 +170,14 @@ class Group:
         # Ray retries only when the process is lost, and the run then resumes from its checkpoint.
         cpus, gpus = (self.resources().get(name, 0) for name in ("CPU", "GPU"))
         remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=self.placement.retries)(attempt)
-        queue, running, limit = list(runs), dict[ray.ObjectRef, int](), self.at_once()
+        queue = Queue(
+            {index: run.prefix_keys(self.streams.of(run.config), self.placement) for index, run in runs.items()}
+        )
+        running, limit = dict[ray.ObjectRef, int](), self.at_once()
         try:
             while queue or running:
                 while queue and len(running) < limit:
-                    # Only runs of one seed can share a prefix, and the later would sit waiting for the earlier.
-                    busy = Counter(runs[index].config.seed for index in running.values())
-                    queue.remove(index := min(queue, key=lambda index: busy[runs[index].config.seed]))
-                    run = runs[index]
+                    run = runs[index := queue.take({each: runs[each].tasks_done() for each in running.values()})]
                     running[remote.remote(run, self.streams.in_ray(run.config), self.placement, self.folder)] = index
                 (done,), _ = ray.wait(list(running))
                 try:

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput, RunFailed
-from fbcc.config import schema
-from fbcc.config.schema import Flat
+from fbcc.config.keys import Flat, differences
 from fbcc.model import migrations
 
 IDENTITY = "identity.json"
@@ -17,7 +16,7 @@ def require_unchanged(folder: Path, identity: Flat) -> None:
     path = folder / IDENTITY
     if not path.exists():
         storage.write_record(path, identity)
-    elif changed := schema.differences(stored(folder), identity):
+    elif changed := differences(stored(folder), identity):
         raise BadInput(f"{folder.name} cannot resume, because {'; '.join(changed)}. Undo that, or use another name.")
 
 

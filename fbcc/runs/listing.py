@@ -8,7 +8,7 @@ import pandas as pd
 import yaml
 
 from fbcc import storage
-from fbcc.config.schema import Flat, flatten
+from fbcc.config.keys import Flat, flatten
 from fbcc.storage.workspace import Workspace
 from fbcc.training import results
 

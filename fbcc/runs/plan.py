@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fbcc.config import plugins
+from fbcc.config.keys import Flat, flatten, require_known
 from fbcc.config.layers import layered, preset_settings
 from fbcc.config.reading import locate
-from fbcc.config.schema import Flat, Section, fields, flatten, require_known, split, validate
+from fbcc.config.schema import Section, fields, split, validate
 from fbcc.data.stream import Stream
 from fbcc.runs import identity
 from fbcc.runs.config import Config, explain_old_spelling, known_settings, make_config

@@ -17,7 +17,7 @@ import torch
 from fbcc import storage
 from fbcc.basics.errors import InUse
 from fbcc.basics.version import code_version
-from fbcc.config.schema import Flat
+from fbcc.config.keys import Flat
 from fbcc.data.stream import Stream
 from fbcc.runs.config import Config
 from fbcc.runtime.placement import Placement

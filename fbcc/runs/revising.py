@@ -6,8 +6,9 @@ import numpy as np
 
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
+from fbcc.config.keys import Flat, differences, flatten, require_known
 from fbcc.config.layers import RENAMED, chosen, layered, preset_settings
-from fbcc.config.schema import Flat, differences, fields, flatten, require_known
+from fbcc.config.schema import fields
 from fbcc.data.shape import Shape
 from fbcc.methods.registry import method_settings
 from fbcc.model.model import Model

@@ -14,9 +14,9 @@ import torch
 
 from fbcc import storage
 from fbcc.config import plugins
+from fbcc.config.keys import Flat
 from fbcc.config.plugins import Plugin
 from fbcc.config.reading import to_yaml
-from fbcc.config.schema import Flat
 from fbcc.data.stream import Stream
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
@@ -76,6 +76,14 @@ class Run:
     def result(self) -> Result:
         """Of a finished run."""
         return storage.read_record(self.folder / "result.json") | {"model": str(self.folder / "model")}
+
+    def tasks_done(self) -> int:
+        return checkpoints.tasks_done(self.folder / "checkpoints")
+
+    def prefix_keys(self, stream: Stream, placement: Placement) -> list[str]:
+        """One for each task, if it shares prefixes."""
+        tasks = range(1, len(stream.tasks) + 1) if self.cache else ()
+        return [prefixes.key(self.config, self.contents, stream, placement, task) for task in tasks]
 
     def claim(self, stream: Stream) -> None:
         """Refuse a folder that holds a different run."""
@@ -166,12 +174,8 @@ class Run:
     def _sharing(
         self, stream: Stream, placement: Placement, last_task: int | None
     ) -> AbstractContextManager[Observer | None]:
-        if not self.cache:
-            return nullcontext()
-        tasks = range(1, (last_task or len(stream.tasks)) + 1)
-        return self.cache.sharing(
-            [prefixes.key(self.config, self.contents, stream, placement, task) for task in tasks], self.folder
-        )
+        keys = self.prefix_keys(stream, placement)[:last_task]
+        return self.cache.sharing(keys, self.folder) if self.cache else nullcontext()
 
     def _tracker(self, stream: Stream) -> "Tracker | None":
         if not self.store:

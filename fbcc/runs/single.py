@@ -4,8 +4,8 @@ import logging
 from contextlib import nullcontext
 
 from fbcc.config import plugins
+from fbcc.config.keys import Flat
 from fbcc.config.layers import layered, preset_settings
-from fbcc.config.schema import Flat
 from fbcc.runs import checks
 from fbcc.runs.config import explain_old_spelling, make_config
 from fbcc.runs.identity import format_of

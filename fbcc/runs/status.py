@@ -8,7 +8,7 @@ from typing import Any
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
-from fbcc.config.schema import nearest
+from fbcc.config.keys import nearest
 from fbcc.runs import identity, notes
 from fbcc.runs.identity import IDENTITY
 from fbcc.runs.listing import variant_in

@@ -74,6 +74,8 @@ def _embedded(in_cloud: bool) -> Iterator[None]:
     log.info("Starting Ray on this machine")
     # At Ray's niceness of 15, any other busy program starves the workers.
     defaults = {"RAY_AUTH_TOKEN": TOKEN, "RAY_worker_niceness": "0"}
+    # Workers that Ray starts ahead of time lack the variables below, so it never uses them.
+    defaults |= {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
     if len(os.fsencode(tempfile.gettempdir())) > LONGEST_TMPDIR:
         defaults["RAY_TMPDIR"] = "/tmp"
     was_open, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False

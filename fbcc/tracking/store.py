@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED", "interrupted": "KILLED", "pruned": "KILLED"}
 """MLflow's status for each value of the `state` tag."""
 
-
+DESCRIPTION = "mlflow.note.content"
 STEPS = (
     "In charts, a step of `loss/*` and `images_per_second` is an epoch, counted over all tasks. "
     "A step of any score, and of `parameters/*`, `stored/*` and `seconds`, is a task."
@@ -103,23 +103,21 @@ class Store:
             storage.write_record(folder / "mlflow.json", {"run_id": run.info.run_id})
         # MLflow refuses a new value for a param, and a run may resume on other hardware.
         unset = [Param(key, str(value)) for key, value in params.items() if key not in run.data.params]
-        self.client.log_batch(run.info.run_id, params=unset, tags=[RunTag(*tag) for tag in tags.items()])
-        self.client.update_run(run.info.run_id, name=name)  # A study's variant can be renamed.
-        self.set_state(run.info.run_id, "running")
+        marks = {**tags, "state": "running", DESCRIPTION: STEPS}  # In place of any earlier try's failure.
+        self.client.log_batch(run.info.run_id, params=unset, tags=[RunTag(*tag) for tag in marks.items()])
+        if (run.info.status, run.info.run_name) != (STATUS["running"], name):  # A study's variant can be renamed.
+            self.client.update_run(run.info.run_id, STATUS["running"], name)
         return run
 
     def set_state(self, run_id: str, state: str, reason: str | None = None) -> None:
+        """For a run that has ended."""
         self.client.set_tag(run_id, "state", state)
         if reason:
             self.describe(run_id, "".join(f"    {line}\n" for line in reason.splitlines()))
-        if state == "running":
-            self.describe(run_id, STEPS)  # In place of any earlier try's failure.
-            self.client.update_run(run_id, STATUS[state])
-        else:
-            self.client.set_terminated(run_id, STATUS[state])
+        self.client.set_terminated(run_id, STATUS[state])
 
     def describe(self, run_id: str, markdown: str) -> None:
-        self.client.set_tag(run_id, "mlflow.note.content", markdown[:4000])
+        self.client.set_tag(run_id, DESCRIPTION, markdown[:4000])
 
     def log_files(self, run_id: str, files: Mapping[str, bytes]) -> None:
         with storage.scratch() as scratch:

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from fbcc.basics.errors import BadInput
-from fbcc.config.schema import nearest
+from fbcc.config.keys import nearest
 from fbcc.evaluation.metrics import forgetting
 from fbcc.training.events import Event, TaskDone
 

@@ -3,9 +3,10 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from sklearn.datasets import make_moons
+from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 from fbcc.assigners.base import Scores
 from fbcc.clustering.neighbours import nearest_neighbours
@@ -13,7 +14,7 @@ from fbcc.clustering.partition import k_means, spectral_partition
 from fbcc.data.shape import Shape
 from fbcc.data.stream import Sample
 from fbcc.evaluation.label_free import coherence
-from fbcc.evaluation.metrics import forgetting, matched
+from fbcc.evaluation.metrics import ari, forgetting, matched, nmi
 from fbcc.evaluation.protocols import Assignment, collapse_warnings, evaluate, score
 from fbcc.model.model import Model
 from tests.support import CPU, stream_of, tiny
@@ -79,3 +80,14 @@ def test_spectral_clustering_follows_neighbours_where_centres_cannot(count):
     assert not (neighbours == torch.arange(count)[:, None]).any()
     assert matched(spectral_partition(neighbours, 2, seed=0).numpy(), labels).mean() > 0.99
     assert matched(k_means(features, 2, seed=0).numpy(), labels).mean() < 0.9
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 3)), min_size=1, max_size=40))
+@example([(2, 1)] * 3)
+@example([(0, 0), (1, 1), (2, 2)])
+@example([(0, 0), (0, 1), (0, 2)])
+def test_nmi_and_ari_are_scikit_learns(pairs):
+    for repeats in (1, 20_000):  # Products of pair counts then pass 64 bits.
+        clusters, labels = np.tile(np.array(pairs).T, repeats)
+        assert nmi(clusters, labels) == pytest.approx(normalized_mutual_info_score(labels, clusters), abs=1e-9)
+        assert ari(clusters, labels) == pytest.approx(adjusted_rand_score(labels, clusters), abs=1e-9)

@@ -1,0 +1,55 @@
+"""Settings by dotted key."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from fbcc.basics.errors import BadInput
+
+Flat = dict[str, Any]
+"""Settings by dotted key, such as {"method.students": 3}."""
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> Flat:
+    flat: Flat = {}
+    for key, value in nested.items():
+        entries = flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+        if twice := flat.keys() & entries.keys():
+            raise BadInput(f"{min(twice)} is set twice")
+        flat |= entries
+    return flat
+
+
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        *sections, leaf = key.split(".")
+        level = nested
+        for section in sections:
+            level = level.setdefault(section, {})
+        level[leaf] = value
+    return nested
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    known = list(known)
+    matches = [key for key in known if key.endswith(f".{word}") or key.startswith(f"{word}.")]
+    matches = matches or difflib.get_close_matches(word, known, cutoff=0.5)
+    return f" Did you mean {matches[0]}?" if matches else ""
+
+
+def require_known(keys: Iterable[str], known: Iterable[str]) -> None:
+    known = list(known)
+    for key in keys:
+        if key not in known:
+            raise BadInput(f"unknown setting {key}.{nearest(key, known)}")
+
+
+def differences(before: Flat, after: Flat) -> list[str]:
+    """A setting that `before` lacks came with a later release, and is no difference."""
+    return [f"{key} was {before[key]}, now {value}" for key, value in after.items() if before.get(key, value) != value]
+
+
+def wrong_value(key: str, value: Any, reasons: Iterable[str]) -> BadInput:
+    distinct = dict.fromkeys(reason.removeprefix("Value error, ") for reason in reasons)
+    return BadInput(f"{key}={value}: {'; or '.join(distinct)}")
