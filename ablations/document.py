@@ -41,7 +41,7 @@ def _by_factor(report: Report, metric: str) -> list[str]:
     effects, sentences = main_effects(report, metric), []
     for factor in varied(report) if effects else ():
         own = [effect for effect in effects if effect.factor == factor]
-        if clear := [effect for effect in own if effect.difference.verdict in ("higher", "lower")]:
+        if clear := [effect for effect in own if effect.difference.clear]:
             top = max(
                 clear, key=lambda effect: abs(effect.difference.estimate.mean if effect.difference.estimate else 0)
             )
@@ -56,7 +56,7 @@ def _by_factor(report: Report, metric: str) -> list[str]:
 def _by_variant(report: Report, metric: str) -> list[str]:
     reference = report.outcomes[0].variant.name
     found = {name: each for (name, its), each in report.differences.items() if its == metric and each.estimate}
-    unclear = {name: each for name, each in found.items() if each.verdict not in ("higher", "lower")}
+    unclear = {name: each for name, each in found.items() if not each.clear}
     sentences = [
         f"{name} is {_by(each, metric)} than {reference}." for name, each in found.items() if name not in unclear
     ]

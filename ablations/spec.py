@@ -20,14 +20,24 @@ from fbcc.config.reading import read_file
 from fbcc.runs import checks
 from fbcc.runs.config import Config, make_config
 from fbcc.runs.identity import IDENTITY
-from fbcc.runs.plan import Plan, PlanSettings, Streams, command_line, has_effect, no_effect, plan_file, read_plan, take
+from fbcc.runs.plan import (
+    SHARED,
+    Plan,
+    PlanSettings,
+    Streams,
+    command_line,
+    has_effect,
+    no_effect,
+    plan_file,
+    read_plan,
+    take,
+)
 from fbcc.training import results
 
 log = logging.getLogger(__name__)
 
 STUDIES = Path(__file__).parent / "studies"
 MAX_RUNS = 2000
-SHARED = ("name", "seed", "scale.", "tracking.", "plugins")
 
 
 class StudySettings(PlanSettings):

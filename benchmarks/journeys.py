@@ -1,9 +1,11 @@
-"""What a user waits for around the training step, each as a ratio within one run.
+"""What a user waits for around the training step. Each journey starts in a new workspace.
 
-Usage: python benchmarks/journeys.py study              the share of its cores' time that a study trains and scores
-       python benchmarks/journeys.py start              a two-worker run beyond its training, and Ray's own start
-       python benchmarks/journeys.py refusal            a misspelt setting and a bad value, beside --help
-       python benchmarks/journeys.py predict MODEL DIR  `predict` beside a plain timm loop with the same teacher
+Usage: python benchmarks/journeys.py study [key=value ...]      the share of its cores' time that trains and scores
+       python benchmarks/journeys.py prefixes [key=value ...]   a sweep of M with shared prefixes, and without
+       python benchmarks/journeys.py start                      a two-worker run beyond its training, by process
+       python benchmarks/journeys.py refusal                    a misspelt setting and a wrong value, beside --help
+
+Commands run from the working directory, so in a checkout of another release `study`, `start` and `refusal` time that.
 """
 
 import json
@@ -11,48 +13,61 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
-import timm
-import torch
-from PIL import Image
-from torchvision import transforms
-
-import fbcc
-from fbcc.data.inputs import listed
-from fbcc.runtime import cluster
-from fbcc.runtime.placement import this_machine
+import joblib
+import psutil
 
 
-def timed(work) -> float:
+def command(*words: str, status: int = 0, watch=lambda process: None) -> float:
     started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
-
-
-def command(*words: str, status: int = 0) -> float:
-    def run() -> None:
-        done = subprocess.run([sys.executable, "-m", "fbcc", *words, "--workspace", scratch], capture_output=True)
-        assert done.returncode == status, done.stderr
-
-    return timed(run)
+    process = psutil.Popen([sys.executable, "-m", "fbcc", *words, "--workspace", scratch], stdout=subprocess.DEVNULL)
+    while True:
+        with suppress(psutil.TimeoutExpired):
+            assert process.wait(1) == status
+            return time.perf_counter() - started
+        watch(process)
 
 
 def trained() -> list[float]:
     return [json.loads(file.read_text())["seconds"] for file in Path(scratch).rglob("result.json")]
 
 
-def study() -> None:
+def study(*words: str) -> None:
     """Nothing is shared, so that every run's seconds were spent on it."""
-    seconds = command("ablate", "student-count", "seeds=5", "train.epochs=20", "scale.prefix_cache_gb=0")
-    print(f"{len(trained())} runs in {seconds:.0f} s: {sum(trained()) / seconds / this_machine().cpus:.0%} training")
+    seconds = command("ablate", "student-count", "seeds=5", "scale.prefix_cache_gb=0", *words)
+    runs = trained()
+    share = sum(runs) / seconds / joblib.cpu_count()
+    print(f"{len(runs)} runs of {sum(runs) / len(runs):.1f} s in {seconds:.0f} s: {share:.0%} training and scoring")
+
+
+def prefixes(*words: str) -> None:
+    from fbcc.training.checkpoints import history
+
+    for name, gigabytes in (("shared", 4), ("apart", 0)):
+        seconds = command("ablate", "student-count", f"name={name}", f"scale.prefix_cache_gb={gigabytes}", *words)
+        folders = Path(scratch).glob(f"studies/{name}/*/*/checkpoints")
+        ends = {event.at: event.seconds for folder in folders for event in history(folder)}  # A shared one counts once.
+        work, span = sum(ends.values()), max(ends) - min(ends) + ends[min(ends)]
+        print(f"{name}: {seconds:.0f} s in all; {work:.0f} core-seconds of training and scoring within {span:.0f} s")
 
 
 def start() -> None:
-    whole, started = command("train", "digits", "train.epochs=1", "scale.workers=2"), time.perf_counter()
-    with cluster.connected(in_cloud=False):
-        ray = time.perf_counter() - started
-    print(f"{whole - sum(trained()):.1f} s beyond training, of which Ray's own start is {ray:.1f} s")
+    latest = {}
+
+    def watch(process: psutil.Popen) -> None:
+        with suppress(psutil.Error):
+            for each in [process, *process.children(recursive=True)]:
+                title = "the command" if each is process else each.cmdline()[0].split(".")[0]
+                is_actor = title.startswith("ray::") and "Agent" not in title
+                latest[each.pid] = title if is_actor or each is process else "Ray itself", sum(each.cpu_times()[:2])
+
+    whole = command("train", "digits", "train.epochs=1", "scale.workers=2", watch=watch)
+    print(f"{whole:.0f} s, of which {sum(trained()):.0f} s train and score. Core-seconds:")
+    for title, seconds in sum((Counter(dict([entry])) for entry in latest.values()), Counter()).most_common():
+        print(f"{seconds:6.1f} {title}")
 
 
 def refusal() -> None:
@@ -60,24 +75,5 @@ def refusal() -> None:
         print(*words, f"{min(command('train', 'digits', *words, status=status) for _ in range(3)):.2f} s")
 
 
-def predict(folder: str, images: str) -> None:
-    model, files = fbcc.ContinualClusterer.load(folder), listed(images)
-    teacher = model.model_.settings.teacher
-    network = timm.create_model(teacher.pretrained, pretrained=True, num_classes=0, img_size=teacher.input_size).eval()
-    steps = [transforms.Resize(teacher.input_size), transforms.CenterCrop(teacher.input_size), transforms.ToTensor()]
-    prepare = transforms.Compose(
-        [*steps, transforms.Normalize(*(network.pretrained_cfg[key] for key in ("mean", "std")))]
-    )
-
-    @torch.no_grad()
-    def plain() -> None:
-        for first in range(0, len(files), 32):
-            network(torch.stack([prepare(Image.open(file).convert("RGB")) for file in files[first : first + 32]]))
-
-    for _ in range(2):
-        theirs, ours = timed(plain), timed(lambda: model.predict(files))
-        print(f"{len(files)} images: plain {theirs:.1f} s, fbcc {ours:.1f} s, {theirs / ours:.2f}x")
-
-
 with tempfile.TemporaryDirectory() as scratch:
-    {"study": study, "start": start, "refusal": refusal, "predict": predict}[sys.argv[1]](*sys.argv[2:])
+    {"study": study, "prefixes": prefixes, "start": start, "refusal": refusal}[sys.argv[1]](*sys.argv[2:])

@@ -46,7 +46,7 @@ class Selection:
 
     @property
     def settled(self) -> bool:
-        return self.against_base is not None and self.against_base.verdict in ("higher", "lower")
+        return self.against_base is not None and self.against_base.clear
 
     @property
     def sentence(self) -> str:
@@ -112,7 +112,7 @@ def _behind(candidate: Candidate, selection: Selection) -> bool:
     """Uncorrected, because dropping a candidate claims nothing about it."""
     metric = selection.chosen_on
     (found,) = compare([(candidate.values(metric), selection.winner.values(metric))])
-    return found.verdict in ("higher", "lower")
+    return found.clear
 
 
 def finalists_of(search: Search, trials: list[Trial]) -> list[Trial]:

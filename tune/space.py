@@ -11,9 +11,9 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from fbcc.basics.errors import BadInput
 from fbcc.config import schema
 from fbcc.config.keys import Flat, flatten, require_known
+from fbcc.runs.plan import SHARED
 
 KINDS = ("choices", "range", "log")
-NO_EFFECT = ("name", "seed", "scale.", "tracking.", "plugins")
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def parse(written: Flat, fields: Flat) -> Space:
 
 
 def _dimension(key: str, entry: Any, fields: Flat) -> Dimension:
-    if key.startswith(NO_EFFECT):
+    if key.startswith(SHARED):
         raise BadInput(f"space.{key}: this is not a choice about the model, so it cannot be searched")
     parts = dict(entry) if isinstance(entry, Mapping) else {"choices": entry}
     conditions = parts.pop("when", {})

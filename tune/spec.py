@@ -149,7 +149,7 @@ def load(source: str, overrides: Flat, streams: Streams) -> Search:
     stream = streams.of(base)
     checks.check(base, stream)
     metrics = checks.metric_names(base, stream)
-    objective = search.objective or next(m for m in ("class_il/acc", "global/acc", "label_free/score") if m in metrics)
+    objective = search.objective or next(m for m in results.USUAL if m in metrics)
     objectives = [
         results.full_name(name, metrics) for name in ([objective] if isinstance(objective, str) else objective)
     ]

@@ -12,7 +12,7 @@ from fbcc.cli.console import Output, table
 from fbcc.config.keys import Flat
 from fbcc.data import embeddings
 from fbcc.data.batches import chunks
-from fbcc.data.decoding import some_of
+from fbcc.data.findings import some_of
 from fbcc.data.inputs import listed_together
 from fbcc.data.stream import Open, require_enough_images
 from fbcc.model import folder as model_folder

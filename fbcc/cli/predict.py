@@ -12,7 +12,7 @@ from fbcc.config import plugins
 from fbcc.config.keys import Flat, require_known
 from fbcc.config.schema import fields, validate
 from fbcc.data import archives
-from fbcc.data.decoding import some_of
+from fbcc.data.findings import some_of
 from fbcc.data.inputs import listed_together
 from fbcc.data.s3 import S3Path
 from fbcc.model import folder as model_folder
@@ -55,6 +55,8 @@ def run(
     )
     if wanted.sorted_into:
         sorting.require_apart(wanted.sorted_into, [*sources, folder])
+        if wanted.copy:
+            sorting.require_no_links(wanted.sorted_into)
     elif wanted.copy:
         raise BadInput("--copy goes with --sort-into DIR")
     model = model_folder.load(folder)

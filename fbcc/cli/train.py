@@ -8,9 +8,8 @@ from fbcc.training.results import LISTS
 
 def describe(result: dict[str, Any]) -> str:
     scores, parts = result["scores"], []
-    for protocol in [name for name in ("class_il", "task_il", "known", "global") if name in scores][:2] or list(scores)[
-        :1
-    ]:
+    main = [name for name in ("class_il", "task_il", "known", "global") if name in scores]
+    for protocol in main[:2] or [next(iter(scores))]:
         matrix = [*scores[protocol]["matrix"][:-1], scores[protocol]["by_task"]]
         header = [f"{protocol}, %", *(f"task {task}" for task in range(1, len(matrix[-1]) + 1))]
         parts.append(table([header, *([f"after task {len(row)}", *map(percent, row)] for row in matrix)]))

@@ -87,13 +87,9 @@ def read_dictionary(given: Mapping[str, Any] | None) -> Flat:
     """Overrides from Python, nested or dotted, with paths, tuples and numpy's numbers made plain."""
 
     def plain(value: Any) -> Any:
-        return (
-            value.tolist()
-            if hasattr(value, "tolist")
-            else list(value)
-            if isinstance(value, range)
-            else os.fspath(value)
-        )
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        return list(value) if isinstance(value, range) else os.fspath(value)
 
     try:
         return flatten(json.loads(json.dumps(dict(given or {}), default=plain)))

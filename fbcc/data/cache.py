@@ -14,7 +14,8 @@ import numpy as np
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.data import archives
-from fbcc.data.decoding import decode_all, report
+from fbcc.data.decoding import decode_all
+from fbcc.data.findings import Findings
 from fbcc.data.shape import Shape
 from fbcc.storage.claims import claim
 
@@ -32,9 +33,11 @@ def decoded(
         with storage.naming(Path(tempfile.gettempdir(), "the decoded images")), tempfile.TemporaryFile() as file:
             index = _write(paths, shape, file)
             values = _mapped(file)
-    damaged, remarks = ({paths[row]: said for row, said in index[key]} for key in ("damaged", "remarks"))
-    report(damaged, remarks, skip_damaged, "data.skip_damaged=true" if cache else "--skip-damaged")
-    readable = ~np.isin(np.arange(len(paths)), [row for row, _ in index["damaged"]])
+    findings, readable = Findings(), np.ones(len(paths), bool)
+    for row, was_read, remarks in index["findings"]:
+        findings.add(paths[row], was_read, remarks)
+        readable[row] = was_read
+    findings.report(skip_damaged, "data.skip_damaged=true" if cache else "--skip-damaged")
     return values.reshape(-1, shape.channels, shape.size, shape.size), readable
 
 
@@ -44,7 +47,7 @@ def _cached(paths: Sequence[Path], shape: Shape, folder: Path) -> tuple[np.ndarr
     with claim(folder / storage.LOCK):
         with suppress(OSError, BadInput, KeyError), pixels.open("rb") as stored:
             index, values = storage.read_record(folder / "index.json"), _mapped(stored)
-            if zlib.crc32(values.data) == index["crc32"]:
+            if "findings" in index and zlib.crc32(values.data) == index["crc32"]:
                 return values, index
         with storage.replacing(pixels) as file:
             index = _write(paths, shape, file)
@@ -54,16 +57,14 @@ def _cached(paths: Sequence[Path], shape: Shape, folder: Path) -> tuple[np.ndarr
 
 
 def _write(paths: Sequence[Path], shape: Shape, file: IO[bytes]) -> dict[str, Any]:
-    index: dict[str, Any] = {"damaged": [], "remarks": []}
+    findings = []
     for row, (pixels, remarks) in enumerate(decode_all(paths, shape)):
-        if pixels is None:
-            index["damaged"].append((row, remarks[0]))
-            continue
-        file.write(pixels.tobytes())
+        if pixels is not None:
+            file.write(pixels.tobytes())
         if remarks:
-            index["remarks"].append((row, remarks))
+            findings.append((row, pixels is not None, remarks))
     file.flush()
-    return index
+    return {"findings": findings}
 
 
 def _mapped(file: Any) -> np.ndarray:

@@ -1,9 +1,7 @@
 """From an image file to the pixels that a network takes. Libraries decode, and a file's content says which."""
 
 import io
-import logging
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -18,14 +16,11 @@ from fbcc.data import archives
 from fbcc.data.appearance import FIRST_ONLY, as_shown
 from fbcc.data.shape import Shape, squared
 
-log = logging.getLogger(__name__)
-
 FORMATS = ["JPEG", "PNG", "AVIF", "WEBP", "GIF", "BMP", "TIFF", "PPM"]
 """Pillow knows more, some of which it hands to other programs."""
 NAMED = "JPEG, PNG, HEIC, AVIF, WebP, GIF, BMP, TIFF or PNM"
 MAX_PIXELS = 80_000_000
 FILES_AT_ONCE = 256
-MOST_NAMED = 5
 END_OF_JPEG = b"\xff\xd9"
 
 PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 32 * 2**20)  # Editors store long histories there.
@@ -116,22 +111,3 @@ def decode_all(paths: Sequence[Path], shape: Shape) -> Iterator[Decoded]:
     with ThreadPoolExecutor(min(8, joblib.cpu_count())) as pool:
         for start in range(0, len(paths), FILES_AT_ONCE):
             yield from pool.map(lambda path: decode(path, shape), paths[start : start + FILES_AT_ONCE])
-
-
-def report(damaged: Mapping[Path, str], remarks: Mapping[Path, Sequence[str]], skip: bool, how_to_skip: str) -> None:
-    listing = "".join(f"\n  {path}: {reason}" for path, reason in damaged.items())
-    if damaged and not skip:
-        raise BadInput(f"{len(damaged)} file(s) cannot be read. Remove them, or add {how_to_skip}:{listing}")
-    if damaged:
-        log.warning("Skipped %d file(s) that cannot be read:%s", len(damaged), listing)
-    by_remark = defaultdict(list)
-    for path, own in remarks.items():
-        for remark in own:
-            by_remark[remark].append(path)
-    for remark, paths in by_remark.items():
-        log.warning("%d image(s) were %s: %s", len(paths), remark, some_of(paths))
-
-
-def some_of(things: Sequence[object]) -> str:
-    more = len(things) - MOST_NAMED
-    return ", ".join(map(str, things[:MOST_NAMED])) + (f" and {more:,} more" if more > 0 else "")

@@ -5,13 +5,14 @@ import logging
 import mimetypes
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from fbcc.basics.errors import BadInput
 from fbcc.data import archives, s3
-from fbcc.data.decoding import NAMED, identified, some_of
+from fbcc.data.decoding import NAMED, identified
+from fbcc.data.findings import some_of
 from fbcc.storage.spreadsheets import read_text
 
 log = logging.getLogger(__name__)
@@ -60,22 +61,15 @@ def find_images(*sources: Path) -> list[Path]:
     if unread := [path for path in ignored if _looks_like_an_image(path)]:
         log.warning("Left out %d image(s) in a format that is not read: %s", len(unread), some_of(unread))
 
-    passed_over = (
-        f"; ignored {_tally(Counter(path.suffix.lower() or 'without an extension' for path in ignored))}"
-        if ignored
-        else ""
-    )
-    passed_over += (
-        f"; passed over the hidden or system entries {some_of(list(dict.fromkeys(hidden)))}" if hidden else ""
-    )
+    passed_over = ""
+    if ignored:
+        passed_over += f"; ignored {_tally(path.suffix.lower() or 'without an extension' for path in ignored)}"
+    if hidden:
+        passed_over += f"; passed over the hidden or system entries {some_of(list(dict.fromkeys(hidden)))}"
     if not found:
         raise BadInput(f"{where} holds no {NAMED} image{passed_over}")
     log.info(
-        "Found %s images in %s: %s%s",
-        f"{len(found):,}",
-        where,
-        _tally(Counter(kinds[path] for path in found)),
-        passed_over,
+        "Found %s images in %s: %s%s", f"{len(found):,}", where, _tally(kinds[path] for path in found), passed_over
     )
     return found
 
@@ -106,35 +100,42 @@ def _matches(source: Path) -> list[Path]:
     return [Path(each) for each in matches if not SYSTEM_FOLDERS & set(each.lower().split("/"))]
 
 
-def _files(root: Path, hidden: list[Path]) -> Iterator[Path]:
+def _files(root: Path, hidden: list[Path]) -> Iterable[Path]:
     """Adds to `hidden` the folders and images that it passes over."""
+    if isinstance(root, s3.S3Path):
+        return _shown_members(root, s3.objects(root), hidden)
+    if archives.is_zip(root):
+        return _shown_members(root, archives.members(root), hidden)
+    return _walk(root, hidden) if root.is_dir() else [root]
 
+
+def _shown_members(root: Path, members: Iterable[Path], hidden: list[Path]) -> Iterator[Path]:
+    """From a flat listing, in the order of a walk."""
+    for path in sorted(members, key=lambda path: (path.parent.parts, path.name)):
+        folders = (root / each for each in path.relative_to(root).parents[-2::-1])
+        if all(_is_shown(folder, True, hidden) for folder in folders) and _is_shown(path, False, hidden):
+            yield path
+
+
+def _walk(root: Path, hidden: list[Path]) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise BadInput(f"cannot read {error.filename}: {error.strerror}")
 
-    def is_shown(path: Path, is_folder: bool) -> bool:
-        is_image = path.suffix.lower() in SUFFIXES and not path.name.startswith("._")  # Those are macOS's notes.
-        if is_hidden(path.name) and (is_folder or is_image):
-            hidden.append(path)
-        return not is_hidden(path.name)
-
-    if isinstance(root, s3.S3Path) or archives.is_zip(root):
-        members = s3.objects(root) if isinstance(root, s3.S3Path) else archives.members(root)
-        for path in sorted(members, key=lambda path: (path.parent.parts, path.name)):
-            if all(is_shown(root / each, True) for each in path.relative_to(root).parents[-2::-1]) and is_shown(
-                path, False
-            ):
-                yield path
-    elif not root.is_dir():
-        yield root
     visited = set()
-    for name, folders, files in os.walk(root, onerror=refuse, followlinks=True) if root.is_dir() else ():
+    for name, folders, files in os.walk(root, onerror=refuse, followlinks=True):
         if (folder := Path(name)).resolve() in visited:  # A link back to a folder already read.
             folders.clear()
             continue
         visited.add(folder.resolve())
-        folders[:] = sorted(name for name in folders if is_shown(folder / name, True))
-        yield from (folder / name for name in sorted(files) if is_shown(folder / name, False))
+        folders[:] = sorted(name for name in folders if _is_shown(folder / name, True, hidden))
+        yield from (folder / name for name in sorted(files) if _is_shown(folder / name, False, hidden))
+
+
+def _is_shown(path: Path, is_folder: bool, hidden: list[Path]) -> bool:
+    is_image = path.suffix.lower() in SUFFIXES and not path.name.startswith("._")  # Those are macOS's notes.
+    if is_hidden(path.name) and (is_folder or is_image):
+        hidden.append(path)
+    return not is_hidden(path.name)
 
 
 def _kind(path: Path) -> str:
@@ -151,5 +152,5 @@ def _looks_like_an_image(path: Path) -> bool:
     return path.suffix.lower() in UNREAD or str(mimetypes.guess_type(f"file{path.suffix}")[0]).startswith("image/")
 
 
-def _tally(counts: Counter[str]) -> str:
-    return ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common())
+def _tally(kinds: Iterable[str]) -> str:
+    return ", ".join(f"{count:,} {kind}" for kind, count in Counter(kinds).most_common())

@@ -1,5 +1,6 @@
 """Images as a caller hands them over: by a path, or as a sequence of paths, arrays or PIL images."""
 
+import io
 import itertools
 import logging
 import os
@@ -13,8 +14,9 @@ from PIL import Image
 from fbcc.basics.errors import BadInput
 from fbcc.data import embeddings, s3
 from fbcc.data.cache import decoded
-from fbcc.data.decoding import decode_all, from_memory, report
+from fbcc.data.decoding import decode, decode_all, from_memory
 from fbcc.data.finding import find_images
+from fbcc.data.findings import Findings
 from fbcc.data.shape import Shape
 
 log = logging.getLogger(__name__)
@@ -50,17 +52,25 @@ def each_image(entries: list[Any], shape: Shape, skip_damaged: bool) -> Iterator
         yield from enumerate(itertools.chain.from_iterable(embeddings.as_pixels(entries, shape.channels)))
         return
     from_files = decode_all([entry for entry in entries if isinstance(entry, Path)], shape)
-    damaged, remarked = {}, dict[Path, list[str]]()
+    findings = Findings()
     _warn_if_dark(entries)
     for index, entry in enumerate(entries):
         pixels, remarks = next(from_files) if isinstance(entry, Path) else from_memory(as_pil(entry), shape)
-        name = entry if isinstance(entry, Path) else Path(f"image {index}")
-        if pixels is None:
-            damaged[name] = remarks[0]
-        elif skip_damaged or not damaged:  # After a refusal is certain, only the list of files still matters.
-            remarked |= {name: remarks} if remarks else {}
+        findings.add(entry if isinstance(entry, Path) else f"image {index}", pixels is not None, remarks)
+        # After a refusal is certain, only the list of files still matters.
+        if pixels is not None and (skip_damaged or not findings.damaged):
             yield index, pixels
-    report(damaged, remarked, skip_damaged, "--skip-damaged")
+    findings.report(skip_damaged)
+
+
+def one_image(entry: Any, shape: Shape) -> np.ndarray:
+    """The pixels of one entry, or of a file's content as BytesIO."""
+    if not isinstance(entry, Path | io.BytesIO):
+        ((_, pixels),) = each_image([entry], shape, skip_damaged=False)
+        return pixels
+    if (found := decode(entry, shape)).pixels is None:
+        raise BadInput(f"{entry}: {found.remarks[0]}" if isinstance(entry, Path) else found.remarks[0])
+    return found.pixels
 
 
 def all_images(

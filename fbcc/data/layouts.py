@@ -8,8 +8,8 @@ from collections import Counter
 from pathlib import Path
 
 from fbcc.basics.errors import BadInput
-from fbcc.data.decoding import some_of
 from fbcc.data.finding import is_hidden
+from fbcc.data.findings import some_of
 
 log = logging.getLogger(__name__)
 

@@ -1,13 +1,7 @@
 """The labelled data sets, each read into the same plain form."""
 
-import glob
 import gzip
-import hashlib
 import logging
-import shutil
-import tarfile
-import tempfile
-import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,11 +12,12 @@ from filelock import FileLock
 
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
-from fbcc.data import archives, embeddings
-from fbcc.data.finding import LISTS, find_images, is_hidden
+from fbcc.data import embeddings
+from fbcc.data.finding import find_images, is_hidden
 from fbcc.data.inputs import all_images, as_pil, listed
 from fbcc.data.layouts import by_class
 from fbcc.data.shape import Shape
+from fbcc.data.unpacking import unpacked
 
 log = logging.getLogger(__name__)
 
@@ -165,34 +160,6 @@ def read_source(name: str, path: Path | None, cache: Path) -> Source:
     first = as_pil(entries[0])
     shape = Shape(1 if first.mode == "L" else 3, min(first.size))
     return Source(all_images(entries, shape, cache, False)[0], *_numbered(names.tolist()), is_test, shape)
-
-
-def unpacked(path: Path, cache: Path) -> Path:
-    """For an archive, the folder in the cache that holds its content. A folder, list or pattern stays as it is."""
-    if not (path.exists() or glob.escape(str(path)) != str(path)):
-        raise BadInput(f"data.path: {path} does not exist")
-    if not path.is_file() or path.suffix.lower() in LISTS:
-        return path
-    with path.open("rb") as file:
-        target = cache / "unpacked" / hashlib.file_digest(file, "sha256").hexdigest()[:24]
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(target.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-        if not target.exists():
-            log.info("Unpacking %s", path)
-            try:
-                _unpack(path, Path(scratch, "content"))
-                Path(scratch, "content").rename(target)
-            except (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile) as error:
-                raise BadInput(f"data.path: {path} is neither a folder nor an intact archive: {error}") from error
-    return target
-
-
-def _unpack(archive: Path, target: Path) -> None:
-    if not archives.is_zip(archive):
-        return shutil.unpack_archive(archive, target, filter="data")
-    for member in archives.members(archive):
-        (file := target / member.relative_to(archive)).parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(archives.opened(member).read())
 
 
 def _inside_wrappers(root: Path) -> Path:

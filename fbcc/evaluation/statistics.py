@@ -35,6 +35,10 @@ class Difference(NamedTuple):
     seeds_needed: int | None = None
     """For an open verdict: how many would settle it if the difference is as seen. None if over MOST_SEEDS."""
 
+    @property
+    def clear(self) -> bool:
+        return self.verdict in ("higher", "lower")
+
 
 def estimate(values: Sequence[float]) -> Estimate:
     n = len(values)

@@ -16,8 +16,7 @@ from torch import Tensor
 from fbcc.assigners.base import Assigner
 from fbcc.assigners.split import embedded
 from fbcc.basics.errors import BadInput
-from fbcc.data.decoding import decode
-from fbcc.data.inputs import each_image
+from fbcc.data.inputs import one_image
 from fbcc.model import curation
 from fbcc.model.model import Model
 from fbcc.model.table import Cluster
@@ -109,13 +108,9 @@ def _read(model: Model, fixes: Sequence[Fix]) -> tuple[Tensor, list[int]]:
 
 
 def _pixels(model: Model, entry: Any) -> np.ndarray:
-    if not isinstance(entry, Path):
-        return next(each_image([entry], model.shape, skip_damaged=False))[1]
-    if model.shape.embedded:
+    if isinstance(entry, Path) and model.shape.embedded:
         raise BadInput("this is a model of embeddings. Add --embeddings FILE.npy, and give a row's index as its path")
-    if (found := decode(entry, model.shape)).pixels is None:
-        raise BadInput(f"{entry}: {found.remarks[0]}")
-    return found.pixels
+    return one_image(entry, model.shape)
 
 
 def _cluster_for(model: Model, name: str) -> Cluster:

@@ -137,7 +137,7 @@ class Model(nn.Module):
         self.eval()
         own = TaskImages(images, self.settings.augment, self.device, self.settings.seed, self.task + 1)
         if isinstance(self.assigner, SharedGaussians):
-            homes = recurring.split_by_means(self.method, self.assigner, self.table.clusters, own, self._rule(told))[1]
+            homes = recurring.homes_by_means(self.method, self.assigner, self.table.clusters, own, self._rule(told))
             self._found_early = own.found
             return len(homes)
         return recurring.proposed_parts(self.method, own, self._rule(told))
@@ -150,9 +150,7 @@ class Model(nn.Module):
         images.found, self._found_early = images.found | self._found_early, {}
         known, homes = self.table.clusters[: self.table.of_task(self.task).start], None
         if told and isinstance(self.assigner, SharedGaussians):
-            images.found["split"], homes = recurring.split_by_means(
-                method, self.assigner, known, images, self._rule(told)
-            )
+            homes = recurring.homes_by_means(method, self.assigner, known, images, self._rule(told))
 
         kept_before = Replayed(*(each.clone() for each in method.kept()))
         with method.seeded("finish"):

@@ -27,10 +27,21 @@ from fbcc.model.table import Cluster
 log = logging.getLogger(__name__)
 
 
-def split_by_means(
+def homes_by_means(
     method: Method, assigner: SharedGaussians, known: tuple[Cluster, ...], images: TaskImages, rule: Rule
-) -> tuple[Tensor, Homes]:
-    """Each sampled image's part, and each part's home. The task has one part for each kind that it holds."""
+) -> Homes:
+    """Each part's home. The task has one part for each kind that it holds.
+
+    The sample's split into those parts is left in `images.found`, for the assigner to fit.
+    """
+    if "homes" not in images.found:
+        images.found["split"], images.found["homes"] = _split_by_means(method, assigner, known, images, rule)
+    return [None if home < 0 else home for home in images.found["homes"].tolist()]
+
+
+def _split_by_means(
+    method: Method, assigner: SharedGaussians, known: tuple[Cluster, ...], images: TaskImages, rule: Rule
+) -> tuple[Tensor, Tensor]:
     cover_rare_kinds(method, images)
     features, seed = of_sample(method.embed, images).cpu(), seeds.derive(*images.name)
     groups = communities(features, seed)
@@ -48,7 +59,7 @@ def split_by_means(
 
     keys = torch.tensor([-1 - group if home is None else home for group, home in enumerate(homes)])
     parts, assigned = keys[groups].unique(return_inverse=True)
-    return assigned.to(images.device), [None if key < 0 else places[key] for key in parts.tolist()]
+    return assigned.to(images.device), torch.tensor([-1 if key < 0 else places[key] for key in parts.tolist()])
 
 
 def _kinds(cluster: Cluster) -> list[list[int]]:

@@ -66,19 +66,19 @@ def _link(folder: Path, place: Path) -> str:
 
 
 def _thumbnails(pictures: Pictures, shape: Shape) -> dict[Path, str]:
-    """Of each cluster's first pictures, and of all that a browser could not show by itself, as those in archives."""
+    """Of each cluster's first pictures, and of all that a browser could not show by itself."""
     by_cluster = defaultdict(list)
     for path, found in pictures:
         by_cluster[None if found.unfamiliar else found.cluster].append(path)
     in_turn = list(filter(None, itertools.chain(*itertools.zip_longest(*by_cluster.values()))))
-    paths = [
-        path
-        for rank, path in enumerate(in_turn)
-        if rank < MOST_THUMBNAILS or path.suffix.lower() not in BROWSERS_SHOW or archives.holding(path)
-    ]
+    paths = [path for rank, path in enumerate(in_turn) if rank < MOST_THUMBNAILS or not _browser_shows(path)]
     found_thumbnails = {}
     for path, (pixels, _) in zip(paths, decode_all(paths, shape), strict=True):
         if pixels is not None:  # Otherwise the file changed after it was predicted.
             Image.fromarray(pixels.transpose(1, 2, 0)).save(content := io.BytesIO(), "JPEG", quality=70, optimize=True)
             found_thumbnails[path] = base64.b64encode(content.getvalue()).decode()
     return found_thumbnails
+
+
+def _browser_shows(path: Path) -> bool:
+    return path.suffix.lower() in BROWSERS_SHOW and not (isinstance(path, s3.S3Path) or archives.holding(path))

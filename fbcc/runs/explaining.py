@@ -22,7 +22,7 @@ MEASURES = {
     "forgetting": "How far each earlier task's accuracy fell from its best, on average. Lower is better.",
     "nmi": "Normalised mutual information between clusters and classes.",
     "ari": "Adjusted Rand index: how much more often than chance clusters and classes agree on a pair of images.",
-    "score": "The product of coherence and task recall.",
+    "score": "How well look-alike images stay together: coherence times task recall, unless kinds may recur.",
     "coherence": "How much more often than chance look-alike images share a cluster.",
     "task_recall": "The share of images assigned to a cluster of the task that they came from.",
 }

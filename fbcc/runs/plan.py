@@ -17,6 +17,8 @@ from fbcc.runs import identity
 from fbcc.runs.config import Config, explain_old_spelling, known_settings, make_config
 from fbcc.storage.workspace import Workspace, new_name
 
+SHARED = ("name", "seed", "scale.", "tracking.", "plugins")
+"""Settings that are no choice about the model, so neither a search nor a study can vary them."""
 S = TypeVar("S", bound="PlanSettings")
 
 

@@ -17,7 +17,6 @@ from fbcc.training import results
 
 Status = dict[str, Any]
 KINDS = {"runs": "run", "searches": "search", "studies": "study"}
-USUAL_METRICS = ("class_il/acc", "global/acc", "label_free/score")
 
 
 def folders(workspace: Workspace, name: str | None = None) -> list[Path]:
@@ -110,7 +109,7 @@ def _seeds(study: Path, wanted: list[str] | None) -> list[Status]:
 
 def _best(runs: list[Status], metric: str | None) -> dict[str, Any] | None:
     """The best trial, or the variant with the best mean."""
-    metric = metric or next((name for run in runs for name in USUAL_METRICS if name in run["metrics"]), None)
+    metric = metric or next((name for run in runs for name in results.USUAL if name in run["metrics"]), None)
     values = defaultdict(list)
     for run in (run for run in runs if metric in run["metrics"]):
         values[run["ranked_as"]].append(run["metrics"][metric])

@@ -18,7 +18,8 @@ from torch import Tensor
 from fbcc.basics.errors import RunFailed, out_of_memory
 from fbcc.data import archives
 from fbcc.data.batches import chunk_length, chunks
-from fbcc.data.decoding import decode_all, report
+from fbcc.data.decoding import decode_all
+from fbcc.data.findings import Findings
 from fbcc.model.model import Model
 from fbcc.runtime.placement import Placement
 
@@ -74,22 +75,22 @@ def map_files(
         max_restarts=placement.retries,
         max_task_retries=placement.retries,
     )
-    damaged, remarked = dict[Path, str](), dict[Path, list[str]]()
+    findings = Findings()
     try:
         for done, row in enumerate(answers.iter_rows(), 1):
             for index, value, remarks in pickle.loads(row["answers"]):
+                findings.add(files[index], value is not None, remarks)
                 if value is None:
-                    _require_seen(files[index], damaged.setdefault(files[index], remarks[0]))
-                    continue
-                remarked |= {files[index]: remarks} if remarks else {}
-                yield index, value
+                    _require_seen(files[index], remarks[0])
+                else:
+                    yield index, value
             if done % max(1, len(shards) // 10) == 0:
                 log.info("Read %s of %s images", f"{min(len(files), done * length):,}", f"{len(files):,}")
     except ray.exceptions.RayError as error:
         raise RunFailed(
             out_of_memory(error) or f"Ray Data gave up, with scale.retries={placement.retries}: {error}"
         ) from None
-    report(damaged, remarked, skip_damaged, "--skip-damaged")
+    findings.report(skip_damaged)
 
 
 def _require_seen(file: Path, reason: str) -> None:

@@ -48,9 +48,8 @@ def on_workers(job: Callable[[torch.device, Observer], T], placement: Placement,
         # Ray Train keeps only its own bookkeeping there. Checkpoints go to the run's folder, with or without Ray.
         with storage.scratch() as scratch:
             trainer = _trainer(partial(_work, ray.put(job), placement.cpus, mailbox), placement, mailbox, str(scratch))
-            fitting: Future[Any] = _in_background(
-                trainer.fit
-            )  # In the main thread, it would take over Ctrl-C and exit with 0.
+            # In the main thread, it would take over Ctrl-C and exit with 0.
+            fitting: Future[Any] = _in_background(trainer.fit)
             _relay(fitting, mailbox, placement, observe)
         returned = fitting.result().return_value
         if error := ray.get(mailbox.error.remote()):

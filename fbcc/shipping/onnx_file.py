@@ -15,8 +15,8 @@ from fbcc import storage
 from fbcc.basics.errors import RunFailed
 from fbcc.basics.version import __version__
 from fbcc.data.batches import chunks
+from fbcc.data.inputs import one_image
 from fbcc.model.model import Model
-from fbcc.shipping import received
 from fbcc.shipping.graph import Graph
 
 OUTPUTS = ["cluster", "confidence", "probabilities", "unfamiliar"]
@@ -68,7 +68,7 @@ def _require_agreement(content: bytes, model: Model, tried: np.ndarray) -> None:
     """A plug-in's network may do something that the exporter records wrongly."""
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     (theirs,) = session.run(["probabilities"], {session.get_inputs()[0].name: tried})
-    pixels = np.stack([received.pixels(each, model.shape) for each in tried])
+    pixels = np.stack([one_image(each, model.shape) for each in tried])
     ours = torch.cat([model(images).log_scores.softmax(dim=1).cpu() for images in chunks(pixels, model.device)])
     if not (gap := np.median(np.abs(ours.numpy() - theirs).max(axis=1))) < 0.05:
         raise RunFailed(f"the ONNX graph's probabilities differ from the model's by {gap:.2f}, so it was not written")

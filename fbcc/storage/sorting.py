@@ -26,6 +26,12 @@ def require_apart(target: Path, sources: Sequence[Path]) -> None:
             raise BadInput(f"{target} is within {source}, so its files would be read twice next time. Sort elsewhere")
 
 
+def require_no_links(target: Path) -> None:
+    """For copies. A link would pass for one, and the user might then delete the original."""
+    if link := next((path for path in target.glob("*/*") if path.is_symlink()), None):
+        raise BadInput(f"{target} already holds links, such as {link}. Sort the copies into another folder")
+
+
 def folder_names(labels: Mapping[int, str]) -> dict[int, str]:
     """For each cluster, one name that is valid on Linux, macOS and Windows, and differs from the others on all."""
     names, taken = {}, {UNFAMILIAR}

@@ -54,9 +54,8 @@ def package(model: Path, target: Path, installable: bool = False) -> None:
 
 class ServedModel:
     def __init__(self, folder: Path):
-        plugins.load(
-            os.environ.get("FBCC_PLUGINS", "").split(os.pathsep)
-        )  # Whoever serves it names them, not the model.
+        # Whoever serves it names the plug-ins, not the model.
+        plugins.load(os.environ.get("FBCC_PLUGINS", "").split(os.pathsep))
         self.model = model_folder.load(folder)
 
     def predict(self, images: Any) -> pd.DataFrame:

@@ -11,6 +11,8 @@ from fbcc.evaluation.metrics import forgetting
 from fbcc.training.events import Event, TaskDone
 
 ONE_TASK = re.compile(r"/task_\d+$")
+USUAL = ("class_il/acc", "global/acc", "label_free/score")
+"""The first of these that a run has judges it, unless the user names another metric."""
 LISTS = ("matrix", "by_task")
 """The entries of a score that are not single numbers."""
 

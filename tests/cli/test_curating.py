@@ -11,6 +11,7 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 
 from fbcc import ContinualClusterer
+from fbcc.data import s3
 from fbcc.model.prediction import Prediction
 from fbcc.pages import gallery
 from tests.support import picture, wait_for, write_pictures
@@ -127,3 +128,12 @@ def test_the_commands_that_change_a_model_and_those_that_must_not(cli, tmp_path)
     assert "weights but no model.json" in cli.run("learn", model, images, *PIXELS, status=2).stderr
     assert "0-000.png exists" in cli.run("predict", model, images, "--out", images / "0-000.png", status=2).stderr
     assert before == {path: path.read_bytes() for path in tmp_path.rglob("[!.]*.*")}
+
+
+def test_pictures_that_a_browser_cannot_fetch_always_get_thumbnails(tmp_path, monkeypatch):
+    files = sorted(write_pictures(tmp_path / "photos", [0, 1], 3).iterdir())
+    model = ContinualClusterer(2, "digits", {"method.name": "kmeans"}).fit(files).model_
+    monkeypatch.setattr(gallery, "MOST_THUMBNAILS", 0)
+    monkeypatch.setattr(s3, "opened", lambda image: files[0].open("rb"))
+    pictures = [(path, Prediction(1, 0, 0.9, None, None)) for path in (files[0], s3.path("s3://bucket/a.png"))]
+    assert gallery.page("all", pictures, model, tmp_path, tmp_path / "page.html").count(b'"/9j/') == 1

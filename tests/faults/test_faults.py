@@ -3,6 +3,7 @@
 FBCC_KILLS=100 makes the test of random kills longer.
 """
 
+import json
 import os
 import random
 import shutil
@@ -35,6 +36,7 @@ COMMANDS = {
     "merge": ["model", "merge", "m", 0, 1],
     "drop": ["model", "drop", "m", 1],
     "correct": ["model", "correct", "m", "fixes.csv"],
+    "apply": ["model", "apply", "m", "edits.json"],
     "undo": ["model", "undo", "m"],
     "predict": [
         "predict",
@@ -66,6 +68,8 @@ class Homes:
             (root / "original" / name).mkdir()
         ContinualClusterer(2, "digits", {"train.epochs": 2}).fit(photos).partial_fit(photos).save(root / "original/m")
         (root / "original/fixes.csv").write_text("path,name\nphotos/0-000.png,plums\n")
+        edits = {"model": model_folder.load(root / "original/m").origin, "names": {0: "figs"}, "merges": [[0, 1]]}
+        (root / "original/edits.json").write_text(json.dumps(edits))
         assert run(root / "original", FINISHED)[0] == 0
         self.before = state(root / "original")
 
@@ -105,7 +109,9 @@ def homes(tmp_path_factory):
     return Homes(tmp_path_factory.mktemp("faults"))
 
 
-@pytest.mark.parametrize("name", [name for name in QUICK if name not in ("merge", "drop")])  # They save as `name` does.
+@pytest.mark.parametrize(
+    "name", [name for name in QUICK if name not in ("merge", "drop", "apply")]
+)  # They save like `name`.
 def test_a_kill_at_each_step_that_changes_a_file(homes, name):
     homes.after(name)
     for step in range(1, 200, 5 if "learn" in name or name == "train" else 1):

@@ -39,9 +39,8 @@ def test_workers_of_one_run_cannot_share_a_gpu():
 def test_a_gpu_that_torch_cannot_use_and_cores_beyond_a_limit_do_not_count(monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    monkeypatch.setenv(
-        "LOKY_MAX_CPU_COUNT", "1"
-    )  # joblib takes the least of this, the affinity and the cgroup's quota.
+    # joblib takes the least of this, the affinity and the cgroup's quota.
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
     assert this_machine()[:2] == (1, 0)
 
 

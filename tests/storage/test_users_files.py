@@ -1,6 +1,7 @@
 """Outputs and sorted folders never cost a user a file."""
 
 import os
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import given
@@ -27,6 +28,8 @@ def test_sorting_keeps_files_of_one_name_apart_and_can_be_repeated(tmp_path, cop
         sorting.sort_into(tmp_path / "out", [(file, "cats") for file in files], copy)
     found = {path.name: (path.read_text(), path.is_symlink()) for path in (tmp_path / "out/cats").iterdir()}
     assert found == {"1.jpg": ("cats", False), "1-2.jpg": ("a", not copy), "1-3.jpg": ("b", not copy)}
+    with nullcontext() if copy else pytest.raises(BadInput, match="already holds links"):
+        sorting.require_no_links(tmp_path / "out")
 
     (tmp_path / "out/dogs").symlink_to(tmp_path / "a")
     with pytest.raises(BadInput, match="in the way"):
