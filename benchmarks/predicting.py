@@ -68,9 +68,20 @@ with tempfile.TemporaryDirectory() as scratch:
     predict(files, workspace := Workspace(Path(scratch, "workspace")))
     measure("fbcc --remember, again", lambda some: predict(some, workspace))
 
+    exact = teacher.forward
+    teacher.forward = lambda images: torch.autocast("cpu", torch.bfloat16)(exact)(images).float()
+    measure("bfloat16", predict)
+    teacher.forward = exact
+
     example = torch.rand(2, 3, model.shape.size, model.shape.size)
     torch.onnx.export(
-        teacher, (example,), f"{scratch}/float32", dynamo=False, input_names=["x"], dynamic_axes={"x": [0]}
+        teacher,
+        (example,),
+        f"{scratch}/float32",
+        dynamo=False,
+        input_names=["x"],
+        output_names=["y"],
+        dynamic_axes={"x": [0], "y": [0]},
     )
     quantize_dynamic(f"{scratch}/float32", f"{scratch}/int8", ["MatMul"], per_channel=True, reduce_range=True)
     for kind in ["float32", "int8"] if size else ["float32"]:  # Only a transformer is made of matrix products.
