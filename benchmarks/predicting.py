@@ -68,10 +68,9 @@ with tempfile.TemporaryDirectory() as scratch:
     predict(files, workspace := Workspace(Path(scratch, "workspace")))
     measure("fbcc --remember, again", lambda some: predict(some, workspace))
 
-    exact = teacher.forward
-    teacher.forward = lambda images: torch.autocast("cpu", torch.bfloat16)(exact)(images).float()
-    measure("bfloat16", predict)
-    teacher.forward = exact
+    model.method.teacher.fast = True
+    measure("fbcc --fast", predict)
+    model.method.teacher.fast = False
 
     example = torch.rand(2, 3, model.shape.size, model.shape.size)
     torch.onnx.export(

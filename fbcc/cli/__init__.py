@@ -189,6 +189,9 @@ def predict(
         str | None, typer.Option(metavar="DIR", help="Link the files into a folder for each cluster.")
     ] = None,
     copy: Annotated[bool, typer.Option("--copy", help="Sort copies instead of links.")] = False,
+    fast: Annotated[
+        bool, typer.Option("--fast", help="Use bfloat16 where it is faster. A few images may change cluster.")
+    ] = False,
     skip_damaged: Skip = False,
     remember: Remember = False,
     workspace: Place = WORKSPACE,
@@ -209,6 +212,7 @@ def predict(
             Wanted(table, page, folder, copy),
             settings_in(words),
             skip_damaged,
+            fast,
             memory,
             output,
         )

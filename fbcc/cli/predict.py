@@ -17,6 +17,7 @@ from fbcc.data.inputs import listed_together
 from fbcc.data.s3 import S3Path
 from fbcc.model import folder as model_folder
 from fbcc.model.prediction import answers
+from fbcc.networks.frozen import fixed_teacher
 from fbcc.pages import gallery
 from fbcc.runs import passing, remembered
 from fbcc.runs.plan import take
@@ -41,6 +42,7 @@ def run(
     wanted: Wanted,
     settings: Flat,
     skip_damaged: bool,
+    fast: bool,
     memory: Workspace | None,
     output: Output,
 ) -> None:
@@ -62,6 +64,10 @@ def run(
     model = model_folder.load(folder)
     if (wanted.page or wanted.sorted_into) and model.shape.embedded:
         raise BadInput("a gallery and --sort-into need images, and this is a model of embeddings")
+    if fast:
+        if (teacher := fixed_teacher(model)) is None:
+            raise BadInput("--fast needs a model with a frozen teacher")
+        teacher.fast = True
     entries = listed_together(sources)
     if wanted.sorted_into and (
         away := next((each for each in entries if isinstance(each, S3Path) or archives.holding(each)), None)

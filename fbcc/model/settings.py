@@ -22,6 +22,7 @@ from fbcc.methods.fbcc_settings import FBCCSettings
 from fbcc.methods.frozen import FrozenSettings
 from fbcc.methods.registry import method_settings
 from fbcc.methods.settings import MethodSettings
+from fbcc.networks.precision import has_fast_bfloat16
 from fbcc.networks.teachers import TeacherSettings
 
 
@@ -45,12 +46,7 @@ class TrainSettings(Section):
         return self.first_epochs if task == 1 and self.first_epochs else self.epochs
 
     def uses_bfloat16(self, device: torch.device) -> bool:
-        if self.precision != "auto":
-            return self.precision == "bfloat16"
-        if device.type == "cuda":
-            return torch.cuda.is_bf16_supported(including_emulation=False)
-        cpu = torch.cpu.get_capabilities()  # Intel's AVX-512 bfloat16 measured slower than its float32.
-        return bool(cpu.get("amx_bf16") or (cpu.get("avx512_bf16") and "Intel" not in cpu["cpu_name"]))
+        return has_fast_bfloat16(device) if self.precision == "auto" else self.precision == "bfloat16"
 
     def through(self, task: int) -> Flat:
         return super().through(task) | {"first_epochs": self.epochs_in(1), "epochs": self.epochs_in(task)}

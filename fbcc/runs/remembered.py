@@ -17,7 +17,7 @@ from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.model.folder import serialise
 from fbcc.model.model import Model
-from fbcc.networks.frozen import MOST_REMEMBERED_VALUES, FixedTeacher, remembering
+from fbcc.networks.frozen import MOST_REMEMBERED_VALUES, fixed_teacher, remembering
 from fbcc.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -29,12 +29,12 @@ def between_commands(model: Model, workspace: Workspace | None, workers: int) ->
     if not workspace:
         yield
         return
-    teacher = next((each for each in model.modules() if isinstance(each, FixedTeacher)), None)
+    teacher = fixed_teacher(model)
     if teacher is None or workers:
         raise BadInput("--remember needs a model with a frozen teacher, and scale.workers=0")
     workspace.prepare()
     identity = model.settings.teacher.model_dump_json().encode() + serialise(teacher.state_dict())
-    folder = workspace.cache / "embedded" / _digest(identity)
+    folder = workspace.cache / "embedded" / _digest(identity + b"fast" if teacher.fast else identity)
     with storage.reading(workspace.cache), remembering(model):  # The lock keeps `fbcc clean` out.
         teacher.known = dict(earlier := _read(folder))
         try:

@@ -1,0 +1,10 @@
+"""Where bfloat16 is worth its rounding."""
+
+import torch
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    cpu = torch.cpu.get_capabilities()  # Intel's AVX-512 bfloat16 measured slower than its float32.
+    return bool(cpu.get("amx_bf16") or (cpu.get("avx512_bf16") and "Intel" not in cpu["cpu_name"]))

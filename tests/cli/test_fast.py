@@ -1,0 +1,56 @@
+import sys
+
+import pandas as pd
+import pytest
+import torch
+
+from fbcc import ContinualClusterer
+from fbcc.cli.console import Output
+from fbcc.cli.predict import Wanted, run
+from fbcc.storage.workspace import Workspace
+from tests.support import write_pictures
+
+
+@pytest.fixture
+def precisions(tmp_path, weights_file):
+    """Gives the precisions in which `predict` convolved, after checking its clusters."""
+    frozen = {"teacher.arch": "test_resnet", "teacher.pretrained": str(weights_file), "teacher.input_size": 32}
+    images, seen = write_pictures(tmp_path / "a", [0, 1]), set()
+    clusterer = ContinualClusterer(2, "digits", frozen).fit(images)
+    clusterer.save(tmp_path / "model")
+    expected, wanted = clusterer.predict(images).tolist(), Wanted(tmp_path / "out.csv", None, None, False)
+
+    def note(module, _, output):
+        if isinstance(module, torch.nn.Conv2d) and len(output) == len(expected):
+            seen.add(output.dtype)
+
+    def used(fast, memory=None):
+        seen.clear()
+        run(tmp_path / "model", [images], wanted, {}, False, fast, memory, Output(sys.stdout, False))
+        assert pd.read_csv(wanted.table)["cluster"].tolist() == expected
+        return seen
+
+    with torch.nn.modules.module.register_module_forward_hook(note):
+        yield used
+
+
+@pytest.mark.parametrize(("faster", "precision"), [(True, torch.bfloat16), (False, torch.float32)])
+def test_fast_uses_bfloat16_only_where_that_is_faster(monkeypatch, precisions, faster, precision):
+    monkeypatch.setattr("fbcc.networks.frozen.has_fast_bfloat16", lambda _: faster)
+    assert precisions(fast=False) == {torch.float32}
+    assert precisions(fast=True) == {precision}
+
+
+def test_rounded_features_are_remembered_apart_from_exact_ones(tmp_path, monkeypatch, precisions):
+    monkeypatch.setattr("fbcc.networks.frozen.has_fast_bfloat16", lambda _: True)
+    memory = Workspace(tmp_path / "work")
+    assert [set(precisions(fast, memory)) for fast in (True, False, True)] == [{torch.bfloat16}, {torch.float32}, set()]
+
+
+def test_fast_is_refused_without_a_frozen_teacher(tmp_path, cli):
+    images = write_pictures(tmp_path / "a", [0, 1])
+    ContinualClusterer(2, "digits", {"method.name": "pixels"}).fit(images).save(tmp_path / "model")
+    assert (
+        "--fast needs a model with a frozen"
+        in cli.run("predict", tmp_path / "model", images, "--fast", status=2).stderr
+    )
