@@ -1,8 +1,8 @@
 """A study's report as a whole, and its outcome in plain words."""
 
 from fbcc.evaluation.statistics import Difference
+from fbcc.groups.glossary import background
 from fbcc.pages.report import Document
-from fbcc.runs.explaining import background
 from fbcc.training.results import is_score, judged, shown, sign
 
 from . import plots, tables

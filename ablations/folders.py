@@ -6,10 +6,10 @@ from pathlib import Path
 
 from fbcc import storage
 from fbcc.config.keys import differences
+from fbcc.groups.group import Seeds
 from fbcc.runs import identity
-from fbcc.runs.group import Seeds
 from fbcc.runs.identity import IDENTITY
-from fbcc.runs.listing import variant_in
+from fbcc.workspace.listing import variant_in
 
 from .spec import Study, Variant
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fbcc.evaluation.statistics import Difference, compare
-from fbcc.runs.group import Seeds
+from fbcc.groups.group import Seeds
 from fbcc.training import results
 
 from .spec import Study, Variant

@@ -17,21 +17,11 @@ from fbcc.config import schema
 from fbcc.config.keys import Flat, flatten, nearest
 from fbcc.config.layers import PRESETS
 from fbcc.config.reading import read_file
+from fbcc.groups.plan import SHARED, Plan, PlanSettings, command_line, has_effect, no_effect, plan_file, read_plan, take
 from fbcc.runs import checks
 from fbcc.runs.config import Config, make_config
 from fbcc.runs.identity import IDENTITY
-from fbcc.runs.plan import (
-    SHARED,
-    Plan,
-    PlanSettings,
-    Streams,
-    command_line,
-    has_effect,
-    no_effect,
-    plan_file,
-    read_plan,
-    take,
-)
+from fbcc.runs.streams import Streams
 from fbcc.training import results
 
 log = logging.getLogger(__name__)

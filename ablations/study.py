@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from fbcc.basics.errors import RunFailed
-from fbcc.runs.forecast import Expected
-from fbcc.runs.group import Group, Seeds
-from fbcc.runs.plan import Streams
+from fbcc.groups.forecast import Expected
+from fbcc.groups.group import Group, Seeds
 from fbcc.runs.run import Run
+from fbcc.runs.streams import Streams
 
 from . import document, folders
 from . import report as reports

@@ -3,9 +3,9 @@
 from itertools import product
 
 from fbcc.evaluation.statistics import MOST_SEEDS, Difference, Estimate
+from fbcc.groups.glossary import definition
+from fbcc.groups.group import BESIDE
 from fbcc.pages.report import Table
-from fbcc.runs.explaining import definition
-from fbcc.runs.group import BESIDE
 from fbcc.training.results import is_score, judged, shown
 
 from .effects import main_effects, varied

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 
-from fbcc.runs.group import Group
+from fbcc.groups.group import Group
 from fbcc.tracking.store import Store, tolerating_outage
 from fbcc.training import results
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fbcc.data.inputs import listed
+from fbcc.data.entries import listed
+from fbcc.learning import settings as revising
 from fbcc.model.prediction import batches
-from fbcc.runs import revising
 
 folder, train, test, out = sys.argv[1:]
 random, files = np.random.default_rng(0), []

@@ -20,9 +20,10 @@ from onnxruntime.quantization import quantize_dynamic
 from PIL import Image
 from torchvision import transforms
 
-from fbcc.data.inputs import listed
+from fbcc.data.entries import listed
+from fbcc.learning import passes as passing
+from fbcc.learning import remembered
 from fbcc.model import folder as model_folder
-from fbcc.runs import passing, remembered
 from fbcc.runtime.placement import ScaleSettings
 from fbcc.storage.workspace import Workspace
 

@@ -18,7 +18,7 @@ import numpy as np
 import requests
 from selenium import webdriver
 
-from fbcc.data.inputs import listed
+from fbcc.data.entries import listed
 from fbcc.model import folder as model_folder
 from fbcc.model.prediction import Prediction
 from fbcc.pages import gallery

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import torch
 
-from fbcc.clustering.neighbours import nearest_neighbours
-from fbcc.clustering.partition import spectral_partition
 from fbcc.data.settings import DataSettings
 from fbcc.data.stream import load_stream
 from fbcc.evaluation.metrics import matched
+from fbcc.grouping.neighbours import nearest_neighbours
+from fbcc.grouping.partition import spectral_partition
 
 folder, classes, each = sys.argv[1:]
 with tempfile.TemporaryDirectory() as cache:

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 
 from fbcc import storage
 from fbcc.config.keys import flatten
-from fbcc.data.shape import Shape
 from fbcc.evaluation.statistics import estimate
+from fbcc.images.shape import Shape
 from fbcc.model.model import Model
 from fbcc.runs.config import make_config
 

@@ -16,8 +16,8 @@ import fbcc
 from fbcc.config.layers import preset_settings
 from fbcc.config.reading import read_words
 from fbcc.config.schema import validate
-from fbcc.data.shape import Shape
-from fbcc.model import migrations
+from fbcc.images.shape import Shape
+from fbcc.model.migrations import models as migrations
 from fbcc.model.model import Model
 from fbcc.model.settings import ModelSettings
 from fbcc.runs.config import make_config

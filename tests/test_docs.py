@@ -8,7 +8,7 @@ from fbcc.roots.tune import spec as searches
 from fbcc.config import early, schema
 from fbcc.config.layers import preset_settings
 from fbcc.runs.config import Config, make_config
-from fbcc.runs.plan import Streams
+from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
 from tests.support import ROOT
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from fbcc.groups.glossary import background
 from fbcc.pages.report import Document
-from fbcc.runs.explaining import background
 from fbcc.storage.spreadsheets import to_csv
 
 from . import plots

@@ -7,11 +7,11 @@ import optuna
 
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import Flat
+from fbcc.groups.forecast import Expected
+from fbcc.groups.group import Group
 from fbcc.runs import checks
-from fbcc.runs.forecast import Expected
-from fbcc.runs.group import Group
-from fbcc.runs.plan import Streams
 from fbcc.runs.run import Run
+from fbcc.runs.streams import Streams
 
 from . import trials as trial_files
 from .spec import Search

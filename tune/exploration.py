@@ -13,7 +13,7 @@ from ray.tune.schedulers import ASHAScheduler
 
 from fbcc import storage
 from fbcc.basics.errors import RunFailed
-from fbcc.runs.group import Failure, Group, attempt, lost
+from fbcc.groups.group import Failure, Group, attempt, lost
 from fbcc.runtime.placement import Placement
 from fbcc.training import results
 from fbcc.training.results import sign

@@ -8,9 +8,9 @@ from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import nest
 from fbcc.config.reading import to_yaml
+from fbcc.groups.group import Group
 from fbcc.pages.report import Document
-from fbcc.runs.group import Group
-from fbcc.runs.plan import Streams
+from fbcc.runs.streams import Streams
 from fbcc.tracking.store import Store, tolerating_outage
 
 from . import champion, document, trade_off

@@ -9,7 +9,7 @@ from ray.tune.search.optuna import OptunaSearch
 
 from fbcc.basics import seeds
 from fbcc.basics.errors import BadInput
-from fbcc.runs.group import Failure, Group
+from fbcc.groups.group import Failure, Group
 from fbcc.training.results import sign
 
 from . import sampler

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 
 from fbcc.basics.errors import RunFailed
 from fbcc.evaluation.statistics import Difference, compare
-from fbcc.runs import notes, status
-from fbcc.runs.group import Group, Seeds
+from fbcc.groups.group import Group, Seeds
+from fbcc.runs import progress_file
 from fbcc.runs.run import Result
 from fbcc.training import results
 from fbcc.training.results import shown, sign
+from fbcc.workspace import status
 
 from .spec import Search, SelectSettings
 from .trials import Trial, ranked
@@ -87,7 +88,7 @@ def select(search: Search, trials: list[Trial], group: Group) -> Selection:
         log.info("Rerunning %s up to fresh seed %d", ", ".join(trial.name for trial in some), len(offsets))
         seeds = [search.base.seed + offset for offset in offsets]
         coming = sum(not search.run_of(trial, group, seed).finished for seed in seeds for trial in some)
-        notes.write(group.folder, total=round(status.done_in(group.folder)) + coming)
+        progress_file.write(group.folder, total=round(status.done_in(group.folder)) + coming)
         return group.run_all([(trial.number, search.run_of(trial, group, seed)) for seed in seeds for trial in some])
 
     return in_rounds(finalists_of(search, trials), rerun, search.objectives[0], search.settings.select)

@@ -11,7 +11,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from fbcc.basics.errors import BadInput
 from fbcc.config import schema
 from fbcc.config.keys import Flat, flatten, require_known
-from fbcc.runs.plan import SHARED
+from fbcc.groups.plan import SHARED
 
 KINDS = ("choices", "range", "log")
 

@@ -14,12 +14,13 @@ from fbcc.config.keys import Flat, flatten, nest
 from fbcc.config.reading import read_file
 from fbcc.config.schema import Section
 from fbcc.data.stream import Stream
+from fbcc.groups.group import Group
+from fbcc.groups.plan import Plan, PlanSettings, command_line, has_effect, no_effect, plan_file, read_plan, take
 from fbcc.runs import checks
 from fbcc.runs.config import Config
-from fbcc.runs.group import Group
 from fbcc.runs.identity import IDENTITY, format_of
-from fbcc.runs.plan import Plan, PlanSettings, Streams, command_line, has_effect, no_effect, plan_file, read_plan, take
 from fbcc.runs.run import Run
+from fbcc.runs.streams import Streams
 from fbcc.runtime.placement import ScaleSettings
 from fbcc.training import results
 

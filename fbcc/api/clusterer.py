@@ -16,16 +16,18 @@ from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config.plugins import load as load_plugins
 from fbcc.config.reading import read_dictionary
-from fbcc.data import embeddings, s3
+from fbcc.data import embeddings
 from fbcc.data.batches import chunks
-from fbcc.data.inputs import Images, listed
+from fbcc.data.entries import Images, listed
 from fbcc.data.stream import Open
 from fbcc.evaluation import own_images
+from fbcc.images import s3
+from fbcc.learning import learn as learning
+from fbcc.learning import settings as revising
 from fbcc.model import corrections, curation, edits, prediction
 from fbcc.model import folder as model_folder
 from fbcc.model.corrections import Fix
 from fbcc.model.model import Model
-from fbcc.runs import learning, revising
 from fbcc.runs.config import Config
 from fbcc.storage import outputs
 from fbcc.storage.workspace import Workspace

@@ -15,7 +15,7 @@ from fbcc.storage.workspace import Workspace
 if TYPE_CHECKING:
     import pandas as pd
 
-    from fbcc.runs.plan import Streams
+    from fbcc.runs.streams import Streams
 
 Place = str | os.PathLike[str]
 Settings = Mapping[str, Any] | None
@@ -33,7 +33,8 @@ def train(
 
     A `dry_run` trains nothing lasting, and returns the expected runs, seconds and bytes, and the cost at that price.
     """
-    from fbcc.runs import forecast, single
+    from fbcc.groups import forecast
+    from fbcc.runs import single
 
     with _session(workspace, dry_run, price_per_hour) as streams:
         run = single.plan(str(preset), read_dictionary(settings), streams)
@@ -52,8 +53,8 @@ def tune(
     price_per_hour: float | None = None,
 ) -> dict[str, Any]:
     """Search settings, confirm the best on fresh seeds, and register the winner."""
+    from fbcc.groups.forecast import forecast
     from fbcc.roots.tune import spec
-    from fbcc.runs.forecast import forecast
 
     with _session(workspace, dry_run, price_per_hour) as streams:
         loaded = spec.load(str(search), read_dictionary(settings), streams)
@@ -75,9 +76,9 @@ def ablate(
     price_per_hour: float | None = None,
 ) -> dict[str, Any]:
     """Run variants over several seeds, and report how they differ."""
+    from fbcc.groups.forecast import forecast
     from fbcc.roots.ablations import spec
     from fbcc.roots.ablations.study import expected_runs, run
-    from fbcc.runs.forecast import forecast
 
     with _session(workspace, dry_run, price_per_hour) as streams:
         loaded = spec.load(str(study), read_dictionary(settings), streams)
@@ -88,7 +89,7 @@ def ablate(
 
 def results(workspace: Place | None = None) -> "pd.DataFrame":
     """One row for each run in a workspace, with its settings and final metrics. It needs neither Ray nor MLflow."""
-    from fbcc.runs import listing
+    from fbcc.workspace import listing
 
     return listing.table(Workspace.at(workspace))
 
@@ -99,7 +100,7 @@ def _plain(document: dict[str, Any]) -> dict[str, Any]:
 
 @contextmanager
 def _session(workspace: Place | None, dry_run: bool, price: float | None) -> Iterator["Streams"]:
-    from fbcc.runs.plan import Streams
+    from fbcc.runs.streams import Streams
 
     if price is not None and not (dry_run and price >= 0):
         raise BadInput("a price per hour is for a dry run, and cannot be negative")

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 
 from fbcc.assigners.base import Assigner, Scores
 from fbcc.assigners.split import embedded, of_sample, split
-from fbcc.clustering.gaussians import USUAL_SHARE, PooledGaussians
 from fbcc.data.batches import TaskImages, chunk_length
+from fbcc.grouping.gaussians import USUAL_SHARE, PooledGaussians
 from fbcc.methods.base import Method, columns
 from fbcc.methods.fbcc import FBCC
 from fbcc.networks.encoder import Encoder, trunk_of

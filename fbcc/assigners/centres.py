@@ -12,8 +12,8 @@ from torch.nn.functional import pad
 from fbcc.assigners.base import Assigner, Scores, feature_width
 from fbcc.assigners.split import of_sample
 from fbcc.basics import seeds
-from fbcc.clustering.partition import fitted_k_means
 from fbcc.data.batches import TaskImages
+from fbcc.grouping.partition import fitted_k_means
 from fbcc.methods.base import Method, columns
 from fbcc.methods.stam import STAM
 

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 
 from fbcc.assigners.base import Assigner, Scores
 from fbcc.assigners.split import embedded, of_sample, split
-from fbcc.clustering.gaussians import Gaussians, grown, radii
 from fbcc.data.batches import TaskImages
+from fbcc.grouping.gaussians import Gaussians, grown, radii
 from fbcc.methods.fbcc import FBCC
 from fbcc.methods.pixels import Pixels
 from fbcc.networks.encoder import Encoder, trunk_of

@@ -8,10 +8,10 @@ from torch import Tensor
 from fbcc.assigners.base import Assigner, Scores, feature_width
 from fbcc.assigners.split import cover_rare_kinds, embedded, of_sample
 from fbcc.basics import seeds
-from fbcc.clustering import calibration
-from fbcc.clustering.gaussians import EMPTY, PooledGaussians, grown
-from fbcc.clustering.partition import best_partition
 from fbcc.data.batches import TaskImages
+from fbcc.grouping import calibration
+from fbcc.grouping.gaussians import EMPTY, PooledGaussians, grown
+from fbcc.grouping.partition import best_partition
 from fbcc.methods.base import Method, columns
 from fbcc.networks.sizes import values_kept
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from fbcc.basics import seeds
-from fbcc.clustering.coverage import covering_rows
-from fbcc.clustering.partition import MOST_IMAGES, best_partition
 from fbcc.data.batches import TaskImages, chunk_length
+from fbcc.grouping.coverage import covering_rows
+from fbcc.grouping.partition import MOST_IMAGES, best_partition
 from fbcc.methods.base import Method
 from fbcc.methods.fbcc import FBCC
 from fbcc.networks.encoder import trunk_of

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from fbcc.bench import plain
-from fbcc.data.shape import Shape
+from fbcc.images.shape import Shape
 from fbcc.methods.fbcc import FBCC
 from fbcc.methods.phases import Learner
 from fbcc.model.model import Model

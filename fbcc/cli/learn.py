@@ -12,14 +12,16 @@ from fbcc.cli.console import Output, table
 from fbcc.config.keys import Flat
 from fbcc.data import embeddings
 from fbcc.data.batches import chunks
-from fbcc.data.findings import some_of
-from fbcc.data.inputs import listed_together
+from fbcc.data.entries import listed_together
 from fbcc.data.stream import Open, require_enough_images
+from fbcc.images.remarks import some_of
+from fbcc.learning import learn as learning
+from fbcc.learning import remembered
+from fbcc.learning import settings as revising
 from fbcc.model import folder as model_folder
 from fbcc.model import prediction
 from fbcc.model.model import Model
 from fbcc.pages import gallery
-from fbcc.runs import learning, remembered, revising
 from fbcc.storage import outputs
 from fbcc.storage.workspace import Workspace
 

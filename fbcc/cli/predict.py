@@ -11,16 +11,17 @@ from fbcc.cli.console import Output
 from fbcc.config import plugins
 from fbcc.config.keys import Flat, require_known
 from fbcc.config.schema import fields, validate
-from fbcc.data import archives
-from fbcc.data.findings import some_of
-from fbcc.data.inputs import listed_together
-from fbcc.data.s3 import S3Path
+from fbcc.data.entries import listed_together
+from fbcc.groups.plan import take
+from fbcc.images import archives
+from fbcc.images.remarks import some_of
+from fbcc.images.s3 import S3Path
+from fbcc.learning import passes as passing
+from fbcc.learning import remembered
 from fbcc.model import folder as model_folder
 from fbcc.model.prediction import answers
 from fbcc.networks.frozen import fixed_teacher
 from fbcc.pages import gallery
-from fbcc.runs import passing, remembered
-from fbcc.runs.plan import take
 from fbcc.runtime.placement import ScaleSettings
 from fbcc.storage import outputs, sorting
 from fbcc.storage.spreadsheets import FORMULA_STARTS, to_csv

@@ -4,11 +4,11 @@ import time
 from datetime import timedelta
 
 from fbcc.cli.console import Output, table
-from fbcc.runs import status
-from fbcc.runs.status import Status
 from fbcc.storage.workspace import Workspace
 from fbcc.tracking import database
 from fbcc.training.results import shown
+from fbcc.workspace import status
+from fbcc.workspace.status import Status
 
 SECONDS_BETWEEN_LOOKS = 5
 

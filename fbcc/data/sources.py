@@ -13,11 +13,11 @@ from filelock import FileLock
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.data import embeddings
-from fbcc.data.finding import find_images, is_hidden
-from fbcc.data.inputs import all_images, as_pil, listed
-from fbcc.data.layouts import by_class
-from fbcc.data.shape import Shape
-from fbcc.data.unpacking import unpacked
+from fbcc.data.entries import all_images, as_pil, listed
+from fbcc.images.finding import find_images, is_hidden
+from fbcc.images.layouts import by_class
+from fbcc.images.shape import Shape
+from fbcc.images.unpacking import unpacked
 
 log = logging.getLogger(__name__)
 

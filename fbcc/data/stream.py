@@ -14,11 +14,11 @@ from PIL import Image
 from fbcc.basics import seeds
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import nearest
-from fbcc.data.cache import decoded
 from fbcc.data.dealing import deal
 from fbcc.data.settings import DataSettings
-from fbcc.data.shape import Framing, Shape, squared
 from fbcc.data.sources import Source, one_task_each, read_source
+from fbcc.images.cache import decoded
+from fbcc.images.shape import Framing, Shape, squared
 
 log = logging.getLogger(__name__)
 

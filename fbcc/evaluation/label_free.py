@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from fbcc.assigners.gaussians import SharedGaussians
-from fbcc.clustering.neighbours import modularity, nearest_neighbours, thumbnails
 from fbcc.data.batches import chunks
+from fbcc.grouping.neighbours import modularity, nearest_neighbours, thumbnails
 from fbcc.model.model import Model
 
 MOST_IMAGES = 1000

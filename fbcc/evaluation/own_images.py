@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from fbcc.basics.errors import BadInput
-from fbcc.data import s3
-from fbcc.data.inputs import Images, each_image, listed
-from fbcc.data.layouts import by_class
+from fbcc.data.entries import Images, each_image, listed
 from fbcc.evaluation.label_free import agreement, describer, scored_rows
 from fbcc.evaluation.metrics import ari, matched, nmi
+from fbcc.images import s3
+from fbcc.images.layouts import by_class
 from fbcc.model.model import Model
 from fbcc.model.prediction import predict_entries
 from fbcc.model.table import folded

@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 from fbcc.basics import seeds
 from fbcc.basics.errors import BadInput
 from fbcc.data.batches import Batch, Replayed, TaskImages
-from fbcc.data.shape import Shape
+from fbcc.images.shape import Shape
 from fbcc.methods.phases import Learner, Phase, one_phase
 from fbcc.methods.settings import MethodSettings, TrainedSettings
 from fbcc.networks.encoder import Encoder

@@ -16,7 +16,7 @@ from torch import Tensor
 from fbcc.assigners.base import Assigner
 from fbcc.assigners.split import embedded
 from fbcc.basics.errors import BadInput
-from fbcc.data.inputs import one_image
+from fbcc.data.entries import one_image
 from fbcc.model import curation
 from fbcc.model.model import Model
 from fbcc.model.table import Cluster

@@ -8,9 +8,9 @@ from pydantic import BaseModel
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
-from fbcc.data import s3
-from fbcc.data.finding import named_in
-from fbcc.data.inputs import listed
+from fbcc.data.entries import listed
+from fbcc.images import s3
+from fbcc.images.finding import named_in
 from fbcc.model import corrections, curation
 from fbcc.model.corrections import Fix
 from fbcc.model.model import Model

@@ -18,8 +18,8 @@ from torch import Tensor
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
-from fbcc.model import migrations
 from fbcc.model.history import Before, Change
+from fbcc.model.migrations import models as migrations
 from fbcc.model.model import Model
 
 log = logging.getLogger(__name__)

@@ -14,11 +14,11 @@ from fbcc.assigners.base import Assigner, Scores
 from fbcc.assigners.gaussians import SharedGaussians
 from fbcc.assigners.registry import ASSIGNERS
 from fbcc.basics import seeds
-from fbcc.clustering import calibration
-from fbcc.clustering.joining import Rule
 from fbcc.data.batches import Replayed, TaskImages
-from fbcc.data.shape import Framing, Shape
 from fbcc.data.stream import Open
+from fbcc.grouping import calibration
+from fbcc.grouping.joining import Rule
+from fbcc.images.shape import Framing, Shape
 from fbcc.methods.base import Setup, columns
 from fbcc.methods.registry import build_method
 from fbcc.model import recurring

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fbcc.assigners.gaussians import SharedGaussians
 from fbcc.data.batches import chunk_length, chunks
-from fbcc.data.inputs import each_image
+from fbcc.data.entries import each_image
 from fbcc.model.model import Model
 
 

@@ -14,13 +14,13 @@ from fbcc.assigners.base import Assigner, Scores
 from fbcc.assigners.gaussians import SharedGaussians
 from fbcc.assigners.split import cover_rare_kinds, of_sample
 from fbcc.basics import seeds
-from fbcc.clustering import joining
-from fbcc.clustering.communities import communities
-from fbcc.clustering.count import silhouettes
-from fbcc.clustering.joining import Homes, Rule
-from fbcc.clustering.neighbours import thumbnails
-from fbcc.clustering.partition import MOST_IMAGES, k_means
 from fbcc.data.batches import TaskImages
+from fbcc.grouping import joining
+from fbcc.grouping.communities import communities
+from fbcc.grouping.count import silhouettes
+from fbcc.grouping.joining import Homes, Rule
+from fbcc.grouping.neighbours import thumbnails
+from fbcc.grouping.partition import MOST_IMAGES, k_means
 from fbcc.methods.base import Method, columns
 from fbcc.model.table import Cluster
 

@@ -13,9 +13,9 @@ from urllib.parse import quote
 from PIL import Image
 
 from fbcc import storage
-from fbcc.data import archives, s3
-from fbcc.data.decoding import decode_all
-from fbcc.data.shape import Shape
+from fbcc.images import archives, s3
+from fbcc.images.decoding import decode_all
+from fbcc.images.shape import Shape
 from fbcc.model.model import Model
 from fbcc.model.prediction import Prediction
 from fbcc.pages import render

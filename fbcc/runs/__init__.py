@@ -1,1 +1,1 @@
-"""One run and many: their settings, checks, execution, shared prefixes and results."""
+"""One run: its settings, checks, execution and progress."""

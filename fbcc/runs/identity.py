@@ -6,7 +6,7 @@ from pathlib import Path
 from fbcc import storage
 from fbcc.basics.errors import BadInput, RunFailed
 from fbcc.config.keys import Flat, differences
-from fbcc.model import migrations
+from fbcc.model.migrations import plans as migrations
 
 IDENTITY = "identity.json"
 

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 
@@ -20,7 +20,7 @@ from fbcc.config.reading import to_yaml
 from fbcc.data.stream import Stream
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
-from fbcc.runs import notes, prefixes
+from fbcc.runs import progress_file
 from fbcc.runs.config import Config
 from fbcc.runs.identity import require_unchanged, require_visible
 from fbcc.runs.progress import progress
@@ -39,6 +39,21 @@ Result = dict[str, Any]
 """What `fbcc train --json` prints."""
 IDLE = Placement(workers=0, cpus=1, gpus=0)
 """For a finished run, which only retells its history."""
+SHARED = "shared.json"
+
+
+class Prefixes(Protocol):
+    """Checkpoints of first tasks, which the runs of a search or study share while they are identical."""
+
+    def sharing(
+        self, run: "Run", stream: Stream, placement: Placement, last_task: int | None
+    ) -> AbstractContextManager[Observer]:
+        """Bring `run` forward to the longest prefix that another has made. The observer offers it the rest."""
+
+
+def shared_tasks(run_folder: Path) -> list[int]:
+    """The tasks that a run did not have to finish itself."""
+    return storage.read_record(run_folder / SHARED)["tasks"] if (run_folder / SHARED).exists() else []
 
 
 def store_for(config: Config, workspace: Workspace) -> "Store | None":
@@ -55,7 +70,7 @@ class Run:
     folder: Path
     store: "Store | None"
     tags: Mapping[str, str] = field(default_factory=dict)
-    cache: prefixes.PrefixCache | None = None
+    cache: Prefixes | None = None
     resumable: bool = True
     """Otherwise it writes no checkpoint, and its workers need not see its folder."""
     code: list[Plugin] = field(init=False)
@@ -79,11 +94,6 @@ class Run:
 
     def tasks_done(self) -> int:
         return checkpoints.tasks_done(self.folder / "checkpoints")
-
-    def prefix_keys(self, stream: Stream, placement: Placement) -> list[str]:
-        """One for each task, if it shares prefixes."""
-        tasks = range(1, len(stream.tasks) + 1) if self.cache else ()
-        return [prefixes.key(self.config, self.contents, stream, placement, task) for task in tasks]
 
     def claim(self, stream: Stream) -> None:
         """Refuse a folder that holds a different run."""
@@ -111,7 +121,9 @@ class Run:
                 return self.result() | {"run_id": self.settle(stream, "complete")}
             storage.write(self.folder / "config.yaml", to_yaml(self.config.model_dump(mode="json")))
             tracker = self._tracker(stream)
-            note = notes.of_training(self.folder, {task: self.config.train.epochs_in(task) for task in stream.numbered})
+            note = progress_file.of_training(
+                self.folder, {task: self.config.train.epochs_in(task) for task in stream.numbered}
+            )
             state, reason = "interrupted", None
             try:
                 learner = model or Model.new(self.config.planned_for(stream), stream.shape, scored=True)
@@ -125,7 +137,7 @@ class Run:
                     state = "complete"
             except Exception as error:
                 state, reason = "failed", str(error)
-                notes.write(self.folder, reason=reason)
+                progress_file.write(self.folder, reason=reason)
                 raise
             finally:
                 if tracker:
@@ -136,7 +148,7 @@ class Run:
                 "model": str(self.folder / "model"),
                 "config": self.config.model_dump(mode="json"),
                 **results.summarise([event for event in reached.history if event.task <= (last_task or event.task)]),
-                "shared_tasks": prefixes.shared_tasks(self.folder),
+                "shared_tasks": shared_tasks(self.folder),
             }
             if state == "complete":
                 storage.write_record(self.folder / "result.json", result)
@@ -152,7 +164,7 @@ class Run:
     def mark(self, state: str, reason: str | None = None) -> None:
         """Close the MLflow run from outside, for a process that was stopped or lost."""
         if reason:
-            notes.write(self.folder, reason=reason)
+            progress_file.write(self.folder, reason=reason)
         if self.store:
             self.store.close_run(self.folder, state, reason)
 
@@ -174,8 +186,7 @@ class Run:
     def _sharing(
         self, stream: Stream, placement: Placement, last_task: int | None
     ) -> AbstractContextManager[Observer | None]:
-        keys = self.prefix_keys(stream, placement)[:last_task]
-        return self.cache.sharing(keys, self.folder) if self.cache else nullcontext()
+        return self.cache.sharing(self, stream, placement, last_task) if self.cache else nullcontext()
 
     def _tracker(self, stream: Stream) -> "Tracker | None":
         if not self.store:

@@ -9,8 +9,8 @@ from fbcc.config.layers import layered, preset_settings
 from fbcc.runs import checks
 from fbcc.runs.config import explain_old_spelling, make_config
 from fbcc.runs.identity import format_of
-from fbcc.runs.plan import Streams
 from fbcc.runs.run import IDLE, Result, Run, store_for
+from fbcc.runs.streams import Streams
 from fbcc.runtime.session import placed
 from fbcc.storage.workspace import new_name
 

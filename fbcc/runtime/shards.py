@@ -16,10 +16,10 @@ import torch
 from torch import Tensor
 
 from fbcc.basics.errors import RunFailed, out_of_memory
-from fbcc.data import archives
 from fbcc.data.batches import chunk_length, chunks
-from fbcc.data.decoding import decode_all
-from fbcc.data.findings import Findings
+from fbcc.images import archives
+from fbcc.images.decoding import decode_all
+from fbcc.images.remarks import Findings
 from fbcc.model.model import Model
 from fbcc.runtime.placement import Placement
 

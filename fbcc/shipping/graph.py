@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from fbcc.clustering.gaussians import Gaussians
-from fbcc.data.shape import LEVELS, Shape
+from fbcc.grouping.gaussians import Gaussians
+from fbcc.images.shape import LEVELS, Shape
 from fbcc.model.model import Model
 from fbcc.networks.shortcuts import SmallMapConv2d
 

@@ -15,7 +15,7 @@ from fbcc import storage
 from fbcc.basics.errors import RunFailed
 from fbcc.basics.version import __version__
 from fbcc.data.batches import chunks
-from fbcc.data.inputs import one_image
+from fbcc.data.entries import one_image
 from fbcc.model.model import Model
 from fbcc.shipping.graph import Graph
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fbcc.basics.errors import BadInput
-from fbcc.data.inputs import one_image
-from fbcc.data.shape import Shape
+from fbcc.data.entries import one_image
+from fbcc.images.shape import Shape
 
 
 def pixels(entry: Any, shape: Shape) -> np.ndarray:

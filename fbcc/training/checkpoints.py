@@ -14,8 +14,8 @@ from torch import Tensor
 from fbcc import storage
 from fbcc.basics.errors import NewerFormat, RunFailed
 from fbcc.data.stream import Stream
-from fbcc.model import migrations
 from fbcc.model.folder import serialise
+from fbcc.model.migrations import models as migrations
 from fbcc.model.model import Model
 from fbcc.model.table import ClusterTable
 from fbcc.training.events import EpochDone, Event, TaskDone

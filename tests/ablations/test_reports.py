@@ -16,7 +16,7 @@ from fbcc.config.reading import read_words
 from fbcc.methods.registry import method_settings
 from fbcc.model.model import Model
 from fbcc.pages import report as pages
-from fbcc.runs.plan import Streams
+from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
 from tests.support import TINY, stream_of, write_pictures
 

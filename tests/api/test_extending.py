@@ -11,8 +11,8 @@ from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.config.reading import read_words
 from fbcc.networks.sizes import count
-from fbcc.runs.plan import Streams
-from fbcc.runs.prefixes import shared_tasks
+from fbcc.runs.run import shared_tasks
+from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
 from fbcc.training import checkpoints
 from tests.support import LOCAL, ROOT, TINY, picture, write_pictures

@@ -1,7 +1,7 @@
 import torch
 
-from fbcc.clustering.gaussians import PooledGaussians
-from fbcc.data.shape import Shape
+from fbcc.grouping.gaussians import PooledGaussians
+from fbcc.images.shape import Shape
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
 from fbcc.networks.encoder import trunk_of

@@ -6,9 +6,9 @@ from scipy.stats import multivariate_normal
 from torch import nn
 
 from fbcc.assigners.experts import Expert
-from fbcc.clustering.gaussians import Gaussians
-from fbcc.clustering.partition import best_partition
 from fbcc.evaluation.metrics import matched
+from fbcc.grouping.gaussians import Gaussians
+from fbcc.grouping.partition import best_partition
 from fbcc.model import folder as model_folder
 from fbcc.networks.encoder import Encoder
 from fbcc.networks.frozen import FixedTeacher, remembering

@@ -11,7 +11,7 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 
 from fbcc import ContinualClusterer
-from fbcc.data import s3
+from fbcc.images import s3
 from fbcc.model.prediction import Prediction
 from fbcc.pages import gallery
 from tests.support import picture, wait_for, write_pictures

@@ -2,7 +2,13 @@
 
 import importlib
 
-for name in ("fbcc.cli.learn", "fbcc.cli.predict", "fbcc.runs.single", "fbcc.tracking.tracker", "fbcc.runs.cleaning"):
+for name in (
+    "fbcc.cli.learn",
+    "fbcc.cli.predict",
+    "fbcc.runs.single",
+    "fbcc.tracking.tracker",
+    "fbcc.workspace.cleaning",
+):
     importlib.import_module(name)
 for name in (
     "sklearn.cluster",

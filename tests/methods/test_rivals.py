@@ -12,8 +12,8 @@ from torch.nn.functional import normalize
 
 from fbcc import BadInput
 from fbcc.basics import seeds
-from fbcc.clustering.partition import fitted_k_means
-from fbcc.data.shape import Shape
+from fbcc.grouping.partition import fitted_k_means
+from fbcc.images.shape import Shape
 from fbcc.methods.memories import Queue, Reservoir
 from fbcc.methods.settings import TrainedSettings
 from fbcc.methods.stam import Layer, STAMSettings

@@ -14,7 +14,7 @@ from fbcc.assigners.alignment import Alignment
 from fbcc.config.layers import preset_settings
 from fbcc.data.augment import AugmentSettings
 from fbcc.data.batches import TaskImages
-from fbcc.data.shape import Shape
+from fbcc.images.shape import Shape
 from fbcc.losses import supervised as losses
 from fbcc.methods.fnc2 import FNC2Settings
 from fbcc.methods.gcr import match_gradients

@@ -12,7 +12,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from fbcc import BadInput, ContinualClusterer
-from fbcc.clustering.gaussians import PooledGaussians
+from fbcc.grouping.gaussians import PooledGaussians
 from fbcc.model import history
 from tests.support import picture, write_pictures
 

@@ -13,12 +13,12 @@ from sklearn.datasets import load_digits
 
 import fbcc
 from fbcc import BadInput, ContinualClusterer
-from fbcc.clustering import calibration
-from fbcc.clustering.joining import Rule, by_means
 from fbcc.data.dealing import deal
 from fbcc.data.settings import DataSettings
 from fbcc.evaluation.label_free import agreement
 from fbcc.evaluation.metrics import matched
+from fbcc.grouping import calibration
+from fbcc.grouping.joining import Rule, by_means
 from fbcc.model.prediction import predict_entries
 from fbcc.training import results
 from tests.methods.test_contract import stopped_and_resumed, untimed

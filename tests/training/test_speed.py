@@ -14,7 +14,7 @@ from fbcc.basics.errors import BadInput
 from fbcc.bench.plain import PlainStep
 from fbcc.config.layers import preset_settings
 from fbcc.config.reading import read_words
-from fbcc.data.shape import Shape
+from fbcc.images.shape import Shape
 from fbcc.model.model import Model
 from fbcc.networks.encoder import Encoder
 from fbcc.networks.shortcuts import take_shortcuts

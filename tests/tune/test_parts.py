@@ -8,7 +8,7 @@ from fbcc.roots.tune.trials import Trial, pareto_front, ranked
 from fbcc.basics.errors import BadInput
 from fbcc.config.reading import read_words
 from fbcc.networks.students import build_student
-from fbcc.runs.plan import Streams
+from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
 from tests.support import TINY
 

@@ -1,0 +1,156 @@
+"""A Gaussian for each cluster, all with one covariance. Shapes: N images, K clusters, D features."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import one_hot, pad
+
+from fbcc.grouping.drift import linear_drift
+
+USUAL_SHARE = 0.95
+"""A cluster's radius takes in this share of its own images."""
+EMPTY = -1e30  # The log-score of a cluster without images. Finite, so that a softmax stays defined.
+PRIOR_IMAGES = 1
+"""A correction's mean is drawn towards a known one, as if that were this many more images."""
+CREDIT = 0.5
+"""The share of the noise in a correction's mean that is taken off distances to it."""
+
+
+class Gaussians(nn.Module):
+    """Those that a user's corrections added come last, and the first of them at the very end."""
+
+    corrections = 0
+    credits: Tensor
+    means: Tensor
+    sizes: Tensor
+    factor: Tensor
+    """The lower Cholesky factor of the covariance."""
+
+    def __init__(self, clusters: int, width: int):
+        super().__init__()
+        self.register_buffer("means", torch.zeros(clusters, width))
+        self.register_buffer("sizes", torch.zeros(clusters))
+        self.register_buffer("factor", torch.eye(width))
+
+    def fit_means(self, features: Tensor, assigned: Tensor, columns: slice = slice(None)) -> Tensor:
+        """Returns each image's offset from its cluster's mean, in float64."""
+        members = one_hot(assigned, len(self.means[columns])).double()
+        means = members.T @ features.double() / members.sum(dim=0).clamp_min(1)[:, None]
+        self.means[columns], self.sizes[columns] = means, members.sum(dim=0)
+        return features.double() - means[assigned]
+
+    def set_covariance(self, covariance: Tensor, shrinkage: float) -> Tensor:
+        """Adds `shrinkage` times the mean variance in every direction, and returns what was added."""
+        ridge = (shrinkage * covariance.diagonal().mean()).clamp_min(1e-8)
+        self.factor.copy_(torch.linalg.cholesky(covariance + torch.diag(ridge.expand(len(covariance)))))
+        return ridge
+
+    def whiten(self, points: Tensor) -> Tensor:
+        return torch.linalg.solve_triangular(self.factor, points.T, upper=False).T
+
+    def distances(self, features: Tensor) -> Tensor:
+        """(N, K) squared Mahalanobis distances."""
+        both, count = self.whiten(torch.cat([features, self.means])), len(self.means)
+        points, means = both[:-count], both[-count:]
+        distances = torch.cdist(points, means, compute_mode="donot_use_mm_for_euclid_dist").square()
+        if self.corrections:
+            return (distances - pad(self.credits, (count - self.corrections, 0))).clamp_min(0)
+        return distances
+
+    def grow(self, clusters: int) -> None:
+        self.means, self.sizes = (grown(each, clusters, self.corrections) for each in (self.means, self.sizes))
+
+    def make_room_for_corrections(self, count: int) -> None:
+        self.grow(count)
+        self.register_buffer("credits", pad(self.credits if self.corrections else self.sizes[:0], (count, 0)))
+        self.corrections += count
+
+    def correct(self, features: Tensor, towards: int, exactly: bool) -> None:
+        """Fit the newest correction to a few images.
+
+        Their plain mean is so noisy that it would be far from every other image of their kind, and win none.
+        """
+        row, count = -self.corrections, len(features)
+        trust = 1.0 if exactly else count / (count + PRIOR_IMAGES)
+        self.means[row], self.sizes[row] = self.means[towards].lerp(features.mean(dim=0), trust), count
+        # No more than its whole shift can be noise. A larger credit would take the known Gaussian's own images.
+        shift = float(self.whiten((self.means[row] - self.means[towards])[None]).square().sum())
+        self.credits[0] = CREDIT * min(self.usual_distance() * trust**2 / count, shift)
+
+    def usual_distance(self) -> float:
+        """From an image to its own mean."""
+        return len(self.factor)
+
+    def log_likelihoods(self, distances: Tensor) -> Tensor:
+        """From (N, K) `distances`, up to a constant. Clusters are equally likely beforehand, whatever their sizes."""
+        scores = -distances / 2 - self.factor.diagonal().log().sum()
+        return scores.masked_fill(self.sizes == 0, EMPTY)
+
+    def log_scores(self, distances: Tensor) -> Tensor:
+        """Features are far from Gaussian, so the likelihoods are overconfident.
+
+        One temperature for each width brings confidence close to accuracy without changing any choice.
+        """
+        return self.log_likelihoods(distances) / (math.sqrt(len(self.factor)) / 2)
+
+
+class PooledGaussians(Gaussians):
+    """Gaussians that arrive task by task. The covariance is pooled over every image so far."""
+
+    ridge: Tensor
+
+    def __init__(self, width: int, shrinkage: float):
+        super().__init__(0, width)
+        self.shrinkage = shrinkage
+        self.register_buffer("ridge", torch.ones(()))
+
+    def usual_distance(self) -> float:
+        """The ridge widens the Gaussians, and so brings their images nearer."""
+        return len(self.factor) - float(self.ridge * self.factor.inverse().square().sum())
+
+    def add(self, features: Tensor, assigned: Tensor, columns: slice) -> None:
+        """Fit these clusters."""
+        earlier = self.sizes.sum()
+        offsets = self.fit_means(features, assigned, columns)
+        self._keep((earlier * self._covariance() + offsets.T @ offsets) / (earlier + len(offsets)))
+
+    def left_out(self, distances: Tensor, own: Tensor) -> Tensor:
+        """The (N, K) `distances` of fitted images, had each been left out of its `own` mean and of the covariance."""
+        means, inside, count = self.whiten(self.means), distances.gather(1, own[:, None]), self.sizes.sum()
+        stretch = (self.sizes / (self.sizes - 1).clamp_min(0.1))[own, None]
+        along = (inside + distances - torch.cdist(means[own], means).square()) / 2
+        outside = distances + stretch * along.square() / (count - stretch * inside).clamp_min(1e-3)  # Sherman-Morrison.
+        return outside.scatter(1, own[:, None], stretch.square() * outside.gather(1, own[:, None]))
+
+    def carry(self, before: Tensor, after: Tensor, pull: float) -> None:
+        """Follow the features' drift, given the same (N, D) images' features before and after it.
+
+        What a linear map cannot explain is added to the covariance, so the directions that moved unpredictably
+        count for less from then on.
+        """
+        was, now = before.double().mean(dim=0), after.double().mean(dim=0)
+        before, after = before - was, after - now
+        drift = linear_drift([(before, after)], pull)
+        unexplained = after - before @ drift
+        self.means.copy_((self.means - was) @ drift + now)
+        self._keep(drift.T @ self._covariance() @ drift + unexplained.T @ unexplained / len(unexplained))
+
+    def _covariance(self) -> Tensor:
+        return self.factor.double() @ self.factor.double().T - torch.diag(self.ridge.expand(len(self.factor)))
+
+    def _keep(self, covariance: Tensor) -> None:
+        self.ridge.copy_(self.set_covariance(covariance, self.shrinkage))
+
+
+def grown(rows: Tensor, count: int, before_last: int, value: float = 0) -> Tensor:
+    place = len(rows) - before_last
+    return torch.cat([rows[:place], rows.new_full((count, *rows.shape[1:]), value), rows[place:]])
+
+
+def radii(distances: Tensor, assigned: Tensor, clusters: int) -> Tensor:
+    """For each cluster, the distance within which its own images usually lie."""
+    own = [distances[assigned == cluster] for cluster in range(clusters)]
+    return torch.stack(
+        [each.quantile(USUAL_SHARE) if len(each) else distances.new_zeros(()) for each in own]
+    ).clamp_min(1e-8)

@@ -1,0 +1,222 @@
+"""The many runs of one search or study: where they are kept and tracked, and running them side by side."""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeVar
+
+from fbcc import storage
+from fbcc.basics.errors import BadInput, Diverged, RunFailed, out_of_memory
+from fbcc.config import plugins
+from fbcc.config.keys import Flat
+from fbcc.data.stream import Stream
+from fbcc.evaluation.statistics import Estimate, estimate
+from fbcc.groups.order import Queue
+from fbcc.groups.plan import Plan
+from fbcc.groups.prefixes import PrefixCache, keys_of
+from fbcc.pages import report
+from fbcc.pages.report import Document
+from fbcc.runs import checks, progress_file
+from fbcc.runs.config import Config
+from fbcc.runs.identity import IDENTITY, require_unchanged, require_visible
+from fbcc.runs.run import IDLE, Result, Run, store_for
+from fbcc.runs.streams import Streams
+from fbcc.runtime.placement import Placement, ScaleSettings
+from fbcc.runtime.session import placed, runs_at_once
+from fbcc.training import results
+from fbcc.workspace import status
+
+log = logging.getLogger(__name__)
+
+K = TypeVar("K")
+BESIDE = ("heads", "experts")
+
+
+class Failure(NamedTuple):
+    reason: str
+    diverged: bool = False
+
+
+@dataclass(frozen=True)
+class Seeds:
+    """One config's runs, by seed."""
+
+    finished: dict[int, Result]
+    failed: dict[int, str]
+
+    def values(self, metric: str) -> dict[int, float]:
+        by_seed = {seed: results.metrics(result) for seed, result in self.finished.items()}
+        return {seed: metrics[metric] for seed, metrics in by_seed.items() if metric in metrics}
+
+    def estimate(self, metric: str) -> Estimate | None:
+        values = self.values(metric)
+        return estimate(list(values.values())) if values else None
+
+    def beside(self, metric: str) -> dict[str, Estimate]:
+        """The same metric by each assigner that was scored beside the model's own."""
+        return {name: found for name in BESIDE if (found := self.estimate(f"{name}/{metric}"))}
+
+
+@dataclass
+class Group:
+    kind: Literal["search", "study"]
+    plan: Plan
+    streams: Streams
+    placement: Placement = IDLE
+    run_id: str | None = None
+    """Of its own run in MLflow. It and the placement are known once the group has started."""
+
+    def __post_init__(self) -> None:
+        workspace = self.streams.workspace
+        self.folder = (workspace.search if self.kind == "search" else workspace.study)(self.plan.name)
+        self.store = store_for(self.plan.base, workspace)
+
+    @contextmanager
+    def started(self, identity: Flat, params: Flat, scale: ScaleSettings, expected: Flat) -> Iterator[None]:
+        """Holds its machines, its folder and its MLflow run. Refuses a folder that holds another `identity`.
+
+        `expected` tells `fbcc status` and `fbcc ui` the `total` of its runs, the `metric` that ranks them, the
+        settings that are `varied`, and perhaps the runs' `folders`.
+        """
+        workspace, store, name = self.streams.workspace, self.store, self.plan.name
+        workspace.prepare()
+        if (self.folder / IDENTITY).exists():  # Refused before Ray starts.
+            require_unchanged(self.folder, identity)
+        with (
+            placed(scale, False, workspace.root, store.uri if store else None) as self.placement,
+            storage.exclusive(self.folder),
+        ):
+            require_unchanged(self.folder, identity)
+            log.info("Running the %s %s. To resume it, add name=%s", self.kind, name, name)
+            tags = {
+                "kind": self.kind,
+                self.kind: name,
+                "metric": expected["metric"],
+                "varied": " ".join(expected["varied"]),
+            }
+            tracked = store and store.parent_run(self.folder, self.plan.experiment, name, params, tags)
+            progress_file.write(self.folder, **expected, complete=False, reason=None, started=time.time())
+            progress_file.write(self.folder, done_before=status.done_in(self.folder))
+            try:
+                with tracked or nullcontext() as self.run_id:
+                    yield
+            except Exception as error:
+                progress_file.write(self.folder, reason=str(error))
+                raise
+            progress_file.write(self.folder, complete=True)
+
+    def publish(self, document: Document, more: Mapping[str, str]) -> None:
+        """Write its report and `more` files, and state its outcome in `fbcc status` and on its page in MLflow."""
+        files = report.files(document, more)
+        for name, content in files.items():
+            storage.write(self.folder / name, content)
+        progress_file.write(self.folder, outcome=" ".join(document.outcome))
+        if self.store and self.run_id:
+            from fbcc.tracking.store import tolerating_outage
+
+            with tolerating_outage("record the report"):
+                self.store.log_files(self.run_id, files)
+                self.store.describe(self.run_id, report.description(document))
+
+    def run(self, config: Config, folder: str, tags: Mapping[str, str], parent: str | None = None) -> Run:
+        """After an outage the parent is unknown, and a later call nests the run."""
+        under = {"mlflow.parentRunId": parent} if parent else {}
+        cache = PrefixCache.of(config, self.streams.workspace)
+        return Run(config, self.folder / folder, self.store, {self.kind: self.plan.name, **tags, **under}, cache)
+
+    def run_all(self, runs: Sequence[tuple[K, Run]]) -> dict[K, Seeds]:
+        """The runs of each key differ only in seed. Finished ones are not run again, and a failure stops no other."""
+        outcomes: dict[int, Result | Failure] = {
+            index: run.result() | {"run_id": run.settle(self.streams.of(run.config), "complete")}
+            for index, (_, run) in enumerate(runs)
+            if run.finished
+        }
+        if outcomes:
+            log.info("%d of %d runs have already finished", len(outcomes), len(runs))
+        waiting = {index: run for index, (_, run) in enumerate(runs) if index not in outcomes}
+        try:
+            for index, outcome in self._on_ray(waiting) if self.placement.workers else self._in_turn(waiting):
+                outcomes[index] = outcome
+                if isinstance(outcome, Failure):
+                    waiting[index].mark("failed", outcome.reason)
+                log.info("[%d/%d] %s %s", len(outcomes), len(runs), waiting[index].title, _ending(outcome))
+        finally:
+            for index in sorted(waiting.keys() - outcomes.keys()):
+                waiting[index].mark("interrupted")
+
+        found = {key: Seeds({}, {}) for key, _ in runs}
+        for index, (key, run) in enumerate(runs):
+            if isinstance(outcome := outcomes[index], Failure):
+                found[key].failed[run.config.seed] = outcome.reason
+            else:
+                found[key].finished[run.config.seed] = outcome
+        return found
+
+    def at_once(self) -> int:
+        return runs_at_once(self.placement)
+
+    def resources(self) -> dict[str, float]:
+        """Of a run's own process. One that only waits on its workers holds no core, or they could never get theirs."""
+        return {"CPU": self.placement.cpus, "GPU": self.placement.gpus} if self.placement.workers == 1 else {}
+
+    def _in_turn(self, runs: dict[int, Run]) -> Iterator[tuple[int, Result | Failure]]:
+        for index, run in runs.items():
+            yield index, attempt(run, self.streams.of(run.config), self.placement, self.folder)
+
+    def _on_ray(self, runs: dict[int, Run]) -> Iterator[tuple[int, Result | Failure]]:
+        import ray
+
+        # Ray retries only when the process is lost, and the run then resumes from its checkpoint.
+        cpus, gpus = (self.resources().get(name, 0) for name in ("CPU", "GPU"))
+        remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=self.placement.retries)(attempt)
+        queue = Queue({index: keys_of(run, self.streams.of(run.config), self.placement) for index, run in runs.items()})
+        running, limit = dict[ray.ObjectRef, int](), self.at_once()
+        try:
+            while queue or running:
+                while queue and len(running) < limit:
+                    run = runs[index := queue.take({each: runs[each].tasks_done() for each in running.values()})]
+                    running[remote.remote(run, self.streams.in_ray(run.config), self.placement, self.folder)] = index
+                (done,), _ = ray.wait(list(running))
+                try:
+                    outcome = ray.get(done)
+                except ray.exceptions.RayError as error:
+                    outcome = lost(error)
+                yield running.pop(done), outcome
+        finally:
+            for reference in running:
+                ray.cancel(reference, force=True)
+
+
+def attempt(
+    run: Run, stream: Stream, placement: Placement, home: Path, last_task: int | None = None
+) -> Result | Failure:
+    """Errors are returned, because Ray would take a raised one for a reason to try again."""
+    try:
+        require_visible(home)
+        if placement.workers <= 1:
+            plugins.install(run.code)
+            checks.warm_up(run.config, stream, placement.device)
+        # A one-worker run trains in the process that Ray gave it, which saves starting a worker group.
+        return run.execute(
+            stream, placement if placement.workers > 1 else placement._replace(workers=0), last_task=last_task
+        )
+    except (BadInput, RunFailed) as error:
+        return Failure(str(error), isinstance(error, Diverged))
+    except Exception as error:
+        return Failure(out_of_memory(error) or f"{type(error).__name__}: {error}")
+
+
+def lost(error: Exception) -> Failure:
+    """What Ray's own error says of a run. One with a cause comes from code, such as a node's failure to import ours."""
+    cause = getattr(error, "cause", None)
+    return Failure(f"{type(cause).__name__}: {cause}" if cause else f"its process was lost: {error}")
+
+
+def _ending(outcome: Result | Failure) -> str:
+    if isinstance(outcome, Failure):
+        return f"failed: {outcome.reason}"
+    finished, shared = f"finished in {outcome['seconds']:.0f} s", len(outcome["shared_tasks"])
+    return f"{finished}, counting {shared} task(s) shared with other runs" if shared else finished

@@ -1,0 +1,81 @@
+"""Image files decoded once into a memory-mapped file, so that data larger than memory trains."""
+
+import hashlib
+import os
+import tempfile
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from fbcc import storage
+from fbcc.basics.errors import BadInput
+from fbcc.images import archives
+from fbcc.images.decoding import decode_all
+from fbcc.images.remarks import Findings
+from fbcc.images.shape import Shape
+from fbcc.storage.claims import claim
+
+
+def decoded(
+    paths: Sequence[Path], shape: Shape, cache: Path | None, skip_damaged: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The readable files' images, and a mask of which files those are.
+
+    Without a `cache` they go to a file that has no name, so not even a kill leaves them behind.
+    """
+    if cache:
+        values, index = _cached(paths, shape, cache / "decoded" / _key(paths, shape))
+    else:
+        with storage.naming(Path(tempfile.gettempdir(), "the decoded images")), tempfile.TemporaryFile() as file:
+            index = _write(paths, shape, file)
+            values = _mapped(file)
+    findings, readable = Findings(), np.ones(len(paths), bool)
+    for row, was_read, remarks in index["findings"]:
+        findings.add(paths[row], was_read, remarks)
+        readable[row] = was_read
+    findings.report(skip_damaged, "data.skip_damaged=true" if cache else "--skip-damaged")
+    return values.reshape(-1, shape.channels, shape.size, shape.size), readable
+
+
+def _cached(paths: Sequence[Path], shape: Shape, folder: Path) -> tuple[np.ndarray, dict[str, Any]]:
+    folder.mkdir(parents=True, exist_ok=True)
+    pixels = folder / "pixels.uint8"
+    with claim(folder / storage.LOCK):
+        with suppress(OSError, BadInput, KeyError), pixels.open("rb") as stored:
+            index, values = storage.read_record(folder / "index.json"), _mapped(stored)
+            if "findings" in index and zlib.crc32(values.data) == index["crc32"]:
+                return values, index
+        with storage.replacing(pixels) as file:
+            index = _write(paths, shape, file)
+            values = _mapped(file)
+        storage.write_record(folder / "index.json", index | {"crc32": zlib.crc32(values.data)})
+    return values, index
+
+
+def _write(paths: Sequence[Path], shape: Shape, file: IO[bytes]) -> dict[str, Any]:
+    findings = []
+    for row, (pixels, remarks) in enumerate(decode_all(paths, shape)):
+        if pixels is not None:
+            file.write(pixels.tobytes())
+        if remarks:
+            findings.append((row, pixels is not None, remarks))
+    file.flush()
+    return {"findings": findings}
+
+
+def _mapped(file: Any) -> np.ndarray:
+    return np.asarray(np.memmap(file, mode="r")) if file.seek(0, os.SEEK_END) else np.empty(0, np.uint8)
+
+
+def _key(paths: Sequence[Path], shape: Shape) -> str:
+    digest = hashlib.sha256(repr(tuple(shape)).encode())
+    for path in paths:
+        digest.update(os.fsencode(path.absolute()))
+        with suppress(OSError):  # A dangling link is reported with the other damaged files.
+            status = (path if path.exists() else archives.holding(path) or path).stat()
+            digest.update(f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode())
+    return digest.hexdigest()[:24]

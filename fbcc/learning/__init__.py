@@ -1,0 +1,1 @@
+"""Adding a batch of images to a stored model, and predicting over files."""

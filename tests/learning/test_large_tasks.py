@@ -1,0 +1,68 @@
+import csv
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+
+from fbcc import BadInput, ContinualClusterer
+from fbcc.learning import learn as learning
+from tests.support import wait_for, write_pictures
+
+
+def test_a_kind_that_a_sample_would_miss_is_found(tmp_path):
+    random = np.random.default_rng(0)
+    kinds = np.append(random.integers(0, 4, 100_000), [4] * 15)
+    rows = (7 * np.eye(16)[kinds] + random.normal(0, 0.4, (len(kinds), 16))).astype("f4")
+    np.save(tmp_path / "rows.npy", rows)
+    model = ContinualClusterer().fit(tmp_path / "rows.npy")
+    assert len(set(model.labels_[-15:])) == 1 and np.sum(model.labels_ == model.labels_[-1]) == 15
+    rows[90_000] = np.nan
+    with pytest.raises(BadInput, match="row 90000"):
+        model.partial_fit(rows)
+
+
+def teacher(weights_file):
+    return {
+        "teacher.arch": "test_resnet",
+        "teacher.pretrained": weights_file,
+        "teacher.input_size": 32,
+        "data.size": 64,
+    }
+
+
+def test_a_task_that_is_embedded_first_learns_the_same(tmp_path, weights_file, monkeypatch):
+    photos, model = write_pictures(tmp_path, range(3)), ContinualClusterer(settings=teacher(weights_file))
+    expected = model.fit(photos).predict_proba(photos)
+    monkeypatch.setattr(learning, "MOST_IMAGES", 10)
+    monkeypatch.setattr(learning, "all_images", None)
+    np.testing.assert_allclose(model.fit(photos).predict_proba(photos), expected, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_ray_data_gives_what_one_process_does_though_a_worker_is_lost(cli, tmp_path, weights_file):
+    write_pictures(tmp_path / "photos", range(3), 40)
+    (tmp_path / "photos/0-broken.png").write_text("x")
+    words = ["photos", "--skip-damaged", *(f"{key}={value}" for key, value in teacher(weights_file).items())]
+    cli.run("learn", "here", *words, cwd=tmp_path)
+    assert "0-broken.png" in cli.run("learn", "spread", *words, "scale.workers=1", cwd=tmp_path).stderr
+
+    (tmp_path / "list.txt").write_text("".join(f"{file}\n" for file in sorted((tmp_path / "photos").iterdir())) * 40)
+    cli.run("predict", "here", "list.txt", "--skip-damaged", "--out", "here.csv", cwd=tmp_path)
+    process = cli.start(
+        "predict", "spread", "list.txt", "--skip-damaged", "--out", "spread.parquet", "scale.workers=1", cwd=tmp_path
+    )
+    wait_for(lambda: "Read " in process.stderr.readline(), process)
+    (worker,) = [
+        each for each in psutil.Process(process.pid).children(recursive=True) if "MapWorker" in " ".join(each.cmdline())
+    ]
+    worker.kill()
+    assert process.communicate(timeout=600)[0].startswith("Wrote 4,800") and process.returncode == 0
+    here, spread = (
+        list(csv.DictReader((tmp_path / "here.csv").read_text().splitlines())),
+        pd.read_parquet(tmp_path / "spread.parquet"),
+    )
+    assert [(row["path"], int(row["cluster"])) for row in here] == list(zip(spread.path, spread.cluster, strict=True))
+    assert spread.confidence.tolist() == pytest.approx([float(row["confidence"]) for row in here], abs=1e-3)
+    assert list(spread) == list(here[0]) and spread.cluster.nunique() >= 3
+    cli.run("predict", "here", "photos/1-000.png", "--out", "spread.parquet", cwd=tmp_path)
