@@ -9,11 +9,10 @@ from typing import Any
 from fbcc.basics.errors import BadInput, NewerFormat
 from fbcc.storage.files import write
 
-FORMAT = 2
-Record = dict[str, Any]
-
-
+FORMAT = 3
 WAY_OUT = "Put back a copy of it. Or delete it, and repeat the command that made it under the same name"
+
+Record = dict[str, Any]
 
 
 def write_record(path: Path, record: Record) -> None:
@@ -24,26 +23,34 @@ def write_record(path: Path, record: Record) -> None:
 def read_record(
     path: Path, migrate: Callable[[Record, int], Record] = lambda record, version: record, way_out: str = WAY_OUT
 ) -> Record:
-    """`migrate` is given the record and its format, and returns it in today's."""
+    """Read a record and check that it is intact.
+
+    `migrate` is given the record and its format, and returns it in today's. `way_out` ends the message about damage.
+    """
     try:
-        record = json.loads(path.read_bytes())
+        stored = json.loads(path.read_bytes())
     except ValueError as error:
         raise BadInput(f"{path} is damaged: {error}. {way_out}") from error
-    stored = record.pop("checksum", None) if isinstance(record, dict) else None
-    intact, version = stored in (None, _checksum(record)), take_version(record, path)
-    if not intact:
+    record = dict(stored) if isinstance(stored, dict) else {}
+    checksum = record.pop("checksum", None)
+    expected = _checksum(record)
+    version = take_version(record, path)
+    if checksum is None and version > 1:
+        raise BadInput(f"{path} is damaged, or was edited: its checksum is missing. {way_out}")
+    if checksum not in (None, expected):
         raise BadInput(f"{path} is damaged, or was edited: it does not match its checksum. {way_out}")
     return migrate(record, version)
 
 
-def _checksum(record: Record) -> str:
-    return hashlib.sha256(json.dumps(record).encode()).hexdigest()[:16]
-
-
 def take_version(record: Any, path: Path) -> int:
+    """Remove the format's number from a record and return it. Refuses a format that this release cannot read."""
     version = record.pop("format", None) if isinstance(record, dict) else None
     if not isinstance(version, int):
         raise BadInput(f"{path} is damaged, or was not written by fbcc")
     if version > FORMAT:
         raise NewerFormat(f"{path} has format {version}, and this release reads up to {FORMAT}: upgrade fbcc")
     return version
+
+
+def _checksum(record: Record) -> str:
+    return hashlib.sha256(json.dumps(record).encode()).hexdigest()[:16]
