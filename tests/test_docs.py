@@ -5,7 +5,7 @@ import pytest
 from fbcc.roots.ablations import spec as studies
 from fbcc.roots.tune import spec as searches
 
-from fbcc.config import early, schema
+from fbcc.config import schema
 from fbcc.config.layers import preset_settings
 from fbcc.runs.config import Config, make_config
 from fbcc.runs.streams import Streams
@@ -18,13 +18,6 @@ PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
 def test_the_settings_page_is_current(capsys):
     runpy.run_path(str(ROOT / "docs/settings.py"))
     assert capsys.readouterr().out == (ROOT / "docs/settings.md").read_text()
-
-
-def test_the_types_for_the_early_check_are_current(capsys, monkeypatch):
-    monkeypatch.setattr("sys.argv", ["settings.py", "--types"])
-    with pytest.raises(SystemExit):
-        runpy.run_path(str(ROOT / "docs/settings.py"))
-    assert capsys.readouterr().out == early.TYPES.read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)

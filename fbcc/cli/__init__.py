@@ -18,7 +18,6 @@ from fbcc.cli.options import (
     Remember,
     Skip,
     Words,
-    checked_early,
     more_images,
     settings_in,
 )
@@ -58,7 +57,7 @@ def train(
 ) -> None:
     """One continual run. The same name=NAME resumes it."""
     with command(json) as output:
-        settings = checked_early(preset, words)
+        settings = settings_in(words)
         from fbcc.cli import forecast
         from fbcc.cli.train import describe
 
@@ -77,7 +76,7 @@ def tune(
 ) -> None:
     """Search settings, confirm the best on fresh seeds, and register the winner."""
     with command(json) as output:
-        settings = checked_early(search, words, has_own=True)
+        settings = settings_in(words)
         from fbcc.cli import forecast
         from fbcc.cli.tune import describe
 
@@ -96,7 +95,7 @@ def ablate(
 ) -> None:
     """Run variants over several seeds, and report how they differ."""
     with command(json) as output:
-        settings = checked_early(study, words, has_own=True)
+        settings = settings_in(words)
         from fbcc.cli import forecast
         from fbcc.cli.ablate import describe
 
@@ -167,7 +166,7 @@ def learn(
     """Add a folder of images, or an .npy file of embeddings, to a model as one task, or start a model."""
     with command(json) as output:
         sources, words = more_images(images, words)
-        settings = checked_early(preset, words) | ({"data.skip_damaged": True} if skip_damaged else {})
+        settings = settings_in(words) | ({"data.skip_damaged": True} if skip_damaged else {})
         from fbcc.cli.learn import run
         from fbcc.storage.files import location
         from fbcc.storage.workspace import Workspace

@@ -27,13 +27,6 @@ def settings_in(words: list[str] | None) -> dict[str, Any]:
     return read_words(words or [])
 
 
-def checked_early(source: str | None, words: list[str] | None, has_own: bool = False) -> dict[str, Any]:
-    from fbcc.config.early import refuse_faults
-
-    refuse_faults(source, settings := settings_in(words), has_own)
-    return settings
-
-
 def load_plugins(words: list[str] | None) -> None:
     """For a command that takes no other setting."""
     from fbcc.config import keys, plugins

@@ -74,10 +74,3 @@ def test_a_frozen_teacher_is_a_method_of_its_own_and_the_old_spelling_says_so(ca
         assert (config.method.name, "not FBCC" in caplog.text) == (name, warned)
     with pytest.raises(BadInput, match=r"frozen needs teacher.pretrained"):
         tiny("method.name=frozen")
-
-
-@pytest.mark.parametrize("verb", ["train digits", "tune digits", "ablate components"])
-def test_a_misspelt_setting_is_refused_without_importing_torch(cli, verb):
-    cli.env["PYTHONPROFILEIMPORTTIME"] = "1"
-    said = cli.run(*verb.split(), "train.epoks=1", status=2).stderr
-    assert "Did you mean train.epochs?" in said and "pydantic" in said and "torch" not in said
