@@ -1,19 +1,59 @@
 import os
+import secrets
 import shutil
 
 # Set before anything imports them, so that no test reaches an outside host or the developer's own servers.
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "FBCC_WORKSPACE"):
     os.environ.pop(name, None)
-os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_MODEL_CATALOG_URI="", HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    HF_HUB_OFFLINE="1",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    MLFLOW_MODEL_CATALOG_URI="",
+    OMP_NUM_THREADS="1",
+    ORT_DISABLE_TELEMETRY="1",
+    RAY_AUTH_MODE="token",
+    RAY_AUTH_TOKEN=secrets.token_hex(32),  # One for every Ray, because a process keeps the first that it reads.
+    RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # Binds Ray to 127.0.0.1.
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_USAGE_STATS_REPORT_URL="",
+)
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
+from tests import ray_head  # noqa: E402
 from tests.support import Cli  # noqa: E402
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def shared_ray():
+    """A running Ray with two cores, which a test's calls and its `cli` then join instead of starting their own.
+
+    A fixture of wider scope joins it with `cli.env |= shared_ray`.
+    """
+    with ray_head.running() as variables:
+        yield variables
+
+
+@pytest.fixture(autouse=True)
+def joining_shared_ray(request, monkeypatch):
+    if "shared_ray" in request.fixturenames:
+        for name, value in request.getfixturevalue("shared_ray").items():
+            monkeypatch.setenv(name, value)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keeps the users of `shared_ray` in one process. They must name no other xdist group."""
+    for item in items:
+        if "shared_ray" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+            item.add_marker(pytest.mark.xdist_group("shared_ray"))
 
 
 @pytest.fixture

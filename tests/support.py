@@ -2,10 +2,12 @@
 
 import json
 import os
+import runpy
 import socket
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,7 @@ from fbcc.model.model import Model
 from fbcc.runs.config import make_config
 from fbcc.training import loop
 from fbcc.training.task import TaskTrainer
+from tests.forks import Fork
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -88,7 +91,15 @@ def write_pictures(folder, kinds, count=12, first_seed=0):
     return folder
 
 
+def run_fbcc(words):
+    """What `python -m fbcc` does."""
+    sys.argv = ["fbcc", *words]
+    runpy.run_module("fbcc", run_name="__main__")
+
+
 class Cli:
+    """The command line. Commands run in forks, unless a test about starting up asks for a `new_process`."""
+
     def __init__(self, workspace):
         self.workspace = workspace
         self.env = os.environ | {"FBCC_WORKSPACE": str(workspace), "PYTHONPATH": str(ROOT)}
@@ -96,19 +107,22 @@ class Cli:
     def command(self, *words):
         return [sys.executable, "-m", "fbcc", *map(str, words)]
 
-    def start(self, *words, **options):
+    def start(self, *words, new_process=False, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": self.env} | options
-        return subprocess.Popen(self.command(*words), start_new_session=True, **options)
+        if new_process:
+            return subprocess.Popen(self.command(*words), start_new_session=True, **options)
+        return Fork(partial(run_fbcc, list(map(str, words))), **options)
 
     def run(self, *words, status=0, **options):
-        done = subprocess.run(
-            self.command(*words), capture_output=True, text=True, env=self.env, timeout=600, **options
-        )
-        assert done.returncode == status, done.stderr[-4000:]
-        return done
+        """Expects the exit status `status`, or any if that is None."""
+        return completed(self.start(*words, **options), status)
 
-    def json(self, *words):
-        return json.loads(self.run(*words, "--json").stdout)
+    def json(self, *words, **options):
+        return json.loads(self.run(*words, "--json", **options).stdout)
+
+    def python(self, program, status=0, **options):
+        """Runs the text of a Python program."""
+        return completed(Fork(lambda: exec(program, {"__name__": "__main__"}), env=self.env, **options), status)
 
     @property
     def mlflow(self):
@@ -119,6 +133,15 @@ class Cli:
 
     def mlflow_runs(self):
         return self.mlflow.search_runs([experiment.experiment_id for experiment in self.mlflow.search_experiments()])
+
+
+def completed(process, status=0):
+    try:
+        stdout, stderr = process.communicate(timeout=600)
+    finally:
+        process.kill()
+    assert status in (None, process.returncode), f"exit status {process.returncode}\n{(stderr or stdout)[-4000:]}"
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
 
 def wait_for(condition, process=None, seconds=600, pause=0.05):

@@ -1,32 +1,30 @@
-"""Commands under faults. Each runs in a fork of a process that has imported everything, so a trial takes moments."""
+"""Commands under faults, and what they leave behind."""
 
 import ctypes
 import json
-import multiprocessing
 import os
 import resource
 import signal
+import subprocess
 import sys
-import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
-FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["tests.faults.preloaded"])
+from tests.support import Cli, completed
 
 
 def start(home, words, fault=None):
-    process = FORKS.Process(target=_command, args=(str(home), [str(word) for word in words], fault))
-    process.start()
-    return process
+    cli = Cli(home / "work")
+    cli.env["TMPDIR"] = str(home / "tmp")
+    prepare = fault and partial(fault[0], home, *fault[1:])
+    return cli.start(*words, cwd=home, stderr=subprocess.STDOUT, preexec_fn=prepare)
 
 
 def finish(home, process):
     """Its exit status, and what it said."""
-    process.join(300)
-    process.kill()
-    log = Path(home, "logs", str(process.pid))
-    return process.exitcode, log.read_text() if log.exists() else ""
+    done = completed(process, status=None)
+    return done.returncode, done.stdout
 
 
 def run(home, words, fault=None):
@@ -38,31 +36,6 @@ def kill_after(home, words, seconds):
     time.sleep(seconds)
     process.kill()
     return finish(home, process)[0]
-
-
-def _command(home, words, fault):
-    from fbcc.cli import app
-
-    os.chdir(home)
-    tempfile.tempdir = os.environ["TMPDIR"] = f"{home}/tmp"
-    os.environ["FBCC_WORKSPACE"] = f"{home}/work"
-    # Through a pipe, which a limit on the size of files does not bind.
-    log, (reading, writing) = os.open(f"logs/{os.getpid()}", os.O_WRONLY | os.O_CREAT), os.pipe()
-    if not (copier := os.fork()):
-        os.close(writing)
-        while text := os.read(reading, 65536):
-            os.write(log, text)
-        os._exit(0)
-    os.dup2(writing, 1), os.dup2(writing, 2)
-    if fault:
-        fault[0](home, *fault[1:])
-    try:
-        app(words)
-    except SystemExit as ending:
-        sys.stderr.flush()
-        os.closerange(1, 1024)
-        os.waitpid(copier, 0)
-        os._exit(ending.code)
 
 
 def die_at(home, step):
