@@ -8,6 +8,9 @@ import yaml
 from packaging.requirements import Requirement
 from ray.autoscaler._private.util import prepare_config, validate_config
 
+from fbcc.config.keys import nest
+from fbcc.config.reading import read_words
+from fbcc.runtime.placement import ScaleSettings
 from tests.support import ROOT
 
 CLUSTER = yaml.safe_load((ROOT / "cluster.yaml").read_text())
@@ -35,11 +38,17 @@ def test_the_clusters_pins_are_the_tested_ones():
         assert set(re.findall(r"rayproject/ray:([\d.]+)-", (ROOT / name).read_text())) == {PINS["ray"]}
 
 
-def test_the_kuberay_example_turns_token_authentication_on_and_the_prerequisites_are_named():
+def test_the_jobs_in_the_docs_have_valid_settings_and_their_searches_fill_the_cluster():
     text = (ROOT / "docs/cluster.md").read_text()
-    job = yaml.safe_load(text.split("```yaml")[1].split("```")[0])
-    assert job["spec"]["rayClusterSpec"]["authOptions"] == {"mode": "token"}
-    assert "NVIDIA Container Toolkit" in text and "AWSServiceRoleForEC2Spot" in text
+    jobs = re.findall(r"python -m fbcc (train|tune|doctor) (\S+) (.+)", text)
+    scales = [ScaleSettings(**nest(read_words(words.split()))["scale"]) for _, _, words in jobs]
+    on_aws, on_kubernetes = (scale for scale, job in zip(scales, jobs, strict=True) if job[0] == "tune")
+    assert on_aws.parallel == CLUSTER["max_workers"]
+
+    kubernetes = yaml.safe_load(text.split("```yaml")[1].split("```")[0])["spec"]["rayClusterSpec"]
+    assert on_kubernetes.parallel == sum(group["replicas"] for group in kubernetes["workerGroupSpecs"])
+    assert kubernetes["rayVersion"] == PINS["ray"]
+    assert kubernetes["authOptions"] == {"mode": CLUSTER["auth_mode"]}
 
 
 def test_the_head_installs_the_driver_that_sqlalchemy_picks():

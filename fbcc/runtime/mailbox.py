@@ -11,13 +11,14 @@ import ray
 class Mailbox:
     def __init__(self) -> None:
         self.events: list[bytes] = []
-        self.losses, self.started = 0, False
-        self.errors: dict[int, bytes] = {}  # The first of each attempt. Later ones are its echo in the other workers.
+        self.attempt = 0  # It goes up each time that a worker is lost.
+        self.started = False  # Whether a worker of this attempt has arrived.
+        self.errors: dict[int, bytes] = {}  # Each attempt's first. Later ones only follow from it, in other workers.
 
     def arrive(self) -> int:
-        """Returns the attempt that the worker belongs to."""
+        """Note that a worker has started, and return the attempt that it belongs to."""
         self.started = True
-        return self.losses
+        return self.attempt
 
     def post(self, event: bytes) -> None:
         self.events.append(event)
@@ -26,11 +27,13 @@ class Mailbox:
         self.errors.setdefault(attempt, error)
 
     def error(self) -> bytes | None:
-        return self.errors.get(self.losses)
+        return self.errors.get(self.attempt)
 
-    def lose(self) -> None:
-        self.losses += 1
+    def note_loss(self) -> None:
+        self.attempt += 1
+        self.started = False
 
     def take(self) -> tuple[list[bytes], int, bool]:
+        """Return the events since the last call, the losses so far, and whether the workers are running."""
         events, self.events = self.events, []
-        return events, self.losses, self.started
+        return events, self.attempt, self.started

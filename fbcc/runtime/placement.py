@@ -22,13 +22,15 @@ class ScaleSettings(Section):
     """Cores for each worker. Default: a lone run shares out the machine's; on a cluster or in a search, 1."""
     min_workers: PositiveInt | None = None
     """Train on as few as this while machines are missing, and grow again when they return. The batch is unchanged."""
+    parallel: PositiveInt | None = None
+    """Runs of a search or study to ask for at once. Default: what the living nodes hold. More makes a cluster grow."""
     retries: NonNegativeInt = 10
     """How often a run starts again after losing a worker or a node. Other errors are never retried."""
     prefix_cache_gb: NonNegativeFloat = 4.0
     """Room for checkpoints that the runs of studies and searches share while they are identical. 0 turns that off."""
 
     @model_validator(mode="after")
-    def _range(self) -> Self:
+    def _fewest_within_workers(self) -> Self:
         if self.min_workers and self.min_workers > self.workers:
             raise ValueError(f"min_workers={self.min_workers} is more than workers={self.workers}")
         return self
@@ -40,8 +42,6 @@ class Nodes(NamedTuple):
     cpus: float
     gpus: float
     number: int = 1
-    shared_cap: int | None = None
-    """The most that there may be of all the sizes that have this cap, together."""
 
 
 class Placement(NamedTuple):
@@ -55,7 +55,9 @@ class Placement(NamedTuple):
     embedded: bool = False
     """fbcc started Ray itself, on loopback."""
     one_machine: bool = True
-    """So every worker sees the caller's files."""
+    """Every worker runs on the caller's machine, and so sees its files."""
+    parallel: int | None = None
+    """`scale.parallel`."""
 
     @property
     def device(self) -> torch.device:
@@ -65,22 +67,26 @@ class Placement(NamedTuple):
     def fewest(self) -> int:
         return self.min_workers or max(self.workers, 1)
 
-    def room_in(self, cluster: Sequence[Nodes]) -> int:
+    def room_in(self, machines: Sequence[Nodes]) -> int:
         """How many such workers fit. A worker cannot span two machines."""
-
-        def on_one(nodes: Nodes) -> int:
-            return int(min([nodes.cpus / self.cpus, *([nodes.gpus / self.gpus] if self.gpus else [])]) + 1e-9)
-
-        room = capped = 0
-        for nodes in sorted(cluster, key=on_one, reverse=True):
-            number = nodes.number
-            if nodes.shared_cap is not None:
-                capped += (number := min(number, nodes.shared_cap - capped))
-            room += on_one(nodes) * number
+        room = 0
+        for size in machines:
+            on_one = size.cpus / self.cpus
+            if self.gpus:
+                on_one = min(on_one, size.gpus / self.gpus)
+            room += int(on_one + 1e-9) * size.number  # A share of a GPU may divide it only to within rounding.
         return room
 
+    def runs_on(self, machines: Sequence[Nodes]) -> int:
+        """How many runs go at once on machines that no others will join."""
+        if not self.workers:
+            return 1
+        held = max(1, self.room_in(machines) // self.workers)
+        return min(held, self.parallel or held)
+
     def __str__(self) -> str:
-        return f"{self.fewest} worker(s) with {self.cpus} core(s)" + (f" and {self.gpus:g} GPU" * bool(self.gpus))
+        text = f"{self.fewest} worker(s) with {self.cpus} core(s)"
+        return f"{text} and {self.gpus:g} GPU" if self.gpus else text
 
 
 def given_cluster() -> str | None:
@@ -95,30 +101,31 @@ def in_ray() -> bool:
 
 
 def this_machine() -> Nodes:
-    """Within a container's limits. A GPU counts only if this build of torch can use it, with this driver."""
+    """This machine's size, within a container's limits. A GPU counts only if this build of torch can use it."""
     return Nodes(joblib.cpu_count(), torch.cuda.device_count() if torch.cuda.is_available() else 0)
 
 
-def asked_for(scale: ScaleSettings, machines: Sequence[Nodes], alone: bool = False) -> Placement:
+def asked_for(scale: ScaleSettings, machines: Sequence[Nodes], *, alone: bool = False) -> Placement:
     """`scale` with its defaults resolved. A run that is `alone` shares out all of the cores among its workers."""
-    gpus = float(any(nodes.gpus for nodes in machines) if scale.gpu == "auto" else scale.gpu)
+    gpus = float(any(size.gpus for size in machines) if scale.gpu == "auto" else scale.gpu)
     if scale.workers > 1 and 0 < gpus < 1:
         raise BadInput(
             f"scale.workers={scale.workers} with scale.gpu={gpus:g} would put two workers of one run on one GPU, "
             "which NCCL refuses. Use scale.gpu=true, or scale.workers=1"
         )
-    cpus = scale.cpus or (max(1, int(machines[0].cpus) // max(scale.workers, 1)) if alone else 1)
-    return Placement(scale.workers, cpus, gpus, scale.min_workers, scale.retries)
+    share = max(1, int(machines[0].cpus) // max(scale.workers, 1)) if alone else 1
+    cpus = scale.cpus or share
+    return Placement(scale.workers, cpus, gpus, scale.min_workers, scale.retries, parallel=scale.parallel)
 
 
-def place(scale: ScaleSettings, cluster: Sequence[Nodes] | None = None, alone: bool = False) -> Placement:
-    """What `scale` asks of `cluster` or this machine, refusing what can never fit."""
-    machines = [this_machine()] if cluster is None else cluster
-    placement = asked_for(scale, machines, alone)
-    if (room := placement.room_in(machines)) < placement.fewest:
-        sizes = ", ".join(f"{nodes.number} x ({nodes.cpus:g} cores, {nodes.gpus:g} GPUs)" for nodes in machines)
-        where = "this machine" if cluster is None else "the cluster, at its largest,"
+def place(scale: ScaleSettings, *, alone: bool = False) -> Placement:
+    """What `scale` asks of this machine, refusing what can never fit."""
+    machine = this_machine()
+    placement = asked_for(scale, [machine], alone=alone)
+    room = placement.room_in([machine])
+    if room < placement.fewest:
         raise BadInput(
-            f"scale.workers, scale.cpus and scale.gpu ask for {placement}, but {where} has room for {room}: {sizes}"
+            f"scale.workers, scale.cpus and scale.gpu ask for {placement}, but this machine has room for {room}: "
+            f"it has {machine.cpus:g} core(s) and {machine.gpus:g} GPU(s)"
         )
     return placement

@@ -19,13 +19,11 @@ class FileBackend(Backend):
     share_cuda_visible_devices = True  # As in Ray's own backend for torch: NCCL must see its peers' GPUs.
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        meeting, timeout = (
-            f"file://{backend_config.folder}/{uuid.uuid4().hex}",
-            timedelta(seconds=backend_config.timeout_s),
-        )
+        address = f"file://{backend_config.folder}/{uuid.uuid4().hex}"
+        timeout = timedelta(seconds=backend_config.timeout_s)
 
         def join(rank: int, workers: int) -> None:
-            dist.init_process_group(backend_config.backend, meeting, timeout, workers, rank)
+            dist.init_process_group(backend_config.backend, address, timeout, workers, rank)
 
         workers = len(worker_group)
         ray.get([worker_group.execute_single_async(rank, join, rank, workers) for rank in range(workers)])

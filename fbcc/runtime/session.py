@@ -1,5 +1,6 @@
 """Running a job in this process or on Ray, which is imported only when the settings call for it."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,8 @@ import torch
 
 from fbcc.runtime.placement import Placement, ScaleSettings, asked_for, given_cluster, in_ray, place, this_machine
 from fbcc.training.events import Observer
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -21,43 +24,33 @@ def placed(
     tracking_uri: str | None = None,
     in_cloud: bool = False,
 ) -> Iterator[Placement]:
-    """What each run takes, with Ray running for as long as this lasts unless `scale.workers` is 0.
+    """Give what each run takes, with Ray running for as long as this lasts unless `scale.workers` is 0.
 
-    Refuses what can never fit, and a `shared` folder or tracking store that some node cannot reach.
-    Work is `in_cloud` if it writes to S3 anywhere else than in `shared`.
+    A run is `alone` unless it is one of a search's or study's. Work is `in_cloud` if it uses S3 anywhere else than in
+    `shared`. Refuses what can never fit on this machine, and a `shared` folder or a tracking store that some node of
+    a cluster cannot reach.
     """
     if scale.workers == 0:
-        placement, threads = place(scale), torch.get_num_threads()
-        torch.set_num_threads(scale.cpus or min(threads, int(this_machine().cpus)))
-        try:
+        placement = place(scale)
+        with _threads(scale.cpus or min(torch.get_num_threads(), int(this_machine().cpus))):
             yield placement
-        finally:
-            torch.set_num_threads(threads)
         return
     embedded = None if given_cluster() or in_ray() else place(scale, alone=alone)._replace(embedded=True)
-    from fbcc.runtime import capacity, cluster, nodes
+    from fbcc.runtime import cluster
 
     # A tracking server may send its clients straight to S3 with their artifacts.
-    in_cloud = in_cloud or any(str(each).startswith(("s3:", "http:", "https:")) for each in (shared, tracking_uri))
-    with cluster.connected(in_cloud):
-        alive = capacity.alive()
-        largest = alive if embedded else capacity.at_largest()
-        placement = embedded or (place(scale, largest) if largest else asked_for(scale, alive))
-        now, at_most = (sum(each.number for each in machines) for machines in (alive, largest or alive))
-        grows = at_most > now or placement.room_in(alive) < placement.fewest
-        placement = placement._replace(one_machine=now == 1 and not grows)
-        if shared and not placement.one_machine:
-            nodes.require_shared(shared, tracking_uri, grows)
-        with capacity.announcing_waits(placement, limits_known=bool(largest)):
-            yield placement
+    is_remote = any(str(location).startswith(("s3:", "http:", "https:")) for location in (shared, tracking_uri))
+    with cluster.connected(in_cloud=in_cloud or is_remote):
+        yield embedded or _place_on_cluster(scale, shared, tracking_uri, alone=alone)
 
 
 def runs_at_once(placement: Placement) -> int:
-    """How many the running cluster holds at its largest. Asking for them all is what makes an autoscaler grow."""
-    from fbcc.runtime import capacity
+    """How many runs of a search or study to ask the running Ray for at once."""
+    from fbcc.runtime import nodes
 
-    machines = (not placement.embedded and capacity.at_largest()) or capacity.alive()
-    return max(1, placement.room_in(machines) // placement.workers)
+    if placement.parallel and not placement.embedded:
+        return placement.parallel  # Asking for more than the cluster holds is what makes an autoscaler grow.
+    return placement.runs_on(nodes.living())
 
 
 def perform(job: Callable[[torch.device, Observer], T], placement: Placement, observe: Observer) -> T:
@@ -67,3 +60,42 @@ def perform(job: Callable[[torch.device, Observer], T], placement: Placement, ob
     from fbcc.runtime.workers import on_workers
 
     return on_workers(job, placement, observe)
+
+
+def _place_on_cluster(scale: ScaleSettings, shared: Path | None, tracking_uri: str | None, *, alone: bool) -> Placement:
+    """No request is too large here, because Ray does not tell what a cluster can grow to. It queues the work."""
+    from fbcc.runtime import nodes
+
+    machines = nodes.living()
+    placement = asked_for(scale, machines)
+    room = placement.room_in(machines)
+    runs = 1 if alone else scale.parallel or 1
+    grows = room < runs * placement.fewest
+    one_machine = sum(size.number for size in machines) == 1 and not grows
+    if shared and not one_machine:
+        nodes.require_shared(shared, tracking_uri, grows=grows)
+    if room < placement.fewest:
+        log.info(
+            "Waiting for nodes: this needs %s, and the cluster now has room for %d. Stop this if none can join",
+            placement,
+            room,
+        )
+    if scale.gpu == "auto" and not any(size.cpus for size in machines):
+        nodes.wait_for_a_core()  # A head without workers does not show whether they will have GPUs.
+        placement = asked_for(scale, nodes.living())
+    if not alone and not scale.parallel:
+        log.info(
+            "The living nodes hold %d run(s) at once. To make an autoscaling cluster grow, set scale.parallel higher",
+            runs_at_once(placement),
+        )
+    return placement._replace(one_machine=one_machine)
+
+
+@contextmanager
+def _threads(number: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(number)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

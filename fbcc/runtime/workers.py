@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 SECONDS_BEFORE_REMINDER = 60
 COLLECTIVE_SECONDS = 7 * 24 * 3600
-"""The others wait while the first worker finishes and scores a task. Losses and errors are noticed without this."""
+"""How long the others wait while the first worker finishes and scores a task. Faults are noticed without this."""
 
 
 def on_workers(job: Callable[[torch.device, Observer], T], placement: Placement, observe: Observer) -> T:
@@ -42,8 +42,8 @@ def on_workers(job: Callable[[torch.device, Observer], T], placement: Placement,
 
     The job and its images travel through Ray's object store. After a loss it is started again, and must then resume.
     """
-    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}  # Must outlive any worker's node.
-    mailbox = Mailbox.options(label_selector=here).remote()  # type: ignore[attr-defined]
+    this_node = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}  # Must outlive any worker's node.
+    mailbox = Mailbox.options(label_selector=this_node).remote()  # type: ignore[attr-defined]
     try:
         # Ray Train keeps only its own bookkeeping there. Checkpoints go to the run's folder, with or without Ray.
         with storage.scratch() as scratch:
@@ -65,12 +65,11 @@ def _trainer(work: Callable[[], Any], placement: Placement, mailbox: Any, scratc
     class CountLosses(UserCallback):
         def after_exception(self, run_context: Any, worker_exceptions: Any) -> None:
             with suppress(ray.exceptions.RayActorError):
-                ray.get(mailbox.lose.remote())
+                ray.get(mailbox.note_loss.remote())
 
+    is_elastic = placement.fewest < placement.workers
     scaling: dict[str, Any] = {
-        "num_workers": (placement.fewest, placement.workers)
-        if placement.fewest < placement.workers
-        else placement.workers,
+        "num_workers": (placement.fewest, placement.workers) if is_elastic else placement.workers,
         "use_gpu": bool(placement.gpus),
         "resources_per_worker": {"CPU": placement.cpus} | ({"GPU": placement.gpus} if placement.gpus else {}),
     }
@@ -90,48 +89,61 @@ def torch_config(placement: Placement, scratch: str) -> TorchConfig:
 
 
 def _relay(fitting: Future[Any], mailbox: Any, placement: Placement, observe: Observer) -> None:
-    told, remind_at, ended = 0, time.monotonic() + SECONDS_BEFORE_REMINDER, False
+    """Pass the workers' events to `observe` until `fitting` ends, and report losses and long waits."""
+    reported_losses = 0
+    quiet_since = time.monotonic()
+    ended = False
     while not ended:
         ended = bool(wait([fitting], timeout=0.2).done)
         events, losses, started = ray.get(mailbox.take.remote())
         for event in events:
             observe(pickle.loads(event))
-        if told < losses <= placement.retries:
-            told = losses
+        if reported_losses < losses <= placement.retries:
+            reported_losses = losses
             log.warning("A worker was lost. Resuming from the last checkpoint (%d of %d).", losses, placement.retries)
-        if not started and time.monotonic() > remind_at:
-            remind_at += SECONDS_BEFORE_REMINDER
+        if started:
+            quiet_since = time.monotonic()
+        elif time.monotonic() - quiet_since > SECONDS_BEFORE_REMINDER:
+            quiet_since = time.monotonic()
             log.info("Waiting for Ray to start %s", placement)
 
 
 def _work(shared_job: Any, cpus: int, mailbox: Any) -> bytes:
-    """The job runs in a thread, so that a worker can leave it when it waits in vain for one that has failed."""
-    device, first = get_device(), collectives.rank() == 0
+    """Do one worker's part. It runs in a thread, so that the worker can stop waiting for a peer that has failed."""
+    device = get_device()
+    is_first = collectives.rank() == 0
 
     def job() -> bytes:
         torch.set_num_threads(cpus)
         if device.type == "cuda":
             torch.cuda.set_device(device)
         result = ray.get(shared_job)(device, lambda event: mailbox.post.remote(pickle.dumps(event)))
-        return pickle.dumps(result if first else None)  # Ray Train refuses to return tensors.
+        return pickle.dumps(result if is_first else None)  # Ray Train refuses to return tensors.
 
     with suppress(ray.exceptions.RayActorError):  # The caller has gone.
-        attempt, working = ray.get(mailbox.arrive.remote()), _in_background(job)
+        attempt = ray.get(mailbox.arrive.remote())
+        working = _in_background(job)
         while True:
             ended = wait([working], timeout=1).done
-            if ended and (error := working.exception()):
-                known = isinstance(error, BadInput | RunFailed | CannotWrite)
-                told = error if known else RunFailed(out_of_memory(error) or "".join(traceback.format_exception(error)))
-                mailbox.fail.remote(attempt, pickle.dumps(told))
-            if ray.get(mailbox.error.remote()):  # Also returns only once every earlier event has arrived.
+            error = working.exception() if ended else None
+            if error:
+                mailbox.fail.remote(attempt, pickle.dumps(_for_caller(error)))
+            if ray.get(mailbox.error.remote()):  # This returns only once every earlier event has arrived.
                 break
             if ended:
                 return b"" if error else working.result()
     return b""
 
 
+def _for_caller(error: BaseException) -> Exception:
+    """One of fbcc's own errors as it is, and any other as text, which always survives pickling."""
+    if isinstance(error, BadInput | RunFailed | CannotWrite):
+        return error
+    return RunFailed(out_of_memory(error) or "".join(traceback.format_exception(error)))
+
+
 def _in_background(function: Callable[[], T]) -> Future[T]:
-    """Unlike an executor's, this thread does not hold the process open after an interrupt."""
+    """Call `function` in a thread that, unlike an executor's, does not hold the process open after an interrupt."""
     outcome: Future[T] = Future()
 
     def call() -> None:

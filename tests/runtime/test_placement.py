@@ -1,39 +1,50 @@
-import os
+"""What a run is given, on this machine and on a cluster whose nodes are made up."""
 
 import pytest
-import yaml
 
 from fbcc.basics.errors import BadInput
-from fbcc.runtime import capacity
-from fbcc.runtime.placement import Nodes, Placement, ScaleSettings, place, this_machine
-from fbcc.runtime.session import placed
+from fbcc.runtime.placement import Nodes, Placement, ScaleSettings, asked_for, place, this_machine
+from fbcc.runtime.session import placed, runs_at_once
 from fbcc.runtime.workers import torch_config
-from tests.support import ROOT, wait_for
+
+HEAD, GPU_NODE = {}, {"CPU": 8, "GPU": 1}
 
 
-def test_placement():
-    assert place(ScaleSettings(workers=2), [Nodes(8, 0)], alone=True)[:3] == (2, 4, 0)
-    assert place(ScaleSettings(gpu="0.25"), [Nodes(8, 1)]).room_in([Nodes(8, 1)]) == 4
+@pytest.fixture
+def cluster(monkeypatch, caplog):
+    """The resources of each living node of a cluster that this process has joined. One more node has died."""
+    living = []
+
+    def nodes():
+        return [{"Alive": False, "Resources": GPU_NODE}] + [{"Alive": True, "Resources": node} for node in living]
+
+    monkeypatch.setattr("ray.is_initialized", lambda: True)
+    monkeypatch.setattr("ray.nodes", nodes)
+    caplog.set_level("INFO", "fbcc")
+    return living
+
+
+def test_a_lone_run_shares_out_the_cores_and_workers_do_not_span_machines():
+    assert asked_for(ScaleSettings(workers=2), [Nodes(8, 0)], alone=True)[:3] == (2, 4, 0)
+    assert asked_for(ScaleSettings(gpu="0.25"), [Nodes(8, 1)]).room_in([Nodes(8, 1)]) == 4
     mixed = [Nodes(0, 0), Nodes(4, 1, number=3), Nodes(48, 4)]
-    assert place(ScaleSettings(workers=7), mixed).gpus == 1
-    assert place(ScaleSettings(workers=9, min_workers=2), mixed).fewest == 2
-    for too_much in ({"workers": 8}, {"workers": 5, "cpus": 5}, {"cpus": 49, "gpu": False}):
-        with pytest.raises(BadInput, match="at its largest, has room for"):
-            place(ScaleSettings(**too_much), mixed)
+    assert asked_for(ScaleSettings(), mixed).room_in(mixed) == 7
+    assert asked_for(ScaleSettings(cpus=5, gpu=False), mixed).room_in(mixed) == 9
 
 
-def test_cluster_yaml_has_room_for_gpu_work_up_to_its_global_cap():
-    config = yaml.safe_load((ROOT / "cluster.yaml").read_text())
-    placement = place(ScaleSettings(), types := capacity.node_types(config))
-    assert (placement.gpus, placement.room_in(types)) == (1, 2 * 4 + 6 * 1)
-    assert placement.room_in(capacity.node_types(config | {"max_workers": 1})) == 4
-    del config["available_node_types"]["one_gpu"]["resources"]
-    assert capacity.node_types(config) is None
+@pytest.mark.parametrize("too_much", [{"workers": 9}, {"workers": 2, "cpus": 5}, {"gpu": True}])
+def test_what_can_never_fit_on_this_machine_is_refused_before_ray_starts(too_much, monkeypatch):
+    monkeypatch.setattr("fbcc.runtime.placement.this_machine", lambda: Nodes(8, 0))
+    monkeypatch.setattr("ray.is_initialized", lambda: False)
+    monkeypatch.setattr("ray.init", lambda *arguments, **options: pytest.fail("Ray was started"))
+    with pytest.raises(BadInput, match="this machine has room for"), placed(ScaleSettings(**too_much), True):
+        pass
+    assert place(ScaleSettings(workers=9, min_workers=2)).fewest == 2
 
 
 def test_workers_of_one_run_cannot_share_a_gpu():
     with pytest.raises(BadInput, match="NCCL refuses"):
-        place(ScaleSettings(workers=2, gpu=0.5), [Nodes(8, 1)])
+        asked_for(ScaleSettings(workers=2, gpu=0.5), [Nodes(8, 1)])
 
 
 def test_a_gpu_that_torch_cannot_use_and_cores_beyond_a_limit_do_not_count(monkeypatch):
@@ -44,29 +55,38 @@ def test_a_gpu_that_torch_cannot_use_and_cores_beyond_a_limit_do_not_count(monke
     assert this_machine()[:2] == (1, 0)
 
 
-@pytest.mark.parametrize(("workspace", "disabled"), [("/runs", "true"), ("s3://bucket/runs", None)])
-def test_an_instance_role_stays_reachable_only_for_work_in_s3(workspace, disabled, monkeypatch):
-    def init(*arguments, **options):
-        raise InterruptedError(os.environ.get("AWS_EC2_METADATA_DISABLED"))
-
-    monkeypatch.delenv("AWS_EC2_METADATA_DISABLED", raising=False)
-    monkeypatch.setattr("ray.init", init)
-    with pytest.raises(InterruptedError) as seen, placed(ScaleSettings(), True, workspace):
-        pass
-    assert seen.value.args == (disabled,)
-
-
 @pytest.mark.parametrize("embedded", [False, True])
 def test_workers_wait_more_than_a_day_for_the_first_one(embedded):
     assert torch_config(Placement(2, 1, 1, embedded=embedded), "").timeout_s > 24 * 3600
 
 
-def test_where_a_clusters_limits_cannot_be_seen_a_large_request_waits_and_says_for_what(monkeypatch, caplog, tmp_path):
-    """As on KubeRay: no file, no monitor in sight, and no worker yet."""
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr("ray.is_initialized", lambda: True)
-    monkeypatch.setattr("ray.nodes", lambda: [{"Alive": True, "Resources": {}}])
-    monkeypatch.setattr(capacity, "_monitor_options", lambda: None)
-    with caplog.at_level("INFO", "fbcc"), placed(ScaleSettings(workers=4, gpu=True), True) as placement:
-        wait_for(lambda: "4 worker(s) with 1 core(s) and 1 GPU" in caplog.text, seconds=20)
-    assert "limits cannot be seen" in caplog.text and not placement.one_machine
+def test_a_request_beyond_the_living_nodes_is_left_to_ray_with_one_message(cluster, caplog):
+    cluster += [HEAD, GPU_NODE]
+    with placed(ScaleSettings(workers=4), True) as placement:
+        assert not placement.one_machine
+    (message,) = caplog.messages
+    assert "4 worker(s) with 1 core(s) and 1 GPU, and the cluster now has room for 1" in message
+
+
+def test_a_cluster_without_workers_takes_gpus_if_its_first_node_has_one(cluster, monkeypatch):
+    cluster += [HEAD]
+    monkeypatch.setattr("fbcc.runtime.nodes.wait_for_a_core", lambda: cluster.append(GPU_NODE))
+    with placed(ScaleSettings(workers=2), True) as placement:
+        assert placement.gpus == 1 and not placement.one_machine
+
+
+@pytest.mark.parametrize(("parallel", "on_a_cluster", "embedded"), [(None, 4, 4), (2, 2, 2), (20, 20, 4)])
+def test_only_a_cluster_is_asked_for_more_runs_than_it_holds(cluster, parallel, on_a_cluster, embedded):
+    cluster += [{"CPU": 8}]
+    with placed(ScaleSettings(workers=2, parallel=parallel), False) as placement:
+        assert runs_at_once(placement) == on_a_cluster
+        assert runs_at_once(placement._replace(embedded=True)) == embedded
+
+
+def test_a_search_that_would_grow_a_lone_node_needs_a_tracking_server(cluster, tmp_path):
+    cluster += [{"CPU": 8}]
+    store = f"sqlite:///{tmp_path}/mlflow.db"
+    with placed(ScaleSettings(parallel=8), False, tmp_path, store) as placement:
+        assert placement.one_machine
+    with pytest.raises(BadInput, match="only one can use"), placed(ScaleSettings(parallel=9), False, tmp_path, store):
+        pass
