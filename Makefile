@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+SERVERS := .venv/servers
 
-.PHONY: demo test test-cluster servers quick lint install
+.PHONY: demo test test-cluster test-cluster-ci servers quick lint install
 
 install: $(INSTALLED)
 
@@ -21,12 +22,17 @@ test: lint
 test-cluster: $(INSTALLED)
 	$(BIN)/pytest -m cluster
 
-# For the cluster tests, which skip whatever needs these.
+# The cluster's main faults, which CI runs.
+test-cluster-ci: $(INSTALLED)
+	$(BIN)/pytest -m 'cluster and ci'
+
+# PostgreSQL and an S3 server, for the cluster tests.
 servers: $(INSTALLED)
-	test -x .venv/servers/bin/weed || micromamba create --yes --quiet --prefix $(CURDIR)/.venv/servers --channel conda-forge postgresql seaweedfs
+	test -x $(SERVERS)/bin/weed -a -x $(SERVERS)/bin/postgres || \
+		micromamba create --yes --quiet --prefix $(CURDIR)/$(SERVERS) --channel conda-forge postgresql seaweedfs
 
 quick: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 -m 'not slow'
+	$(BIN)/pytest --numprocesses 2 -m 'not slow and not cluster'
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ Every write is conditional, and ages come from the server's own clock, so the ma
 """
 
 import logging
+import os
 import threading
 import time
 import uuid
@@ -12,65 +13,89 @@ from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from fbcc.basics.errors import InUse, RunFailed
+from fbcc.basics.errors import BadInput, InUse, RunFailed
 
 log = logging.getLogger(__name__)
 
-SECONDS_BETWEEN_RENEWALS = 2.0
-SECONDS_UNTIL_STALE = 30.0
+DEFAULT_SECONDS = 30
+FEWEST_SECONDS = 5  # S3 gives times in whole seconds.
+RENEWALS_PER_LEASE = 15
 
 _lost: set[str] = set()
 """The folders that another process took over while this one was cut off."""
 
 
 def require_held(path: object) -> None:
+    """Refuse to write in a folder whose lock this process has lost."""
     for folder in _lost.copy():
         if str(path).startswith(f"{folder}/"):
             raise RunFailed(f"another fbcc process took over {folder} while this one could not reach it")
 
 
 def is_fresh(path: Any) -> bool:
-    version, age = _Lock(path).state()
-    return version is not None and age < SECONDS_UNTIL_STALE
+    """Whether the lock at `path` exists and has not expired."""
+    lock = _Lock(path)
+    version, age = lock.state()
+    return version is not None and age < lock.seconds
 
 
 @contextmanager
 def lease(path: Any) -> Iterator[None]:
-    """Raises InUse if its holder is alive. That of a killed one is waited out."""
-    lock, released = _Lock(path), threading.Event()
-    while not lock.write(IfNoneMatch="*"):
-        if (stale := lock.wait_until_stale()) and lock.write(IfMatch=stale):
-            break
-    _lost.discard(folder := str(path.parent))
+    """Hold the lock at `path`. Raises InUse if its holder is alive, and waits for a killed holder's to expire."""
+    lock = _Lock(path)
+    lock.acquire()
+    folder = str(path.parent)
+    _lost.discard(folder)
+    released = threading.Event()
 
-    def renew() -> None:
-        while not released.wait(SECONDS_BETWEEN_RENEWALS):
+    def keep_renewing() -> None:
+        while not released.wait(lock.seconds_between_renewals):
             with suppress(Exception):  # An outage: the next turn tries again.
                 if not lock.renew():
                     _lost.add(folder)
+                    log.warning("This process has lost its lock on %s, and will write nothing more there", folder)
                     return
 
-    (renewing := threading.Thread(target=renew, daemon=True)).start()
+    renewer = threading.Thread(target=keep_renewing, daemon=True)
+    renewer.start()
     try:
         yield
     finally:
         released.set()
-        renewing.join()
-        with suppress(Exception):  # If it stays, it goes stale.
+        renewer.join()
+        with suppress(Exception):  # A lock that cannot be deleted expires.
             if lock.renew():
                 lock.call("delete_object")
         _lost.discard(folder)
 
 
+def _lease_seconds() -> int:
+    """How long a lock lasts after its last renewal."""
+    text = os.environ.get("FBCC_LEASE_SECONDS") or str(DEFAULT_SECONDS)
+    if not text.isdecimal() or int(text) < FEWEST_SECONDS:
+        raise BadInput(f"FBCC_LEASE_SECONDS={text} must be a whole number, and at least {FEWEST_SECONDS}")
+    return int(text)
+
+
 class _Lock:
     def __init__(self, path: Any):
-        self.path, self.holder = path, uuid.uuid4().hex
+        self.path = path
+        self.holder = uuid.uuid4().hex
+        self.seconds = _lease_seconds()
+        self.seconds_between_renewals = self.seconds / RENEWALS_PER_LEASE
+
+    def acquire(self) -> None:
+        while not self.write(IfNoneMatch="*"):
+            expired = self.wait_until_expired()
+            if expired and self.write(IfMatch=expired):
+                return
 
     def call(self, operation: str, **options: Any) -> Any:
         bucket, key, _ = self.path.fs.split_path(str(self.path))
         return self.path.fs.call_s3(operation, Bucket=bucket, Key=key, **options)
 
     def write(self, **condition: str) -> bool:
+        """Write a new version of the lock, and return whether `condition` allowed it."""
         try:
             self.call("put_object", Body=f"{self.holder} {uuid.uuid4().hex}".encode(), **condition)
         except OSError as error:
@@ -81,24 +106,25 @@ class _Lock:
         return True
 
     def renew(self) -> bool:
-        """False if it has another holder. That is read each time, because a write can succeed and its reply be lost."""
+        """Renew the lock, unless it has another holder. That is read each time, as a write's reply can be lost."""
         version, _ = self.state()
         return version is not None and self.path.read_text().startswith(self.holder) and self.write(IfMatch=version)
 
-    def wait_until_stale(self) -> str | None:
-        """The version that went stale, or None if it was released."""
+    def wait_until_expired(self) -> str | None:
+        """Return the version that expired, or None if the lock was released. Raises InUse if it is renewed."""
         version, age = self.state()
         first = version
-        if age > 2 * SECONDS_BETWEEN_RENEWALS:
-            log.info("Waiting up to %.0f s for a stopped process's claim on %s", SECONDS_UNTIL_STALE, self.path.parent)
-        while version and age < SECONDS_UNTIL_STALE:
-            time.sleep(SECONDS_BETWEEN_RENEWALS / 4)
+        if age > 2 * self.seconds_between_renewals:
+            log.info("Waiting up to %d s for a stopped process's claim on %s", self.seconds, self.path.parent)
+        while version and age < self.seconds:
+            time.sleep(self.seconds_between_renewals / 4)
             version, age = self.state()
             if version and version != first:
                 raise InUse(self.path.parent)
         return version
 
     def state(self) -> tuple[str | None, float]:
+        """The lock's version, or None if there is no lock, and its age in seconds."""
         try:
             reply = self.call("head_object")
         except FileNotFoundError:

@@ -6,22 +6,34 @@ import signal
 import socket
 import subprocess
 import tempfile
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager, suppress
 
 import boto3
 import psutil
 import psycopg
 import pytest
 import yaml
+from upath import UPath
 
-from fbcc.tracking import ui
-from fbcc.tracking.store import Store
 from tests.support import BIN, PATH, ROOT, free_port, wait_for
+
+BUCKET = "results"
+WORKSPACE = f"s3://{BUCKET}/team"
+
+
+def stored(name):
+    """A path in the workspace."""
+    return UPath(f"{WORKSPACE}/{name}", use_listings_cache=False)
 
 
 def program(name):
-    return shutil.which(name, path=f"{BIN.parent}/servers/bin:{PATH}") or pytest.skip(f"needs {name}: make servers")
+    """Find a server's program. Its absence is a reason to skip only where it cannot be installed."""
+    path = shutil.which(name, path=f"{BIN.parent}/servers/bin:{PATH}")
+    if path:
+        return path
+    if shutil.which("micromamba"):
+        pytest.fail(f"needs {name}: run `make servers`")
+    pytest.skip(f"needs {name}, which `make servers` installs with micromamba")
 
 
 def listening(port):
@@ -30,22 +42,23 @@ def listening(port):
 
 
 def works(attempt):
+    """What `attempt` returns, or True for nothing, or None if it raises."""
     with suppress(Exception):
         return attempt() or True
 
 
 @contextmanager
 def running(command, log, **options):
-    """Afterwards, it and everything that it started is ended."""
+    """Run `command` for the block, and then kill it and everything that it started."""
     with log.open("ab") as output:
         process = psutil.Popen(list(map(str, command)), stdout=output, stderr=output, **options)
     try:
         yield process
     finally:
         family = [process, *process.children(recursive=True)] if process.poll() is None else []
-        for each in family:
+        for member in family:
             with suppress(psutil.NoSuchProcess):
-                each.kill()
+                member.kill()
         process.wait()
 
 
@@ -68,9 +81,10 @@ def postgresql(folder):
 
 
 @contextmanager
-def seaweedfs(folder, port, bucket):
-    """The caller has put its address and keys in the AWS_* variables."""
-    (data := folder / "s3").mkdir()
+def seaweedfs(folder, port):
+    """Serve S3 with one bucket. The caller has put its address and keys in the AWS_* variables."""
+    data = folder / "s3"
+    data.mkdir()
     command = [program("weed"), "server", "-s3", f"-dir={data}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
     command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=40", "-s3.port.iceberg=0"]
     command += [f"-s3.port={port}", f"-s3.port.grpc={free_port()}"]
@@ -78,37 +92,31 @@ def seaweedfs(folder, port, bucket):
     with running(command, folder / "weed.log", cwd=data) as server:
         wait_for(lambda: listening(port), server)
         client = boto3.client("s3")
-        wait_for(lambda: works(lambda: client.create_bucket(Bucket=bucket)), server, pause=0.5)
-        wait_for(lambda: works(lambda: client.put_object(Bucket=bucket, Key="ready", Body=b"1")), server, pause=0.5)
+        wait_for(lambda: works(lambda: client.create_bucket(Bucket=BUCKET)), server, pause=0.5)
+        wait_for(lambda: works(lambda: client.put_object(Bucket=BUCKET, Key="ready", Body=b"1")), server, pause=0.5)
         yield
 
 
-@contextmanager
-def mlflow_as_on_the_head(folder, database, workspace):
-    """By cluster.yaml's own commands, but on loopback, and without Parameter Store. Yields its address."""
-    start, wait, *_ = yaml.safe_load((ROOT / "cluster.yaml").read_text())["head_start_ray_commands"]
-    port = str(free_port())
-    script = f"{start[start.index('test -n') :]} && {wait}".replace("0.0.0.0", "127.0.0.1").replace("5000", port)
-    variables = {"MLFLOW_BACKEND_STORE_URI": database, "FBCC_WORKSPACE": workspace, "HOME": str(folder)}
-    script = script.replace("mlflow server", "mlflow server --workers 1")
-    script = script.replace("2>&1 &)", "2>&1 & echo $! >~/mlflow.pid)")
-    try:
-        subprocess.run(["bash", "-c", script], env=os.environ | variables, cwd=folder, check=True)
-        assert listening(int(port))
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        os.killpg(int(Path(folder, "mlflow.pid").read_text()), signal.SIGKILL)
+class Mlflow:
+    """MLflow's server, started by cluster.yaml's own commands, but on loopback and without Parameter Store."""
 
-
-class MlflowServer:
-    """On SQLite. It keeps its address and its data across a restart."""
-
-    def __init__(self, folder):
-        self.store, self.port, self.running = Store(f"sqlite:///{folder}/mlflow.db", folder), free_port(), ExitStack()
+    def __init__(self, home, database):
+        self.home, self.port = home, free_port()
         self.uri = f"http://127.0.0.1:{self.port}"
+        self.variables = {"MLFLOW_BACKEND_STORE_URI": database, "FBCC_WORKSPACE": WORKSPACE, "HOME": str(home)}
+        self.pid_file = home / "mlflow.pid"
 
     def start(self):
-        self.running.enter_context(ui.serving(self.store, self.port))
+        start, wait, *_ = yaml.safe_load((ROOT / "cluster.yaml").read_text())["head_start_ray_commands"]
+        script = f"{start[start.index('test -n') :]} && {wait}"
+        script = script.replace("0.0.0.0", "127.0.0.1").replace("5000", str(self.port))
+        script = script.replace("mlflow server", "mlflow server --workers 1")
+        script = script.replace("2>&1 &)", "2>&1 & echo $! >~/mlflow.pid)")
+        subprocess.run(["bash", "-c", script], env=os.environ | self.variables, cwd=self.home, check=True)
+        assert listening(self.port)
 
     def stop(self):
-        self.running.close()
+        if self.pid_file.exists():
+            os.killpg(int(self.pid_file.read_text()), signal.SIGKILL)
+            self.pid_file.unlink()
+            wait_for(lambda: not listening(self.port))

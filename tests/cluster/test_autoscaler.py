@@ -1,6 +1,7 @@
 """Ray's real autoscaler, whose fake provider starts nodes as processes on this machine."""
 
 import os
+import shlex
 import tempfile
 from contextlib import suppress
 
@@ -9,9 +10,8 @@ import pytest
 import yaml
 from ray.job_submission import JobSubmissionClient
 
-from fbcc import storage
-from tests.cluster.conftest import WORKSPACE
-from tests.cluster.servers import running, works
+from tests.cluster.gate import gated
+from tests.cluster.servers import WORKSPACE, running, stored, works
 from tests.support import BIN, TINY, free_port, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.cluster]
@@ -23,8 +23,8 @@ MEMORY = 2**27
 
 
 @pytest.fixture
-def autoscaled(cloud, tmp_path):
-    """Ray's own AutoscalingCluster would stop every other Ray on this machine."""
+def autoscaled(mlflow_server, tmp_path):
+    """Gives a head without workers, and its job client. Ray's AutoscalingCluster would stop every other Ray here."""
     port, dashboard = free_port(), free_port()
     config = {
         "cluster_name": "test",
@@ -44,7 +44,7 @@ def autoscaled(cloud, tmp_path):
     config["provider"] |= {"launch_multiple": True, "use_node_id_as_ip": True}
     config["provider"] |= {"disable_node_updaters": True, "disable_launch_config_check": True}
     (file := tmp_path / "ray_bootstrap_config.yaml").write_text(yaml.safe_dump(config))
-    variables = {"HOME": str(tmp_path), "MLFLOW_TRACKING_URI": cloud[1], "FBCC_WORKSPACE": WORKSPACE}
+    variables = {"HOME": str(tmp_path), "MLFLOW_TRACKING_URI": mlflow_server.uri, "FBCC_WORKSPACE": WORKSPACE}
     variables |= {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "2"}
     variables |= {"RAY_CLOUD_INSTANCE_ID": HEAD, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": HEAD}
     command = [BIN / "ray", "start", "--head", "--block", "--num-cpus=0", f"--autoscaling-config={file}"]
@@ -66,29 +66,45 @@ def worker_nodes(head):
     return raylets
 
 
-def test_a_job_grows_the_cluster_from_no_workers_loses_one_and_finishes(autoscaled):
+def submit(jobs, gate, *words):
+    """Submit a job that obeys `gate`, as soon as the head takes jobs, and wait until the gate holds it."""
+    command = shlex.join(["python", "-m", "fbcc", *words, *gated()])
+    environment = {"env_vars": gate.variables}
+    job = wait_for(lambda: works(lambda: jobs.submit_job(entrypoint=command, runtime_env=environment)), pause=2)
+    wait_for(lambda: gate.held() or jobs.get_job_status(job).is_terminal(), pause=0.5)
+    assert gate.held(), jobs.get_job_logs(job)
+    return job
+
+
+def finish(jobs, job):
+    wait_for(lambda: jobs.get_job_status(job).is_terminal(), pause=1)
+    log = jobs.get_job_logs(job)
+    assert jobs.get_job_status(job) == "SUCCEEDED", log
+    return log
+
+
+def test_a_job_grows_the_cluster_from_no_workers_loses_one_and_finishes(autoscaled, gate):
     head, jobs = autoscaled
-    words = [
-        *TINY,
-        "data.tasks=[2,2]",
-        "train.epochs=40",
-        "train.checkpoint_seconds=0",
-        "scale.workers=2",
-        "name=grown",
-    ]
     assert not worker_nodes(head)
-    job = wait_for(
-        lambda: works(lambda: jobs.submit_job(entrypoint=f"python -m fbcc train digits {' '.join(words)}")), pause=2
-    )
-    saved = storage.location(f"{WORKSPACE}/runs/grown/checkpoints")
-    wait_for(lambda: list(saved.glob("task-*")) or jobs.get_job_status(job).is_terminal(), seconds=400, pause=0.5)
+    gate.close_at(stored("runs/grown/checkpoints/task-*"))
+    job = submit(jobs, gate, "train", "digits", *TINY, "train.checkpoint_seconds=0", "scale.workers=2", "name=grown")
     nodes = worker_nodes(head)
-    assert len(nodes) == 2, jobs.get_job_logs(job)
+    assert len(nodes) == 2
     for process in [nodes[0], *nodes[0].children(recursive=True)]:
         with suppress(psutil.NoSuchProcess):
             process.kill()
-    wait_for(lambda: jobs.get_job_status(job).is_terminal(), seconds=500, pause=1)
-    told = jobs.get_job_logs(job)
-    assert jobs.get_job_status(job) == "SUCCEEDED", told
-    assert "this needs 2 worker(s) with 1 core(s), and the cluster now has room for 0" in told
-    assert "A worker was lost" in told and len(set(worker_nodes(head)) - set(nodes)) == 1
+    gate.open()
+    log = finish(jobs, job)
+    assert log.count("this needs 2 worker(s) with 1 core(s), and the cluster now has room for 0") == 1
+    assert "A worker was lost" in log and len(set(worker_nodes(head)) - set(nodes)) == 1
+
+
+def test_a_search_grows_the_cluster_to_hold_its_parallel_trials(autoscaled, gate):
+    """With `scale.gpu=auto`, it first waits for one node, to see whether that has a GPU."""
+    head, jobs = autoscaled
+    gate.close_at(stored("searches/wide/runs/*/checkpoints/task-*"))
+    search = ["tune", "digits", *TINY, "trials=2", "select.top=1", "select.seeds=1", "select.rounds=1", "name=wide"]
+    job = submit(jobs, gate, *search, "scale.gpu=auto", "scale.parallel=2", "tracking.experiment=wide")
+    wait_for(lambda: len(worker_nodes(head)) == 2, pause=1)
+    gate.open()
+    assert "Waiting for nodes" in finish(jobs, job)
