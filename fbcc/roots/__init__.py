@@ -1,9 +1,16 @@
-"""The packages `tune` and `ablations`, which lie beside `fbcc`, as `fbcc.roots.tune` and `fbcc.roots.ablations`.
+"""The repository's root packages `tune` and `ablations`, imported as `fbcc.roots.tune` and `fbcc.roots.ablations`.
 
 Under their bare names, a user's own tune.py would be imported in their place, here or in any process that Ray starts.
 So fbcc reaches them only through this package, and they import their own modules relatively.
+
+A wheel has them within this folder, as pyproject.toml says. In a checkout they lie beside `fbcc`.
 """
 
 from pathlib import Path
 
-__path__ = [str(Path(__file__).parents[2])]
+FOLDER = Path(__file__).parent
+"""The folder that holds them."""
+if not (FOLDER / "tune").is_dir():
+    FOLDER = FOLDER.parents[1]
+
+__path__ = [str(FOLDER)]
