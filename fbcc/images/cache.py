@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from filelock import FileLock
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
@@ -17,7 +18,6 @@ from fbcc.images import archives
 from fbcc.images.decoding import decode_all
 from fbcc.images.remarks import Findings
 from fbcc.images.shape import Shape
-from fbcc.storage.claims import claim
 
 
 def decoded(
@@ -33,7 +33,8 @@ def decoded(
         with storage.naming(Path(tempfile.gettempdir(), "the decoded images")), tempfile.TemporaryFile() as file:
             index = _write(paths, shape, file)
             values = _mapped(file)
-    findings, readable = Findings(), np.ones(len(paths), bool)
+    findings = Findings()
+    readable = np.ones(len(paths), bool)
     for row, was_read, remarks in index["findings"]:
         findings.add(paths[row], was_read, remarks)
         readable[row] = was_read
@@ -42,11 +43,12 @@ def decoded(
 
 
 def _cached(paths: Sequence[Path], shape: Shape, folder: Path) -> tuple[np.ndarray, dict[str, Any]]:
-    folder.mkdir(parents=True, exist_ok=True)
+    """The pixels and the index in `folder`. They are made again if they are missing or damaged."""
     pixels = folder / "pixels.uint8"
-    with claim(folder / storage.LOCK):
+    with FileLock(folder / storage.LOCK):
         with suppress(OSError, BadInput, KeyError), pixels.open("rb") as stored:
-            index, values = storage.read_record(folder / "index.json"), _mapped(stored)
+            index = storage.read_record(folder / "index.json")
+            values = _mapped(stored)
             if "findings" in index and zlib.crc32(values.data) == index["crc32"]:
                 return values, index
         with storage.replacing(pixels) as file:
@@ -57,6 +59,7 @@ def _cached(paths: Sequence[Path], shape: Shape, folder: Path) -> tuple[np.ndarr
 
 
 def _write(paths: Sequence[Path], shape: Shape, file: IO[bytes]) -> dict[str, Any]:
+    """Decode the readable images into `file`. Returns an index of the rows that drew a remark."""
     findings = []
     for row, (pixels, remarks) in enumerate(decode_all(paths, shape)):
         if pixels is not None:
@@ -68,14 +71,19 @@ def _write(paths: Sequence[Path], shape: Shape, file: IO[bytes]) -> dict[str, An
 
 
 def _mapped(file: Any) -> np.ndarray:
-    return np.asarray(np.memmap(file, mode="r")) if file.seek(0, os.SEEK_END) else np.empty(0, np.uint8)
+    size = file.seek(0, os.SEEK_END)
+    if size == 0:  # An empty file cannot be mapped.
+        return np.empty(0, np.uint8)
+    return np.asarray(np.memmap(file, mode="r"))
 
 
 def _key(paths: Sequence[Path], shape: Shape) -> str:
+    """A name that changes with the shape, and with any file's path, size or times."""
     digest = hashlib.sha256(repr(tuple(shape)).encode())
     for path in paths:
         digest.update(os.fsencode(path.absolute()))
         with suppress(OSError):  # A dangling link is reported with the other damaged files.
-            status = (path if path.exists() else archives.holding(path) or path).stat()
+            on_disk = path if path.exists() else archives.holding(path) or path
+            status = on_disk.stat()
             digest.update(f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode())
     return digest.hexdigest()[:24]

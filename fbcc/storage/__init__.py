@@ -1,6 +1,6 @@
 """Whole-or-nothing files, locks, versioned records, and the workspace that holds them."""
 
-from fbcc.storage.claims import PARTIAL, scratch, sweep
+from fbcc.storage.claims import PARTIAL, sweep
 from fbcc.storage.files import (
     in_ray_job,
     is_local,
@@ -11,6 +11,7 @@ from fbcc.storage.files import (
     replacing,
     require_lasting,
     require_writable,
+    scratch,
     write,
 )
 from fbcc.storage.locks import LOCK, exclusive, is_held, lock, reading

@@ -1,57 +1,34 @@
-"""Locks on local files. They end with their process, so a file that nobody has locked was left by one that died."""
+"""Open files that are locked with flock, for the two needs that filelock does not meet.
+
+Its `FileLock` cannot be shared between readers, and does not hand out the file that it locks, so it cannot mark a file
+as being written. A claim and a `FileLock` on one path exclude each other, and both end with their process.
+"""
 
 import fcntl
 import os
-import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
 PARTIAL = ".partial"
-SCRATCH = "fbcc-scratch-"
-AT_ONCE = fcntl.LOCK_EX | fcntl.LOCK_NB
+"""Ends the name of a file that is still being written."""
 
 
-def claim(path: Path, how: int = fcntl.LOCK_EX) -> IO[bytes]:
-    """Open and lock a file. Whoever holds it may delete it, so one that went in the meantime is made again."""
+def claim(path: Path, operation: int = fcntl.LOCK_EX) -> IO[bytes]:
+    """Open or create a file and lock it until it is closed. `operation` is as for `fcntl.flock`."""
     while True:
-        file = path.open("a+b")
-        try:
-            fcntl.flock(file, how)
+        with ExitStack() as cleanup:
+            file = cleanup.enter_context(path.open("a+b"))
+            fcntl.flock(file, operation)
+            # The last holder may have deleted the file in the meantime. Then it is made again.
             with suppress(FileNotFoundError):
                 if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                    cleanup.pop_all()
                     return file
-        except BaseException:
-            file.close()
-            raise
-        file.close()
 
 
 def sweep(folder: Path) -> None:
-    """Delete the half-written files that killed processes left here."""
+    """Delete the half-written files that killed processes left here. A living writer has claimed its own."""
     for path in folder.glob(f".{'[0-9a-f]' * 32}{PARTIAL}"):
-        with suppress(OSError), claim(path, AT_ONCE):
+        with suppress(OSError), claim(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
             path.unlink()
-
-
-@contextmanager
-def scratch() -> Iterator[Path]:
-    """A temporary folder. If its process is killed, the next one that needs such a folder deletes it."""
-    for lock in Path(tempfile.gettempdir()).glob(f"{SCRATCH}*.lock"):
-        with suppress(OSError):
-            if lock.lstat().st_uid == os.getuid():
-                with claim(lock, AT_ONCE):
-                    _remove(lock)
-    with claim(lock := Path(tempfile.gettempdir(), f"{SCRATCH}{os.urandom(6).hex()}.lock")):
-        try:
-            lock.with_suffix("").mkdir(mode=0o700)
-            yield lock.with_suffix("")
-        finally:
-            _remove(lock)
-
-
-def _remove(lock: Path) -> None:
-    shutil.rmtree(lock.with_suffix(""), ignore_errors=True)
-    lock.unlink(missing_ok=True)

@@ -5,6 +5,7 @@ Code that stores things takes a `Path`, and keeps to the methods that the S3 sta
 
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,11 +34,12 @@ def is_local(path: Path) -> bool:
 
 
 def in_ray_job() -> bool:
-    """A job's working directory is an uploaded copy, which Ray deletes afterwards."""
+    """Whether the working directory is a Ray job's uploaded copy, which Ray deletes afterwards."""
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and "working_dir_files" in Path.cwd().parts
 
 
 def require_lasting(path: Path) -> None:
+    """Refuse a path that Ray would delete with the job's working directory."""
     if in_ray_job() and is_local(path) and path.absolute().is_relative_to(Path.cwd()):
         raise BadInput(f"{path.name} would be lost with the job's working directory: give an absolute path or s3://")
 
@@ -53,7 +55,7 @@ def require_writable(path: Path) -> None:
 
 @contextmanager
 def refusing_errors(place: Path, verb: str = "write to") -> Iterator[None]:
-    """For the first touch of a place that the user named."""
+    """Report any error in the block as bad input. For the first use of a place that the user named."""
     try:
         yield
     except BadInput:
@@ -80,7 +82,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """The system's error for a full disk names no file."""
+    """Report an OSError in the block as a failure to write `path`. The error for a full disk names no file."""
     try:
         yield
     except OSError as error:
@@ -88,6 +90,7 @@ def naming(path: Path) -> Iterator[None]:
 
 
 def write(path: Path, content: bytes | str) -> None:
+    """Write a file whole or not at all, with any folders that it needs."""
     content = content.encode() if isinstance(content, str) else content
     if not is_local(path):
         leases.require_held(path)
@@ -99,6 +102,17 @@ def write(path: Path, content: bytes | str) -> None:
 
 
 def remove_tree(folder: Path) -> None:
-    """Only for a folder that fbcc alone writes to."""
-    if folder.exists():
-        shutil.rmtree(folder) if is_local(folder) else cast(Any, folder).rmdir(recursive=True)
+    """Delete a folder, if it exists, with all that it holds. Only for a folder that fbcc alone writes to."""
+    if not folder.exists():
+        return
+    if is_local(folder):
+        shutil.rmtree(folder)
+    else:
+        cast(Any, folder).rmdir(recursive=True)
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """A private temporary folder. A killed process leaves it behind, so decoded images do not belong there."""
+    with tempfile.TemporaryDirectory(prefix="fbcc-", ignore_cleanup_errors=True) as folder:
+        yield Path(folder)

@@ -1,27 +1,30 @@
-"""Keeping two processes from writing to one place."""
+"""Locks that keep two processes from writing to one place, on disk or in S3. Each ends with its process."""
 
 import fcntl
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from fbcc.basics.errors import InUse
 from fbcc.storage import leases
-from fbcc.storage.claims import AT_ONCE, claim
+from fbcc.storage.claims import claim
 from fbcc.storage.files import is_local, refusing_errors
 
 LOCK = ".lock"
+PATIENCE_SECONDS = 0.3
+"""How long a writer waits for a lock. `is_held` takes it for an instant, and that must not turn a writer away."""
 
 
 def exclusive(folder: Path) -> AbstractContextManager[None]:
-    """Claim a folder for this process."""
+    """Lock a folder for writing. Raises InUse if another process has it."""
     return lock(folder / LOCK)
 
 
 @contextmanager
 def lock(path: Path) -> Iterator[None]:
-    """Raises InUse if another process holds it. It ends with its process."""
+    """Hold the lock file at `path`. Raises InUse if another process has it."""
     with ExitStack() as held:
         with refusing_errors(path.parent):
             held.enter_context(_file_lock(path) if is_local(path) else leases.lease(path))
@@ -29,41 +32,40 @@ def lock(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _file_lock(path: Path) -> Iterator[None]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    for _ in range(6):  # Longer than `is_held` takes.
-        with suppress(BlockingIOError):
-            file = claim(path, AT_ONCE)
-            break
-        time.sleep(0.05)
-    else:
-        raise InUse(path.parent)
+def reading(folder: Path) -> Iterator[None]:
+    """Lock a local folder for reading. Readers share it, and wait while a process has it `exclusive`."""
+    with refusing_errors(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        file = claim(folder / LOCK, fcntl.LOCK_SH)
     with file:
-        try:
-            yield
-        finally:
-            with suppress(OSError):
-                path.unlink()
+        yield
 
 
 def is_held(folder: Path) -> bool:
-    """Whether a living process has claimed the folder."""
+    """Whether a living process has the folder `exclusive`. This needs no right to write, and creates nothing."""
     path = folder / LOCK
     if not is_local(path):
         return leases.is_fresh(path)
     try:
         with path.open() as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except (FileNotFoundError, BlockingIOError) as error:
-        return isinstance(error, BlockingIOError)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        return False
     return False
 
 
 @contextmanager
-def reading(folder: Path) -> Iterator[None]:
-    """Any number of processes can read a local folder together, but none while one has it `exclusive`."""
-    with refusing_errors(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        file = claim(folder / LOCK, fcntl.LOCK_SH)
-    with file:
-        yield
+def _file_lock(path: Path) -> Iterator[None]:
+    try:
+        held = FileLock(path, thread_local=False).acquire(timeout=PATIENCE_SECONDS)
+    except Timeout:
+        raise InUse(path.parent) from None
+    with held:
+        try:
+            yield
+        finally:
+            # So that none stays in a user's folder. filelock starts again if the file that it locked was deleted.
+            with suppress(OSError):
+                path.unlink()

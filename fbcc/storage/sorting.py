@@ -18,6 +18,7 @@ LONGEST_BYTES = 200  # Most file systems allow 255, and a number may be added.
 
 
 def require_apart(target: Path, sources: Sequence[Path]) -> None:
+    """Refuse a target that is not a writable local folder outside all the sources."""
     if not is_local(target):
         raise BadInput("--sort-into needs a folder on this machine")
     require_writable(target / UNFAMILIAR / "a file")
@@ -27,14 +28,15 @@ def require_apart(target: Path, sources: Sequence[Path]) -> None:
 
 
 def require_no_links(target: Path) -> None:
-    """For copies. A link would pass for one, and the user might then delete the original."""
+    """Refuse to put copies among links. A link would pass for a copy, and the user might delete its original."""
     if link := next((path for path in target.glob("*/*") if path.is_symlink()), None):
         raise BadInput(f"{target} already holds links, such as {link}. Sort the copies into another folder")
 
 
 def folder_names(labels: Mapping[int, str]) -> dict[int, str]:
     """For each cluster, one name that is valid on Linux, macOS and Windows, and differs from the others on all."""
-    names, taken = {}, {UNFAMILIAR}
+    names = {}
+    taken = {UNFAMILIAR}
     for number, label in labels.items():
         plain = re.sub(r'[\x00-\x1f/\\:*?"<>|]', "_", label).encode()[:LONGEST_BYTES].decode(errors="ignore")
         name = plain.strip(". ") or f"cluster {number}"
@@ -46,7 +48,7 @@ def folder_names(labels: Mapping[int, str]) -> dict[int, str]:
 
 
 def sort_into(target: Path, files: Sequence[tuple[Path, str]], copy: bool) -> None:
-    """Each file goes to its named folder. Doing it again adds nothing."""
+    """Link or copy each file into the folder that is named with it. Doing it again adds nothing."""
     for folder in {target / name for _, name in files}:
         if folder.is_symlink() or (folder.exists() and not folder.is_dir()):
             raise BadInput(f"{folder} is in the way: it is not an ordinary folder. Move it, or sort elsewhere")
@@ -55,10 +57,14 @@ def sort_into(target: Path, files: Sequence[tuple[Path, str]], copy: bool) -> No
     numbers: dict[Path, Iterator[int]] = defaultdict(lambda: itertools.count(1))
     for file, name in files:
         (target / name).mkdir(parents=True, exist_ok=True)
-        for number in numbers[first := target / name / file.name]:
+        first = target / name / file.name
+        for number in numbers[first]:
             place = first if number == 1 else first.with_stem(f"{file.stem[:LONGEST_BYTES]}-{number}")
             if not os.path.lexists(place):
-                _copy(file, place) if copy else place.symlink_to(file.resolve())
+                if copy:
+                    _copy(file, place)
+                else:
+                    place.symlink_to(file.resolve())
                 break
             if place.is_file() and (place.samefile(file) or filecmp.cmp(place, file, shallow=False)):
                 break

@@ -1,4 +1,4 @@
-"""CSV for and from spreadsheets, in which text stays text."""
+"""Reading users' text files and tables, and writing CSV in which text stays text."""
 
 import csv
 import io
@@ -9,43 +9,66 @@ from fbcc.basics.errors import BadInput
 from fbcc.storage.files import refusing_errors
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+"""In order of preference. Nearly any bytes are valid Windows-1252."""
+SEPARATORS = "\t;,"
+"""In order of preference. A comma is the likeliest to be part of a heading."""
 
 
 def to_csv(rows: Iterable[Iterable[object]]) -> str:
     content = io.StringIO()
-    csv.writer(content).writerows(map(_inert, row) for row in rows)
+    csv.writer(content).writerows(map(_escape_formula, row) for row in rows)
     return content.getvalue()
 
 
-def _inert(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+def read_text(file: Path) -> str:
+    """The text of a file in UTF-8, in UTF-16 with a byte order mark, or in Windows-1252."""
+    from charset_normalizer import from_bytes
+
+    with refusing_errors(file, "read"):
+        content = file.read_bytes()
+    readings = from_bytes(content, cp_isolation=ENCODINGS, threshold=1)
+    if not readings:
+        raise BadInput(f"{file} is not text. Save it as CSV or plain text, in UTF-8")
+    # Not `readings.best()`, which takes some short UTF-8 files for Windows-1252.
+    return str(min(readings, key=lambda reading: ENCODINGS.index(reading.encoding)))
 
 
 def read_columns(file: Path, wanted: Sequence[str]) -> dict[int, list[str]]:
     """The cells under these headings, by the row number that a spreadsheet shows. Empty rows are left out."""
-    text = read_text(file)
-    text = text.partition("\n")[2] if text.lower().startswith("sep=") else text  # Excel's hint, which is no row.
-    for delimiter in ",;\t":
-        try:
-            heading, *rows = list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)) or [[]]
-        except csv.Error as error:
-            raise BadInput(f"{file} is not a CSV file: {error}") from error
-        if set(wanted) <= set(heading := [cell.strip().lower() for cell in heading]):
-            padded = {number: row + [""] * len(heading) for number, row in enumerate(rows, 2) if "".join(row).strip()}
-            return {number: [_plain(row[heading.index(name)]) for name in wanted] for number, row in padded.items()}
-    raise BadInput(f"{file} must be a CSV file whose first row has the columns {' and '.join(wanted)}")
+    requirement = f"{file} must be a CSV file whose first row has the columns {' and '.join(wanted)}"
+    try:
+        rows = _read_rows(read_text(file))
+    except csv.Error as error:
+        raise BadInput(f"{requirement} ({error})") from error
+    headings = [cell.strip().lower() for cell in rows[0]] if rows else []
+    if not set(wanted) <= set(headings):
+        raise BadInput(requirement)
+
+    columns = [headings.index(name) for name in wanted]
+    cells = {}
+    for number, row in enumerate(rows[1:], start=2):
+        if any(cell.strip() for cell in row):
+            cells[number] = [_unescape_formula(row[column]) if column < len(row) else "" for column in columns]
+    return cells
 
 
-def read_text(file: Path) -> str:
-    from charset_normalizer import from_bytes
+def _read_rows(text: str) -> list[list[str]]:
+    """Split a table into cells. Its first line shows the separator: the headings, or Excel's `sep=` hint."""
+    lines = io.StringIO(text, newline="")
+    first_line = lines.readline()
+    if not first_line.lower().startswith("sep="):
+        lines.seek(0)
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(SEPARATORS)
+    separator = sniffer.sniff(first_line, SEPARATORS).delimiter
+    return list(csv.reader(lines, delimiter=separator))
 
-    with refusing_errors(file, "read"):
-        text = from_bytes(file.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if text is None:
-        raise BadInput(f"{file} is not text. Save it as CSV or plain text, in UTF-8")
-    return str(text)
+
+def _escape_formula(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
 
 
-def _plain(cell: str) -> str:
+def _unescape_formula(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell

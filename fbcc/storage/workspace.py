@@ -16,7 +16,10 @@ class Workspace:
 
     @classmethod
     def at(cls, place: str | os.PathLike[str] | None) -> "Workspace":
-        """In a Ray job, a relative workspace lies in the home folder, where it outlives the job."""
+        """The workspace at `place`, or else at FBCC_WORKSPACE, or else in `fbcc-runs`.
+
+        In a Ray job, a relative workspace lies in the home folder, where it outlives the job.
+        """
         place = str(place or os.environ.get("FBCC_WORKSPACE") or "fbcc-runs")
         relative_in_job = storage.in_ray_job() and "://" not in place
         root = storage.location(Path.home() / Path(place).expanduser() if relative_in_job else place)
@@ -57,5 +60,5 @@ class Workspace:
 
 
 def new_name(stem: str) -> str:
-    """What tells two apart comes first, because MLflow's table cuts a name's end off."""
+    """A fresh name for a run. Its random part comes first, because MLflow's table cuts a name's end off."""
     return f"{secrets.token_hex(2)}-{stem}-{time.strftime('%Y%m%d-%H%M%S')}"
