@@ -1,6 +1,7 @@
+"""`fbcc model serve`, through one real server."""
+
 import base64
 import io
-import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,72 +10,111 @@ import pytest
 import requests
 
 from fbcc import ContinualClusterer
-from tests.support import picture
+from tests.support import Cli, picture
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("server")]
+
+IMAGES = [picture(kind, seed) for seed in range(12) for kind in (0, 1)]
+AS_NPY, AS_JSON = {"Content-Type": "application/x-npy"}, {"Content-Type": "application/json"}
 
 
 def png(image):
-    image.save(content := io.BytesIO(), "PNG")
+    content = io.BytesIO()
+    image.save(content, "PNG")
     return content.getvalue()
 
 
-def test_every_form_of_request_and_of_refusal(cli, tmp_path):
-    images = [picture(kind, seed) for seed in range(12) for kind in (0, 1)]
-    clusterer = ContinualClusterer(2, "digits", {"train.epochs": 10}).fit(images).name(0, "<stripes>")
-    clusterer.save(tmp_path / "model")
-    images[0].save(tmp_path / "private.png")
-    expected = clusterer.predict(images).tolist()
-    server = cli.start("model", "serve", tmp_path / "model", "--port", 0, "--max-megabytes", 1)
+def npy(array):
+    content = io.BytesIO()
+    np.save(content, array, allow_pickle=True)
+    return content.getvalue()
+
+
+def request(method, url, **options):
+    with requests.Session() as session:
+        session.trust_env = False
+        return session.request(method, url, timeout=60, **options)
+
+
+def clusters(url, **options):
+    return [answer["cluster"] for answer in request("POST", f"{url}/predict", **options).json()["predictions"]]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    ContinualClusterer(2, "digits", {"train.epochs": 10}).fit(IMAGES).name(0, "<stripes>").save(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def expected(model):
+    labels = ContinualClusterer.load(model).predict(IMAGES).tolist()
+    assert set(labels) == {0, 1}
+    return labels
+
+
+@pytest.fixture(scope="module")
+def url(model, tmp_path_factory):
+    server = Cli(tmp_path_factory.mktemp("workspace")).start("model", "serve", model, "--port", 0, "--max-megabytes", 1)
     try:
-        url = server.stdout.readline().split()[2].rstrip(".")
-        assert url.startswith("http://127.0.0.1:") and set(expected) == {0, 1}
-
-        def post(**options):
-            with requests.Session() as session:
-                session.trust_env = False
-                return session.post(f"{url}/predict", timeout=60, **options)
-
-        def clusters(**options):
-            return [each["cluster"] for each in post(**options).json()["predictions"]]
-
-        np.save(array := io.BytesIO(), np.stack(images))
-        as_npy, as_json = {"Content-Type": "application/x-npy"}, {"Content-Type": "application/json"}
-        assert clusters(files=[("file", png(each)) for each in images]) == expected
-        assert clusters(data=array.getvalue(), headers=as_npy) == expected
-        assert clusters(json={"inputs": np.stack(images).tolist()}) == expected
-        assert clusters(json={"inputs": [base64.b64encode(png(each)).decode() for each in images]}) == expected
-        assert post(data=png(images[expected.index(0)])).json()["predictions"][0]["name"] == "<stripes>"
-
-        np.save(pickled := io.BytesIO(), np.array([{}]), allow_pickle=True)
-        for status, cause, options in [
-            (400, "not 0", {"data": b""}),
-            (400, "image 0", {"data": png(images[0])[:200]}),
-            (400, "image 1", {"files": [("a", png(images[0])), ("b", b"text")]}),
-            (400, "image 0", {"json": {"inputs": [str(tmp_path / "private.png")]}}),
-            (400, "image 0", {"json": {"inputs": [[[1, 2], [3]]]}}),
-            (400, "shape", {"json": {"inputs": [None]}}),
-            (400, "pixels must be", {"json": {"inputs": [[["a"]]]}}),
-            (400, "inputs", {"json": [1]}),
-            (400, "application/json", {"data": b"[" * 100_000, "headers": as_json}),
-            (400, "pickle", {"data": pickled.getvalue(), "headers": as_npy}),
-            (400, "boundary", {"data": b"x", "headers": {"Content-Type": "multipart/form-data"}}),
-            (413, "limit is 1,000,000", {"data": bytes(3_000_000)}),
-            (413, "limit", {"data": iter([bytes(600_000)] * 2)}),
-            (413, "not 300", {"json": {"inputs": [[[0]]] * 300}}),
-        ]:
-            reply = post(**options)
-            assert (reply.status_code, cause in reply.json()["error"]) == (status, True), reply.text
-
-        with ThreadPoolExecutor(12) as pool:
-            assert [own for (own,) in pool.map(lambda each: clusters(data=png(each)), images * 4)] == expected * 4
-        health = json.loads(requests.get(f"{url}/health", timeout=60, proxies={"http": ""}).text)
-        assert health["status"] == "ok" and health["batches"] < health["images"] == 8 * 24 + 1
-        assert (
-            "cannot listen"
-            in cli.run("model", "serve", tmp_path / "model", "--port", url.split(":")[2], status=2).stderr
-        )
+        address = server.stdout.readline().split()[2].rstrip(".")
+        assert address.startswith("http://127.0.0.1:")
+        yield address
     finally:
         server.send_signal(signal.SIGTERM)
         errors = server.communicate(timeout=60)[1]
     assert "Traceback" not in errors
+
+
+def test_every_form_of_request_gets_the_models_answer(url, expected):
+    assert clusters(url, files=[("file", png(image)) for image in IMAGES]) == expected
+    assert clusters(url, data=npy(np.stack(IMAGES)), headers=AS_NPY) == expected
+    assert clusters(url, json={"inputs": np.stack(IMAGES).tolist()}) == expected
+    assert clusters(url, json={"inputs": [base64.b64encode(png(image)).decode() for image in IMAGES]}) == expected
+    (answer,) = request("POST", f"{url}/predict", data=png(IMAGES[expected.index(0)])).json()["predictions"]
+    assert answer["name"] == "<stripes>"
+
+
+@pytest.mark.parametrize(
+    "status, cause, options",
+    [
+        (400, "not 0", {"data": b""}),
+        (400, "image 0", {"data": png(IMAGES[0])[:200]}),
+        (400, "image 1", {"files": [("a", png(IMAGES[0])), ("b", b"text")]}),
+        (400, "image 0", {"json": {"inputs": [[[1, 2], [3]]]}}),
+        (400, "shape", {"json": {"inputs": [None]}}),
+        (400, "pixels must be", {"json": {"inputs": [[["a"]]]}}),
+        (400, "inputs", {"json": [1]}),
+        (400, "application/json", {"data": b"[" * 100_000, "headers": AS_JSON}),
+        (400, "pickle", {"data": npy(np.array([{}])), "headers": AS_NPY}),
+        (400, "boundary", {"data": b"x", "headers": {"Content-Type": "multipart/form-data"}}),
+        (413, "limit is 1,000,000", {"data": bytes(3_000_000)}),
+        (413, "limit", {"data": iter([bytes(600_000)] * 2)}),
+        (413, "not 300", {"json": {"inputs": [[[0]]] * 300}}),
+    ],
+)
+def test_a_bad_request_is_refused_with_its_cause(url, status, cause, options):
+    reply = request("POST", f"{url}/predict", **options)
+    assert reply.status_code == status
+    assert cause in reply.json()["error"]
+
+
+def test_text_is_never_taken_for_a_path(url, tmp_path):
+    IMAGES[0].save(tmp_path / "private.png")
+    reply = request("POST", f"{url}/predict", json={"inputs": [str(tmp_path / "private.png")]})
+    assert reply.status_code == 400
+    assert "image 0" in reply.json()["error"]
+
+
+def test_concurrent_requests_each_get_their_own_answer_and_are_counted(url, expected):
+    before = request("GET", f"{url}/health").json()
+    with ThreadPoolExecutor(12) as pool:
+        answers = list(pool.map(lambda image: clusters(url, files=[("file", png(image))] * 2), IMAGES * 2))
+    assert answers == [[label, label] for label in expected * 2]
+    counts = {"images": before["images"] + 96, "batches": before["batches"] + 48}
+    assert request("GET", f"{url}/health").json() == {"status": "ok", "clusters": 2, **counts}
+
+
+def test_a_port_in_use_is_named(url, model, cli):
+    assert "cannot listen" in cli.run("model", "serve", model, "--port", url.split(":")[2], status=2).stderr
