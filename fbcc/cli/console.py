@@ -17,28 +17,36 @@ from fbcc.basics.errors import BadInput, RunFailed, out_of_memory
 from fbcc.basics.messages import ToStandardError
 
 INTERRUPTED = 130
+CLEAR_SCREEN = "\033[H\033[J"
 
 
 class Output:
+    """Where a command prints its result, as text or as JSON."""
+
     def __init__(self, file: TextIO, as_json: bool):
-        self.file, self.as_json = file, as_json
+        self.file = file
+        self.as_json = as_json
 
     def result(self, document: dict[str, Any], text: str) -> None:
         print(json.dumps(document, indent=1) if self.as_json else text, file=self.file, flush=True)
 
     def progress(self, text: str) -> None:
-        """A passing state of the result. On a terminal it replaces the last one."""
+        """Print an interim result. On a terminal it replaces the last one."""
         file = sys.stderr if self.as_json else self.file
-        print("\033[H\033[J" * file.isatty() + text + "\n", file=file, flush=True)
+        if file.isatty():
+            file.write(CLEAR_SCREEN)
+        print(f"{text}\n", file=file, flush=True)
 
 
 @contextmanager
 def command(as_json: bool) -> Iterator[Output]:
+    """Set the process up for one command, and turn its errors into a message and an exit status."""
     # Libraries and child processes print freely. Point their standard output at standard error.
     results = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="surrogateescape")  # Any path is printed as it is.
     os.dup2(2, 1)
     logger = logging.getLogger("fbcc")
-    logger.handlers, logger.propagate = [ToStandardError()], False
+    logger.handlers = [ToStandardError()]
+    logger.propagate = False
     logger.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     atexit.register(gc.freeze)  # Python would otherwise spend seconds collecting torch's objects on its way out.
@@ -48,7 +56,8 @@ def command(as_json: bool) -> Iterator[Output]:
         print(f"Error: {error}", file=sys.stderr)
         raise typer.Exit(2 if isinstance(error, BadInput) else 1) from None
     except (MemoryError, RuntimeError) as error:
-        if not (advice := out_of_memory(error)):
+        advice = out_of_memory(error)
+        if not advice:
             raise
         print(f"Error: {advice}", file=sys.stderr)
         raise typer.Exit(1) from None

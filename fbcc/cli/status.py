@@ -5,7 +5,6 @@ from datetime import timedelta
 
 from fbcc.cli.console import Output, table
 from fbcc.storage.workspace import Workspace
-from fbcc.tracking import database
 from fbcc.training.results import shown
 from fbcc.workspace import status
 from fbcc.workspace.status import Status
@@ -14,57 +13,62 @@ SECONDS_BETWEEN_LOOKS = 5
 
 
 def run(name: str | None, watch: bool, place: str, output: Output) -> None:
-    """Watching ends when nothing is running any more. With --json, only that last state is printed."""
-    workspace, said = Workspace.at(place), None
-    database.follow_move(workspace.root)
+    """Print the state of all work, or of the work with this name.
+
+    Watching ends when nothing is running any more. With --json, only that last state is printed.
+    """
+    workspace = Workspace.at(place)
+    last_text = None
     while True:
-        found = [status.of(folder) for folder in status.folders(workspace, name)]
-        text = "\n\n".join(map(_whole, found)) if name else _listing(found)
-        if not (watch and any(each["state"] == "running" for each in found)):
+        statuses = [status.of(folder) for folder in status.folders(workspace, name)]
+        text = "\n\n".join(map(_details, statuses)) if name else _listing(statuses)
+        if not (watch and any(work["state"] == "running" for work in statuses)):
             break
-        if text != said:
-            output.progress(said := text)
+        if text != last_text:
+            output.progress(text)
+            last_text = text
         time.sleep(SECONDS_BETWEEN_LOOKS)
-    output.result(found[-1] if name else {"work": found}, text)
+    output.result(statuses[-1] if name else {"work": statuses}, text)
 
 
-def _listing(found: list[Status]) -> str:
-    rows = [
-        [
-            each["name"],
-            each["kind"],
-            each["state"],
-            f"{each['share']:.0%}",
-            len(each["failures"]),
-            _left(each),
-            _best(each),
-        ]
-        for each in found
-    ]
-    return (
-        table([["name", "kind", "state", "done", "failed", "left", "best"], *rows]) if rows else "Nothing has run here."
-    )
+def _listing(statuses: list[Status]) -> str:
+    if not statuses:
+        return "Nothing has run here."
+    rows: list[list[object]] = [["name", "kind", "state", "done", "failed", "left", "best"]]
+    for work in statuses:
+        done = f"{work['share']:.0%}"
+        rows.append([work["name"], work["kind"], work["state"], done, len(work["failures"]), _left(work), _best(work)])
+    return table(rows)
 
 
-def _whole(found: Status) -> str:
-    counts = ", ".join(f"{count} {state}" for state, count in found["runs"].items() if state != "total")
-    lines = [f"The {found['kind']} {found['name']}: {found['state']}, {found['share']:.0%} done"]
-    lines += [f"Runs: {counts or 'none begun'}, of {found['runs']['total']}"] * (found["kind"] != "run")
-    lines += [f"Time left: {_left(found)}"] * (found["state"] == "running")
-    lines += [f"Best so far: {_best(found)}"] * bool(found["best"])
-    lines += [f"Running: {run['name']}, task {run['task'] or 1}, {run['share']:.0%}" for run in found["running"]]
-    lines += [f"Failed: {run['name']}: {run['reason']}" for run in found["failures"]]
-    lines += [f"It stopped because: {found['reason']}"] * bool(found["reason"] and found["kind"] != "run")
-    lines += [f"To go on, repeat its command with name={found['name']}"] * (found["state"] in ("stopped", "failed"))
-    return "\n".join([*lines, *filter(None, [found["outcome"]])])
+def _details(work: Status) -> str:
+    has_many_runs = work["kind"] != "run"
+    lines = [f"The {work['kind']} {work['name']}: {work['state']}, {work['share']:.0%} done"]
+    if has_many_runs:
+        counts = ", ".join(f"{count} {state}" for state, count in work["runs"].items() if state != "total")
+        lines.append(f"Runs: {counts or 'none begun'}, of {work['runs']['total']}")
+    if work["state"] == "running":
+        lines.append(f"Time left: {_left(work)}")
+    if work["best"]:
+        lines.append(f"Best so far: {_best(work)}")
+    lines += [f"Running: {run['name']}, task {run['task'] or 1}, {run['share']:.0%}" for run in work["running"]]
+    lines += [f"Failed: {run['name']}: {run['reason']}" for run in work["failures"]]
+    if has_many_runs and work["reason"]:
+        lines.append(f"It stopped because: {work['reason']}")
+    if work["state"] in ("stopped", "failed"):
+        lines.append(f"To go on, repeat its command with name={work['name']}")
+    if work["outcome"]:
+        lines.append(work["outcome"])
+    return "\n".join(lines)
 
 
-def _left(found: Status) -> str:
-    return "-" if found["seconds_left"] is None else str(timedelta(seconds=round(found["seconds_left"])))
+def _left(work: Status) -> str:
+    return "-" if work["seconds_left"] is None else str(timedelta(seconds=round(work["seconds_left"])))
 
 
-def _best(found: Status) -> str:
-    if not (best := found["best"]):
+def _best(work: Status) -> str:
+    best = work["best"]
+    if not best:
         return "-"
     score = f"{best['metric']} {shown(best['value'], best['metric'])}"
-    return score if found["kind"] == "run" else f"{best['name']}, {score}"
+    return score if work["kind"] == "run" else f"{best['name']}, {score}"

@@ -1,37 +1,64 @@
 """A workspace's own MLflow database: made whole or not at all, and kept true when the workspace moves."""
 
+import logging
 import sqlite3
 import uuid
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
+
+from mlflow import MlflowClient
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 
+log = logging.getLogger(__name__)
+
 NAME = "mlflow.db"
-LOCATIONS = {
-    "experiments": ["artifact_location"],
-    "runs": ["artifact_uri"],
-    "model_versions": ["source", "storage_location"],
-}
-"""MLflow stores absolute addresses in these columns, and has no call that changes them."""
+ADDRESS_COLUMNS = [
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+]
+"""MLflow stores absolute addresses in these tables and columns, and has no call that changes them."""
+DAMAGE_CODES = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 def uri(file: Path) -> str:
     return "sqlite:///" + str(file).replace("%", "%25").replace("?", "%3F")
 
 
-def prepare(home: Path) -> None:
-    """The caller holds a lock."""
+def exists(home: Path) -> bool:
     file = home / NAME
-    if not (file.exists() and file.stat().st_size):
-        _create(file)
+    return file.exists() and file.stat().st_size > 0
+
+
+def prepare(home: Path) -> None:
+    """Make the database ready for writing: create it, or follow a move of the workspace. The caller holds a lock."""
+    if not exists(home):
+        _create(home / NAME)
+    with _connected(home / NAME) as connection:
+        if _follow_move(connection, home):
+            log.info("This workspace was moved or copied. Its MLflow records now point to the files in %s", home)
+
+
+def copy(home: Path, target: Path) -> None:
+    """Copy the database without changing it. The copy points to the files in `home`, even after a move."""
+    with _connected(home / NAME) as original, closing(sqlite3.connect(target)) as duplicate:
+        original.backup(duplicate)
+        _follow_move(duplicate, home)
+
+
+@contextmanager
+def _connected(file: Path) -> Iterator[sqlite3.Connection]:
+    """A connection to a database that MLflow finished making. Damage is reported as bad input."""
     try:
-        with closing(sqlite3.connect(file, timeout=60)) as connection, connection:
-            _follow_move(connection, (home / "artifacts").as_uri())
-            connection.execute("select * from alembic_version")
+        with closing(sqlite3.connect(file, timeout=60)) as connection:
+            connection.execute("select * from alembic_version").fetchall()
+            yield connection
     except sqlite3.DatabaseError as error:
-        if error.sqlite_errorcode not in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        if error.sqlite_errorcode not in DAMAGE_CODES:
             raise
         raise BadInput(
             f"{file} is damaged ({error}). Move it away: a new one is made, and each run, search or study is recorded "
@@ -39,17 +66,8 @@ def prepare(home: Path) -> None:
         ) from error
 
 
-def follow_move(home: Path) -> None:
-    """For a command that does not open the store. After it, MLflow's own tools find a moved workspace's files too."""
-    if storage.is_local(home) and (home / NAME).is_file():
-        with suppress(sqlite3.Error), closing(sqlite3.connect(home / NAME)) as connection, connection:
-            _follow_move(connection, (home / "artifacts").as_uri())
-
-
 def _create(file: Path) -> None:
-    """MLflow makes its tables one by one, and cannot go on from a half-made database."""
-    from mlflow import MlflowClient
-
+    """Build the database under another name first. MLflow cannot go on from one that it left half made."""
     for stale in file.parent.glob(f".{NAME}.*{storage.PARTIAL}*"):
         stale.unlink()
     partial = file.with_name(f".{NAME}.{uuid.uuid4().hex}{storage.PARTIAL}")
@@ -62,13 +80,17 @@ def _create(file: Path) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _follow_move(connection: sqlite3.Connection, here: str) -> None:
+def _follow_move(connection: sqlite3.Connection, home: Path) -> bool:
+    """Point every address in an earlier place of the workspace to `home`. Returns whether there was any."""
+    here = (home / "artifacts").as_uri()
     query = "select distinct artifact_location from experiments where artifact_location like 'file:%/artifacts'"
-    for (before,) in connection.execute(query).fetchall():
-        for table, columns in LOCATIONS.items() if before != here else ():
-            for column in columns:
+    earlier_places = [place for (place,) in connection.execute(query) if place != here]
+    with connection:
+        for place in earlier_places:
+            for table, column in ADDRESS_COLUMNS:
                 connection.execute(
                     f"update {table} set {column} = ?1 || substr({column}, length(?2) + 1) "
                     f"where substr({column} || '/', 1, length(?2) + 1) = ?2 || '/'",
-                    (here, before),
+                    (here, place),
                 )
+    return bool(earlier_places)

@@ -22,36 +22,41 @@ def register(store: Store, name: str, model: Path, run_id: str, about: str, tags
     """Make a model folder the champion of `name`, as an artifact of that run. Returns its version."""
     client = store.client
     with storage.scratch() as scratch:
-        served.package(model, scratch, installable=True)
+        served.package_with_environment(model, scratch)
         client.log_artifacts(run_id, str(scratch), "model")
     try:
         client.create_registered_model(name, description=f"Gives each image its cluster. Input: {served.INPUTS}")
     except MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
-    same = client.search_model_versions(f"run_id = '{run_id}'")
-    source = f"{client.get_run(run_id).info.artifact_uri}/model"
-    version = (same[0] if same else client.create_model_version(name, source, run_id, tags=dict(tags))).version
+    if registered := client.search_model_versions(f"run_id = '{run_id}'"):
+        version = registered[0].version
+    else:
+        source = f"{client.get_run(run_id).info.artifact_uri}/model"
+        version = client.create_model_version(name, source, run_id, tags=dict(tags)).version
     client.update_model_version(name, version, f"{about}\n\nInput: {served.INPUTS}")
     client.set_registered_model_alias(name, ALIAS, version)
     return str(version)
 
 
 def register_own(workspace: Workspace, name: str, model: Model) -> dict[str, str]:
-    """For a model that no search chose. It gets a run of its own, and leaves behind what only undoing needs."""
-    name, store, about = model_name(name), Store.of(workspace), model.summary()
+    """Register a model that no search chose, in a run of its own. What only `undo` needs is left out."""
+    name = model_name(name)
+    store = Store.of(workspace)
+    summary = model.summary()
+    clusters = len(summary["clusters"])
     if not name.strip():
         raise BadInput("a registered model needs a name")
     workspace.prepare()
     model.history = [replace(change, before=None) for change in model.history]
-    tags = {"kind": "register", "method": about["method"]}
+    tags = {"kind": "register", "method": summary["method"]}
     try:
         run_id = store.client.create_run(store.experiment_id(name), tags=tags, run_name=name).info.run_id
-        store.log_metrics(run_id, {"clusters": len(about["clusters"]), "parameters/total": about["parameters"]})
+        store.log_metrics(run_id, {"clusters": clusters, "parameters/total": summary["parameters"]})
         with storage.scratch() as scratch:
             model_folder.save(model, scratch)
-            summary = f"{len(about['clusters'])} clusters from {about['tasks']} task(s), by `{about['method']}`."
-            version = register(store, name, scratch, run_id, summary, {})
+            about = f"{clusters} clusters from {summary['tasks']} task(s), by `{summary['method']}`."
+            version = register(store, name, scratch, run_id, about, {})
         store.set_state(run_id, "complete")
     except MlflowException as error:
         raise RunFailed(f"cannot register {name} in MLflow: {error}") from error
@@ -59,4 +64,5 @@ def register_own(workspace: Workspace, name: str, model: Model) -> dict[str, str
 
 
 def model_name(text: str) -> str:
+    """A name that the registry accepts."""
     return re.sub("[/:]", "-", text)

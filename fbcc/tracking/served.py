@@ -1,6 +1,5 @@
 """A model folder as an MLflow model, for the registry and `mlflow models serve`."""
 
-import json
 import os
 from pathlib import Path
 from typing import Any
@@ -17,42 +16,56 @@ from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.model import folder as model_folder
+from fbcc.model.model import Model
 from fbcc.model.prediction import answers, predict_pixels
 from fbcc.shipping import received
-from fbcc.tracking import environment
+from fbcc.tracking import requirements
 
 INPUTS = (
     "A list of images: each a base64-encoded image file, or an array of (height, width) or (height, width, channels) "
     "pixels: whole numbers from 0 for black to 255 for white, or fractions from 0 to 1."
 )
+SIGNATURE = ModelSignature(
+    outputs=Schema([ColSpec("long", "task"), ColSpec("long", "cluster"), ColSpec("double", "confidence")])
+)
+"""It describes only the answer. MLflow would enforce one form of input, and a model takes files and arrays."""
+DATA = "data/model"
+"""Where `save_model` puts a folder called `model`. Both kinds of package use it, so one can overwrite the other."""
 
 
-def package(model: Path, target: Path, installable: bool = False) -> None:
-    """An `installable` one also says how to build an environment for it, and has an example.
+def package(model: Path, target: Path) -> None:
+    """Write an MLflow model that loads wherever fbcc is installed.
 
-    `save_model` would spend over a second on that, and copy in any uv project from the working directory.
+    Every tracked run stores one, so this avoids `save_model`, whose first call in a process takes over a second.
     """
-    for file in model.glob("[!.]*"):  # The model may be in S3.
-        storage.write(target / "data" / file.name, file.read_bytes())
-    shape = storage.read_record(model / model_folder.INDEX)["shape"]
-    # MLflow enforces one form of input, and this takes files and arrays of any size. So the signature is of the answer.
-    answer = Schema([ColSpec("long", "task"), ColSpec("long", "cluster"), ColSpec("double", "confidence")])
-    described = mlflow.models.Model(signature=ModelSignature(outputs=answer), metadata={"inputs": INPUTS})
-    if installable:
-        sides = () if shape["size"] == 1 else (shape["size"], shape["size"])  # An embedding has none.
-        example = [np.full((*sides, shape["channels"]), 128).tolist()]
-        storage.write(target / "input_example.json", json.dumps(example))
-        storage.write(target / "serving_input_example.json", json.dumps({"inputs": example}))
-        described.saved_input_example_info = {
-            "artifact_path": "input_example.json",
-            "type": "json_object",
-            "serving_input_path": "serving_input_example.json",
-        }
-    where = environment.write(target) if installable else {}
-    mlflow.pyfunc.add_to_model(described, loader_module=__name__, data="data", **where).save(str(target / "MLmodel"))
+    _copy_files(model, target / DATA)
+    description = mlflow.models.Model(signature=SIGNATURE, metadata={"inputs": INPUTS})
+    mlflow.pyfunc.add_to_model(description, loader_module=__name__, data=DATA)
+    description.save(str(target / "MLmodel"))
+
+
+def package_with_environment(model: Path, target: Path) -> None:
+    """Write an MLflow model that also has an example of its input, and says how to build an environment for it."""
+    pins = requirements.pinned()
+    with storage.scratch() as scratch:
+        _copy_files(model, scratch / "model")
+        mlflow.pyfunc.save_model(
+            target,
+            loader_module=__name__,
+            data_path=scratch / "model",
+            signature=SIGNATURE,
+            metadata={"inputs": INPUTS},
+            input_example=[_example_input(model_folder.load(scratch / "model"))],
+            pip_requirements=pins,
+            uv_project_path=scratch,  # It holds no project. By default, one in the working directory is copied in.
+        )
+    if requirements.WHEEL in pins:
+        requirements.write_wheel(target)
 
 
 class ServedModel:
+    """What `mlflow.pyfunc.load_model` wraps."""
+
     def __init__(self, folder: Path):
         # Whoever serves it names the plug-ins, not the model.
         plugins.load(os.environ.get("FBCC_PLUGINS", "").split(os.pathsep))
@@ -63,12 +76,24 @@ class ServedModel:
         if isinstance(images, pd.DataFrame) and len(images.columns) == 1:
             images = images.iloc[:, 0]
         try:
-            found = predict_pixels(self.model, [received.pixels(entry, self.model.shape) for entry in images])
+            predictions = predict_pixels(self.model, [received.pixels(entry, self.model.shape) for entry in images])
         except BadInput as error:
             raise MlflowException.invalid_parameter_value(f"cannot read the images: {error}") from error
-        return pd.DataFrame(answers(self.model, found))
+        return pd.DataFrame(answers(self.model, predictions))
 
 
 def _load_pyfunc(path: str) -> ServedModel:
     """MLflow calls this by name. Stored models name this module, so it cannot move."""
     return ServedModel(Path(path))
+
+
+def _copy_files(model: Path, target: Path) -> None:
+    """Copy a model folder, which may be in S3, without its hidden files."""
+    for file in model.glob("[!.]*"):
+        storage.write(target / file.name, file.read_bytes())
+
+
+def _example_input(model: Model) -> list[Any]:
+    """One embedding of the model's width, or one small grey image."""
+    shape = (model.shape.channels,) if model.shape.embedded else (8, 8)
+    return np.full(shape, 128).tolist()

@@ -18,7 +18,7 @@ from mlflow.exceptions import MlflowException
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.storage.workspace import Workspace
-from fbcc.tracking import database
+from fbcc.tracking import database, views
 
 log = logging.getLogger(__name__)
 
@@ -34,16 +34,16 @@ STEPS = (
 
 @dataclass(frozen=True)
 class Store:
+    """An MLflow tracking store and model registry."""
+
     uri: str
     home: Path
     """Holds the artifacts, unless a server keeps them."""
 
     @classmethod
     def of(cls, workspace: Workspace) -> "Store":
-        if uri := os.environ.get("MLFLOW_TRACKING_URI"):
-            store = cls(uri, workspace.root)
-        else:
-            store = cls(database.uri(workspace.root / database.NAME), workspace.root)
+        uri = os.environ.get("MLFLOW_TRACKING_URI") or database.uri(workspace.root / database.NAME)
+        store = cls(uri, workspace.root)
         if not (store.is_server or storage.is_local(workspace.root)):
             raise BadInput("with a workspace in S3, set MLFLOW_TRACKING_URI to a server, or tracking.enabled=false")
         return store
@@ -58,17 +58,30 @@ class Store:
         return self.uri == database.uri(self.home / database.NAME)
 
     def require_present(self) -> None:
-        """For a command that only reads, and must not leave a new database behind."""
-        if self.is_own and not (self.home / database.NAME).exists():
+        """Refuse a workspace without a database, where `client` would create one."""
+        if self.is_own and not database.exists(self.home):
             raise BadInput(
                 f"there is no workspace with tracked runs at {self.home}: train something first, or pass --workspace"
             )
 
+    @contextmanager
+    def for_reading(self) -> Iterator["Store"]:
+        """This store, for a command that must not write to it. A workspace's own database is read from a copy."""
+        self.require_present()
+        if not self.is_own:
+            yield self
+            return
+        with storage.scratch() as scratch:
+            database.copy(self.home, scratch / "copy.db")
+            yield Store(database.uri(scratch / "copy.db"), scratch)
+
     @property
     def client(self) -> MlflowClient:
+        """The first use in a process creates the workspace's database, or corrects its addresses after a move."""
         return _client(self)
 
     def experiment_id(self, name: str) -> str:
+        """The id of the experiment of this name, which is created or restored if need be."""
         if (experiment := self.client.get_experiment_by_name(name)) is not None:
             if experiment.lifecycle_stage == "deleted":
                 self.client.restore_experiment(experiment.experiment_id)
@@ -103,14 +116,15 @@ class Store:
             storage.write_record(folder / "mlflow.json", {"run_id": run.info.run_id})
         # MLflow refuses a new value for a param, and a run may resume on other hardware.
         unset = [Param(key, str(value)) for key, value in params.items() if key not in run.data.params]
-        marks = {**tags, "state": "running", DESCRIPTION: STEPS}  # In place of any earlier try's failure.
-        self.client.log_batch(run.info.run_id, params=unset, tags=[RunTag(*tag) for tag in marks.items()])
+        # The description takes the place of any earlier try's failure.
+        all_tags = {**tags, "state": "running", DESCRIPTION: STEPS}
+        self.client.log_batch(run.info.run_id, params=unset, tags=[RunTag(*tag) for tag in all_tags.items()])
         if (run.info.status, run.info.run_name) != (STATUS["running"], name):  # A study's variant can be renamed.
             self.client.update_run(run.info.run_id, STATUS["running"], name)
         return run
 
     def set_state(self, run_id: str, state: str, reason: str | None = None) -> None:
-        """For a run that has ended."""
+        """Record how a run ended."""
         self.client.set_tag(run_id, "state", state)
         if reason:
             self.describe(run_id, "".join(f"    {line}\n" for line in reason.splitlines()))
@@ -122,7 +136,7 @@ class Store:
     def log_files(self, run_id: str, files: Mapping[str, bytes]) -> None:
         with storage.scratch() as scratch:
             for name, content in files.items():
-                Path(scratch, name).write_bytes(content)
+                (scratch / name).write_bytes(content)
             self.client.log_artifacts(run_id, str(scratch))
 
     def settled(self, folder: Path, state: str, tags: Mapping[str, str]) -> str | None:
@@ -142,10 +156,11 @@ class Store:
     def parent_run(
         self, folder: Path, experiment: str, name: str, params: Mapping[str, Any], tags: Mapping[str, str]
     ) -> Iterator[str | None]:
-        """A run for others to nest under (None in an outage), closed with the truth about how the block ended."""
+        """The id of a run for others to nest under, or None in an outage. Its state records how the block ended."""
         run_id = None
         with tolerating_outage(f"open the run {name}"):
             run_id = self.open_run(folder, experiment, name, params, tags).info.run_id
+            views.save_comparison(self.client, self.client.get_run(run_id))  # Now, so that `fbcc ui` need not write.
         state, reason = "interrupted", None
         try:
             yield run_id
@@ -163,7 +178,7 @@ class Store:
 
 @contextmanager
 def tolerating_outage(purpose: str) -> Iterator[None]:
-    """Results are safe in the workspace, so no failure of the store is worth losing work over."""
+    """Turn any failure in the block into a warning. The results are safe in the workspace without MLflow."""
     try:
         yield
     except BadInput as error:

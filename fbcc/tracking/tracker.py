@@ -12,7 +12,6 @@ from pathlib import Path
 
 from mlflow.entities import Metric
 
-from fbcc import storage
 from fbcc.basics.version import code_version
 from fbcc.config.schema import Section
 from fbcc.tracking import artifacts
@@ -33,10 +32,13 @@ class Tracker:
 
     def __init__(self, store: Store, experiment: str, config: Section, folder: Path, tags: Mapping[str, str]):
         """`tags` include the run's name."""
+        self.store = store
         self.experiment = experiment
-        self.store, self.config, self.folder, self.tags = store, config, folder, tags
+        self.config = config
+        self.folder = folder
+        self.tags = tags
         self.run_id: str | None = None
-        self._began = 0
+        self._start_time = 0  # Of the run in MLflow, in milliseconds.
         self._history: list[Event] = []
         self._sent: int | None = None  # How much of the history the store has; None until it is asked.
         self._closing = threading.Event()
@@ -44,7 +46,7 @@ class Tracker:
         self._sender.start()
 
     def __call__(self, event: Event) -> None:
-        # Workers that restart tell their history again.
+        # Workers that restart send their history again.
         if not self._history or event.position > self._history[-1].position:
             self._history.append(event)
 
@@ -74,17 +76,20 @@ class Tracker:
                 return
 
     def _send(self) -> str:
-        client, config = self.store.client, self.config
+        """Open the run if need be, and send the events that the store lacks. Returns the run's id."""
+        client = self.store.client
         if self.run_id is None:
             tags = {**self.tags, "code.version": code_version()}
-            run = self.store.open_run(self.folder, self.experiment, tags.pop("mlflow.runName"), config.flat(), tags)
-            self.run_id, self._began = run.info.run_id, run.info.start_time
+            name = tags.pop("mlflow.runName")
+            run = self.store.open_run(self.folder, self.experiment, name, self.config.flat(), tags)
+            self.run_id = run.info.run_id
+            self._start_time = run.info.start_time
 
         # Unknown again until this call succeeds: a request that timed out may still have been stored.
         sent, self._sent = self._sent, None
         if sent is None:
-            steps = (client.get_metric_history(self.run_id, mark) for mark in (EPOCH_MARK, TASK_MARK))
-            sent = sum(len({metric.step for metric in history}) for history in steps)
+            histories = (client.get_metric_history(self.run_id, mark) for mark in (EPOCH_MARK, TASK_MARK))
+            sent = sum(len({metric.step for metric in history}) for history in histories)
         while sent < len(self._history):
             end = min(sent + EVENTS_AT_ONCE, len(self._history))
             client.log_batch(self.run_id, [metric for index in range(sent, end) for metric in self._metrics(index)])
@@ -93,28 +98,26 @@ class Tracker:
         return self.run_id
 
     def _metrics(self, index: int) -> list[Metric]:
-        """Losses are stepped by epochs finished over all tasks, and scores by tasks finished."""
+        """One event's metrics. A loss's step counts the epochs of all tasks, and a score's step is its task."""
         event = self._history[index]
         if isinstance(event, EpochDone):
             step = index + 1 - (event.task - self._history[0].task)
             values = {f"loss/{name}": loss for name, loss in event.losses.items()}
             values[EPOCH_MARK] = event.images / event.seconds
         else:
-            step, values = event.task, results.metrics(results.summarise(self._history[: index + 1]))
-        moment = max(self._began, int(event.at * 1000))  # A shared prefix was trained before this run began.
-        return [Metric(name, value, moment, step) for name, value in values.items()]
+            step = event.task
+            values = results.metrics(results.summarise(self._history[: index + 1]))
+        timestamp = max(self._start_time, int(event.at * 1000))  # A shared prefix was trained before this run began.
+        return [Metric(name, value, timestamp, step) for name, value in values.items()]
 
     def _withdraw_scores(self, run_id: str) -> None:
-        """MLflow shows a run's last value, and an early one would sort above every complete trial. NaN sorts last."""
+        """End each score with NaN, which sorts last. An early value could sort above every complete trial."""
         if tasks := [event for event in self._history if isinstance(event, TaskDone)]:
             scores = filter(results.is_score, results.metrics(results.summarise(tasks)))
             self.store.log_metrics(run_id, dict.fromkeys(scores, math.nan), tasks[-1].task + 1)
 
     def _send_artifacts(self, run_id: str) -> None:
         summary = results.summarise([event for event in self._history if isinstance(event, TaskDone)])
-        with storage.scratch() as scratch:
-            artifacts.write_all(scratch, self.config, summary["scores"], self.folder / "model")
-            self.store.client.log_artifacts(run_id, str(scratch))
-        self.store.client.set_tag(run_id, "mlflow.loggedArtifacts", artifacts.TABLES)
+        artifacts.log(self.store.client, run_id, self.config, summary["scores"], self.folder / "model")
         if summary["warnings"]:
             self.store.client.set_tag(run_id, "warnings", "; ".join(summary["warnings"])[:4000])

@@ -1,6 +1,5 @@
 """The MLflow UI on a workspace."""
 
-import json
 import os
 import signal
 import socket
@@ -10,58 +9,44 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 from urllib.parse import quote, urlencode
 
+from mlflow import MlflowClient
 from mlflow.entities import Run
 
 from fbcc.basics.errors import BadInput, RunFailed
+from fbcc.tracking import views
 from fbcc.tracking.store import Store
-from fbcc.training.results import sign
 
 HOST = "127.0.0.1"
 
 
 def runs_link(store: Store, server: str, name: str | None) -> str:
-    """A link to the search or study of this name, ready to compare; or to a run, an experiment, or the newest one."""
+    """A link to the search, study, run or experiment of this name. Without one, to the newest run's experiment."""
     client = store.client
-    experiments = {found.name: found.experiment_id for found in client.search_experiments()}
-    # Without workflowType the UI opens on its pages for language models.
-    view = {"workflowType": "machine_learning"}
-    named = (
-        name
-        and "'" not in name
-        and client.search_runs(list(experiments.values()), f"attributes.run_name = '{name}'", max_results=1)
-    )
-    if named:
-        experiment = named[0].info.experiment_id
-        view |= _comparing(store, named[0])
-    elif name is None:
-        newest = client.search_runs(list(experiments.values()), max_results=1)
-        experiment = newest[0].info.experiment_id if newest else "0"
-    elif not (experiment := experiments.get(name, "")):
+    experiments = {experiment.name: experiment.experiment_id for experiment in client.search_experiments()}
+    everywhere = list(experiments.values())
+    query = {"workflowType": "machine_learning"}  # Otherwise the UI opens on its pages for language models.
+    if name is None:
+        newest = client.search_runs(everywhere, max_results=1)
+        experiment_id = newest[0].info.experiment_id if newest else "0"
+    elif run := _run_named(client, everywhere, name):
+        experiment_id = run.info.experiment_id
+        query |= views.showing(client, run)
+    elif name in experiments:
+        experiment_id = experiments[name]
+    else:
         raise BadInput(
             f"there is no search, study, run or experiment {name!r}. The experiments: {', '.join(experiments)}"
         )
-    return f"{server.rstrip('/')}/#/experiments/{experiment}/runs?{urlencode(view, quote_via=quote)}"
+    return f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs?{urlencode(query, quote_via=quote)}"
 
 
-def _comparing(store: Store, run: Run) -> dict[str, str]:
-    """Its variants or trials, best first, with the settings in which they differ as columns."""
-    kind, tags = run.data.tags.get("kind"), run.data.tags
-    if kind not in ("search", "study"):
-        return {"searchFilter": f"attributes.run_id = '{run.info.run_id}'"}
-    members = "trial" if kind == "search" else "variant"
-    view: dict[str, Any] = {"searchFilter": f"tags.{kind} = '{tags[kind]}' and tags.kind = '{members}'"}
-    if not (metric := tags.get("metric")):  # Release 0.1 did not record it.
-        return view
-    # An address cannot choose columns, but it can name a view that is kept in the experiment, as Share does.
-    columns = [f"metrics.`{metric}`", *(f"params.`{key}`" for key in tags["varied"].split())]
-    view |= {"orderByKey": columns[0], "orderByAsc": sign(metric) < 0, "selectedColumns": columns}
-    store.client.set_experiment_tag(
-        run.info.experiment_id, f"mlflow.sharedViewState.{run.info.run_id}", json.dumps(view)
-    )
-    return {"viewStateShareKey": run.info.run_id}
+def _run_named(client: MlflowClient, experiment_ids: list[str], name: str) -> Run | None:
+    if "'" in name:  # It would end the filter's string.
+        return None
+    runs = client.search_runs(experiment_ids, f"attributes.run_name = '{name}'", max_results=1)
+    return runs[0] if runs else None
 
 
 @contextmanager

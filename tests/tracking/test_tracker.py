@@ -1,51 +1,86 @@
+import json
+import shutil
 import time
 from dataclasses import replace
 
+import pytest
+
 import fbcc
-from fbcc.storage.workspace import Workspace
-from fbcc.tracking.store import Store
 from fbcc.tracking.tracker import Tracker
 from fbcc.training.events import EpochDone
-from tests.support import Cli, picture, tiny, train
+from tests.support import picture, tiny, train
 
 
-def test_a_task_added_to_a_model_is_a_run_in_mlflow_and_in_the_workspace(tmp_path):
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """A finished run's folder, and its events."""
+    folder = tmp_path_factory.mktemp("run")
+    return folder, train(folder)
+
+
+@pytest.fixture
+def history(trained):
+    return trained[1]
+
+
+@pytest.fixture
+def track(trained, store, tmp_path):
+    """A function that makes one attempt at recording the same run, and returns the run's id."""
+    shutil.copytree(trained[0] / "model", tmp_path / "model")
+
+    def attempt(events, state, reason=None):
+        tracker = Tracker(store, "digits", tiny(), tmp_path, {"mlflow.runName": "one"})
+        for event in events:
+            tracker(event)
+        tracker.close(state, reason)
+        return tracker.run_id
+
+    return attempt
+
+
+def test_a_task_added_to_a_model_is_a_run_in_mlflow_and_in_the_workspace(store):
     images = [picture(kind, seed) for kind in (0, 1) for seed in range(12)]
-    model = fbcc.ContinualClusterer(2, "digits", {"train.epochs": 3}, tmp_path).fit(images)
-    assert not list(tmp_path.iterdir())
+    before = set(store.home.rglob("*"))
+    model = fbcc.ContinualClusterer(2, "digits", {"train.epochs": 3}, store.home).fit(images)
+    assert set(store.home.rglob("*")) == before
     model.set_params(preset=None, settings={"tracking.enabled": True, "name": "stripes"}).partial_fit(images[::-1])
-    (run,) = (cli := Cli(tmp_path)).mlflow_runs()
-    assert run.info.status == "FINISHED" and cli.mlflow.get_experiment(run.info.experiment_id).name == "stripes"
-    steps = {
-        name: [each.step for each in cli.mlflow.get_metric_history(run.info.run_id, name)] for name in run.data.metrics
-    }
-    assert (steps["loss/distillation"], steps["label_free/score"]) == ([1, 2, 3], [2])
-    (row,) = fbcc.results(tmp_path).itertuples()
+    (run,) = store.client.search_runs([store.client.get_experiment_by_name("stripes").experiment_id])
+    assert run.info.status == "FINISHED"
+    for name, steps in {"loss/distillation": [1, 2, 3], "label_free/score": [2]}.items():
+        assert [metric.step for metric in store.client.get_metric_history(run.info.run_id, name)] == steps
+    (row,) = fbcc.results(store.home).itertuples()
     assert row.run_id == run.info.run_id and fbcc.ContinualClusterer.load(row.model).clusters_per_task_ == [2, 2]
 
 
-def test_a_history_that_is_told_again_is_stored_once(tmp_path):
-    history, store = train(tmp_path / "run"), Store.of(Workspace(tmp_path))
-    for told in (history[:4], [*history[:2], *history]):
-        tracker = Tracker(store, "digits", tiny(), tmp_path / "run", {"mlflow.runName": "one"})
-        for event in told:
-            tracker(event)
-        tracker.close("interrupted")
-    found = store.client.get_metric_history(tracker.run_id, "loss/entropy")
-    assert [each.value for each in found] == [
-        event.losses["entropy"] for event in history if isinstance(event, EpochDone)
-    ]
+def test_a_history_that_is_sent_again_is_stored_once(store, track, history):
+    track(history[:4], "interrupted")
+    run_id = track([*history[:2], *history], "interrupted")
+    stored = [metric.value for metric in store.client.get_metric_history(run_id, "loss/entropy")]
+    assert stored == [event.losses["entropy"] for event in history if isinstance(event, EpochDone)]
 
 
-def test_metrics_carry_their_own_time_and_a_later_success_drops_the_failure(tmp_path):
-    history, store = train(tmp_path / "run"), Store.of(Workspace(tmp_path))
-    later = time.time() + 1000
-    for ending in (("failed", "it broke"), ("complete",)):
-        tracker = Tracker(store, "digits", tiny(), tmp_path / "run", {"mlflow.runName": "one"})
-        for index, event in enumerate(history):
-            tracker(replace(event, at=later + index))
-        tracker.close(*ending)
-        note = store.client.get_run(tracker.run_id).data.tags["mlflow.note.content"]
-        assert ("it broke" in note, "is an epoch" in note) == (len(ending) == 2, len(ending) == 1)
-    first, second, *_ = store.client.get_metric_history(tracker.run_id, "loss/entropy")
-    assert (first.timestamp, second.timestamp) == (int(later * 1000), int((later + 1) * 1000))
+def test_a_run_that_is_recorded_again_keeps_one_table_of_its_scores(store, track, history, tmp_path):
+    track(history, "complete")
+    run = store.client.get_run(track(history, "complete"))
+    store.client.download_artifacts(run.info.run_id, "scores.json", str(tmp_path))
+    table = json.loads((tmp_path / "scores.json").read_text())
+    assert table["columns"] == ["protocol", "after_task", "task", "score"]
+    known = [row[1:] for row in table["data"] if row[0] == "known"]
+    assert [row[:2] for row in known] == [[1, 1], [2, 1], [2, 2], [3, 1], [3, 2], [3, 3]]
+    assert [row[2] for row in known[-3:]] == pytest.approx([run.data.metrics[f"known/task_{n}"] for n in (1, 2, 3)])
+
+
+def test_metrics_carry_their_own_time(store, track, history):
+    later = int(time.time()) + 1000
+    run_id = track([replace(event, at=later + index) for index, event in enumerate(history)], "interrupted")
+    first, second, *_ = store.client.get_metric_history(run_id, "loss/entropy")
+    assert (first.timestamp, second.timestamp) == (later * 1000, (later + 1) * 1000)
+
+
+def test_a_later_success_drops_the_failure_from_the_description(store, track, history):
+    def description(run_id):
+        return store.client.get_run(run_id).data.tags["mlflow.note.content"]
+
+    assert description(track(history, "failed", "it broke")).strip() == "it broke"
+    after_success = description(track(history, "complete"))
+    assert "it broke" not in after_success and "is an epoch" in after_success
