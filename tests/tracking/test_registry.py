@@ -16,6 +16,8 @@ from fbcc.tracking import registry, requirements, served
 from tests.support import picture
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
+NOT_REQUIRED = ["faiss", "onnx", "onnxruntime", "optuna", "ray", "s3fs", "upath"]
+"""Modules that fbcc uses, and that an environment built for a model lacks."""
 IMAGES = [picture(kind, seed) for kind in (0, 1) for seed in range(12)]
 EMBEDDINGS = np.repeat(np.eye(2, 5, dtype=np.float32), 12, axis=0) + np.random.default_rng(0).normal(0, 0.05, (24, 5))
 
@@ -91,6 +93,8 @@ def test_the_copy_stored_from_a_checkout_installs_and_loads_the_model(models, tm
     subprocess.run([*pip, "install", "--no-index", "--no-compile", "--target", site, wheel], cwd=packaged, check=True)
 
     program = f"""
+import sys
+sys.modules.update(dict.fromkeys({NOT_REQUIRED}))
 import fbcc, mlflow.pyfunc
 model = mlflow.pyfunc.load_model({str(packaged)!r})
 assert len(model.predict(model.input_example)) == 1
