@@ -1,0 +1,27 @@
+"""New work gives what it gave in earlier releases."""
+
+import pytest
+
+import fbcc
+from tests.compatibility.releases import SEEDED_RUNS, assert_same_run, settings_in
+from tests.support import LOCAL
+
+RUNS = [(version, name) for version, records in SEEDED_RUNS.items() for name in records if name != "half"]
+# Its untrained ResNet amplifies rounding most: a loss moved by 0.3%, and an accuracy by two images in 24.
+LOOSER = {"fine-tuned": {"loss_tolerance": 0.015, "accuracy_tolerance": 0.17}}
+
+
+def test_the_public_names():
+    released = {"BadInput", "ContinualClusterer", "RunFailed", "train", "tune", "ablate", "results"}
+    released |= {"student", "loss", "method", "dataset", "Method", "MethodSettings"}
+    assert released <= {name for name in fbcc.__all__ if getattr(fbcc, name)}
+
+
+@pytest.mark.parametrize(("version", "name"), RUNS)
+def test_a_seeded_run_gives_the_scores_and_losses_that_it_gave(version, name, unpacked, tmp_path):
+    recorded = SEEDED_RUNS[version][name]
+    settings = settings_in(unpacked(version), [*recorded["words"], *LOCAL, "name=new"])
+    if name == "frozen":  # Format 1 had no name for this method.
+        settings["method.name"] = "frozen"
+    result = fbcc.train("digits", settings, workspace=tmp_path)
+    assert_same_run(result, tmp_path / "runs/new", recorded, **LOOSER.get(name, {}))
