@@ -1,3 +1,4 @@
+import gc
 import os
 import secrets
 import shutil
@@ -77,6 +78,15 @@ def weights_file(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def no_plugins_from_other_tests(monkeypatch):
     monkeypatch.setattr("fbcc.config.plugins._registry", {})
+
+
+def pytest_configure(config):
+    # A GPU host may lack xdist, which otherwise declares this.
+    config.addinivalue_line("markers", "xdist_group(name): tests that share a costly fixture, and so one process")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The collector would otherwise visit the libraries' objects again and again.
 
 
 def pytest_runtest_setup(item):

@@ -20,6 +20,7 @@ from pathlib import Path
 from unittest import mock
 
 ROOT = Path(__file__).parents[1]
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(["tests.preloaded"])
 SERVERS_ENVIRONMENT = dict(os.environ)  # From before any test could change it.

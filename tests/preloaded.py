@@ -12,9 +12,10 @@ from contextlib import suppress
 
 import fbcc
 
-LIBRARIES = (
+MODULES = (
     "cloudpickle",
     "pytest",
+    "tests.support",
     "torch._dynamo",
     "timm",
     "sklearn.cluster",
@@ -42,9 +43,9 @@ def _import_package(package):
 _given = set(os.environ)
 sys.modules["ray"] = None
 _import_package(fbcc)
-for _library in LIBRARIES:
+for _module in MODULES:
     with suppress(ImportError):
-        importlib.import_module(_library)
+        importlib.import_module(_module)
 del sys.modules["ray"]
 
 VARIABLES = {name: value for name, value in os.environ.items() if name not in _given}

@@ -1,13 +1,12 @@
 """One small Ray on loopback, for the tests that only need a Ray to be there."""
 
-import os
 import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.forks import ROOT, SERVERS_ENVIRONMENT
+from tests.forks import LOOPBACK, ROOT, SERVERS_ENVIRONMENT
 
 # It runs until its standard input closes, so it also ends if the tests are killed.
 PROGRAM = """
@@ -28,7 +27,7 @@ def running():
             "HOME": home,
             "RAY_TMPDIR": home,
             "PYTHONPATH": str(ROOT),
-            "GLOO_SOCKET_IFNAME": "lo0" if os.uname().sysname == "Darwin" else "lo",
+            "GLOO_SOCKET_IFNAME": LOOPBACK,
             "RES_OPTIONS": "attempts:0",  # torch's rendezvous looks its peers up in DNS. This sends no query.
             "RAY_worker_niceness": "0",
             "RAY_enable_worker_prestart": "0",

@@ -7,11 +7,13 @@ import socket
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from PIL import Image
 
 from fbcc.config.layers import preset_settings
@@ -21,13 +23,19 @@ from fbcc.model.model import Model
 from fbcc.runs.config import make_config
 from fbcc.training import loop
 from fbcc.training.task import TaskTrainer
-from tests.forks import Fork
+from tests.forks import LOOPBACK, ROOT, Fork
 
-ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
 PATH = f"{BIN}{os.pathsep}{os.environ['PATH']}"
 CPU = torch.device("cpu")
-TINY = ["data.per_class=20", "data.tasks=[2,2,2]", "train.epochs=2", "train.batch_size=16", "scale.gpu=false"]
+TINY = [
+    "data.per_class=20",
+    "data.tasks=[2,2,2]",
+    "train.epochs=2",
+    "train.batch_size=16",
+    "scoring.spectral=false",
+    "scale.gpu=false",
+]
 LOCAL = ["scale.workers=0", "tracking.enabled=false"]
 
 
@@ -39,27 +47,110 @@ def stream_of(config):
     return config.load_stream(Path("unused"))
 
 
-def train(folder, *words, observe=lambda event: None, stream=None, last_task=None):
-    config = tiny(*words)
+def frozen_teacher(weights_file):
+    """The settings of the method `frozen`, on the fixture `weights_file`."""
+    return {
+        "method.name": "frozen",
+        "teacher.arch": "test_resnet",
+        "teacher.pretrained": str(weights_file),
+        "teacher.input_size": 32,
+    }
+
+
+def as_words(settings):
+    return [f"{key}={value}" for key, value in settings.items()]
+
+
+def training_images(config, number):
+    return stream_of(config).tasks[number - 1].images
+
+
+def scored_samples(config):
+    """For each task, the images and labels on which it is scored."""
+    return [part.scored for task in stream_of(config).tasks for part in task.scored_tasks]
+
+
+def run_loop(folder, config, observe=lambda event: None, stream=None, last_task=None, device=CPU):
+    """Trains or resumes in `folder`, stores the model there, and returns the loop's last checkpoint."""
     stream = stream or stream_of(config)
     model = Model.new(config.planned_for(stream), stream.shape, scored=True)
-    history = loop.train(model, stream, folder / "checkpoints", CPU, observe, last_task).history
+    checkpoint = loop.train(model, stream, folder / "checkpoints", device, observe, last_task)
     model_folder.save(model, folder / "model")
-    return history
+    return checkpoint
+
+
+def train(folder, *words, observe=lambda event: None, stream=None, last_task=None):
+    """The history of a tiny run."""
+    return run_loop(folder, tiny(*words), observe, stream, last_task).history
+
+
+class Stop(Exception):
+    pass
+
+
+def stop_at(position):
+    """An observer that interrupts a run at a (task, epoch)."""
+
+    def observe(event):
+        if event.position == position:
+            raise Stop
+
+    return observe
+
+
+def untimed(history):
+    return [replace(event, seconds=0) for event in history]
+
+
+def untrained_model(config, clusters=(), shape=None):
+    """A model that has started a task for each number of `clusters`, and has learned nothing."""
+    return Model(config, shape or stream_of(config).shape, clusters)
+
+
+def trainer_on(model, images, labels=None, device=CPU):
+    """A trainer for the task that `model` has just started."""
+    return TaskTrainer(model, images, device, labels)
+
+
+def trainers(config):
+    """One model's trainer for each task in turn. Finish each before asking for the next."""
+    model = untrained_model(config)
+    for task in stream_of(config).tasks:
+        model.start_task(task.clusters, task.classes)
+        yield trainer_on(model, task.images, task.labels)
 
 
 def trainer_in_task(number, config, epochs=1):
     """Trained through the earlier tasks, and about to take its first step in task `number`."""
-    stream = stream_of(config)
-    model = Model(config, stream.shape)
-    for task in stream.tasks[:number]:
-        model.start_task(task.clusters, task.classes)
-        trainer = TaskTrainer(model, task.images, CPU, task.labels)
-        if model.task < number:
-            for epoch in range(1, 1 + min(epochs, trainer.epochs)):
-                trainer.run_epoch(epoch)
-            trainer.finish()
-    return trainer
+    for task, trainer in enumerate(trainers(config), 1):
+        if task == number:
+            return trainer
+        for epoch in range(1, 1 + min(epochs, trainer.epochs)):
+            trainer.run_epoch(epoch)
+        trainer.finish()
+
+
+def last_trainer(config, prepare):
+    """A trainer for the last task, on a model that has learned nothing but what `prepare(model)` puts into it."""
+    tasks = stream_of(config).tasks
+    model = untrained_model(config, [task.clusters for task in tasks])
+    prepare(model)
+    return trainer_on(model, tasks[-1].images, tasks[-1].labels)
+
+
+def on_two_workers(function, folder):
+    """What `function` returns in each of two processes that train together."""
+
+    def work(rank):
+        dist.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
+        torch.save(function(), folder / f"worker-{rank}.pt")
+        dist.barrier()
+
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": LOOPBACK}
+    workers = [Fork(partial(work, rank), env=environment) for rank in (0, 1)]
+    for worker in workers:
+        completed(worker)
+    return [torch.load(folder / f"worker-{rank}.pt") for rank in (0, 1)]
 
 
 def weights(folder):

@@ -17,8 +17,8 @@ def pictures(kinds, seeds=range(15)):
 @pytest.fixture
 def frozen(weights_file, tmp_path):
     copy = shutil.copy(weights_file, tmp_path / "teacher.safetensors")
-    settings = {"teacher": {"arch": "test_resnet", "pretrained": str(copy), "input_size": 32}, "data.size": 24}
-    return ContinualClusterer(2, settings=settings)
+    teacher = {"arch": "test_resnet", "pretrained": str(copy), "input_size": 32}
+    return ContinualClusterer(2, settings={"teacher": teacher, "data.size": 24})
 
 
 def test_old_clusters_keep_their_numbers_across_saves_and_tasks(frozen, tmp_path):

@@ -139,10 +139,10 @@ def test_an_edit_neither_resumes_a_run_nor_reuses_a_prefix(run, tmp_path, edited
     Path("study.yaml").write_text("plugins: [my.py]\nseeds: 1\nvariants: {mine: {method.weights.mine: 1}}")
 
     def shared(name):
-        fbcc.ablate("study.yaml", read_words([*TINY, *LOCAL, f"name={name}"]))
+        fbcc.ablate("study.yaml", read_words([*TINY, *LOCAL, "data.tasks=[2,2]", "train.epochs=1", f"name={name}"]))
         return shared_tasks(next(Path("fbcc-runs/studies", name).glob("*/seed-0")))
 
-    assert [shared("a"), shared("b")] == [[], [1, 2, 3]]
+    assert [shared("a"), shared("b")] == [[], [1, 2]]
     Path(edited).write_text(Path(edited).read_text().replace("1 *", "2 *"))
     assert shared("c") == []
     with pytest.raises(BadInput, match="the plug-ins' code was"):

@@ -1,7 +1,6 @@
 """From a folder of pictures to a shipped model, as the manual's example goes."""
 
 import csv
-import json
 import shutil
 from pathlib import Path
 from urllib.parse import unquote, urlparse
@@ -14,9 +13,8 @@ from fbcc import ContinualClusterer
 from fbcc.images import s3
 from fbcc.model.prediction import Prediction
 from fbcc.pages import gallery
-from tests.support import picture, wait_for, write_pictures
+from tests.support import as_words, frozen_teacher, picture, wait_for, write_pictures
 
-pytestmark = pytest.mark.slow
 PIXELS = ["--preset", "digits", "method.name=pixels"]
 ODD = '</script><b>"猫" & ../x'
 
@@ -25,20 +23,16 @@ def select(browser, selector):
     return browser.find_elements("css selector", selector)
 
 
+@pytest.mark.slow
 def test_edits_in_the_gallery_reach_the_model_its_folders_and_the_registry(
     cli, browser, tmp_path, monkeypatch, weights_file
 ):
     def fbcc(*words):
-        return json.loads(cli.run(*words, "--json", cwd=tmp_path).stdout)
+        return cli.json(*words, cwd=tmp_path)
 
     write_pictures(tmp_path / "my #photos?", [0, 1, 2], 20)
     write_pictures(tmp_path / "my #photos?", [6], 2)
-    teacher = [
-        "teacher.arch=test_resnet",
-        f"teacher.pretrained={weights_file}",
-        "teacher.input_size=32",
-        "data.size=24",
-    ]
+    teacher = [*as_words(frozen_teacher(weights_file)), "data.size=24"]
     fbcc("learn", "m", "my #photos?", "--clusters", 3, *teacher, "--gallery", "pages/m.html")
     a, b, c = ContinualClusterer.load(tmp_path / "m").predict([picture(kind, 90) for kind in range(3)]).tolist()
     browser.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)})
@@ -92,13 +86,14 @@ def test_edits_in_the_gallery_reach_the_model_its_folders_and_the_registry(
     assert "registered by hand" in cli.run("best", "m", status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_large_gallery_loads_the_rest_from_files_and_fits_a_phone(browser, tmp_path, monkeypatch):
     files = sorted(write_pictures(tmp_path / "photos", [0, 1], 20).iterdir())
     model = ContinualClusterer(3, "digits", {"method.name": "kmeans"}).fit(files).name(0, "x" * 150).model_
-    found = [Prediction(1, row % 3, 0.6 if row < 4 else 0.95, None, None, int(row % 3 == 0)) for row in range(40)]
+    predictions = [Prediction(1, row % 3, 0.6 if row < 4 else 0.95, None, None, int(row % 3 == 0)) for row in range(40)]
     monkeypatch.setattr(gallery, "MOST_THUMBNAILS", 6)
     page = tmp_path / "page.html"
-    page.write_bytes(gallery.page("all", list(zip(files, found, strict=True)), model, tmp_path, page))
+    page.write_bytes(gallery.page("all", list(zip(files, predictions, strict=True)), model, tmp_path, page))
     phone = {"width": 360, "height": 8000, "deviceScaleFactor": 1, "mobile": True}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
     browser.get(page.as_uri())

@@ -8,15 +8,14 @@ from fbcc import ContinualClusterer
 from fbcc.cli.console import Output
 from fbcc.cli.predict import Wanted, run
 from fbcc.storage.workspace import Workspace
-from tests.support import write_pictures
+from tests.support import frozen_teacher, write_pictures
 
 
 @pytest.fixture
 def precisions(tmp_path, weights_file):
     """Gives the precisions in which `predict` convolved, after checking its clusters."""
-    frozen = {"teacher.arch": "test_resnet", "teacher.pretrained": str(weights_file), "teacher.input_size": 32}
     images, seen = write_pictures(tmp_path / "a", [0, 1]), set()
-    clusterer = ContinualClusterer(2, "digits", frozen).fit(images)
+    clusterer = ContinualClusterer(2, "digits", frozen_teacher(weights_file)).fit(images)
     clusterer.save(tmp_path / "model")
     expected, wanted = clusterer.predict(images).tolist(), Wanted(tmp_path / "out.csv", None, None, False)
 

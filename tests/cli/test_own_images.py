@@ -14,12 +14,14 @@ from contextlib import suppress
 import pytest
 
 from fbcc import ContinualClusterer
-from fbcc.runtime.placement import this_machine
 from fbcc.tracking import served
-from tests.support import PATH, TINY, free_port, picture, wait_for, write_pictures
+from tests.support import PATH, free_port, picture, wait_for, write_pictures
 
-pytestmark = pytest.mark.slow
 SMALL = ["--preset", "digits", "train.epochs=30"]
+PRINTS_EACH_STEP = """
+from torch.optim.optimizer import register_optimizer_step_post_hook
+register_optimizer_step_post_hook(lambda *arguments: print("takes a step"))
+"""
 
 
 def contents(folder):
@@ -29,7 +31,7 @@ def contents(folder):
     }
 
 
-def test_learn_twice_then_predict_unseen_images(cli, tmp_path):
+def test_learn_twice_then_predict_unseen_images(cli, shared_ray, tmp_path):
     model, first, second = (
         tmp_path / "model",
         write_pictures(tmp_path / "a", [0, 1], 30),
@@ -37,8 +39,7 @@ def test_learn_twice_then_predict_unseen_images(cli, tmp_path):
     )
     assert cli.json("learn", model, first, "--clusters", 2, *SMALL)["sizes"] == [30, 30]
     shutil.rmtree(first)
-    workers = f"scale.workers={min(2, int(this_machine().cpus))}"
-    added = cli.json("learn", model, second, "--clusters", "auto", workers, "--gallery", tmp_path / "b.html")
+    added = cli.json("learn", model, second, "--clusters", "auto", "scale.workers=2", "--gallery", tmp_path / "b.html")
     assert (added["task"], added["clusters"]) == (2, [2, 3, 4])
     assert (tmp_path / "b.html").read_text().count(".png") == 2 * 90  # A name and a link.
 
@@ -56,6 +57,7 @@ def test_learn_twice_then_predict_unseen_images(cli, tmp_path):
     assert "<b>" not in (tmp_path / "found.html").read_text() and "%3Cb%3E" in (tmp_path / "found.html").read_text()
 
 
+@pytest.mark.slow
 def test_refused_concurrent_and_killed_calls_leave_the_model_as_it_was(cli, tmp_path):
     model, images = tmp_path / "model", write_pictures(tmp_path / "a", [0, 1])
     assert "too few for 99" in cli.run("learn", model, images, "--clusters", 99, status=2).stderr
@@ -75,6 +77,7 @@ def test_refused_concurrent_and_killed_calls_leave_the_model_as_it_was(cli, tmp_
     assert cli.json("learn", model, images, "--clusters", 2)["task"] == 2
 
 
+@pytest.mark.slow
 def test_mlflow_models_serve(tmp_path):
     images = [picture(kind, seed) for seed in range(12) for kind in (0, 1)]
     clusterer = ContinualClusterer(2, "digits", {"train.epochs": 10}).fit(images)
@@ -123,26 +126,24 @@ def test_class_folders_are_learned_and_predicted_by_name(cli, tmp_path):
     cli.run("learn", model, tmp_path / "b", "--clusters", 2)
 
     page, table = tmp_path / "found.html", tmp_path / "found.csv"
-    found = cli.json("predict", model, loose, "--out", table, "--gallery", page)["predictions"]
+    rows = cli.json("predict", model, loose, "--out", table, "--gallery", page)["predictions"]
     expected = [name for name in names for _ in range(2)]
-    assert [row["class"] for row in found] == expected == ContinualClusterer.load(model).predict(loose).tolist()
+    assert [row["class"] for row in rows] == expected == ContinualClusterer.load(model).predict(loose).tolist()
     assert served.ServedModel(model).predict([picture(3, 200)])["class"].tolist() == ["zebra"]
     assert ",'=cat" in table.read_text() and "\\u003cb\\u003e\\u72ac" in page.read_text()
 
 
 def test_a_killed_learn_resumes_and_ends_as_an_unbroken_one(cli, tmp_path):
     images, model = write_pictures(tmp_path / "a", [0, 1]), tmp_path / "model"
-    words = [images, "--clusters", 2, *SMALL, "train.epochs=100", "train.checkpoint_seconds=0"]
+    words = [images, "--clusters", 2, *SMALL, "train.epochs=60", "train.checkpoint_seconds=0"]
     killed = cli.start("learn", model, *words)
     wait_for(lambda: list(model.glob(".learning/*/checkpoints/task-0001-epoch-00002*")), killed)
     killed.kill()
     killed.communicate()
-    (tmp_path / "count.py").write_text(
-        "from fbcc.training.task import TaskTrainer as T\n"
-        "real = T.run_epoch\nT.run_epoch = lambda self, epoch: print('trains', epoch) or real(self, epoch)"
-    )
+    (tmp_path / "count.py").write_text(PRINTS_EACH_STEP)
     resumed = cli.run("learn", model, *words, f"plugins={tmp_path}/count.py").stderr
-    assert "trains 19\n" not in resumed and "trains 100\n" in resumed and not (model / ".learning").exists()
+    assert 0 < resumed.count("takes a step") <= 2 * (60 - 20)  # FBCC has two optimisers, and an epoch is one batch.
+    assert not (model / ".learning").exists()
     cli.run("learn", tmp_path / "unbroken", *words)
     assert contents(model) == contents(tmp_path / "unbroken")
 
@@ -153,10 +154,3 @@ def test_a_shells_pattern_and_a_name_that_is_not_utf8(cli, tmp_path):
     assert sum(cli.json("learn", tmp_path / "m", *files, "--clusters", 2, *SMALL, "method.name=pixels")["sizes"]) == 7
     printed = cli.run("predict", tmp_path / "m", *files, errors="surrogateescape").stdout
     assert [row["path"] for row in csv.DictReader(printed.splitlines())] == list(map(str, files))
-
-
-def test_a_long_tmpdir_does_not_stop_ray_and_is_left_empty(cli, tmp_path):
-    (folder := tmp_path / ("long" * 20)).mkdir()
-    cli.env["TMPDIR"] = str(folder)
-    cli.run("train", "digits", *TINY, "scale.workers=1", "tracking.enabled=false")
-    assert not list(folder.glob("fbcc*"))

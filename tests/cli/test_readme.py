@@ -1,4 +1,4 @@
-"""The README's commands, typed into a shell as they stand, with settings added to make them small."""
+"""The commands in the README and the worked examples, as they stand, with settings added to make them small."""
 
 import csv
 import json
@@ -6,75 +6,186 @@ import re
 import shlex
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
+import yaml
 
 import fbcc
 from tests.support import PATH, ROOT, TINY, write_pictures
 
-pytestmark = pytest.mark.slow
-COMMANDS = re.findall(r"^fbcc (\w+)(.*?) *(?:#.*)?$", (ROOT / "README.md").read_text(), re.MULTILINE)
-TESTED_IN_A_BROWSER = "ui"
+SHORT = ["data.per_class=20", "train.epochs=1", "train.batch_size=16", "scale.gpu=false", "scale.workers=0"]
+TWO_TASKS = [*SHORT, "data.tasks=[2,2]"]
+# One run at a time, because each of Ray's workers spends longer on its imports than on these runs.
+SHORT_SEARCH = ["trials=2", "select.top=1", "select.seeds=1", "select.rounds=1", "scale.parallel=1"]
 
 
-def test_the_readmes_commands(cli, tmp_path, weights_file):
-    for folder, kinds in {"january": range(4), "june": (4, 5), "new": range(6)}.items():
-        write_pictures(tmp_path / "photos" / folder, kinds)
-    brief = [*TINY, "data.tasks=[2,2]", "train.epochs=1", "scale.workers=0"]
-    smaller = {
-        "train": brief,
-        "tune": [*TINY, "data.tasks=5", "train.epochs=1", "trials=2", "select.top=1", "select.seeds=1"],
-        "best": [],
-        "status": [],
-        "ablate": [*brief, "seeds=1", "tracking.enabled=false"],
-        "bench": ["teacher.arch=small", "method.student=small", "train.batch_size=8", "--rounds=1", "--seconds=0.1"],
-        "learn": ["teacher.arch=test_resnet", f"teacher.pretrained={weights_file}"],
-        "predict": [],
-    }
-    assert {verb for verb, _ in COMMANDS} == {*smaller, TESTED_IN_A_BROWSER}
-    for verb, rest in COMMANDS:
-        if verb != TESTED_IN_A_BROWSER:
-            line = f"fbcc {verb}{rest} {shlex.join(smaller[verb])}"
-            done = subprocess.run(line, shell=True, cwd=tmp_path, env=cli.env | {"PATH": PATH}, capture_output=True)
-            assert done.returncode == 0, (line, done.stderr.decode()[-2000:])
-    assert cli.json("train", tmp_path / "best.yaml", "scale.workers=0")["config"]["data"]["per_class"] == 20
-    assert len((tmp_path / "clusters.csv").read_text().splitlines()) == 1 + 6 * 12
-    assert "<img" in (tmp_path / "june.html").read_text()
+def commands_in(page, *verbs):
+    """The lines of `page` that call fbcc with one of `verbs`, or with any verb."""
+    lines = re.findall(r"^fbcc .*", (ROOT / page).read_text(), re.MULTILINE)
+    return [line for line in lines if not verbs or line.split()[1] in verbs]
 
 
-def test_the_worked_example_of_curating(cli, tmp_path, weights_file):
+@pytest.fixture
+def typed(cli, tmp_path):
+    """Runs a line with more words at its end, as a shell in `tmp_path` would, and gives what it printed."""
+
+    def run(line, *more):
+        command, _, redirected_to = line.partition("#")[0].partition(">")
+        printed = cli.run(*shlex.split(command)[1:], *more, cwd=tmp_path).stdout
+        if redirected_to:
+            (tmp_path / redirected_to.strip()).write_text(printed)
+        return printed
+
+    return run
+
+
+def small_teacher(weights_file):
+    return ["teacher.arch=test_resnet", f"teacher.pretrained={weights_file}"]
+
+
+def file_named(label, printed):
+    return Path(re.search(rf"^{label}: (.*)", printed, re.MULTILINE)[1])
+
+
+def rows_of(file):
+    return list(csv.DictReader(file.read_text().splitlines()))
+
+
+def test_every_command_in_the_readme_has_a_test():
+    tested_with_a_study = {"ui"}
+    tested_here = {"train", "tune", "best", "ablate", "status", "bench", "learn", "predict"}
+    assert {line.split()[1] for line in commands_in("README.md")} == tested_here | tested_with_a_study
+
+
+def test_fbcc_is_a_command_on_the_path(cli):
+    printed = subprocess.check_output(["fbcc", "--version"], env=cli.env | {"PATH": PATH}, text=True)
+    assert printed == f"fbcc {fbcc.__version__}\n"
+
+
+def test_train_prints_the_accuracy_matrix_of_the_run_that_it_stores(typed, cli):
+    (line,) = commands_in("README.md", "train")
+    printed = typed(line, *TWO_TASKS)
+    (run,) = fbcc.results(cli.workspace).to_dict("records")
+    last_row = re.search(r"^after task 2 +(\S+) +(\S+)$", printed, re.MULTILINE).groups()
+    assert sum(map(float, last_row)) / 2 == pytest.approx(100 * run["known/acc"], abs=0.1)
+    assert run["method.students"] == 2
+    assert fbcc.ContinualClusterer.load(file_named("Model", printed)).clusters_per_task_ == [2, 2]
+
+
+def test_tune_registers_a_winner_that_best_gives_as_a_file_for_train(typed, cli, shared_ray, tmp_path):
+    tune, best = commands_in("README.md", "tune", "best")
+    printed = typed(tune, *TINY, "data.tasks=5", "train.epochs=1", *SHORT_SEARCH)
+    assert printed.startswith("2 trials: ") and file_named("Report", printed).is_file()
+    champion = cli.mlflow.get_run(cli.mlflow.get_model_version_by_alias("digits", "champion").run_id)
+
+    winner = int(re.search(r"Selected trial (\d+)", printed)[1])
+    assert typed(best).startswith(f"# trial-{winner:03d} ")
+    config = cli.json("train", tmp_path / "best.yaml", "scale.workers=0", "tracking.enabled=false")["config"]
+    assert config["data"]["per_class"] == 20
+    assert config["method"] == yaml.safe_load(file_named("Config", printed).read_text())["method"]
+    assert config["augment"]["crop_area"] == float(champion.data.params["augment.crop_area"])
+
+
+@pytest.mark.parametrize(
+    ("study", "variants"),
+    [
+        ("components", {"fbcc", "no-prototypes", "no-distillation", "frozen-teacher"}),
+        ("clustering-methods", {"fbcc", "cc-offline", "cassle", "lump", "ccl", "stam", "kmeans"}),
+    ],
+    ids=["components", "clustering-methods"],
+)
+def test_a_study_trains_and_reports_each_of_its_variants(typed, cli, study, variants):
+    (line,) = [line for line in commands_in("README.md", "ablate") if study in line.split()]
+    printed = typed(line, *TWO_TASKS, "data.per_class=10", "seeds=1", "tracking.enabled=false")
+    runs = fbcc.results(cli.workspace)
+    assert set(runs.state) == {"complete"} and variants <= set(runs.variant)
+    report = file_named("Report", printed).read_text()
+    for variant, accuracy in zip(runs.variant, runs["global/acc"], strict=True):
+        assert re.search(rf"^{variant} .*{100 * accuracy:.1f}", printed, re.MULTILINE)
+        assert variant in report
+
+
+def test_a_study_of_two_factors_is_forecast_run_and_watched(typed, cli):
+    forecast, study, watch = [line for line in commands_in("README.md", "ablate", "status") if "two" in line]
+    smaller = [*TWO_TASKS, "seeds=1", "tracking.enabled=false"]
+    assert "0 run(s) are done. Expect 4 more" in typed(forecast, *smaller)
+    assert not list(cli.workspace.glob("studies/*"))
+
+    report = file_named("Report", typed(study, *smaller))
+    runs = fbcc.results(cli.workspace)
+    cells = set(zip(runs["method.assignment"], runs["method.students"], strict=True))
+    assert cells == {("heads", 2), ("heads", 5), ("carried", 2), ("carried", 5)}
+    assert "\\begin{tabular}" in report.with_name("report.tex").read_text()
+    assert "The study two: complete, 100% done\nRuns: 4 complete, of 4" in typed(watch)
+
+
+@pytest.mark.slow
+def test_bench_times_both_sides_and_each_part_of_a_step(typed, cli):
+    (line,) = commands_in("README.md", "bench")
+    small = ["teacher.arch=small", "method.student=small", "train.batch_size=8", "scale.cpus=1"]
+    printed = typed(line, *small, "--rounds=1", "--seconds=0.1")
+    _, sides, parts, summary = printed.split("\n\n")
+
+    milliseconds = {}
+    for row in sides.replace(",", "").splitlines()[1:]:
+        side, step, images_per_second, _ = row.split()
+        milliseconds[side] = float(step)
+        assert float(images_per_second) == pytest.approx(8 * 1000 / float(step), rel=0.05, abs=1)
+    speed_up = float(re.match(r"Speed-up: ([\d.]+)x", summary)[1])
+    assert speed_up == pytest.approx(milliseconds["baseline"] / milliseconds["fbcc"], rel=0.05, abs=0.01)
+    assert len(parts.splitlines()) == 1 + 6 and "student, backward and update" in parts
+    assert "Compiling: 0 s" in summary and not cli.workspace.exists()
+
+
+def test_bench_refuses_a_setting_that_one_side_cannot_follow(cli):
+    assert "does not take method.students" in cli.run("bench", "method.students=5", status=2).stderr
+
+
+def test_two_folders_are_learned_and_a_third_is_predicted(typed, tmp_path, weights_file):
+    write_pictures(tmp_path / "photos/january", range(4))
+    write_pictures(tmp_path / "photos/june", (0, 5), first_seed=50)
+    write_pictures(tmp_path / "photos/new", (0, 1, 2, 3, 5), first_seed=100)
+    january, june, predict = commands_in("README.md", "learn", "predict")
+    typed(january, *small_teacher(weights_file))
+    shutil.rmtree(tmp_path / "photos/january")
+    assert "The model has 5 cluster(s), of which 1 are new." in typed(june)
+    assert all(photo.name in (tmp_path / "june.html").read_text() for photo in (tmp_path / "photos/june").iterdir())
+
+    typed(predict)
+    rows = rows_of(tmp_path / "clusters.csv")
+    pairs = {(Path(row["path"]).name[0], row["cluster"]) for row in rows}
+    assert len(rows) == 5 * 12 and len(pairs) == len({cluster for _, cluster in pairs}) == 5
+
+
+@pytest.mark.slow
+def test_the_worked_example_of_curating(typed, cli, tmp_path, weights_file):
     for folder, kinds in {"january": range(4), "june": (0, 5), "new": range(4)}.items():
         write_pictures(tmp_path / "photos" / folder, kinds)
+    page = (ROOT / "docs/curating.md").read_text()
+    learn, rest, python = re.findall(r"```(?:sh|python)\n(.*?)\n```", page, re.DOTALL)
 
-    def run(script, *program):
-        done = subprocess.run(
-            [*program, script], cwd=tmp_path, env=cli.env | {"PATH": PATH}, capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stderr[-2000:]
-        return done.stdout
-
-    learn, rest, python = re.findall(
-        r"```(?:sh|python)\n(.*?)\n```", (ROOT / "docs/curating.md").read_text(), re.DOTALL
-    )
-    run(f"{learn} --clusters 4 teacher.arch=test_resnet teacher.pretrained={weights_file}", "sh", "-ec")
+    typed(learn, "--clusters", 4, *small_teacher(weights_file))
     origin = json.loads((tmp_path / "shop/model.json").read_text())["origin"]
     (tmp_path / "fbcc-edits.json").write_text(json.dumps({"model": origin, "names": {0: "pears"}, "merges": [[0, 1]]}))
-    run(rest, "sh", "-ec")
-    rows = list(csv.DictReader((tmp_path / "new.csv").read_text().splitlines()))
-    assert run(python, "python", "-c").split() == [row["cluster"] for row in rows]
-    assert {row["cluster"] for row in rows} == {"0", "2", "3"} and (tmp_path / "sorted/pears").is_dir()
+    for line in rest.splitlines():
+        typed(line)
+    clusters = [row["cluster"] for row in rows_of(tmp_path / "new.csv")]
+    assert cli.python(python, cwd=tmp_path).stdout.split() == clusters
+    assert set(clusters) == {"0", "2", "3"} and (tmp_path / "sorted/pears").is_dir()
 
 
-def test_the_worked_example_of_research(cli, tmp_path):
+def test_the_worked_example_of_research(typed, cli, shared_ray, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    brief = ["data.per_class=20", "train.epochs=1", "train.batch_size=16", "scale.workers=0", "tracking.enabled=false"]
-    smaller = {"train": brief, "tune": [*brief, "trials=2", "select.top=1", "select.seeds=1", "select.rounds=1"]}
-    smaller |= {"best": [], "ablate": [*brief, "seeds=1"]}
-    commands = re.findall(r"^fbcc (\w+)(.*)$", (ROOT / "docs/researching.md").read_text(), re.MULTILINE)
-    assert [verb for verb, _ in commands] == list(smaller)
-    for verb, rest in commands:
-        line = f"fbcc {verb}{rest} {shlex.join(smaller[verb])}"
-        done = subprocess.run(line, shell=True, cwd=tmp_path, env=cli.env | {"PATH": PATH}, capture_output=True)
-        assert done.returncode == 0, (line, done.stderr.decode()[-2000:])
+    brief = [*SHORT, "scoring.spectral=false", "tracking.enabled=false"]
+    train, tune, best, ablate = commands_in("docs/researching.md")
+    assert "after task 5" in typed(train, *brief)
+    typed(tune, *brief, *SHORT_SEARCH)
+    typed(best)
+    assert file_named("Report", typed(ablate, *brief, "seeds=1")).is_file()
+
     runs = fbcc.results(cli.workspace)
-    assert "separable" in set(runs["method.student"]) and list(runs.state[runs.group == "why"]) == ["complete"] * 4
+    ablated = runs[runs.group == "why"]
+    winner = yaml.safe_load((tmp_path / "best.yaml").read_text())
+    assert "separable" in set(runs["method.student"]) and list(ablated.state) == ["complete"] * 4
+    assert set(ablated["augment.crop_area"]) == {winner["augment"]["crop_area"]}

@@ -2,19 +2,13 @@ import json
 import os
 import pty
 import re
-import shutil
-import subprocess
 from contextlib import suppress
 
 import mlflow.pyfunc
 import numpy as np
 import pytest
 
-from fbcc.runtime.placement import this_machine
 from tests.support import LOCAL, TINY, write_pictures
-
-pytestmark = pytest.mark.slow
-WORKERS = min(2, int(this_machine().cpus))
 
 
 @pytest.mark.parametrize(
@@ -33,7 +27,7 @@ def test_bad_input_exits_2_before_ray_starts(cli, words, cause):
 
 
 def test_a_run_is_recorded_once_however_often_it_is_resumed(cli):
-    words = ["train", "digits", *TINY, "scale.workers=0", "name=one"]
+    words = ["train", "digits", *TINY, "scale.workers=0", "scoring.spectral=true", "name=one"]
     result = cli.json(*words)
     assert [len(row) for row in result["scores"]["known"]["matrix"]] == [1, 2, 3]
     assert {"teacher", "students", "heads", "total"} <= result["parameters"].keys()
@@ -61,8 +55,8 @@ def test_a_run_is_recorded_once_however_often_it_is_resumed(cli):
     assert cli.json("train", files / "config.yaml", "name=two", *LOCAL)["scores"] == result["scores"]
 
 
-def test_divergence_on_workers_exits_1_and_names_the_term(cli):
-    done = cli.run("train", "digits", *TINY, "method.weights.clustering=1e39", status=1)
+def test_divergence_exits_1_and_names_the_term(cli):
+    done = cli.run("train", "digits", *TINY, "method.weights.clustering=1e39", "scale.workers=0", status=1)
     assert "the clustering loss is not finite in task 1" in done.stderr and "Traceback" not in done.stderr
     assert [run.info.status for run in cli.mlflow_runs()] == ["FAILED"]
 
@@ -84,27 +78,3 @@ def test_unlabelled_folders_get_label_free_scores_and_a_terminal_gets_a_bar(cli,
             shown += piece
     assert set(json.loads(process.communicate()[0])["scores"]) == {"label_free", "heads/label_free"}
     assert re.search(r"task \d/2  epoch \d+/20  0:00:\d\d left", shown.decode()) and "━" in shown.decode()
-
-
-def test_embedded_ray_stays_on_loopback(cli, tmp_path):
-    """Runs where loopback is the only network, with an empty home folder, and reads every address it used."""
-    isolate = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
-    if not all(map(shutil.which, ("unshare", "ip", "strace"))) or subprocess.run([*isolate, "true"]).returncode:
-        pytest.skip("needs ip, strace, and permission to make a network namespace")
-    home, trace = tmp_path / "home", tmp_path / "trace"
-    home.mkdir()
-    traced = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,sendto,sendmmsg", "-o", trace]
-    command = cli.command("train", "digits", *TINY, f"scale.workers={WORKERS}", "--json")
-    inherited = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
-    environment = inherited | {name: cli.env[name] for name in ("FBCC_WORKSPACE", "PYTHONPATH")} | {"HOME": str(home)}
-    script = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    done = subprocess.run(
-        [*isolate, *script, *traced, *command], env=environment, capture_output=True, text=True, timeout=600
-    )
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout)["config"]["scale"]["workers"] == WORKERS
-
-    calls = [line for line in trace.read_text().splitlines() if "sa_family=AF_INET" in line]
-    assert any("bind(" in call for call in calls)
-    assert [call for call in calls if not re.search(r'"(::ffff:)?127\.[\d.]+"|"::1"', call)] == []
-    assert not (home / "ray_bootstrap_config.yaml").exists()

@@ -5,9 +5,8 @@ import torch
 from torch.nn.functional import mse_loss, normalize
 
 from fbcc.losses import contrastive as losses
-from fbcc.model.model import Model
 from fbcc.networks.sizes import count
-from tests.support import stream_of, tiny, trainer_in_task
+from tests.support import tiny, trainer_in_task, untrained_model
 
 
 def in_task(number, *words):
@@ -69,7 +68,7 @@ def test_a_step_minimises_the_weighted_sum_of_the_papers_terms():
 @pytest.mark.parametrize("most", [2, 3, 9])
 def test_at_most_m_students_are_held(most):
     config = tiny(f"method.students={most}", "method.assignment=heads")
-    method = Model(config, stream_of(config).shape).method
+    method = untrained_model(config).method
     for task in range(1, 6):
         method.start_task(2)
         assert len(method.frozen) == len(method.predictors) == min(task, most) - 1

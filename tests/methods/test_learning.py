@@ -8,12 +8,12 @@ from torch.nn.functional import cosine_similarity
 from fbcc import ContinualClusterer
 from fbcc.data.batches import TaskImages
 from fbcc.evaluation.metrics import matched
-from fbcc.methods.registry import BUILT_IN
 from fbcc.model import folder as model_folder
 from fbcc.training import results
-from tests.support import CPU, picture, stream_of, tiny, train
+from tests.methods.variants import ON_PIXELS
+from tests.support import CPU, frozen_teacher, picture, scored_samples, tiny, train
 
-WORDS = {name: [f"method.name={name}"] for name in BUILT_IN if name not in ("frozen", "embeddings")}
+WORDS = {name: [f"method.name={name}"] for name in ON_PIXELS}
 WORDS["lump"] += ["method.learning_rate=1e-3"]  # The preset's rates are for runs five times as long.
 WORDS["ccl"] += ["method.learning_rate=1e-3", "method.temperature=0.2", "method.momentum=0.99", "method.queue=64"]
 WORDS["fbcc-carried"] = ["method.assignment=carried"]
@@ -25,10 +25,10 @@ STEADY = 0.15
 
 def outcome(folder, *words):
     """Held-out accuracy, and the mean cosine between the centred features of an image's two views."""
-    scores = results.summarise(train(folder, *FOUR_DIGITS, "scoring.spectral=false", *words))["scores"]
+    scores = results.summarise(train(folder, *FOUR_DIGITS, *words))["scores"]
     config, method = tiny(*FOUR_DIGITS, *words), model_folder.load(folder / "model").method
-    (task,) = stream_of(config).tasks[0].scored_tasks
-    images = TaskImages(task.scored.images, config.augment, CPU, 0, 1)
+    (sample,) = scored_samples(config)
+    images = TaskImages(sample.images, config.augment, CPU, 0, 1)
     with torch.no_grad():
         pairs = [
             torch.stack([method.embed(view) for view in views]) for turn in range(4) for views in images.views(turn)
@@ -51,15 +51,7 @@ def test_a_network_that_does_not_move_falls_short(tmp_path):
 
 
 def test_a_frozen_teacher_tells_stripes_apart(weights_file):
-    settings = {
-        "teacher.arch": "test_resnet",
-        "teacher.pretrained": weights_file,
-        "teacher.input_size": 32,
-        "data.size": 24,
-    }
-    model = ContinualClusterer(4, settings=settings).fit(
-        [picture(kind, seed) for kind in range(4) for seed in range(10)]
-    )
-    assert matched(
-        model.predict([picture(kind, seed) for kind in range(4) for seed in (50, 51)]), np.repeat(range(4), 2)
-    ).all()
+    learned = [picture(kind, seed) for kind in range(4) for seed in range(10)]
+    unseen = [picture(kind, seed) for kind in range(4) for seed in (50, 51)]
+    model = ContinualClusterer(4, settings=frozen_teacher(weights_file) | {"data.size": 24}).fit(learned)
+    assert matched(model.predict(unseen), np.repeat(range(4), 2)).all()

@@ -17,10 +17,9 @@ from fbcc.images.shape import Shape
 from fbcc.methods.memories import Queue, Reservoir
 from fbcc.methods.settings import TrainedSettings
 from fbcc.methods.stam import Layer, STAMSettings
-from fbcc.model.model import Model
 from fbcc.training import results
 from tests.losses.test_self_supervised import barlow, cos, moco, self_distillation
-from tests.support import stream_of, tiny, train, trainer_in_task
+from tests.support import tiny, train, trainer_in_task, training_images, untrained_model
 
 
 def in_task_2(*words):
@@ -163,7 +162,7 @@ def test_cc_is_scored_on_the_clusters_that_hold_each_tasks_images(tmp_path):
 def test_kmeans_predicts_the_nearest_centre_of_any_task():
     trainer = trainer_in_task(3, config := tiny("method.name=kmeans"))
     trainer.finish()
-    pixels, centres = torch.tensor(stream_of(config).tasks[1].images) / 255, trainer.model.assigner.centres
+    pixels, centres = torch.tensor(training_images(config, 2)) / 255, trainer.model.assigner.centres
     scores = trainer.model(pixels).log_scores
     assert scores.argmax(dim=1).tolist() == [
         min(range(6), key=lambda k: (x.flatten() - centres[k]).norm()) for x in pixels
@@ -174,7 +173,7 @@ def test_kmeans_predicts_the_nearest_centre_of_any_task():
 def test_a_stam_layer_equals_a_loop_over_patches():
     settings = STAMSettings(short_term=20, matches=3, novelty=0.5)
     torch.manual_seed(0)
-    layer, images = Layer(settings, 10, 1), torch.tensor(stream_of(tiny()).tasks[0].images) / 255
+    layer, images = Layer(settings, 10, 1), torch.tensor(training_images(tiny(), 1)) / 255
     layer.begin(images[:2])
     short, long, matches, last = list(layer.short.clone()), [], [0] * 20, [0] * 20
     novelties = 0
@@ -203,7 +202,7 @@ def test_a_stam_layer_equals_a_loop_over_patches():
 
 def test_stam_refuses_patches_larger_than_the_image():
     with pytest.raises(BadInput, match=r"method.patches=\[40\] must lie between 2 and the images' side, 16"):
-        Model(tiny("method.name=stam", "method.patches=[40]"), Shape(1, 16))
+        untrained_model(tiny("method.name=stam", "method.patches=[40]"))
 
 
 def test_the_learning_rate_warms_up_and_falls():

@@ -20,13 +20,13 @@ from fbcc.methods.fnc2 import FNC2Settings
 from fbcc.methods.gcr import match_gradients
 from fbcc.methods.icarl import herd
 from fbcc.methods.memories import Exemplars
-from fbcc.methods.registry import BUILT_IN
 from fbcc.runs import checks
 from fbcc.runs.config import make_config
 from fbcc.training import results
 from fbcc.training.events import EpochDone
 from tests.losses.test_supervised import literal_supcon
 from tests.methods.test_rivals import in_task_2, step
+from tests.methods.variants import ON_PIXELS
 from tests.support import CPU, stream_of, tiny, train, weights
 
 QUICK = "method.probe_epochs=1"
@@ -36,7 +36,7 @@ def unit(outputs):
     return normalize(outputs.flatten(0, 1), dim=1)
 
 
-@pytest.mark.parametrize("name", sorted(BUILT_IN.keys() - {"frozen", "embeddings"}))
+@pytest.mark.parametrize("name", ON_PIXELS)
 def test_only_supervised_methods_get_labels(name):
     config = tiny(f"method.name={name}", "data.tasks=[[7,3],[0,9]]")
     tasks = stream_of(config).tasks
@@ -49,14 +49,14 @@ def test_only_supervised_methods_get_labels(name):
 
 def test_fnc2s_step():
     trainer, batch = in_task_2("method.name=fnc2", "method.buffer=30", "method.temperature=0.5", QUICK)
-    was, found = step(trainer, batch)
+    was, terms = step(trainer, batch)
     z, labels = unit(was.projector(was.encoder(batch.views()))), batch.labels.repeat(2)
     u, past, seen = normalize(was.predictor(z), dim=1), unit(was.past(batch.views())), was.prototypes[:4]
     assert 0 < batch.replayed.sum() < 8 and torch.equal(batch.replayed, batch.labels < 2)
     contrast = losses.focal_contrast(z, labels, seen, 2, 0.5, was.settings.gamma)[labels >= 2].sum() / 16 * 0.5 / 0.07
     ird = losses.instance_relations(u, past, 0.2, was.settings.kappa_past)
     expected = {"fnc2": contrast, "ird": ird, "sprd": losses.prototype_relations(u, past, seen, 0.2, 0.1)}
-    assert found == pytest.approx({name: float(value) for name, value in expected.items()}, rel=1e-4)
+    assert terms == pytest.approx({name: float(value) for name, value in expected.items()}, rel=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -137,14 +137,14 @@ def test_cila_weighs_distillation_by_earlier_losses_and_so_differs_from_co2l(tmp
 def test_icarls_step_and_means():
     trainer, batch = in_task_2("method.name=icarl", "method.buffer=21")
     assert Counter(trainer.method.replayed().labels.tolist()) == {0: 10, 1: 10}
-    was, found = step(trainer, batch)
+    was, terms = step(trainer, batch)
     ours, past = (network(batch.weak_view())[0].sigmoid() for network in (lambda x: was.head(was.encoder(x)), was.past))
     total = 0
     for row, label in enumerate(batch.labels):
         for c in range(4):
             target = past[row, c] if c < 2 else float(c == label)
             total -= target * ours[row, c].log() + (1 - target) * (1 - ours[row, c]).log()
-    assert found["classification"] == pytest.approx(float(total) / 32, rel=1e-4)
+    assert terms["classification"] == pytest.approx(float(total) / 32, rel=1e-4)
 
     trainer.finish()
     method, before = trainer.method.requires_grad_(False), was.replayed()
@@ -161,14 +161,14 @@ def test_herding():
 
 def test_ders_step():
     trainer, batch = in_task_2("method.name=der", "method.label_replay=0.5")
-    was, found = step(trainer, batch)
+    was, terms = step(trainer, batch)
     random = batch.choices("replay")
     first, second = was.reservoir.draw(8, random), was.reservoir.draw(8, random)
     views = [batch, batch.of(first["images"], "logit_replay"), batch.of(second["images"], "label_replay")]
     own, by_logits, by_label = (was.head(was.encoder(each.weak_view()[0])) for each in views)
     expected = [cross_entropy(own, batch.labels), ((by_logits - first["logits"]) ** 2).mean()]
     expected.append(cross_entropy(by_label, second["labels"]))
-    assert list(found.values()) == pytest.approx(list(map(float, expected)), rel=1e-4)
+    assert list(terms.values()) == pytest.approx(list(map(float, expected)), rel=1e-4)
     stored = trainer.method.reservoir.items()
     torch.testing.assert_close(stored["logits"][-8:], own)
     assert torch.equal(stored["images"][-8:], batch.images) and torch.equal(stored["labels"][-8:], batch.labels)
@@ -178,7 +178,7 @@ def test_gcrs_step_gradients_and_shares():
     trainer, batch = in_task_2(
         "method.name=gcr", "method.buffer=13", "method.contrast_replay=1", "method.max_classes=6"
     )
-    was, found = step(trainer, batch)
+    was, terms = step(trainer, batch)
     random = batch.choices("replay")
     for term in ("logit_replay", "label_replay", "contrast_replay"):
         draw = was._draw(8, random)
@@ -191,7 +191,7 @@ def test_gcrs_step_gradients_and_shares():
             each = ((logits[0] - draw["logits"]) ** 2).mean(dim=1)
         else:
             each = -logits[0].log_softmax(dim=1)[range(8), labels]
-        assert found[term] == pytest.approx(float((draw["weights"] * each).sum() / draw["weights"].sum()), rel=1e-4)
+        assert terms[term] == pytest.approx(float((draw["weights"] * each).sum() / draw["weights"].sum()), rel=1e-4)
 
     method, gradients = trainer.method.eval(), []
     items = method.coreset.items()
@@ -209,15 +209,15 @@ def test_gcrs_step_gradients_and_shares():
 
 def test_a_coreset_stands_for_all_gradients():
     gradients = 10 * torch.eye(3, dtype=torch.float64).repeat_interleave(torch.tensor([5, 3, 1]), dim=0)
-    rows, found = match_gradients(gradients @ gradients.T, 3)
-    assert rows == [0, 5, 8] and found.tolist() == pytest.approx([count * 100 / 100.5 for count in (5, 3, 1)])
-    rows, found = match_gradients(gradients @ gradients.T, 7)
-    assert len(set(rows)) == 7 and (found >= 0).all()
+    rows, shares = match_gradients(gradients @ gradients.T, 3)
+    assert rows == [0, 5, 8] and shares.tolist() == pytest.approx([count * 100 / 100.5 for count in (5, 3, 1)])
+    rows, shares = match_gradients(gradients @ gradients.T, 7)
+    assert len(set(rows)) == 7 and (shares >= 0).all()
 
 
 def test_ocdnets_step():
     trainer, batch = in_task_2("method.name=ocdnet", "method.momentum=0.75", "method.update_chance=1")
-    was, found = step(trainer, batch)
+    was, terms = step(trainer, batch)
     random = batch.choices("replay")
     draw = was.reservoir.draw(8, random)
     turns, old = torch.tensor(random.permutation(16) % 4), draw["labels"]
@@ -234,7 +234,7 @@ def test_ocdnets_step():
         "supcon": sum(literal_supcon(z, z, torch.cat([batch.labels, old]).repeat(2), 0.07)) / 32,
         "rotation": cross_entropy(was.rotation(features[16:]), turns),
     }
-    assert found == pytest.approx({name: float(value) for name, value in expected.items()}, rel=1e-3)
+    assert terms == pytest.approx({name: float(value) for name, value in expected.items()}, rel=1e-3)
     now = trainer.method
     torch.testing.assert_close(now.teacher["head"].weight, 0.75 * was.teacher["head"].weight + 0.25 * now.head.weight)
 

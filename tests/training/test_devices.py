@@ -7,15 +7,15 @@ import torch
 
 from fbcc.model import folder as model_folder
 from fbcc.model import prediction
-from fbcc.model.model import Model
-from fbcc.training import loop
-from tests.methods.test_contract import VARIANTS, Stop
-from tests.support import stream_of, tiny
+from tests.methods.variants import VARIANTS
+from tests.support import CPU, Stop, as_words, frozen_teacher, run_loop, stop_at, tiny, training_images
 from tests.training.pretend import pretending
 
-CASES = VARIANTS | {"frozen": ["teacher.arch=test_resnet", "teacher.input_size=32"]}
-CASES |= {
-    f"{name}-recurring": [*CASES[name], "data.recurring=1", "data.clusters=auto"] for name in ("frozen", "fbcc-carried")
+RECURRING = ["data.recurring=1", "data.clusters=auto"]
+CASES = VARIANTS | {
+    "frozen": [],
+    "frozen-recurring": RECURRING,
+    "fbcc-carried-recurring": [*VARIANTS["fbcc-carried"], *RECURRING],
 }
 BRIEF = ["data.tasks=[2,2]", "data.per_class=10", "train.checkpoint_seconds=0"]
 
@@ -37,25 +37,38 @@ def test_the_pretend_device_refuses_what_a_gpu_would():
         assert layer.weight.grad.device == device
 
 
+def predictions(folder, images, device):
+    model = model_folder.load(folder / "model").move_to(device)
+    return list(prediction.predict_entries(model, list(images)).values())
+
+
 @pytest.mark.parametrize("kind", ["pretend", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("name", CASES)
-def test_it_trains_resumes_and_predicts_on_a_device(name, kind, tmp_path, request, monkeypatch):
-    monkeypatch.setattr("fbcc.assigners.carried.PROBES", 64)
-    weights = [f"teacher.pretrained={request.getfixturevalue('weights_file')}"] if "frozen" in name else []
-    config = tiny(*CASES[name], *weights, *BRIEF)
-    stream = stream_of(config)
+def test_it_trains_and_resumes_on_a_device_and_predicts_there_as_on_the_cpu(
+    name, kind, tmp_path, weights_file, monkeypatch
+):
+    def on_device(*, images_fit):
+        return pretending(images_fit) if kind == "pretend" else nullcontext(torch.device(kind))
 
-    def stop(event):
-        if event.position == (len(stream.tasks), 2):
-            raise Stop
+    monkeypatch.setattr("fbcc.assigners.carried.PROBES", 64)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    teacher = as_words(frozen_teacher(weights_file)) if name.startswith("frozen") else []
+    config = tiny(*CASES[name], *teacher, *BRIEF)
+    images = training_images(config, 1)[:8]
 
     # Images are kept on the device if they fit there. The run resumes as if they no longer did.
-    for images_fit, observe in ((True, stop), (False, lambda event: None)):
-        with pretending(images_fit) if kind == "pretend" else nullcontext(torch.device(kind)) as device, suppress(Stop):
-            model = Model.new(config.planned_for(stream), stream.shape, scored=True)
-            returned = loop.train(model, stream, tmp_path / "checkpoints", device, observe)
-            assert {each.device for each in returned.weights.values()} == {torch.device("cpu")}  # For any driver.
-            model_folder.save(model, tmp_path / "model")
-            loaded = model_folder.load(tmp_path / "model").move_to(device)
-            found = prediction.predict_entries(loaded, list(stream.tasks[0].images[:4]))
-    assert len(found) == 4
+    last_task = 1 if config.method.offline else 2
+    with on_device(images_fit=True) as device, suppress(Stop):  # A method without epochs runs to its end.
+        run_loop(tmp_path, config, stop_at((last_task, 2)), device=device)
+    with on_device(images_fit=False) as device:
+        checkpoint = run_loop(tmp_path, config, device=device)
+        assert {tensor.device for tensor in checkpoint.weights.values()} == {CPU}  # The driver may have no GPU.
+        there = predictions(tmp_path, images, device)
+
+    here = predictions(tmp_path, images, CPU)
+    assert len(there) == len(images)
+    assert [row.confidence for row in there] == pytest.approx([row.confidence for row in here], abs=0.01)
+    # Between two clusters that are about as likely, another device's rounding may decide otherwise.
+    assert all(
+        ours.cluster == theirs.cluster for ours, theirs in zip(here, there, strict=True) if ours.confidence > 0.51
+    )

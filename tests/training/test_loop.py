@@ -10,25 +10,9 @@ from fbcc.model import folder as model_folder
 from fbcc.training import checkpoints
 from fbcc.training.events import EpochDone
 from fbcc.training.results import summarise
-from tests.support import stream_of, tiny, train, weights
+from tests.support import Stop, stop_at, stream_of, tiny, train, untimed, weights
 
 OFTEN = "train.checkpoint_seconds=0"
-
-
-class Stop(Exception):
-    pass
-
-
-def stop_at(position):
-    def observe(event):
-        if event.position == position:
-            raise Stop
-
-    return observe
-
-
-def story(history):
-    return [replace(event, seconds=0) for event in history]
 
 
 @pytest.mark.parametrize(
@@ -42,7 +26,7 @@ def test_a_run_stopped_in_task_2_resumes_bit_for_bit(tmp_path, words):
     heard = []
     resumed = train(tmp_path / "b", OFTEN, *words, observe=heard.append)
     assert weights(tmp_path / "a") == weights(tmp_path / "b")
-    assert story(resumed) == story(heard) == story(unbroken)
+    assert untimed(resumed) == untimed(heard) == untimed(unbroken)
 
 
 def test_a_truncated_checkpoint_falls_back_to_the_one_before(tmp_path):

@@ -15,12 +15,10 @@ from fbcc.bench.plain import PlainStep
 from fbcc.config.layers import preset_settings
 from fbcc.config.reading import read_words
 from fbcc.images.shape import Shape
-from fbcc.model.model import Model
 from fbcc.networks.encoder import Encoder
 from fbcc.networks.shortcuts import take_shortcuts
 from fbcc.runs.config import make_config
-from fbcc.training.task import TaskTrainer
-from tests.support import CPU, picture, tiny
+from tests.support import CPU, picture, tiny, trainer_on, untrained_model
 
 DEVICES = [CPU, pytest.param(torch.device("cuda"), marks=pytest.mark.gpu)]
 IMAGES = np.stack([np.asarray(picture(index % 6, index, 32)).transpose(2, 0, 1) for index in range(64)])
@@ -29,7 +27,7 @@ SMALL = ["teacher.arch=small", "method.student=small"]
 
 def in_task_3(*words):
     config = make_config(preset_settings("paper-cifar10") | read_words(["train.batch_size=16", *words]))
-    model = Model(config, Shape(3, 32), [2, 2, 2])
+    model = untrained_model(config, [2, 2, 2], Shape(3, 32))
     model.method.prototypes[:4] = torch.eye(4, 128)
     return model.train()
 
@@ -78,7 +76,7 @@ def test_the_fast_step_gives_the_plain_steps_losses_and_gradients(
     model = in_task_3(f"train.precision={precision}")
     method = model.method
     plain = PlainStep(deepcopy(method).to(device))
-    trainer = TaskTrainer(model, IMAGES, device)
+    trainer = trainer_on(model, IMAGES, device=device)
     batch = next(trainer.images.epoch(1, 16))
     for each in (method, plain.method):
         each.eval()
@@ -86,8 +84,8 @@ def test_the_fast_step_gives_the_plain_steps_losses_and_gradients(
     trainer.step(batch)
     torch.testing.assert_close(trainer.losses, expected, rtol=losses_within, atol=0)
     for name in ("teacher", "student", "predictors"):
-        found, wanted = (gradients(getattr(each, name)) for each in (method, plain.method))
-        assert (found - wanted).norm() < gradients_within * wanted.norm()
+        fast, slow = (gradients(getattr(each, name)) for each in (method, plain.method))
+        assert (fast - slow).norm() < gradients_within * slow.norm()
 
 
 def test_a_step_never_reads_a_value_back():
@@ -97,7 +95,7 @@ def test_a_step_never_reads_a_value_back():
             return operation(*args, **(kwargs or {}))
 
     model = in_task_3("method.weights.old_heads=1")
-    trainer, seen = TaskTrainer(model, IMAGES, CPU), set()
+    trainer, seen = trainer_on(model, IMAGES), set()
     batch = next(trainer.images.epoch(1, 8))
     with Watch():
         trainer.step(batch)
@@ -115,7 +113,7 @@ def test_each_phase_compiles_into_one_graph_once(monkeypatch):
         return graph.forward
 
     monkeypatch.setattr(torch, "compile", lambda step, **options: real(step, backend=backend, **options))
-    eager, compiled = (TaskTrainer(model, IMAGES[:32], CPU) for model in (in_task_3(), in_task_3("train.compile=true")))
+    eager, compiled = (trainer_on(model, IMAGES[:32]) for model in (in_task_3(), in_task_3("train.compile=true")))
     assert compiled.run_epoch(1).losses == pytest.approx(eager.run_epoch(1).losses)
     assert len(graphs) == 3  # The teacher's phase, the student's, and the list of their losses.
 
@@ -123,24 +121,14 @@ def test_each_phase_compiles_into_one_graph_once(monkeypatch):
 @pytest.mark.gpu
 @pytest.mark.parametrize("words", [["train.cuda_graph=true"], ["train.cuda_graph=true", "train.compile=true"]])
 def test_a_captured_step_trains_like_an_eager_one(words):
-    found = []
+    losses = []
     for extra in ([], words):
         model = in_task_3(*SMALL, "train.precision=float32", *extra)
-        trainer = TaskTrainer(model, IMAGES, torch.device("cuda"))
-        found.append([trainer.run_epoch(epoch).losses for epoch in (1, 2, 3)][-1])
-    assert found[1] == pytest.approx(found[0], rel=0.02)
+        trainer = trainer_on(model, IMAGES, device=torch.device("cuda"))
+        losses.append([trainer.run_epoch(epoch).losses for epoch in (1, 2, 3)][-1])
+    assert losses[1] == pytest.approx(losses[0], rel=0.02)
 
 
 def test_capture_is_refused_on_several_workers():
     with pytest.raises(BadInput, match="cuda_graph cannot capture"):
         tiny("train.cuda_graph=true", "scale.workers=2")
-
-
-@pytest.mark.slow
-def test_bench_reports_both_sides(cli):
-    result = cli.json("bench", *SMALL, "train.batch_size=16", "--rounds", 1, "--seconds", 0.1)
-    assert result["speedup"] == pytest.approx(
-        result["fbcc"]["images_per_second"] / result["baseline"]["images_per_second"]
-    )
-    assert len(result["phases"]) == 6 and result["compile_seconds"] == 0 and not cli.workspace.exists()
-    assert "does not take method.students" in cli.run("bench", "method.students=5", status=2).stderr

@@ -1,43 +1,93 @@
-import os
+"""Two workers that share each batch train as one does."""
 
 import pytest
 import torch
 import torch.distributed as dist
 
-from fbcc.model.model import Model
-from fbcc.training.task import TaskTrainer
-from tests.support import CPU, stream_of, tiny, without_batch_norm
+from tests.methods.variants import VARIANTS
+from tests.support import last_trainer, on_two_workers, tiny, trainers, without_batch_norm
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("two_workers")]
+DISTRIBUTED = {name: words for name, words in VARIANTS.items() if not tiny(*words).method.why_one_worker}
+ODD_BATCH = 15  # So the two workers' shares differ in size as well as content.
+
+
+def gradients_of(module):
+    return {name: parameter.grad for name, parameter in module.named_parameters() if parameter.grad is not None}
 
 
 def one_step_in_task_3():
-    """An odd batch, so the two workers' shares differ in size as well as content."""
-    config = tiny("method.assignment=heads", "method.weights.old_heads=1")
-    stream = stream_of(config)
-    model = Model(config, stream.shape, [2, 2, 2])
-    method = model.method
-    method.prototypes[:4] = torch.eye(4, 128)
-    without_batch_norm(method)
-    trainer = TaskTrainer(model, stream.tasks[2].images, CPU)
-    batch = next(trainer.images.epoch(1, 15))
-    method.train().step(batch, trainer.learners)
-    losses = {name: loss for learner in trainer.learners.values() for name, loss in learner.losses.items()}
-    return batch.views(), losses, {name: p.grad for name, p in method.named_parameters() if p.grad is not None}
+    def prepare(model):
+        model.method.prototypes[:4] = torch.eye(4, 128)
+        without_batch_norm(model)
+
+    trainer = last_trainer(tiny("method.assignment=heads", "method.weights.old_heads=1"), prepare)
+    batch = next(trainer.images.epoch(1, ODD_BATCH))
+    trainer.method.train()
+    trainer.step(batch)
+    return batch.views(), trainer.losses, gradients_of(trainer.method)
 
 
-def worker(rank, folder):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo" if os.uname().sysname == "Linux" else "lo0"
-    dist.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
-    torch.save(one_step_in_task_3(), folder / f"{rank}.pt")
-
-
-def test_two_workers_equal_one(tmp_path):
-    torch.multiprocessing.spawn(worker, (tmp_path,), nprocs=2)
-    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
+def test_two_workers_take_the_views_losses_and_gradients_of_one_fbcc_step(tmp_path):
+    first, second = on_two_workers(one_step_in_task_3, tmp_path)
     views, losses, gradients = one_step_in_task_3()
     assert (first[0].shape[1], second[0].shape[1]) == (7, 8)
     torch.testing.assert_close(torch.cat([first[0], second[0]], dim=1), views)
     for _, their_losses, their_gradients in (first, second):
         torch.testing.assert_close(their_losses, losses, atol=1e-5, rtol=1e-5)
         torch.testing.assert_close(their_gradients, gradients, atol=1e-6, rtol=1e-3)
+
+
+def states_held(words):
+    """What is held after each task's training, before `finish` copies anything, and at the end."""
+    states = []
+    for trainer in trainers(tiny(*words, f"train.batch_size={ODD_BATCH}")):
+        if trainer.epochs:
+            trainer.run_epoch(1)
+        state = trainer.model.state_dict()
+        states.append({name: tensor.clone() for name, tensor in state.items() if ".running_" not in name})
+        trainer.finish()
+    return [*states, trainer.model.state_dict()]
+
+
+def gradients_from(state, words):
+    """The gradients of two steps in the last task, from a given state, without batch statistics and without moving."""
+
+    def prepare(model):
+        model.end_task().load_state_dict(state)
+        without_batch_norm(model)
+
+    trainer = last_trainer(tiny(*words), prepare)
+    if not trainer.learners:
+        return {}
+    for learner in trainer.learners.values():
+        learner.optimiser.step = lambda: None
+    for batch in list(trainer.images.epoch(1, ODD_BATCH))[:2]:
+        trainer.step(batch)
+    return gradients_of(trainer.model)
+
+
+@pytest.fixture(scope="module")
+def results_of_workers(tmp_path_factory):
+    """Gives each worker's states and gradients for a variant. One pair of workers trains them all."""
+    folder = tmp_path_factory.mktemp("workers")
+
+    def train_every_variant():
+        for name, words in DISTRIBUTED.items():
+            states = states_held(words)
+            torch.save((states, gradients_from(states[-1], words)), folder / f"{name}-{dist.get_rank()}.pt")
+
+    on_two_workers(train_every_variant, folder)
+    return lambda name: [torch.load(folder / f"{name}-{rank}.pt") for rank in (0, 1)]
+
+
+@pytest.mark.parametrize("name", DISTRIBUTED)
+def test_two_workers_stay_in_step_and_take_the_gradients_of_one(name, results_of_workers):
+    first, second = results_of_workers(name)
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+
+    states, together = first
+    alone = gradients_from(states[-1], DISTRIBUTED[name])
+    assert bool(alone) == (not name.startswith(("kmeans", "pixels")))
+    largest = max((float(gradient.abs().max()) for gradient in alone.values()), default=0)
+    torch.testing.assert_close(together, alone, atol=1e-3 * largest, rtol=1e-2)

@@ -1,0 +1,27 @@
+"""Every built-in method, and the settings under which it runs other code, as words for a tiny run."""
+
+from fbcc.methods.registry import BUILT_IN
+from tests.support import tiny
+
+ON_PIXELS = [name for name in BUILT_IN if name not in ("frozen", "embeddings")]
+SMALLER = {"max_classes": 9, "probe_epochs": 2}  # Room for a fourth task, and a short probe.
+
+
+def _small(words):
+    own_settings = tiny(*words).method.flat()
+    return [*words, *(f"method.{key}={value}" for key, value in SMALLER.items() if key in own_settings)]
+
+
+_WORDS = {name: [f"method.name={name}"] for name in ON_PIXELS} | {
+    "fbcc-carried": ["method.assignment=carried", "method.students=2"],
+    "cassle-carried": ["method.name=cassle", "method.assignment=carried"],
+    "kmeans-teacher": ["method.name=kmeans", "method.features=teacher"],
+    "cassle-barlow": ["method.name=cassle", "method.base=barlow", "method.optimiser=lars"],
+    "cassle-byol": ["method.name=cassle", "method.base=byol"],
+    "lump-simsiam": ["method.name=lump", "method.base=simsiam", "method.optimiser=sgd", "method.buffer=5"],
+    "fnc2-buffer": ["method.name=fnc2", "method.buffer=8", "method.probe_buffer=12", "method.predictor=false"],
+    "fnc2-prototypes": ["method.name=fnc2", "method.prediction=prototypes", "method.plasticity=supcon"],
+    "der++": ["method.name=der", "method.label_replay=0.5", "method.buffer=5"],
+    "gcr-plain": ["method.name=gcr", "method.contrast_replay=0", "method.buffer=12"],
+}
+VARIANTS = {name: _small(words) for name, words in _WORDS.items()}
