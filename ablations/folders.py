@@ -8,21 +8,24 @@ from fbcc import storage
 from fbcc.config.keys import differences
 from fbcc.groups.group import Seeds
 from fbcc.runs import identity
-from fbcc.runs.identity import IDENTITY
-from fbcc.workspace.listing import variant_in
+from fbcc.workspace import walk
+from fbcc.workspace.walk import StoredRun
 
 from .spec import Study, Variant
 
 
 def assign(study: Study, home: Path) -> dict[str, str]:
     """By variant name: the folder under that name, else one whose runs have its settings, else a new one."""
-    free = {folder.name: folder for folder in _variant_folders(home)}
-    found = {variant.name: _named(variant.name) for variant in study.variants}
-    unplaced = [variant for variant in study.variants if not free.pop(found[variant.name], None)]
-    for variant in unplaced:
-        if match := next((name for name, folder in free.items() if _holds(folder, variant)), None):
-            found[variant.name] = free.pop(match).name
-    return found
+    folders = {variant.name: _named(variant.name) for variant in study.variants}
+    begun = _runs_by_folder(home)
+    free = [folder for folder in begun if folder not in folders.values()]
+    for variant in study.variants:
+        if folders[variant.name] in begun:
+            continue
+        if match := next((folder for folder in free if _is_run_of(variant, begun[folder][0])), None):
+            folders[variant.name] = match
+            free.remove(match)
+    return folders
 
 
 def record_names(folders: dict[str, str], home: Path) -> None:
@@ -32,17 +35,21 @@ def record_names(folders: dict[str, str], home: Path) -> None:
 
 def earlier_runs(study: Study, folders: dict[str, str], home: Path) -> list[tuple[str, Seeds]]:
     """The finished runs of variants and seeds that the study has since dropped."""
-    found = []
-    for folder in _variant_folders(home):
-        asked_for = study.seeds if folder.name in folders.values() else []
-        stored = [storage.read_record(file) for file in folder.glob("seed-*/result.json")]
-        if others := {seed: each for each in stored if (seed := each["config"]["seed"]) not in asked_for}:
-            found.append((variant_in(folder), Seeds(others, {})))
-    return found
+    earlier = []
+    for folder, runs in _runs_by_folder(home).items():
+        asked_for = study.seeds if folder in folders.values() else []
+        results = [run.result() for run in runs if run.finished]
+        dropped = {result["config"]["seed"]: result for result in results if result["config"]["seed"] not in asked_for}
+        if dropped:
+            earlier.append((str(runs[0].variant), Seeds(dropped, {})))
+    return earlier
 
 
-def _variant_folders(home: Path) -> list[Path]:
-    return sorted({file.parent.parent for file in home.glob(f"*/seed-*/{IDENTITY}")}, key=str)
+def _runs_by_folder(home: Path) -> dict[str, list[StoredRun]]:
+    runs: dict[str, list[StoredRun]] = {}
+    for run in walk.runs_in(home):
+        runs.setdefault(run.folder.parent.name, []).append(run)
+    return runs
 
 
 def _named(name: str) -> str:
@@ -51,7 +58,7 @@ def _named(name: str) -> str:
     return re.sub(r"[^\w=.]+", "-", name, flags=re.ASCII).strip("-.")[:60] + "_" + digest
 
 
-def _holds(folder: Path, variant: Variant) -> bool:
-    before = identity.stored(next(iter(folder.glob(f"seed-*/{IDENTITY}"))).parent)
+def _is_run_of(variant: Variant, run: StoredRun) -> bool:
+    before = identity.stored(run.folder)
     now = variant.config.outcome_settings() | variant.config.contents()
     return not differences(before, now | {"seed": before["seed"]})

@@ -15,12 +15,11 @@ from pydantic.fields import FieldInfo
 from fbcc.basics.errors import BadInput
 from fbcc.config import schema
 from fbcc.config.keys import Flat, flatten, nearest
-from fbcc.config.layers import PRESETS
-from fbcc.config.reading import read_file
-from fbcc.groups.plan import SHARED, Plan, PlanSettings, command_line, has_effect, no_effect, plan_file, read_plan, take
+from fbcc.groups.plan import SHARED, GroupSettings, Spec, command_line, effective, no_effect, open_file, read_spec, take
 from fbcc.runs import checks
-from fbcc.runs.config import Config, make_config
-from fbcc.runs.identity import IDENTITY
+from fbcc.runs import plan as plans
+from fbcc.runs.config import Config
+from fbcc.runs.identity import has_begun
 from fbcc.runs.streams import Streams
 from fbcc.training import results
 
@@ -30,7 +29,7 @@ STUDIES = Path(__file__).parent / "studies"
 MAX_RUNS = 2000
 
 
-class StudySettings(PlanSettings):
+class StudySettings(GroupSettings):
     seeds: int = Field(5, ge=1, le=MAX_RUNS)
     """Runs of each variant, from `seed` upwards. Raise it to extend a finished study."""
     reference: str | None = None
@@ -60,7 +59,7 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class Study(Plan):
+class Study(Spec):
     source: str
     """The preset or file that the base comes from."""
     seeds: list[int]
@@ -82,21 +81,18 @@ class Study(Plan):
 
 
 def load(source: str, overrides: Flat, streams: Streams) -> Study:
-    command = command_line("ablate", source, overrides)
-    home = streams.workspace.study(str(overrides["name"])) if overrides.get("name") else None
-    path, overrides = plan_file(source, STUDIES, "study", home), dict(overrides)
-    written = read_file(path)
-    named, grid, published = (_block(written, key) for key in ("variants", "grid", "published"))
+    command, overrides = command_line("ablate", source, overrides), dict(overrides)
+    file = open_file(source, overrides, STUDIES, "study", streams.workspace.study)
+    named, grid, published = (_block(file.content, key) for key in ("variants", "grid", "published"))
     grid = flatten(grid) | flatten(take(overrides, "grid"))
-    study, plan = read_plan(command, path, written, overrides, StudySettings, ["variants", "grid"], home)
-    base, tasks = plan.base, len(streams.of(plan.base).tasks)
-    variants = [
-        _variant(name, *entry, plan, streams) for name, entry in _expand(named, grid, tasks, study.seeds).items()
-    ]
-    if not (streams.workspace.study(plan.name) / IDENTITY).exists():  # One that has begun can always go on.
+    settings, spec = read_spec(command, file, overrides, StudySettings, ["variants", "grid"])
+
+    expanded = _expand(named, grid, len(streams.of(spec.base).tasks), settings.seeds)
+    variants = [_variant(name, changes, levels, spec, streams) for name, (changes, levels) in expanded.items()]
+    if not has_begun(streams.workspace.study(spec.name)):  # One that has begun can always go on.
         _require_effect(variants)
-    factors = {key: list(dict.fromkeys(each.levels[key] for each in variants)) for key in variants[0].levels}
-    reference = _reference(study.reference, variants, base)
+    factors = {key: list(dict.fromkeys(variant.levels[key] for variant in variants)) for key in variants[0].levels}
+    reference = _reference(settings.reference, variants, spec.base)
     variants.sort(key=lambda variant: variant is not reference)
     for variant in variants:
         if variant.refusal and variant is reference:
@@ -104,30 +100,35 @@ def load(source: str, overrides: Flat, streams: Streams) -> Study:
         if variant.refusal:
             log.warning("%s will be shown as failed: %s", variant.name, variant.refusal)
 
-    measured = checks.metric_names(reference.config, streams.of(reference.config))
-    first, second = ("class_il", "task_il") if reference.config.method.supervised else ("known", "global")
-    usual = [name for name in (f"{first}/acc", f"{first}/forgetting", f"{second}/acc") if name in measured]
-    wanted = [study.metrics] if isinstance(study.metrics, str) else study.metrics or usual or ["label_free/score"]
-    metrics = [results.full_name(name, measured) for name in wanted]
-
-    shipped = (PRESETS / f"{study.base}.yaml").is_file()
-    as_shipped = make_config(plan.preset).outcome_settings() if shipped else {}
-    departures = {key: value for key, value in base.outcome_settings().items() if as_shipped.get(key, value) != value}
-    departures.pop("seed", None)
-    same_benchmark = shipped and not departures.keys() & {"data.name", "data.tasks", "data.imbalanced"}
-    figures = _figures(published.get(study.base, {}) if same_benchmark else {})
-    seeds = list(range(base.seed, base.seed + study.seeds))
+    on_preset = settings.base == spec.preset
+    departures = _departures(spec) if on_preset else {}
+    same_benchmark = on_preset and not departures.keys() & {"data.name", "data.tasks", "data.imbalanced"}
     return Study(
-        **vars(plan),
-        source=study.base,
-        seeds=seeds,
+        **vars(spec),
+        source=settings.base,
+        seeds=list(range(spec.base.seed, spec.base.seed + settings.seeds)),
         variants=variants,
         factors=factors,
-        metrics=metrics,
-        published=figures,
+        metrics=_metrics(settings.metrics, reference.config, spec, streams),
+        published=_figures(published.get(settings.base, {}) if same_benchmark else {}),
         departures=departures,
-        note=study.note,
+        note=settings.note,
     )
+
+
+def _metrics(written: str | list[str] | None, reference: Config, spec: Spec, streams: Streams) -> list[str]:
+    measured = checks.metric_names(reference, streams.of(reference))
+    if not written:
+        first, second = ("class_il", "task_il") if reference.method.supervised else ("known", "global")
+        usual = [name for name in (f"{first}/acc", f"{first}/forgetting", f"{second}/acc") if name in measured]
+        written = spec.plan.defaults["metrics"] = usual or ["label_free/score"]
+    return [results.full_name(name, measured) for name in ([written] if isinstance(written, str) else written)]
+
+
+def _departures(spec: Spec) -> Flat:
+    preset = plans.configure(spec.plan, spec.plan.preset(spec.preset)).outcome_settings()
+    settings = spec.base.outcome_settings()
+    return {key: value for key, value in settings.items() if key != "seed" and preset.get(key, value) != value}
 
 
 def _block(written: dict[str, Any], key: str) -> dict[str, Any]:
@@ -169,11 +170,11 @@ def _whole_numbers(key: str, ends: Any, tasks: int) -> range:
     return range(low, min(high, low + MAX_RUNS) + 1)
 
 
-def _variant(name: str, changes: Flat, levels: Flat, plan: Plan, streams: Streams) -> Variant:
+def _variant(name: str, changes: Flat, levels: Flat, spec: Spec, streams: Streams) -> Variant:
     try:
         if fixed := [key for key in changes if key.startswith(SHARED)]:
             raise BadInput(f"{fixed[0]} is the same for all variants; set it at the top of the file")
-        config = plan.config(changes)
+        config = spec.config(spec.plan.variant(name) | changes)
     except BadInput as error:
         raise BadInput(f"in the variant {name}: {error}") from error
     stream = streams.of(config)
@@ -186,17 +187,12 @@ def _variant(name: str, changes: Flat, levels: Flat, plan: Plan, streams: Stream
 
 def _require_effect(variants: list[Variant]) -> None:
     """Refuse a setting that is all that tells two variants apart, and that does nothing wherever it is set."""
-
-    def effective(config: Config) -> Flat:
-        unused = config.unused()
-        return {key: value for key, value in config.flat().items() if key not in unused}
-
     twins = defaultdict(list)
     for variant in variants:
         twins[repr(effective(variant.config))].append(variant)
     for first, other in ((first, other) for first, *others in twins.values() for other in others):
         for key in first.changes | other.changes:
-            live = any(has_effect(key, each.config) for each in variants if key in each.changes)
+            live = any(key in effective(variant.config) for variant in variants if key in variant.changes)
             if not live and first.changes.get(key) != other.changes.get(key):
                 raise BadInput(f"{first.name} and {other.name} are the same: {no_effect(key, first.config)}")
 

@@ -11,14 +11,14 @@ from pydantic.fields import FieldInfo
 from fbcc.basics.errors import BadInput
 from fbcc.config import schema
 from fbcc.config.keys import Flat, flatten, nest
-from fbcc.config.reading import read_file
+from fbcc.config.plan import Plan
 from fbcc.config.schema import Section
 from fbcc.data.stream import Stream
 from fbcc.groups.group import Group
-from fbcc.groups.plan import Plan, PlanSettings, command_line, has_effect, no_effect, plan_file, read_plan, take
+from fbcc.groups.plan import GroupSettings, Spec, command_line, effective, no_effect, open_file, read_spec, take
 from fbcc.runs import checks
 from fbcc.runs.config import Config
-from fbcc.runs.identity import IDENTITY, format_of
+from fbcc.runs.identity import has_begun
 from fbcc.runs.run import Run
 from fbcc.runs.streams import Streams
 from fbcc.runtime.placement import ScaleSettings
@@ -49,7 +49,7 @@ class SelectSettings(Section):
     """The most rounds. Another follows only while the verdict is open, and only for the close candidates."""
 
 
-class SearchSettings(PlanSettings):
+class SearchSettings(GroupSettings):
     trials: int = Field(20, ge=1, le=10_000)
     """Trials in all, the base preset's included. Raise it to extend a finished search."""
     objective: str | list[str] | None = None
@@ -59,7 +59,7 @@ class SearchSettings(PlanSettings):
 
 
 @dataclass(frozen=True)
-class Search(Plan):
+class Search(Spec):
     settings: SearchSettings
     space: spaces.Space
     objectives: list[str]
@@ -85,6 +85,7 @@ class Search(Plan):
         return group.run(config, f"runs/{name}", {"kind": "trial" if seed is None else "rerun"}, group.run_id)
 
     def over_limit(self, config: Config, stream: Stream) -> str | None:
+        """Which limit it breaks, if any. Raises BadInput if it cannot train at all."""
         counts = {f"parameters/{part}": count for part, count in checks.check(config, stream).items()}
         over = [name for name, limit in self.limits.items() if counts.get(name, 0) > limit]
         return f"{over[0]} is {counts[over[0]]:,}, over the limit of {self.limits[over[0]]:,.0f}" if over else None
@@ -112,14 +113,14 @@ class Search(Plan):
     def identity(self) -> dict[str, Any]:
         """What a resumed search must share."""
         space = {f"space.{key}": asdict(dimension) for key, dimension in self.space.dimensions.items()}
-        plan = {"objective": self.objectives, "limits": self.limits, "space": list(self.space.dimensions)}
-        return self.base.outcome_settings() | plan | space
+        goal = {"objective": self.objectives, "limits": self.limits, "space": list(self.space.dimensions)}
+        return self.base.outcome_settings() | goal | space
 
     def contents(self) -> Flat:
         """Of every plug-in and weights file that a trial could use."""
-        found = [config.contents() for config in self.corners()]
-        code = {name: version for each in found for name, version in each["the plug-ins' code"].items()}
-        return found[0] | {"the plug-ins' code": code}
+        contents = [config.contents() for config in self.corners()]
+        code = {name: version for corner in contents for name, version in corner["the plug-ins' code"].items()}
+        return contents[0] | {"the plug-ins' code": code}
 
     def corners(self) -> list[Config]:
         """The base, and the base with each choice or end of each dimension, under that dimension's conditions."""
@@ -133,45 +134,51 @@ class Search(Plan):
 
 
 def load(source: str, overrides: Flat, streams: Streams) -> Search:
-    command = command_line("tune", source, overrides)
-    home = streams.workspace.search(str(overrides["name"])) if overrides.get("name") else None
-    path, overrides = plan_file(source, SEARCHES, "search", home), dict(overrides)
-    written = read_file(path)
-    space = spaces.entries(written.pop("space", {})) | spaces.entries(nest(take(overrides, "space")))
+    command, overrides = command_line("tune", source, overrides), dict(overrides)
+    file = open_file(source, overrides, SEARCHES, "search", streams.workspace.search)
+    entries = spaces.entries(file.content.pop("space", {})) | spaces.entries(nest(take(overrides, "space")))
     # A setting fixed on the command line is no longer searched.
-    space = {key: entry for key, entry in space.items() if entry is not None and key not in overrides}
-    written = flatten(written)
-    limits = take(written, "limits") | take(overrides, "limits")
-    search, plan = read_plan(command, path, written, overrides, SearchSettings, ["space", "limits"], home)
-    if format_of(streams.workspace.search(plan.name)) == 1 and "select.rounds" not in written | overrides:
-        search = search.model_copy(update={"select": search.select.model_copy(update={"rounds": 1})})  # As it chose.
-    base, dimensions = plan.base, spaces.parse(space, schema.fields(Config))
+    entries = {key: entry for key, entry in entries.items() if entry is not None and key not in overrides}
+    file = file._replace(content=flatten(file.content))
+    limits = take(file.content, "limits") | take(overrides, "limits")
+    settings, spec = read_spec(command, file, overrides, SearchSettings, ["space", "limits"])
+    space = spaces.parse(entries, schema.fields(Config))
 
-    stream = streams.of(base)
-    checks.check(base, stream)
-    metrics = checks.metric_names(base, stream)
-    objective = search.objective or next(m for m in results.USUAL if m in metrics)
-    objectives = [
-        results.full_name(name, metrics) for name in ([objective] if isinstance(objective, str) else objective)
-    ]
-    counts = [metric for metric in metrics if metric.startswith("parameters/")]
-    budget = {
-        results.full_name(name, counts): schema.typed(FieldInfo(annotation=float), f"limits.{name}", v)
-        for name, v in limits.items()
-    }
-    found = Search(
-        **vars(plan), settings=search, space=dimensions, objectives=objectives, limits=budget, tasks=len(stream.tasks)
+    stream = streams.of(spec.base)
+    checks.check(spec.base, stream)
+    metrics = checks.metric_names(spec.base, stream)
+    search = Search(
+        **vars(spec),
+        settings=settings,
+        space=space,
+        objectives=_objectives(settings.objective, metrics, spec.plan),
+        limits=_limits(limits, metrics),
+        tasks=len(stream.tasks),
     )
-    if not (streams.workspace.search(plan.name) / IDENTITY).exists():  # One that has begun can always go on.
-        _require_effect(found)
-        for config in found.corners():
-            if config.plugin_names() != base.plugin_names():
+    if not has_begun(streams.workspace.search(spec.name)):  # One that has begun can always go on.
+        _require_effect(search)
+        for config in search.corners():
+            if config.plugin_names() != spec.base.plugin_names():
                 checks.check(config, streams.of(config))
-    return found
+    return search
+
+
+def _objectives(written: str | list[str] | None, metrics: list[str], plan: Plan) -> list[str]:
+    if not written:
+        written = plan.defaults["objective"] = next(name for name in results.USUAL if name in metrics)
+    return [results.full_name(name, metrics) for name in ([written] if isinstance(written, str) else written)]
+
+
+def _limits(written: Flat, metrics: list[str]) -> dict[str, float]:
+    counts = [metric for metric in metrics if metric.startswith("parameters/")]
+    return {
+        results.full_name(name, counts): schema.typed(FieldInfo(annotation=float), f"limits.{name}", limit)
+        for name, limit in written.items()
+    }
 
 
 def _require_effect(search: Search) -> None:
     corners = search.corners()
     for key, dimension in search.space.dimensions.items():
-        if not any(has_effect(key, config) for config in corners if dimension.applies(config.flat())):
+        if not any(key in effective(config) for config in corners if dimension.applies(config.flat())):
             raise BadInput(f"space.{no_effect(key, search.base)}. Leave it out, or give it a `when`")

@@ -37,11 +37,11 @@ def train(
     from fbcc.runs import single
 
     with _session(workspace, dry_run, price_per_hour) as streams:
-        run = single.plan(str(preset), read_dictionary(settings), streams)
+        run, plan = single.load(str(preset), read_dictionary(settings), streams)
         if dry_run:
             expected = [forecast.Expected(run, done=run.finished)]
             return forecast.forecast(expected, streams, run.config.scale, True, price_per_hour)
-        return _plain(single.train(run, streams))
+        return _plain(single.train(run, plan, streams))
 
 
 def tune(

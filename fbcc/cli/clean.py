@@ -10,16 +10,16 @@ log = logging.getLogger(__name__)
 
 
 def run(dry_run: bool, place: str, output: Output) -> None:
-    found = cleaning.spare(Workspace.at(place))
-    for thing in found:
+    spare = cleaning.spare(Workspace.at(place))
+    for thing in spare:
         log.info("%12s  %s", megabytes(thing.size), thing.what)
-    freed = found if dry_run else [thing for thing in found if cleaning.free(thing)]
+    freed = spare if dry_run else [thing for thing in spare if cleaning.free(thing)]
     if not dry_run:
         cleaning.sweep(Workspace.at(place))
     size = sum(thing.size for thing in freed)
     document = {
         "bytes": size,
         "freed": not dry_run,
-        "items": [{"what": each.what, "bytes": each.size} for each in freed],
+        "items": [{"what": thing.what, "bytes": thing.size} for thing in freed],
     }
     output.result(document, f"{'Would free' if dry_run else 'Freed'} {megabytes(size)}.")

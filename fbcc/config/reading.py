@@ -48,14 +48,21 @@ def _parse_yaml(text: str | bytes, source: object) -> Any:
         raise BadInput(f"{source} is not readable YAML: {error}") from error
 
 
-def locate(source: str, shipped: Path, kind: str, beside: Path = Path()) -> Path:
-    """The file that `source` names: one of the shipped ones, or else the user's."""
-    names = sorted(path.stem for path in shipped.glob("*.yaml"))
-    if source in names:
-        return shipped / f"{source}.yaml"
-    if (path := beside / Path(source).expanduser()).is_file():
-        return path
-    raise BadInput(f"{source!r} is neither a file nor a {kind}.{nearest(source, names)} Shipped: {', '.join(names)}")
+def own_file(source: str, shipped: Path, beside: Path = Path()) -> Path | None:
+    """The user's file that `source` names, if any. The name of a shipped file takes precedence."""
+    path = beside / Path(source).expanduser()
+    return path if source not in _names_in(shipped) and path.is_file() else None
+
+
+def shipped_file(name: str, shipped: Path, kind: str) -> Path:
+    names = _names_in(shipped)
+    if name not in names:
+        raise BadInput(f"{name!r} is neither a file nor a {kind}.{nearest(name, names)} Shipped: {', '.join(names)}")
+    return shipped / f"{name}.yaml"
+
+
+def _names_in(shipped: Path) -> list[str]:
+    return sorted(path.stem for path in shipped.glob("*.yaml"))
 
 
 def read_file(path: Path) -> dict[str, Any]:

@@ -87,20 +87,25 @@ def require_among(name: str, known: Collection[str]) -> str:
 
 def fields(schema: type[Section], prefix: str = "") -> Flat:
     """The pydantic field of every setting that `schema` can have. One that two sections have takes either type."""
-    found = {prefix + name: field for name, field in schema.plugged_in().items()}
+    by_key = {prefix + name: field for name, field in schema.plugged_in().items()}
     for name, field in schema.model_fields.items():
         if not (isinstance(field.annotation, type) and issubclass(field.annotation, Section)):
-            found[prefix + name] = field
+            by_key[prefix + name] = field
             continue
         choices = [
             section for mark in field.metadata if isinstance(mark, OneOf) for section in mark.sections().values()
         ]
         for section in choices or [field.annotation]:
             for key, inner in fields(section, f"{prefix}{name}.").items():
-                found.setdefault(key, inner)
-                if found[key].annotation != inner.annotation:
-                    found[key] = FieldInfo(annotation=found[key].rebuild_annotation() | inner.rebuild_annotation())
-    return found
+                first = by_key.setdefault(key, inner)
+                if first.annotation != inner.annotation:
+                    by_key[key] = FieldInfo(annotation=first.rebuild_annotation() | inner.rebuild_annotation())
+    return by_key
+
+
+def defaults(schema: type[Section], prefix: str = "") -> Flat:
+    """The default of every setting, in plain form."""
+    return flatten(schema.model_construct().model_dump(mode="json"), prefix)
 
 
 def validate(schema: type[S], flat: Mapping[str, Any]) -> S:

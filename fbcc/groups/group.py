@@ -15,13 +15,14 @@ from fbcc.config.keys import Flat
 from fbcc.data.stream import Stream
 from fbcc.evaluation.statistics import Estimate, estimate
 from fbcc.groups.order import Queue
-from fbcc.groups.plan import Plan
+from fbcc.groups.plan import Spec
 from fbcc.groups.prefixes import PrefixCache, keys_of
 from fbcc.pages import report
 from fbcc.pages.report import Document
 from fbcc.runs import checks, progress_file
+from fbcc.runs import plan as plans
 from fbcc.runs.config import Config
-from fbcc.runs.identity import IDENTITY, require_unchanged, require_visible
+from fbcc.runs.identity import has_begun, require_unchanged, require_visible
 from fbcc.runs.run import IDLE, Result, Run, store_for
 from fbcc.runs.streams import Streams
 from fbcc.runtime.placement import Placement, ScaleSettings
@@ -63,7 +64,7 @@ class Seeds:
 @dataclass
 class Group:
     kind: Literal["search", "study"]
-    plan: Plan
+    spec: Spec
     streams: Streams
     placement: Placement = IDLE
     run_id: str | None = None
@@ -71,8 +72,8 @@ class Group:
 
     def __post_init__(self) -> None:
         workspace = self.streams.workspace
-        self.folder = (workspace.search if self.kind == "search" else workspace.study)(self.plan.name)
-        self.store = store_for(self.plan.base, workspace)
+        self.folder = (workspace.search if self.kind == "search" else workspace.study)(self.spec.name)
+        self.store = store_for(self.spec.base, workspace)
 
     @contextmanager
     def started(self, identity: Flat, params: Flat, scale: ScaleSettings, expected: Flat) -> Iterator[None]:
@@ -81,14 +82,15 @@ class Group:
         `expected` tells `fbcc status` and `fbcc ui` the `total` of its runs, the `metric` that ranks them, the
         settings that are `varied`, and perhaps the runs' `folders`.
         """
-        workspace, store, name = self.streams.workspace, self.store, self.plan.name
+        workspace, store, name = self.streams.workspace, self.store, self.spec.name
         workspace.prepare()
-        if (self.folder / IDENTITY).exists():  # Refused before Ray starts.
+        if has_begun(self.folder):  # Refused before Ray starts.
             require_unchanged(self.folder, identity)
         with (
             placed(scale, False, workspace.root, store.uri if store else None) as self.placement,
             storage.exclusive(self.folder),
         ):
+            plans.save(self.spec.plan, self.folder)
             require_unchanged(self.folder, identity)
             log.info("Running the %s %s. To resume it, add name=%s", self.kind, name, name)
             tags = {
@@ -97,7 +99,7 @@ class Group:
                 "metric": expected["metric"],
                 "varied": " ".join(expected["varied"]),
             }
-            tracked = store and store.parent_run(self.folder, self.plan.experiment, name, params, tags)
+            tracked = store and store.parent_run(self.folder, self.spec.experiment, name, params, tags)
             progress_file.write(self.folder, **expected, complete=False, reason=None, started=time.time())
             progress_file.write(self.folder, done_before=status.done_in(self.folder))
             try:
@@ -125,7 +127,7 @@ class Group:
         """After an outage the parent is unknown, and a later call nests the run."""
         under = {"mlflow.parentRunId": parent} if parent else {}
         cache = PrefixCache.of(config, self.streams.workspace)
-        return Run(config, self.folder / folder, self.store, {self.kind: self.plan.name, **tags, **under}, cache)
+        return Run(config, self.folder / folder, self.store, {self.kind: self.spec.name, **tags, **under}, cache)
 
     def run_all(self, runs: Sequence[tuple[K, Run]]) -> dict[K, Seeds]:
         """The runs of each key differ only in seed. Finished ones are not run again, and a failure stops no other."""

@@ -2,36 +2,47 @@
 
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from fbcc.config import plugins
+from fbcc.config import plugins, schema
 from fbcc.config.keys import Flat, flatten, require_known
-from fbcc.config.layers import layered, preset_settings
-from fbcc.config.reading import locate
-from fbcc.config.schema import Section, fields, split, validate
-from fbcc.runs import identity
-from fbcc.runs.config import Config, explain_old_spelling, known_settings, make_config
+from fbcc.config.layers import layered, own_files
+from fbcc.config.plan import Plan
+from fbcc.config.reading import own_file, read_file
+from fbcc.config.schema import Section
+from fbcc.runs import plan as plans
+from fbcc.runs.config import Config, known_settings
 from fbcc.storage.workspace import new_name
 
 SHARED = ("name", "seed", "scale.", "tracking.", "plugins")
 """Settings that are no choice about the model, so neither a search nor a study can vary them."""
-S = TypeVar("S", bound="PlanSettings")
+S = TypeVar("S", bound="GroupSettings")
 
 
-class PlanSettings(Section):
+class GroupSettings(Section):
     base: str = "digits"
     """The preset or file that is varied."""
 
 
+class GroupFile(NamedTuple):
+    """A search's or study's file, which is a shipped one or the user's."""
+
+    path: Path
+    content: dict[str, Any]
+    plan: Plan
+
+
 @dataclass(frozen=True)
-class Plan:
+class Spec:
     """What every run of one search or study starts from."""
 
     name: str
-    preset: Flat
+    plan: Plan
+    preset: str | None
+    """The shipped preset that the base leads back to."""
     written: Flat
     """The base as presets and overrides gave it, with the defaults of other methods still at hand."""
     base: Config
@@ -43,7 +54,7 @@ class Plan:
         return self.base.tracking.experiment or self.name
 
     def config(self, changes: Flat) -> Config:
-        return make_config(self.written, changes)
+        return plans.configure(self.plan, self.written, changes)
 
 
 def command_line(verb: str, source: str, overrides: Flat) -> str:
@@ -51,28 +62,31 @@ def command_line(verb: str, source: str, overrides: Flat) -> str:
     return shlex.join(["fbcc", verb, source, *words])
 
 
-def plan_file(source: str, shipped: Path, kind: str, home: Path | None) -> Path:
-    """A shipped file changes between releases, so one that began in `home` goes on with the file that it began with."""
-    path = locate(source, shipped, kind)
-    as_released = shipped / f"format-{identity.format_of(home)}" / path.name
-    return as_released if path.parent == shipped and as_released.exists() else path
+def open_file(source: str, overrides: Flat, shipped: Path, kind: str, folder_of: Callable[[str], Path]) -> GroupFile:
+    """Read a search or study, together with the plan that is stored under its name."""
+    path = own_file(source, shipped)
+    content = read_file(path) if path else {}
+    name = plans.folder_name((content | overrides).get("name"))
+    plan = plans.load(folder_of(name) if name else None)
+    if path:
+        return GroupFile(path, content, plan)
+    return GroupFile(shipped / f"{source}.yaml", plan.file(source, shipped, kind), plan)
 
 
-def read_plan(
-    command: str, path: Path, written: Flat, overrides: Flat, own: type[S], blocks: Sequence[str], home: Path | None
-) -> tuple[S, Plan]:
-    """`written` is the file at `path` without its `blocks`, which only its kind can read."""
-    mine, rest = split(flatten(written) | overrides, own)
-    defaults = take(rest, "defaults")
-    settings = validate(own, mine)
-    preset = preset_settings(settings.base, Path() if "base" in overrides else path.parent, identity.format_of(home))
-    name = rest.pop("name", None) or new_name(path.stem)
-    shared = layered(defaults, preset, {"tracking.experiment": path.stem} | rest | {"name": name})
-    plugins.load(shared.get("plugins"))
-    require_known(rest, [*known_settings(), *fields(own), *blocks])
-    base = make_config(shared)
-    explain_old_spelling(base, shared)
-    return settings, Plan(str(base.name), preset, shared, base, command)
+def read_spec(command: str, file: GroupFile, overrides: Flat, own: type[S], blocks: Sequence[str]) -> tuple[S, Spec]:
+    """The caller has taken its `blocks`, which only it can read, out of the file and the overrides."""
+    plan, stem = file.plan, file.path.stem
+    own_settings, run_settings = schema.split(flatten(file.content) | overrides, own)
+    settings = schema.validate(own, plan.changed_defaults(schema.defaults(own)) | own_settings)
+    defaults = take(run_settings, "defaults")
+    name = run_settings.pop("name", None) or new_name(stem)
+    preset, files = own_files(settings.base, Path() if "base" in overrides else file.path.parent)
+    changes = {"tracking.experiment": stem} | run_settings | {"name": name}
+    written = layered(defaults, layered(plan.base(preset), *files), changes)
+    plugins.load(written.get("plugins"))
+    require_known(run_settings, [*known_settings(), *schema.fields(own), *blocks])
+    base = plans.configure(plan, written)
+    return settings, Spec(str(base.name), plan, preset, written, base, command)
 
 
 def take(settings: Flat, block: str) -> Flat:
@@ -80,10 +94,14 @@ def take(settings: Flat, block: str) -> Flat:
     return {key.removeprefix(f"{block}."): settings.pop(key) for key in list(settings) if key.startswith(f"{block}.")}
 
 
-def has_effect(key: str, config: Config) -> bool:
-    return key in config.flat().keys() - config.unused()
+def effective(config: Config) -> Flat:
+    """The settings that have an effect on what is learned."""
+    unused = config.unused()
+    return {key: value for key, value in config.flat().items() if key not in unused}
 
 
 def no_effect(key: str, config: Config) -> str:
-    hint = ", whose teacher is frozen; set teacher.fine_tune=true to train FBCC" * (config.method.name == "frozen")
-    return f"{key} has no effect on this {config.method.name} model{hint}"
+    sentence = f"{key} has no effect on this {config.method.name} model"
+    if config.method.name == "frozen":
+        return f"{sentence}, whose teacher is frozen; set teacher.fine_tune=true to train FBCC"
+    return sentence

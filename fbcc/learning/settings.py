@@ -7,7 +7,7 @@ import numpy as np
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.config.keys import Flat, differences, flatten, require_known
-from fbcc.config.layers import RENAMED, chosen, layered, preset_settings
+from fbcc.config.layers import chosen, layered, preset_settings
 from fbcc.config.schema import fields
 from fbcc.images.shape import Shape
 from fbcc.methods.registry import method_settings
@@ -43,8 +43,6 @@ def carry_on(model: Model, preset: str | None, overrides: Flat) -> tuple[Model, 
     stored = {key: value for key, value in model.settings.flat().items() if key in fields(ModelSettings)}
     stored["data.size"] = None if model.shape.embedded else model.shape.size
     stored |= flatten(model.shape.framing._asdict(), "data.")
-    if preset == "photos" and stored["teacher.input_size"] == 160:  # It began when that preset had this teacher.
-        preset = RENAMED[1][preset]
     given = _from_preset(preset) if preset else {}
     own = stored
     if stored["method.name"] == "frozen":  # It follows from the teacher, and FBCC's settings are then ignored.

@@ -5,10 +5,11 @@ from contextlib import nullcontext
 
 from fbcc.config import plugins
 from fbcc.config.keys import Flat
-from fbcc.config.layers import layered, preset_settings
+from fbcc.config.layers import layered, own_files
+from fbcc.config.plan import Plan
 from fbcc.runs import checks
-from fbcc.runs.config import explain_old_spelling, make_config
-from fbcc.runs.identity import format_of
+from fbcc.runs import plan as plans
+from fbcc.runs.identity import has_begun
 from fbcc.runs.run import IDLE, Result, Run, store_for
 from fbcc.runs.streams import Streams
 from fbcc.runtime.session import placed
@@ -17,30 +18,32 @@ from fbcc.storage.workspace import new_name
 log = logging.getLogger(__name__)
 
 
-def plan(preset: str, overrides: Flat, streams: Streams) -> Run:
-    written = layered(preset_settings(preset), overrides)
-    if name := written.get("name"):
-        written = layered(preset_settings(preset, version=format_of(streams.workspace.run(str(name)))), overrides)
+def load(source: str, overrides: Flat, streams: Streams) -> tuple[Run, Plan]:
+    """Check a run before anything starts. Refuses a name that belongs to a different run."""
+    workspace = streams.workspace
+    preset, files = own_files(source)
+    name = plans.folder_name(layered(*files, overrides).get("name"))
+    plan = plans.load(workspace.run(name) if name else None)
+    written = layered(plan.base(preset), *files, overrides)
     plugins.load(written.get("plugins"))
-    explain_old_spelling(config := make_config(written), written)
-    name = config.name or new_name(config.data.name)
+    config = plans.configure(plan, written)
+    name = name or new_name(config.data.name)
     config = config.model_copy(update={"name": name})
-    checks.check(config, streams.of(config))
-    run = Run(config, streams.workspace.run(name), store_for(config, streams.workspace))
-    if run.folder.exists():
-        run.claim(streams.of(config))
-    return run
+    stream = streams.of(config)
+    checks.check(config, stream)
+    run = Run(config, workspace.run(name), store_for(config, workspace))
+    if has_begun(run.folder):
+        run.claim(stream)
+    return run, plan
 
 
-def train(run: Run, streams: Streams) -> Result:
-    config, name, stream, workspace = run.config, run.config.name, streams.of(run.config), streams.workspace
+def train(run: Run, plan: Plan, streams: Streams) -> Result:
+    name, stream, workspace = run.config.name, streams.of(run.config), streams.workspace
     workspace.prepare()
-    machines = (
-        nullcontext(IDLE)
-        if run.finished
-        else placed(config.scale, True, workspace.root, run.store.uri if run.store else None)
-    )
+    tracking_uri = run.store.uri if run.store else None
+    machines = nullcontext(IDLE) if run.finished else placed(run.config.scale, True, workspace.root, tracking_uri)
     with machines as placement:
+        plans.save(plan, run.folder)
         images = sum(len(task.images) for task in stream.tasks)
         log.info("Run %s: %d tasks, %s images. To resume it, add name=%s", name, len(stream.tasks), f"{images:,}", name)
         result = run.execute_alone(stream, placement)

@@ -1,6 +1,6 @@
 """`fbcc clean`: what finished work no longer needs. Each thing is freed under the lock of whatever could use it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,8 @@ from fbcc.basics.errors import InUse
 from fbcc.model import folder as model_folder
 from fbcc.storage.workspace import Workspace
 from fbcc.training import checkpoints
-from fbcc.workspace import status
+from fbcc.workspace import walk
+from fbcc.workspace.walk import StoredRun
 
 DIGEST = "[0-9a-f]" * 24
 CACHES = {"decoded and unpacked images": ["decoded", "unpacked"], "remembered embeddings": ["embedded"]}
@@ -25,16 +26,16 @@ class Spare(NamedTuple):
 
 
 def spare(workspace: Workspace) -> list[Spare]:
-    folders = status.folders(workspace)
+    folders = walk.folders(workspace)
     idle = [folder for folder in folders if not storage.is_held(folder)]
-    found = [_checkpoints(folder) for folder in idle]
+    things = [_checkpoints(folder) for folder in idle]
     if idle == folders:  # Any running job may be using these.
-        found.append(_files("shared prefixes", list(workspace.prefixes.glob("*.safetensors")), folders))
+        things.append(_files("shared prefixes", list(workspace.prefixes.glob("*.safetensors")), folders))
         if storage.is_local(workspace.root):  # With S3 it is this machine's, for all workspaces.
             for what, kinds in CACHES.items():
                 made = [path for kind in kinds for path in workspace.cache.glob(f"{kind}/{DIGEST}")]
-                found.append(_files(what, made, [*folders, workspace.cache]))
-    return [each for each in found if each.size]
+                things.append(_files(what, made, [*folders, workspace.cache]))
+    return [thing for thing in things if thing.size]
 
 
 def free(thing: Spare) -> bool:
@@ -61,35 +62,32 @@ def sweep(workspace: Workspace) -> None:
 
 
 def _checkpoints(folder: Path) -> Spare:
-    ended = [run / "checkpoints" for run in _ended_runs(folder) if checkpoints.files(run / "checkpoints")]
-    size = sum(file.stat().st_size for each in ended for file in checkpoints.files(each))
-    return Spare(f"checkpoints of {folder.name}", size, [folder], partial(_each, checkpoints.retire, ended))
+    ended = [run.folder / "checkpoints" for run in walk.runs_in(folder) if _has_spare_checkpoints(run)]
+    size = sum(file.stat().st_size for saved in ended for file in checkpoints.files(saved))
+    return Spare(f"checkpoints of {folder.name}", size, [folder], partial(_apply, checkpoints.retire, ended))
 
 
-def _ended_runs(folder: Path) -> Iterator[Path]:
-    """Those with a result and a whole model, and the trials that a search has given up."""
-    for pattern in ("", "runs/*/", "*/seed-*/"):
-        results = folder.glob(f"{pattern}result.json")
-        yield from (file.parent for file in results if _spare_checkpoints(file.parent))
-    for file in folder.glob("trials/trial-*.json"):
-        if storage.read_record(file)["state"] in ("pruned", "failed"):
-            yield folder / "runs" / file.stem
-
-
-def _spare_checkpoints(run: Path) -> bool:
-    """They are what a damaged model is rebuilt from."""
-    return bool(checkpoints.files(run / "checkpoints")) and model_folder.is_whole(run / "model")
+def _has_spare_checkpoints(run: StoredRun) -> bool:
+    """A finished run needs them only to rebuild a damaged model, and a trial that was given up not at all."""
+    if not checkpoints.files(run.folder / "checkpoints"):
+        return False
+    if run.ending.get("state") in ("pruned", "failed"):
+        return True
+    return run.finished and model_folder.is_whole(run.folder / "model")
 
 
 def _files(what: str, paths: list[Path], locks: list[Path]) -> Spare:
     files = [file for path in paths for file in (path.rglob("*") if path.is_dir() else [path]) if file.is_file()]
-    return Spare(what, sum(file.stat().st_size for file in files), locks, partial(_each, _delete, paths))
+    return Spare(what, sum(file.stat().st_size for file in files), locks, partial(_apply, _delete, paths))
 
 
 def _delete(path: Path) -> None:
-    storage.remove_tree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    if path.is_dir():
+        storage.remove_tree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
-def _each(action: Callable[[Path], None], paths: list[Path]) -> None:
+def _apply(action: Callable[[Path], None], paths: list[Path]) -> None:
     for path in paths:
         action(path)

@@ -7,108 +7,84 @@ from statistics import fmean
 from typing import Any
 
 from fbcc import storage
-from fbcc.basics.errors import BadInput
-from fbcc.config.keys import nearest
 from fbcc.runs import identity, progress_file
-from fbcc.runs.identity import IDENTITY
-from fbcc.storage.workspace import Workspace
 from fbcc.training import results
-from fbcc.workspace.listing import variant_in
+from fbcc.workspace import walk
+from fbcc.workspace.walk import StoredRun, folders
+
+__all__ = ["Status", "done_in", "folders", "of"]
 
 Status = dict[str, Any]
-KINDS = {"runs": "run", "searches": "search", "studies": "study"}
-
-
-def folders(workspace: Workspace, name: str | None = None) -> list[Path]:
-    """Of every run, search and study, oldest first, or of those with this name."""
-    workspace.require_present()
-    files = [file for kind in KINDS for file in workspace.root.glob(f"{kind}/*/{IDENTITY}")]
-    found = [file.parent for file in sorted(files, key=lambda file: file.stat().st_mtime)]
-    if name is not None and name not in (names := [folder.name for folder in found]):
-        raise BadInput(f"there is nothing called {name!r} in {workspace.root}.{nearest(name, names)}")
-    return [folder for folder in found if name in (None, folder.name)]
 
 
 def of(folder: Path) -> Status:
-    kind, noted = KINDS[folder.parent.name], progress_file.read(folder)
-    if kind == "run":
-        runs = [own := _run(folder, folder.name)]
-        state, left = own["state"], noted.get("seconds_left")
-    else:
-        runs = _trials(folder) if kind == "search" else _seeds(folder, noted.get("folders"))
-        ended = (folder / ("result.json" if kind == "search" else "report.html")).exists()
-        state = _state(folder, noted.get("complete", ended), noted)
-    total = max(len(runs), noted.get("total", 0))
+    kind, progress, runs = walk.kind_of(folder), progress_file.read(folder), _runs(folder)
+    total = max(len(runs), progress.get("total", 0))
     done = sum(run["share"] for run in runs)
-    if kind != "run":  # At the pace since it started, which takes in shared prefixes and every overhead.
-        gained = done - noted.get("done_before", done)
-        left = (time.time() - noted["started"]) * (total - done) / gained if gained > 0 else None
+    if kind == "run":
+        state, seconds_left = runs[0]["state"], progress.get("seconds_left")
+    else:
+        reported = (folder / ("result.json" if kind == "search" else "report.html")).exists()
+        state = _state(folder, progress, complete=progress.get("complete", reported))
+        seconds_left = _seconds_left(progress, done, total)
+    metric = progress.get("metric") or next(iter(identity.stored(folder).get("objective", ())), None)
     return {
         "name": folder.name,
         "kind": kind,
         "state": state,
         "share": 1.0 if state == "complete" else done / max(total, 1),
         "runs": {"total": total, **Counter(run["state"] for run in runs)},
-        "seconds_left": left if state == "running" else None,
-        "best": _best(runs, noted.get("metric") or next(iter(identity.stored(folder).get("objective", ())), None)),
+        "seconds_left": seconds_left if state == "running" else None,
+        "best": _best(runs, metric),
         "running": [{key: run[key] for key in ("name", "task", "share")} for run in runs if run["state"] == "running"],
         "failures": [{key: run[key] for key in ("name", "reason")} for run in runs if run["state"] == "failed"],
-        "reason": noted.get("reason") if state == "failed" else None,
-        "outcome": noted.get("outcome") if state == "complete" else None,
+        "reason": progress.get("reason") if state == "failed" else None,
+        "outcome": progress.get("outcome") if state == "complete" else None,
     }
 
 
 def done_in(folder: Path) -> float:
-    """In runs, counting the parts of unfinished ones."""
-    runs = (
-        _trials(folder)
-        if folder.parent.name == "searches"
-        else _seeds(folder, progress_file.read(folder).get("folders"))
-    )
-    return sum(run["share"] for run in runs)
+    """How many runs are done, counting the parts of unfinished ones."""
+    return sum(run["share"] for run in _runs(folder))
 
 
-def _state(folder: Path, complete: bool, noted: dict[str, Any]) -> str:
+def _seconds_left(progress: dict[str, Any], done: float, total: int) -> float | None:
+    """At the pace since the group started, which takes in shared prefixes and every overhead."""
+    gained = done - progress.get("done_before", done)
+    return (time.time() - progress["started"]) * (total - done) / gained if gained > 0 else None
+
+
+def _state(folder: Path, progress: dict[str, Any], *, complete: bool) -> str:
     if storage.is_held(folder):
         return "running"
-    return "complete" if complete else "failed" if noted.get("reason") else "stopped"
+    if complete:
+        return "complete"
+    return "failed" if progress.get("reason") else "stopped"
 
 
-def _run(folder: Path, name: str, ranked_as: str | None = None) -> Status:
-    noted, result = progress_file.read(folder), folder / "result.json"
-    state = _state(folder, result.exists(), noted)
+def _runs(folder: Path) -> list[Status]:
+    """Without the runs that a study no longer asks for."""
+    runs = walk.runs_in(folder)
+    wanted = progress_file.read(folder).get("folders")
+    if wanted is not None:
+        runs = [run for run in runs if f"{run.folder.parent.name}/{run.folder.name}" in wanted]
+    return [_run(run) for run in runs]
+
+
+def _run(run: StoredRun) -> Status:
+    progress = progress_file.read(run.folder)
+    state = _state(run.folder, progress, complete=run.finished)
+    ended = run.ending or state in ("complete", "failed")
+    is_ranked = state == "complete" and run.kind != "rerun"
     return {
-        "name": name,
-        "ranked_as": ranked_as or name,
+        "name": f"{run.variant}, {run.folder.name}" if run.variant else run.folder.name,
+        "ranked_as": run.variant or run.folder.name,
         "state": state,
-        "task": noted.get("task"),
-        "share": 1.0 if state in ("complete", "failed") else noted.get("share", 0.0),
-        "reason": noted.get("reason"),
-        "metrics": results.metrics(storage.read_record(result)) if state == "complete" else {},
-    }
-
-
-def _trials(search: Path) -> list[Status]:
-    found = []
-    for file in sorted(search.glob("trials/trial-*.json"), key=str):
-        trial, run = storage.read_record(file), _run(search / "runs" / file.stem, file.stem)
-        found.append(
-            run
-            if trial["state"] == "running"
-            else run | {"share": 1.0, "state": trial["state"], "reason": trial["reason"]}
-        )
-    reruns = sorted(search.glob(f"runs/trial-*-seed-*/{IDENTITY}"), key=str)
-    return found + [_run(file.parent, file.parent.name) | {"metrics": {}} for file in reruns]
-
-
-def _seeds(study: Path, wanted: list[str] | None) -> list[Status]:
-    begun = sorted((file.parent for file in study.glob(f"*/seed-*/{IDENTITY}")), key=str)
-    return [
-        _run(folder, f"{variant}, {folder.name}", variant)
-        for folder in begun
-        if wanted is None or f"{folder.parent.name}/{folder.name}" in wanted
-        for variant in [variant_in(folder.parent)]
-    ]
+        "task": progress.get("task"),
+        "share": 1.0 if ended else progress.get("share", 0.0),
+        "reason": progress.get("reason"),
+        "metrics": results.metrics(run.result()) if is_ranked else {},
+    } | run.ending
 
 
 def _best(runs: list[Status], metric: str | None) -> dict[str, Any] | None:

@@ -10,7 +10,6 @@ from fbcc.roots.ablations import document, plots, spec, spreadsheets, tables
 from fbcc.roots.ablations.effects import main_effects
 from fbcc.roots.ablations.report import Outcome, make
 
-from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config.reading import read_words
 from fbcc.methods.registry import method_settings
@@ -45,12 +44,6 @@ def test_shipped_studies(load, name, count):
     assert not study.published and study.metrics[0] == "global/acc"
     paper = load(name, "base=paper-cifar10", "data.name=digits", "teacher.arch=small", "method.student=tiny")
     assert {variant.config.method.assignment for variant in paper.variants} == {"heads"}
-
-
-def test_a_shipped_study_that_release_one_began_goes_on_as_it_was(load, tmp_path):
-    storage.write(tmp_path / "studies/old/identity.json", '{"format": 1}')
-    study = load("components", "name=old")
-    assert (study.base.method.assignment, study.metrics[0]) == ("heads", "known/acc")
 
 
 @pytest.mark.parametrize("name", ["components", "student-count", "clustering-methods"])

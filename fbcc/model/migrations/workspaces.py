@@ -1,0 +1,25 @@
+"""Bringing the records in an older workspace up to today's format."""
+
+from pathlib import Path
+
+from fbcc import storage
+from fbcc.storage.records import Record
+
+CODE = "the plug-ins' code"
+
+
+def identity(record: Record, version: int) -> Record:
+    """identity.json."""
+    if version == 1:
+        record = record | {CODE: {}}
+        if record["method.name"] == "fbcc" and record["teacher.pretrained"] and not record["teacher.fine_tune"]:
+            record = {key: value for key, value in record.items() if not key.startswith("method.")}
+            record["method.name"] = "frozen"
+    return record
+
+
+def read_variant(folder: Path) -> Record:
+    """variant.json. Format 1 kept a variant's name only in its folder's, without punctuation."""
+    if not (folder / "variant.json").exists():
+        return {"name": folder.name.rpartition("_")[0]}
+    return storage.read_record(folder / "variant.json")
