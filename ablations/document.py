@@ -16,23 +16,24 @@ def of(report: Report) -> Document:
         variant.name: " ".join(f"{key}={value}" for key, value in variant.changes.items()) or "nothing"
         for variant in study.variants
     }
-    runs = [result for each in report.outcomes for result in each.finished.values()]
+    runs = [result for outcome in report.outcomes for result in outcome.finished.values()]
     lists = background(study.metrics, study.command, runs) | {"What each variant changes": changes}
     return Document(
-        study.name, study.command, outcome(report), tables.of(report), tables.notes(report), plots.of(report), lists
+        study.name, study.command, conclusions(report), tables.of(report), tables.notes(report), plots.of(report), lists
     )
 
 
-def outcome(report: Report) -> list[str]:
-    """It speaks of the first metric."""
+def conclusions(report: Report) -> list[str]:
+    """The outcome for the first metric, in sentences."""
     metric = report.study.metrics[0]
-    means = {each.variant.name: found.mean for each in report.outcomes if (found := each.estimate(metric))}
+    estimates = {outcome.variant.name: outcome.estimate(metric) for outcome in report.outcomes}
+    means = {name: estimate.mean for name, estimate in estimates.items() if estimate}
     if not means:
         return ["No run finished."]
     best = max(means, key=lambda name: sign(metric) * means[name])
     sentences = _by_factor(report, metric) or _by_variant(report, metric)
-    sentences.append(f"The best mean is {shown(means[best], metric)}{'%' * is_score(metric)}, from {best}.")
-    if failed := sum(len(each.failed) for each in report.outcomes):
+    sentences.append(f"The best mean is {shown(means[best], metric)}{'%' if is_score(metric) else ''}, from {best}.")
+    if failed := sum(len(outcome.failed) for outcome in report.outcomes):
         sentences.append(f"{failed} run(s) failed; the notes say why.")
     return sentences
 
@@ -48,18 +49,21 @@ def _by_factor(report: Report, metric: str) -> list[str]:
             sentences.append(f"{factor} matters: {top.level} is {_by(top.difference, metric)} than {top.reference}.")
         else:
             sentences.append(
-                f"{factor} shows no clear effect on {metric}{_power([e.difference for e in own], metric)}."
+                f"{factor} shows no clear effect on {metric}{_power([effect.difference for effect in own], metric)}."
             )
     return sentences
 
 
 def _by_variant(report: Report, metric: str) -> list[str]:
     reference = report.outcomes[0].variant.name
-    found = {name: each for (name, its), each in report.differences.items() if its == metric and each.estimate}
-    unclear = {name: each for name, each in found.items() if not each.clear}
-    sentences = [
-        f"{name} is {_by(each, metric)} than {reference}." for name, each in found.items() if name not in unclear
-    ]
+    sentences, unclear = [], {}
+    for (name, measured), difference in report.differences.items():
+        if measured != metric or not difference.estimate:
+            continue
+        if difference.clear:
+            sentences.append(f"{name} is {_by(difference, metric)} than {reference}.")
+        else:
+            unclear[name] = difference
     if unclear:
         names = ", ".join(unclear) if sentences else "any variant"
         power = _power(list(unclear.values()), metric)
@@ -67,15 +71,19 @@ def _by_variant(report: Report, metric: str) -> list[str]:
     return sentences
 
 
+def _unit(metric: str) -> str:
+    return " points" if is_score(metric) else ""
+
+
 def _by(difference: Difference, metric: str) -> str:
     assert difference.estimate
     size = f"{shown(abs(difference.estimate.mean), metric)} ± {shown(difference.estimate.margin, metric)}"
-    return f"{size}{' points' * is_score(metric)} {judged(difference.verdict, metric)} in {metric}"
+    return f"{size}{_unit(metric)} {judged(difference.verdict, metric)} in {metric}"
 
 
 def _power(differences: list[Difference], metric: str) -> str:
-    if all(each.p is None for each in differences):
+    if all(difference.p is None for difference in differences):
         return ", because a verdict needs two seeds"
-    if not (sizes := [each.detectable for each in differences if each.detectable]):
+    if not (sizes := [difference.detectable for difference in differences if difference.detectable]):
         return ""
-    return f"; this study would have found one of {shown(max(sizes), metric)}{' points' * is_score(metric)}"
+    return f"; this study would have found one of {shown(max(sizes), metric)}{_unit(metric)}"

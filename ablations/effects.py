@@ -28,8 +28,8 @@ def main_effects(report: Report, metric: str) -> list[Effect]:
     contrasts = [(factor, level) for factor, levels in factors.items() for level in levels if level != own[factor]]
     pairs = [_paired(report, metric, factor, level, own[factor]) for factor, level in contrasts]
     return [
-        Effect(factor, level, own[factor], found)
-        for (factor, level), found in zip(contrasts, compare(pairs), strict=True)
+        Effect(factor, level, own[factor], difference)
+        for (factor, level), difference in zip(contrasts, compare(pairs), strict=True)
     ]
 
 

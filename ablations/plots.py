@@ -17,10 +17,10 @@ def of(report: Report) -> list[Plot]:
     protocols = [metric.rpartition("/")[0] for metric in report.study.metrics]
     finished = [outcome for outcome in report.outcomes if outcome.finished]
     scored = [name for name in protocols if any(name in _first(outcome)["scores"] for outcome in finished)]
-    found = [Plot("seeds", "Each seed, with the mean and its 95% interval", _seeds(report))]
+    plots = [Plot("seeds", "Each seed, with the mean and its 95% interval", _seeds(report))]
     if scored:
-        found.append(Plot("tasks", f"{scored[0]} as tasks arrive, mean over seeds", _over_tasks(finished, scored[0])))
-    return found
+        plots.append(Plot("tasks", f"{scored[0]} as tasks arrive, mean over seeds", _over_tasks(finished, scored[0])))
+    return plots
 
 
 def colours(count: int) -> list[Any]:
@@ -39,10 +39,10 @@ def _seeds(report: Report) -> Figure:
     for axes, metric in zip(panels, metrics, strict=True):
         scale = 100 if is_score(metric) else 1
         for row, outcome in enumerate(outcomes):
-            if found := outcome.estimate(metric):
+            if estimate := outcome.estimate(metric):
                 values = scale * np.array(list(outcome.values(metric).values()))
                 axes.plot(values, [row + 0.2] * len(values), ".", color="#888888")
-                axes.errorbar(scale * found.mean, row, xerr=scale * (found.margin or 0), fmt="o", color="#0072b2")
+                axes.errorbar(scale * estimate.mean, row, xerr=scale * (estimate.margin or 0), fmt="o", color="#0072b2")
         axes.set_xlabel(f"{metric}, %" if is_score(metric) else metric)
         axes.grid(axis="x", alpha=0.3)
     panels[0].set_yticks(range(len(outcomes)), [outcome.variant.name for outcome in outcomes], parse_math=False)

@@ -29,9 +29,9 @@ def _cells(study: Study, group: Group, parents: Mapping[str, str | None] = {}) -
     places = folders.assign(study, group.folder)
     possible = [variant for variant in study.variants if not variant.refusal]
     return [
-        (each.name, _cell(group, places[each.name], each, seed, parents.get(each.name)))
+        (variant.name, _cell(group, places[variant.name], variant, seed, parents.get(variant.name)))
         for seed in study.seeds
-        for each in possible
+        for variant in possible
     ]
 
 
@@ -49,7 +49,7 @@ def run(study: Study, streams: Streams) -> dict[str, Any]:
     group = Group("study", study, streams)
     home, store = group.folder, group.store
     places = folders.assign(study, home)
-    own = [f"{each.run.folder.parent.name}/{each.run.folder.name}" for each in expected_runs(study, streams)]
+    own = [f"{cell.run.folder.parent.name}/{cell.run.folder.name}" for cell in expected_runs(study, streams)]
     expected = {"total": len(own), "folders": own, "metric": study.metrics[0], "varied": study.varied}
     identity = study.base.outcome_settings()
     with group.started(identity, {"base": study.source}, study.base.scale, expected), ExitStack() as open_runs:
@@ -59,10 +59,10 @@ def run(study: Study, streams: Streams) -> dict[str, Any]:
             from . import tracking
 
             summaries = tracking.open_variants(store, study, group, places, open_runs)
-        found = group.run_all(_cells(study, group, summaries))
+        by_variant = group.run_all(_cells(study, group, summaries))
         outcomes = []
         for variant in study.variants:
-            runs = found.get(variant.name) or Seeds({}, dict.fromkeys(study.seeds, str(variant.refusal)))
+            runs = by_variant.get(variant.name) or Seeds({}, dict.fromkeys(study.seeds, str(variant.refusal)))
             outcomes.append(Outcome(runs.finished, runs.failed, variant))
         report = reports.make(study, outcomes, folders.earlier_runs(study, places, home))
         written = document.of(report)
@@ -71,8 +71,8 @@ def run(study: Study, streams: Streams) -> dict[str, Any]:
             raise RunFailed(f"every run failed. The first: {outcomes[0].failed[study.seeds[0]]}")
     if store and group.run_id:
         tracking.record(store, report, summaries)
-    told = {"outcome": written.outcome, "tables": [each._asdict() for each in written.tables], "notes": written.notes}
-    return _summary(report, home, group.run_id, summaries) | told
+    text = {"outcome": written.outcome, "tables": [table._asdict() for table in written.tables], "notes": written.notes}
+    return _summary(report, home, group.run_id, summaries) | text
 
 
 def _summary(report: Report, folder: Path, parent: str | None, summaries: dict[str, str | None]) -> dict[str, Any]:
@@ -84,7 +84,7 @@ def _summary(report: Report, folder: Path, parent: str | None, summaries: dict[s
             entry |= {"p": difference.p, "verdict": report.verdict(outcome, metric)}
             entry |= {"detectable": difference.detectable, "seeds_needed": difference.seeds_needed}
         if beside := outcome.beside(metric):
-            entry["beside"] = {name: found._asdict() for name, found in beside.items()}
+            entry["beside"] = {name: estimate._asdict() for name, estimate in beside.items()}
         return entry
 
     variants = [

@@ -18,7 +18,7 @@ def of(report: Report) -> list[Table]:
     costs = [
         [
             outcome.variant.name,
-            *(shown(found and found.mean, cost) for cost in COSTS for found in [outcome.estimate(cost)]),
+            *(shown(estimate and estimate.mean, cost) for cost in COSTS for estimate in [outcome.estimate(cost)]),
         ]
         for outcome in report.outcomes
     ]
@@ -47,13 +47,15 @@ def _grid(report: Report, metric: str) -> list[Table]:
     if not (effects := main_effects(report, metric)):
         return []
     rows = [["factor", "change", "difference", "p", "verdict", "detectable"]]
-    for factor, level, reference, found in effects:
-        figures = [_interval(found.estimate, metric, "+"), _p(found), judged(found.verdict, metric)]
-        rows.append([factor, f"{reference} to {level}", *figures, shown(found.detectable, metric)])
+    for factor, level, reference, difference in effects:
+        figures = [_interval(difference.estimate, metric, "+"), _p(difference), judged(difference.verdict, metric)]
+        rows.append([factor, f"{reference} to {level}", *figures, shown(difference.detectable, metric)])
     how = f"Main effects: each factor's change, averaged over the others. {_caption(report, metric)}"
 
     *down, across = factors = varied(report)
-    cells = {tuple(each.variant.levels[name] for name in factors): each.estimate(metric) for each in report.outcomes}
+    cells = {
+        tuple(outcome.variant.levels[name] for name in factors): outcome.estimate(metric) for outcome in report.outcomes
+    }
     pivot = [[", ".join(down), *(f"{across}={level}" for level in factors[across])]]
     for row in product(*(factors[name] for name in down)):
         pivot.append([", ".join(row), *(_interval(cells[*row, level], metric) for level in factors[across])])
@@ -64,28 +66,28 @@ def _grid(report: Report, metric: str) -> list[Table]:
 
 
 def _caption(report: Report, metric: str) -> str:
-    unit = " in %" * is_score(metric)
+    unit = " in %" if is_score(metric) else ""
     means = f"means of {len(report.study.seeds)} seeds, with 95% t intervals"
     return f"{metric}{unit} on {report.study.source}: {means}. {definition(metric)}"
 
 
-def _p(found: Difference) -> str:
-    return "-" if found.p is None else f"{found.p:.2g}"
+def _p(difference: Difference) -> str:
+    return "-" if difference.p is None else f"{difference.p:.2g}"
 
 
 def _cells(report: Report, outcome: Outcome, metric: str) -> dict[str, str]:
-    found = report.differences.get((outcome.variant.name, metric)) or Difference(None, None, "too few seeds")
+    difference = report.differences.get((outcome.variant.name, metric)) or Difference(None, None, "too few seeds")
     published, beside = report.published(outcome, metric), outcome.beside(metric)
-    is_open = found.verdict == "not distinguishable" and found.detectable
-    needed = found.seeds_needed or (f"over {MOST_SEEDS:,}" if is_open else "-")
+    is_open = difference.verdict == "not distinguishable" and difference.detectable
+    needed = difference.seeds_needed or (f"over {MOST_SEEDS:,}" if is_open else "-")
     return {
         "variant": outcome.variant.name,
         "n": _count(outcome, metric),
         "mean": _interval(outcome.estimate(metric), metric),
-        "difference": _interval(found.estimate, metric, sign="+"),
-        "p": _p(found),
+        "difference": _interval(difference.estimate, metric, sign="+"),
+        "p": _p(difference),
         "verdict": report.verdict(outcome, metric),
-        "detectable": shown(found.detectable, metric),
+        "detectable": shown(difference.detectable, metric),
         "seeds to settle": str(needed),
         **{f"by {name}": shown(beside[name].mean if name in beside else None, metric) for name in BESIDE},
         "published": "-" if published is None else f"{100 * published:.2f}",
@@ -96,10 +98,11 @@ def _count(outcome: Outcome, metric: str) -> str:
     return f"{len(outcome.values(metric))}" + (f" ({len(outcome.failed)} failed)" if outcome.failed else "")
 
 
-def _interval(found: Estimate | None, metric: str, sign: str = "") -> str:
-    if found is None:
+def _interval(estimate: Estimate | None, metric: str, sign: str = "") -> str:
+    if estimate is None:
         return "-"
-    return shown(found.mean, metric, sign) + ("" if found.margin is None else f" ± {shown(found.margin, metric)}")
+    mean = shown(estimate.mean, metric, sign)
+    return mean if estimate.margin is None else f"{mean} ± {shown(estimate.margin, metric)}"
 
 
 def notes(report: Report) -> list[str]:

@@ -30,15 +30,15 @@ def expected_runs(search: Search, streams: Streams) -> list[Expected]:
     stand_ins = _stand_ins(search, streams)
     trials += [Trial(n, stand_ins[n % len(stand_ins) if n else 0]) for n in range(len(trials), search.settings.trials)]
     possible = [trial for trial in trials if trial.state != "rejected"]
-    found = [Expected(_run(search, trial, group), done=trial.state != "running") for trial in possible]
+    runs = [Expected(_run(search, trial, group), done=trial.state != "running") for trial in possible]
 
     finalists += [trial for trial in possible[1:] if trial.state == "running"]
     for offset in range(select.seeds * (select.rounds if select.seeds > 1 else 1)):
         for trial in [trials[0], *finalists[: select.top]]:
             run = _run(search, trial, group, search.base.seed + 1 + offset)
             if run.finished or not finished:
-                found.append(Expected(run, ANOTHER_ROUND ** (offset // select.seeds), run.finished))
-    return found
+                runs.append(Expected(run, ANOTHER_ROUND ** (offset // select.seeds), run.finished))
+    return runs
 
 
 def _run(search: Search, trial: Trial, group: Group, seed: int | None = None) -> Run:
@@ -50,10 +50,12 @@ def _run(search: Search, trial: Trial, group: Group, seed: int | None = None) ->
 def _stand_ins(search: Search, streams: Streams) -> list[Flat]:
     """The base preset's choices first."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study, found = optuna.create_study(sampler=optuna.samplers.RandomSampler(0)), [search.space.at(search.base.flat())]
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    stand_ins = [search.space.at(search.base.flat())]
     for _ in range(STAND_INS):
         chosen = search.space.suggest(study.ask(), search.base.flat())
         with suppress(BadInput):
-            checks.check(config := search.config(chosen), streams.of(config))
-            found.append(chosen)
-    return found
+            config = search.config(chosen)
+            checks.check(config, streams.of(config))
+            stand_ins.append(chosen)
+    return stand_ins

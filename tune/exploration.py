@@ -2,49 +2,36 @@
 
 import io
 import math
-from contextlib import ExitStack, redirect_stdout
+from contextlib import redirect_stdout
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import ray
 import ray.tune as ray_tune
-from ray.tune.schedulers import ASHAScheduler
+from ray.tune.schedulers import FIFOScheduler
 
 from fbcc import storage
 from fbcc.basics.errors import RunFailed
 from fbcc.groups.group import Failure, Group, attempt, lost
 from fbcc.runtime.placement import Placement
 from fbcc.training import results
-from fbcc.training.results import sign
 
 from .searcher import Searcher
 from .spec import Search
 from .trials import Trial
 
 
-class Scheduler(ASHAScheduler):
-    """ASHA over tasks finished. It remembers the trials from before a restart, and never stops the base preset."""
+class Pruning(FIFOScheduler):
+    """Stops a trial that Optuna's pruner finds to be behind."""
 
-    def __init__(self, search: Search, earlier: list[Trial]):
-        prune = search.settings.prune
-        super().__init__(
-            time_attr="rung",
-            metric="value",
-            mode="max" if sign(search.objectives[0]) > 0 else "min",
-            grace_period=prune.first_task,
-            reduction_factor=prune.factor,
-            max_t=search.tasks,
-        )
-        for trial in earlier:
-            stand_in: Any = SimpleNamespace(trial_id=trial.name, config={"number": trial.number})
-            self.on_trial_add(None, stand_in)  # type: ignore[arg-type]
-            for task, value in trial.early:
-                self.on_trial_result(None, stand_in, {"rung": task, "value": value})
+    def __init__(self, searcher: Searcher):
+        super().__init__()
+        self.searcher = searcher
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        decision = super().on_trial_result(tune_controller, trial, result)
-        return self.CONTINUE if trial.config["number"] == 0 else decision
+        if "rung" in result and self.searcher.should_prune(trial.trial_id, result["rung"], result["value"]):
+            return self.STOP
+        return self.CONTINUE
 
 
 class Causes(ray_tune.Callback):
@@ -55,7 +42,8 @@ class Causes(ray_tune.Callback):
 
     def on_trial_recover(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         # A trial returns its errors. One that reaches Tune lies outside the run, and every try would meet it again.
-        if getattr(error := trial.get_pickled_error(), "cause", None):
+        error = trial.get_pickled_error()
+        if getattr(error, "cause", None):
             self.searcher.fatal = lost(error).reason
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
@@ -96,21 +84,36 @@ def explore(search: Search, trials: list[Trial], group: Group) -> None:
     ended = [trial for trial in trials if trial.state != "running"]
     if len(ended) >= search.settings.trials:
         return
-    objectives, placement, home = search.objectives, group.placement, group.folder
+    searcher = Searcher(search, trials, group)
+    try:
+        # Even when quiet, Tune points users at the folder of its own bookkeeping.
+        with storage.scratch() as scratch, redirect_stdout(io.StringIO()):
+            _tuner(searcher, search.settings.trials - len(ended), scratch).fit()
+    finally:
+        for trial in searcher.live.values():
+            search.run_of(trial, group).mark("interrupted")
+    if searcher.fatal:
+        raise RunFailed(
+            f"{searcher.fatal}\nThat would recur, so the search has stopped. To go on, add name={search.name}"
+        )
+    if searcher.live or len(trials) < search.settings.trials:
+        raise RunFailed(f"Ray Tune stopped early. To go on, add name={search.name}")
+
+
+def _tuner(searcher: Searcher, samples: int, scratch: Path) -> ray_tune.Tuner:
+    group = searcher.group
+    objectives, placement, home = searcher.search.objectives, group.placement, group.folder
 
     def trainable(order: dict[str, Any]) -> dict[str, Any]:
         return train(order, objectives, placement, home)
 
-    searcher = Searcher(search, trials, group)
-    held = ExitStack()
-    scratch = held.enter_context(storage.scratch())  # For Tune's own bookkeeping.
     bundle = group.resources() or {"memory": 2.0**20}  # Tune refuses an empty one.
-    tuner = ray_tune.Tuner(
+    return ray_tune.Tuner(
         ray_tune.with_resources(trainable, ray_tune.PlacementGroupFactory([bundle])),
         tune_config=ray_tune.TuneConfig(
             search_alg=searcher,
-            scheduler=Scheduler(search, trials) if search.rungs else None,
-            num_samples=search.settings.trials - len(ended),
+            scheduler=Pruning(searcher),
+            num_samples=samples,
             max_concurrent_trials=group.at_once(),
             reuse_actors=placement.workers == 1,  # Saves importing torch for each trial; with nested Train it can hang.
             trial_dirname_creator=lambda trial: trial.trial_id,
@@ -125,15 +128,3 @@ def explore(search: Search, trials: list[Trial], group: Group) -> None:
             stop=StopOnFatal(searcher),
         ),
     )
-    try:
-        with held, redirect_stdout(io.StringIO()):  # Even when quiet, Tune points users at that folder.
-            tuner.fit()
-    finally:
-        for trial in searcher.live.values():
-            search.run_of(trial, group).mark("interrupted")
-    if searcher.fatal:
-        raise RunFailed(
-            f"{searcher.fatal}\nThat would recur, so the search has stopped. To go on, add name={search.name}"
-        )
-    if searcher.live or len(trials) < search.settings.trials:
-        raise RunFailed(f"Ray Tune stopped early. To go on, add name={search.name}")

@@ -1,4 +1,8 @@
-"""Pictures of a search."""
+"""Pictures of a search.
+
+Optuna's own plots leave out the trials that did not finish and the numbers of those on the front, and they change
+matplotlib's style for the whole process.
+"""
 
 from dataclasses import replace
 from typing import Any

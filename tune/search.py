@@ -120,7 +120,7 @@ def _summary(
                 "trial": candidate.trial.number,
                 "selection": plain(candidate.estimate(selection.chosen_on)),
                 "report": plain(candidate.estimate(selection.reported_on)),
-                "beside": {name: plain(found) for name, found in candidate.beside(selection.chosen_on).items()},
+                "beside": {name: plain(estimate) for name, estimate in candidate.beside(selection.chosen_on).items()},
             }
             for candidate in selection.candidates
         ],
@@ -146,7 +146,7 @@ def _record(store: Store, parent: str, search: Search, written: Document, select
         store.client.log_figure(parent, figure, f"{name}.png")
     means = {name: selection.winner.estimate(name) for name in (selection.chosen_on, selection.reported_on)}
     store.log_metrics(
-        parent, {f"best/{name}": found.mean for name, found in means.items() if found}, search.settings.trials
+        parent, {f"best/{name}": estimate.mean for name, estimate in means.items() if estimate}, search.settings.trials
     )
     winner = search.config(selection.winner.trial.chosen).flat()
     for key in search.space.dimensions:

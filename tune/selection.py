@@ -52,20 +52,20 @@ class Selection:
     @property
     def sentence(self) -> str:
         """The whole outcome, for a reader."""
-        metric, found = self.reported_on, self.against_base
-        own, base = (each.estimate(metric) for each in (self.winner, self.candidates[0]))
+        metric, difference = self.reported_on, self.against_base
+        own, base = (candidate.estimate(metric) for candidate in (self.winner, self.candidates[0]))
         score = f"{metric.removeprefix('reserved/')} {shown(own and own.mean, metric)}"
         images = " and on images kept out of the search" if metric != self.chosen_on else ""
         where = f"over {len(self.winner.finished)} fresh seed(s){images}"
-        if found is None:
+        if difference is None:
             return f"No trial beat the base preset, which scores {score} {where}."
-        if found.estimate is None or found.p is None:
+        if difference.estimate is None or difference.p is None:
             return f"Trial {self.winner.trial.number} scores {score} {where}: {self.verdict}."
-        gain = f"{shown(found.estimate.mean, metric, '+')} ± {shown(found.estimate.margin, metric)}"
-        more = f"; about {found.seeds_needed} seeds would settle it" if found.seeds_needed else ""
+        gain = f"{shown(difference.estimate.mean, metric, '+')} ± {shown(difference.estimate.margin, metric)}"
+        more = f"; about {difference.seeds_needed} seeds would settle it" if difference.seeds_needed else ""
         return (
             f"Trial {self.winner.trial.number} is {self.verdict}: {score} against {shown(base and base.mean, metric)}, "
-            f"a difference of {gain} {where} (corrected p = {found.p:.2g}){more}."
+            f"a difference of {gain} {where} (corrected p = {difference.p:.2g}){more}."
         )
 
     @property
@@ -99,10 +99,10 @@ def in_rounds(finalists: list[Trial], rerun: Rerun, objective: str, settings: Se
     running, runs = finalists, dict[int, Seeds]()
     for seeds in looks:
         runs |= rerun(running, range(1, seeds + 1))
-        candidates = [Candidate(runs[each.number].finished, runs[each.number].failed, each) for each in finalists]
+        candidates = [Candidate(runs[trial.number].finished, runs[trial.number].failed, trial) for trial in finalists]
         selection = choose(candidates, objective, seeds, looks)
         base, *rivals = candidates
-        close = [each.trial for each in rivals if each.eligible(seeds) and not _behind(each, selection)]
+        close = [rival.trial for rival in rivals if rival.eligible(seeds) and not _behind(rival, selection)]
         if selection.settled or not close or base.failed:
             break
         running = [base.trial, *close]
@@ -112,8 +112,8 @@ def in_rounds(finalists: list[Trial], rerun: Rerun, objective: str, settings: Se
 def _behind(candidate: Candidate, selection: Selection) -> bool:
     """Uncorrected, because dropping a candidate claims nothing about it."""
     metric = selection.chosen_on
-    (found,) = compare([(candidate.values(metric), selection.winner.values(metric))])
-    return found.clear
+    (difference,) = compare([(candidate.values(metric), selection.winner.values(metric))])
+    return difference.clear
 
 
 def finalists_of(search: Search, trials: list[Trial]) -> list[Trial]:
@@ -129,11 +129,11 @@ def finalists_of(search: Search, trials: list[Trial]) -> list[Trial]:
 
 
 def choose(candidates: list[Candidate], objective: str, seeds: int, looks: Sequence[int] = ()) -> Selection:
-    eligible = [each for each in candidates if each.eligible(seeds)]
+    eligible = [candidate for candidate in candidates if candidate.eligible(seeds)]
     if not eligible:
-        reason = next((reason for each in candidates for reason in each.failed.values()), "")
+        reason = next((reason for candidate in candidates for reason in candidate.failed.values()), "")
         raise RunFailed(f"every candidate failed on a fresh seed. {reason}")
-    winner = max(eligible, key=lambda each: sign(objective) * sum(each.values(objective).values()))
+    winner = max(eligible, key=lambda candidate: sign(objective) * sum(candidate.values(objective).values()))
     values = winner.values(objective)
     model = winner.finished[max(values, key=lambda seed: sign(objective) * values[seed])]
 
@@ -141,5 +141,5 @@ def choose(candidates: list[Candidate], objective: str, seeds: int, looks: Seque
     base, *rivals = candidates
     # Every rival was a chance to beat the base, so the correction counts them all.
     differences = compare([(rival.values(reported), base.values(reported)) for rival in rivals], looks)
-    against_base = next((found for rival, found in zip(rivals, differences, strict=True) if rival is winner), None)
+    against_base = None if winner is base else differences[rivals.index(winner)]
     return Selection(candidates, winner, model, objective, reported, against_base)

@@ -1,7 +1,7 @@
 """A search space. Each setting has `[a, b]`, `{range: [low, high]}` or `{log: [low, high]}`, and maybe `when`."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,6 +63,9 @@ class Space:
                 chosen[key] = dimension.suggest(trial)
         return chosen
 
+    def distributions(self, keys: Iterable[str]) -> dict[str, BaseDistribution]:
+        return {key: self.dimensions[key].distribution for key in keys}
+
     def optuna_params(self, chosen: Flat) -> Flat:
         """`chosen` as Optuna holds it. The base preset may lie outside the space; such values are left out."""
         return {key: _scalar(value) for key, value in chosen.items() if self.dimensions[key].holds(value)}
@@ -72,11 +75,11 @@ def entries(written: Any, prefix: str = "") -> Flat:
     """The `space` block of a file by dotted key, whether it was written nested or dotted."""
     if not isinstance(written, Mapping):
         raise BadInput("space must map settings to choices or ranges")
-    found: Flat = {}
+    by_key: Flat = {}
     for key, value in written.items():
         is_section = isinstance(value, Mapping) and not value.keys() & {*KINDS, "when"}
-        found |= entries(value, f"{prefix}{key}.") if is_section else {f"{prefix}{key}": value}
-    return found
+        by_key |= entries(value, f"{prefix}{key}.") if is_section else {f"{prefix}{key}": value}
+    return by_key
 
 
 def parse(written: Flat, fields: Flat) -> Space:

@@ -20,10 +20,10 @@ def tables_of(summary: dict[str, Any]) -> list[Table]:
 def _candidates(summary: dict[str, Any]) -> Table:
     objective, others = summary["objectives"][0], list(summary["candidates"][0]["beside"])
 
-    def interval(found: dict[str, Any] | None) -> str:
-        if found is None:
+    def interval(estimate: dict[str, Any] | None) -> str:
+        if estimate is None:
             return "failed"
-        return f"{shown(found['mean'], objective)} ± {shown(found['margin'], objective)} (n={found['n']})"
+        return f"{shown(estimate['mean'], objective)} ± {shown(estimate['margin'], objective)} (n={estimate['n']})"
 
     columns = ["selection"] + (["report"] if summary["best"]["reported_on"] != objective else [])
     header = ["candidate", "in the search", "on fresh seeds", "on reserved images"][: 2 + len(columns)]
@@ -31,7 +31,7 @@ def _candidates(summary: dict[str, Any]) -> Table:
     for candidate in summary["candidates"]:
         own = [
             shown(summary["trials"][candidate["trial"]]["value"], objective),
-            *(interval(candidate[each]) for each in columns),
+            *(interval(candidate[column]) for column in columns),
         ]
         beside = [shown(candidate["beside"].get(name, {}).get("mean"), objective) for name in others]
         rows.append([_label(candidate["trial"]), *own, *beside])

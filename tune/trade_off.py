@@ -17,8 +17,10 @@ def front(trials: list[Trial], sizes: dict[int, int], objective: str) -> list[di
         for trial in trials
         if trial.number in sizes
     ]
-    found = sorted(pareto_front(points, [objective, SIZE]), key=lambda point: point.values[SIZE])
-    return [{"trial": each.number, "value": each.values[objective], "parameters": each.values[SIZE]} for each in found]
+    best = sorted(pareto_front(points, [objective, SIZE]), key=lambda point: point.values[SIZE])
+    return [
+        {"trial": point.number, "value": point.values[objective], "parameters": point.values[SIZE]} for point in best
+    ]
 
 
 def best_within(summary: dict[str, Any], most: float) -> dict[str, Any]:

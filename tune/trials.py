@@ -1,6 +1,6 @@
 """A search's trials, one small file each.
 
-These files are the search's memory. Optuna's study and ASHA's comparisons are rebuilt from them, because Tune's
+These files are the search's memory. Optuna's study, with its pruner's comparisons, is rebuilt from them, because Tune's
 own snapshots lag behind and repeat finished trials after a kill.
 """
 
@@ -37,8 +37,8 @@ class Trial:
 
 
 def load(folder: Path) -> list[Trial]:
-    found = [Trial(**storage.read_record(path)) for path in (folder / "trials").glob("trial-*.json")]
-    return sorted(found, key=lambda trial: trial.number)
+    trials = [Trial(**storage.read_record(path)) for path in (folder / "trials").glob("trial-*.json")]
+    return sorted(trials, key=lambda trial: trial.number)
 
 
 def ranked(trials: list[Trial], objectives: list[str]) -> list[Trial]:

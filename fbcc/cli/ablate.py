@@ -6,7 +6,7 @@ from fbcc.cli.console import table
 
 
 def describe(summary: dict[str, Any]) -> str:
-    tables = [f"{each['title']}\n{table(each['rows'])}" for each in summary["tables"]]
+    tables = [f"{shown['title']}\n{table(shown['rows'])}" for shown in summary["tables"]]
     return "\n\n".join(
         [*tables, "\n".join(summary["notes"]), "\n".join(summary["outcome"]), f"Report: {summary['report']}"]
     )

@@ -11,7 +11,8 @@ def describe(forecast: dict[str, Any]) -> str:
         return str(timedelta(seconds=round(seconds)))
 
     rows = [[run["name"], run["state"], duration(run["seconds"])] for run in forecast["plan"]]
-    most = f" (at most {duration(forecast['most_seconds'])})" * (forecast["most_seconds"] > forecast["seconds"])
+    may_take_longer = forecast["most_seconds"] > forecast["seconds"]
+    most = f" (at most {duration(forecast['most_seconds'])})" if may_take_longer else ""
     cost = "" if forecast["cost"] is None else f", at a cost of {forecast['cost']:,.2f}"
     return (
         f"{table([['run', 'state', 'time'], *rows])}\n\n{forecast['done']} run(s) are done. "

@@ -10,7 +10,7 @@ from fbcc.roots.tune.tables import settings_of, tables_of
 def describe(summary: dict[str, Any]) -> str:
     trials, best = summary["trials"], summary["best"]
     states = ", ".join(f"{count} {state}" for state, count in Counter(trial["state"] for trial in trials).items())
-    tables = [f"{each.title}\n{table(each.rows)}" for each in tables_of(summary)]
+    tables = [f"{shown.title}\n{table(shown.rows)}" for shown in tables_of(summary)]
     selected = "\n  ".join([f"Selected trial {best['trial']}:", *settings_of(trials[best["trial"]]["chosen"])])
     files = f"Config: {best['path']}\nReport: {summary['report']}"
     return "\n\n".join([f"{len(trials)} trials: {states}", *tables, selected, files, best["sentence"]])

@@ -7,11 +7,13 @@ so Ray sends it to trials and workers by value, and they need not see the file.
 import importlib
 import os
 import runpy
+import secrets
 import sys
+import time
 import traceback
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -29,14 +31,17 @@ class Plugin:
     source: str
     """The file or module that defines it."""
     digest: str | None = None
-    """Of its file and of the modules beside it that it imported."""
+    """Of its file and of the modules beside it that it imported. A notebook's or script's definition has none."""
+    defined_at: float = field(default_factory=time.time)
+    nonce: str = ""
+    """Stands for a definition that cannot be read. It is new for each command, so nothing is reused."""
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"
 
     @property
     def version(self) -> str:
-        return self.digest or versions.of_definition(self.value)
+        return self.digest or versions.of_definition(self.value, self.defined_at) or self.nonce
 
 
 _registry: dict[tuple[str, str], Plugin] = {}
@@ -46,24 +51,32 @@ def named(kind: Kind) -> dict[str, Any]:
     return {name: plugin.value for (its_kind, name), plugin in _registry.items() if its_kind == kind}
 
 
+def loaded() -> list[Plugin]:
+    return list(_registry.values())
+
+
 def find(names: Collection[str], needed_by: object) -> list[Plugin]:
     """By names such as "student mine", which is how a stored model lists them."""
-    loaded = {str(plugin): plugin for plugin in _registry.values()}
-    if missing := [name for name in names if name not in loaded]:
+    by_name = {str(plugin): plugin for plugin in loaded()}
+    if missing := [name for name in names if name not in by_name]:
         raise BadInput(
             f"{needed_by} needs the plug-in {' and the plug-in '.join(missing)}. "
             "A model never loads code by itself, so name the file: plugins=[FILE.py]"
         )
-    return [loaded[name] for name in names]
+    return [by_name[name] for name in names]
 
 
-def install(found: Iterable[Plugin]) -> None:
-    _registry.update({(plugin.kind, plugin.name): plugin for plugin in found})
+def install(plugins: Iterable[Plugin]) -> None:
+    _registry.update({(plugin.kind, plugin.name): plugin for plugin in plugins})
 
 
 def register(kind: Kind, name: str, value: Any) -> None:
     file = getattr(sys.modules.get(value.__module__), "__file__", None) if value.__module__ != "__main__" else None
-    install([Plugin(kind, name, value, value.__module__, file and versions.of_files([file]))])
+    install([Plugin(kind, name, value, value.__module__, file and versions.of_files([file]), nonce=_nonce())])
+
+
+def _nonce() -> str:
+    return f"unreadable-{secrets.token_hex(6)}"
 
 
 def resolve(sources: Any, beside: Path = Path()) -> list[str]:
@@ -78,11 +91,15 @@ def resolve(sources: Any, beside: Path = Path()) -> list[str]:
 
 def load(sources: Any) -> None:
     """Run the files afresh, so that an edit counts, and import the modules."""
+    install([replace(plugin, nonce=_nonce()) for plugin in loaded() if not plugin.digest])
     for source in resolve(sources):
         if source.endswith(".py") and not Path(source).is_file():
             raise BadInput(f"plugins: {source} does not exist")
         with blamed(f"cannot load the plug-in {source}"):
-            _run(Path(source)) if source.endswith(".py") else importlib.import_module(source)
+            if source.endswith(".py"):
+                _run(Path(source))
+            else:
+                importlib.import_module(source)
 
 
 @contextmanager
@@ -94,7 +111,7 @@ def blamed(what: str) -> Iterator[None]:
         raise
     except Exception as error:
         libraries = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]) + os.sep, "<frozen")
-        own = [each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith(libraries)]
+        own = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
         place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
         raise BadInput(f"{what}: {type(error).__name__}: {error}{place}") from error
 
@@ -120,6 +137,6 @@ def _run(file: Path) -> None:
 
 def _lies_in(folder: Path, module: str) -> bool:
     top = module.partition(".")[0]
-    found = getattr(sys.modules.get(top), "__spec__", None)
-    places = [found.origin, *(found.submodule_search_locations or ())] if found else []
+    spec = getattr(sys.modules.get(top), "__spec__", None)
+    places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
     return top != "fbcc" and any(place in (str(folder / top), str(folder / f"{top}.py")) for place in places)

@@ -1,19 +1,23 @@
 """Telling whether a plug-in's code or a file's content has changed."""
 
 import hashlib
-import re
-from collections.abc import Iterable, Iterator
+import inspect
+import io
+import pickle
+from collections.abc import Iterable
+from dataclasses import is_dataclass
 from functools import cache
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 
 def of_files(files: Iterable[str | Path]) -> str:
-    found = [
-        _of_file(Path(file), status.st_size, status.st_ctime_ns) for file in files for status in [Path(file).stat()]
-    ]
-    return hashlib.sha256(b"".join(found)).hexdigest()[:12]
+    digests = []
+    for file in map(Path, files):
+        status = file.stat()
+        digests.append(_of_file(file, status.st_size, status.st_ctime_ns))
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:12]
 
 
 @cache
@@ -23,41 +27,70 @@ def _of_file(file: Path, *state: int) -> bytes:
         return hashlib.file_digest(content, "sha256").digest()
 
 
-def of_definition(value: Any) -> str:
-    """For one made in a notebook or a script, where the rest of the file is free to change."""
-    return hashlib.sha256(repr(list(_code_of(value, value.__module__, set()))).encode()).hexdigest()[:12]
+def of_definition(definition: Any, defined_at: float) -> str | None:
+    """A digest of a notebook's or script's definition: its source text, and whatever it uses from the same place.
+
+    The rest of the script is free to change. Returns None if a source or a value cannot be read.
+    """
+    pickled = io.BytesIO()
+    try:
+        _SourcePickler(pickled, definition.__module__, defined_at).dump(definition)
+    except Exception:  # Pickling runs the user's code, which may raise anything.
+        return None
+    return hashlib.sha256(pickled.getvalue()).hexdigest()[:12]
 
 
-def _code_of(value: Any, module: str, seen: set[int]) -> Iterator[object]:
-    """What a definition in a notebook or script does: its own code, and whatever it uses from the same place."""
-    if isinstance(value, CodeType):
-        yield value.co_code, value.co_names
-        parts: list[Any] = list(value.co_consts)
-    elif isinstance(value, FunctionType | type):
-        yield value.__qualname__
-        if value.__module__ != module or id(value) in seen:
-            return
-        seen.add(id(value))
-        if isinstance(value, type):
-            own = [member for name, member in vars(value).items() if callable(member) or not name.startswith("_")]
-            parts = [*value.__bases__, *(getattr(member, "fget", member) for member in own)]
-        else:
-            used = [value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__]
-            parts = [
-                value.__code__,
-                value.__defaults__,
-                *(cell.cell_contents for cell in value.__closure__ or ()),
-                *used,
-            ]
-    else:
-        yield sorted(map(repr, value)) if isinstance(value, set | frozenset) else re.sub(r" at 0x\w+", "", repr(value))
-        return
-    for part in parts:
-        yield from _code_of(part, module, seen)
+class _SourcePickler(pickle.Pickler):
+    """Writes one module's functions and classes as their source, and other code as its name. It is never loaded."""
+
+    def __init__(self, file: io.BytesIO, module: str, defined_at: float):
+        super().__init__(file, protocol=5)
+        self.module, self.defined_at = module, defined_at
+        self.seen: set[Any] = set()
+
+    def persistent_id(self, value: Any) -> Any:
+        if isinstance(value, set | frozenset):
+            return sorted(value, key=repr)
+        if isinstance(value, staticmethod | classmethod | property):
+            return [value.fget if isinstance(value, property) else value.__func__]
+        if isinstance(value, ModuleType):
+            return value.__name__
+        if not isinstance(value, FunctionType | type):
+            return [value.numpy(force=True)] if hasattr(value, "numpy") else None  # A tensor pickles its address.
+        if value.__module__ != self.module or value in self.seen:
+            return f"{value.__module__}.{value.__qualname__}"
+        self.seen.add(value)
+        return self._of_class(value) if isinstance(value, type) else self._of_function(inspect.unwrap(value))
+
+    def _of_class(self, own: type) -> list[Any]:
+        members = {name: member for name, member in vars(own).items() if callable(member) or not name.startswith("__")}
+        members.pop("_abc_impl", None)
+        if is_dataclass(own):  # Its generated methods have no source.
+            members = {name: member for name, member in members.items() if not _is_generated(member)}
+        return [own.__qualname__, own.__bases__, members]
+
+    def _of_function(self, function: FunctionType) -> list[Any]:
+        code, file = function.__code__, Path(function.__code__.co_filename)
+        if file.is_file() and file.stat().st_mtime > self.defined_at:
+            raise OSError(f"{file} no longer holds the code that is running")
+        last_column = max(column or 0 for *_, column in code.co_positions())  # Tells apart two lambdas in one line.
+        used = {name: function.__globals__[name] for name in names_in(code) if name in function.__globals__}
+        enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
+        return [
+            inspect.getsource(function),
+            last_column,
+            function.__defaults__,
+            function.__kwdefaults__,
+            enclosed,
+            used,
+        ]
 
 
-def _names(code: CodeType) -> list[str]:
-    return [
-        *code.co_names,
-        *(name for inner in code.co_consts if isinstance(inner, CodeType) for name in _names(inner)),
-    ]
+def _is_generated(member: Any) -> bool:
+    return isinstance(member, FunctionType) and inspect.unwrap(member).__code__.co_filename == "<string>"
+
+
+def names_in(code: CodeType) -> list[str]:
+    """The global names and attributes that a function mentions, in its inner functions too."""
+    inner = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return [*code.co_names, *(name for function in inner for name in names_in(function))]

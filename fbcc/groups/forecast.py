@@ -34,9 +34,9 @@ def forecast(
     runs: Sequence[Expected], streams: Streams, scale: ScaleSettings, alone: bool, price: float | None
 ) -> dict[str, Any]:
     """What `--dry-run --json` prints. `price` is for an hour of all the machines together."""
-    waiting = [each for each in runs if not each.done]
+    waiting = [expected for expected in runs if not expected.done]
     seconds = most = size = 0.0
-    listed = {each.run.folder: {"name": each.run.title, "state": "done", "seconds": 0.0} for each in runs}
+    listed = {expected.run.folder: {"name": expected.run.title, "state": "done", "seconds": 0.0} for expected in runs}
     if waiting:
         costs, placement, at_once = _time(waiting, streams, scale, alone)
         unit, tracked = _import_seconds(), bool(waiting[0].run.store)
@@ -53,7 +53,7 @@ def forecast(
         start = unit * (START + RAY * bool(placement.workers) + TRACKING * tracked + REPORT * (not alone))
         seconds, most = (start + work / min(at_once, len(waiting)) for work in (seconds, most))
     return {
-        "runs": round(sum(each.chance for each in waiting)),
+        "runs": round(sum(expected.chance for expected in waiting)),
         "done": len(runs) - len(waiting),
         "seconds": seconds,
         "most_seconds": most,
@@ -67,7 +67,7 @@ def _time(
     runs: Sequence[Expected], streams: Streams, scale: ScaleSettings, alone: bool
 ) -> tuple[dict[str, list[TaskCost]], Placement, int]:
     """On one worker of the cluster, if there is one, and else in this process."""
-    kinds = {timing.kind_of(each.run.config): each.run for each in runs}
+    kinds = {timing.kind_of(expected.run.config): expected.run for expected in runs}
     log.info("Timing a few steps of %d kind(s) of run", len(kinds))
     work = [(run.config, streams.of(run.config)) for run in kinds.values()]
     job = partial(timing.measure_all, work, [plugin for run in kinds.values() for plugin in run.code])

@@ -44,7 +44,7 @@ def definition(metric: str) -> str:
 
 
 def background(metrics: Iterable[str], command: str, runs: Iterable[Result]) -> dict[str, dict[str, str]]:
-    hardware = sorted({each for result in runs for each in result.get("hardware", ())})
+    hardware = sorted({machine for result in runs for machine in result.get("hardware", ())})
     return {
         "What the metrics mean": {metric: definition(metric) for metric in metrics},
         "How it was made": {

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -10,17 +11,15 @@ from typing import Literal, NamedTuple, TypeVar
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput, Diverged, RunFailed, out_of_memory
-from fbcc.config import plugins
 from fbcc.config.keys import Flat
 from fbcc.data.stream import Stream
 from fbcc.evaluation.statistics import Estimate, estimate
-from fbcc.groups.order import Queue
 from fbcc.groups.plan import Spec
-from fbcc.groups.prefixes import PrefixCache, keys_of
+from fbcc.groups.prefixes import PrefixCache
 from fbcc.pages import report
 from fbcc.pages.report import Document
-from fbcc.runs import checks, progress_file
 from fbcc.runs import plan as plans
+from fbcc.runs import progress_file
 from fbcc.runs.config import Config
 from fbcc.runs.identity import has_begun, require_unchanged, require_visible
 from fbcc.runs.run import IDLE, Result, Run, store_for
@@ -58,7 +57,8 @@ class Seeds:
 
     def beside(self, metric: str) -> dict[str, Estimate]:
         """The same metric by each assigner that was scored beside the model's own."""
-        return {name: found for name in BESIDE if (found := self.estimate(f"{name}/{metric}"))}
+        estimates = {name: self.estimate(f"{name}/{metric}") for name in BESIDE}
+        return {name: value for name, value in estimates.items() if value}
 
 
 @dataclass
@@ -149,13 +149,13 @@ class Group:
             for index in sorted(waiting.keys() - outcomes.keys()):
                 waiting[index].mark("interrupted")
 
-        found = {key: Seeds({}, {}) for key, _ in runs}
+        by_key = {key: Seeds({}, {}) for key, _ in runs}
         for index, (key, run) in enumerate(runs):
             if isinstance(outcome := outcomes[index], Failure):
-                found[key].failed[run.config.seed] = outcome.reason
+                by_key[key].failed[run.config.seed] = outcome.reason
             else:
-                found[key].finished[run.config.seed] = outcome
-        return found
+                by_key[key].finished[run.config.seed] = outcome
+        return by_key
 
     def at_once(self) -> int:
         return runs_at_once(self.placement)
@@ -174,12 +174,13 @@ class Group:
         # Ray retries only when the process is lost, and the run then resumes from its checkpoint.
         cpus, gpus = (self.resources().get(name, 0) for name in ("CPU", "GPU"))
         remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=self.placement.retries)(attempt)
-        queue = Queue({index: keys_of(run, self.streams.of(run.config), self.placement) for index, run in runs.items()})
         running, limit = dict[ray.ObjectRef, int](), self.at_once()
+        queue = deque(starting_order({index: run.config.seed for index, run in runs.items()}, limit))
         try:
             while queue or running:
                 while queue and len(running) < limit:
-                    run = runs[index := queue.take({each: runs[each].tasks_done() for each in running.values()})]
+                    index = queue.popleft()
+                    run = runs[index]
                     running[remote.remote(run, self.streams.in_ray(run.config), self.placement, self.folder)] = index
                 (done,), _ = ray.wait(list(running))
                 try:
@@ -192,6 +193,22 @@ class Group:
                 ray.cancel(reference, force=True)
 
 
+def starting_order(seeds: Mapping[int, int], at_once: int) -> list[int]:
+    """The order in which to start runs, given each one's seed by its index.
+
+    Only runs with the same seed share prefixes, so those that start together should differ in seed, or one would
+    wait for the other. The seeds go in batches of `at_once`, which keeps their pairs whole and their prefixes fresh.
+    """
+    distinct = sorted(set(seeds.values()))
+    last_batch = max(0, len(distinct) // at_once - 1)  # It takes in the seeds that are too few for another.
+    batch = {seed: min(position // at_once, last_batch) for position, seed in enumerate(distinct)}
+    turns, turn = Counter[int](), {}
+    for index, seed in seeds.items():
+        turn[index] = turns[seed]
+        turns[seed] += 1
+    return sorted(seeds, key=lambda index: (batch[seeds[index]], turn[index]))
+
+
 def attempt(
     run: Run, stream: Stream, placement: Placement, home: Path, last_task: int | None = None
 ) -> Result | Failure:
@@ -199,8 +216,10 @@ def attempt(
     try:
         require_visible(home)
         if placement.workers <= 1:
-            plugins.install(run.code)
-            checks.warm_up(run.config, stream, placement.device)
+            # Training imports these on first use, which would add seconds to one run of a comparison.
+            import sklearn.cluster  # noqa: F401
+            import torch._dynamo  # noqa: F401
+
         # A one-worker run trains in the process that Ray gave it, which saves starting a worker group.
         return run.execute(
             stream, placement if placement.workers > 1 else placement._replace(workers=0), last_task=last_task

@@ -36,12 +36,6 @@ def key(config: Config, contents: Flat, stream: Stream, placement: Placement, ta
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def keys_of(run: Run, stream: Stream, placement: Placement) -> list[str]:
-    """One for each task, if the run shares prefixes."""
-    tasks = range(1, len(stream.tasks) + 1) if run.cache else ()
-    return [key(run.config, run.contents, stream, placement, task) for task in tasks]
-
-
 @dataclass(frozen=True)
 class PrefixCache:
     folder: Path
@@ -55,7 +49,8 @@ class PrefixCache:
     def sharing(
         self, run: Run, stream: Stream, placement: Placement, last_task: int | None
     ) -> AbstractContextManager[Observer]:
-        return self.sharing_keys(keys_of(run, stream, placement)[:last_task], run.folder)
+        tasks = range(1, len(stream.tasks) + 1)[:last_task]
+        return self.sharing_keys([key(run.config, run.contents, stream, placement, task) for task in tasks], run.folder)
 
     @contextmanager
     def sharing_keys(self, keys: list[str], run_folder: Path) -> Iterator[Observer]:
@@ -109,7 +104,8 @@ class PrefixCache:
         entries = [(path, path.stat()) for path in self.folder.glob("*.safetensors")]
         total = 0
         for path, status in sorted(entries, key=lambda entry: -entry[1].st_mtime):
-            if (total := total + status.st_size) > self.most_bytes:
+            total += status.st_size
+            if total > self.most_bytes:
                 path.unlink(missing_ok=True)
 
     @contextmanager

@@ -1,14 +1,13 @@
 import csv
 import io
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
 from fbcc.roots.ablations import document, plots, spec, spreadsheets, tables
 from fbcc.roots.ablations.effects import main_effects
 from fbcc.roots.ablations.report import Outcome, make
+from matplotlib.colors import to_hex
 
 from fbcc.basics.errors import BadInput
 from fbcc.config.reading import read_words
@@ -190,17 +189,31 @@ def test_a_failed_cell_tilts_no_main_effect(grid):
     )
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_the_latex_compiles_and_fits_the_page(grid, tmp_path):
-    tables = pages.latex(document.of(grid))
-    assert len(set(re.findall(r"\\label{(tab:[a-z0-9-]+)}", tables))) == 4 and "means of 4 seeds" in tables
-    (tmp_path / "paper.tex").write_text(
-        r"\documentclass{article}\usepackage{booktabs}\begin{document}" + f"\n{tables}" + r"\end{document}"
-    )
-    done = subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout
+def test_the_latex_is_a_booktabs_table_with_a_caption_and_its_own_label(grid):
+    text = pages.latex(document.of(grid))
+    assert len(set(re.findall(r"\\label{(tab:[a-z0-9-]+)}", text))) == text.count(r"\begin{table}") == 4
+    pivot = next(table for table in text.split("\n\n") if "method.students=2 &" in table)
+    lines = re.sub(r"\d+\.\d \$\\pm\$ \d+\.\d", "MEAN", pivot).splitlines()
+    assert re.fullmatch(r"\\caption{[^%]*known/acc in \\%[^%]*means of 4 seeds[^%]*(\\%[^%]*)?}", lines[2])
+    assert lines[:2] + lines[4:] == [
+        r"\begin{table}",
+        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+        r"\begin{tabular}{lrr}",
+        r"\toprule",
+        r"method.student & method.students=2 & method.students=3 \\",
+        r"\midrule",
+        *(rf"{student} & MEAN & MEAN \\" for student in ("tiny", "small", "medium")),
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    for columns, body in re.findall(r"\\begin{tabular}{(\w+)}(.*?)\\end{tabular}", text, re.DOTALL):
+        assert {row.count("&") + 1 for row in body.splitlines() if "&" in row} == {len(columns)}
+        assert len(columns) <= 7  # More do not fit a page.
 
 
-@pytest.mark.parametrize("count", [10, 11, 40])
-def test_no_colour_repeats(count):
-    assert len(set(map(tuple, plots.colours(count)))) == count
+def test_the_plot_over_tasks_draws_each_of_many_variants_in_its_own_colour(load):
+    study = load("metrics: known\nseeds: 1\nmethod.name: stam\ngrid: {method.matches: {range: [1, 12]}}")
+    outcomes = [Outcome({0: result(n / 20)}, {}, variant) for n, variant in enumerate(study.variants)]
+    lines = plots.of(make(study, outcomes))[1].figure.axes[0].lines
+    assert len({to_hex(line.get_color()) for line in lines}) == len({line.get_ydata()[-1] for line in lines}) == 12

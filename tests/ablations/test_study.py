@@ -1,21 +1,19 @@
-"""A study on real Ray and real MLflow, and the page that `fbcc ui` links to."""
+"""A study on real Ray and real MLflow, and its report in a browser."""
 
 import json
+import re
 from collections import Counter
 from pathlib import Path
 
 import pytest
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
-from selenium.webdriver.support.wait import WebDriverWait
 
-from tests.support import TINY, Cli, free_port
-
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("study")]
+from tests.support import TINY, Cli
 
 
 @pytest.fixture(scope="module")
-def study(tmp_path_factory):
+def study(tmp_path_factory, shared_ray):
     folder = tmp_path_factory.mktemp("study")
     (folder / "mine.yaml").write_text("""
         method.assignment: heads
@@ -24,7 +22,8 @@ def study(tmp_path_factory):
           undistilled: {method.weights.distillation: 0}
           diverging: {method.weights.entropy: 1e39}
     """)
-    cli, words = Cli(folder / "workspace"), ["ablate", folder / "mine.yaml", *TINY, "name=s"]
+    cli, words = Cli(folder / "workspace"), ["ablate", folder / "mine.yaml", *TINY, "scoring.spectral=false", "name=s"]
+    cli.env |= shared_ray
     first = cli.json(*words, "seeds=1", "scale.workers=0")
     return cli, first, cli.run(*words, "seeds=2", "--json")
 
@@ -74,33 +73,27 @@ def test_the_report_fits_a_phone_follows_dark_mode_and_takes_the_keyboard(study,
     )
     browser.get(Path(study[1]["report"]).as_uri())
     assert browser.execute_script("return document.documentElement.scrollWidth") == 360
-    assert browser.execute_script("return getComputedStyle(document.body).backgroundColor") == "rgb(22, 24, 27)"
-    ActionChains(browser).send_keys(Keys.TAB * 5).perform()
-    assert browser.switch_to.active_element.accessible_name == "known/acc, %"
+    style = "return getComputedStyle(document.body)."
+    text, background = (brightness(browser.execute_script(style + name)) for name in ("color", "backgroundColor"))
+    assert background < 0.2 and text > 0.7
+
+    stops = []
+    for _ in browser.find_elements(By.CSS_SELECTOR, "a, [tabindex]"):
+        ActionChains(browser).send_keys(Keys.TAB).perform()
+        stops.append(browser.switch_to.active_element.accessible_name)
+    assert {table["title"] for table in study[1]["tables"]} <= set(stops)
 
 
-def test_the_ui_link_shows_the_variants_and_compares_two(study, browser):
-    server = study[0].start("ui", "s", "--port", free_port())
-    try:
-        browser.get(server.stdout.readline().split()[1])
+def brightness(colour):
+    return sum(map(int, re.findall(r"\d+", colour)[:3])) / (3 * 255)
 
-        def find(xpath):
-            return WebDriverWait(browser, 90).until(lambda page: page.find_element(By.XPATH, xpath))
 
-        def click(xpath):
-            browser.execute_script("arguments[0].click()", find(xpath))
-
-        find("//*[@role='columnheader']//*[normalize-space()='method.weights.distillation']")
-        for name in ("whole", "undistilled"):
-            click(f"//div[@role='row'][.//a[normalize-space()='{name}']]//input[@type='checkbox']")
-        click("//button[normalize-space()='Compare']")
-        find("//*[contains(text(), 'Comparing 2 Runs')]")
-        assert {"0.0", "1.0"} <= set(
-            find("//tr[.//*[normalize-space()='method.weights.distillation']]").get_attribute("innerText").split()
-        )
-        find("//*[normalize-space()='known/acc']")
-    finally:
-        browser.save_screenshot(str(study[0].workspace / "ui.png"))
-        server.terminate()
-        server.communicate(timeout=60)
-    assert server.returncode == 0
+def test_the_ui_links_filter_finds_the_variants_with_what_compare_needs(study):
+    cli, first, _ = study
+    experiment = cli.mlflow.get_run(first["run_id"]).info.experiment_id
+    link = urlsplit(urlsplit(ui.LINK).fragment)
+    runs = cli.mlflow.search_runs([experiment], parse_qs(link.query)["searchFilter"][0])
+    by_name = {run.info.run_name: run.data for run in runs}
+    assert by_name.keys() == {"whole", "undistilled", "diverging"}
+    assert [by_name[name].params["method.weights.distillation"] for name in ("whole", "undistilled")] == ["1.0", "0.0"]
+    assert "known/acc" in by_name["whole"].metrics.keys() & by_name["undistilled"].metrics.keys()

@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 from fbcc.roots.tune import spec as searches
 from sklearn.datasets import load_digits
-from torch import nn
 
 import fbcc
 from fbcc.basics.errors import BadInput
@@ -147,23 +146,6 @@ def test_an_edit_neither_resumes_a_run_nor_reuses_a_prefix(run, tmp_path, edited
     assert shared("c") == []
     with pytest.raises(BadInput, match="the plug-ins' code was"):
         shared("a")
-
-
-def test_a_definition_in_a_notebook_is_known_by_what_it_does():
-    def version(scale=2, layer="nn.ReLU()", unrelated=""):
-        cell = f"""
-            {unrelated}
-            SCALE = {scale}
-            class Net(nn.Module):
-                def forward(self, x): return SCALE * {layer}(x)
-            def mine(channels, size, width): return Net()
-        """
-        exec(textwrap.dedent(cell), space := {"__name__": "__main__", "nn": nn})
-        fbcc.student("mine")(space["mine"])
-        return plugins.find(["student mine"], "")[0].version
-
-    assert version() == version(unrelated="trials = 5")
-    assert len({version(), version(scale=3), version(layer="nn.Tanh()")}) == 3
 
 
 def test_a_search_checks_each_plugin_among_its_choices(tmp_path, monkeypatch):

@@ -1,40 +1,44 @@
 import pytest
 
-from fbcc.groups.order import Queue
+from fbcc.groups.group import starting_order
+
+TASKS = 10
 
 
-def sweep_of_m(seeds, tasks=10):
-    runs = [(seed, m) for seed in range(seeds) for m in range(2, tasks + 1)]
-    return dict(enumerate([f"{seed} {task} {min(m, task)}" for task in range(1, tasks + 1)] for seed, m in runs))
+def sweep_of_m(seeds):
+    """The seed and the M of each run, as a study lists them."""
+    return dict(enumerate((seed, m) for seed in range(seeds) for m in range(2, TASKS + 1)))
 
 
-def simulate(keys, cores):
-    """Every task takes one tick. Returns the order of starts, and the ticks that cores spent waiting for a prefix."""
-    queue, running, made, maker, order, waited = Queue(keys), [], set(), {}, [], 0
-
-    def done(run):
-        return sum(key in made for key in keys[run])
-
+def ticks_spent_waiting(runs, order, cores):
+    """Every task takes one tick, and a run waits while another trains a prefix that it needs."""
+    prefixes = {run: [(seed, task, min(m, task)) for task in range(1, TASKS + 1)] for run, (seed, m) in runs.items()}
+    queue, running, made, maker, waited = list(order), [], set(), {}, 0
     while queue or running:
         while queue and len(running) < cores:
-            order.append(run := queue.take({each: done(each) for each in running}))
-            running.append(run)
-            maker = dict.fromkeys(keys[run], run) | maker
-        busy = [key for run in running if maker[key := keys[run][done(run)]] == run]
-        waited += len(running) - len(busy)
-        made.update(busy)
-        running = [run for run in running if done(run) < len(keys[run])]
-    return order, waited
+            running.append(queue.pop(0))
+            maker = dict.fromkeys(prefixes[running[-1]], running[-1]) | maker
+        needed = {run: next(prefix for prefix in prefixes[run] if prefix not in made) for run in running}
+        trained = [prefix for run, prefix in needed.items() if maker[prefix] == run]
+        waited += len(running) - len(trained)
+        made.update(trained)
+        running = [run for run in running if not made.issuperset(prefixes[run])]
+    return waited
 
 
-@pytest.mark.parametrize(("seeds", "cores", "waited"), [(1, 2, 2), (2, 2, 0), (5, 2, 2), (4, 4, 0)])
-def test_a_core_waits_only_for_the_tasks_that_every_run_left_needs(seeds, cores, waited):
-    """Those are the first two of the last seed, if it starts alone."""
-    order, found = simulate(keys := sweep_of_m(seeds), cores)
-    assert (sorted(order), found) == (list(keys), waited)
+def order_of(runs, cores):
+    return starting_order({run: seed for run, (seed, _) in runs.items()}, cores)
 
 
-def test_it_keeps_to_the_given_order_where_nothing_is_gained_by_leaving_it():
-    assert [run // 9 for run in simulate(sweep_of_m(3), cores=1)[0]] == [0] * 9 + [1] * 9 + [2] * 9
-    queue = Queue({run: [] for run in range(4)})
-    assert [queue.take({}) for _ in range(4)] == [0, 1, 2, 3]
+@pytest.mark.parametrize(("seeds", "cores"), [(2, 2), (5, 2), (5, 4)])
+def test_with_a_seed_for_each_core_no_core_waits_for_a_prefix(seeds, cores):
+    runs = sweep_of_m(seeds)
+    order = order_of(runs, cores)
+    assert sorted(order) == list(runs)
+    assert ticks_spent_waiting(runs, order, cores) == 0 < ticks_spent_waiting(runs, runs, cores)
+
+
+def test_a_batch_of_seeds_has_all_started_before_the_next():
+    runs = sweep_of_m(4)
+    assert order_of(runs, cores=1) == list(runs)
+    assert [runs[run][0] for run in order_of(runs, cores=2)] == [0, 1] * 9 + [2, 3] * 9

@@ -1,5 +1,6 @@
 import shutil
 import threading
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -8,12 +9,11 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
 from fbcc.basics.errors import BadInput, RunFailed
-from fbcc.config import schema
 from fbcc.groups import prefixes
 from fbcc.groups.prefixes import PrefixCache
 from fbcc.model.folder import serialise
 from fbcc.model.model import Model
-from fbcc.runs.config import Config, make_config
+from fbcc.runs.config import make_config
 from fbcc.runs.run import IDLE, Run
 from fbcc.storage.workspace import Workspace
 from fbcc.tracking.store import Store
@@ -22,6 +22,7 @@ from fbcc.training.task import TaskTrainer
 from tests.support import CPU, stream_of, tiny, train, weights
 
 FOUR_TASKS = ["data.tasks=[2,2,2,2]", "data.per_class=10", "method.assignment=heads", "train.epochs=1"]
+FOUR_TASKS += ["scoring.spectral=false"]
 
 
 @pytest.fixture
@@ -144,28 +145,52 @@ def choices(options, most):
     return st.lists(st.sampled_from(pairs), min_size=1, max_size=most).map(dict)
 
 
-@given(choices(LATE | EARLY, 4), choices(LATE, 2) | choices(LATE | EARLY, 2))
-def test_equal_keys_mean_equal_checkpoints(base, change):
-    assert (LATE | EARLY).keys() <= schema.fields(Config).keys()
-    try:
-        configs = [make_config(tiny(*FOUR_TASKS).flat() | base | extra) for extra in ({}, change)]
-    except BadInput:
-        return
+def configs_and_shared_tasks(base, change):
+    configs = [make_config(tiny(*FOUR_TASKS).flat() | base | extra) for extra in ({}, change)]
     streams = [stream_of(config) for config in configs]
-    keys = [
+    first, second = (
         [prefixes.key(config, {}, stream, IDLE, task) for task in range(1, 5)]
         for config, stream in zip(configs, streams, strict=True)
-    ]
-    same = [first == second for first, second in zip(*keys, strict=True)]
+    )
+    same = [one == other for one, other in zip(first, second, strict=True)]
     assert same == sorted(same, reverse=True)
-    if configs[0] == configs[1] or not any(same):
-        return
+    return configs, sum(same)
 
-    def state(config, stream):
-        reached = loop.train(Model(config, stream.shape), stream, None, CPU, lambda event: None, last_task=sum(same))
+
+@given(choices(LATE | EARLY, 4), choices(LATE, 2) | choices(LATE | EARLY, 2))
+def test_keys_never_meet_again_and_an_early_setting_parts_them_at_once(base, change):
+    with suppress(BadInput):
+        (first, second), shared = configs_and_shared_tasks(base, change)
+        if any(first.flat()[key] != second.flat()[key] for key in EARLY):
+            assert shared == 0
+
+
+EVERY_LATE_ONE = {"method.prototypes": False, "method.weights.distillation": 3, "method.weights.old_heads": 1}
+EVERY_LATE_ONE |= {"method.lr.teacher": 1e-2, "train.epochs": 2, "train.first_epochs": 1, "method.students": 2}
+
+
+@pytest.mark.parametrize(
+    ("base", "change", "expected"),
+    [
+        ({}, EVERY_LATE_ONE, 1),
+        ({"method.assignment": "experts"}, EVERY_LATE_ONE, 1),
+        ({"method.assignment": "carried"}, {"method.weights.distillation": 0}, 1),
+        ({"method.distill_from": "teacher"}, {"method.weights.distillation": 0, "method.prototypes": False}, 1),
+        ({"method.assignment": "carried"}, {"method.students": 2}, 2),
+        ({"method.weights.old_heads": 1}, {"method.students": 4}, 3),
+        ({}, {"train.first_epochs": 1}, 4),
+    ],
+)
+def test_equal_keys_mean_equal_checkpoints(base, change, expected):
+    configs, shared = configs_and_shared_tasks(base, change)
+    assert shared == expected
+
+    def state(config):
+        stream = stream_of(config)
+        reached = loop.train(Model(config, stream.shape), stream, None, CPU, lambda event: None, last_task=shared)
         return [replace(event, seconds=0) for event in reached.history], serialise(reached.weights)
 
-    assert state(configs[0], streams[0]) == state(configs[1], streams[1])
+    assert state(configs[0]) == state(configs[1])
 
 
 def test_a_weights_file_counts_by_its_content(tmp_path, weights_file):
@@ -174,7 +199,7 @@ def test_a_weights_file_counts_by_its_content(tmp_path, weights_file):
         "teacher.arch=test_resnet",
         f"teacher.pretrained={file}",
         "teacher.input_size=32",
-        "method.assignment=experts",
+        "method.name=frozen",
     ]
     assert [execute(tmp_path / name, cache, *words, last_task=1)["shared_tasks"] for name in "ab"] == [[], [1]]
     save_file({name: 2 * value for name, value in load_file(weights_file).items()}, file)

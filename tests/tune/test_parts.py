@@ -1,7 +1,8 @@
 import numpy as np
 import optuna
 import pytest
-from fbcc.roots.tune import sampler, spec, trade_off
+from fbcc.roots.tune import spec, trade_off
+from fbcc.roots.tune.sampler import Sampler
 from fbcc.roots.tune.selection import Candidate, choose, finalists_of, in_rounds
 from fbcc.roots.tune.trials import Trial, pareto_front, ranked
 
@@ -18,7 +19,9 @@ ACC = "global/acc"
 @pytest.fixture(scope="module")
 def load(tmp_path_factory):
     streams = Streams(Workspace(tmp_path_factory.mktemp("workspace")))
-    return lambda *words, source="digits": spec.load(source, read_words([*TINY, "data.tasks=5", *words]), streams)
+    return lambda *words, source="digits": spec.load(
+        source, read_words([*TINY, "data.tasks=5", "scoring.spectral=false", *words]), streams
+    )
 
 
 @pytest.mark.parametrize("name", ["digits", "fashion-mnist", "cifar10", "cifar100"])
@@ -87,20 +90,42 @@ def test_no_comparison_is_made_where_m_has_shown_for_only_some_trials(load):
 
 
 def test_trials_stopped_before_m_mattered_do_not_steer_m(load):
-    search = load()
+    search = load("data.tasks=10")
 
     def suggestions(stopped_with, after_task):
+        early = [(task, 0.99) for task in search.rungs if task <= after_task]
         trials = [Trial(n, {"method.students": 2 + n % 4}, "complete", {ACC: 0.5 + n / 100}) for n in range(12)]
-        trials += [
-            Trial(12 + n, {"method.students": stopped_with}, "pruned", early=[(after_task, 0.99)]) for n in range(12)
-        ]
-        study = sampler.study_of(trials, search)
-        assert study.best_trial.number == 11
-        study.sampler = sampler.Sampler(0)
-        return [study.ask().suggest_int("method.students", 2, 5) for _ in range(20)]
+        trials += [Trial(12 + n, {"method.students": stopped_with}, "pruned", early=early) for n in range(12)]
+        sampler = Sampler(search, trials)
+        assert sampler.study.best_trial.number == 11
+        return [sampler.ask(24 + n).chosen["method.students"] for n in range(10)]
 
     assert suggestions(4, after_task=2) == suggestions(5, after_task=2)
     assert suggestions(4, after_task=8) != suggestions(5, after_task=8)
+
+
+@pytest.mark.parametrize(("objective", "sign"), [("global", 1), ("global/forgetting", -1)])
+def test_half_go_on_at_each_comparison_and_a_resumed_search_remembers_the_others(load, objective, sign):
+    search = load("data.tasks=10", f"objective={objective}")
+    early = [[(2, sign * value), (8, sign * value / 2)] for value in (0.5, 0.6, 0.7)]
+    earlier = [Trial(n, {}, "complete", {search.objectives[0]: 0.1}, reports) for n, reports in enumerate(early)]
+
+    def verdicts(*values):
+        sampler = Sampler(search, earlier)
+        trial = sampler.ask(3)
+        return [sampler.is_behind(trial, task, sign * value) for task, value in zip((2, 8), values, strict=False)]
+
+    assert verdicts(0.55) == [True]
+    assert verdicts(0.65, 0.26) == [False, True]
+    assert verdicts(0.65, 0.31) == [False, False]
+
+
+def test_a_base_outside_the_space_is_trial_0_and_a_resumed_search_draws_afresh(load):
+    search = load("space.method.student=[tiny,medium]")
+    sampler = Sampler(search, [])
+    base, first = sampler.ask(0), sampler.ask(1)
+    assert base.chosen["method.student"] == "small" != first.chosen["method.student"]
+    assert Sampler(search, [base, first]).ask(2).chosen != first.chosen
 
 
 def test_only_complete_trials_rank_and_the_front_comes_first(load):
@@ -140,8 +165,8 @@ def test_fresh_seeds_choose_and_reserved_images_judge():
 def test_m_is_searched_only_where_the_teacher_trains(load, weights_file):
     frozen = ["teacher.arch=test_resnet", f"teacher.pretrained={weights_file}", "teacher.input_size=32"]
     with pytest.raises(BadInput, match=r"method.students has no effect on this frozen model.*fine_tune=true"):
-        load(*frozen)
-    assert "method.students" in load(*frozen, "space.teacher.fine_tune=[false,true]").space.dimensions
+        load(*frozen, "method.name=frozen")
+    assert "method.students" in load(*frozen, "teacher.fine_tune=true").space.dimensions
 
 
 def test_every_student_of_the_paper_fits_the_search_for_a_cpu(load):

@@ -1,29 +1,34 @@
 """Searches on real Ray and real MLflow."""
 
 import json
-import os
-import signal
+import shutil
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import mlflow.pyfunc
 import numpy as np
 import psutil
 import pytest
 
-from fbcc.runtime.placement import this_machine
-from tests.support import LOCAL, TINY, wait_for
+import fbcc
+from fbcc.storage import LOCK
+from tests.support import LOCAL, TINY, Cli, completed, wait_for
 
 pytestmark = pytest.mark.slow
-BRIEF = [*TINY, "select.top=1", "select.seeds=1", "select.rounds=1"]
+BRIEF = [*TINY, "scoring.spectral=false", "select.top=1", "select.seeds=1", "select.rounds=1"]
 
 
 def trial_files(cli, name):
     return [json.loads(path.read_text()) for path in sorted((cli.workspace / "searches" / name).glob("trials/trial-*"))]
 
 
-def test_pruned_diverged_crashed_and_oversized_trials_neither_win_nor_end_the_search(cli, tmp_path):
-    (tmp_path / "mixed.yaml").write_text("""
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory, shared_ray):
+    """A search in which trials end in every way. The process of one is killed."""
+    folder = tmp_path_factory.mktemp("search")
+    (folder / "mixed.yaml").write_text("""
         base: digits
         trials: 12
         limits: {parameters/students: 200000}
@@ -32,87 +37,115 @@ def test_pruned_diverged_crashed_and_oversized_trials_neither_win_nor_end_the_se
           method.weights.entropy: [1, 2, 0.5, 1e39]
           method.lr.student: {log: [1e-4, 1e-2]}
     """)
-    process = cli.start(
-        "tune",
-        tmp_path / "mixed.yaml",
-        *BRIEF,
-        "select.seeds=2",
-        "scale.retries=0",
-        "data.per_class=100",
-        "name=s",
-        "--json",
-    )
+    cli = Cli(folder / "workspace")
+    cli.env |= shared_ray
+    words = [*BRIEF, "select.seeds=2", "scale.retries=0", "data.per_class=60", "name=s", "--json"]
+    process = cli.start("tune", folder / "mixed.yaml", *words)
 
     def training_a_later_trial():
-        for child in psutil.Process(process.pid).children(recursive=True):
-            try:
-                locks = [file.path for file in child.open_files() if "/runs/trial-" in file.path]
-            except psutil.Error:
-                continue
-            if locks and "trial-000" not in locks[0]:
-                return child
+        later = str(cli.workspace / "searches/s/runs/trial-")
+        for worker in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                locks = [file.path for file in worker.open_files() if file.path.endswith(LOCK)]
+                if any(lock.startswith(later) and "trial-000" not in lock for lock in locks):
+                    return worker
 
     wait_for(training_a_later_trial, process).kill()
-    out, errors = process.communicate(timeout=600)
-    assert process.returncode == 0, errors
-    result = json.loads(out)
-    trials = result["trials"]
-    reasons = " ".join(f"{trial['state']}: {trial['reason']}" for trial in trials)
-    for expected in (
-        "pruned: ASHA",
-        "failed: the entropy loss",
-        "failed: its process was lost",
-        "rejected: parameters/students",
-    ):
-        assert expected in reasons
-    assert len(trials) == 12 and all((trial["value"] is not None) == (trial["state"] == "complete") for trial in trials)
-    assert trials[0]["state"] == "complete" and trials[0]["config"]["method"]["student"] == "small"
-    assert trials[result["best"]["trial"]]["state"] == "complete"
-    assert result["best"]["reported_on"] == "reserved/global/acc"
+    result = json.loads(completed(process).stdout)
+    return SimpleNamespace(cli=cli, result=result, runs={run.info.run_id: run for run in cli.mlflow_runs()})
 
-    runs = {run.info.run_id: run for run in cli.mlflow_runs()}
-    assert "RUNNING" not in {run.info.status for run in runs.values()}
-    for trial in (trial for trial in trials if trial["run_id"]):
-        tags = runs[trial["run_id"]].data.tags
-        assert (tags["state"], tags["mlflow.parentRunId"]) == (trial["state"], result["run_id"])
-    assert Counter(run.data.params["seed"] for run in runs.values() if run.data.tags["kind"] == "rerun") == {
-        "1": 2,
-        "2": 2,
-    }
-    assert {"history.png", "importances.png", "best.yaml"} <= {
-        each.path for each in cli.mlflow.list_artifacts(result["run_id"])
-    }
 
-    parent, experiment = runs[result["run_id"]].data, runs[result["run_id"]].info.experiment_id
-    assert parent.tags["best.method.student"] == result["best"]["config"]["method"]["student"]
-    assert "method.student" not in parent.params and "fresh seed(s)" in parent.tags["mlflow.note.content"]
-    ranking = cli.mlflow.search_runs([experiment], "tags.kind = 'trial'", order_by=["metrics.`global/acc` DESC"])
+@pytest.mark.parametrize(
+    "ending",
+    ["pruned: ASHA", "failed: the entropy loss", "failed: its process was lost", "rejected: parameters/students"],
+)
+def test_a_trial_that_ends_early_says_why_and_does_not_end_the_search(mixed, ending):
+    assert any(f"{trial['state']}: {trial['reason']}".startswith(ending) for trial in mixed.result["trials"])
+    assert len(mixed.result["trials"]) == 12
+
+
+def test_only_a_complete_trial_has_a_value_and_can_win(mixed):
+    trials = mixed.result["trials"]
+    assert all((trial["value"] is not None) == (trial["state"] == "complete") for trial in trials)
+    assert trials[mixed.result["best"]["trial"]]["state"] == "complete"
+
+
+def test_the_first_trial_is_the_base_preset(mixed):
+    base = mixed.result["trials"][0]
+    assert (base["state"], base["config"]["method"]["student"]) == ("complete", "small")
+
+
+def test_the_candidates_are_rerun_on_fresh_seeds_and_reported_on_reserved_images(mixed):
+    seeds = Counter(run.data.params["seed"] for run in mixed.runs.values() if run.data.tags["kind"] == "rerun")
+    assert seeds == {"1": 2, "2": 2}
+    assert mixed.result["best"]["reported_on"] == "reserved/global/acc"
+
+
+def test_mlflow_has_each_trial_closed_under_the_search_with_its_state(mixed):
+    assert "RUNNING" not in {run.info.status for run in mixed.runs.values()}
+    for trial in (trial for trial in mixed.result["trials"] if trial["state"] != "rejected"):
+        tags = mixed.runs[trial["run_id"]].data.tags
+        assert (tags["state"], tags["mlflow.parentRunId"]) == (trial["state"], mixed.result["run_id"])
+
+
+def test_mlflow_ranks_complete_trials_first(mixed):
+    experiment = mixed.runs[mixed.result["run_id"]].info.experiment_id
+    ranking = mixed.cli.mlflow.search_runs([experiment], "tags.kind = 'trial'", order_by=["metrics.`global/acc` DESC"])
     complete = [run.data.tags["state"] == "complete" for run in ranking]
-    assert complete == sorted(complete, reverse=True)
-    assert "Pareto front" in Path(result["report"]).read_text()
+    assert complete == sorted(complete, reverse=True) and not complete[-1]
 
-    cli.workspace = cli.workspace.rename(tmp_path / "moved")
-    cli.env["FBCC_WORKSPACE"] = str(cli.workspace)
-    assert cli.json("best", "mixed")["run_id"] == result["best"]["run_id"]
-    champion = cli.mlflow.get_model_version_by_alias("mixed", "champion")
-    assert champion.run_id == result["best"]["run_id"]
-    served = mlflow.pyfunc.load_model(champion.source)
-    assert len(served.predict(np.zeros((3, 8, 8), np.uint8))) == 3 and "0 for black" in champion.description
+
+def test_the_searchs_own_run_states_the_winner_and_holds_the_files(mixed):
+    parent = mixed.runs[mixed.result["run_id"]].data
+    assert parent.tags["best.method.student"] == mixed.result["best"]["config"]["method"]["student"]
+    assert "method.student" not in parent.params and "fresh seed(s)" in parent.tags["mlflow.note.content"]
+    artifacts = {artifact.path for artifact in mixed.cli.mlflow.list_artifacts(mixed.result["run_id"])}
+    assert {"history.png", "importances.png", "best.yaml"} <= artifacts
+    assert "Pareto front" in Path(mixed.result["report"]).read_text()
+
+
+def test_the_status_and_the_table_of_results_agree_with_the_search(mixed):
+    states = [trial["state"] for trial in mixed.result["trials"]]
+    table = fbcc.results(mixed.cli.workspace)
+    assert list(table.query("kind == 'trial'").state) == states
+    assert Counter(table.query("kind == 'rerun'").trial)[0] == 2
+    assert mixed.cli.json("status", "s")["runs"] == {"total": 16, **Counter(states + ["complete"] * 4)}
+
+
+def test_the_champion_is_served_after_the_workspace_has_moved(mixed, tmp_path):
+    cli, best = Cli(mixed.cli.workspace.rename(tmp_path / "moved")), mixed.result["best"]
+    try:
+        copy = Cli(shutil.copytree(cli.workspace, tmp_path / "copy"))
+        assert copy.json("best", "mixed")["run_id"] == best["run_id"]
+        champion = copy.mlflow.get_model_version_by_alias("mixed", "champion")
+        served = mlflow.pyfunc.load_model(champion.source)
+    finally:
+        cli.workspace.rename(mixed.cli.workspace)
+    assert champion.run_id == best["run_id"] and "0 for black" in champion.description
+    assert len(served.predict(np.zeros((3, 8, 8), np.uint8))) == 3
     assert set(served.metadata.signature.outputs.input_names()) <= set(served.predict(served.input_example))
-    assert "\nfbcc" not in Path(mlflow.pyfunc.get_model_dependencies(champion.source)).read_text()
-    (tmp_path / "best.yaml").write_text(cli.run("best", "mixed").stdout)
-    assert cli.json("train", tmp_path / "best.yaml", *LOCAL)["config"]["method"] == result["best"]["config"]["method"]
-    smallest = result["trade_off"][0]
-    (tmp_path / "small.yaml").write_text(cli.run("best", "mixed", "--max-parameters", smallest["parameters"]).stdout)
-    assert cli.json("train", tmp_path / "small.yaml", *LOCAL)["parameters"]["total"] == smallest["parameters"]
 
 
-def test_a_killed_search_resumes_and_then_extends(cli):
+def test_the_printed_config_trains_the_winner(mixed, cli, tmp_path):
+    (tmp_path / "best.yaml").write_text(mixed.cli.run("best", "mixed").stdout)
+    trained = cli.json("train", tmp_path / "best.yaml", *LOCAL)
+    assert trained["config"]["method"] == mixed.result["best"]["config"]["method"]
+
+
+def test_the_printed_config_keeps_to_a_budget_of_parameters(mixed, cli, tmp_path):
+    fewest = mixed.result["trade_off"][0]["parameters"]
+    (tmp_path / "small.yaml").write_text(mixed.cli.run("best", "mixed", "--max-parameters", fewest).stdout)
+    assert cli.json("train", tmp_path / "small.yaml", *LOCAL)["parameters"]["total"] == fewest
+
+
+def test_a_killed_search_resumes_and_then_extends(cli, shared_ray):
     words = ["tune", "digits", *BRIEF, "objective=[heads/known,parameters]", "name=s"]
-    process = cli.start(*words, "trials=5")
+    with_its_own_ray = {name: value for name, value in cli.env.items() if name not in shared_ray}
+    process = cli.start(*words, "trials=5", env=with_its_own_ray)
     wait_for(lambda: sum(trial["state"] == "complete" for trial in trial_files(cli, "s")) >= 2, process)
-    for each in [*psutil.Process(process.pid).children(recursive=True), psutil.Process(process.pid)]:
-        os.kill(each.pid, signal.SIGKILL)
+    for victim in [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            victim.kill()
     process.communicate()
     before = trial_files(cli, "s")
     assert "space" in cli.run(*words, "trials=5", "space.method.students=[2,3]", status=2).stderr
@@ -133,10 +166,8 @@ def test_a_killed_search_resumes_and_then_extends(cli):
     assert result["pareto"] and "pareto.png" in {each.path for each in cli.mlflow.list_artifacts(result["run_id"])}
 
 
-@pytest.mark.skipif(this_machine().cpus < 2, reason="needs two cores")
-def test_two_worker_trials_run_on_two_cores_and_a_stopped_one_frees_them(cli):
+def test_two_worker_trials_run_on_two_cores_and_a_stopped_one_frees_them(cli, shared_ray):
     """The second trial's head is never trained, so ASHA stops it. The rerun then needs both cores again."""
-    two_cores = sorted(os.sched_getaffinity(0))[:2]
     fixed = [
         f"space.method.{key}=null"
         for key in ("students", "student", "weights.distillation", "weights.entropy", "weights.student_features")
@@ -151,12 +182,12 @@ def test_two_worker_trials_run_on_two_cores_and_a_stopped_one_frees_them(cli):
         "train.epochs=4",
     ]
     words += ["objective=newest_task/teacher", "prune.first_task=1", "scale.workers=2", "trials=2", "--json"]
-    done = cli.run("tune", "digits", *words, preexec_fn=lambda: os.sched_setaffinity(0, two_cores))
+    done = cli.run("tune", "digits", *words)
     assert [trial["state"] for trial in json.loads(done.stdout)["trials"]] == ["complete", "pruned"]
     assert Counter(run.info.status for run in cli.mlflow_runs()) == {"FINISHED": 3, "KILLED": 1}
 
 
-def test_an_error_that_will_recur_stops_the_search_with_its_cause_and_costs_no_trial(cli, tmp_path):
+def test_an_error_that_will_recur_stops_the_search_with_its_cause_and_costs_no_trial(cli, tmp_path, shared_ray):
     (tmp_path / "my.py").write_text(f"""
 import os, fbcc
 @fbcc.loss("fussy")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,15 +11,20 @@ from fbcc import storage
 from fbcc.config.reading import read_words
 from fbcc.groups import forecast, timing
 from fbcc.storage.workspace import Workspace
+from fbcc.training.task import TaskTrainer
 from fbcc.workspace import cleaning, status
 from tests.support import LOCAL, TINY, Cli, wait_for
 
-BRIEF = read_words([*TINY, *LOCAL, "name=s", "method.assignment=heads"])
+BRIEF = read_words([*TINY, *LOCAL, "name=s", "method.assignment=heads", "scoring.spectral=false"])
+
+
+@pytest.fixture(autouse=True)
+def no_time_to_start(monkeypatch):
+    monkeypatch.setattr(forecast, "_import_seconds", lambda: 0)
 
 
 def test_a_dry_run_counts_each_shared_prefix_once_and_nothing_that_is_done(tmp_path, monkeypatch):
     monkeypatch.setattr(timing, "measure_all", lambda work, *_: [[timing.TaskCost(10, 5, 1000)] * 3] * len(work))
-    monkeypatch.setattr(forecast, "_import_seconds", lambda: 0)
     expected = fbcc.ablate(
         "student-count", BRIEF | {"seeds": 2}, workspace=tmp_path / "w", dry_run=True, price_per_hour=36
     )
@@ -36,6 +42,18 @@ def test_a_dry_run_counts_each_shared_prefix_once_and_nothing_that_is_done(tmp_p
     assert [run["state"] for run in expected["plan"]] == ["done", "done", "to run", "to run"] and expected[
         "seconds"
     ] == 100
+
+
+def test_a_dry_run_scales_the_steps_that_it_times_to_the_whole_run(tmp_path, monkeypatch):
+    """On a clock that only a training step moves, by one second."""
+    steps, step = [], TaskTrainer.step
+    monkeypatch.setattr(TaskTrainer, "step", lambda *arguments: steps.append(1) or step(*arguments))
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: len(steps)))
+    settings = BRIEF | {"train.first_epochs": 3, "train.batch_size": 8}
+    expected = fbcc.train("digits", settings, workspace=tmp_path, dry_run=True)
+    steps.clear()
+    fbcc.train("digits", settings, workspace=tmp_path)
+    assert expected["seconds"] == len(steps) > 20
 
 
 def test_a_dry_run_expects_the_disk_that_the_run_takes(tmp_path):

@@ -33,6 +33,8 @@ class RecoveredPlan(Plan):
         self.identity = _identity(folder)
         self.method = self.identity["method.name"]
         self.settings = {key: value for key, value in self.identity.items() if not key.startswith(NOT_SETTINGS)}
+        if self.version == 1:
+            self.settings.setdefault("data.colours", "raw")  # The setting came later, with another default.
         self.report = _report_rows(folder)
         self.defaults = self._own_settings()
 
@@ -40,8 +42,6 @@ class RecoveredPlan(Plan):
         today = self.preset(preset)
         shared = {key: value for key, value in self.settings.items() if not key.startswith(("method.", "train."))}
         layer = shared | self._as_it_began(today) | self._searched_methods() | _method_defaults(self.settings)
-        if self.version == 1:
-            layer["data.colours"] = "raw"
         if layer.get("method.name") == "frozen":  # No preset named it then: it followed from the teacher.
             del layer["method.name"]
         return layer

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from fbcc import storage
+from fbcc.model.migrations import definitions
 from fbcc.storage.records import Record
 
 CODE = "the plug-ins' code"
@@ -15,6 +16,8 @@ def identity(record: Record, version: int) -> Record:
         if record["method.name"] == "fbcc" and record["teacher.pretrained"] and not record["teacher.fine_tune"]:
             record = {key: value for key, value in record.items() if not key.startswith("method.")}
             record["method.name"] = "frozen"
+    if version == 2 and CODE in record:
+        record = record | {CODE: definitions.plugin_versions(record[CODE])}
     return record
 
 
