@@ -230,10 +230,12 @@ def attempt(
         return Failure(out_of_memory(error) or f"{type(error).__name__}: {error}")
 
 
-def lost(error: Exception) -> Failure:
+def lost(error: Exception | None) -> Failure:
     """What Ray's own error says of a run. One with a cause comes from code, such as a node's failure to import ours."""
     cause = getattr(error, "cause", None)
-    return Failure(f"{type(cause).__name__}: {cause}" if cause else f"its process was lost: {error}")
+    if cause:
+        return Failure(f"{type(cause).__name__}: {cause}")
+    return Failure(f"its process was lost: {error}" if error else "its process was lost")
 
 
 def _ending(outcome: Result | Failure) -> str:

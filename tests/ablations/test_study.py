@@ -9,7 +9,7 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 
-from tests.support import TINY, Cli
+from tests.support import TINY, Cli, free_port, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -88,12 +88,23 @@ def brightness(colour):
     return sum(map(int, re.findall(r"\d+", colour)[:3])) / (3 * 255)
 
 
-def test_the_ui_links_filter_finds_the_variants_with_what_compare_needs(study):
+def test_variants_have_the_params_and_metrics_that_compare_lines_up(study):
     cli, first, _ = study
-    experiment = cli.mlflow.get_run(first["run_id"]).info.experiment_id
-    link = urlsplit(urlsplit(ui.LINK).fragment)
-    runs = cli.mlflow.search_runs([experiment], parse_qs(link.query)["searchFilter"][0])
-    by_name = {run.info.run_name: run.data for run in runs}
-    assert by_name.keys() == {"whole", "undistilled", "diverging"}
-    assert [by_name[name].params["method.weights.distillation"] for name in ("whole", "undistilled")] == ["1.0", "0.0"]
-    assert "known/acc" in by_name["whole"].metrics.keys() & by_name["undistilled"].metrics.keys()
+    runs = [cli.mlflow.get_run(variant["summary_run_id"]).data for variant in first["variants"][:2]]
+    assert [run.params["method.weights.distillation"] for run in runs] == ["1.0", "0.0"]
+    assert all("known/acc" in run.metrics for run in runs)
+
+
+def test_the_ui_link_shows_the_variants_with_their_settings_and_scores(study, browser):
+    """The link relies on a tag that MLflow does not document, so only its real page can check it."""
+    server = study[0].start("ui", "s", "--port", free_port())
+    try:
+        browser.get(server.stdout.readline().split()[1])
+        page = browser.find_element(By.TAG_NAME, "body")
+        wanted = ("whole", "undistilled", "method.weights.distillation", "known/acc")
+        wait_for(lambda: all(word in page.text for word in wanted), server, seconds=120, pause=1)
+        assert "seed 0" not in page.text
+    finally:
+        server.terminate()
+        server.communicate(timeout=60)
+    assert server.returncode == 0

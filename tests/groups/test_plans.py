@@ -117,7 +117,8 @@ def test_an_older_shipped_search_keeps_its_base_space_and_objective(shipped):
     streams = Streams(Workspace(shipped))
     words = BRIEF | {"space.method.lr.student": {"log": [1e-4, 1e-2], "when": {"method.student": "tiny"}}}
     before = searches.load("digits", words, streams)
-    storage.write(shipped / "searches/x/identity.json", json.dumps({"format": 1} | before.identity()))
+    identity = {key: value for key, value in before.identity().items() if key != "data.colours"}
+    storage.write(shipped / "searches/x/identity.json", json.dumps({"format": 1} | identity))
     edit(shipped / "searches/digits.yaml", "assignment: carried", "assignment: heads")
     edit(shipped / "searches/digits.yaml", "space:", "objective: known\nspace:\n  augment.flip: [0, 0.5]")
     after = searches.load("digits", words, streams)

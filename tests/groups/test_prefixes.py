@@ -195,12 +195,8 @@ def test_equal_keys_mean_equal_checkpoints(base, change, expected):
 
 def test_a_weights_file_counts_by_its_content(tmp_path, weights_file):
     cache, file = PrefixCache(tmp_path / "prefixes", 1e9), shutil.copy(weights_file, tmp_path / "teacher.safetensors")
-    words = [
-        "teacher.arch=test_resnet",
-        f"teacher.pretrained={file}",
-        "teacher.input_size=32",
-        "method.name=frozen",
-    ]
+    words = ["teacher.arch=test_resnet", f"teacher.pretrained={file}", "teacher.input_size=32"]
+    words += ["teacher.fine_tune=true"]
     assert [execute(tmp_path / name, cache, *words, last_task=1)["shared_tasks"] for name in "ab"] == [[], [1]]
     save_file({name: 2 * value for name, value in load_file(weights_file).items()}, file)
     assert execute(tmp_path / "c", cache, *words, last_task=1)["shared_tasks"] == []

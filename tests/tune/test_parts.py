@@ -19,9 +19,8 @@ ACC = "global/acc"
 @pytest.fixture(scope="module")
 def load(tmp_path_factory):
     streams = Streams(Workspace(tmp_path_factory.mktemp("workspace")))
-    return lambda *words, source="digits": spec.load(
-        source, read_words([*TINY, "data.tasks=5", "scoring.spectral=false", *words]), streams
-    )
+    brief = [*TINY, "data.tasks=5", "scoring.spectral=false"]
+    return lambda *words, source="digits": spec.load(source, read_words([*brief, *words]), streams)
 
 
 @pytest.mark.parametrize("name", ["digits", "fashion-mnist", "cifar10", "cifar100"])

@@ -14,6 +14,8 @@ import pytest
 
 import fbcc
 from fbcc.storage import LOCK
+from fbcc.storage.workspace import Workspace
+from fbcc.tracking.store import Store
 from tests.support import LOCAL, TINY, Cli, completed, wait_for
 
 pytestmark = pytest.mark.slow
@@ -117,7 +119,7 @@ def test_the_champion_is_served_after_the_workspace_has_moved(mixed, tmp_path):
     try:
         copy = Cli(shutil.copytree(cli.workspace, tmp_path / "copy"))
         assert copy.json("best", "mixed")["run_id"] == best["run_id"]
-        champion = copy.mlflow.get_model_version_by_alias("mixed", "champion")
+        champion = Store.of(Workspace(copy.workspace)).client.get_model_version_by_alias("mixed", "champion")
         served = mlflow.pyfunc.load_model(champion.source)
     finally:
         cli.workspace.rename(mixed.cli.workspace)

@@ -10,8 +10,8 @@ import fbcc
 from fbcc import storage
 from fbcc.config.reading import read_words
 from fbcc.groups import forecast, timing
+from fbcc.methods.fbcc import FBCC
 from fbcc.storage.workspace import Workspace
-from fbcc.training.task import TaskTrainer
 from fbcc.workspace import cleaning, status
 from tests.support import LOCAL, TINY, Cli, wait_for
 
@@ -46,8 +46,8 @@ def test_a_dry_run_counts_each_shared_prefix_once_and_nothing_that_is_done(tmp_p
 
 def test_a_dry_run_scales_the_steps_that_it_times_to_the_whole_run(tmp_path, monkeypatch):
     """On a clock that only a training step moves, by one second."""
-    steps, step = [], TaskTrainer.step
-    monkeypatch.setattr(TaskTrainer, "step", lambda *arguments: steps.append(1) or step(*arguments))
+    steps, step = [], FBCC.step
+    monkeypatch.setattr(FBCC, "step", lambda *arguments: steps.append(1) or step(*arguments))
     monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: len(steps)))
     settings = BRIEF | {"train.first_epochs": 3, "train.batch_size": 8}
     expected = fbcc.train("digits", settings, workspace=tmp_path, dry_run=True)
