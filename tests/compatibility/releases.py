@@ -15,8 +15,8 @@ MADE_IN = "/tmp/fbcc-fixture"
 
 # Processors round sums differently, and training amplifies that. The seeded runs were compared on an Intel Xeon with
 # AVX-512 and an AMD EPYC with AVX2, the latter also held to SSE4 (ATEN_CPU_CAPABILITY, ONEDNN_MAX_CPU_ISA and
-# MKL_ENABLE_INSTRUCTIONS). A loss moved by at most 0.06%, and an accuracy by one image in 24. No score of a run that
-# trains no network moved by 0.0005.
+# MKL_ENABLE_INSTRUCTIONS). Except in `fine-tuned`, which has its own limits, a loss moved by at most 0.06%, and an
+# accuracy by one image in 24. No score of a run that trains no network moved by 0.0005.
 LOSS_TOLERANCE = 0.003
 ACCURACY_TOLERANCE = 0.09  # Two images in 24.
 UNTRAINED_TOLERANCE = 0.002
