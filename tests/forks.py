@@ -19,6 +19,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from unittest import mock
 
+import cloudpickle
+
 ROOT = Path(__file__).parents[1]
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 FORKS = multiprocessing.get_context("forkserver")
@@ -46,8 +48,6 @@ class Fork:
         text=True,
         errors=None,
     ):
-        import cloudpickle  # Here, because the GPU tests run on hosts without it.
-
         self.args = function
         self.stdout, output = _channel(stdout, text, errors)
         self.stderr, messages = (None, output) if stderr == subprocess.STDOUT else _channel(stderr, text, errors)

@@ -13,7 +13,6 @@ from contextlib import suppress
 import fbcc
 
 MODULES = (
-    "cloudpickle",
     "pytest",
     "tests.support",
     "torch._dynamo",
