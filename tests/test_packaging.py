@@ -87,6 +87,13 @@ def test_a_wheel_imports_only_from_its_own_folder_and_has_its_checkouts_version(
     }
 
 
+def test_a_copy_without_the_root_packages_does_not_take_site_packages_for_a_checkout(checkout, tmp_path):
+    shutil.copytree(checkout / "fbcc", tmp_path / "fbcc")
+    program = "import fbcc.roots; print(*fbcc.roots.__path__)"
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    assert printed.strip() == str(tmp_path / "fbcc/roots")
+
+
 def test_an_editable_install_and_a_bare_checkout_import_the_root_packages(checkout, imported_from, tmp_path):
     editable = install(checkout, "build_editable", tmp_path / "site-packages")
     report = imported_from(checkout)
