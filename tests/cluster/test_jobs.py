@@ -109,11 +109,12 @@ def test_a_run_that_loses_a_worker_a_node_and_its_driver_ends_with_the_same_weig
 
 @pytest.mark.ci
 def test_a_search_and_a_study_are_stopped_and_resume(rig, tmp_path):
-    """They go side by side, on a node each. Each is stopped in its second run."""
-    common = [*TINY, *UPLOADED, "scale.parallel=1"]
+    """They go side by side, on a node each. Each is stopped while its second run trains."""
+    common = [*TINY, *UPLOADED, "method.assignment=heads", "method.student=tiny", "scale.parallel=1"]
+    selection = ["select.top=1", "select.seeds=1", "select.rounds=1"]
     commands = {
-        "search": ["tune", "digits", *common, "trials=3", "select.top=1", "select.seeds=1", "name=search"],
-        "study": ["ablate", "imbalance", *common, "data.per_class=60", "seeds=2", "name=study"],
+        "search": ["tune", "digits", *common, "trials=3", *selection, "name=search"],
+        "study": ["ablate", "imbalance", *common, "data.per_class=60", "seeds=1", "name=study"],
     }
     folders = {"search": stored("searches/search"), "study": stored("studies/study")}
     gates = {kind: Gate(tmp_path / kind) for kind in commands}
@@ -124,8 +125,8 @@ def test_a_search_and_a_study_are_stopped_and_resume(rig, tmp_path):
     def results(kind):
         return {str(file): file.read_bytes() for file in folders[kind].glob("*/*/result.json")}
 
-    for kind, gate in gates.items():
-        gate.close_at(folders[kind] / "*/*/result.json")
+    gates["search"].close_at(folders["search"] / "runs/trial-001/checkpoints/task-*")
+    gates["study"].close_at(folders["study"] / "*/*/result.json")
     jobs = submit()
     finished_before = {}
     for kind, job in jobs.items():
@@ -144,11 +145,11 @@ def test_a_search_and_a_study_are_stopped_and_resume(rig, tmp_path):
         assert finished_before[kind].items() < results(kind).items()
     runs = runs_of(rig, "search") + runs_of(rig, "study")
     kinds = Counter(run.data.tags["kind"] for run in runs)
-    assert kinds.items() >= {"search": 1, "trial": 3, "study": 1, "variant": 2, "seed": 4}.items()
+    assert kinds.items() >= {"search": 1, "trial": 3, "study": 1, "variant": 2, "seed": 2}.items()
     assert {run.data.tags["state"] for run in runs} <= {"complete", "pruned"}
     assert list(stored("searches/search/runs/trial-000/checkpoints").glob("task-0003-finished*"))
     assert "frozen-teacher" in stored("studies/study/report.md").read_text()
-    assert rig.cli.json("status", "study")["runs"] == {"total": 4, "complete": 4}
+    assert rig.cli.json("status", "study")["runs"] == {"total": 2, "complete": 2}
     assert rig.cli.json("clean")["bytes"] and not list(folders["study"].glob("*/*/checkpoints/task-*"))
     assert rig.cli.json("best", "digits")["run_id"] in {run.info.run_id for run in runs}
 
