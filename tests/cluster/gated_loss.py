@@ -19,21 +19,26 @@ def gated(step):
 
 
 def wait_at(gate, step):
-    while True:
-        pattern = (gate / "closed-at").read_text()
-        if not pattern or not is_stored(pattern):
-            return
-        report = {
-            "pattern": pattern,
-            "pid": os.getpid(),
-            "workers": dist.get_world_size() if dist.is_initialized() else 1,
-            "batch": step.features.shape[1],
-            "package": fbcc.__file__,
-        }
-        draft = gate / f"{os.getpid()}.draft"
-        draft.write_text(json.dumps(report))
-        draft.replace(draft.with_suffix(".json"))
-        time.sleep(0.2)
+    closed_at = gate / "closed-at"
+    pattern = closed_at.read_text()
+    while pattern and is_stored(pattern):
+        report(gate, pattern, step)
+        while closed_at.read_text() == pattern:
+            time.sleep(0.1)
+        pattern = closed_at.read_text()
+
+
+def report(gate, pattern, step):
+    facts = {
+        "pattern": pattern,
+        "pid": os.getpid(),
+        "workers": dist.get_world_size() if dist.is_initialized() else 1,
+        "batch": step.features.shape[1],
+        "package": fbcc.__file__,
+    }
+    draft = gate / f"{os.getpid()}.draft"
+    draft.write_text(json.dumps(facts))
+    draft.replace(draft.with_suffix(".json"))
 
 
 def is_stored(pattern):

@@ -1,4 +1,7 @@
-"""Ray's real autoscaler, whose fake provider starts nodes as processes on this machine."""
+"""Ray's real autoscaler, whose fake provider starts nodes as processes on this machine.
+
+These need a machine that is not crowded: Ray gives up on a node whose agent takes more than some seconds to start.
+"""
 
 import os
 import shlex
@@ -68,7 +71,7 @@ def worker_nodes(head):
 
 def submit(jobs, gate, *words):
     """Submit a job that obeys `gate`, as soon as the head takes jobs, and wait until the gate holds it."""
-    command = shlex.join(["python", "-m", "fbcc", *words, *gated()])
+    command = shlex.join(["python", "-m", "fbcc", *words, "method.assignment=heads", *gated()])
     environment = {"env_vars": gate.variables}
     job = wait_for(lambda: works(lambda: jobs.submit_job(entrypoint=command, runtime_env=environment)), pause=2)
     wait_for(lambda: gate.held() or jobs.get_job_status(job).is_terminal(), pause=0.5)
