@@ -16,7 +16,6 @@ from fbcc.basics.errors import BadInput
 from fbcc.runtime import switches
 from fbcc.runtime.nodes import LOOPBACK
 from fbcc.runtime.placement import given_cluster, this_machine
-from fbcc.runtime.switches import PRIVATE as PRIVATE
 
 log = logging.getLogger(__name__)
 
