@@ -26,7 +26,9 @@ def load(tmp_path):
             (tmp_path / "study.yaml").write_text(source)
             source = str(tmp_path / "study.yaml")
         return spec.load(
-            source, read_words([*(word for word in TINY if "tasks" not in word), *words]), Streams(Workspace(tmp_path))
+            source,
+            read_words([*(word for word in TINY if not word.startswith(("data.tasks", "scoring."))), *words]),
+            Streams(Workspace(tmp_path)),
         )
 
     return load
