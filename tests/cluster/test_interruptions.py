@@ -57,7 +57,7 @@ def test_an_unwritable_workspace_is_refused(cli):
 
 def test_eight_runs_start_at_once_on_a_new_workspace(cli):
     words = ["train", "digits", *TINY, "data.tasks=[2]", "method.assignment=heads", "scale.workers=0"]
-    for process in [cli.start(*words) for _ in range(8)]:
+    for process in [cli.start(*words, new_process=True) for _ in range(8)]:
         _, errors = process.communicate(timeout=600)
         assert process.returncode == 0 and "MLflow" not in errors, errors
     assert [(run.info.status, "known/acc" in run.data.metrics) for run in cli.mlflow_runs()] == [("FINISHED", True)] * 8
