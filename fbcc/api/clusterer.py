@@ -2,7 +2,7 @@
 
 import numbers
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -17,18 +17,19 @@ from fbcc.basics.errors import BadInput
 from fbcc.config.plugins import load as load_plugins
 from fbcc.config.reading import read_dictionary
 from fbcc.data import embeddings
-from fbcc.data.batches import chunks
-from fbcc.data.entries import Images, listed
-from fbcc.data.stream import Open
+from fbcc.data.entries import Images, listed, read_batches
+from fbcc.data.inputs import chunks
+from fbcc.data.stream import Recurrence
 from fbcc.evaluation import own_images
-from fbcc.images import s3
-from fbcc.learning import learn as learning
-from fbcc.learning import settings as revising
-from fbcc.model import corrections, curation, edits, prediction
+from fbcc.learning.learn import Lesson, learn
+from fbcc.learning.predict import scores
+from fbcc.learning.settings import load_plugins as load_plugins_named_in
+from fbcc.model import corrections, curation, edits
 from fbcc.model import folder as model_folder
 from fbcc.model.corrections import Fix
 from fbcc.model.model import Model
-from fbcc.runs.config import Config
+from fbcc.model.prediction import predict_inputs
+from fbcc.runtime.placement import ScaleSettings
 from fbcc.storage import outputs
 from fbcc.storage.workspace import Workspace
 
@@ -89,7 +90,7 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
 
     def fit(self, X: Images, y: Any = None) -> Self:
         """Start again, with `X` as the only task."""
-        return self._learn(X, y, _told(self.n_clusters), afresh=True)
+        return self._learn(X, y, _clusters(self.n_clusters), earlier=None)
 
     def partial_fit(
         self, X: Images, y: Any = None, *, n_clusters: int | Literal["auto"] | None = None, n_new: int | None = None
@@ -101,24 +102,31 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
             isinstance(n_new, numbers.Integral) and n_new >= 0 and n_clusters in (None, "auto")
         ):
             raise BadInput(f"n_new must be a whole number from 0, and cannot go with n_clusters; got {n_new!r}")
-        told = Open(int(n_new)) if n_new is not None else _told(self.n_clusters if n_clusters is None else n_clusters)
-        return self._learn(X, y, told, afresh=not hasattr(self, "model_"))
+        earlier = getattr(self, "model_", None)
+        if n_new is not None:
+            return self._learn(X, y, Recurrence(int(n_new)), earlier)
+        return self._learn(X, y, _clusters(self.n_clusters if n_clusters is None else n_clusters), earlier)
 
     def fit_predict(self, X: Images, y: Any = None) -> np.ndarray:
         return self.fit(X, y).labels_
 
     def predict(self, X: Images) -> np.ndarray:
         """Each image's cluster, among those of all tasks."""
-        chosen = self._map(X, lambda images: self.model_(images).log_scores.argmax(dim=1))
+        chosen = self._log_scores(X).argmax(dim=1).numpy()
         return self.classes_[chosen]
 
     def predict_proba(self, X: Images) -> np.ndarray:
         """(images, clusters of all tasks); each row sums to 1."""
-        return self._map(X, lambda images: self.model_(images).log_scores.softmax(dim=1))
+        return self._log_scores(X).softmax(dim=1).numpy()
 
+    @torch.no_grad()
     def transform(self, X: Images) -> np.ndarray:
         """The teacher's features. Unless it is frozen, they change with each task."""
-        return self._map(X, lambda images: self.model_.method.embed(images))
+        model = self._model
+        batches = (model.inputs_of(given) for _, given in read_batches(listed(X), model.shape, skip_damaged=False))
+        return torch.cat(
+            [model.method.embed(chunk).cpu() for inputs in batches for chunk in chunks(inputs, model.device)]
+        ).numpy()
 
     def score(self, X: Images, y: Any = None) -> float:
         """Accuracy under the best one-to-one matching of clusters to `y`. Without `y`, the label-free score."""
@@ -150,7 +158,7 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
         entries, names = listed(X), [] if y is None or isinstance(y, str) else list(y)
         if len(names) != len(entries):
             raise BadInput(f"y needs a list of one name or number for each of the {len(entries)} images")
-        labels = [each if isinstance(each, str) else f"cluster {each}" for each in names]
+        labels = [name if isinstance(name, str) else f"cluster {name}" for name in names]
         fixes = [Fix(*pair, f"image {index}") for index, pair in enumerate(zip(entries, labels, strict=True))]
         return self._become(corrections.correct(self._model, fixes))
 
@@ -196,38 +204,30 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
         self.model_ = model
         return self
 
-    def _learn(self, X: Images, y: Any, told: int | Open, afresh: bool) -> Self:
-        entries, overrides = listed(X), read_dictionary(self.settings)
-        revising.load_plugins(self.preset, overrides)
-        if afresh:
-            model, config = revising.begin(
-                self.preset, overrides, entries[0] if self.preset or embeddings.is_file(X) else None
-            )
-        else:
-            model, config = revising.carry_on(self.model_, self.preset, overrides)
-        entries, names = _named(entries, X, y, config) if config.method.supervised else (entries, [])
-        with learning.adding_task(model, config, entries, names, told, Workspace.at(self.workspace), None) as learned:
-            found = prediction.predict(model, chunks(learned.images, model.device))
-        part = {cluster.number: cluster.parts[0] for cluster in model.table.clusters}
-        by_entry = {index: part[each.cluster] for index, each in zip(learned.readable, found, strict=True)}
-        self._parts = [by_entry.get(index) for index in range(len(entries))]  # Parts, because they outlast a merge.
-        return self._become(model.succeed(None if afresh else self.model_, "learn", learned.detail))
+    def _learn(self, X: Images, y: Any, clusters: int | Recurrence, earlier: Model | None) -> Self:
+        entries, overrides, preset = listed(X), read_dictionary(self.settings), self.preset
+        if not (preset or earlier or embeddings.is_file(X)) and np.ndim(entries[0]) == 1:
+            raise BadInput("these are rows of numbers, not images. A model of those has the preset `embeddings`")
+        load_plugins_named_in(preset, overrides)
+        learned = learn(earlier, Lesson(entries, X, clusters, Workspace.at(self.workspace), preset, overrides, y))
+        first_part = {cluster.number: cluster.parts[0] for cluster in learned.model.table.clusters}
+        predictions = dict(zip(learned.readable, predict_inputs(learned.model, learned.inputs), strict=True))
+        self._parts = [  # Parts, because they outlast a merge.
+            first_part[predictions[index].cluster] if index in predictions else None
+            for index in range(len(learned.entries))
+        ]
+        return self._become(learned.model)
 
-    @torch.no_grad()
-    def _map(self, X: Images, function: Callable[[Tensor], Tensor]) -> np.ndarray:
-        return torch.cat([function(images).cpu() for _, images in prediction.batches(self._model, listed(X))]).numpy()
+    def _log_scores(self, X: Images) -> Tensor:
+        return torch.cat([batch.log_scores for _, batch in scores(self._model, listed(X), self._scale)])
 
-
-def _told(clusters: int | Literal["auto"]) -> int | Open:
-    if clusters != "auto" and not (isinstance(clusters, numbers.Integral) and clusters >= 1):
-        raise BadInput(f'n_clusters must be a positive whole number or "auto", not {clusters!r}')
-    return Open() if clusters == "auto" else int(clusters)
+    @property
+    def _scale(self) -> ScaleSettings:
+        """Prediction stays in this process, on the device where the model is."""
+        return ScaleSettings(workers=0, gpu=self._model.device.type == "cuda")
 
 
-def _named(entries: list[Any], X: Images, y: Any, config: Config) -> tuple[list[Any], list[str]]:
-    if y is None and isinstance(X, str | os.PathLike):
-        names = learning.class_names(entries, s3.path(X), config)
-        return list(names), list(names.values())
-    if np.shape(y) != (len(entries),):
-        raise BadInput(f"{config.method.name} learns from labels: y needs one for each of the {len(entries)} images")
-    return entries, [str(name) for name in np.asarray(y)]
+def _clusters(n_clusters: int | Literal["auto"]) -> int | Recurrence:
+    if n_clusters != "auto" and not (isinstance(n_clusters, numbers.Integral) and n_clusters >= 1):
+        raise BadInput(f'n_clusters must be a positive whole number or "auto", not {n_clusters!r}')
+    return Recurrence() if n_clusters == "auto" else int(n_clusters)

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
-from fbcc.assigners.base import Assigner, Scores
-from fbcc.data.batches import TaskImages
+from fbcc.assigners.base import Assigner, Grouping, Scores
+from fbcc.data.batches import TaskInputs
 from fbcc.grouping.drift import linear_drift, ridge_solution
 from fbcc.losses.supervised import BASE_TEMPERATURE
 from fbcc.methods.fnc2 import FNC2
@@ -22,7 +22,10 @@ RIDGE = 0.01  # Of the mean variance. On Fashion-MNIST, anything from 1e-4 to th
 
 
 class Aligned(Assigner):
-    """The parts are FNC2's prototypes. Its projector is no way there: under distillation it scores about chance."""
+    """The parts are FNC2's prototypes, reached through a fitted linear map.
+
+    FNC2's own projector is not used for this: after distillation, its nearest prototype is right only by chance.
+    """
 
     def __init__(self, method: FNC2):
         super().__init__(method)
@@ -30,17 +33,18 @@ class Aligned(Assigner):
         self.last_encoder: Frozen | None = None  # Unlike the method's `past`, it keeps its batch statistics too.
 
     def start_task(self, method: FNC2) -> None:
+        super().start_task(method)
         if method.task > 1:
             self.last_encoder = Frozen(deepcopy(method.encoder))
 
-    def finish_task(self, method: FNC2, images: TaskImages) -> None:
+    def fit(self, method: FNC2, images: TaskInputs, grouping: Grouping) -> None:
         if self.last_encoder:
             self.alignment.follow((self.last_encoder(chunk), method.encoder(chunk)) for chunk in images.plain())
         sizes = images.labels.bincount()
         self.alignment.learn((method.encoder(x), method.prototypes[y], 1 / sizes[y]) for x, y in images.labelled())
 
     def forward(self, method: FNC2, images: Tensor) -> Scores:
-        prototypes = method.prototypes[: sum(method.clusters)]
+        prototypes = method.prototypes[: len(self.parts)]
         return Scores(self.alignment(method.encoder(images)) @ prototypes.T / BASE_TEMPERATURE)
 
     def parameter_counts(self) -> dict[str, int]:

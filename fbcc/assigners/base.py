@@ -1,63 +1,153 @@
-"""The interface between an assigner and a model. Shapes: B images, P parts over all tasks."""
+"""The interface between an assigner and a model. Shapes: B inputs, N sampled inputs, P parts over all tasks."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
 
+from fbcc.basics import seeds
 from fbcc.basics.errors import BadInput
-from fbcc.data.batches import TaskImages
+from fbcc.data.batches import TaskInputs
+from fbcc.grouping.count import likeliest_count
+from fbcc.grouping.joining import Rule
+from fbcc.grouping.neighbours import thumbnails
+from fbcc.grouping.partition import MOST_IMAGES, best_partition
 from fbcc.methods.base import Method
+
+Homes = Mapping[int, int | None]
+"""For any parts, old or new: a known cluster's column, a column past those for a new cluster, or None for none."""
+
+
+class Part(NamedTuple):
+    """One thing that an assigner scores inputs against. Parts are numbered from 0 in the order in which they came."""
+
+    task: int
+    """The task that fitted it. For a correction, that of the part which it leans towards."""
+    is_correction: bool = False
+    images: int | None = None
+    """How many of its task's images chose it, if that was recorded."""
+
+
+class KnownCluster(Protocol):
+    @property
+    def parts(self) -> tuple[int, ...]: ...
+
+    @property
+    def merged(self) -> bool:
+        """By a user, so its parts need not look alike."""
+
+
+class Grouping(NamedTuple):
+    """Which of a task's inputs belong together. It is found once, and every assigner of the model is fitted to it."""
+
+    rows: Tensor
+    """(N,) the sample of the task on which it was found."""
+    labels: Tensor
+    """(N,) each one's part, counted from the task's first. Empty where the parts are the method's own outputs."""
+    homes: Homes | None = None
+    """If they are known before the fit."""
 
 
 class Scores(NamedTuple):
     log_scores: Tensor
-    """(B, P). The largest is the image's part when its task is unknown."""
+    """(B, P). The largest is the input's part when its task is unknown."""
     remoteness: Tensor | None = None
     """(B, P) distances in units of each part's radius, if the assigner can tell."""
 
 
 class Assigner(nn.Module):
-    """It is handed the method in each call and never holds it, so their tensors are stored apart.
+    """Owns a model's parts, fits them when a task ends, and scores inputs against them.
 
-    In training, only `start_task` adds or resizes tensors. Each of its hooks runs right after the method's.
+    It is handed the method in each call and never holds it, so their tensors are stored apart. Each of its hooks runs
+    right after the method's.
     """
 
-    corrections = 0
-    """How many parts a user's corrections have added. Their scores come last, the first one's at the very end."""
+    finds_its_own_count: ClassVar[bool] = False
+    """It needs no count to group a task, so the method has none to train for."""
 
     def __init__(self, method: Any):
         super().__init__()
+        self.parts: list[Part] = []
+
+    def parts_of(self, task: int) -> list[int]:
+        """The numbers of the parts that a task fitted."""
+        return [number for number, part in enumerate(self.parts) if part.task == task and not part.is_correction]
+
+    def clusters_to_train(self, method: Method, inputs: TaskInputs, rule: Rule) -> int:
+        """How many clusters the method is to learn on a task that came without a count."""
+        if self.finds_its_own_count:
+            return 0
+        # A teacher that has yet to learn these images describes them poorly, unless it is pretrained.
+        describe = method.embed if method.setup.teacher.pretrained or inputs.are_rows else thumbnails
+        points = outputs_at(describe, inputs, inputs.sample(MOST_IMAGES))
+        return max(likeliest_count(points, method.setup.seed), rule.new or 1)
 
     def start_task(self, method: Any) -> None:
-        """Make room for the task's parts."""
+        """Make room for one part for each of the task's clusters."""
+        self.parts += [Part(method.task)] * method.clusters[-1]
 
-    def finish_task(self, method: Any, images: TaskImages) -> None:
-        """Fit them. `images.replayed` holds the images that the method had kept before this task."""
+    def group(self, method: Any, inputs: TaskInputs, known: Sequence[KnownCluster], rule: Rule | None) -> Grouping:
+        """Split the task's inputs. With a `rule`, some of its kinds may be `known` ones."""
+        return Grouping(inputs.sample(MOST_IMAGES), torch.zeros(0, dtype=torch.long))
+
+    def fit(self, method: Any, inputs: TaskInputs, grouping: Grouping) -> Tensor | None:
+        """Fit the task's parts. `inputs.replayed` holds the images that the method had kept before this task.
+
+        Returns the sample's (N, P) scores by fits that did not see it, if the assigner can make those.
+        """
+        return None
+
+    def count_images(self, method: Any, inputs: TaskInputs) -> None:
+        """Record how many of the task's inputs choose each of its parts."""
+        own = self.parts_of(method.task)
+        choices = torch.cat([self(method, chunk).log_scores[:, own].argmax(dim=1) for chunk in inputs.plain()])
+        for number, images in zip(own, choices.bincount(minlength=len(own)).tolist(), strict=True):
+            self.parts[number] = Part(method.task, images=images)
 
     def end_task(self) -> None:
         """Drop whatever only a task in progress needs. It runs on every worker, and on a model that is loaded."""
 
-    def forward(self, method: Any, images: Tensor) -> Scores:
+    def forward(self, method: Any, inputs: Tensor) -> Scores:
         raise NotImplementedError
 
-    def make_room_for_corrections(self, count: int) -> None:
-        """Only an assigner that overrides this and `correct` can be corrected."""
-        raise NotImplementedError
+    def as_if_unseen(self, method: Any, inputs: Tensor) -> Scores:
+        """Scores for inputs of the newest task. The plain ones, unless the assigner can leave each out of its fit."""
+        return self(method, inputs)
 
-    def correct(self, method: Any, images: Tensor, towards: int, exactly: bool) -> None:
-        """Fit the newest correction to a few images. Unless `exactly`, it leans `towards` that part."""
-        raise NotImplementedError
+    def add_correction(self, method: Method, inputs: Tensor, towards: int, *, exactly: bool) -> int:
+        """Add a part for a few inputs, and return its number. Unless `exactly`, it leans `towards` that part."""
+        self.fit_correction(method, inputs, towards, exactly=exactly)
+        self.parts.append(Part(self.parts[towards].task, is_correction=True, images=0))
+        return len(self.parts) - 1
+
+    def fit_correction(self, method: Method, inputs: Tensor, towards: int, *, exactly: bool) -> None:
+        raise BadInput(
+            f"this model assigns by {method.settings.assigners[0]}, which cannot learn from corrections. That "
+            "needs a frozen teacher, embeddings, or method.assignment=experts or carried"
+        )
 
     def parameter_counts(self) -> dict[str, int]:
         """Added to the method's."""
         return {}
 
 
+def best_grouping(method: Method, inputs: TaskInputs, rows: Tensor) -> Grouping:
+    """Of the method's own split and those found on its features, the one that best keeps neighbours together."""
+    described = [method.describe(chunk) for chunk in inputs.at(rows)]
+    spaces = [torch.cat(pieces) for pieces in zip(*(chunk.spaces for chunk in described), strict=True)]
+    splits = [torch.cat(pieces) for pieces in zip(*(chunk.splits for chunk in described), strict=True)]
+    seed = seeds.derive(method.setup.seed, method.task)
+    return Grouping(rows, best_partition(spaces, method.clusters[-1], seed, splits).to(inputs.device))
+
+
+def outputs_at(network: Callable[[Tensor], Tensor], inputs: TaskInputs, rows: Tensor) -> Tensor:
+    return torch.cat([network(chunk) for chunk in inputs.at(rows)])
+
+
 @torch.no_grad()
 def feature_width(method: Method) -> int:
-    channels, size, _ = method.setup.shape
-    features = method.eval().embed(torch.zeros(2, channels, size, size))
+    features = method.eval().embed(torch.zeros(2, *method.setup.shape.dimensions))
     method.train()
     if features.shape[:-1] != (2,):
         raise BadInput(f"{method.settings.name} embeds 2 images in the shape {tuple(features.shape)}, not (2, width)")

@@ -6,6 +6,7 @@ student stays put, which anchors the parts for as long as it is held. That is ho
 """
 
 import math
+from collections.abc import Sequence
 from copy import deepcopy
 from statistics import fmean
 from typing import cast
@@ -13,20 +14,19 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from fbcc.assigners.base import Assigner, Scores
-from fbcc.assigners.split import embedded, of_sample, split
-from fbcc.data.batches import TaskImages, chunk_length
+from fbcc.assigners.base import Assigner, Grouping, KnownCluster, Scores, best_grouping, outputs_at
+from fbcc.data.batches import TaskInputs
+from fbcc.data.inputs import in_chunks
 from fbcc.grouping.gaussians import USUAL_SHARE, PooledGaussians
-from fbcc.methods.base import Method, columns
-from fbcc.methods.fbcc import FBCC
-from fbcc.networks.encoder import Encoder, trunk_of
+from fbcc.grouping.joining import Rule
+from fbcc.grouping.partition import MOST_IMAGES
+from fbcc.methods.base import Method
+from fbcc.networks.encoder import Encoder
 from fbcc.networks.frozen import Frozen
 from fbcc.networks.sizes import values_kept
 
 SHRINKAGE = 0.03
 PULL = 1e-3
-PROBES = 2000
-"""Of each kind: turned images, and patchworks."""
 
 
 class Carried(Assigner):
@@ -36,84 +36,59 @@ class Carried(Assigner):
     def __init__(self, method: Method):
         super().__init__(method)
         self.register_buffer("radius", torch.ones(()))
-        self.moving = nn.ModuleList(PooledGaussians(each.width, SHRINKAGE) for each in _moving(method))
+        self.moving = nn.ModuleList(PooledGaussians(trunk.width, SHRINKAGE) for trunk in method.trunks().training)
         self.anchored = nn.ModuleList()
-        self.previous = nn.ModuleList()  # The moving networks as the last task left them.
+        self.previous = nn.ModuleList()  # The networks in training, as the last task left them.
 
     def start_task(self, method: Method) -> None:
+        super().start_task(method)
+        trunks = method.trunks()
         if method.task > 1:
-            self.previous = nn.ModuleList(Frozen(deepcopy(network)) for network in _moving(method))
-        if isinstance(method, FBCC) and method.frozen:
-            # The newest frozen network is a copy of a moving one, so that one's Gaussians are true of it.
-            self.anchored.append(deepcopy(self.moving[1 if method.from_students else 0]))
-            del self.anchored[: -len(method.frozen)]
-        for density in self._densities():
+            self.previous = nn.ModuleList(Frozen(deepcopy(trunk)) for trunk in trunks.training)
+        if trunks.past:
+            # The newest frozen network is a copy of one in training, so that one's Gaussians are true of it.
+            self.anchored.append(deepcopy(self.moving[trunks.copied]))
+            del self.anchored[: -len(trunks.past)]
+        for density, _ in self._densities(method):
             density.grow(method.clusters[-1])
 
-    def finish_task(self, method: Method, images: TaskImages) -> None:
+    def group(self, method: Method, inputs: TaskInputs, known: Sequence[KnownCluster], rule: Rule | None) -> Grouping:
+        return best_grouping(method, inputs, inputs.sample(MOST_IMAGES))
+
+    def fit(self, method: Method, inputs: TaskInputs, grouping: Grouping) -> None:
         if self.previous:
-            probes = _probes(images).split(chunk_length(method.setup.shape.size))
-            for density, *networks in zip(self._densities(), self.previous, _moving(method), strict=False):
-                before, after = (torch.cat([network(chunk / 255) for chunk in probes]) for network in networks)
-                density.carry(before, after, PULL)
-        for density, network in zip(self._densities(), _networks(method), strict=True):
-            density.add(of_sample(network, images), split(method, images), columns(method.clusters, method.task))
-        nearest = of_sample(lambda chunk: torch.stack(self._distances(method, chunk)).mean(dim=0).amin(dim=1), images)
-        self.radius.copy_(nearest.quantile(USUAL_SHARE).clamp_min(1e-8))
+            probes = inputs.drift_probes()
+            for (density, trunk), previous in zip(self._densities(method), self.previous, strict=False):
+                density.carry(in_chunks(previous, probes), in_chunks(trunk, probes), PULL)
+        for density, trunk in self._densities(method):
+            density.add(outputs_at(trunk, inputs, grouping.rows), grouping.labels, self.parts_of(method.task))
+        distances = outputs_at(lambda chunk: self._distances(method, chunk).mean(dim=0), inputs, grouping.rows)
+        self.radius.copy_(distances.amin(dim=1).quantile(USUAL_SHARE).clamp_min(1e-8))
 
     def end_task(self) -> None:
         self.previous = nn.ModuleList()
 
-    def forward(self, method: Method, images: Tensor) -> Scores:
-        distances = self._distances(method, images)
-        each = torch.stack(
-            [density.log_likelihoods(own) for density, own in zip(self._densities(), distances, strict=True)]
-        )
+    def forward(self, method: Method, inputs: Tensor) -> Scores:
+        densities, distances = [density for density, _ in self._densities(method)], self._distances(method, inputs)
+        by_network = [density.log_likelihoods(distances[index]) for index, density in enumerate(densities)]
         # The networks see the same image, so they are far from independent witnesses: average them.
-        width = fmean(len(density.factor) for density in self._densities())
-        return Scores(each.mean(dim=0) / (math.sqrt(width) / 2), torch.stack(distances).mean(dim=0) / self.radius)
+        log_likelihoods = torch.stack(by_network).mean(dim=0)
+        width = fmean(len(density.factor) for density in densities)
+        return Scores(log_likelihoods / (math.sqrt(width) / 2), distances.mean(dim=0) / self.radius)
 
-    def make_room_for_corrections(self, count: int) -> None:
-        for density in self._densities():
-            density.make_room_for_corrections(count)
-        self.corrections += count
-
-    def correct(self, method: Method, images: Tensor, towards: int, exactly: bool) -> None:
-        for density, network in zip(self._densities(), _networks(method), strict=True):
-            density.correct(embedded(network, images), towards, exactly)
-
-    def _distances(self, method: Method, images: Tensor) -> list[Tensor]:
-        pairs = zip(self._densities(), _networks(method), strict=True)
-        return [density.distances(network(images)) for density, network in pairs]
+    def fit_correction(self, method: Method, inputs: Tensor, towards: int, *, exactly: bool) -> None:
+        for density, trunk in self._densities(method):
+            density.add_correction(in_chunks(trunk, inputs), towards, exactly=exactly)
 
     def parameter_counts(self) -> dict[str, int]:
         return {"carried": values_kept(self)}
 
-    def _densities(self) -> list[PooledGaussians]:
-        return cast(list[PooledGaussians], [*self.moving, *self.anchored])
+    def _distances(self, method: Method, inputs: Tensor) -> Tensor:
+        """(networks, B, P)."""
+        return torch.stack([density.distances(trunk(inputs)) for density, trunk in self._densities(method)])
 
-
-def _moving(method: Method) -> list[Encoder]:
-    if isinstance(method, FBCC):
-        return [trunk_of(network) for network in (method.teacher, method.student) if network]
-    return [trunk_of(method.encoder)]
-
-
-def _networks(method: Method) -> list[Encoder]:
-    frozen = cast(list[Frozen], method.frozen) if isinstance(method, FBCC) else []
-    return [*_moving(method), *(trunk_of(cast(Encoder, pair[0])) for pair in frozen)]
-
-
-def _probes(images: TaskImages) -> Tensor:
-    """Images on which to watch the drift. A task's own cover few of the directions that earlier tasks' parts lie in.
-
-    So they are flipped and transposed, and also cut into four and patched together.
-    """
-    own = images.take(torch.randperm(len(images))[: PROBES // 8])
-    turned = torch.cat([each.flip(axes) for each in (own, own.transpose(2, 3)) for axes in ((), (2,), (3,), (2, 3))])
-    side = own.shape[-1]
-    pieces = turned[torch.randint(len(turned), (4, PROBES))]
-    row, column = torch.randint(side // 4, 3 * side // 4 + 1, (2, PROBES, 1, 1, 1)).to(own.device)
-    pixel = torch.arange(side, device=own.device)
-    above, left = pixel[:, None] < row, pixel < column
-    return torch.cat([turned, pieces[0].where(left, pieces[1]).where(above, pieces[2].where(left, pieces[3]))])
+    def _densities(self, method: Method) -> list[tuple[PooledGaussians, Encoder]]:
+        """Each with the network whose features it describes. Those in training come first."""
+        trunks = method.trunks()
+        densities = cast(list[PooledGaussians], [*self.moving, *self.anchored])
+        return list(zip(densities, [*trunks.training, *trunks.past], strict=True))

@@ -1,82 +1,110 @@
 """The parts are Gaussians on features that never move. All tasks share that space, so they share one covariance too."""
 
+from collections.abc import Sequence
 from copy import deepcopy
+from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from fbcc.assigners.base import Assigner, Scores, feature_width
-from fbcc.assigners.split import cover_rare_kinds, embedded, of_sample
+from fbcc.assigners.base import (
+    Assigner,
+    Grouping,
+    KnownCluster,
+    Part,
+    Scores,
+    best_grouping,
+    feature_width,
+    outputs_at,
+)
+from fbcc.assigners.recurring import split_by_means
 from fbcc.basics import seeds
-from fbcc.data.batches import TaskImages
+from fbcc.data.batches import TaskInputs
+from fbcc.data.inputs import in_chunks
 from fbcc.grouping import calibration
-from fbcc.grouping.gaussians import EMPTY, PooledGaussians, grown
-from fbcc.grouping.partition import best_partition
-from fbcc.methods.base import Method, columns
+from fbcc.grouping.coverage import covering_rows
+from fbcc.grouping.gaussians import EMPTY, PooledGaussians
+from fbcc.grouping.joining import Rule
+from fbcc.grouping.partition import MOST_IMAGES
+from fbcc.methods.base import Method
 from fbcc.networks.sizes import values_kept
+from fbcc.networks.weights import resize_on_load
 
 SHRINKAGE = 1.0  # Thousands of features, and often only hundreds of images.
 
 
 class SharedGaussians(Assigner):
+    finds_its_own_count = True
+
     radii: Tensor
+    """In plain distances, because later tasks change the covariance and the images will be gone by then."""
 
     def __init__(self, method: Method):
         super().__init__(method)
         self.density = PooledGaussians(feature_width(method), SHRINKAGE)
         self.register_buffer("radii", torch.ones(0))
+        resize_on_load(self, "radii")
 
     def start_task(self, method: Method) -> None:
-        parts = method.clusters[-1]
-        self.density.grow(parts)
-        self.radii = grown(self.radii, parts, self.corrections, value=1)
+        self._add_parts(method.task, method.clusters[-1])
 
-    def finish_task(self, method: Method, images: TaskImages) -> None:
-        cover_rare_kinds(method, images)
-        features = of_sample(method.embed, images)
-        own, seed = columns(method.clusters, method.task), seeds.derive(method.setup.seed, method.task)
-        if "split" not in images.found:
-            images.found["split"] = best_partition([features], method.clusters[-1], seed).to(features.device)
-        assigned = images.found["split"]
-        images.found["held-out scores"], distances = self._held_out(features, assigned, own)
-        self.radii[own] = calibration.radii(distances, assigned)
-        self.density.add(features, assigned, own)
+    def _add_parts(self, task: int, count: int) -> None:
+        self.parts += [Part(task)] * count
+        self.density.grow(count)
+        self.radii = pad(self.radii, (0, count), value=1)
 
-    def _held_out(self, features: Tensor, assigned: Tensor, own: slice) -> tuple[Tensor, Tensor]:
-        """Each image's scores for all parts, and its distances to the task's, by a fit that did not see it.
+    def group(self, method: Method, inputs: TaskInputs, known: Sequence[KnownCluster], rule: Rule | None) -> Grouping:
+        features_at = partial(outputs_at, method.embed, inputs)
+        rows = torch.arange(len(inputs))
+        if len(inputs) > MOST_IMAGES:  # These features are cheap, so look at all of them and miss no rare kind.
+            rows = covering_rows(features_at, len(inputs), seeds.generator(*inputs.name, "sample"))
+        if rule is None:
+            return best_grouping(method, inputs, rows)
+        labels, homes = split_by_means(features_at(rows).cpu(), self.density, known, rule, seeds.derive(*inputs.name))
+        return Grouping(rows, labels.to(inputs.device), dict(enumerate(homes, len(self.parts))))
 
-        Radii are plain distances, because later tasks change the covariance and the images will be gone by then.
-        """
-        scores = features.new_full((len(features), len(self.radii)), EMPTY)
-        distances, fold = torch.full_like(scores[:, own], torch.inf), calibration.folds(features, assigned)
-        for held in (fold == number for number in range(calibration.FOLDS)):
+    def fit(self, method: Method, inputs: TaskInputs, grouping: Grouping) -> Tensor:
+        if grouping.homes:  # The task came without a count, so it has no parts yet.
+            self._add_parts(method.task, int(grouping.labels.max()) + 1)
+        own, features = self.parts_of(method.task), outputs_at(method.embed, inputs, grouping.rows)
+        scores, distances = self._held_out(features, grouping.labels, own)
+        self.radii[own] = calibration.radii(distances, grouping.labels)
+        self.density.add(features, grouping.labels, own)
+        return scores
+
+    def _held_out(self, features: Tensor, labels: Tensor, own: list[int]) -> tuple[Tensor, Tensor]:
+        """Each input's scores for all parts, and its plain distances to the task's, by a fit that did not see it."""
+        scores = features.new_full((len(features), len(self.parts)), EMPTY)
+        distances = features.new_full((len(features), len(own)), torch.inf)
+        folds = calibration.folds(features, labels)
+        for fold in range(calibration.FOLDS):
+            held = folds == fold
             if held.any() and not held.all():
-                (density := deepcopy(self.density)).add(features[~held], assigned[~held], own)
+                density = deepcopy(self.density)
+                density.add(features[~held], labels[~held], own)
                 scores[held] = density.log_scores(density.distances(features[held]))
                 plain = torch.cdist(features[held], density.means[own]).square()
                 distances[held] = plain.masked_fill(density.sizes[own] == 0, torch.inf)
         return scores, distances
 
-    def forward(self, method: Method, images: Tensor) -> Scores:
-        features, density = method.embed(images), self.density
+    def forward(self, method: Method, inputs: Tensor) -> Scores:
+        features, density = method.embed(inputs), self.density
         remoteness = torch.cdist(features, density.means).square() / self.radii
         return Scores(density.log_scores(density.distances(features)), remoteness)
 
-    def left_out(self, method: Method, images: Tensor) -> Scores:
-        """For images of the newest task, whose plain scores are far too sure."""
-        distances, own = self.density.distances(method.embed(images)), columns(method.clusters, method.task)
-        part = own.start + self.density.log_scores(distances)[:, own].argmax(dim=1)
-        return Scores(self.density.log_scores(self.density.left_out(distances, part)))
+    def as_if_unseen(self, method: Method, inputs: Tensor) -> Scores:
+        distances = self.density.distances(method.embed(inputs))
+        own = torch.tensor(self.parts_of(method.task), device=inputs.device)
+        parts = own[self.density.log_scores(distances)[:, own].argmax(dim=1)]
+        return Scores(self.density.log_scores(self.density.left_out(distances, parts)))
 
-    def make_room_for_corrections(self, count: int) -> None:
-        self.density.make_room_for_corrections(count)
-        self.radii = grown(self.radii, count, self.corrections, value=1)
-        self.corrections += count
-
-    def correct(self, method: Method, images: Tensor, towards: int, exactly: bool) -> None:
-        self.density.correct(features := embedded(method.embed, images), towards, exactly)
-        shift = (features.mean(dim=0) - self.density.means[-self.corrections]).square().sum()
-        self.radii[-self.corrections] = self.radii[towards] * (1 + 1 / len(features)) + shift
+    def fit_correction(self, method: Method, inputs: Tensor, towards: int, *, exactly: bool) -> None:
+        features = in_chunks(method.embed, inputs)
+        self.density.add_correction(features, towards, exactly=exactly)
+        shift = (features.mean(dim=0) - self.density.means[-1]).square().sum()
+        radius = self.radii[towards] * (1 + 1 / len(features)) + shift
+        self.radii = torch.cat([self.radii, radius[None]])
 
     def parameter_counts(self) -> dict[str, int]:
         return {"experts": values_kept(self)}

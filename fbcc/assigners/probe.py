@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from fbcc.assigners.base import Assigner, Scores
-from fbcc.data.batches import TaskImages
+from fbcc.assigners.base import Assigner, Grouping, Scores
+from fbcc.data.batches import TaskInputs
 from fbcc.methods.base import Method
 from fbcc.methods.co2l import Co2L
 from fbcc.methods.phases import MOMENTUM
@@ -18,10 +18,11 @@ PROBE_DECAY = 0.2
 
 class Probe(Assigner):
     def start_task(self, method: Co2L) -> None:
+        super().start_task(method)
         with method.seeded("probe"):
-            self.head = nn.Linear(method.encoder.width, sum(method.clusters))
+            self.head = nn.Linear(method.encoder.width, len(self.parts))
 
-    def finish_task(self, method: Co2L, images: TaskImages) -> None:
+    def fit(self, method: Co2L, images: TaskInputs, grouping: Grouping) -> None:
         settings = method.settings
         images = images.replaying(images.replayed.first(settings.probe_buffer))
         optimiser = torch.optim.SGD(self.head.parameters(), momentum=MOMENTUM)

@@ -77,9 +77,7 @@ class PlainStep:
         probabilities = each_view(nn.Sequential(method.cluster_layer, method.heads[-1]), features).softmax(dim=2)
         distillation = [
             losses.distillation(each_view(predictor, embeddings), projector(each_view(student)), form)
-            for predictor, (student, projector) in zip(
-                method.predictors, cast(list[Frozen], method.frozen), strict=True
-            )
+            for predictor, (student, projector) in zip(method.predictors, cast(list[Frozen], method.past), strict=True)
         ]
         forward = {
             "contrastive": losses.instance_contrast(embeddings, self.negatives, form),

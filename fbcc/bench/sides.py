@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from fbcc.bench import plain
+from fbcc.data.stream import Sample, Task
 from fbcc.images.shape import Shape
 from fbcc.methods.fbcc import FBCC
 from fbcc.methods.phases import Learner
@@ -37,7 +38,10 @@ class Side:
         torch.set_num_threads(placement.cpus)
         self.config, self.device, self.cores = config, placement.device, placement.cpus
         self.images = np.random.default_rng(0).integers(0, 256, (TASK_IMAGES, 3, SHAPE.size, SHAPE.size), np.uint8)
-        self.model = Model(config, SHAPE, [2, 2, 2]).to(self.device).train()
+        self.model = Model(config, SHAPE)
+        for _ in range(3):
+            self.model.start_task(2)
+        self.model.to(self.device).train()
         self.method = cast(FBCC, self.model.method)
         self.method.prototypes[:4] = torch.eye(4, self.method.prototypes.shape[1])
 
@@ -72,8 +76,8 @@ class Baseline(Side):
 class Product(Side):
     def __init__(self, config: Config):
         super().__init__(config)
-        self.trainer = trainer = TaskTrainer(self.model, self.images, self.device)
-        self.batches = (b for epoch in itertools.count(1) for b in trainer.images.epoch(epoch, config.train.batch_size))
+        self.trainer = trainer = TaskTrainer(self.model, Task(self.images, 2, Sample(self.images, None)), self.device)
+        self.batches = (b for epoch in itertools.count(1) for b in trainer.inputs.epoch(epoch, config.train.batch_size))
         self.step = lambda: trainer.step(next(self.batches))
 
     def hardware(self) -> dict[str, Any]:

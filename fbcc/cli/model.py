@@ -152,7 +152,7 @@ def evaluate(
     with _about(model, words, json) as (folder, output):
         from fbcc.evaluation import own_images
 
-        found = own_images.evaluate(_load(folder), images, None, skip_damaged)
+        found = own_images.evaluate(_load(folder), images, skip_damaged=skip_damaged)
         scores = [(name, percent(found[name])) for name in own_images.SCORES if found[name] is not None]
         classes = [(each["class"], each["images"], each["cluster"], percent(each["acc"])) for each in found["classes"]]
         by_class = table([("class", "images", "mostly in cluster", "acc"), *classes]) + "\n\n" if classes else ""

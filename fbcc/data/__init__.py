@@ -1,1 +1,1 @@
-"""From files to batches: sources, task streams and augmentation. Images are uint8 (N, channels, size, size)."""
+"""From data sets to batches: sources, streams of tasks, embedding and augmentation."""

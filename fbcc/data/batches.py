@@ -1,4 +1,4 @@
-"""What a method sees of a task: batches of images. Only a supervised method's have labels."""
+"""What a method sees of a task: its inputs, whole or in batches. Only a supervised method's have labels."""
 
 from collections.abc import Iterator
 from copy import copy
@@ -10,20 +10,11 @@ from torch import Tensor
 
 from fbcc.basics import collectives, seeds
 from fbcc.data.augment import DRAWS_PER_VIEW, AugmentSettings, augment, rotated_crop, weak
+from fbcc.data.inputs import are_rows, chunk_length, chunks, scaled
 
-PIXELS_PER_CHUNK = 64 * 32 * 32
+PROBES = 2000
+"""Of each kind: turned images, and patchworks."""
 NO_LABELS = torch.zeros(0, dtype=torch.long)
-
-
-def chunk_length(size: int) -> int:
-    return min(128, max(16, PIXELS_PER_CHUNK // size**2))
-
-
-def chunks(images: np.ndarray, device: torch.device) -> Iterator[Tensor]:
-    """Every image once, in order, as floats in [0, 1], in pieces of bounded size."""
-    length = chunk_length(images.shape[-1])
-    for start in range(0, len(images), length):
-        yield torch.tensor(images[start : start + length], device=device) / 255
 
 
 def fits_on(device: torch.device, size: int) -> bool:
@@ -78,12 +69,12 @@ class Batch(NamedTuple):
     def views(self) -> Tensor:
         """(2, B, C, S, S): two views of each image in this worker's share."""
         mine = collectives.share(self.rows)
-        return two_views(self.images[mine] / 255, self.draws[:, mine], self.settings)
+        return two_views(scaled(self.images[mine]), self.draws[:, mine], self.settings)
 
     def weak_view(self) -> Tensor:
         """(1, B, C, S, S): each image in this worker's share, shifted and perhaps flipped."""
         mine = collectives.share(self.rows)
-        return weak(self.images[mine] / 255, self.draws[0, mine], self.settings)[None]
+        return weak(scaled(self.images[mine]), self.draws[0, mine], self.settings)[None]
 
     def weak_and_rotated(self, quarter_turns: Tensor) -> tuple[Tensor, Tensor]:
         """(B, C, S, S) each: the weak view, and a crop of it turned by the global batch's `quarter_turns`."""
@@ -94,7 +85,7 @@ class Batch(NamedTuple):
         return np.random.default_rng(seeds.derive(*self.name, purpose))
 
     def of(self, images: Tensor, purpose: str = "other views") -> "Batch":
-        """As many other images, with views of their own."""
+        """A batch of other images, such as replayed ones, with augmentations drawn apart for this `purpose`."""
         randomness = seeds.generator(*self.name, purpose, device=images.device)
         return self._replace(images=images, draws=_draws(len(images), randomness), labels=NO_LABELS)
 
@@ -103,12 +94,12 @@ class Batch(NamedTuple):
         return collectives.gather(local, self.rows)
 
 
-class TaskImages:
-    """One task's training images, which may be a memory-mapped file larger than memory."""
+class TaskInputs:
+    """One task's training pixels or rows, which may be a memory-mapped file larger than memory."""
 
     def __init__(
         self,
-        images: np.ndarray,
+        inputs: np.ndarray,
         settings: AugmentSettings,
         device: torch.device,
         seed: int,
@@ -117,12 +108,17 @@ class TaskImages:
     ):
         self.replayed = Replayed().to(device)
         self.labels = NO_LABELS.to(device) if labels is None else torch.tensor(labels, device=device)
-        self.images, self.settings, self.device, self.name = images, settings, device, (seed, task)
-        self.found: dict[str, Tensor] = {}  # About these images, by one assigner for the next.
-        self.on_device = torch.tensor(images, device=device) if fits_on(device, images.nbytes) else None
+        self.inputs, self.settings, self.device = inputs, settings, device
+        self.name = (seed, task)
+        self.chunk_length = chunk_length(inputs.shape[1:])
+        self.on_device = torch.tensor(inputs, device=device) if fits_on(device, inputs.nbytes) else None
 
     def __len__(self) -> int:
-        return len(self.images)
+        return len(self.inputs)
+
+    @property
+    def are_rows(self) -> bool:
+        return are_rows(self.inputs)
 
     def replaying(self, replayed: Replayed) -> Self:
         """The same images, with these mixed into `epoch` and `balanced`."""
@@ -157,7 +153,7 @@ class TaskImages:
         randomness = seeds.generator(*self.name, epoch, "balanced views", device=self.device)
         for rows in (1 / labels.bincount()[labels]).multinomial(len(labels), True, generator=order).split(batch_size):
             images, drawn = self._mixed(rows)
-            yield augment(images / 255, _draws(len(rows), randomness)[0], self.settings), drawn
+            yield augment(scaled(images), _draws(len(rows), randomness)[0], self.settings), drawn
 
     def rows_by_class(self) -> list[Tensor]:
         return [(self.labels == label).nonzero()[:, 0].cpu() for label in self.labels.unique()]
@@ -169,21 +165,21 @@ class TaskImages:
             images[old] = self.replayed.images[rows[old] - len(self)]
         return images, torch.cat([self.labels, self.replayed.labels])[rows] if len(self.labels) else NO_LABELS
 
-    def plain(self, at_most: int | None = None) -> Iterator[Tensor]:
-        """Every image once, or a random sample of them, unaugmented and on this worker alone."""
-        if at_most is None or len(self) <= at_most:
-            yield from chunks(self.images, self.device)
-            return
-        drawn = torch.randperm(len(self), generator=seeds.generator(*self.name, "sample"))[:at_most].sort().values
-        yield from self.at(self.found.get("sample", drawn))
+    def plain(self) -> Iterator[Tensor]:
+        """Every input once, scaled but not augmented, in chunks on this worker alone."""
+        return chunks(self.inputs, self.device)
 
     def at(self, rows: Tensor) -> Iterator[Tensor]:
         """`plain`, for these rows."""
-        return (self.take(some) / 255 for some in rows.split(chunk_length(self.images.shape[-1])))
+        return (scaled(self.take(some)) for some in rows.split(self.chunk_length))
+
+    def sample(self, at_most: int) -> Tensor:
+        """Random rows in ascending order, or all of them if they are few enough."""
+        return torch.randperm(len(self), generator=seeds.generator(*self.name, "sample"))[:at_most].sort().values
 
     def labelled(self) -> Iterator[tuple[Tensor, Tensor]]:
         """`plain`, with the labels."""
-        return zip(self.plain(), self.labels.split(chunk_length(self.images.shape[-1])), strict=True)
+        return zip(self.plain(), self.labels.split(self.chunk_length), strict=True)
 
     def views(self, *name: int) -> Iterator[Tensor]:
         """Every image once, as (2, B, C, S, S) views, on this worker alone. Another `name` gives other views."""
@@ -191,10 +187,27 @@ class TaskImages:
         for images in self.plain():
             yield two_views(images, _draws(len(images), randomness), self.settings)
 
+    def drift_probes(self) -> Tensor:
+        """Images on which to watch features drift, as bytes.
+
+        A task's own cover few of the directions that earlier tasks' parts lie in. So they are flipped and transposed,
+        and also cut into four and patched together.
+        """
+        own = self.take(torch.randperm(len(self))[: PROBES // 8])
+        flips = ((), (2,), (3,), (2, 3))
+        turned = torch.cat([images.flip(axes) for images in (own, own.transpose(2, 3)) for axes in flips])
+        side = own.shape[-1]
+        pieces = turned[torch.randint(len(turned), (4, PROBES))]
+        row, column = torch.randint(side // 4, 3 * side // 4 + 1, (2, PROBES, 1, 1, 1)).to(self.device)
+        pixel = torch.arange(side, device=self.device)
+        above, left = pixel[:, None] < row, pixel < column
+        top, bottom = pieces[0].where(left, pieces[1]), pieces[2].where(left, pieces[3])
+        return torch.cat([turned, top.where(above, bottom)])
+
     def take(self, rows: Tensor) -> Tensor:
-        """(rows, C, S, S) bytes."""
-        images = torch.from_numpy(self.images[rows.numpy()]) if self.on_device is None else self.on_device[rows]
-        return images.to(self.device)
+        """These rows' inputs as they are stored."""
+        stored = torch.from_numpy(self.inputs[rows.numpy()]) if self.on_device is None else self.on_device[rows]
+        return stored.to(self.device)
 
 
 def _draws(rows: int, randomness: torch.Generator) -> Tensor:

@@ -24,7 +24,7 @@ def load(path: Path) -> Any:
 
 
 def rows_of(path: Path) -> np.ndarray:
-    """Checked, but left in the file."""
+    """The rows of an .npy file, checked but left in the file."""
     rows = as_table(load(path), path)
     for start in range(0, len(rows), ROWS_AT_ONCE):
         checked(rows[start : start + ROWS_AT_ONCE], path, start)
@@ -47,21 +47,25 @@ def checked(array: Any, source: object, first_row: int = 0) -> np.ndarray:
     return (array / np.linalg.norm(array.astype(np.float64), axis=1, keepdims=True)).astype(np.float32)
 
 
-def as_pixels(entries: Any, width: int) -> Iterator[np.ndarray]:
-    """(rows, width, 1, 1), some rows at a time."""
+def each_row(entries: Any, width: int) -> Iterator[np.ndarray]:
+    for block in _blocks(entries, width):
+        yield from block
+
+
+def _blocks(entries: Any, width: int) -> Iterator[np.ndarray]:
     for start in range(0, len(entries), ROWS_AT_ONCE):
         rows = entries[start : start + ROWS_AT_ONCE]
         if any(np.shape(row) != (width,) for row in (rows[:1] if isinstance(rows, np.ndarray) else rows)):
             raise BadInput(
                 f"this model takes embeddings that are {width} wide, as an .npy file or an (N, {width}) array"
             )
-        yield checked(np.asarray(rows), "the embeddings", start)[:, :, None, None]
+        yield checked(np.asarray(rows), "the embeddings", start)
 
 
-def all_as_pixels(entries: Any, width: int) -> np.ndarray:
+def all_rows(entries: Any, width: int) -> np.ndarray:
     """A float32 array, which may be a mapped file of gigabytes, is checked but not copied. The method normalises it."""
     if not (isinstance(entries, np.ndarray) and entries.dtype == np.float32 and len(entries) > ROWS_AT_ONCE):
-        return np.concatenate(list(as_pixels(entries, width)))
-    for _ in as_pixels(entries, width):
+        return np.concatenate(list(_blocks(entries, width)))
+    for _ in _blocks(entries, width):
         pass
-    return entries[:, :, None, None]
+    return entries

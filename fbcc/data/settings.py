@@ -59,7 +59,7 @@ class DataSettings(Section):
         return self.clusters is None or (self.clusters == "auto" and not isinstance(self.path, list))
 
     @property
-    def open(self) -> bool:
+    def kinds_recur(self) -> bool:
         """Whether a task's kinds may be known ones."""
         return self.clusters == "auto" or self.recurring > 0
 

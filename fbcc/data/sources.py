@@ -13,9 +13,11 @@ from filelock import FileLock
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.data import embeddings
-from fbcc.data.entries import all_images, as_pil, listed
+from fbcc.data.entries import listed
+from fbcc.data.inputs import InputShape, RowShape
 from fbcc.images.finding import find_images, is_hidden
 from fbcc.images.layouts import by_class
+from fbcc.images.reading import all_images, as_pil
 from fbcc.images.shape import Shape
 from fbcc.images.unpacking import unpacked
 
@@ -26,12 +28,12 @@ FASHION_CLASSES = ["t-shirt", "trouser", "pullover", "dress", "coat", "sandal", 
 
 @dataclass(frozen=True)
 class Source:
-    images: np.ndarray | list[Path]
-    """uint8 (N, C, S, S), or files that are decoded only if the stream takes them."""
+    inputs: np.ndarray | list[Path]
+    """Pixels, rows, or files that are decoded only if the stream takes them."""
     labels: np.ndarray
     classes: list[str]
     is_test: np.ndarray
-    shape: Shape
+    shape: InputShape
     """What the images are decoded to unless `data.size` says otherwise."""
 
 
@@ -112,25 +114,26 @@ def class_folders(path: Path | None, cache: Path) -> Source:
 
 def labelled_embeddings(path: Path | None) -> Source:
     """An .npz file with `embeddings`, `labels`, and perhaps `is_test`."""
-    found = embeddings.load(path) if path else {}
-    if not {"embeddings", "labels"} <= set(getattr(found, "files", ())):
+    arrays = embeddings.load(path) if path else {}
+    if not {"embeddings", "labels"} <= set(getattr(arrays, "files", ())):
         raise BadInput("data.name=embeddings needs an .npz file of `embeddings` and `labels`, or a list of .npy files")
-    rows, names = embeddings.checked(found["embeddings"], path), found["labels"].astype(str)
-    is_test = np.asarray(found.get("is_test", np.zeros(len(rows))), bool)
+    rows, names = embeddings.checked(arrays["embeddings"], path), arrays["labels"].astype(str)
+    is_test = np.asarray(arrays.get("is_test", np.zeros(len(rows))), bool)
     if not names.shape == is_test.shape == (len(rows),):
         raise BadInput(f"{path} must have one label, and any test flag, for each of its {len(rows)} embeddings")
-    return Source(rows[:, :, None, None], *_numbered(names.tolist()), is_test, Shape(rows.shape[1], 1))
+    return Source(rows, *_numbered(names.tolist()), is_test, RowShape(rows.shape[1]))
 
 
 def one_task_each(paths: list[Path], cache: Path) -> Source:
     """Unlabelled folders or .npy files. Each stands as one class."""
     entries = [listed(path if embeddings.is_file(path) else unpacked(path, cache)) for path in paths]
-    task, everything = np.repeat(range(len(paths)), list(map(len, entries))), [each for own in entries for each in own]
+    task = np.repeat(range(len(paths)), list(map(len, entries)))
+    everything = [entry for of_task in entries for entry in of_task]
     about = task, list(map(str, paths)), np.zeros(len(task), bool)
     if not any(map(embeddings.is_file, paths)):
         return Source(everything, *about, Shape(3, 32))
-    shape = Shape(np.size(everything[0]), 1)
-    return Source(all_images(everything, shape, cache, False)[0], *about, shape)
+    width = np.size(everything[0])
+    return Source(embeddings.all_rows(everything, width), *about, RowShape(width))
 
 
 SOURCES: dict[str, Callable[[Path | None, Path], Source]] = {
@@ -159,7 +162,8 @@ def read_source(name: str, path: Path | None, cache: Path) -> Source:
         return Source(entries, *_numbered(names.tolist()), is_test, Shape(3, 32))
     first = as_pil(entries[0])
     shape = Shape(1 if first.mode == "L" else 3, min(first.size))
-    return Source(all_images(entries, shape, cache, False)[0], *_numbered(names.tolist()), is_test, shape)
+    _, pixels = all_images(entries, shape, cache)
+    return Source(pixels, *_numbered(names.tolist()), is_test, shape)
 
 
 def _inside_wrappers(root: Path) -> Path:

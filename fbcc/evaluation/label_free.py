@@ -1,16 +1,18 @@
-"""A score for clusters that needs no labels: do look-alike images share a cluster, in the task they came from?"""
+"""A score for clusters that needs no labels: do look-alike images share a cluster, in the task they came from?
+
+Look-alikes are never sought among features that were trained, so that no model can grade itself.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch.nn.functional import normalize
 
-from fbcc.assigners.gaussians import SharedGaussians
-from fbcc.data.batches import chunks
-from fbcc.grouping.neighbours import modularity, nearest_neighbours, thumbnails
-from fbcc.model.model import Model
+from fbcc.data.inputs import are_rows
+from fbcc.data.stream import Sample, thumbnails_of
+from fbcc.grouping.neighbours import modularity, nearest_neighbours
 
 MOST_IMAGES = 1000
 NEAREST = 3
@@ -21,39 +23,32 @@ def scored_rows(count: int) -> np.ndarray:
     return np.unique(np.linspace(0, count - 1, MOST_IMAGES).astype(int))
 
 
-def coherence(images: np.ndarray, assigned: np.ndarray, clusters: int) -> float:
+def coherence(sample: Sample, assigned: np.ndarray, clusters: int) -> float:
     """How much more often than chance an image shares its cluster with its nearest neighbours, from 0 to 1.
 
-    Neighbours are found among thumbnails, not a model's features, so that no model can grade itself.
+    Neighbours are found among thumbnails wherever there were pixels, so that all methods are judged alike.
     """
-    rows = scored_rows(len(images))
-    points = torch.cat([thumbnails(chunk) for chunk in chunks(images[rows], torch.device("cpu"))])
+    rows = scored_rows(len(assigned))
+    points = _points(sample.inputs[rows]) if sample.thumbnails is None else torch.tensor(sample.thumbnails[rows])
     neighbours = nearest_neighbours(points - points.mean(dim=0))
     return max(0.0, modularity(neighbours, torch.from_numpy(assigned[rows]), clusters))
 
 
-def describer(model: Model) -> Callable[[Tensor], Tensor]:
-    """Where to look for an image's neighbours. Features that never train cannot have been bent to suit the clusters."""
-    return model.method.embed if isinstance(model.assigner, SharedGaussians) else thumbnails
-
-
-def agreement(
-    images: Sequence[np.ndarray],
-    assigned: Sequence[np.ndarray],
-    describe: Callable[[Tensor], Tensor],
-    device: torch.device,
-) -> list[float]:
+def agreement(inputs: Sequence[np.ndarray], assigned: Sequence[np.ndarray]) -> list[float]:
     """For each task: how often its images share a cluster with their nearest neighbours in all tasks, from 0 to 1.
 
     Each such pair counts for as much as it is unlikely by chance. So one cluster for everything scores 0, and so does
     one for each image.
     """
-    rows = [scored_rows(len(each)) for each in images]
-    points = torch.cat(
-        [describe(chunk).cpu() for each, own in zip(images, rows, strict=True) for chunk in chunks(each[own], device)]
-    )
-    chosen = torch.from_numpy(np.concatenate([each[own] for each, own in zip(assigned, rows, strict=True)]))
+    rows = [scored_rows(len(of_task)) for of_task in inputs]
+    points = torch.cat([_points(of_task[own]) for of_task, own in zip(inputs, rows, strict=True)])
+    chosen = torch.from_numpy(np.concatenate([of_task[own] for of_task, own in zip(assigned, rows, strict=True)]))
     theirs = chosen[nearest_neighbours(points - points.mean(dim=0), min(NEAREST, max(1, len(points) - 1)))]
     surprise = -(chosen.bincount()[chosen] / len(chosen)).log() / math.log(max(2, len(chosen)))
     gains = (theirs == chosen[:, None]).float().mean(dim=1) * surprise
     return [float(task.mean()) for task in gains.split([len(own) for own in rows])]
+
+
+def _points(inputs: np.ndarray) -> torch.Tensor:
+    """Where to look for neighbours: among rows as they are, and among the thumbnails of pixels."""
+    return normalize(torch.tensor(inputs), dim=1) if are_rows(inputs) else torch.from_numpy(thumbnails_of(inputs))

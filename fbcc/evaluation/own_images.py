@@ -9,39 +9,47 @@ import numpy as np
 import torch
 
 from fbcc.basics.errors import BadInput
-from fbcc.data.entries import Images, each_image, listed
-from fbcc.evaluation.label_free import agreement, describer, scored_rows
+from fbcc.data.entries import Images, listed, read_batches
+from fbcc.evaluation.label_free import agreement, scored_rows
 from fbcc.evaluation.metrics import ari, matched, nmi
 from fbcc.images import s3
 from fbcc.images.layouts import by_class
 from fbcc.model.model import Model
-from fbcc.model.prediction import predict_entries
+from fbcc.model.prediction import Prediction, predict_inputs
 from fbcc.model.table import folded
-from fbcc.networks.frozen import remembering
 
 SCORES = ("acc", "nmi", "ari", "named_right", "label_free", "unfamiliar")
 
 
 @torch.no_grad()
-def evaluate(model: Model, images: Images, labels: Any = None, skip_damaged: bool = False) -> dict[str, Any]:
+def evaluate(model: Model, images: Images, labels: Any = None, *, skip_damaged: bool = False) -> dict[str, Any]:
     """Without `labels`, class folders give them. A score that cannot be had is None."""
     entries = listed(images)
-    if labels is None and isinstance(images, str | os.PathLike) and not model.shape.embedded:
+    if labels is None and isinstance(images, str | os.PathLike) and not model.takes_embeddings:
         entries, labels = _from_folders(entries, s3.path(images))
     if labels is not None and np.shape(labels) != (len(entries),):
         raise BadInput(f"y needs one label for each of the {len(entries)} images")
-    with remembering(model):
-        if not (found := predict_entries(model, entries, skip_damaged)):
-            raise BadInput("none of the images can be read")
-        clusters, rows = np.array([each.cluster for each in found.values()]), np.array(list(found))
-        some = scored_rows(len(rows))
-        pixels = np.stack([image for _, image in each_image([entries[row] for row in rows[some]], model.shape, False)])
-        (label_free,) = agreement([pixels], [clusters[some]], describer(model), model.device)
+    predictions: dict[int, Prediction] = {}
+    sampled_rows = set(scored_rows(len(entries)).tolist())
+    sampled_inputs: dict[int, np.ndarray] = {}
+    for indices, given in read_batches(entries, model.shape, skip_damaged=skip_damaged):
+        inputs = model.inputs_of(given)
+        predictions.update(zip(indices, predict_inputs(model, inputs), strict=True))
+        sampled_inputs |= {
+            index: row.copy() for index, row in zip(indices, inputs, strict=True) if index in sampled_rows
+        }
+    if not sampled_inputs:
+        raise BadInput("none of the images can be read")
+    sampled_clusters = np.array([predictions[index].cluster for index in sampled_inputs])
+    (label_free,) = agreement([np.stack(list(sampled_inputs.values()))], [sampled_clusters])
 
-    flags = [each.unfamiliar for each in found.values() if each.unfamiliar is not None]
+    flags = [prediction.unfamiliar for prediction in predictions.values() if prediction.unfamiliar is not None]
     scores = dict.fromkeys(SCORES) | {"label_free": label_free, "unfamiliar": float(np.mean(flags)) if flags else None}
-    against = {} if labels is None else _against(model, clusters, np.asarray(labels).astype(str)[rows])
-    return {"images": len(found), **scores, "classes": []} | against
+    document: dict[str, Any] = {"images": len(predictions), **scores, "classes": []}
+    if labels is None:
+        return document
+    clusters = np.array([prediction.cluster for prediction in predictions.values()])
+    return document | _against(model, clusters, np.asarray(labels).astype(str)[list(predictions)])
 
 
 def _from_folders(files: list[Path], folder: Path) -> tuple[list[Path], Sequence[str] | None]:
@@ -56,7 +64,8 @@ def _from_folders(files: list[Path], folder: Path) -> tuple[list[Path], Sequence
 
 def _against(model: Model, clusters: np.ndarray, names: np.ndarray) -> dict[str, Any]:
     classes, labels = np.unique(names, return_inverse=True)
-    right, given = matched(clusters, labels), {each.number: folded(each.name or "") for each in model.table.clusters}
+    right = matched(clusters, labels)
+    given = {cluster.number: folded(cluster.name or "") for cluster in model.table.clusters}
     named = [given[cluster] == folded(name) for cluster, name in zip(clusters, names, strict=True)]
     return {
         "acc": float(right.mean()),

@@ -10,14 +10,13 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from fbcc.basics import seeds
-from fbcc.data.batches import chunks
+from fbcc.data.inputs import chunks
 from fbcc.data.stream import Sample, Task
-from fbcc.evaluation.label_free import agreement, coherence, describer
+from fbcc.evaluation.label_free import agreement, coherence
 from fbcc.evaluation.metrics import ari, matched, nmi
 from fbcc.grouping.neighbours import nearest_neighbours
 from fbcc.grouping.partition import spectral_partition
 from fbcc.methods.base import Method
-from fbcc.methods.fbcc import FBCC
 from fbcc.model.model import Model
 
 COLLAPSED_BELOW = 0.1  # of an even share of a task's images
@@ -44,38 +43,38 @@ class Assignment(NamedTuple):
 
 
 @torch.no_grad()
-def evaluate(model: Model, trained: Sequence[Task], device: torch.device, spectral: bool) -> Evaluation:
+def evaluate(model: Model, trained: Sequence[Task], device: torch.device, *, spectral: bool) -> Evaluation:
     """`trained` are the model's newest tasks."""
     tasks = [task for whole in trained for task in whole.scored_tasks]
     clusters = [task.clusters for task in tasks]
     columns = [np.array(model.columns_of(model.task - back)) for back in reversed(range(len(trained)))]
-    if trained[0].parts:
+    if trained[0].joined:
         columns = np.split(columns[0], np.cumsum(clusters)[:-1])
     named = bool(tasks[0].classes)
-    in_task_order = _dealt_to_tasks(model, tasks, device) if trained[0].parts and not named else slice(None)
+    in_task_order = _dealt_to_tasks(model, tasks, device) if trained[0].joined and not named else slice(None)
 
     def predictions(images: Tensor) -> dict[str, Tensor]:
         others = {f"{name}/": model(images, assigner).log_scores for name, assigner in model.beside.items()}
         return {"": model(images).log_scores[:, in_task_order]} | others
 
     evaluation = Evaluation(rows={}, newest_task={}, warnings=[])
-    parts = {"": [task.scored for task in tasks], "reserved/": [task.reserved for task in tasks if task.reserved]}
-    for part, samples in parts.items():
+    subsets = {"": [task.scored for task in tasks], "reserved/": [task.reserved for task in tasks if task.reserved]}
+    for subset, samples in subsets.items():
         assigned = [_assign(predictions, sample, own, device) for sample, own in zip(samples, columns, strict=False)]
         for way in assigned[0] if assigned else ():
             chosen = [task[way] for task in assigned]
             rows = (_classified(model, chosen, samples, columns) if named else {}) | score(chosen, samples, columns)
-            if trained[0].open:
-                rows["label_free"] = _whole_stream(model, chosen, samples, device)
-            evaluation["rows"] |= {part + way + protocol: row for protocol, row in rows.items()}
+            if trained[0].recurrence:
+                rows["label_free"] = _whole_stream(chosen, samples)
+            evaluation["rows"] |= {subset + way + protocol: row for protocol, row in rows.items()}
         if spectral and (labels := [sample.labels for sample in samples if sample.labels is not None]):
-            found = [_spectral(model.method, *pair, device) for pair in zip(samples, clusters, strict=True)]
-            evaluation["rows"][f"{part}spectral"] = _matched_within_tasks(found, labels)
-        if not part and not trained[0].open:
+            afresh = [_spectral(model.method, *pair, device) for pair in zip(samples, clusters, strict=True)]
+            evaluation["rows"][f"{subset}spectral"] = _matched_within_tasks(afresh, labels)
+        if not subset and not trained[0].recurrence:
             evaluation["warnings"] = collapse_warnings([task[""] for task in assigned], clusters)
 
     newest = tasks[-1].scored
-    if newest.labels is not None and isinstance(model.method, FBCC):
+    if newest.labels is not None:
         for name, assignment in _assign(model.method.by_network, newest, slice(None), device).items():
             evaluation["newest_task"][name] = float(matched(assignment.task_known, newest.labels).mean())
     return evaluation
@@ -85,19 +84,19 @@ def _dealt_to_tasks(model: Model, tasks: Sequence[Task], device: torch.device) -
     """An offline method's clusters, ordered so that each task gets those that hold most of its training images."""
     held = []
     for task in tasks:
-        chosen = torch.cat([model(images).log_scores.argmax(dim=1) for images in chunks(task.images, device)])
+        chosen = torch.cat([model(images).log_scores.argmax(dim=1) for images in chunks(task.inputs, device)])
         held += [chosen.bincount(minlength=len(model.table.clusters)).cpu().numpy()] * task.clusters
     return torch.tensor(linear_sum_assignment(held, maximize=True)[1], device=device)
 
 
 def _spectral(method: Method, sample: Sample, clusters: int, device: torch.device) -> np.ndarray:
-    features = torch.cat([method.embed(images).cpu() for images in chunks(sample.images, device)])
+    features = torch.cat([method.embed(images).cpu() for images in chunks(sample.inputs, device)])
     # Files arrive class by class, and among equally near neighbours the order would decide.
     order = torch.randperm(len(features), generator=seeds.generator(0, "spectral"))
-    found = spectral_partition(nearest_neighbours(features[order]), clusters, seed=0)[order.argsort()].tolist()
+    assigned = spectral_partition(nearest_neighbours(features[order]), clusters, seed=0)[order.argsort()].tolist()
     shared: dict[int, int] = {}  # Nothing but luck can tell copies of one image apart.
     return np.array(
-        [shared.setdefault(hash(image.tobytes()), own) for image, own in zip(sample.images, found, strict=True)]
+        [shared.setdefault(hash(image.tobytes()), own) for image, own in zip(sample.inputs, assigned, strict=True)]
     )
 
 
@@ -108,7 +107,7 @@ def _assign(
     device: torch.device,
 ) -> dict[str, Assignment]:
     choices = defaultdict(list)
-    for images in chunks(sample.images, device):
+    for images in chunks(sample.inputs, device):
         for way, scores in predict(images).items():
             choices[way].append(torch.stack([scores[:, own_clusters].argmax(dim=1), scores.argmax(dim=1)]))
     return {way: Assignment(*torch.cat(pieces, dim=1).cpu().numpy()) for way, pieces in choices.items()}
@@ -131,32 +130,29 @@ def _classified(
 ) -> dict[str, Row]:
     """A supervised method's clusters are classes, so nothing is matched."""
     accuracies, label = defaultdict(list), np.array([cluster.parts[0] for cluster in model.table.clusters])
-    for found, sample, own in zip(assignments, samples, columns, strict=True):
-        accuracies["class_il"].append(float(np.mean(label[found.task_unknown] == sample.labels)))
-        accuracies["task_il"].append(float(np.mean(label[own[found.task_known]] == sample.labels)))
+    for assigned, sample, own in zip(assignments, samples, columns, strict=True):
+        accuracies["class_il"].append(float(np.mean(label[assigned.task_unknown] == sample.labels)))
+        accuracies["task_il"].append(float(np.mean(label[own[assigned.task_known]] == sample.labels)))
     return {name: Row(tasks=row, overall={"acc": float(np.mean(row))}) for name, row in accuracies.items()}
 
 
 def _label_free(assignments: Sequence[Assignment], samples: Sequence[Sample], columns: Sequence[np.ndarray]) -> Row:
     """Which task an image came from is known without labels, so the task half of `global` can be checked exactly."""
     recall = np.array(
-        [np.isin(found.task_unknown, own).mean() for found, own in zip(assignments, columns, strict=True)]
+        [np.isin(assigned.task_unknown, own).mean() for assigned, own in zip(assignments, columns, strict=True)]
     )
     coherent = [
-        coherence(s.images, a.task_known, len(k)) for s, a, k in zip(samples, assignments, columns, strict=True)
+        coherence(sample, assigned.task_known, len(own))
+        for sample, assigned, own in zip(samples, assignments, columns, strict=True)
     ]
     overall = {"score": recall * coherent, "coherence": coherent, "task_recall": recall}
     return Row(tasks=(recall * coherent).tolist(), overall={name: float(np.mean(v)) for name, v in overall.items()})
 
 
-def _whole_stream(
-    model: Model, assignments: Sequence[Assignment], samples: Sequence[Sample], device: torch.device
-) -> Row:
+def _whole_stream(assignments: Sequence[Assignment], samples: Sequence[Sample]) -> Row:
     """Where kinds recur, an image need not stay in its task. So look-alikes are sought among all tasks together."""
-    each = agreement(
-        [sample.images for sample in samples], [found.task_unknown for found in assignments], describer(model), device
-    )
-    return Row(tasks=each, overall={"score": float(np.mean(each))})
+    by_task = agreement([sample.inputs for sample in samples], [assigned.task_unknown for assigned in assignments])
+    return Row(tasks=by_task, overall={"score": float(np.mean(by_task))})
 
 
 def _matched_within_tasks(clusters: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> Row:

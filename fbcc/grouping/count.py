@@ -10,14 +10,14 @@ IMAGES_PER_CLUSTER = 5
 COMPONENTS = 12
 
 
-def silhouettes(points: Tensor, seed: int) -> dict[int, float]:
-    """How well k-means separates them for each K, from -1 to 1. Empty if they are too few, or all alike."""
+def likeliest_count(points: Tensor, seed: int) -> int:
+    """The K for which k-means has the best silhouette. It is 1 if the points are too few, or all alike."""
     from sklearn.decomposition import PCA
     from sklearn.metrics import silhouette_score
 
     most = min(MOST_CLUSTERS, len(points) // IMAGES_PER_CLUSTER, len(points.unique(dim=0)))
     if most < 2:
-        return {}
+        return 1
     reduced = PCA(min(COMPONENTS, *points.shape), random_state=0).fit_transform(points.cpu().numpy())
     splits = {count: k_means(torch.from_numpy(reduced), count, seed) for count in range(2, most + 1)}
-    return {count: float(silhouette_score(reduced, split, metric="cosine")) for count, split in splits.items()}
+    return max(splits, key=lambda count: silhouette_score(reduced, splits[count], metric="cosine"))

@@ -1,12 +1,14 @@
 """A Gaussian for each cluster, all with one covariance. Shapes: N images, K clusters, D features."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot, pad
 
 from fbcc.grouping.drift import linear_drift
+from fbcc.networks.weights import resize_on_load
 
 USUAL_SHARE = 0.95
 """A cluster's radius takes in this share of its own images."""
@@ -18,26 +20,30 @@ CREDIT = 0.5
 
 
 class Gaussians(nn.Module):
-    """Those that a user's corrections added come last, and the first of them at the very end."""
-
-    corrections = 0
-    credits: Tensor
     means: Tensor
     sizes: Tensor
     factor: Tensor
     """The lower Cholesky factor of the covariance."""
+    credits: Tensor
+    """What is taken off the distances to each mean. Only corrections have any, so it ends with the last of those."""
+    inverse: Tensor | None
+    """Of the factor, in a copy that is being exported."""
 
     def __init__(self, clusters: int, width: int):
         super().__init__()
         self.register_buffer("means", torch.zeros(clusters, width))
         self.register_buffer("sizes", torch.zeros(clusters))
         self.register_buffer("factor", torch.eye(width))
+        self.register_buffer("credits", torch.zeros(0))
+        self.register_buffer("inverse", None, persistent=False)
+        resize_on_load(self, "means", "sizes", "credits")
 
-    def fit_means(self, features: Tensor, assigned: Tensor, columns: slice = slice(None)) -> Tensor:
-        """Returns each image's offset from its cluster's mean, in float64."""
-        members = one_hot(assigned, len(self.means[columns])).double()
+    def fit_means(self, features: Tensor, assigned: Tensor, columns: Sequence[int]) -> Tensor:
+        """Fit the means in `columns`, which `assigned` counts from 0. Returns each image's offset, in float64."""
+        members = one_hot(assigned, len(columns)).double()
         means = members.T @ features.double() / members.sum(dim=0).clamp_min(1)[:, None]
-        self.means[columns], self.sizes[columns] = means, members.sum(dim=0)
+        self.means[list(columns)] = means.float()
+        self.sizes[list(columns)] = members.sum(dim=0).float()
         return features.double() - means[assigned]
 
     def set_covariance(self, covariance: Tensor, shrinkage: float) -> Tensor:
@@ -46,7 +52,13 @@ class Gaussians(nn.Module):
         self.factor.copy_(torch.linalg.cholesky(covariance + torch.diag(ridge.expand(len(covariance)))))
         return ridge
 
+    def prepare_for_export(self) -> None:
+        """ONNX cannot solve a triangular system, so from now on multiply by the inverse."""
+        self.inverse = self.factor.double().inverse().float()
+
     def whiten(self, points: Tensor) -> Tensor:
+        if self.inverse is not None:
+            return points @ self.inverse.T
         return torch.linalg.solve_triangular(self.factor, points.T, upper=False).T
 
     def distances(self, features: Tensor) -> Tensor:
@@ -54,29 +66,28 @@ class Gaussians(nn.Module):
         both, count = self.whiten(torch.cat([features, self.means])), len(self.means)
         points, means = both[:-count], both[-count:]
         distances = torch.cdist(points, means, compute_mode="donot_use_mm_for_euclid_dist").square()
-        if self.corrections:
-            return (distances - pad(self.credits, (count - self.corrections, 0))).clamp_min(0)
+        if len(self.credits):
+            return (distances - pad(self.credits, (0, count - len(self.credits)))).clamp_min(0)
         return distances
 
     def grow(self, clusters: int) -> None:
-        self.means, self.sizes = (grown(each, clusters, self.corrections) for each in (self.means, self.sizes))
+        self.means = pad(self.means, (0, 0, 0, clusters))
+        self.sizes = pad(self.sizes, (0, clusters))
 
-    def make_room_for_corrections(self, count: int) -> None:
-        self.grow(count)
-        self.register_buffer("credits", pad(self.credits if self.corrections else self.sizes[:0], (count, 0)))
-        self.corrections += count
-
-    def correct(self, features: Tensor, towards: int, exactly: bool) -> None:
-        """Fit the newest correction to a few images.
+    def add_correction(self, features: Tensor, towards: int, *, exactly: bool) -> None:
+        """Add a Gaussian for a few images. Unless `exactly`, its mean leans `towards` that Gaussian's.
 
         Their plain mean is so noisy that it would be far from every other image of their kind, and win none.
         """
-        row, count = -self.corrections, len(features)
+        count = len(features)
         trust = 1.0 if exactly else count / (count + PRIOR_IMAGES)
-        self.means[row], self.sizes[row] = self.means[towards].lerp(features.mean(dim=0), trust), count
+        self.grow(1)
+        self.means[-1] = self.means[towards].lerp(features.mean(dim=0), trust)
+        self.sizes[-1] = count
         # No more than its whole shift can be noise. A larger credit would take the known Gaussian's own images.
-        shift = float(self.whiten((self.means[row] - self.means[towards])[None]).square().sum())
-        self.credits[0] = CREDIT * min(self.usual_distance() * trust**2 / count, shift)
+        shift = float(self.whiten((self.means[-1] - self.means[towards])[None]).square().sum())
+        self.credits = pad(self.credits, (0, len(self.means) - len(self.credits)))
+        self.credits[-1] = CREDIT * min(self.usual_distance() * trust**2 / count, shift)
 
     def usual_distance(self) -> float:
         """From an image to its own mean."""
@@ -109,8 +120,8 @@ class PooledGaussians(Gaussians):
         """The ridge widens the Gaussians, and so brings their images nearer."""
         return len(self.factor) - float(self.ridge * self.factor.inverse().square().sum())
 
-    def add(self, features: Tensor, assigned: Tensor, columns: slice) -> None:
-        """Fit these clusters."""
+    def add(self, features: Tensor, assigned: Tensor, columns: Sequence[int]) -> None:
+        """Fit the Gaussians in `columns`, and pool their images into the covariance."""
         earlier = self.sizes.sum()
         offsets = self.fit_means(features, assigned, columns)
         self._keep((earlier * self._covariance() + offsets.T @ offsets) / (earlier + len(offsets)))
@@ -141,11 +152,6 @@ class PooledGaussians(Gaussians):
 
     def _keep(self, covariance: Tensor) -> None:
         self.ridge.copy_(self.set_covariance(covariance, self.shrinkage))
-
-
-def grown(rows: Tensor, count: int, before_last: int, value: float = 0) -> Tensor:
-    place = len(rows) - before_last
-    return torch.cat([rows[:place], rows.new_full((count, *rows.shape[1:]), value), rows[place:]])
 
 
 def radii(distances: Tensor, assigned: Tensor, clusters: int) -> Tensor:

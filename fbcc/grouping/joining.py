@@ -8,8 +8,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-Homes = list[int | None]
-
 REACH = 0.7
 """Loose groups, such as all birds, must be let join across wider gaps than tight ones, such as one shop's apples."""
 LEAST_OF_SPREAD, LEAST_OF_WHOLE = 0.2, 0.05
@@ -28,7 +26,7 @@ class Rule(NamedTuple):
     smallest: int
 
 
-def by_means(sums: Tensor, sizes: Tensor, known: int, rule: Rule) -> Homes:
+def by_means(sums: Tensor, sizes: Tensor, known: int, rule: Rule) -> list[int | None]:
     """From the sums of unit features of the `known` clusters and then of the groups.
 
     The most alike two are joined until none are alike enough. Known clusters never join each other.
@@ -75,7 +73,7 @@ def _spread(sums: Tensor, sizes: Tensor) -> Tensor:
     return (scatter.sum() / (sizes - 1).clamp_min(0).sum().clamp_min(1)).clamp_min(1e-5)
 
 
-def by_remoteness(to_known: Tensor, to_groups: Tensor, sizes: Tensor, rule: Rule) -> Homes:
+def by_remoteness(to_known: Tensor, to_groups: Tensor, sizes: Tensor, rule: Rule) -> list[int | None]:
     """From how remote each group's median image is from each known cluster, and from each group, in their radii."""
     known, homes = to_known.shape[1], dict[int, int | None]()
     strangeness = to_known.amin(dim=1) if known else sizes.float()

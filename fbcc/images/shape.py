@@ -25,9 +25,9 @@ class Shape(NamedTuple):
     framing: Framing = Framing()
 
     @property
-    def embedded(self) -> bool:
-        """An embedding travels as an image of one pixel with many channels, in floats."""
-        return self.size == 1
+    def dimensions(self) -> tuple[int, ...]:
+        """Of one image."""
+        return self.channels, self.size, self.size
 
 
 def squared(image: Image.Image, shape: Shape) -> np.ndarray:

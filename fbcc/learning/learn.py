@@ -1,11 +1,10 @@
-"""`fbcc learn` and `partial_fit`: a run of one task, for a model whose earlier images are gone."""
+"""Adding one task to a model whose earlier images are gone, for `fbcc learn` and the estimator alike."""
 
-import hashlib
-import json
-import logging
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,136 +13,132 @@ import torch
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
-from fbcc.data.entries import all_images
-from fbcc.data.stream import Open, Sample, Stream, Task, require_enough_images
-from fbcc.grouping.partition import MOST_IMAGES
+from fbcc.config.keys import Flat
+from fbcc.data.cutting import require_enough_images
+from fbcc.data.entries import read_all
+from fbcc.data.stream import Recurrence, Sample, Task
+from fbcc.images import s3
 from fbcc.images.layouts import by_class
-from fbcc.learning import passes as passing
-from fbcc.model.folder import serialise
+from fbcc.learning import settings
+from fbcc.learning.passes import map_entries
+from fbcc.learning.remembered import embedder_for
+from fbcc.learning.training import train_task
 from fbcc.model.model import Model
-from fbcc.networks.frozen import remembering
-from fbcc.runs import checks
 from fbcc.runs.config import Config
-from fbcc.runs.run import Run, store_for
 from fbcc.runtime.placement import place
-from fbcc.runtime.session import placed
 from fbcc.storage.workspace import Workspace
 
-log = logging.getLogger(__name__)
-
-UNFINISHED = ".learning"
-"""In a model folder, the checkpoints of a task that is being added."""
 MOST_SCORED = 1000
 
 
+@dataclass(frozen=True)
+class Lesson:
+    """What a user asks a model to learn."""
+
+    entries: Any
+    """The images or embeddings."""
+    source: object
+    """What the user gave for them. Unless there are `labels`, a supervised method reads its class folders."""
+    clusters: int | Recurrence
+    """A number says that all of them are new."""
+    workspace: Workspace
+    preset: str | None = None
+    overrides: Flat = field(default_factory=dict)
+    labels: Any = None
+    remember: bool = False
+
+
 class Learned(NamedTuple):
-    images: np.ndarray
+    model: Model
+    entries: Any
+    """Those that were offered to it: for a supervised method, the ones that have a class."""
     readable: list[int]
-    """Which entries those are."""
+    """Which of them it learned."""
+    inputs: np.ndarray
+    """Theirs, as the method took them."""
     run_id: str | None
-    detail: str
-    """For the model's history."""
 
 
-@contextmanager
-def adding_task(
-    model: Model,
-    config: Config,
-    entries: list[Any],
-    names: Sequence[str],
-    clusters: int | Open,
-    workspace: Workspace,
-    home: Path | None,
-) -> Iterator[Learned]:
-    """Changes `model`. The block stores it in `home`, if it has one; the checkpoints and decoded images then go.
+def learn(earlier: Model | None, lesson: Lesson, checkpoints_in: Path | None = None) -> Learned:
+    """A new model that knows `lesson` too. The `earlier` one stays as it was.
 
-    `names` are a supervised task's classes, one for each entry. A number of `clusters` says that all are new.
+    The plug-ins that the lesson names must have been loaded. The same call resumes from `checkpoints_in`.
     """
-    store = store_for(config, workspace)
-    in_workspace = bool(store or config.name)
-    with storage.scratch() as scratch, remembering(model):
-        if config.method.name == "frozen" and (config.scale.workers or len(entries) > MOST_IMAGES):
-            # Embedding is nearly all of its work. What is left needs neither the pixels nor the workers.
-            images, readable = passing.features(model, entries, config.scale, config.data.skip_damaged)
-            here = config.scale.model_copy(update={"workers": 0, "min_workers": None, "gpu": False, "cpus": None})
-            config = config.model_copy(update={"scale": here})
-        else:
-            images, readable = all_images(entries, model.shape, None, config.data.skip_damaged)
-        checks.require_work_for_each_worker(config, len(images))
-        if not len(images):
-            raise BadInput("none of the images can be read")
-        scored = Sample(images[_scored_rows(images)], None)
-        if config.method.supervised:
-            task = _labelled(model, images, [names[index] for index in readable], clusters)
-        elif isinstance(clusters, Open):
-            task = Task(images, _new(model, clusters), scored, open=clusters)
-        else:
-            task = Task(images, clusters, scored)
-        if not (task.open and task.clusters == 1 and config.method.assigners == ["gaussians"]):  # One image will do.
-            require_enough_images(len(images), task.clusters, "the task")
-        stream = Stream([task], earlier=model.task)
-        checks.rehearse(model.cpu(), stream)
+    if earlier:
+        model, config = settings.continued_model(earlier, lesson.preset, lesson.overrides)
+    else:
+        model, config = settings.new_model(lesson.preset, lesson.overrides, lesson.entries[0])
+    entries, classes = _with_classes(lesson, config) if config.method.supervised else (lesson.entries, [])
 
-        # The same call finds the same folder again, and so resumes.
-        name = f"task-{model.task + 1}-{_digest(model, config, stream)}"
-        folder = home / UNFINISHED / name if home else scratch / name
-        if in_workspace:
-            workspace.prepare()
-            label = config.name or (home.name if home else "model")
-            tracking = config.tracking.model_copy(update={"experiment": config.tracking.experiment or label})
-            folder = workspace.run(f"{label}-{name}")
-            config = config.model_copy(update={"name": folder.name, "tracking": tracking})
-        with placed(
-            config.scale,
-            True,
-            workspace.root if in_workspace else None,
-            store.uri if store else None,
-            not storage.is_local(folder),
-        ) as placement:
-            seen_by_all = in_workspace or placement.one_machine or not storage.is_local(folder)
-            worth_saving = bool(in_workspace or home or placement.workers)
-            run = Run(config, folder, store, {"kind": "learn"}, resumable=seen_by_all and worth_saving)
-            result = run.execute_alone(stream, placement, model)
-        model.eval().move_to(_device_here(config))
-        new = len(model.table.clusters[model.table.of_task(model.task)])
-        detail = f"task {model.task}, with {len(images):,} image(s) and {new} new cluster(s)"
-        yield Learned(images, readable, result["run_id"], detail)
-    if home:
-        storage.remove_tree(home / UNFINISHED)
+    readable, inputs = _inputs(model, entries, config, lesson.workspace if lesson.remember else None)
+    if not readable:
+        raise BadInput("none of the images can be read")
+    if config.method.supervised:
+        task = _labelled_task(model, inputs, [classes[index] for index in readable], lesson.clusters)
+    else:
+        task = _unlabelled_task(model, inputs, lesson.clusters)
+    model, run_id = train_task(model, config, task, lesson.workspace, checkpoints_in)
+
+    model.eval().move_to(torch.device("cpu") if config.scale.workers else place(config.scale).device)
+    new = len(model.table.of_task(model.task))
+    model.succeed(earlier, "learn", f"task {model.task}, with {len(inputs):,} image(s) and {new} new cluster(s)")
+    return Learned(model, entries, readable, inputs, run_id)
 
 
-def class_names(files: list[Path], folder: Path, config: Config) -> dict[Path, str]:
-    """Of the files to learn from: a test split beside train/ is left out."""
-    advice = f"{config.method.name} learns from labels, so give it a folder that holds a folder for each class"
-    return {file: name for file, (name, is_test) in by_class(files, folder, advice).items() if not is_test}
+def _with_classes(lesson: Lesson, config: Config) -> tuple[Any, list[str]]:
+    """The entries to learn from, and each one's class. A test split beside train/ is left out."""
+    method = config.method.name
+    if lesson.labels is None and isinstance(lesson.source, str | os.PathLike):
+        advice = f"{method} learns from labels, so give it a folder that holds a folder for each class"
+        classes = by_class(lesson.entries, s3.path(lesson.source), advice)
+        training = {file: name for file, (name, is_test) in classes.items() if not is_test}
+        return list(training), list(training.values())
+    if np.shape(lesson.labels) != (len(lesson.entries),):
+        raise BadInput(f"{method} learns from labels: y needs one for each of the {len(lesson.entries)} images")
+    return lesson.entries, [str(name) for name in np.asarray(lesson.labels)]
 
 
-def _new(model: Model, told: Open) -> int:
-    if told.new == 0 and not model.task:
+def _inputs(model: Model, entries: Any, config: Config, remember_in: Workspace | None) -> tuple[list[int], np.ndarray]:
+    """The readable entries' indices and inputs. A backbone's rows go to a file that has no name, however many."""
+    skip_damaged = config.data.skip_damaged
+    with embedder_for(model, config.scale.workers, remember_in) as embedder:
+        if not embedder:
+            return read_all(entries, model.shape, skip_damaged=skip_damaged)
+        readable: list[int] = []
+        with storage.naming(Path(tempfile.gettempdir(), "the embeddings")), tempfile.TemporaryFile() as file:
+            for indices, rows in map_entries(embedder, entries, model.shape, config.scale, skip_damaged=skip_damaged):
+                file.write(rows.tobytes())
+                readable += indices
+            file.flush()
+            values = np.asarray(np.memmap(file, np.float32, "r")) if readable else np.zeros(0, np.float32)
+        return readable, values.reshape(len(readable), embedder.backbone.width)
+
+
+def _unlabelled_task(model: Model, inputs: np.ndarray, clusters: int | Recurrence) -> Task:
+    scored = Sample(inputs[_scored_rows(inputs)], None)
+    if not isinstance(clusters, Recurrence):
+        require_enough_images(len(inputs), clusters, "the task")
+        return Task(inputs, clusters, scored)
+    if clusters.new == 0 and not model.task:
         raise BadInput("a model's first images must bring at least one new kind")
-    return told.new or 1
+    new = clusters.new or 1
+    if new > 1 or not model.assigner.finds_its_own_count:  # Otherwise one image will do.
+        require_enough_images(len(inputs), new, "the task")
+    return Task(inputs, new, scored, recurrence=clusters)
 
 
-def _labelled(model: Model, images: np.ndarray, names: Sequence[str], clusters: int | Open) -> Task:
+def _labelled_task(model: Model, inputs: np.ndarray, names: Sequence[str], clusters: int | Recurrence) -> Task:
     new = sorted(set(names))
     if known := [name for name in new if name in model.classes]:
         raise BadInput(f"the model has already learned the class {known[0]!r}, and each task's classes must be new")
-    if (count := clusters.new if isinstance(clusters, Open) else clusters) not in (None, len(new)):
+    count = clusters.new if isinstance(clusters, Recurrence) else clusters
+    if count not in (None, len(new)):
         raise BadInput(f"{count} clusters were asked for, but these images have {len(new)} classes")
-    label = {name: number for number, name in enumerate(new, sum(model.method.clusters))}
-    labels, rows = np.array([label[name] for name in names]), _scored_rows(images)
-    return Task(images, len(new), Sample(images[rows], labels[rows]), labels=labels, classes=tuple(new))
+    require_enough_images(len(inputs), len(new), "the task")
+    label_of = {name: number for number, name in enumerate(new, sum(model.method.clusters))}
+    labels, rows = np.array([label_of[name] for name in names]), _scored_rows(inputs)
+    return Task(inputs, len(new), Sample(inputs[rows], labels[rows]), labels=labels, classes=tuple(new))
 
 
-def _scored_rows(images: np.ndarray) -> slice:
-    return slice(None, None, math.ceil(len(images) / MOST_SCORED) or 1)
-
-
-def _device_here(config: Config) -> torch.device:
-    """With workers, the GPUs are theirs."""
-    return torch.device("cpu") if config.scale.workers else place(config.scale).device
-
-
-def _digest(model: Model, config: Config, stream: Stream) -> str:
-    identity = json.dumps([config.outcome_settings(), config.contents(), stream.fingerprint, model.table.to_record()])
-    return hashlib.sha256(identity.encode() + serialise(model.state_dict())).hexdigest()[:10]
+def _scored_rows(inputs: np.ndarray) -> slice:
+    return slice(None, None, math.ceil(len(inputs) / MOST_SCORED))

@@ -1,61 +1,35 @@
-"""One pass of a model over a user's images: in this process, or with `scale.workers` above 0 on Ray Data."""
+"""One pass of a function over a user's images: in this process, or with `scale.workers` above 0 on Ray Data."""
 
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from fbcc import storage
-from fbcc.basics.errors import BadInput
+from fbcc.data.embedder import BatchFunction
+from fbcc.data.entries import read_batches
+from fbcc.data.inputs import InputShape
 from fbcc.images.s3 import S3Path
-from fbcc.model.model import Model
-from fbcc.model.prediction import Prediction, batches, predict
+from fbcc.images.shape import Shape
 from fbcc.runtime.placement import ScaleSettings
 from fbcc.runtime.session import placed
 
 
-def predictions(model: Model, entries: Any, scale: ScaleSettings, skip_damaged: bool) -> dict[int, Prediction]:
-    """By index in `entries`. A skipped file has none."""
-    return dict(_each(model, entries, _predicted, scale, skip_damaged))
-
-
-def features(model: Model, entries: Any, scale: ScaleSettings, skip_damaged: bool) -> tuple[np.ndarray, list[int]]:
-    """The readable entries' embeddings as (N, D, 1, 1), mapped from a file that has no name, and their indices."""
-    readable = []
-    with storage.naming(Path(tempfile.gettempdir(), "the embeddings")), tempfile.TemporaryFile() as file:
-        for index, row in _each(model, entries, _embedded, scale, skip_damaged):
-            file.write(row.tobytes())
-            readable.append(index)
-        if not readable:
-            raise BadInput("none of the images can be read")
-        file.flush()
-        return np.asarray(np.memmap(file, np.float32, "r")).reshape(len(readable), -1, 1, 1), readable
-
-
-def _each(
-    model: Model, entries: Any, work: Callable[[Model, Tensor], Sequence[Any]], scale: ScaleSettings, skip_damaged: bool
-) -> Iterator[tuple[int, Any]]:
-    """Arrays are in this process already, so only files are worth sending to workers."""
-    if model.shape.embedded or not all(isinstance(entry, Path) for entry in entries):
-        scale = scale.model_copy(update={"workers": 0, "min_workers": None})
+def map_entries(
+    function: BatchFunction, entries: Any, shape: InputShape, scale: ScaleSettings, *, skip_damaged: bool
+) -> Iterator[tuple[list[int], np.ndarray]]:
+    """The readable entries' indices and the function's rows for them, in order, some at a time."""
+    if not (isinstance(shape, Shape) and all(isinstance(entry, Path) for entry in entries)):
+        scale = in_this_process(scale)  # Arrays are here already, so only files are worth sending to workers.
     with placed(scale, alone=True, in_cloud=isinstance(entries[0], S3Path)) as placement:
-        if placement.workers:
+        if placement.workers and isinstance(shape, Shape):
             from fbcc.runtime.shards import map_files
 
-            yield from map_files(model.eval(), entries, work, placement, skip_damaged)
+            yield from map_files(function, entries, shape, placement, skip_damaged=skip_damaged)
             return
-        for indices, images in batches(model.eval().move_to(placement.device), entries, skip_damaged):
-            yield from zip(indices, work(model, images), strict=True)
+        for indices, batch in read_batches(entries, shape, skip_damaged=skip_damaged):
+            yield indices, function(batch, placement.device)
 
 
-def _predicted(model: Model, images: Tensor) -> list[Prediction]:
-    return predict(model, [images])
-
-
-@torch.no_grad()
-def _embedded(model: Model, images: Tensor) -> list[np.ndarray]:
-    return list(model.method.embed(images).cpu().numpy())
+def in_this_process(scale: ScaleSettings) -> ScaleSettings:
+    return scale.model_copy(update={"workers": 0, "min_workers": None})

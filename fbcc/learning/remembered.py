@@ -1,7 +1,4 @@
-"""`--remember`: a frozen teacher's features on disk, so that a later command embeds only new images.
-
-They are found by the teacher's weights and an image's pixels. So a file may move, and a changed one is embedded again.
-"""
+"""`--remember`: a backbone's feature cache on disk, so that a later command embeds only new images."""
 
 import hashlib
 import logging
@@ -9,58 +6,60 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import safetensors.torch
-import torch
-from torch import Tensor
+import numpy as np
+import safetensors.numpy
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
-from fbcc.model.folder import serialise
+from fbcc.data.embedder import MOST_CACHED_VALUES, Embedder, FeatureCache
 from fbcc.model.model import Model
-from fbcc.networks.frozen import MOST_REMEMBERED_VALUES, fixed_teacher, remembering
 from fbcc.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def between_commands(model: Model, workspace: Workspace | None, workers: int) -> Iterator[None]:
-    """Does nothing without a `workspace`. What was embedded before an error or an interrupt is kept too."""
-    if not workspace:
-        yield
+def embedder_for(
+    model: Model, workers: int, remember_in: Workspace | None, *, fast: bool = False
+) -> Iterator[Embedder | None]:
+    """None for a model without a backbone. What was embedded before an error or an interrupt is remembered too."""
+    if fast and not model.backbone:
+        raise BadInput("--fast needs a model with a frozen teacher")
+    if not remember_in:
+        yield Embedder(model.backbone, fast=fast) if model.backbone else None
         return
-    teacher = fixed_teacher(model)
-    if teacher is None or workers:
+    if not model.backbone or workers:
         raise BadInput("--remember needs a model with a frozen teacher, and scale.workers=0")
-    workspace.prepare()
-    identity = model.settings.teacher.model_dump_json().encode() + serialise(teacher.state_dict())
-    folder = workspace.cache / "embedded" / _digest(identity + b"fast" if teacher.fast else identity)
-    with storage.reading(workspace.cache), remembering(model):  # The lock keeps `fbcc clean` out.
-        teacher.known = dict(earlier := _read(folder))
+    remember_in.prepare()
+    folder = remember_in.cache / "embedded" / _digest(f"{model.backbone.digest} {fast}".encode())
+    with storage.reading(remember_in.cache):  # Keeps `fbcc clean` out.
+        earlier = _read(folder)
+        cache = dict(earlier)
         try:
-            yield
+            yield Embedder(model.backbone, cache, fast)
         finally:
-            _write({key: features for key, features in teacher.known.items() if key not in earlier}, folder)
+            _write({key: row for key, row in cache.items() if key not in earlier}, folder)
 
 
-def _read(folder: Path) -> dict[bytes, Tensor]:
-    """The newest files, until half of the teacher's memory is taken. A damaged one is passed over."""
-    known: dict[bytes, Tensor] = {}
+def _read(folder: Path) -> FeatureCache:
+    """The newest files, until half of the cache's room is taken. A damaged one is passed over."""
+    cache: FeatureCache = {}
     for file in sorted(folder.glob("*.safetensors"), key=lambda file: -file.stat().st_mtime):
         with suppress(OSError):
-            if _digest(content := file.read_bytes()) == file.stem:
-                stored = safetensors.torch.load(content)
-                known.update(zip(map(bytes, stored["images"].numpy()), stored["features"], strict=True))
-                if len(known) * stored["features"].shape[1] > MOST_REMEMBERED_VALUES // 2:
+            content = file.read_bytes()
+            if _digest(content) == file.stem:
+                stored = safetensors.numpy.load(content)
+                cache.update(zip(map(bytes, stored["images"]), stored["features"], strict=True))
+                if len(cache) * stored["features"].shape[1] > MOST_CACHED_VALUES // 2:
                     break
-    return known
+    return cache
 
 
-def _write(new: dict[bytes, Tensor], folder: Path) -> None:
+def _write(new: FeatureCache, folder: Path) -> None:
     if not new:
         return
-    images = torch.frombuffer(bytearray().join(new), dtype=torch.uint8).view(len(new), -1)
-    content = serialise({"images": images, "features": torch.stack(list(new.values()))})
+    images = np.frombuffer(b"".join(new), np.uint8).reshape(len(new), -1)
+    content = safetensors.numpy.save({"images": images, "features": np.stack(list(new.values()))})
     try:
         storage.write(folder / f"{_digest(content)}.safetensors", content)
     except OSError as error:

@@ -9,11 +9,12 @@ from torch.nn.functional import normalize
 
 from fbcc.basics import seeds
 from fbcc.basics.errors import BadInput
-from fbcc.data.batches import Batch, Replayed, TaskImages
+from fbcc.data.batches import Batch, Replayed, TaskInputs
+from fbcc.data.inputs import InputShape
 from fbcc.images.shape import Shape
 from fbcc.methods.phases import Learner, Phase, one_phase
 from fbcc.methods.settings import MethodSettings, TrainedSettings
-from fbcc.networks.encoder import Encoder
+from fbcc.networks.encoder import Encoder, trunk_of
 from fbcc.networks.sizes import count
 from fbcc.networks.teachers import TeacherSettings, build_teacher
 
@@ -22,15 +23,45 @@ class Setup(NamedTuple):
     """What every method is built for."""
 
     teacher: TeacherSettings
-    shape: Shape
+    shape: InputShape
+    """Of one of its inputs."""
     seed: int
+
+    @property
+    def image_shape(self) -> Shape:
+        if not isinstance(self.shape, Shape):
+            raise BadInput("this method needs images, and it was given embeddings")
+        return self.shape
+
+
+class Description(NamedTuple):
+    """What a method can say about B inputs, for an assigner that has to group them."""
+
+    spaces: list[Tensor]
+    """(B, D) each: features among which alike inputs are neighbours."""
+    splits: list[Tensor]
+    """(B,) each: the method's own choice among the newest task's clusters."""
+
+
+class Trunks(NamedTuple):
+    """The convolutions of the networks that a method holds, on whose features an assigner may describe parts."""
+
+    training: list[Encoder]
+    """The teacher's first, and the lightest last."""
+    past: Sequence[Encoder] = ()
+    """Frozen copies from earlier tasks, oldest first."""
+    copied: int = 0
+    """Which of `training` those are copies of."""
 
 
 class Method(nn.Module):
     """Learns features. For each task the loop calls `start_task`, `phases`, `step` on every batch, and `finish_task`.
 
-    Only `start_task` adds, drops or resizes tensors. Replaying it therefore gives the shapes that a checkpoint
+    Only `start_task` adds or drops modules and tensors. Replaying it therefore gives the shapes that a checkpoint
     fills, and one worker's `finish_task` can be copied to the others.
+
+    A setting that is not read by the end of the second task's first epoch counts as having no effect, and a search
+    or study over it is refused. So read one that matters later all the same.
 
     The defaults suit a method with an `encoder`, and a `forward` that runs everything it trains.
     """
@@ -52,7 +83,7 @@ class Method(nn.Module):
 
     def new_teacher(self) -> Encoder:
         with self.seeded("teacher"):
-            return build_teacher(self.setup.teacher, *self.setup.shape[:2])
+            return build_teacher(self.setup.teacher, self.setup.image_shape.channels, self.setup.image_shape.size)
 
     def start_task(self, clusters: int) -> None:
         if self.task and self.settings.offline:
@@ -74,12 +105,26 @@ class Method(nn.Module):
         """Runs on every worker. Returns any loss weights that are not settings, to record beside the losses."""
         return {}
 
-    def finish_task(self, images: TaskImages) -> None:
+    def finish_task(self, images: TaskInputs) -> None:
         """Keep what outlives the task. Runs on one worker, in eval mode, without gradients."""
 
     def embed(self, images: Tensor) -> Tensor:
         """(B, width) features of (B, C, S, S) images in [0, 1]."""
         return normalize(self.encoder(images), dim=1)
+
+    def describe(self, inputs: Tensor) -> Description:
+        return Description([self.embed(inputs)], [])
+
+    def trunks(self) -> Trunks:
+        return Trunks([trunk_of(self.encoder)])
+
+    def widened(self, features: Tensor) -> Tensor:
+        """Features from before the newest task, at today's width. Only a method whose features grow changes them."""
+        return features
+
+    def by_network(self, inputs: Tensor) -> dict[str, Tensor]:
+        """Each network's logits for the newest task's clusters, if there are several to compare."""
+        return {}
 
     def kept(self) -> Replayed:
         """Every image that it holds."""

@@ -20,7 +20,6 @@ from fbcc.methods.phases import Learner
 from fbcc.methods.settings import FeatureSettings, Optimiser, Schedule
 from fbcc.networks.frozen import Frozen, follow
 from fbcc.networks.heads import MLP
-from fbcc.networks.teachers import TeacherSettings
 
 BARLOW_SCALE = 0.1
 DEFAULTS_BY_BASE = {
@@ -55,14 +54,6 @@ class CaSSLeSettings(FeatureSettings):
     @classmethod
     def _defaults_by_base(cls, given: Any) -> Any:
         return DEFAULTS_BY_BASE.get(str(given.get("base")), {}) | given if isinstance(given, dict) else given
-
-    def unused(self, teacher: TeacherSettings) -> list[str]:
-        used = {
-            "temperature": self.base == "simclr",
-            "momentum": self.base == "byol",
-            "predictor_hidden": self.distillation,
-        }
-        return [f"method.{key}" for key, matters in used.items() if not matters]
 
 
 class CaSSLe(Method):

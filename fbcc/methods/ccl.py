@@ -15,7 +15,8 @@ from torch.nn.functional import normalize
 
 from fbcc.basics import seeds
 from fbcc.config.schema import Probability
-from fbcc.data.batches import Batch, Replayed, TaskImages, two_views
+from fbcc.data.batches import Batch, Replayed, TaskInputs, two_views
+from fbcc.data.inputs import scaled
 from fbcc.grouping.partition import fitted_k_means
 from fbcc.losses.self_supervised import queue_contrast, relation_distillation, relations
 from fbcc.methods.base import Method, Setup, columns
@@ -64,9 +65,7 @@ class CCL(Method):
             self.projector = instance_projector(self.encoder.width)
             self.queue, self.old_queue = Queue(settings.queue, EMBEDDING), Queue(settings.old_queue, EMBEDDING)
         self.past: Frozen | None = None
-        self.register_buffer(
-            "exemplars", torch.zeros(0, setup.shape.channels, setup.shape.size, setup.shape.size, dtype=torch.uint8)
-        )
+        self.register_buffer("exemplars", torch.zeros(0, *setup.image_shape.dimensions, dtype=torch.uint8))
         self.register_buffer("filled", torch.zeros(0, dtype=torch.bool))
 
     def _query(self) -> nn.Sequential:
@@ -110,7 +109,7 @@ class CCL(Method):
         self.old_queue.push(keys[old])
 
     def _old_images(self, batch: Batch) -> Tensor:
-        plain = batch.images[batch.replayed] / 255
+        plain = scaled(batch.images[batch.replayed])
         first = two_views(plain, batch.draws[:, batch.replayed], batch.settings)[0] if len(plain) else plain
         return torch.stack([first, plain])
 
@@ -123,7 +122,7 @@ class CCL(Method):
             follow(self.past, self._query(), PAST_MOMENTUM)
         return {}
 
-    def finish_task(self, images: TaskImages) -> None:
+    def finish_task(self, images: TaskInputs) -> None:
         plain, variance = self._steadiness(images)
         seed = seeds.derive(self.setup.seed, self.task)
         assigned = torch.from_numpy(fitted_k_means(plain, self.clusters[-1], seed, starts=10).labels_)
@@ -134,7 +133,7 @@ class CCL(Method):
             slots = slice(first, first + len(steadiest))
             self.exemplars[slots], self.filled[slots] = images.take(steadiest), True
 
-    def _steadiness(self, images: TaskImages) -> tuple[Tensor, Tensor]:
+    def _steadiness(self, images: TaskInputs) -> tuple[Tensor, Tensor]:
         """Each image's plain embedding, and how far that and its views' lie from their mean."""
         plain, variance = [], []
         for chunk, *pairs in zip(images.plain(), *map(images.views, range(PAIRS_OF_VIEWS)), strict=True):

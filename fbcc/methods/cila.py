@@ -10,7 +10,7 @@ import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
-from fbcc.data.batches import Batch, TaskImages
+from fbcc.data.batches import Batch, TaskInputs
 from fbcc.losses.supervised import BASE_TEMPERATURE
 from fbcc.methods.base import Setup
 from fbcc.methods.co2l import Co2L, ProbedSettings
@@ -41,8 +41,8 @@ class CILA(Co2L):
         """Lambda. The contrast counts without its factor temperature / 0.07, which would hold this at 1."""
         contrast, distillation = self.earlier.tolist()
         contrast *= BASE_TEMPERATURE / self.settings.temperature
-        ratio = self.settings.balance * distillation / contrast if contrast else 1
-        return self.settings.distillation * max(1, ratio)
+        ratio = distillation / contrast if contrast else 0
+        return self.settings.distillation * max(1, self.settings.balance * ratio)
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
         terms = self.terms(batch, learners["network"])
@@ -55,7 +55,7 @@ class CILA(Co2L):
     def finish_epoch(self, last: Batch) -> dict[str, float]:
         return {"lambda": self.distillation_weight} if self.past else {}
 
-    def finish_task(self, images: TaskImages) -> None:
+    def finish_task(self, images: TaskInputs) -> None:
         super().finish_task(images)
         self.earlier += self.current[:2] / self.current[2].clamp_min(1)
         self.current.zero_()

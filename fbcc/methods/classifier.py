@@ -3,17 +3,13 @@
 from torch import Tensor, nn
 
 from fbcc.methods.base import Method, Setup
-from fbcc.methods.settings import STRONG_VIEWS, FixedClassesSettings
-from fbcc.networks.teachers import TeacherSettings
+from fbcc.methods.settings import FixedClassesSettings
 
 
 class ClassifierSettings(FixedClassesSettings):
     @property
     def assigners(self) -> list[str]:
         return ["heads"]
-
-    def unused(self, teacher: TeacherSettings) -> list[str]:
-        return STRONG_VIEWS
 
 
 class Classifier(Method):

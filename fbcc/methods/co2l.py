@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from fbcc.data.batches import Batch, Replayed, TaskImages
+from fbcc.data.batches import Batch, Replayed, TaskInputs
 from fbcc.losses.supervised import asymmetric, instance_relations, supervised_contrast
 from fbcc.methods.base import Method, Setup
 from fbcc.methods.memories import MOST_KEPT, Exemplars
@@ -75,7 +75,7 @@ class Co2L(Method):
     def __init__(self, settings: ProbedSettings, setup: Setup, norm: bool = False):
         super().__init__(settings, setup)
         self.encoder = self.new_teacher()
-        self.exemplars = Exemplars(max(settings.buffer, settings.probed_images), setup.shape)
+        self.exemplars = Exemplars(max(settings.buffer, settings.probed_images), setup.image_shape)
         self.past: nn.Module | None = None
         with self.seeded("projector"):
             self.projector = MLP(self.encoder.width, self.encoder.width, settings.embedding, norm=norm)
@@ -104,7 +104,7 @@ class Co2L(Method):
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
         learners["network"].minimise(**self.terms(batch, learners["network"]))
 
-    def finish_task(self, images: TaskImages) -> None:
+    def finish_task(self, images: TaskInputs) -> None:
         with self.seeded("exemplars"):
             self.exemplars.admit(images, [rows[torch.randperm(len(rows))] for rows in images.rows_by_class()])
 

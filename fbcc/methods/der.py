@@ -16,8 +16,6 @@ from fbcc.methods.base import Setup
 from fbcc.methods.classifier import Classifier, ClassifierSettings
 from fbcc.methods.memories import MOST_KEPT, Reservoir
 from fbcc.methods.phases import Learner
-from fbcc.methods.settings import STRONG_VIEWS
-from fbcc.networks.teachers import TeacherSettings
 
 
 class DERSettings(ClassifierSettings):
@@ -29,9 +27,6 @@ class DERSettings(ClassifierSettings):
     label_replay: NonNegativeFloat = 0.0
     """Beta: weight of the cross-entropy on stored labels. Above 0, this is DER++."""
 
-    def unused(self, teacher: TeacherSettings) -> list[str]:
-        return STRONG_VIEWS if self.buffer else [*STRONG_VIEWS, "method.logit_replay", "method.label_replay"]
-
 
 class DER(Classifier):
     settings: DERSettings
@@ -39,12 +34,14 @@ class DER(Classifier):
     def __init__(self, settings: DERSettings, setup: Setup):
         super().__init__(settings, setup)
         self.reservoir = Reservoir(
-            settings.buffer, setup.shape, labels=torch.tensor(0), logits=torch.zeros(settings.capacity)
+            settings.buffer, setup.image_shape, labels=torch.tensor(0), logits=torch.zeros(settings.capacity)
         )
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
         settings, network, random = self.settings, learners["network"], batch.choices("replay")
-        weights = {"logit_replay": settings.logit_replay, "label_replay": settings.label_replay}
+        weights = (
+            {"logit_replay": settings.logit_replay, "label_replay": settings.label_replay} if settings.buffer else {}
+        )
         draws = {t: self.reservoir.draw(batch.rows, random) for t in weights if weights[t] and self.reservoir.held}
         views = [batch.of(draw["images"], term).weak_view() for term, draw in draws.items()]
         logits, *replayed = (batch.gather(outputs)[0] for outputs in network(batch.weak_view(), *views))

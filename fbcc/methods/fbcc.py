@@ -14,11 +14,12 @@ from torch.nn.functional import mse_loss, normalize, one_hot
 
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
-from fbcc.data.batches import Batch, TaskImages
+from fbcc.data.batches import Batch, TaskInputs
 from fbcc.losses import contrastive as losses
-from fbcc.methods.base import Method, Setup, columns
+from fbcc.methods.base import Description, Method, Setup, Trunks, columns
 from fbcc.methods.fbcc_settings import FBCCSettings
 from fbcc.methods.phases import Learner, Phase, adam
+from fbcc.networks.encoder import Encoder, trunk_of
 from fbcc.networks.frozen import Frozen
 from fbcc.networks.heads import EMBEDDING, cluster_layer, instance_projector, predictor
 from fbcc.networks.sizes import count
@@ -53,11 +54,13 @@ class FBCC(Method):
             self.cluster_layer = cluster_layer(self.teacher.width)
         with self.seeded("student"):
             self.student = (
-                build_student(settings.student, self.teacher.width, *setup.shape[:2]) if settings.has_student else None
+                build_student(settings.student, self.teacher.width, *setup.image_shape[:2])
+                if settings.has_student
+                else None
             )
         self.projector: nn.Module
         self.heads = nn.ModuleList()
-        self.frozen = nn.ModuleList()  # Past students, each followed by its projector.
+        self.past = nn.ModuleList()  # Frozen students, each followed by its projector.
         self.predictors = nn.ModuleList()
         self.old_heads = nn.ModuleList()  # The cluster layer and head as each frozen student knew them.
         self.register_buffer("prototypes", torch.zeros(0, EMBEDDING))
@@ -76,13 +79,13 @@ class FBCC(Method):
     def _freeze_last_task(self) -> None:
         # The live student trains on, so each task's student starts from the last one's weights.
         source = self.student if self.student and self.from_students else self.teacher
-        self.frozen.append(Frozen(deepcopy(source), self.projector))
+        self.past.append(Frozen(deepcopy(source), self.projector))
         with self.seeded("predictor"):
             self.predictors.append(predictor())
         if self.settings.weights.old_heads:
             self.old_heads.append(Frozen(deepcopy(self.cluster_layer), deepcopy(self.heads[-1])))
-        if len(self.frozen) > (self.settings.students - 1 if self.from_students else 1):
-            del self.frozen[0], self.predictors[0], self.old_heads[:1]
+        if len(self.past) > (self.settings.students - 1 if self.from_students else 1):
+            del self.past[0], self.predictors[0], self.old_heads[:1]
 
     def phases(self) -> dict[str, Phase]:
         self.negatives = self.prototypes[self.prototypes.any(dim=1)] if self.settings.prototypes else None
@@ -137,7 +140,7 @@ class FBCC(Method):
         pairs = zip(predictions.unbind(2), targets.unbind(2), strict=True)
         return torch.stack([losses.distillation(*pair, self.instance_form) for pair in pairs]).mean()
 
-    def finish_task(self, images: TaskImages) -> None:
+    def finish_task(self, images: TaskInputs) -> None:
         """Eq. 7: a prototype is the mean embedding of the images whose two views both chose its cluster."""
         sums = torch.zeros_like(self.prototypes[columns(self.clusters, self.task)])
         for views in images.views():
@@ -149,22 +152,33 @@ class FBCC(Method):
     def embed(self, images: Tensor) -> Tensor:
         return self.teacher(images)
 
+    def describe(self, images: Tensor) -> Description:
+        features = self.teacher(images)
+        if not self.student:
+            return Description([features], [])
+        spaces = [features, self.projector(features), trunk_of(self.student)(images)]
+        return Description(spaces, [self.heads[-1](self.cluster_layer(features)).argmax(dim=1)])
+
+    def trunks(self) -> Trunks:
+        training = [trunk_of(network) for network in (self.teacher, self.student) if network]
+        past = [trunk_of(cast(Encoder, pair[0])) for pair in cast(list[Frozen], self.past)]
+        return Trunks(training, past, copied=1 if self.from_students else 0)
+
     def by_heads(self, images: Tensor) -> Tensor:
         shared = self.cluster_layer(self.teacher(images))
         return torch.cat([head(shared).log_softmax(dim=1) for head in self.heads], dim=1)
 
     def by_network(self, images: Tensor) -> dict[str, Tensor]:
-        """The newest head's logits on each network's features, to compare them right after the task."""
         networks = {"teacher": self.teacher, "student": self.student}
         return {name: self.heads[-1](self.cluster_layer(net(images))) for name, net in networks.items() if net}
 
     def parameter_counts(self) -> dict[str, int]:
-        frozen = sum(count(next(pair.children())) for pair in self.frozen)
+        frozen = sum(count(next(pair.children())) for pair in self.past)
         return {
             "teacher": count(self.teacher, self.cluster_layer) + (0 if self.from_students else frozen),
             "students": (count(self.student) if self.student else 0) + (frozen if self.from_students else 0),
             "heads": count(self.heads, self.old_heads),
-            "projectors": count(self.projector, self.frozen) - frozen,
+            "projectors": count(self.projector, self.past) - frozen,
             "predictors": count(self.predictors),
             "prototypes": self.prototypes.numel(),
             "experts": 0,
@@ -179,21 +193,22 @@ class TeacherPass(nn.Module):
         self.teacher, self.projector = method.teacher, method.projector
         self.clusterer = nn.Sequential(method.cluster_layer, method.heads[-1])
         self.predictors = method.predictors
-        self.frozen, self.old_heads = cast(list[Frozen], method.frozen), cast(list[Frozen], method.old_heads)
+        self.past, self.old_heads = cast(list[Frozen], method.past), cast(list[Frozen], method.old_heads)
 
     def forward(self, views: Tensor) -> tuple[Tensor, ...]:
         features = self.teacher(views)
         embeddings = self.projector(features)
         outputs = features, embeddings, self.clusterer(features).float().softmax(dim=2)
-        if not self.frozen:
+        if not self.past:
             return outputs
         predictions = torch.stack([predict(embeddings) for predict in self.predictors], dim=2)
-        past = [pair[0](views) for pair in self.frozen]
-        targets = torch.stack([pair[1](theirs) for pair, theirs in zip(self.frozen, past, strict=True)], dim=2)
+        past_features = [pair[0](views) for pair in self.past]
+        targets = torch.stack([pair[1](theirs) for pair, theirs in zip(self.past, past_features, strict=True)], dim=2)
         if not self.old_heads:
             return *outputs, predictions, targets
         today = self.clusterer[0](features)
         drift = [
-            losses.disagreement(old[1](today), old(theirs)) for old, theirs in zip(self.old_heads, past, strict=True)
+            losses.disagreement(old[1](today), old(theirs))
+            for old, theirs in zip(self.old_heads, past_features, strict=True)
         ]
         return *outputs, predictions, targets, torch.stack(drift, dim=2)

@@ -55,6 +55,7 @@ class LearningRates(Section):
 
 class FBCCSettings(MethodSettings):
     fixed_step = True
+    takes_steps = True
 
     name: Literal["fbcc"] = "fbcc"
     students: int = Field(3, ge=2)
@@ -85,19 +86,16 @@ class FBCCSettings(MethodSettings):
     def has_student(self) -> bool:
         return self.distill_from == "students" or self.assignment != "heads"
 
-    def unused(self, teacher: TeacherSettings) -> list[str]:
-        unused = [] if self.distill_from == "students" and self.weights.distillation else ["students"]
-        if not self.has_student:
-            unused += ["student", "lr.student", "weights.student_features", "weights.student_contrastive"]
-        return [f"method.{key}" for key in unused]
-
     def needed_plugins(self) -> list[tuple[Kind, str]]:
         student: list[tuple[Kind, str]] = [] if self.student in STUDENTS else [("student", self.student)]
         return [*student, *(("loss", name) for name in self.weights.own)]
 
     def check(self, teacher: TeacherSettings) -> None:
-        if teacher.frozen:
-            raise ValueError("a frozen teacher trains no heads: set teacher.fine_tune=true, or method.name=frozen")
+        if teacher.is_frozen:
+            raise ValueError(
+                "FBCC trains its teacher, and this one is frozen. Set teacher.fine_tune=true to train it, "
+                "or method.name=frozen to cluster its features as they are"
+            )
 
     def through(self, task: int) -> Flat:
         about_the_past = ("prototypes", "weights.distillation", "weights.old_heads", "lr.teacher") if task == 1 else ()

@@ -22,7 +22,6 @@ from fbcc.methods.memories import MOST_KEPT
 from fbcc.methods.phases import Learner
 from fbcc.methods.settings import FixedClassesSettings
 from fbcc.networks.heads import MLP
-from fbcc.networks.teachers import TeacherSettings
 
 FROM_TASK_2 = ("stability", "distillation", "predictor", "kappa", "zeta", "alpha")
 
@@ -61,21 +60,11 @@ class FNC2Settings(ProbedSettings, FixedClassesSettings):
     def distils(self) -> bool:
         return self.stability != "none"
 
-    def unused(self, teacher: TeacherSettings) -> list[str]:
-        used = {
-            ("gamma",): self.plasticity == "fnc2",
-            ("distillation", "predictor"): self.distils,
-            ("kappa", "kappa_past"): self.stability in ("hsd", "ird"),
-            ("zeta", "zeta_past"): self.stability in ("hsd", "sprd"),
-            ("alpha_start", "alpha_stop"): self.stability == "hsd",
-            ("probe_buffer", "probe_epochs", "probe_learning_rate"): self.prediction == "probe",
-        }
-        return [f"method.{key}" for keys, matters in used.items() if not matters for key in keys]
-
     def alpha(self, epoch: int, epochs: int) -> float:
         """S-PRD's part of the distillation."""
-        rising = max(0, min(epoch / epochs, self.alpha_stop) - self.alpha_start)
-        return {"ird": 0, "sprd": 1}.get(self.stability, rising)
+        if self.stability != "hsd":
+            return 1 if self.stability == "sprd" else 0
+        return max(0, min(epoch / epochs, self.alpha_stop) - self.alpha_start)
 
     def through(self, task: int) -> Flat:
         return {key: value for key, value in self.flat().items() if task > 1 or not key.startswith(FROM_TASK_2)}
@@ -120,8 +109,12 @@ class FNC2(Co2L):
         }
         if distilled:
             (u, past), alpha = distilled, s.alpha(batch.epoch, batch.epochs)
-            terms["ird"] = s.distillation * (1 - alpha), losses.instance_relations(u, past, s.kappa, s.kappa_past)
-            terms["sprd"] = s.distillation * alpha, losses.prototype_relations(u, past, prototypes, s.zeta, s.zeta_past)
+            if s.stability != "sprd":
+                relations = losses.instance_relations(u, past, s.kappa, s.kappa_past)
+                terms["ird"] = s.distillation * (1 - alpha), relations
+            if s.stability != "ird":
+                relations = losses.prototype_relations(u, past, prototypes, s.zeta, s.zeta_past)
+                terms["sprd"] = s.distillation * alpha, relations
         network.minimise(**terms)
 
     def finish_epoch(self, last: Batch) -> dict[str, float]:

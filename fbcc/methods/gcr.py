@@ -15,14 +15,13 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize, one_hot
 
-from fbcc.data.batches import Batch, Replayed, TaskImages, chunk_length
+from fbcc.data.batches import Batch, Replayed, TaskInputs
+from fbcc.data.inputs import in_chunks
 from fbcc.losses.supervised import BASE_TEMPERATURE, logit_error, supervised_contrast
 from fbcc.methods.base import Setup, columns
 from fbcc.methods.classifier import Classifier, ClassifierSettings
 from fbcc.methods.memories import Items, Reservoir
 from fbcc.methods.phases import Learner
-from fbcc.methods.settings import STRONG_VIEWS
-from fbcc.networks.teachers import TeacherSettings
 
 RIDGE = 0.5
 
@@ -38,9 +37,6 @@ class GCRSettings(ClassifierSettings):
     contrast_replay: NonNegativeFloat = 0.0
     """Gamma: weight of the supervised contrast between two views of stored images."""
 
-    def unused(self, teacher: TeacherSettings) -> list[str]:
-        return [] if self.contrast_replay else STRONG_VIEWS
-
 
 class GCR(Classifier):
     settings: GCRSettings
@@ -50,8 +46,8 @@ class GCR(Classifier):
         super().__init__(settings, setup)
         known = {"labels": torch.tensor(0), "logits": torch.zeros(settings.capacity), "weights": torch.zeros(())}
         self.coreset, self.pool = (
-            Reservoir(settings.buffer, setup.shape, **known),
-            Reservoir(settings.buffer, setup.shape, **known),
+            Reservoir(settings.buffer, setup.image_shape, **known),
+            Reservoir(settings.buffer, setup.image_shape, **known),
         )
         self.register_buffer("offered_before", torch.tensor(0))
 
@@ -79,7 +75,7 @@ class GCR(Classifier):
         from_pool = min(count * now // (now + before), math.ceil(self.settings.buffer / self.task))
         return _joined([self.pool.draw(from_pool, random), self.coreset.draw(count - from_pool, random)])
 
-    def finish_task(self, images: TaskImages) -> None:
+    def finish_task(self, images: TaskInputs) -> None:
         candidates, kept = _joined([self.coreset.items(), self.pool.items()]), []
         room = self.settings.buffer
         for task in range(1, self.task + 1):
@@ -99,8 +95,7 @@ class GCR(Classifier):
 
     def _gradient_products(self, items: Items) -> Tensor:
         """Between the items' gradients for the head. Those are outer products, so they need never be formed."""
-        settings, chunks = self.settings, items["images"].split(chunk_length(self.setup.shape.size))
-        features = torch.cat([self.encoder(chunk / 255) for chunk in chunks])
+        settings, features = self.settings, in_chunks(self.encoder, items["images"])
         logits = self.head(features)
         by_label = settings.label_replay * (logits.softmax(dim=1) - one_hot(items["labels"], settings.capacity))
         by_logits = settings.logit_replay * 2 * (logits - items["logits"]) / settings.capacity

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, normalize, one_hot
 
 from fbcc.basics.errors import BadInput
-from fbcc.data.batches import Batch, Replayed, TaskImages
+from fbcc.data.batches import Batch, Replayed, TaskInputs
 from fbcc.methods.base import Setup
 from fbcc.methods.classifier import Classifier, ClassifierSettings
 from fbcc.methods.memories import MOST_KEPT, Exemplars
@@ -38,7 +38,7 @@ class ICaRL(Classifier):
 
     def __init__(self, settings: ICaRLSettings, setup: Setup):
         super().__init__(settings, setup)
-        self.exemplars = Exemplars(settings.buffer, setup.shape)
+        self.exemplars = Exemplars(settings.buffer, setup.image_shape)
         self.past: Frozen | None = None
 
     def start_task(self, clusters: int) -> None:
@@ -65,7 +65,7 @@ class ICaRL(Classifier):
             targets[:, :old] = past[0][:, :old].detach().sigmoid()
         network.minimise(classification=(1, binary_cross_entropy_with_logits(logits, targets)))
 
-    def finish_task(self, images: TaskImages) -> None:
+    def finish_task(self, images: TaskInputs) -> None:
         each = self.settings.buffer // sum(self.clusters)
         features = torch.cat([normalize(self.encoder(chunk), dim=1).cpu() for chunk in images.plain()])
         with self.seeded("exemplars"):

@@ -16,7 +16,6 @@ from fbcc.methods.memories import MOST_KEPT, Reservoir
 from fbcc.methods.phases import Learner
 from fbcc.methods.settings import FeatureSettings
 from fbcc.networks.heads import MLP
-from fbcc.networks.teachers import TeacherSettings
 
 
 class LUMPSettings(FeatureSettings):
@@ -31,9 +30,6 @@ class LUMPSettings(FeatureSettings):
     """Width of the projector's layers. SimSiam's predictor narrows to a quarter of it."""
     weight_decay: NonNegativeFloat = 5e-4
 
-    def unused(self, teacher: TeacherSettings) -> list[str]:
-        return [] if self.buffer else ["method.mixup"]
-
 
 class LUMP(Method):
     settings: LUMPSettings
@@ -41,7 +37,7 @@ class LUMP(Method):
     def __init__(self, settings: LUMPSettings, setup: Setup):
         super().__init__(settings, setup)
         self.encoder, width = self.new_teacher(), settings.embedding
-        self.reservoir = Reservoir(settings.buffer, setup.shape)
+        self.reservoir = Reservoir(settings.buffer, setup.image_shape)
         with self.seeded("projector"):
             self.projector = MLP(self.encoder.width, width, width, width, last_norm=True)
             self.predictor = MLP(width, max(1, width // 4), width) if settings.base == "simsiam" else None

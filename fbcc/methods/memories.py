@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, one_hot
 
-from fbcc.data.batches import Replayed, TaskImages
+from fbcc.data.batches import Replayed, TaskInputs
 from fbcc.images.shape import Shape
 
 MOST_KEPT = 100_000
@@ -22,7 +22,7 @@ class Reservoir(nn.Module):
     def __init__(self, size: int, shape: Shape, **known: Tensor):
         """`known` has one example of everything that is kept beside each image."""
         super().__init__()
-        examples = {"images": torch.zeros(shape.channels, shape.size, shape.size, dtype=torch.uint8)} | known
+        examples = {"images": torch.zeros(shape.dimensions, dtype=torch.uint8)} | known
         self.names = list(examples)
         for name, example in examples.items():
             self.register_buffer(name, example.new_zeros(size, *example.shape))
@@ -65,7 +65,7 @@ class Exemplars(nn.Module):
     def all(self) -> Replayed:
         return Replayed(**self.store.items())
 
-    def admit(self, task: TaskImages, best_first: list[Tensor], per_class: int | None = None) -> None:
+    def admit(self, task: TaskInputs, best_first: list[Tensor], per_class: int | None = None) -> None:
         """Make room for a task's classes, given as rows of `task`. Old classes lose their last images."""
         size, old = len(self.store.images), self.all()
         rows = torch.cat([each[:size] for each in best_first])

@@ -53,7 +53,7 @@ class OCDNet(Classifier):
             self.head = nn.Linear(width, settings.capacity, bias=False)
             self.projector, self.rotation = MLP(width, width, width, EMBEDDING), MLP(width, width, width, 4)
         self.teacher = still_normalising(self._student())
-        self.reservoir = Reservoir(settings.buffer, setup.shape, labels=torch.tensor(0))
+        self.reservoir = Reservoir(settings.buffer, setup.image_shape, labels=torch.tensor(0))
         self.register_buffer("steps", torch.tensor(0))
 
     def _student(self) -> nn.ModuleDict:
@@ -97,8 +97,9 @@ class OCDNet(Classifier):
         )
         self.reservoir.offer(batch.images, random, labels=batch.labels)
         self.steps += 1
+        momentum = min(1 - 1 / (int(self.steps) + 1), settings.momentum)
         if random.random() < settings.update_chance:
-            self._update_teacher(min(1 - 1 / (int(self.steps) + 1), settings.momentum))
+            self._update_teacher(momentum)
 
     @torch.no_grad()
     def _update_teacher(self, momentum: float) -> None:

@@ -5,9 +5,8 @@ from typing import Literal
 from torch import Tensor, nn
 
 from fbcc.methods.base import Method, Setup
-from fbcc.methods.settings import TRAINING, MethodSettings
+from fbcc.methods.settings import MethodSettings
 from fbcc.networks.encoder import Encoder
-from fbcc.networks.teachers import TeacherSettings
 
 LARGEST_SIDE = 32  # Larger images are averaged down, because a covariance grows with the fourth power of the side.
 
@@ -19,14 +18,11 @@ class PixelsSettings(MethodSettings):
     def assigners(self) -> list[str]:
         return ["experts"]
 
-    def unused(self, teacher: TeacherSettings) -> list[str]:
-        return [*TRAINING, "teacher"]
-
 
 class Pixels(Method):
     def __init__(self, settings: PixelsSettings, setup: Setup):
         super().__init__(settings, setup)
-        channels, side = setup.shape.channels, min(setup.shape.size, LARGEST_SIDE)
+        channels, side = setup.image_shape.channels, min(setup.image_shape.size, LARGEST_SIDE)
         flat = nn.Sequential(nn.AdaptiveAvgPool2d(side), nn.Flatten())
         self.encoder = Encoder(flat, channels * side**2, channels, stock=False)
 

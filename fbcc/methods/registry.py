@@ -8,11 +8,10 @@ from fbcc.methods import (
     cila,
     co2l,
     der,
-    embeddings,
     fnc2,
-    frozen,
     gcr,
     icarl,
+    identity,
     joint,
     kmeans,
     lump,
@@ -27,8 +26,8 @@ from fbcc.methods.settings import MethodSettings
 
 _METHODS: dict[type[MethodSettings], type[Method]] = {
     FBCCSettings: FBCC,
-    frozen.FrozenSettings: frozen.FrozenTeacher,
-    embeddings.EmbeddingsSettings: embeddings.Embeddings,
+    identity.FrozenSettings: identity.Identity,
+    identity.EmbeddingsSettings: identity.Identity,
     pixels.PixelsSettings: pixels.Pixels,
     kmeans.KMeansSettings: kmeans.KMeans,
     cc.CCSettings: cc.CC,

@@ -18,8 +18,6 @@ Schedule = Literal["constant", "cosine", "steps"]
 WARM_UP_START = 0.01  # of the learning rate
 
 UNKNOWN_CLASSES = 100
-TRAINING = ["train", "augment"]
-STRONG_VIEWS = ["augment.crop_area", "augment.jitter", "augment.greyscale"]
 
 
 class MethodSettings(Section):
@@ -33,6 +31,8 @@ class MethodSettings(Section):
     """It gets labels. No other method does."""
     fixed_step: ClassVar[bool] = False
     """Every step runs the same operations and reads nothing back, so it can be compiled or captured."""
+    takes_steps: ClassVar[bool] = False
+    """It trains by gradient descent, so a task takes long enough to need checkpoints and workers."""
     why_one_worker: ClassVar[str | None] = None
 
     @property
@@ -40,9 +40,9 @@ class MethodSettings(Section):
         """The one that the model predicts with, and then any that are only scored beside it."""
         return ["centres"]
 
-    def unused(self, teacher: TeacherSettings) -> list[str]:
-        """The settings, or whole sections, that have no effect here. A search or study over one is refused."""
-        return []
+    def has_backbone(self, teacher: TeacherSettings) -> bool:
+        """Whether the teacher stands frozen in front of the method, which then takes its features as rows."""
+        return False
 
     def image_uses(self) -> dict[str, int]:
         """The most of its kept images that serve each purpose, where a report should tell those apart."""
@@ -63,6 +63,8 @@ class MethodSettings(Section):
 class TrainedSettings(MethodSettings):
     """Of a method that trains one network by gradient descent."""
 
+    takes_steps = True
+
     optimiser: Optimiser = "sgd"
     """`sgd` and `lars` have momentum 0.9, and `plain_sgd` none. It and its schedule start afresh in each task."""
     learning_rate: PositiveFloat = 0.03
@@ -75,16 +77,19 @@ class TrainedSettings(MethodSettings):
     """Share of a task over which the learning rate first rises."""
 
     def check(self, teacher: TeacherSettings) -> None:
-        if teacher.frozen:
+        if teacher.is_frozen:
             raise ValueError(f"{self.name} trains its network: set teacher.fine_tune=true, or drop teacher.pretrained")
 
     def learning_rate_at(self, progress: float) -> float:
+        after_warm_up = (progress - self.warm_up) / (1 - self.warm_up)
+        share = {
+            "constant": 1.0,
+            "cosine": (1 + math.cos(math.pi * after_warm_up)) / 2,
+            "steps": 0.2 ** ((progress >= 0.7) + (progress >= 0.9)),
+        }[self.schedule]
         if progress < self.warm_up:
-            return self.learning_rate * (WARM_UP_START + (1 - WARM_UP_START) * progress / self.warm_up)
-        if self.schedule == "steps":
-            return self.learning_rate * 0.2 ** ((progress >= 0.7) + (progress >= 0.9))
-        falling = (progress - self.warm_up) / (1 - self.warm_up) if self.schedule == "cosine" else 0
-        return self.learning_rate * (1 + math.cos(math.pi * falling)) / 2
+            share = WARM_UP_START + (1 - WARM_UP_START) * progress / self.warm_up
+        return self.learning_rate * share
 
 
 class FeatureSettings(TrainedSettings):

@@ -5,7 +5,7 @@ matched often is copied to a long-term memory for good. An image is described by
 """
 
 from itertools import chain
-from typing import Any, Literal, cast
+from typing import Literal, cast
 
 import torch
 from pydantic import Field, PositiveInt
@@ -15,10 +15,11 @@ from torch.nn.functional import normalize, pad, unfold
 from fbcc.basics import seeds
 from fbcc.basics.errors import BadInput
 from fbcc.config.schema import Probability
-from fbcc.data.batches import TaskImages
+from fbcc.data.batches import TaskInputs
+from fbcc.data.inputs import scaled
 from fbcc.methods.base import Method, Setup
-from fbcc.methods.settings import TRAINING, MethodSettings
-from fbcc.networks.teachers import TeacherSettings
+from fbcc.methods.settings import MethodSettings
+from fbcc.networks.weights import resize_on_load
 
 WINDOW = 1000  # Match distances from which the novelty threshold is taken.
 SAMPLED = 10  # Patches of an image that seed the memory, and distances of it that enter the window.
@@ -43,9 +44,6 @@ class STAMSettings(MethodSettings):
     described_by: Literal["last", "all"] = "last"
     """The layers that describe an image. The paper clusters on the last."""
 
-    def unused(self, teacher: TeacherSettings) -> list[str]:
-        return [*TRAINING, "teacher"]
-
 
 class Layer(nn.Module):
     short: Tensor
@@ -63,6 +61,7 @@ class Layer(nn.Module):
         self.register_buffer("matches", torch.zeros(settings.short_term, dtype=torch.long))
         self.register_buffer("last_matched", torch.zeros(settings.short_term, dtype=torch.long))
         self.register_buffer("window", torch.zeros(WINDOW))
+        resize_on_load(self, "long")
 
     def patches(self, images: Tensor) -> Tensor:
         """(B, patches, values), each standardised. A blank patch is all zeros."""
@@ -115,39 +114,35 @@ class STAM(Method):
 
     def __init__(self, settings: STAMSettings, setup: Setup):
         super().__init__(settings, setup)
-        if not all(2 <= side <= setup.shape.size for side in settings.patches):
+        if not all(2 <= side <= setup.image_shape.size for side in settings.patches):
             raise BadInput(
-                f"method.patches={settings.patches} must lie between 2 and the images' side, {setup.shape.size}"
+                f"method.patches={settings.patches} must lie between 2 and the images' side, {setup.image_shape.size}"
             )
         self.layers = cast(
-            list[Layer], nn.ModuleList(Layer(settings, s, setup.shape.channels) for s in settings.patches)
+            list[Layer], nn.ModuleList(Layer(settings, s, setup.image_shape.channels) for s in settings.patches)
         )
         self.describing = list(self.layers)[-1 if settings.described_by == "last" else 0 :]
 
-    def finish_task(self, images: TaskImages) -> None:
+    def finish_task(self, images: TaskInputs) -> None:
         """All learning happens here, in one pass over the images in a random order."""
         self.earlier_widths = self._widths()
         with self.seeded("pass"):
             order = torch.randperm(len(images), generator=seeds.generator(self.setup.seed, self.task, "order"))
             for layer in self.layers:
                 if self.task == 1:
-                    layer.begin(images.take(order[: -(-self.settings.short_term // SAMPLED)]) / 255)
-                for patches in chain.from_iterable(layer.patches(images.take(rows) / 255) for rows in order.split(64)):
+                    layer.begin(scaled(images.take(order[: -(-self.settings.short_term // SAMPLED)])))
+                for patches in chain.from_iterable(
+                    layer.patches(scaled(images.take(rows))) for rows in order.split(64)
+                ):
                     layer.learn(patches)
 
-    def widen(self, features: Tensor) -> Tensor:
-        """Features from before the newest task, at today's width. No earlier image matched the new centroids."""
+    def widened(self, features: Tensor) -> Tensor:
+        """No earlier image matched the new centroids, so their columns are zeros."""
         grown = zip(features.split(self.earlier_widths, dim=1), self._widths(), strict=True)
         return torch.cat([pad(part, (0, width - part.shape[1])) for part, width in grown], dim=1)
 
     def _widths(self) -> list[int]:
         return [1 + len(layer.long) for layer in self.describing]
-
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        """Long-term memories grow with the data, so only the stored state knows their sizes."""
-        for index, layer in enumerate(self.layers):
-            layer.long = layer.long.new_zeros(len(state.get(f"{prefix}layers.{index}.long", ())), layer.long.shape[1])
-        super()._load_from_state_dict(state, prefix, *rest)
 
     def embed(self, images: Tensor) -> Tensor:
         return normalize(torch.cat([layer.describe(images) for layer in self.describing], dim=1), dim=1)

@@ -11,7 +11,7 @@ from fbcc.basics.errors import BadInput
 from fbcc.config.keys import nearest
 from fbcc.model.history import Change
 from fbcc.model.model import Model
-from fbcc.model.table import Cluster, ClusterTable, folded
+from fbcc.model.table import Cluster, ClusterTable, folded, total_images
 
 Reference = int | str
 """A cluster's number or its name."""
@@ -20,49 +20,64 @@ LONGEST_NAME = 200
 
 def name(model: Model, cluster: Reference, text: str) -> Model:
     """An empty `text` takes the name away."""
-    found, changed = resolve(model.table, cluster), deepcopy(model)
-    changed.table = named(model, model.table, {found.number: text})
-    return changed.succeed(model, "name", f"{found.label} is now {resolve(changed.table, found.number).label}")
+    before = resolve(model.table, cluster)
+    table = named(model, model.table, {before.number: text})
+    return _with_table(model, table, "name", f"{before.label} is now {resolve(table, before.number).label}")
 
 
-def merge(model: Model, clusters: Sequence[Reference]) -> Model:
-    if len(found := dict.fromkeys(resolve(model.table, each) for each in clusters)) < 2:
+def merge(model: Model, references: Sequence[Reference]) -> Model:
+    clusters = _distinct(model.table, references)
+    if len(clusters) < 2:
         raise BadInput("merging needs at least two different clusters")
-    (first, *others), changed = found, deepcopy(model)
-    changed.table = merged(model.table, first, others)
-    return changed.succeed(model, "merge", f"{_labels(others)} into {first.label}")
+    first, *others = clusters
+    return _with_table(model, merged(model.table, first, others), "merge", f"{_labels(others)} into {first.label}")
 
 
-def drop(model: Model, clusters: Sequence[Reference]) -> Model:
-    """Images that would have chosen these then get their next choice."""
-    found, changed = list(dict.fromkeys(resolve(model.table, each) for each in clusters)), deepcopy(model)
-    if not 0 < len(found) < len(model.table.clusters):
+def drop(model: Model, references: Sequence[Reference]) -> Model:
+    """Images that would have chosen these clusters then get their next choice."""
+    clusters = _distinct(model.table, references)
+    if not 0 < len(clusters) < len(model.table.clusters):
         raise BadInput("name at least one cluster to drop, and leave at least one")
-    changed.table = model.table.without([each.number for each in found])
-    return changed.succeed(model, "drop", _labels(found))
+    table = model.table.without([cluster.number for cluster in clusters])
+    return _with_table(model, table, "drop", _labels(clusters))
 
 
 def undo(model: Model) -> Model:
-    """Takes back the last change that still stands. The numbers of clusters that go with it are not given out again."""
-    standing = [place for place, each in enumerate(model.history) if not each.undone and each.verb != "undo"]
-    if not standing or not (before := (last := model.history[standing[-1]]).before):
+    """Take back the last change that still stands. The numbers of clusters that go with it are not given out again."""
+    standing = [place for place, change in enumerate(model.history) if not change.undone and change.verb != "undo"]
+    last = model.history[standing[-1]] if standing else None
+    if not (last and last.before):
         raise BadInput("there is nothing to undo: this is the earliest state that the model still holds")
-    earlier, tensors = Model.from_record(before.record), model.own_tensors() | before.tensors
+    earlier = Model.from_record(last.before.record, model.backbone)
+    tensors = model.own_tensors() | last.before.tensors
     earlier.load_state_dict({key: tensors[key] for key in earlier.state_dict()})
     earlier.table = replace(earlier.table, issued=model.table.issued)
-    earlier.origin, earlier.history = model.origin, [*model.history, Change.now("undo", f"{last.verb}: {last.detail}")]
+    earlier.origin = model.origin
+    earlier.history = [*model.history, Change.now("undo", f"{last.verb}: {last.detail}")]
     earlier.history[standing[-1]] = replace(last, undone=True, before=None)
     return earlier.move_to(model.device)
 
 
+def _with_table(model: Model, table: ClusterTable, verb: str, detail: str) -> Model:
+    changed = deepcopy(model)
+    changed.table = table
+    return changed.succeed(model, verb, detail)
+
+
+def _distinct(table: ClusterTable, references: Sequence[Reference]) -> list[Cluster]:
+    return list(dict.fromkeys(resolve(table, reference) for reference in references))
+
+
 def resolve(table: ClusterTable, reference: Reference) -> Cluster:
-    """Digits mean a number, or else a name."""
+    """The cluster that a user means. Digits are its number, or else its name."""
     text = str(reference).strip()
-    is_number = isinstance(reference, numbers.Integral) or text.isdecimal()
-    by_number = [each for each in table.clusters if is_number and each.number == int(reference)]
-    if found := next(iter(by_number), None) or (isinstance(reference, str) and table.find(text)):
-        return found
-    hint = nearest(text, [each.name for each in table.clusters if each.name])
+    if isinstance(reference, numbers.Integral) or text.isdecimal():
+        for cluster in table.clusters:
+            if cluster.number == int(reference):
+                return cluster
+    if isinstance(reference, str) and (by_name := table.find(text)):
+        return by_name
+    hint = nearest(text, [cluster.name for cluster in table.clusters if cluster.name])
     raise BadInput(f"the model has no cluster {reference!r}.{hint} `fbcc model info` lists its clusters")
 
 
@@ -73,7 +88,9 @@ def named(model: Model, table: ClusterTable, names: Mapping[int, str]) -> Cluste
             raise BadInput("a class must keep a name")
         table = table.with_cluster(replace(resolve(table, number), name=checked_name(text) or None))
     for cluster in (resolve(table, number) for number in names):
-        if same := [each for each in table.clusters if each != cluster and folded(each.label) == folded(cluster.label)]:
+        if same := [
+            other for other in table.clusters if other != cluster and folded(other.label) == folded(cluster.label)
+        ]:
             raise BadInput(
                 f"cluster {same[0].number} is already called {same[0].name!r}. If cluster {cluster.number} is of the "
                 "same kind, merge the two"
@@ -84,15 +101,14 @@ def named(model: Model, table: ClusterTable, names: Mapping[int, str]) -> Cluste
 def merged(table: ClusterTable, first: Cluster, others: Sequence[Cluster]) -> ClusterTable:
     """The first keeps its number, its task, and its name if it has one."""
     group = [first, *others]
-    sizes = [each.images for each in group if each.images is not None]
     whole = replace(
         first,
-        parts=tuple(part for each in group for part in each.parts),
-        name=next((each.name for each in group if each.name), None),
-        images=sum(sizes) if len(sizes) == len(group) else None,
+        parts=tuple(part for cluster in group for part in cluster.parts),
+        name=next((cluster.name for cluster in group if cluster.name), None),
+        images=total_images([cluster.images for cluster in group]),
         merged=first.merged or bool(others),
     )
-    return table.with_cluster(whole).without([each.number for each in others])
+    return table.with_cluster(whole).without([cluster.number for cluster in others])
 
 
 def checked_name(text: str) -> str:
@@ -106,4 +122,4 @@ def checked_name(text: str) -> str:
 
 
 def _labels(clusters: Sequence[Cluster]) -> str:
-    return ", ".join(each.label for each in clusters)
+    return ", ".join(cluster.label for cluster in clusters)

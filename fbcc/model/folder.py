@@ -1,4 +1,4 @@
-"""A trained model on disk: `model.json`, its weights, and a small file for each change that can be undone.
+"""A trained model on disk: `model.json`, its weights, any backbone, and a file for each change that can be undone.
 
 Loading it runs no code from the folder.
 """
@@ -9,30 +9,30 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
 from pydantic import ValidationError
-from torch import Tensor
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
+from fbcc.images.shape import Shape
 from fbcc.model.history import Before, Change
-from fbcc.model.migrations import models as migrations
-from fbcc.model.model import Model
+from fbcc.model.migrations.models import StoredModel, upgraded
+from fbcc.model.model import Model, shape_in
+from fbcc.model.settings import ModelSettings
+from fbcc.networks.backbone import Backbone
+from fbcc.networks.weights import Tensors, serialise
+from fbcc.storage.records import Record
 
 log = logging.getLogger(__name__)
 
 INDEX = "model.json"
 PENDING = ".pending"
 """Lists the files that a save may leave unused. Whatever stops it, the next one knows which are its own to delete."""
-TENSOR_FILE = re.compile(r"(weights|undo)-[0-9a-f]{12}\.safetensors")
+KINDS = ("weights", "backbone", "undo")
+TENSOR_FILE = re.compile(rf"({'|'.join(KINDS)})-[0-9a-f]{{12}}\.safetensors")
 WAY_OUT = "Put back a copy of it, or learn the model again in a new folder"
-
-
-def serialise(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
-    return safetensors.torch.save({name: value.cpu().contiguous() for name, value in tensors.items()}, metadata)
 
 
 def save(model: Model, folder: Path) -> None:
@@ -42,25 +42,32 @@ def save(model: Model, folder: Path) -> None:
     """
     files: dict[str, bytes] = {}
 
-    def add(kind: str, tensors: dict[str, Tensor]) -> str:
-        checksum = hashlib.sha256(content := serialise(tensors)).hexdigest()
+    def add(kind: str, tensors: Tensors) -> str:
+        content = serialise(tensors)
+        checksum = hashlib.sha256(content).hexdigest()
         files[_file_name(kind, checksum)] = content
         return checksum
 
-    checksum, history = add("weights", model.own_tensors()), []
-    for change in model.history:
-        before = change.before
-        stored = before and {"record": before.record, "sha256": add("undo", before.tensors) if before.tensors else None}
-        history.append(change.summary() | {"before": stored})
+    def undo_record(before: Before) -> Record:
+        return {"record": before.record, "sha256": add("undo", before.tensors) if before.tensors else None}
+
+    checksum = add("weights", model.own_tensors())
     model.origin = model.origin or checksum[:12]
+    index = model.to_record() | {
+        "origin": model.origin,
+        "history": [
+            change.summary() | {"before": change.before and undo_record(change.before)} for change in model.history
+        ],
+        "backbone": model.backbone and {"sha256": add("backbone", model.backbone.network.state_dict())},
+        "sha256": checksum,
+    }
 
     own = {*_listed_in(folder / INDEX), *_listed_in(folder / PENDING), *files}
     storage.write(folder / PENDING, "\n".join(sorted(own)))
     for name, content in files.items():
-        storage.write(folder / name, content)
-    storage.write_record(
-        folder / INDEX, model.to_record() | {"origin": model.origin, "history": history, "sha256": checksum}
-    )
+        if not ((folder / name).exists() and (folder / name).read_bytes() == content):
+            storage.write(folder / name, content)
+    storage.write_record(folder / INDEX, index)
     for name in [*(own - files.keys()), PENDING]:
         (folder / name).unlink(missing_ok=True)
 
@@ -69,19 +76,16 @@ def load(folder: Path) -> Model:
     """The plug-ins that it names must have been loaded already, except for losses, which only training needs."""
     _require_index(folder)
     try:
-        record, content = _read(folder)
-        if hashlib.sha256(content).hexdigest() != record["sha256"]:
-            raise BadInput(f"{weights_file(folder, record)} is damaged: it does not match its checksum. {WAY_OUT}")
-        plugins.find([name for name in record["plugins"] if not name.startswith("loss ")], folder)
-        model = Model.from_record(record)
-        model.load_state_dict(migrations.tensors(safetensors.torch.load(content), record["tensors"]))
-        model.origin = record["origin"]
-        model.history = [Change(**each | {"before": _before(folder, each["before"])}) for each in record["history"]]
+        index, contents = _read(folder)
+        history = [Change(**entry | {"before": _before(folder, entry["before"])}) for entry in index.get("history", [])]
+        tensors = {kind: safetensors.torch.load(content) for kind, content in contents.items()}
+        stored = upgraded(StoredModel(index, tensors["weights"], tensors.get("backbone", {}), history), index["format"])
+        plugins.find([name for name in stored.record["plugins"] if not name.startswith("loss ")], folder)
+        return _built(stored)
     except (OSError, KeyError, TypeError, RuntimeError, ValidationError, safetensors.SafetensorError) as error:
         has_code = plugins.named("student") or plugins.named("method")
         cause = "is damaged, or a plug-in that it uses has changed" if has_code else "is damaged"
         raise BadInput(f"{folder} {cause}: {error}. {WAY_OUT}") from error
-    return model
 
 
 @contextmanager
@@ -94,14 +98,14 @@ def held(folder: Path) -> Iterator[Model]:
 
 def require_replaceable(folder: Path) -> None:
     """Other programs call their files model.json too."""
-    if (index := folder / INDEX).exists() and not re.match(rb'\{\s*"format": \d', index.read_bytes()):
+    index = folder / INDEX
+    if index.exists() and not re.match(rb'\{\s*"format": \d', index.read_bytes()):
         raise BadInput(f"{index} is not an fbcc model's, so it is not replaced. Choose another folder")
 
 
 def is_whole(folder: Path) -> bool:
     with suppress(OSError, KeyError, BadInput):
-        record, content = _read(folder)
-        return bool(hashlib.sha256(content).hexdigest() == record["sha256"])
+        return bool(_read(folder))
     return False
 
 
@@ -111,8 +115,16 @@ def strangers(folder: Path) -> list[Path]:
     return [path for path in folder.glob("[!.]*") if path.name not in own]
 
 
-def weights_file(folder: Path, record: dict[str, Any]) -> Path:
-    return folder / _file_name("weights", record["sha256"])
+def _built(stored: StoredModel) -> Model:
+    settings, shape = ModelSettings.model_validate(stored.record["settings"]), shape_in(stored.record)
+    backbone = None
+    if settings.has_backbone and isinstance(shape, Shape):
+        backbone = Backbone.untrained(settings.teacher, shape, settings.seed)
+        backbone.network.load_state_dict(stored.backbone)
+    model = Model.from_record(stored.record, backbone, settings)
+    model.load_state_dict(stored.tensors)
+    model.origin, model.history = stored.record["origin"], stored.history
+    return model
 
 
 def _require_index(folder: Path) -> None:
@@ -120,20 +132,35 @@ def _require_index(folder: Path) -> None:
         raise BadInput(f"{folder} is not a model folder: it has no {INDEX}")
 
 
-def _read(folder: Path) -> tuple[dict[str, Any], bytes]:
-    record = storage.read_record(folder / INDEX, migrations.model, WAY_OUT)
+def _read(folder: Path) -> tuple[Record, dict[str, bytes]]:
+    """The index, and the checked contents of the weights and any backbone."""
+    index = _read_index(folder)
+    checksums = {"weights": index["sha256"]}
+    if index.get("backbone"):
+        checksums["backbone"] = index["backbone"]["sha256"]
+    files = {kind: folder / _file_name(kind, checksum) for kind, checksum in checksums.items()}
     try:
-        return record, weights_file(folder, record).read_bytes()
+        contents = {kind: file.read_bytes() for kind, file in files.items()}
     except FileNotFoundError:
-        if storage.read_record(folder / INDEX, migrations.model) == record:
+        if _read_index(folder) == index:
             raise
-        return _read(folder)  # A save replaced the model between the two reads.
+        return _read(folder)  # A save replaced the model between the reads.
+    for kind, content in contents.items():
+        if hashlib.sha256(content).hexdigest() != checksums[kind]:
+            raise BadInput(f"{files[kind]} is damaged: it does not match its checksum. {WAY_OUT}")
+    return index, contents
 
 
-def _before(folder: Path, stored: dict[str, Any] | None) -> Before | None:
+def _read_index(folder: Path) -> Record:
+    return storage.read_record(folder / INDEX, lambda record, version: record | {"format": version}, WAY_OUT)
+
+
+def _before(folder: Path, stored: Record | None) -> Before | None:
     """The model itself needs none of these files, so one that is lost only ends the undoing there."""
-    if not (stored and stored["sha256"]):
-        return Before(stored["record"], {}) if stored else None
+    if not stored:
+        return None
+    if not stored["sha256"]:
+        return Before(stored["record"], {})
     file = folder / _file_name("undo", stored["sha256"])
     try:
         content = file.read_bytes()
@@ -149,7 +176,7 @@ def _listed_in(file: Path) -> set[str]:
     """The tensor files that an index or a pending list names. It reads a damaged index as far as that goes."""
     text = file.read_text(errors="replace") if file.exists() else ""
     checksums = re.findall(r'"sha256": "([0-9a-f]{64})"', text)
-    names = {_file_name(kind, checksum) for checksum in checksums for kind in ("weights", "undo")}
+    names = {_file_name(kind, checksum) for checksum in checksums for kind in KINDS}
     return names | set(filter(TENSOR_FILE.fullmatch, text.split()))
 
 

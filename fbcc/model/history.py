@@ -16,7 +16,7 @@ class Before:
     record: dict[str, Any]
     """From `Model.to_record`."""
     tensors: dict[str, Tensor]
-    """Only those that the change altered or removed. So a frozen teacher is never among them."""
+    """Only those that the change altered or removed."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,9 @@ class Change:
 
 def altered(old: dict[str, Tensor], new: dict[str, Tensor]) -> dict[str, Tensor]:
     held = {name: tensor.cpu() for name, tensor in old.items()}
-    return {name: each.clone() for name, each in held.items() if name not in new or not each.equal(new[name].cpu())}
+    return {
+        name: tensor.clone() for name, tensor in held.items() if name not in new or not tensor.equal(new[name].cpu())
+    }
 
 
 def trimmed(history: list[Change], model_bytes: int) -> list[Change]:

@@ -1,16 +1,13 @@
-"""Giving images their clusters, a few at a time."""
+"""Giving inputs their clusters."""
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from fbcc.assigners.gaussians import SharedGaussians
-from fbcc.data.batches import chunk_length, chunks
-from fbcc.data.entries import each_image
+from fbcc.assigners.base import Scores
+from fbcc.data.inputs import chunks
 from fbcc.model.model import Model
 
 
@@ -28,52 +25,54 @@ class Prediction(NamedTuple):
     """The likeliest other cluster."""
 
 
-def batches(model: Model, entries: list[Any], skip_damaged: bool = False) -> Iterator[tuple[list[int], Tensor]]:
-    """The readable entries' indices and images, on the model's device."""
-    images = each_image(entries, model.shape, skip_damaged)
-    while batch := dict(itertools.islice(images, chunk_length(model.shape.size))):
-        yield list(batch), torch.tensor(np.stack(list(batch.values())), device=model.device) / 255
+@torch.no_grad()
+def predict_inputs(model: Model, inputs: np.ndarray) -> list[Prediction]:
+    """For what the method takes: rows, if the model has a backbone."""
+    return [prediction for chunk in chunks(inputs, model.device) for prediction in from_scores(model, model(chunk))]
+
+
+def predict_given(model: Model, given: Sequence[np.ndarray]) -> list[Prediction]:
+    """For images or embeddings that already have the model's shape."""
+    return predict_inputs(model, model.inputs_of(np.stack(given))) if given else []
 
 
 @torch.no_grad()
-def predict(model: Model, images: Iterable[Tensor], just_learned: bool = False) -> list[Prediction]:
-    """Images that were `just_learned` choose among the clusters that their task made or joined.
+def predict_just_learned(model: Model, inputs: np.ndarray) -> list[Prediction]:
+    """For the newest task's own inputs. They choose among the clusters that it made or joined.
 
     Their confidence is, where the model can tell, what it would be had it not seen them.
     """
-    among, found = model.columns_of(model.task) if just_learned else list(range(len(model.table.clusters))), []
-    for batch in images:
-        scores, remoteness = model(batch)
-        chosen = [among[place] for place in scores[:, among].argmax(dim=1).tolist()]
-        if just_learned and isinstance(model.assigner, SharedGaussians):
-            scores = model(batch, model.assigner.left_out).log_scores
-        confidences = scores.softmax(dim=1)[range(len(chosen)), chosen].tolist()
-        likeliest = scores.topk(min(2, scores.shape[1]), dim=1).indices.tolist()
-        for row, (column, confidence) in enumerate(zip(chosen, confidences, strict=True)):
-            cluster, distances = model.table.clusters[column], None if remoteness is None else remoteness[row].tolist()
-            own, outside = (distances[column], min(distances) > 1) if distances else (None, None)
-            second = next((model.table.clusters[other].number for other in likeliest[row] if other != column), None)
-            found.append(Prediction(cluster.task, cluster.number, confidence, own, outside, second))
-    return found
+    among, predictions = model.columns_of(model.task), []
+    for chunk in chunks(inputs, model.device):
+        scores, remoteness = model(chunk)
+        columns = [among[place] for place in scores[:, among].argmax(dim=1).tolist()]
+        modest_scores = model(chunk, model.assigner.as_if_unseen).log_scores
+        predictions += from_scores(model, Scores(modest_scores, remoteness), columns)
+    return predictions
 
 
-def predict_entries(model: Model, entries: list[Any], skip_damaged: bool = False) -> dict[int, Prediction]:
-    """By index in `entries`; a skipped file has none."""
-    found: dict[int, Prediction] = {}
-    for indices, images in batches(model, entries, skip_damaged):
-        found.update(zip(indices, predict(model, [images]), strict=True))
-    return found
+def from_scores(model: Model, scores: Scores, columns: Sequence[int] | None = None) -> list[Prediction]:
+    """Each input gets its likeliest cluster, unless `columns` gives it another."""
+    clusters, (log_scores, remoteness) = model.table.clusters, scores
+    columns = columns or log_scores.argmax(dim=1).tolist()
+    confidences = log_scores.softmax(dim=1)[range(len(columns)), columns].tolist()
+    likeliest = log_scores.topk(min(2, len(clusters)), dim=1).indices.tolist()
+    predictions = []
+    for row, column in enumerate(columns):
+        distance, unfamiliar = None, None
+        if remoteness is not None:
+            distances = remoteness[row].tolist()
+            distance, unfamiliar = distances[column], min(distances) > 1
+        second = next((clusters[other].number for other in likeliest[row] if other != column), None)
+        cluster = clusters[column]
+        predictions.append(Prediction(cluster.task, cluster.number, confidences[row], distance, unfamiliar, second))
+    return predictions
 
 
 def answers(model: Model, predictions: Iterable[Prediction]) -> Iterator[dict[str, Any]]:
-    """As a user gets them, in a table or over HTTP. A cluster without a name has an empty one."""
-    names, supervised = {each.number: each.name or "" for each in model.table.clusters}, bool(model.classes)
-    for each in predictions:
-        answer: dict[str, Any] = {"task": each.task, "cluster": each.cluster, "confidence": each.confidence}
-        answer["unfamiliar"] = each.unfamiliar
-        yield answer | ({"class": names[each.cluster]} if supervised else {}) | {"name": names[each.cluster]}
-
-
-def predict_pixels(model: Model, images: Sequence[np.ndarray]) -> list[Prediction]:
-    """For images that already have the model's shape."""
-    return predict(model, chunks(np.stack(images), model.device)) if images else []
+    """Predictions as a user gets them, in a table or over HTTP. A cluster without a name has an empty one."""
+    names = {cluster.number: cluster.name or "" for cluster in model.table.clusters}
+    name_columns = ("class", "name") if model.classes else ("name",)
+    for prediction in predictions:
+        answer = {key: getattr(prediction, key) for key in ("task", "cluster", "confidence", "unfamiliar")}
+        yield answer | dict.fromkeys(name_columns, names[prediction.cluster])

@@ -1,6 +1,6 @@
 """The settings that decide what is learned from a stream, wherever it runs."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from pydantic import (
@@ -17,11 +17,14 @@ from pydantic import (
 from fbcc.config.keys import Flat
 from fbcc.config.schema import OneOf, Section
 from fbcc.data.augment import AugmentSettings
+from fbcc.data.inputs import InputShape
 from fbcc.data.stream import Stream
+from fbcc.images.shape import Shape
 from fbcc.methods.fbcc_settings import FBCCSettings
-from fbcc.methods.frozen import FrozenSettings
+from fbcc.methods.identity import FrozenSettings
 from fbcc.methods.registry import method_settings
 from fbcc.methods.settings import MethodSettings
+from fbcc.networks.backbone import Backbone
 from fbcc.networks.precision import has_fast_bfloat16
 from fbcc.networks.teachers import TeacherSettings
 
@@ -66,12 +69,18 @@ class ClusteringSettings(Section):
     """A new kind with fewer images than this is too rare to get a cluster."""
 
 
+def _usual_method(settings: dict[str, Any]) -> MethodSettings:
+    """For settings that say nothing about the method."""
+    teacher = settings.get("teacher")  # Absent if it was refused.
+    return FrozenSettings() if teacher and teacher.is_frozen else FBCCSettings()
+
+
 class ModelSettings(Section):
     seed: NonNegativeInt = 0
     """Seeds weights, batches and views."""
     teacher: TeacherSettings = TeacherSettings()
     method: Annotated[SerializeAsAny[MethodSettings], OneOf(method_settings)] = Field(
-        FBCCSettings(), validate_default=True
+        default_factory=_usual_method, validate_default=True
     )
     augment: AugmentSettings = AugmentSettings()
     train: TrainSettings = TrainSettings()
@@ -82,17 +91,16 @@ class ModelSettings(Section):
     @classmethod
     def _suits_the_teacher(cls, method: MethodSettings, given: ValidationInfo) -> MethodSettings:
         if teacher := given.data.get("teacher"):
-            # FBCC with a frozen teacher is how release 0.1 spelled `frozen`.
-            if teacher.frozen and isinstance(method, FBCCSettings) and method.assignment != "heads":
-                return FrozenSettings()
             method.check(teacher)
         return method
 
-    def unused(self) -> set[str]:
-        """The settings that have no effect on what this model learns."""
-        names = [*self.method.unused(self.teacher), *(f"teacher.{key}" for key in self.teacher.unused())]
-        names += [] if self.method.fixed_step else ["train.compile", "train.cuda_graph"]
-        return {key for key in self.flat() if any(f"{key}.".startswith(f"{name}.") for name in names)}
+    @property
+    def has_backbone(self) -> bool:
+        return self.method.has_backbone(self.teacher)
+
+    def new_backbone(self, shape: InputShape) -> Backbone | None:
+        """For a new model on images of this `shape`, if its method has one."""
+        return Backbone.new(self.teacher, shape, self.seed) if self.has_backbone and isinstance(shape, Shape) else None
 
     def plugin_names(self) -> list[str]:
         return [f"{kind} {name}" for kind, name in self.method.needed_plugins()]

@@ -1,13 +1,14 @@
 """Which of an assigner's parts make each cluster. It is plain data, so changing it needs no image."""
 
 import unicodedata
-from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
 from pydantic import TypeAdapter
+
+from fbcc.assigners.base import Homes, Part
 
 
 @dataclass(frozen=True)
@@ -17,10 +18,9 @@ class Cluster:
     task: int
     """The task that brought it, from 1."""
     parts: tuple[int, ...]
-    """Those from corrections count down from -1, so that a later task's parts never move them."""
     name: str | None = None
     images: int | None = None
-    """How many of the training images chose it. Models from release 0.1 did not record that."""
+    """How many of the training images chose it, if that was recorded."""
     merged: bool = False
     """By a user, so its parts need not look alike."""
 
@@ -41,60 +41,60 @@ class ClusterTable:
     temperature: float = 1.0
     """Divides the scores, so that confidence is as calibrated on the newest task."""
 
-    def of_task(self, task: int) -> slice:
+    def of_task(self, task: int) -> list[Cluster]:
         """The clusters that it brought."""
-        tasks = [cluster.task for cluster in self.clusters]
-        return slice(bisect_left(tasks, task), bisect_right(tasks, task))
+        return [cluster for cluster in self.clusters if cluster.task == task]
 
-    def holding(self, parts: slice) -> list[int]:
-        """The columns of the clusters that have any of these parts."""
-        own = [any(parts.start <= part < parts.stop for part in cluster.parts) for cluster in self.clusters]
-        return [column for column, holds in enumerate(own) if holds]
+    def columns_by_part(self) -> dict[int, int]:
+        """A part that is in no cluster is left out."""
+        return {part: column for column, cluster in enumerate(self.clusters) for part in cluster.parts}
 
-    def with_task(self, task: int, parts: range, names: Sequence[str] = ()) -> "ClusterTable":
-        """With one new cluster for each part."""
-        new = [
-            Cluster(self.issued + n, task, (part,), name) for n, (part, name) in enumerate(zip_longest(parts, names))
-        ]
-        return replace(self, clusters=(*self.clusters, *new), issued=self.issued + len(new), arrivals=())
+    def regrouped(self, homes: Homes, parts: Sequence[Part], task: int, names: Sequence[str] = ()) -> "ClusterTable":
+        """With each part in `homes` moved there, and its images with it. A cluster that is left without parts goes.
 
-    def regrouped(self, task: int, homes: Mapping[int, int]) -> "ClusterTable":
-        """The newest task's clusters, made again: `homes` gives each part a column, past the old ones if it is new.
-
-        A part without a home is in no cluster.
+        The new clusters belong to `task`, and take the `names` in order.
         """
-        old = self.clusters[: self.of_task(task).start]
-        issued = self.issued - (len(self.clusters) - len(old))
-        new = [Cluster(issued + n, task, ()) for n in range(max(homes.values(), default=-1) + 1 - len(old))]
-        clusters = [*old, *new]
-        for part, column in homes.items():
-            clusters[column] = replace(clusters[column], parts=(*clusters[column].parts, part))
-        return replace(self, clusters=tuple(clusters), issued=issued + len(new))
+        columns = max((home + 1 for home in homes.values() if home is not None), default=0)
+        numbers = range(self.issued, self.issued + columns - len(self.clusters))
+        new = [Cluster(number, task, (), name, images=0) for number, name in zip_longest(numbers, names)]
+        clusters = []
+        for column, cluster in enumerate([*self.clusters, *new]):
+            leaving = [part for part in cluster.parts if homes.get(part, column) != column]
+            coming = [part for part, home in homes.items() if home == column and part not in cluster.parts]
+            own = (*(part for part in cluster.parts if part not in leaving), *coming)
+            gained = total_images([cluster.images, *(parts[part].images for part in coming)])
+            lost = total_images([parts[part].images for part in leaving])
+            images = None if gained is None or lost is None else gained - lost
+            if own:
+                clusters.append(replace(cluster, parts=own, images=images))
+        return replace(self, clusters=tuple(clusters), issued=self.issued + len(new))
 
-    def with_arrivals(self, task: int, images: Mapping[int, int]) -> "ClusterTable":
-        """`images` is keyed by each of the task's parts."""
-        clusters, arrivals = [], []
-        for cluster in self.clusters:
-            if own := [images[part] for part in cluster.parts if part in images]:
-                arrivals.append((cluster.number, sum(own)))
-                before = 0 if cluster.task == task else cluster.images
-                cluster = replace(cluster, images=None if before is None else before + sum(own))
-            clusters.append(cluster)
-        return replace(self, clusters=tuple(clusters), arrivals=tuple(arrivals))
+    def with_arrivals(self, images: Mapping[int, int]) -> "ClusterTable":
+        """`images` is keyed by each of the newest task's parts."""
+        arrivals = [
+            (cluster.number, sum(images.get(part, 0) for part in cluster.parts))
+            for cluster in self.clusters
+            if images.keys() & set(cluster.parts)
+        ]
+        return replace(self, arrivals=tuple(arrivals))
 
     def find(self, label: str) -> Cluster | None:
         """The cluster with this name, or this `cluster N`."""
-        exact = [each for each in self.clusters if each.name == label]
-        alike = [each for each in self.clusters if folded(label) in (folded(each.label), f"cluster {each.number}")]
+        exact = [cluster for cluster in self.clusters if cluster.name == label]
+        alike = [
+            cluster
+            for cluster in self.clusters
+            if folded(label) in (folded(cluster.label), f"cluster {cluster.number}")
+        ]
         return next(iter(exact + alike), None)
 
     def with_cluster(self, cluster: Cluster) -> "ClusterTable":
         """In the place of the one with its number, or as a new one."""
-        clusters = {each.number: each for each in (*self.clusters, cluster)}
-        return replace(self, clusters=tuple(clusters.values()), issued=max(self.issued, cluster.number + 1))
+        by_number = {other.number: other for other in (*self.clusters, cluster)}
+        return replace(self, clusters=tuple(by_number.values()), issued=max(self.issued, cluster.number + 1))
 
     def without(self, numbers: Collection[int]) -> "ClusterTable":
-        return replace(self, clusters=tuple(each for each in self.clusters if each.number not in numbers))
+        return replace(self, clusters=tuple(cluster for cluster in self.clusters if cluster.number not in numbers))
 
     def to_record(self) -> dict[str, Any]:
         return asdict(self)
@@ -102,6 +102,12 @@ class ClusterTable:
     @classmethod
     def from_record(cls, record: Any) -> "ClusterTable":
         return TypeAdapter(cls).validate_python(record)
+
+
+def total_images(counts: Sequence[int | None]) -> int | None:
+    """None if any of them was not recorded."""
+    recorded = [count for count in counts if count is not None]
+    return sum(recorded) if len(recorded) == len(counts) else None
 
 
 def folded(name: str) -> str:

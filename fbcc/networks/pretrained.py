@@ -56,6 +56,9 @@ class Preprocessing(nn.Module):
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(published[name])[:, None, None])
 
+    def extra_repr(self) -> str:
+        return f"size={self.size}, crop={self.crop}, mode={self.mode}"
+
     def forward(self, images: Tensor) -> Tensor:
         scaled = int(self.size / self.crop)
         if images.shape[-1] != scaled:

@@ -31,31 +31,31 @@ class TeacherSettings(Section):
         return str(Path(source).expanduser().absolute()) if source and source.endswith(WEIGHT_FILES) else source
 
     @property
-    def frozen(self) -> bool:
+    def is_frozen(self) -> bool:
         return bool(self.pretrained) and not self.fine_tune
 
     @property
     def file(self) -> str | None:
         return self.pretrained if self.pretrained and self.pretrained.endswith(WEIGHT_FILES) else None
 
-    def unused(self) -> list[str]:
-        if self.pretrained:
-            return ["stem"] if self.file else ["stem", "arch"]
-        return ["fine_tune", "input_size"] if self.arch in RESNETS else ["fine_tune", "input_size", "stem"]
+    @property
+    def timm_name(self) -> str:
+        """Of a pretrained teacher's architecture."""
+        return self.arch if self.file else str(self.pretrained)
 
 
 def build_teacher(settings: TeacherSettings, channels: int, size: int) -> Encoder:
     teacher: Encoder
     if settings.pretrained:
-        file = settings.file
-        teacher = PretrainedEncoder(settings.arch if file else settings.pretrained, file, settings.input_size)
+        teacher = PretrainedEncoder(settings.timm_name, settings.file, settings.input_size)
     elif settings.arch == "small":
         teacher = small_network(channels, width=16, features=128)
     elif settings.arch in RESNETS:
         teacher = _resnet(settings)
     else:
         teacher = timm_network(settings.arch, size)
-    return require_fit(teacher, channels, size, f"teacher.arch={settings.arch}")
+    name = settings.timm_name if settings.pretrained else settings.arch
+    return require_fit(teacher, channels, size, f"teacher.arch={name}")
 
 
 def _resnet(settings: TeacherSettings) -> Encoder:

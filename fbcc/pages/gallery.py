@@ -33,6 +33,7 @@ def page(title: str, pictures: Pictures, model: Model, folder: Path, place: Path
     """To be stored at `place`, for the model in `folder`."""
     pictures = sorted(pictures, key=lambda pair: (pair[1].confidence < DOUBTFUL_BELOW, _untypical(pair[1])))
     folders = {name: number for number, name in enumerate(dict.fromkeys(path.parent for path, _ in pictures))}
+    assert isinstance(model.shape, Shape)
     thumbnails = _thumbnails(pictures, Shape(3, THUMBNAIL, model.shape.framing))
     data = {
         "model": model.origin,

@@ -13,8 +13,9 @@ from fbcc.config.keys import Flat, require_known
 from fbcc.config.layers import chosen, layered
 from fbcc.config.plugins import Plugin, find, resolve
 from fbcc.config.schema import Name, Section, fields, validate
+from fbcc.data.cutting import load_stream
 from fbcc.data.settings import DataSettings
-from fbcc.data.stream import Stream, load_stream
+from fbcc.data.stream import Stream
 from fbcc.methods.registry import method_settings
 from fbcc.model.settings import ModelSettings, TrainSettings
 from fbcc.runtime.placement import ScaleSettings
@@ -56,15 +57,11 @@ class Config(ModelSettings):
                 f"{self.method.name} learns from labels, and data.clusters says that there are none. "
                 "Give data.path one folder that holds a folder for each class"
             )
-        if self.data.open and (self.method.supervised or self.method.offline):
+        if self.data.kinds_recur and (self.method.supervised or self.method.offline):
             raise ValueError(f"{self.method.name} needs each task's classes to be new, and their number to be given")
         if (self.method.name == "embeddings") != (self.data.name == "embeddings"):
             raise ValueError("method.name=embeddings and data.name=embeddings go together, as in the preset embeddings")
         return self
-
-    def unused(self) -> set[str]:
-        used = {"clustering.smallest": self.data.open, "clustering.fineness": self.data.clusters == "auto"}
-        return super().unused() | {key for key, matters in used.items() if not matters}
 
     @property
     def stream_key(self) -> str:
@@ -75,7 +72,7 @@ class Config(ModelSettings):
         if self.method.supervised and not self.data.holdout:
             log.warning("data.holdout=0: %s is scored on the images whose labels it was given", self.method.name)
         with storage.reading(cache) if self.data.paths else nullcontext():  # Keeps `fbcc clean` out.
-            stream = load_stream(self.data, cache, self.method.supervised)
+            stream = load_stream(self.data, cache, supervised=self.method.supervised)
         return stream.all_at_once() if self.method.offline else stream
 
     def outcome_settings(self) -> Flat:
@@ -109,14 +106,3 @@ def make_config(*layers: Flat) -> Config:
     flat = layered(*layers)
     require_known(flat, known_settings())
     return validate(Config, chosen(flat))
-
-
-def explain_old_spelling(config: Config, *layers: Flat) -> None:
-    written = chosen(layered(*layers))
-    if config.method.name == "frozen" != written.get("method.name") and any(
-        key.startswith("method.") for key in written
-    ):
-        log.warning(
-            "the teacher is frozen, so this is method.name=frozen and not FBCC: no network trains, and M, the student "
-            "and the loss weights have no effect. To train FBCC from this teacher, set teacher.fine_tune=true"
-        )

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 
@@ -13,6 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from fbcc.data.stream import Stream
 from fbcc.model.settings import TrainSettings
 from fbcc.training.events import EpochDone, Event, Observer
 from fbcc.training.results import shown
@@ -23,8 +24,8 @@ SECONDS_BETWEEN_LINES = 10
 
 
 @contextmanager
-def progress(train: TrainSettings, images_per_task: Mapping[int, int]) -> Iterator[Observer]:
-    """`images_per_task` is keyed by task number."""
+def progress(train: TrainSettings, stream: Stream) -> Iterator[Observer]:
+    images_per_task = {number: len(task.inputs) for number, task in stream.numbered.items()}
     console = Console(stderr=True, force_jupyter=False)
     bar = console.is_terminal and log.isEnabledFor(logging.INFO)
     live = Live(console=console, transient=True)

@@ -24,6 +24,7 @@ from fbcc.runs import progress_file
 from fbcc.runs.config import Config
 from fbcc.runs.identity import require_unchanged, require_visible
 from fbcc.runs.progress import progress
+from fbcc.runs.streams import embedded
 from fbcc.runtime.placement import Placement
 from fbcc.runtime.session import perform
 from fbcc.storage.workspace import Workspace
@@ -64,6 +65,11 @@ def store_for(config: Config, workspace: Workspace) -> "Store | None":
     return Store.of(workspace)
 
 
+def identity_of(config: Config, contents: Flat, stream: Stream) -> Flat:
+    """What a resumed run must share."""
+    return config.outcome_settings() | contents | {"the data's fingerprint": stream.fingerprint}
+
+
 @dataclass
 class Run:
     config: Config
@@ -71,8 +77,8 @@ class Run:
     store: "Store | None"
     tags: Mapping[str, str] = field(default_factory=dict)
     cache: Prefixes | None = None
-    resumable: bool = True
-    """Otherwise it writes no checkpoint, and its workers need not see its folder."""
+    initial: Model | None = None
+    """The model that it goes on from, and changes. Without one it starts a new one."""
     code: list[Plugin] = field(init=False)
     contents: Flat = field(init=False)
 
@@ -97,43 +103,28 @@ class Run:
 
     def claim(self, stream: Stream) -> None:
         """Refuse a folder that holds a different run."""
-        data = {"the data's fingerprint": stream.fingerprint}
-        require_unchanged(self.folder, self.config.outcome_settings() | self.contents | data)
+        require_unchanged(self.folder, identity_of(self.config, self.contents, stream))
 
     def execute(
-        self,
-        stream: Stream,
-        placement: Placement,
-        observe: Observer | None = None,
-        last_task: int | None = None,
-        model: Model | None = None,
+        self, stream: Stream, placement: Placement, observe: Observer | None = None, last_task: int | None = None
     ) -> Result:
-        """Start or resume, and stop early after `last_task`. A finished run only sends MLflow what it lacks.
-
-        A given `model` learns `stream` after its earlier tasks, and is the caller's to store.
-        """
+        """Start or resume, and stop early after `last_task`. A finished run only sends MLflow what it lacks."""
         plugins.install(self.code)
         with storage.exclusive(self.folder):
             self.claim(stream)
             # A whole model is never replaced: its checkpoint may have suffered since, and its user may have curated it.
-            kept = self.finished and not model and model_folder.is_whole(self.folder / "model")
-            if kept and not self._has_last_checkpoint(stream):
+            has_model = self.finished and model_folder.is_whole(self.folder / "model")
+            if has_model and not self._has_last_checkpoint(stream):
                 return self.result() | {"run_id": self.settle(stream, "complete")}
             storage.write(self.folder / "config.yaml", to_yaml(self.config.model_dump(mode="json")))
             tracker = self._tracker(stream)
-            note = progress_file.of_training(
-                self.folder, {task: self.config.train.epochs_in(task) for task in stream.numbered}
-            )
             state, reason = "interrupted", None
             try:
-                learner = model or Model.new(self.config.planned_for(stream), stream.shape, scored=True)
-                job = partial(_train, learner, stream, self.folder if self.resumable else None, last_task)
-                with self._sharing(stream, placement, last_task) as offer:
-                    reached = perform(job, IDLE if self.finished else placement, _all(offer, tracker, note, observe))
+                model, reached = self._train(stream, placement, _all(tracker, observe), last_task)
                 if last_task is None:
-                    reached.restore(learner, stream)  # Workers trained copies of it.
-                    if (tracker or not model) and not kept:
-                        model_folder.save(learner, self.folder / "model")
+                    reached.restore(model, stream)  # Workers trained copies of it.
+                    if not has_model:
+                        model_folder.save(model, self.folder / "model")
                     state = "complete"
             except Exception as error:
                 state, reason = "failed", str(error)
@@ -154,12 +145,22 @@ class Run:
                 storage.write_record(self.folder / "result.json", result)
             return result
 
-    def execute_alone(self, stream: Stream, placement: Placement, model: Model | None = None) -> Result:
+    def execute_alone(self, stream: Stream, placement: Placement) -> Result:
         """`execute`, showing its progress."""
-        with progress(
-            self.config.train, {number: len(task.images) for number, task in stream.numbered.items()}
-        ) as show:
-            return self.execute(stream, placement, show, model=model)
+        with progress(self.config.train, stream) as show:
+            return self.execute(stream, placement, show)
+
+    def _train(
+        self, stream: Stream, placement: Placement, observe: Observer, last_task: int | None
+    ) -> tuple[Model, Checkpoint]:
+        epochs = {task: self.config.train.epochs_in(task) for task in stream.numbered}
+        note = progress_file.of_training(self.folder, epochs)
+        model = self.initial or Model.new(self.config.planned_for(stream), stream.shape, scored=True)
+        if model.backbone and not stream.holds_rows and not self._has_last_checkpoint(stream):
+            stream = embedded(stream, model.backbone, placement)
+        job = partial(_train_on_worker, model, stream, self.folder, last_task)
+        with self._sharing(stream, placement, last_task) as offer:
+            return model, perform(job, IDLE if self.finished else placement, _all(offer, observe, note))
 
     def mark(self, state: str, reason: str | None = None) -> None:
         """Close the MLflow run from outside, for a process that was stopped or lost."""
@@ -207,9 +208,8 @@ def _all(*observers: Observer | None) -> Observer:
     return tell
 
 
-def _train(
-    model: Model, stream: Stream, folder: Path | None, last_task: int | None, device: torch.device, observe: Observer
+def _train_on_worker(
+    model: Model, stream: Stream, folder: Path, last_task: int | None, device: torch.device, observe: Observer
 ) -> Checkpoint:
-    if folder:
-        require_visible(folder)
-    return loop.train(model, stream, folder and folder / "checkpoints", device, observe, last_task)
+    require_visible(folder)
+    return loop.train(model, stream, folder / "checkpoints", device, observe, last_task)

@@ -1,96 +1,118 @@
-"""Passing many image files through a model on Ray Data. Each worker reads its own files."""
+"""Passing many images through a function on Ray Data. A shard is the images that one worker takes at a time."""
 
 import errno
-import itertools
+import json
 import logging
 import os
-import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import ray
 import ray.data
 import torch
-from torch import Tensor
 
 from fbcc.basics.errors import RunFailed, out_of_memory
-from fbcc.data.batches import chunk_length, chunks
-from fbcc.images import archives
+from fbcc.data.embedder import BatchFunction
+from fbcc.data.inputs import chunk_length
+from fbcc.images import archives, s3
 from fbcc.images.decoding import decode_all
 from fbcc.images.remarks import Findings
-from fbcc.model.model import Model
+from fbcc.images.shape import Shape
 from fbcc.runtime.placement import Placement
 
 log = logging.getLogger(__name__)
 
-Work = Callable[[Model, Tensor], Sequence[Any]]
-"""Gives one value for each image of a batch."""
 LARGEST_SHARD = 512
 """A lost worker costs no more files than this."""
 
 
 class Worker:
-    def __init__(self, shared: Any, work: Work, placement: Placement):
+    """Gives each shard a column `rows`: the function's float32 rows for its readable images, as bytes."""
+
+    def __init__(self, shared_function: Any, placement: Placement, shape: Shape | None):
         torch.set_num_threads(placement.cpus)
-        self.model, self.work = ray.get(shared).move_to(placement.device), work
+        self.function, self.device, self.shape = ray.get(shared_function), placement.device, shape
 
-    @torch.no_grad()
-    def __call__(self, batch: dict[str, Any]) -> dict[str, list[bytes]]:
-        return {"answers": [pickle.dumps(self._answer(*pickle.loads(shard))) for shard in batch["shard"]]}
+    def __call__(self, shards: pa.Table) -> pa.Table:
+        answer = self._of_files if self.shape else self._of_pixels
+        return pa.Table.from_pylist([answer(shard) for shard in shards.to_pylist()])
 
-    def _answer(self, start: int, files: list[Path]) -> list[tuple[int, Any, list[str]]]:
-        """Each file's index, its value or None, and the remarks on it."""
-        decoded = list(decode_all(files, self.model.shape))
-        images = [each.pixels for each in decoded if each.pixels is not None]
-        batches = chunks(np.stack(images), self.model.device) if images else ()
-        values = itertools.chain.from_iterable(self.work(self.model, batch) for batch in batches)
-        return [
-            (index, None if pixels is None else next(values), remarks)
-            for index, (pixels, remarks) in enumerate(decoded, start)
-        ]
+    def _of_pixels(self, shard: dict[str, Any]) -> dict[str, Any]:
+        pixels = np.frombuffer(shard["pixels"], np.uint8).reshape(shard["shape"])
+        return {"rows": self.function(pixels, self.device).tobytes(), "count": len(pixels)}
+
+    def _of_files(self, shard: dict[str, Any]) -> dict[str, Any]:
+        assert self.shape
+        decoded = list(decode_all([s3.path(path) for path in json.loads(shard["paths"])], self.shape))
+        images = [image.pixels for image in decoded if image.pixels is not None]
+        length = chunk_length(self.shape.dimensions)
+        batches = (np.stack(images[start : start + length]) for start in range(0, len(images), length))
+        rows = b"".join(self.function(batch, self.device).tobytes() for batch in batches)
+        outcomes = [(image.pixels is not None, image.remarks) for image in decoded]
+        return {"rows": rows, "count": len(images), "outcomes": json.dumps(outcomes)}
+
+
+def map_batches(function: BatchFunction, batches: Iterable[np.ndarray], placement: Placement) -> Iterator[np.ndarray]:
+    """The function's rows for each batch of pixels, in order."""
+    shards = [{"pixels": batch.tobytes(), "shape": list(batch.shape)} for batch in batches]
+    return map(_rows, _answers(function, shards, placement, None))
 
 
 def map_files(
-    model: Model, files: Sequence[Path], work: Work, placement: Placement, skip_damaged: bool
-) -> Iterator[tuple[int, Any]]:
-    """(index, value) for each readable file, in order. Damaged files are reported at the end."""
-    step = chunk_length(model.shape.size)  # Whole batches, so that each is the one that a single process would make.
+    function: BatchFunction, files: Sequence[Path], shape: Shape, placement: Placement, *, skip_damaged: bool
+) -> Iterator[tuple[list[int], np.ndarray]]:
+    """The readable files' indices and rows, in order. Each worker reads its own files."""
+    step = chunk_length(shape.dimensions)  # Whole batches, so that each is the one that a single process would make.
     length = step * max(1, min(LARGEST_SHARD, len(files) // (8 * placement.workers)) // step)
-    shards = [
-        {"shard": pickle.dumps((start, [file.absolute() for file in files[start : start + length]]))}
-        for start in range(0, len(files), length)
-    ]
+    starts = range(0, len(files), length)
+    # As JSON, because a path need not be UTF-8, and Arrow's text must.
+    shards = [{"paths": json.dumps([str(file.absolute()) for file in files[at : at + length]])} for at in starts]
+    findings = Findings()
+    for done, (start, answer) in enumerate(zip(starts, _answers(function, shards, placement, shape), strict=True), 1):
+        indices = []
+        for index, (readable, remarks) in enumerate(json.loads(answer["outcomes"]), start):
+            findings.add(files[index], readable, remarks)
+            if readable:
+                indices.append(index)
+            else:
+                _require_seen(files[index], remarks[0])
+        if indices:
+            yield indices, _rows(answer)
+        if done % max(1, len(shards) // 10) == 0:
+            log.info("Read %s of %s images", f"{min(len(files), done * length):,}", f"{len(files):,}")
+    findings.report(skip_damaged)
+
+
+def _answers(
+    function: BatchFunction, shards: list[dict[str, Any]], placement: Placement, shape: Shape | None
+) -> Iterator[dict[str, Any]]:
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     dataset = ray.data.from_items(shards, override_num_blocks=len(shards))
-    dataset.context.enable_progress_bars, dataset.context.execution_options.preserve_order = False, True
+    dataset.context.enable_progress_bars = False
+    dataset.context.execution_options.preserve_order = True
     answers = dataset.map_batches(
         Worker,
-        fn_constructor_args=(ray.put(model.cpu()), work, placement),
+        fn_constructor_args=(ray.put(function), placement, shape),
         batch_size=None,
+        batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(min_size=placement.fewest, max_size=placement.workers),
         num_cpus=placement.cpus,
         num_gpus=placement.gpus,
         max_restarts=placement.retries,
         max_task_retries=placement.retries,
     )
-    findings = Findings()
     try:
-        for done, row in enumerate(answers.iter_rows(), 1):
-            for index, value, remarks in pickle.loads(row["answers"]):
-                findings.add(files[index], value is not None, remarks)
-                if value is None:
-                    _require_seen(files[index], remarks[0])
-                else:
-                    yield index, value
-            if done % max(1, len(shards) // 10) == 0:
-                log.info("Read %s of %s images", f"{min(len(files), done * length):,}", f"{len(files):,}")
+        yield from answers.iter_rows()
     except ray.exceptions.RayError as error:
-        raise RunFailed(
-            out_of_memory(error) or f"Ray Data gave up, with scale.retries={placement.retries}: {error}"
-        ) from None
-    findings.report(skip_damaged)
+        advice = out_of_memory(error) or f"Ray Data gave up, with scale.retries={placement.retries}: {error}"
+        raise RunFailed(advice) from None
+
+
+def _rows(answer: dict[str, Any]) -> np.ndarray:
+    return np.frombuffer(answer["rows"], np.float32).reshape(answer["count"], -1)
 
 
 def _require_seen(file: Path, reason: str) -> None:

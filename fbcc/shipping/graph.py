@@ -1,7 +1,6 @@
 """All of prediction as one module that ONNX can express, from a batch of photos to their clusters."""
 
 from copy import deepcopy
-from functools import partial
 from typing import Any
 
 import torch
@@ -22,33 +21,35 @@ class Graph(nn.Module):
     def __init__(self, model: Model):
         super().__init__()
         self.model = deepcopy(model).cpu().eval()
+        self.backbone = deepcopy(model.backbone.network).cpu() if model.backbone else nn.Identity()
         self.register_buffer("numbers", torch.tensor([cluster.number for cluster in model.table.clusters]))
         for module in self.model.modules():
-            if isinstance(module, Gaussians):  # ONNX cannot solve a triangular system.
-                module.register_buffer("inverse", module.factor.double().inverse().float().T)
-                module.whiten = partial(_whiten, module)  # type: ignore[method-assign]
+            if isinstance(module, Gaussians):
+                module.prepare_for_export()
             if isinstance(module, SmallMapConv2d):
                 module.__class__ = nn.Conv2d  # type: ignore[assignment]
 
     def forward(self, given: Tensor) -> tuple[Tensor, ...]:
         """The cluster, its confidence, every cluster's probability, and if the model can tell, `unfamiliar`."""
-        images = given[:, :, None, None] if self.model.shape.embedded else self._scaled(given) / 255
+        shape = self.model.shape
+        inputs = self.backbone(_squared(given, shape) / 255) if isinstance(shape, Shape) else given
         with PlainOperations():
-            scores, remoteness = self.model(images)
+            scores, remoteness = self.model(inputs)
         probabilities = scores.softmax(dim=1)
         answer = self.numbers[scores.argmax(dim=1)], probabilities.amax(dim=1), probabilities
         return answer if remoteness is None else (*answer, remoteness.amin(dim=1) > 1)
 
-    def _scaled(self, photos: Tensor) -> Tensor:
-        """`squared` for (B, H, W, 3) bytes. Like Pillow, it rounds to bytes after each of its two passes."""
-        shape, images = self.model.shape, photos.permute(0, 3, 1, 2).float()
-        if shape.channels == 1:
-            images = (images * torch.tensor(LUMA)[:, None, None]).sum(dim=1, keepdim=True).round()
-        rows, columns = (torch.arange(photos.shape[axis]) + 0.5 for axis in (1, 2))
-        down, across = (_bicubic(own, other[-1] + 0.5, shape) for own, other in ((rows, columns), (columns, rows)))
-        behind = LEVELS[shape.framing.background]  # Padding has no weights, and so comes out as this.
-        images = ((images - behind) @ across.T + behind).round().clamp(0, 255)
-        return (down @ (images - behind) + behind).round().clamp(0, 255)
+
+def _squared(photos: Tensor, shape: Shape) -> Tensor:
+    """`squared` for (B, H, W, 3) bytes. Like Pillow, it rounds to bytes after each of its two passes."""
+    images = photos.permute(0, 3, 1, 2).float()
+    if shape.channels == 1:
+        images = (images * torch.tensor(LUMA)[:, None, None]).sum(dim=1, keepdim=True).round()
+    rows, columns = (torch.arange(photos.shape[axis]) + 0.5 for axis in (1, 2))
+    down, across = (_bicubic(own, other[-1] + 0.5, shape) for own, other in ((rows, columns), (columns, rows)))
+    behind = LEVELS[shape.framing.background]  # Padding has no weights, and so comes out as this.
+    images = ((images - behind) @ across.T + behind).round().clamp(0, 255)
+    return (down @ (images - behind) + behind).round().clamp(0, 255)
 
 
 def _bicubic(centres: Tensor, other_side: Tensor, shape: Shape) -> Tensor:
@@ -62,10 +63,6 @@ def _bicubic(centres: Tensor, other_side: Tensor, shape: Shape) -> Tensor:
     x = (centres - (side - taken) / 2 - places * taken / filled).abs() / (taken / filled).clamp_min(1)
     weights = torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2) * (x < 2)
     return torch.where((places > 0) & (places < filled), weights / weights.sum(dim=1, keepdim=True), 0)
-
-
-def _whiten(density: Any, points: Tensor) -> Tensor:
-    return points @ density.inverse
 
 
 class PlainOperations(TorchFunctionMode):

@@ -14,8 +14,8 @@ from PIL import Image
 from fbcc import storage
 from fbcc.basics.errors import RunFailed
 from fbcc.basics.version import __version__
-from fbcc.data.batches import chunks
-from fbcc.data.entries import one_image
+from fbcc.data.entries import read_one
+from fbcc.data.inputs import RowShape, chunks
 from fbcc.model.model import Model
 from fbcc.shipping.graph import Graph
 
@@ -25,7 +25,7 @@ TRIED = 32
 
 @torch.no_grad()
 def export(model: Model, target: Path) -> dict[str, Any]:
-    graph, tried, embedded = Graph(model).eval(), _examples(model), model.shape.embedded
+    graph, tried, embedded = Graph(model).eval(), _examples(model), model.takes_embeddings
     outputs = OUTPUTS[: len(graph(torch.from_numpy(tried[:2])))]
     free = dict(enumerate(map(torch.export.Dim, ["batch"] if embedded else ["batch", "height", "width"])))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -52,23 +52,24 @@ def export(model: Model, target: Path) -> dict[str, Any]:
         node.ClearField("metadata_props")  # Stack traces, with this machine's paths.
     _require_agreement(content := proto.SerializeToString(), model, tried)
     storage.write(target, content)
-    given = f"float32 (batch, {model.shape.channels})" if embedded else "uint8 (batch, height, width, 3)"
+    given = f"float32 (batch, {tried.shape[1]})" if embedded else "uint8 (batch, height, width, 3)"
     return {"file": str(target), "bytes": len(content), "input": given, "outputs": outputs}
 
 
 def _examples(model: Model) -> np.ndarray:
-    random, size = np.random.default_rng(0), model.shape.size
-    if model.shape.embedded:
-        return random.normal(size=(TRIED, model.shape.channels)).astype(np.float32)
+    random = np.random.default_rng(0)
+    if isinstance(model.shape, RowShape):
+        return random.normal(size=(TRIED, model.shape.width)).astype(np.float32)
+    size = model.shape.size
     blots = map(Image.fromarray, random.integers(0, 256, (TRIED, 4, 4, 3), np.uint8))
-    return np.stack([np.asarray(each.resize((size + 9, size + 4))) for each in blots])
+    return np.stack([np.asarray(blot.resize((size + 9, size + 4))) for blot in blots])
 
 
 def _require_agreement(content: bytes, model: Model, tried: np.ndarray) -> None:
     """A plug-in's network may do something that the exporter records wrongly."""
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     (theirs,) = session.run(["probabilities"], {session.get_inputs()[0].name: tried})
-    pixels = np.stack([one_image(each, model.shape) for each in tried])
-    ours = torch.cat([model(images).log_scores.softmax(dim=1).cpu() for images in chunks(pixels, model.device)])
+    inputs = model.inputs_of(np.stack([read_one(example, model.shape) for example in tried]))
+    ours = torch.cat([model(chunk).log_scores.softmax(dim=1).cpu() for chunk in chunks(inputs, model.device)])
     if not (gap := np.median(np.abs(ours.numpy() - theirs).max(axis=1))) < 0.05:
         raise RunFailed(f"the ONNX graph's probabilities differ from the model's by {gap:.2f}, so it was not written")

@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 
 from fbcc.basics.errors import BadInput
-from fbcc.data.entries import one_image
+from fbcc.data.entries import read_one
+from fbcc.data.inputs import InputShape
 from fbcc.images.shape import Shape
 
 
-def pixels(entry: Any, shape: Shape) -> np.ndarray:
+def pixels(entry: Any, shape: InputShape) -> np.ndarray:
     """From an array, or from an image file's content as bytes or base64."""
-    if isinstance(entry, str | bytes) and not shape.embedded:
+    if isinstance(entry, str | bytes) and isinstance(shape, Shape):
         try:
             entry = io.BytesIO(base64.b64decode(entry) if isinstance(entry, str) else entry)
         except ValueError as error:
             raise BadInput(f"text must be an image file in base64: {error}") from error
     try:
-        return one_image(entry, shape)
+        return read_one(entry, shape)
     except ValueError as error:  # Rows of unequal lengths, too.
         raise BadInput(str(error)) from error

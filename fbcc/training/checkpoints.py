@@ -5,19 +5,17 @@ import json
 import logging
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Tensor
 
 from fbcc import storage
 from fbcc.basics.errors import NewerFormat, RunFailed
 from fbcc.data.stream import Stream
-from fbcc.model.folder import serialise
-from fbcc.model.migrations import models as migrations
+from fbcc.model.migrations import checkpoints as migrations
 from fbcc.model.model import Model
-from fbcc.model.table import ClusterTable
+from fbcc.networks.weights import Tensors, header_of, serialise
+from fbcc.storage.records import Record
 from fbcc.training.events import EpochDone, Event, TaskDone
 
 log = logging.getLogger(__name__)
@@ -29,33 +27,31 @@ DAMAGE = (safetensors.SafetensorError, ValueError, KeyError, TypeError)
 
 @dataclass
 class Checkpoint:
-    history: list[Event] = field(default_factory=list)
-    """Its last event says where training stood."""
-    weights: dict[str, Tensor] = field(default_factory=dict)
-    table: ClusterTable | None = None
-    """Format 1 has none: the tasks imply it."""
-    optimisers: dict[str, dict[str, Tensor]] = field(default_factory=dict)
+    header: Record = field(default_factory=lambda: {"history": []})
+    """Its format, the history, and the model's structure."""
+    weights: Tensors = field(default_factory=dict)
+    optimisers: dict[str, Tensors] = field(default_factory=dict)
     """By phase; empty at a task's end."""
-    parts: list[int] = field(default_factory=list)
-    """In each task. Format 1 has none: there, every task has the number that its stream gives."""
 
     @classmethod
-    def of(cls, model: Model, history: list[Event], optimisers: dict[str, dict[str, Tensor]]) -> "Checkpoint":
+    def of(cls, model: Model, history: list[Event], optimisers: dict[str, Tensors]) -> "Checkpoint":
         """On the CPU, because the process that it goes to may have no GPU."""
-        weights = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
-        return cls(history, weights, model.table, optimisers, list(model.method.clusters))
+        events = [vars(event) for event in history]
+        header = {"format": storage.FORMAT, "history": events, "structure": model.structure()}
+        return cls(header, {name: tensor.cpu() for name, tensor in model.state_dict().items()}, optimisers)
+
+    @property
+    def history(self) -> list[Event]:
+        """Its last event says where training stood."""
+        return _events(self.header)
 
     def restore(self, model: Model, stream: Stream) -> None:
         """Bring a model that has not got further through `stream` to this point."""
         if not self.history:
             return
-        for number in range(model.task + 1, self.history[-1].task + 1):
-            task = stream.numbered[number]
-            model.start_task(self.parts[number - 1] if self.parts else task.clusters, task.classes)
-        if isinstance(self.history[-1], TaskDone):
-            model.end_task()
-        model.load_state_dict(self.weights)
-        model.table = self.table or model.table
+        structure, weights = migrations.state(self.header, self.weights, self.header["format"], stream.tasks)
+        model.grow_to(structure, within_task=isinstance(self.history[-1], EpochDone))
+        model.load_state_dict(weights)
 
 
 def after_task(folder: Path, task: int) -> Path:
@@ -74,11 +70,9 @@ def save(checkpoint: Checkpoint, folder: Path) -> None:
         path = folder / f"task-{last.task:04d}-epoch-{last.epoch:06d}.safetensors"
     groups = {"weights": checkpoint.weights, **checkpoint.optimisers}
     tensors = {f"{group}/{name}": value for group, members in groups.items() for name, value in members.items()}
-    header: dict[str, Any] = {"format": storage.FORMAT, "history": [vars(event) for event in checkpoint.history]}
-    header["table"] = checkpoint.table and checkpoint.table.to_record()
-    header["parts"] = checkpoint.parts
+    header = checkpoint.header | {"checksum": _checksum(checkpoint.header, tensors)}
     try:
-        storage.write(path, serialise(tensors, {"fbcc": json.dumps(header | {"checksum": _checksum(header, tensors)})}))
+        storage.write(path, serialise(tensors, header))
     except OSError as error:
         raise RunFailed(
             f"cannot write a checkpoint to {folder}: {error.strerror or error}. Make room, and repeat the command"
@@ -103,22 +97,17 @@ def newest(folder: Path) -> Checkpoint:
 
 def read(path: Path) -> Checkpoint:
     content = path.read_bytes()
-    groups: dict[str, dict[str, Tensor]] = {}
-    for key, value in (tensors := safetensors.torch.load(content)).items():
-        group, name = key.split("/", 1)
-        groups.setdefault(group, {})[name] = value
-    metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
-    header = json.loads(metadata["fbcc"])
-    intact, version = (
-        header.pop("checksum", None) in (None, _checksum(header, tensors)),
-        storage.take_version(header, path),
-    )
-    if not intact:  # Format 1 has no checksum.
+    tensors, header = safetensors.torch.load(content), header_of(content)
+    checksum = header.pop("checksum", None)
+    version = storage.take_version(dict(header), path)
+    if (version > 1 or checksum) and checksum != _checksum(header, tensors):  # Format 1 has none.
         raise ValueError("it does not match its checksum")
-    table = ClusterTable.from_record(header["table"]) if header.get("table") else None
-    return Checkpoint(
-        _events(header), migrations.tensors(groups.pop("weights"), version), table, groups, header.get("parts", [])
-    )
+    groups: dict[str, Tensors] = {}
+    for key, tensor in tensors.items():
+        group, name = key.split("/", 1)
+        groups.setdefault(group, {})[name] = tensor
+    _events(header)  # Without a checksum, this is how damage to the history shows.
+    return Checkpoint(header, groups.pop("weights"), groups)
 
 
 def history(folder: Path) -> list[Event]:
@@ -134,7 +123,11 @@ def retire(folder: Path) -> None:
         path.unlink()
 
 
-def _checksum(header: dict[str, Any], tensors: dict[str, Tensor]) -> str:
+def files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("task-*.safetensors"), key=lambda path: path.name)
+
+
+def _checksum(header: Record, tensors: Tensors) -> str:
     digest = hashlib.sha256(json.dumps(header).encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(repr((name, tensor.dtype, tuple(tensor.shape))).encode())
@@ -142,9 +135,5 @@ def _checksum(header: dict[str, Any], tensors: dict[str, Tensor]) -> str:
     return digest.hexdigest()[:16]
 
 
-def _events(record: dict[str, Any]) -> list[Event]:
+def _events(record: Record) -> list[Event]:
     return [EpochDone(**event) if "epoch" in event else TaskDone(**event) for event in record["history"]]
-
-
-def files(folder: Path) -> list[Path]:
-    return sorted(folder.glob("task-*.safetensors"), key=lambda path: path.name)

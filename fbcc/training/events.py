@@ -33,7 +33,7 @@ class TaskDone:
     stored: dict[str, int] = field(default_factory=dict)
     hardware: str | None = field(default=None, compare=False)
     clusters: int | None = None
-    """In the whole model. Release 0.1 did not record that."""
+    """In the whole model, if that was recorded."""
     at: float = field(default_factory=time.time, compare=False)
 
     @property

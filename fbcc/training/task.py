@@ -3,15 +3,14 @@
 import time
 from collections.abc import Iterable
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from fbcc.basics import collectives, seeds
 from fbcc.basics.errors import Diverged
-from fbcc.data.batches import Batch, TaskImages
-from fbcc.data.stream import Open
+from fbcc.data.batches import Batch, TaskInputs
+from fbcc.data.stream import Task
 from fbcc.methods.phases import Phase
 from fbcc.model.model import Model
 from fbcc.networks import batch_norm
@@ -68,17 +67,19 @@ class PhaseLearner:
 class TaskTrainer:
     """Trains `model` on the task that it has just started."""
 
-    def __init__(self, model: Model, images: np.ndarray, device: torch.device, labels: np.ndarray | None = None):
+    def __init__(self, model: Model, task: Task, device: torch.device):
         take_shortcuts(model.move_to(device))
         speed.keep_freed_memory()
         if device.type == "cuda" and collectives.workers() > 1:
             batch_norm.synchronise(model)
         method, settings = model.method, model.settings
-        self.model, self.method = model, method
-        own = TaskImages(images, settings.augment, device, settings.seed, model.task, labels)
-        self.images = own.replaying(method.replayed())
-        bfloat16 = settings.train.uses_bfloat16(device)
-        self.learners = {name: PhaseLearner(phase, device, bfloat16) for name, phase in method.phases().items()}
+        self.model, self.method, self.task = model, method, task
+        own = TaskInputs(task.inputs, settings.augment, device, settings.seed, model.task, task.labels)
+        self.inputs = own.replaying(method.replayed())
+        self.learners = {
+            name: PhaseLearner(phase, device, settings.train.uses_bfloat16(device))
+            for name, phase in method.phases().items()
+        }
         self.epochs = settings.train.epochs_in(model.task) if self.learners else 0
         fixed = settings.method.fixed_step
         self.step: speed.Step = self._step
@@ -107,7 +108,7 @@ class TaskTrainer:
         self.model.train()
         steps, images = [], 0
         with seeds.seeded(settings.seed, task, epoch, "dropout", collectives.rank()):
-            for batch in self.images.epoch(epoch, settings.train.batch_size, self.epochs):
+            for batch in self.inputs.epoch(epoch, settings.train.batch_size, self.epochs):
                 for learner in self.learners.values():
                     learner.follow_schedule(batch.progress)
                 steps.append(self.step(batch))
@@ -126,11 +127,14 @@ class TaskTrainer:
         return EpochDone(task, epoch, means | loss_weights, images, time.perf_counter() - started)
 
     @torch.no_grad()
-    def finish(self, told: Open | None = None) -> None:
-        """Leaves every worker with the same state, batch statistics included."""
+    def finish(
+        self,
+    ) -> None:
+        """Leaves every worker with the same method, batch statistics included. Only the first needs the parts."""
         if collectives.rank() == 0:
-            self.model.finish_task(self.images, told)
-        collectives.copy_from_first_worker(self.model.end_task().eval().state_dict().values())
+            self.model.finish_task(self.inputs, self.task.recurrence, self.task.classes)
+        self.model.end_task().eval()
+        collectives.copy_from_first_worker(self.method.state_dict().values())
 
 
 def _finite(tensors: Iterable[Tensor]) -> bool:

@@ -129,7 +129,7 @@ def _mlflow(config: Config, workspace: Workspace) -> str:
 
 def _data(config: Config, workspace: Workspace) -> str:
     checks.check(config, stream := config.load_stream(workspace.cache))
-    images = sum(len(task.images) for task in stream.tasks)
+    images = sum(len(task.inputs) for task in stream.tasks)
     return f"read {images:,} images of {config.data.name} in {len(stream.tasks)} tasks, and built the model"
 
 
@@ -140,8 +140,9 @@ def _steps(device: torch.device, observe: Observer | None = None) -> str:
     model, sums = Model.new(config, stream.shape), []
     for task in stream.tasks:
         model.start_task(task.clusters)
-        (trainer := TaskTrainer(model, task.images, device)).run_epoch(1)
-        sums.append(sum(each.detach().sum().item() for each in model.parameters()))
+        trainer = TaskTrainer(model, task, device)
+        trainer.run_epoch(1)
+        sums.append(sum(weight.detach().sum().item() for weight in model.method.parameters()))
         trainer.finish()
     kind = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
     everyone: list[Any] = [(f"{kind} of {socket.gethostname()}", sums)] * collectives.workers()

@@ -1,45 +1,66 @@
-"""Bringing what earlier releases stored up to today's format. Each function takes a record and the format it is in.
+"""Model folders of earlier formats."""
 
-Format 1 is release 0.1. Format 2 stores a method and its assigner apart, adds the cluster table, and gives the
-frozen teacher's method its own name.
-"""
+from dataclasses import replace
+from typing import NamedTuple
 
-from torch import Tensor
-
-from fbcc.methods.base import columns
-from fbcc.model.table import ClusterTable
+from fbcc.model.history import Before, Change, altered
+from fbcc.model.migrations import states
+from fbcc.networks.weights import Tensors
 from fbcc.storage.records import Record
 
-ASSIGNER_1 = ("experts", "centres", "spread", "density", "radii", "means", "alignment", "last_encoder")
+
+class StoredModel(NamedTuple):
+    """What a model folder holds."""
+
+    record: Record
+    tensors: Tensors
+    backbone: Tensors
+    history: list[Change]
 
 
-def tensors(stored: dict[str, Tensor], version: int) -> dict[str, Tensor]:
-    if version > 1:
-        return stored
-    held = {name.partition(".")[0] for name in stored}
-    has_probe = {"exemplars", "projector"} <= held  # Co2L, CILA and FNC2. Any other `head` is the method's own.
-
-    def renamed(name: str) -> str:
-        owner = name.partition(".")[0]
-        if name == "ridge":
-            return "assigner.density.ridge"
-        if owner in ASSIGNER_1 or (owner == "head" and has_probe):
-            return f"assigner.{name}"
-        is_k_means = held == {"encoder", "centres", "spread"}
-        return f"method.{name.replace('encoder', 'teacher', 1) if is_k_means else name}"
-
-    return {renamed(name): tensor for name, tensor in stored.items()}
+def upgraded(stored: StoredModel, version: int) -> StoredModel:
+    if version == 1:
+        stored = _from_format_1(stored)
+    return _from_format_2(stored) if version <= 2 else stored
 
 
-def model(record: Record, version: int) -> Record:
-    """model.json. `tensors` says in which format its weights are."""
-    since = {"corrections": 0, "history": [], "origin": record["sha256"][:12], "framing": {"colours": "raw"}}
-    record = since | record | {"tensors": version}
-    if version > 1:
-        return record
-    table, names = ClusterTable(), record.get("classes", [])
-    for task in range(1, len(record["clusters"]) + 1):
-        own = columns(record["clusters"], task)
-        table = table.with_task(task, range(own.start, own.stop), names[own])
-    changed = {"settings": record["recipe"], "tasks": record["clusters"], "table": table.to_record()}
-    return record | changed | {"plugins": []}
+def _from_format_1(stored: StoredModel) -> StoredModel:
+    old, settings = stored.record, stored.record["recipe"]
+    teacher, method = settings["teacher"], settings["method"]
+    if method.get("name", "fbcc") == "fbcc" and teacher["pretrained"] and not teacher["fine_tune"]:
+        settings = settings | {"method": {"name": "frozen"}}
+    record = {
+        "settings": settings,
+        "plugins": [],
+        "shape": old["shape"],
+        "framing": {"colours": "raw"},
+        "origin": old["sha256"][:12],
+        **states.structure_from_format_1(old["clusters"], old.get("classes", [])),
+    }
+    return stored._replace(record=record, tensors=states.tensors_from_format_1(stored.tensors))
+
+
+def _from_format_2(stored: StoredModel) -> StoredModel:
+    """A change keeps only the tensors that it altered. So each earlier state is put together whole, and converted."""
+    record, tensors = _state(stored.record, stored.tensors)
+    history = [replace(change, before=None) for change in stored.history]
+    old_tensors, later_tensors = stored.tensors, tensors
+    for place, change in reversed(list(enumerate(stored.history))):
+        if change.undone or change.verb == "undo":
+            continue
+        if not change.before:
+            break  # Undoing ends here.
+        old_tensors = old_tensors | change.before.tensors
+        earlier_record, earlier_tensors = _state(change.before.record, old_tensors)
+        history[place] = replace(change, before=Before(earlier_record, altered(earlier_tensors, later_tensors)))
+        later_tensors = earlier_tensors
+    return StoredModel(record, tensors, states.backbone_in_format_2(stored.tensors), history)
+
+
+def _state(record: Record, tensors: Tensors) -> tuple[Record, Tensors]:
+    structure, tensors = states.from_format_2(record, tensors)
+    shape = record["shape"] | {"framing": record["framing"]}
+    if shape["size"] == 1:  # An embedding was an image of one pixel.
+        shape = {"width": shape["channels"]}
+    kept = {key: record[key] for key in ("settings", "plugins", "origin") if key in record}
+    return kept | {"shape": shape} | structure, tensors

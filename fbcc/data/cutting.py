@@ -1,0 +1,149 @@
+"""Cutting a data set into a stream. Labels choose each task's images; only a supervised method trains on them."""
+
+import logging
+import unicodedata
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from fbcc.basics import seeds
+from fbcc.basics.errors import BadInput
+from fbcc.config.keys import nearest
+from fbcc.data.dealing import deal
+from fbcc.data.inputs import InputShape, RowShape
+from fbcc.data.settings import DataSettings
+from fbcc.data.sources import Source, one_task_each, read_source
+from fbcc.data.stream import Recurrence, Sample, Stream, Task
+from fbcc.images.cache import decoded
+from fbcc.images.shape import Shape, squared
+
+log = logging.getLogger(__name__)
+
+
+def load_stream(settings: DataSettings, cache: Path, *, supervised: bool = False) -> Stream:
+    if settings.labelled:
+        source = read_source(settings.name, next(iter(settings.paths), None), cache)
+        classes = _classes_per_task(settings, source.classes)
+        clusters = [len(group) for group in classes]
+    else:
+        source = one_task_each(settings.paths, cache)
+        classes = [[index] for index in range(len(source.classes))]
+        clusters = np.broadcast_to(1 if settings.kinds_recur else settings.clusters or 1, len(classes)).tolist()
+    if settings.holdout == "test" and not source.is_test.any():
+        raise BadInput("data.holdout=test, but this data has no test split")
+
+    keep = np.linspace(1, 0.1, len(classes))[::-1] if settings.imbalanced else np.ones(len(classes))
+    splits = [
+        {label: _split(source, label, share, settings) for label in group}
+        for group, share in zip(classes, keep, strict=True)
+    ]
+    dealt = deal([{label: split[0] for label, split in task.items()} for task in splits], settings)
+    # Each subset is in the source's order, so that it betrays no label. A class is scored in its first task.
+    subsets: list[np.ndarray] = []
+    for training_rows, task_splits in zip(dealt, splits, strict=True):
+        _, *held = map(np.concatenate, zip(*task_splits.values(), strict=True))
+        subsets += map(np.sort, [training_rows, *held])
+    if supervised:
+        number = np.zeros(len(source.classes), np.int64)
+        number[np.concatenate(classes)] = range(sum(clusters))
+        source = replace(source, labels=number[source.labels])
+    shape = _shape(source, settings)
+    samples = _read(source, subsets, shape, settings, cache)
+
+    tasks = []
+    for index, count in enumerate(clusters):
+        training, scored, reserved = samples[3 * index : 3 * index + 3]
+        require_enough_images(len(training.inputs), count, f"task {index + 1}")
+        if (settings.holdout and not len(scored.inputs)) or (settings.reserve and not len(reserved.inputs)):
+            raise BadInput(f"data.holdout={settings.holdout} leaves task {index + 1} too few images to score")
+        scored = scored if settings.holdout else training
+        task = Task(training.inputs, count, scored, reserved if settings.reserve else None)
+        if settings.kinds_recur:
+            task = replace(task, recurrence=Recurrence(None if settings.clusters == "auto" else count))
+        names = tuple(source.classes[label] for label in classes[index])
+        tasks.append(replace(task, labels=training.labels, classes=names) if supervised else task)
+    if settings.holdout:
+        _warn_of_copies(tasks)
+    return Stream(tasks, shape)
+
+
+def _warn_of_copies(tasks: list[Task]) -> None:
+    trained = {hash(image.tobytes()) for task in tasks for image in task.inputs}
+    held = [image for task in tasks for sample in (task.scored, task.reserved) if sample for image in sample.inputs]
+    if copies := sum(hash(image.tobytes()) in trained for image in held):
+        log.warning(
+            "%d of the %d held-out images are copies of training images, which flatters the scores", copies, len(held)
+        )
+
+
+def require_enough_images(images: int, clusters: int, where: object) -> None:
+    if images < max(clusters, 2):
+        raise BadInput(f"{where} has {images} training image(s), too few for {clusters} cluster(s)")
+
+
+def _classes_per_task(settings: DataSettings, names: list[str]) -> list[list[int]]:
+    order = list(range(len(names)))
+    if settings.class_order == "shuffled":
+        np.random.default_rng(seeds.derive(settings.seed, "class order")).shuffle(order)
+    if isinstance(settings.tasks, int):
+        if settings.tasks > len(names):
+            raise BadInput(f"data.tasks={settings.tasks} is more than the data's {len(names)} classes")
+        return [group.tolist() for group in np.array_split(order, settings.tasks)]
+
+    label = {str(index): index for index in order} | {
+        unicodedata.normalize("NFC", name): index for index, name in enumerate(names)
+    }
+    groups: list[list[int]] = []
+    for task in settings.tasks:
+        if isinstance(task, int):
+            if task > len(order):
+                raise BadInput(f"data.tasks={settings.tasks} needs more than the data's {len(names)} classes")
+            groups.append(order[:task])
+            del order[:task]
+            continue
+        for name in task:
+            if (name := unicodedata.normalize("NFC", name)) not in label:
+                raise BadInput(f"data.tasks names the class {name!r}, which the data lacks.{nearest(name, names)}")
+            if label[name] not in order:
+                raise BadInput(f"data.tasks names the class {name!r} twice; tasks share no class")
+            order.remove(label[name])
+        groups.append([label[name] for name in task])
+    return groups
+
+
+def _split(source: Source, label: int, keep: float, settings: DataSettings) -> list[np.ndarray]:
+    """One class's training, scored and reserved rows."""
+    random = np.random.default_rng(seeds.derive(settings.seed, label, "split"))
+    rows = random.permutation(np.flatnonzero(source.labels == label))[: settings.per_class]
+    if settings.holdout == "test":
+        held, training = rows[source.is_test[rows]], rows[~source.is_test[rows]]
+    else:
+        held, training = np.split(rows, [round(settings.holdout * len(rows))])
+    reserved, scored = np.split(held, [round(settings.reserve * len(held))])
+    return [training[random.random(len(training)) < keep], scored, reserved]
+
+
+def _shape(source: Source, settings: DataSettings) -> InputShape:
+    if isinstance(source.shape, RowShape):
+        return source.shape
+    return Shape(source.shape.channels, settings.size or source.shape.size, settings.framing)
+
+
+def _read(
+    source: Source, subsets: list[np.ndarray], shape: InputShape, settings: DataSettings, cache: Path
+) -> list[Sample]:
+    """All subsets are decoded together, so one message lists every damaged file and each subset is a slice."""
+    rows = np.concatenate(subsets)
+    if isinstance(source.inputs, list):
+        assert isinstance(shape, Shape)
+        inputs, readable = decoded([source.inputs[row] for row in rows], shape, cache, settings.skip_damaged)
+    else:
+        inputs, readable = source.inputs[rows], np.ones(len(rows), bool)
+        if isinstance(shape, Shape) and shape.dimensions != source.shape.dimensions:
+            inputs = np.stack([squared(Image.fromarray(x.transpose(1, 2, 0).squeeze()), shape) for x in inputs])
+    ends = np.cumsum([0, *readable])[np.cumsum([len(subset) for subset in subsets])[:-1]]
+    labels = np.split(source.labels[rows[readable]].astype(np.int64), ends)
+    pairs = zip(np.split(inputs, ends), labels, strict=True)
+    return [Sample(own, truth if settings.labelled else None) for own, truth in pairs]

@@ -1,0 +1,39 @@
+"""The method that returns its rows: a frozen teacher's, or a user's embeddings. Nothing trains, so it is not FBCC."""
+
+from typing import Literal
+
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from fbcc.methods.base import Method
+from fbcc.methods.settings import MethodSettings
+from fbcc.networks.teachers import TeacherSettings
+
+
+class IdentitySettings(MethodSettings):
+    @property
+    def assigners(self) -> list[str]:
+        return ["gaussians"]
+
+
+class FrozenSettings(IdentitySettings):
+    name: Literal["frozen"] = "frozen"
+
+    def has_backbone(self, teacher: TeacherSettings) -> bool:
+        return True
+
+    def check(self, teacher: TeacherSettings) -> None:
+        if not teacher.is_frozen:
+            raise ValueError("method.name=frozen needs teacher.pretrained, and teacher.fine_tune=false")
+
+
+class EmbeddingsSettings(IdentitySettings):
+    name: Literal["embeddings"] = "embeddings"
+
+
+class Identity(Method):
+    def embed(self, rows: Tensor) -> Tensor:
+        return normalize(rows, dim=1)
+
+    def parameter_counts(self) -> dict[str, int]:
+        return {"teacher": 0, "students": 0, "heads": 0}

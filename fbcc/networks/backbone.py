@@ -1,0 +1,68 @@
+"""A backbone: the frozen network that may stand in front of a method, and turn its images into rows."""
+
+import hashlib
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from fbcc.basics import seeds
+from fbcc.images.shape import Shape
+from fbcc.networks.encoder import Encoder, require_fit
+from fbcc.networks.precision import has_fast_bfloat16
+from fbcc.networks.pretrained import PretrainedEncoder
+from fbcc.networks.shortcuts import channels_last
+from fbcc.networks.teachers import TeacherSettings, build_teacher
+from fbcc.networks.weights import serialise
+
+
+class Backbone:
+    """It is no module of the model that it serves. So checkpoints, workers and undoing never copy its weights."""
+
+    def __init__(self, network: Encoder):
+        self.network = network.requires_grad_(False).eval()
+        channels_last(network)
+
+    @classmethod
+    def new(cls, settings: TeacherSettings, shape: Shape, seed: int) -> "Backbone":
+        """With its pretrained weights, if it has any. Every model of a process then shares one."""
+        if not settings.pretrained:
+            return cls.untrained(settings, shape, seed)
+        file = Path(settings.file) if settings.file else None
+        changed = file.stat().st_ctime_ns if file and file.exists() else None
+        return _pretrained(settings.timm_name, settings.file, settings.input_size, changed)
+
+    @classmethod
+    def untrained(cls, settings: TeacherSettings, shape: Shape, seed: int) -> "Backbone":
+        with seeds.seeded(seed, 0, "teacher"):
+            return cls(build_teacher(settings, shape.channels, shape.size))
+
+    @property
+    def width(self) -> int:
+        return self.network.width
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for backbones that give the same features."""
+        return hashlib.sha256(repr(self.network).encode() + serialise(self.network.state_dict())).hexdigest()
+
+    @torch.no_grad()
+    def features(self, pixels: np.ndarray, device: torch.device, *, fast: bool = False) -> np.ndarray:
+        """(B, width) rows from uint8 (B, C, S, S). `fast` computes in bfloat16 where that is faster."""
+        images = torch.tensor(pixels, device=device) / 255
+        with torch.autocast(device.type, torch.bfloat16, enabled=fast and has_fast_bfloat16(device)):
+            return self.network.to(device)(images).float().cpu().numpy()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """It never changes."""
+        return self
+
+
+@lru_cache(maxsize=2)
+def _pretrained(name: str, file: str | None, input_size: int | None, file_changed: int | None) -> Backbone:
+    network = PretrainedEncoder(name, file, input_size)
+    require_fit(network, 3, network.input_size, f"teacher.arch={name}")
+    network.fetch_weights()
+    return Backbone(network)

@@ -1,0 +1,38 @@
+"""Tensors as they are stored."""
+
+import json
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor, nn
+
+Tensors = dict[str, Tensor]
+
+
+def serialise(tensors: Tensors, header: dict[str, Any] | None = None) -> bytes:
+    """The content of a safetensors file, with `header` as JSON in its metadata."""
+    dense = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+    return safetensors.torch.save(dense, {"fbcc": json.dumps(header)} if header else None)
+
+
+def header_of(content: bytes) -> dict[str, Any]:
+    """What `serialise` was given. safetensors reads metadata only from local files, and these may be in S3."""
+    length = int.from_bytes(content[:8], "little")
+    return json.loads(json.loads(content[8 : 8 + length])["__metadata__"]["fbcc"])
+
+
+def resize_on_load(module: nn.Module, *buffers: str) -> None:
+    """Let these buffers take their stored shapes. They grow with the data, so no setting says how large they are."""
+    module.register_load_state_dict_pre_hook(_Resizer(buffers))
+
+
+class _Resizer:
+    """A class and not a closure, so that its module can be pickled."""
+
+    def __init__(self, buffers: tuple[str, ...]):
+        self.buffers = buffers
+
+    def __call__(self, module: nn.Module, stored: Tensors, prefix: str, *_: object) -> None:
+        for name in self.buffers:
+            if prefix + name in stored:
+                setattr(module, name, module.get_buffer(name).new_zeros(stored[prefix + name].shape))
