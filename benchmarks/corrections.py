@@ -15,8 +15,8 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics.cluster import contingency_matrix
 
 import fbcc
+from fbcc.data.cutting import load_stream
 from fbcc.data.settings import DataSettings
-from fbcc.data.stream import load_stream
 from fbcc.evaluation.statistics import estimate
 
 STREAMS = {"recurring": {"data.recurring": 0.5, "data.skew": 4, "data.clusters": "auto"}, "disjoint": {}}
@@ -31,7 +31,7 @@ def before_and_after(seed: str, settings: dict, workspace: str) -> tuple[float, 
     plain = {"seed": seed, "scale.workers": 0, "tracking.enabled": False, "scoring.spectral": False}
     result = fbcc.train("embeddings", data | plain | settings, workspace=workspace)
     tasks = load_stream(DataSettings(**result["config"]["data"]), Path(workspace)).tasks
-    seen = np.concatenate([task.images for task in tasks])[:, :, 0, 0]
+    seen = np.concatenate([task.inputs for task in tasks])
     truth, model = classes[(seen @ embeddings.T).argmax(axis=1)], fbcc.ContinualClusterer.load(result["model"])
     before, chosen = model.score(embeddings[is_test], classes[is_test]), model.predict(seen)
 

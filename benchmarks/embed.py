@@ -8,11 +8,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import torch
 
-from fbcc.data.entries import listed
-from fbcc.learning import settings as revising
-from fbcc.model.prediction import batches
+from fbcc.data.entries import listed, read_batches
+from fbcc.learning.settings import new_model
 
 folder, train, test, out = sys.argv[1:]
 random, files = np.random.default_rng(0), []
@@ -20,8 +18,8 @@ for part, most in (("train", train), ("test", test)):
     for kind in sorted(Path(folder, part).iterdir()):
         files += list(random.permutation(listed(kind))[: int(most)])
 
-model = revising.begin("photos", {})[0].eval()
-with torch.no_grad():
-    embeddings = torch.cat([model.method.embed(images) for _, images in batches(model, files)])
+model, _ = new_model("photos", {}, files[0])
+rows = np.concatenate([model.inputs_of(pixels) for _, pixels in read_batches(files, model.shape, skip_damaged=False)])
+embeddings = rows / np.linalg.norm(rows, axis=1, keepdims=True)
 labels, is_test = zip(*((file.parent.name, file.parent.parent.name == "test") for file in files), strict=True)
-np.savez(out, embeddings=embeddings.numpy(), labels=labels, is_test=is_test)
+np.savez(out, embeddings=embeddings, labels=labels, is_test=is_test)

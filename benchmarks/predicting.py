@@ -21,14 +21,13 @@ from PIL import Image
 from torchvision import transforms
 
 from fbcc.data.entries import listed
-from fbcc.learning import passes as passing
-from fbcc.learning import remembered
+from fbcc.learning.predict import predict
 from fbcc.model import folder as model_folder
 from fbcc.runtime.placement import ScaleSettings
 from fbcc.storage.workspace import Workspace
 
 model, files = model_folder.load(Path(sys.argv[1])), listed(sys.argv[2])[:: int([*sys.argv, 1][3])]
-settings, teacher = model.settings.teacher, model.method.teacher[0]
+settings, teacher = model.settings.teacher, model.backbone.network
 size = {"img_size": settings.input_size} if settings.pretrained.startswith("vit") else {}
 network = timm.create_model(settings.pretrained, pretrained=True, num_classes=0, **size).eval()
 prepare = transforms.Compose(
@@ -48,10 +47,9 @@ def plain(some: list[Path]) -> None:
         network(torch.stack([prepare(Image.open(file).convert("RGB")) for file in some[first : first + 32]]))
 
 
-def predict(some: list[Path], workspace: Workspace | None = None) -> torch.Tensor:
-    with remembered.between_commands(model, workspace, workers=0):
-        found = passing.predictions(model, some, ScaleSettings(workers=0), skip_damaged=False)
-    return torch.tensor([each.cluster for each in found.values()])
+def clusters(some: list[Path], **options) -> torch.Tensor:
+    predictions = predict(model, some, ScaleSettings(workers=0), **options)
+    return torch.tensor([prediction.cluster for prediction in predictions.values()])
 
 
 def measure(name: str, work) -> None:
@@ -65,13 +63,11 @@ def measure(name: str, work) -> None:
 with tempfile.TemporaryDirectory() as scratch:
     print(f"{len(files)} images, {len(model.table.clusters)} clusters, {settings.pretrained}")
     measure("plain", plain)
-    measure("fbcc", predict)
-    predict(files, workspace := Workspace(Path(scratch, "workspace")))
-    measure("fbcc --remember, again", lambda some: predict(some, workspace))
-
-    model.method.teacher.fast = True
-    measure("fbcc --fast", predict)
-    model.method.teacher.fast = False
+    measure("fbcc", clusters)
+    workspace = Workspace(Path(scratch, "workspace"))
+    clusters(files, remember_in=workspace)
+    measure("fbcc --remember, again", lambda some: clusters(some, remember_in=workspace))
+    measure("fbcc --fast", lambda some: clusters(some, fast=True))
 
     example = torch.rand(2, 3, model.shape.size, model.shape.size)
     torch.onnx.export(
@@ -87,4 +83,4 @@ with tempfile.TemporaryDirectory() as scratch:
     for kind in ["float32", "int8"] if size else ["float32"]:  # Only a transformer is made of matrix products.
         session = onnxruntime.InferenceSession(f"{scratch}/{kind}")
         teacher.forward = lambda images, session=session: torch.tensor(session.run(None, {"x": images.numpy()})[0])
-        measure(f"ONNX Runtime, {kind}", predict)
+        measure(f"ONNX Runtime, {kind}", clusters)

@@ -16,12 +16,12 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import fbcc
 from fbcc.config.reading import read_words
+from fbcc.data.cutting import load_stream
 from fbcc.data.settings import DataSettings
-from fbcc.data.stream import load_stream
 from fbcc.evaluation.metrics import matched
 from fbcc.evaluation.statistics import estimate
 from fbcc.model import folder as model_folder
-from fbcc.model.prediction import predict_entries
+from fbcc.model.prediction import predict_inputs
 
 RECURRING = {"data.recurring": 0.5, "data.skew": 4, "data.clusters": "auto"}
 FINENESS = np.geomspace(0.3, 4, 8)
@@ -38,10 +38,10 @@ def run(file: Path, seed: str, settings: dict, workspace: str) -> dict:
 
 def figures(result: dict, strangers: np.ndarray | None) -> dict[str, float]:
     tasks = load_stream(DataSettings(**result["config"]["data"]), Path(workspace)).tasks
-    train = np.concatenate([task.images for task in tasks])[:, :, 0, 0]
-    test, labels = (np.concatenate(each) for each in zip(*(task.scored for task in tasks), strict=True))
-    test, model = test[:, :, 0, 0], model_folder.load(Path(result["model"]))
-    found = predict_entries(model, list(test)).values()
+    train = np.concatenate([task.inputs for task in tasks])
+    test, labels = (np.concatenate(each) for each in zip(*(task.scored[:2] for task in tasks), strict=True))
+    model = model_folder.load(Path(result["model"]))
+    found = predict_inputs(model, test)
     dense = HDBSCAN(copy=True).fit_predict(train)
     assigned = {
         "fbcc": np.array([each.cluster for each in found]),
@@ -52,9 +52,7 @@ def figures(result: dict, strangers: np.ndarray | None) -> dict[str, float]:
     values |= {"ARI": 100 * result["scores"]["global"]["ari"], "clusters": result["clusters"], "images": len(train)}
     values |= {name: 100 * np.mean([getattr(each, name) for each in found]) for name in ("confidence", "unfamiliar")}
     if strangers is not None:
-        values["strangers flagged"] = 100 * np.mean(
-            [each.unfamiliar for each in predict_entries(model, list(strangers)).values()]
-        )
+        values["strangers flagged"] = 100 * np.mean([each.unfamiliar for each in predict_inputs(model, strangers)])
     return values
 
 

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from fbcc import storage
 from fbcc.config.keys import flatten
 from fbcc.evaluation.statistics import estimate
-from fbcc.images.shape import Shape
+from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
 from fbcc.runs.config import make_config
 
@@ -24,13 +24,13 @@ figure = Figure(figsize=(4.6 * len(studies), 3.6), layout="constrained")
 for axes, study in zip(figure.subplots(1, len(studies), squeeze=False, sharey=True)[0], studies, strict=True):
     by_students = defaultdict(list)
     for file in Path(study).glob("*/seed-*/result.json"):
-        result, model = storage.read_record(file), storage.read_record(file.parent / "model/model.json")
+        result, model = storage.read_record(file), model_folder.load(file.parent / "model")
         by_students[result["config"]["method"]["students"]].append(result["scores"])
     for way, protocol in WAYS.items():
         points = []
         for students, runs in sorted(by_students.items()):
             config = make_config(flatten(result["config"]), {"method.assignment": way, "method.students": students})
-            size = Model(config, Shape(**model["shape"]), model["tasks"]).end_task().parameter_counts()["total"]
+            size = Model(config, model.shape).grow_to(model.structure()).parameter_counts()["total"]
             mean, margin, _ = estimate([100 * scores[protocol]["acc"] for scores in runs])
             points.append((size / 1000, mean, margin))
             print(f"{config.data.name} {way} M={students}: {size:,} parameters, {mean:.1f} ± {margin:.1f}")

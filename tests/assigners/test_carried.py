@@ -1,12 +1,10 @@
 import torch
 
 from fbcc.grouping.gaussians import PooledGaussians
-from fbcc.images.shape import Shape
 from fbcc.model import folder as model_folder
-from fbcc.model.model import Model
 from fbcc.networks.encoder import trunk_of
 from fbcc.training.results import summarise
-from tests.support import stream_of, tiny, train, trainer_in_task
+from tests.support import stream_of, tiny, train, trainer_in_task, untrained_model
 
 CARRIED = "method.assignment=carried"
 
@@ -23,7 +21,7 @@ def test_carrying_through_an_affine_drift_equals_refitting_on_the_old_images():
     carried, refitted = PooledGaussians(5, 0.03), PooledGaussians(5, 0.03)
     for density, features in ((carried, old), (refitted, old @ turn + shift)):
         density.grow(2)
-        density.add(features, assigned, slice(0, 2))
+        density.add(features, assigned, [0, 1])
     carried.carry(probes, probes @ turn + shift, pull=1e-7)
     torch.testing.assert_close(carried.state_dict(), refitted.state_dict(), atol=1e-3, rtol=1e-3)
 
@@ -32,7 +30,7 @@ def test_what_the_drift_leaves_unexplained_widens_the_covariance_and_unseen_dire
     torch.manual_seed(0)
     density, probes = PooledGaussians(3, 0), torch.randn(20_000, 3) * torch.tensor([1, 1, 0])
     density.grow(1)
-    density.add(torch.randn(20_000, 3) + 5, torch.zeros(20_000, dtype=torch.long), slice(0, 1))
+    density.add(torch.randn(20_000, 3) + 5, torch.zeros(20_000, dtype=torch.long), [0])
     density.carry(probes, 2 * probes + torch.randn(20_000, 1) * torch.tensor([3, 0, 0]), pull=1e-3)
     torch.testing.assert_close(density.means[0], torch.tensor([10.0, 10, 5]), atol=0.3, rtol=0)
     torch.testing.assert_close(
@@ -44,9 +42,9 @@ def test_a_frozen_students_gaussians_are_exact_for_every_task_since_its_own():
     trainer = trainer_in_task(4, config := tiny(CARRIED, "data.tasks=[2,2,2,1]", "method.students=3"))
     trainer.finish()
     model, tasks = trainer.model, stream_of(config).tasks
-    (student, _), density = model.method.frozen[0], model.assigner.anchored[0]
+    (student, _), density = model.method.past[0], model.assigner.anchored[0]
     for task, own in ((1, slice(2, 4)), (2, slice(4, 6)), (3, slice(6, 7))):
-        mean = trunk_of(student)(torch.tensor(tasks[task].images) / 255).mean(dim=0)
+        mean = trunk_of(student)(torch.tensor(tasks[task].inputs) / 255).mean(dim=0)
         torch.testing.assert_close(density.sizes[own] @ density.means[own] / density.sizes[own].sum(), mean)
 
 
@@ -73,7 +71,7 @@ def test_the_scores_beside_are_those_of_a_run_with_that_assignment_and_are_not_k
 
 def test_after_20_tasks_it_keeps_under_half_of_what_the_experts_do():
     carried, experts = (
-        Model(tiny(f"method.assignment={way}"), Shape(1, 16), [2] * 20).end_task().parameter_counts()[way]
+        untrained_model(tiny(f"method.assignment={way}"), [2] * 20).end_task().parameter_counts()[way]
         for way in ("carried", "experts")
     )
     assert carried < experts / 2

@@ -11,8 +11,6 @@ from fbcc.grouping.gaussians import Gaussians
 from fbcc.grouping.partition import best_partition
 from fbcc.model import folder as model_folder
 from fbcc.networks.encoder import Encoder
-from fbcc.networks.frozen import FixedTeacher, remembering
-from fbcc.networks.pretrained import PretrainedEncoder
 from fbcc.training.results import summarise
 from tests.support import stream_of, tiny, train
 
@@ -20,7 +18,7 @@ from tests.support import stream_of, tiny, train
 def test_log_likelihoods_equal_scipys_and_an_empty_cluster_never_wins():
     torch.manual_seed(0)
     features, assigned, density = torch.randn(40, 4) @ torch.randn(4, 4), torch.arange(40) % 2, Gaussians(3, 4)
-    offsets = density.fit_means(features, assigned)
+    offsets = density.fit_means(features, assigned, range(3))
     density.set_covariance(offsets.T @ offsets / 40, 0.1)
     covariance = sum(np.cov(features[assigned == k].T, bias=True) for k in (0, 1)) / 2
     covariance += 0.1 * np.trace(covariance) / 4 * np.eye(4)
@@ -43,7 +41,7 @@ def test_a_small_tasks_expert_expects_new_images_to_lie_further_out_than_its_own
 
 
 def test_a_bad_head_split_is_overruled():
-    images, labels = stream_of(tiny("data.per_class=100", "data.holdout=0")).tasks[0].scored
+    images, labels, _ = stream_of(tiny("data.per_class=100", "data.holdout=0")).tasks[0].scored
     pixels = torch.tensor(images).flatten(1).float()
     by_ink = (pixels.sum(dim=1) > pixels.sum(dim=1).median()).long()
     assert matched(by_ink.numpy(), labels).mean() < 0.7
@@ -58,29 +56,8 @@ def test_experts_tell_tasks_apart_and_everything_they_keep_is_counted(tmp_path):
     assert summary["parameters"]["experts"] == kept
 
 
-def test_a_frozen_teacher_sees_each_image_once_and_trains_nothing(tmp_path, weights_file, monkeypatch):
-    seen, forward = [], PretrainedEncoder.forward
-    monkeypatch.setattr(
-        PretrainedEncoder, "forward", lambda self, x: (seen.append(len(x) * bool(x.any())), forward(self, x))[1]
-    )
-    words = ["teacher.arch=test_resnet", f"teacher.pretrained={weights_file}", "teacher.input_size=32"]
-    history = train(tmp_path, *words)
-    assert len(history) == 3
-    assert sum(seen) == sum(len(task.images) + len(task.scored.images) for task in stream_of(tiny()).tasks)
-
-
 def test_fine_tuning_starts_from_the_pretrained_weights(tmp_path, weights_file):
     words = ["teacher.arch=test_resnet", f"teacher.pretrained={weights_file}", "teacher.input_size=32"]
     train(tmp_path, *words, "teacher.fine_tune=true", "data.tasks=[2]", "method.lr.first_teacher=1e-5")
     tuned = model_folder.load(tmp_path / "model").method.teacher.network[1].state_dict()["conv1.0.weight"]
     assert 0 < (tuned - load_file(weights_file)["conv1.0.weight"]).abs().max() < 1e-3
-
-
-def test_remembered_features_are_kept_by_image_and_on_the_cpu():
-    teacher, images = FixedTeacher(nn.Flatten()), torch.rand(5, 1, 2, 2)
-    with remembering(teacher):
-        teacher(images[:3])
-        teacher[0].register_forward_hook(lambda module, inputs, output: output + 1)
-        assert torch.equal(teacher(images[2:]), images[2:].flatten(1) + torch.tensor([[0], [1], [1]]))
-        assert {features.device.type for features in teacher.known.values()} == {"cpu"}
-    assert teacher.known is None

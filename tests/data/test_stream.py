@@ -7,8 +7,8 @@ import pytest
 from torchvision import datasets
 
 from fbcc.basics.errors import BadInput
+from fbcc.data.cutting import load_stream
 from fbcc.data.settings import DataSettings
-from fbcc.data.stream import load_stream
 from tests.support import picture, write_pictures
 
 
@@ -46,15 +46,15 @@ def test_holdout_and_reserve_share_no_image_and_lose_none(load):
         return [image.tobytes() for image in images]
 
     for merged, task in zip(load().tasks, load(holdout=0.2, reserve=0.5).tasks, strict=True):
-        assert merged.scored.images is merged.images
-        assert sorted(rows(task.images) + rows(task.scored.images) + rows(task.reserved.images)) == sorted(
-            rows(merged.images)
+        assert merged.scored.inputs is merged.inputs
+        assert sorted(rows(task.inputs) + rows(task.scored.inputs) + rows(task.reserved.inputs)) == sorted(
+            rows(merged.inputs)
         )
-        assert len(task.scored.images) == pytest.approx(0.1 * len(merged.images), abs=2)
+        assert len(task.scored.inputs) == pytest.approx(0.1 * len(merged.inputs), abs=2)
 
 
 def test_imbalance_rises_from_a_tenth_to_all(load):
-    kept = [len(a.images) / len(b.images) for a, b in zip(load(imbalanced=True).tasks, load().tasks, strict=True)]
+    kept = [len(a.inputs) / len(b.inputs) for a, b in zip(load(imbalanced=True).tasks, load().tasks, strict=True)]
     assert kept == pytest.approx([0.1, 0.325, 0.55, 0.775, 1], abs=0.07)
 
 
@@ -67,8 +67,8 @@ def test_class_folders(load, tmp_path, levels, archive):
             write_pictures(root / level / name / "nested", [kind], count=3, first_seed=3 * number)
     path = shutil.make_archive(tmp_path / "packed", archive, root.parent) if archive else root
     stream = load(name="folder", path=path, tasks=[["猫 cat"], ["2", "10"]], size=24)
-    assert [len(task.images) for task in stream.tasks] == [3 * len(levels), 6 * len(levels)]
-    assert any((image.transpose(1, 2, 0) == np.asarray(picture(2, 0))).all() for image in stream.tasks[0].images)
+    assert [len(task.inputs) for task in stream.tasks] == [3 * len(levels), 6 * len(levels)]
+    assert any((image.transpose(1, 2, 0) == np.asarray(picture(2, 0))).all() for image in stream.tasks[0].inputs)
 
 
 def test_tiny_imagenet_layout(load, tmp_path):
@@ -80,7 +80,7 @@ def test_tiny_imagenet_layout(load, tmp_path):
     write_pictures(root / "test" / "images", [5], count=2)
     (root / "val" / "val_annotations.txt").write_text("1-000.png\tn02\t0\t0\t9\t9\n0-000.png\tn01\t0\t0\t9\t9\n")
     (task,) = load(name="tiny-imagenet", path=root, tasks=1, holdout="test").tasks
-    assert task.images.shape == (8, 3, 64, 64)
+    assert task.inputs.shape == (8, 3, 64, 64)
     assert task.scored.labels.tolist() == [1, 0]
 
 
@@ -94,8 +94,8 @@ def test_fashion_mnist_idx_files(load, tmp_path):
             header = np.array([0x800 + array.ndim, *array.shape], ">u4").tobytes()
             (tmp_path / f"{part}-{name}-ubyte.gz").write_bytes(gzip.compress(header + array.tobytes()))
     task = load(name="fashion-mnist", path=tmp_path).tasks[2]
-    assert task.images.shape == (12, 1, 28, 28)
-    assert task.images[:, 0, 0, 0].tolist() == task.scored.labels.tolist() == [4, 5] * 6
+    assert task.inputs.shape == (12, 1, 28, 28)
+    assert task.inputs[:, 0, 0, 0].tolist() == task.scored.labels.tolist() == [4, 5] * 6
 
 
 def test_cifar_batches_open_only_if_they_match_their_checksums(load, tmp_path, monkeypatch):
@@ -109,7 +109,7 @@ def test_cifar_batches_open_only_if_they_match_their_checksums(load, tmp_path, m
         load(name="cifar10", path=tmp_path)
     monkeypatch.setattr(datasets.cifar, "check_integrity", lambda *args: True)
     task = load(name="cifar10", path=folder, tasks=[["a", "j"]]).tasks[0]
-    assert task.images.shape == (12, 3, 32, 32) and task.images[0, :, 5, 5].tolist() == [200, 0, 0]
+    assert task.inputs.shape == (12, 3, 32, 32) and task.inputs[0, :, 5, 5].tolist() == [200, 0, 0]
 
 
 def test_fingerprint_follows_pixels_not_place(load, tmp_path):

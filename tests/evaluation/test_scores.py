@@ -15,9 +15,7 @@ from fbcc.evaluation.metrics import ari, forgetting, matched, nmi
 from fbcc.evaluation.protocols import Assignment, collapse_warnings, evaluate, score
 from fbcc.grouping.neighbours import nearest_neighbours
 from fbcc.grouping.partition import k_means, spectral_partition
-from fbcc.images.shape import Shape
-from fbcc.model.model import Model
-from tests.support import CPU, stream_of, tiny
+from tests.support import CPU, stream_of, tiny, trainer_in_task
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1, max_size=30))
@@ -50,10 +48,12 @@ def test_the_protocols_differ_as_defined():
 def test_every_image_is_scored_exactly_once():
     config = tiny("data.per_class=131", "data.holdout=0")
     task = stream_of(config).tasks[0]
-    model, seen = Model(config, Shape(*task.images.shape[1:3]), [2]).eval(), []
+    trainer = trainer_in_task(1, config)
+    trainer.finish()
+    model, seen = trainer.model, []
     model.assigner.forward = lambda method, images: (seen.append(images), Scores(torch.zeros(len(images), 2)))[1]
     evaluation = evaluate(model, [task], CPU, spectral=False)
-    assert torch.equal(torch.cat(seen), torch.tensor(task.images) / 255)
+    assert torch.equal(torch.cat(seen), torch.tensor(task.inputs) / 255)
     assert "task 1 has collapsed" in evaluation["warnings"][0]
 
 
@@ -62,14 +62,15 @@ def test_balanced_clusters_give_no_warning():
 
 
 def test_the_label_free_score_ranks_truth_over_noise_over_collapse():
-    images, labels = stream_of(tiny("data.per_class=100", "data.holdout=0")).tasks[0].scored
+    sample = stream_of(tiny("data.per_class=100", "data.holdout=0")).tasks[0].scored
     noise = np.random.default_rng(0).random(200)
+    labels = sample.labels
     outliers = (np.arange(200) < 3).astype(int)
     scores = [
-        coherence(images, split, 2) for split in (labels, labels ^ (noise < 0.15), noise.round().astype(int), outliers)
+        coherence(sample, split, 2) for split in (labels, labels ^ (noise < 0.15), noise.round().astype(int), outliers)
     ]
     assert scores[0] > 0.95 and 0.3 < scores[1] < 0.7 and max(scores[2:]) < 0.1
-    assert coherence(images, np.zeros(200, int), 2) == 0
+    assert coherence(sample, np.zeros(200, int), 2) == 0
 
 
 @pytest.mark.parametrize("count", [300, 5200])

@@ -11,9 +11,9 @@ import tifffile
 from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
 from fbcc import BadInput, ContinualClusterer
-from fbcc.data.entries import each_image
 from fbcc.images.decoding import decode
 from fbcc.images.finding import find_images
+from fbcc.images.reading import each_image
 from fbcc.images.shape import Framing, Shape, squared
 from tests.support import ROOT, picture
 

@@ -5,11 +5,11 @@ import pytest
 from PIL import Image
 
 from fbcc.basics.errors import BadInput
-from fbcc.data.entries import each_image
 from fbcc.images import decoding
 from fbcc.images.cache import decoded
 from fbcc.images.decoding import decode
 from fbcc.images.finding import find_images
+from fbcc.images.reading import each_image
 from fbcc.images.shape import Shape
 from tests.support import write_pictures
 

@@ -8,8 +8,8 @@ import pytest
 
 import fbcc
 from fbcc import BadInput
+from fbcc.data.cutting import load_stream
 from fbcc.data.settings import DataSettings
-from fbcc.data.stream import load_stream
 from fbcc.images.decoding import decode
 from fbcc.images.finding import find_images
 from fbcc.images.layouts import by_class

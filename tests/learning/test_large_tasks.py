@@ -6,8 +6,7 @@ import psutil
 import pytest
 
 from fbcc import BadInput, ContinualClusterer
-from fbcc.learning import learn as learning
-from tests.support import wait_for, write_pictures
+from tests.support import frozen_teacher, wait_for, write_pictures
 
 
 def test_a_kind_that_a_sample_would_miss_is_found(tmp_path):
@@ -23,20 +22,7 @@ def test_a_kind_that_a_sample_would_miss_is_found(tmp_path):
 
 
 def teacher(weights_file):
-    return {
-        "teacher.arch": "test_resnet",
-        "teacher.pretrained": weights_file,
-        "teacher.input_size": 32,
-        "data.size": 64,
-    }
-
-
-def test_a_task_that_is_embedded_first_learns_the_same(tmp_path, weights_file, monkeypatch):
-    photos, model = write_pictures(tmp_path, range(3)), ContinualClusterer(settings=teacher(weights_file))
-    expected = model.fit(photos).predict_proba(photos)
-    monkeypatch.setattr(learning, "MOST_IMAGES", 10)
-    monkeypatch.setattr(learning, "all_images", None)
-    np.testing.assert_allclose(model.fit(photos).predict_proba(photos), expected, atol=1e-3)
+    return frozen_teacher(weights_file) | {"data.size": 64}
 
 
 @pytest.mark.slow

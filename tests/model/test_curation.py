@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from fbcc import BadInput, ContinualClusterer
 from fbcc.grouping.gaussians import PooledGaussians
 from fbcc.model import history
-from tests.support import picture, write_pictures
+from tests.support import frozen_teacher, picture, write_pictures
 
 
 def points(kinds, count=20, seed=0):
@@ -139,6 +139,33 @@ def test_corrections_to_a_trained_teacher_outlast_its_next_task(assignment, tmp_
     assert found[:2].tolist() == [2, 3] and len(set(found)) == 6
 
 
+def test_a_correction_is_numbered_like_any_part_and_only_its_own_expert_holds_it():
+    clusterer = ContinualClusterer(2, "digits", {"method.name": "pixels"}).fit(pictures([0, 1]))
+    clusterer.correct(pictures([4], range(3)), ["four"] * 3).partial_fit(pictures([2, 3]))
+    model = clusterer.model_
+    assert [(part.task, part.is_correction) for part in model.assigner.parts] == [
+        *[(1, False)] * 2,
+        (1, True),
+        *[(2, False)] * 2,
+    ]
+    assert [cluster.parts for cluster in model.table.clusters] == [(0,), (1,), (2,), (3,), (4,)]
+    assert [len(expert.radii) for expert in model.assigner.experts] == [3, 2]
+    clusterer.correct(pictures([5], range(3)), ["five"] * 3)
+    assert clusterer.predict(pictures([4, 5], [1])).tolist() == [2, 5]
+
+
+def test_naming_a_cluster_neither_copies_the_backbone_nor_rewrites_a_tensor(weights_file, tmp_path):
+    settings = frozen_teacher(weights_file) | {"data.size": 24}
+    ContinualClusterer(2, settings=settings).fit(pictures([0, 1])).partial_fit(pictures([2, 3])).save(tmp_path)
+    written = {file.name: file.stat().st_ino for file in tmp_path.glob("*.safetensors")}
+    clusterer = ContinualClusterer.load(tmp_path)
+    backbone = clusterer.model_.backbone
+    clusterer.name(0, "a").save(tmp_path)
+    assert clusterer.model_.backbone is backbone
+    assert {file.name: file.stat().st_ino for file in tmp_path.glob("*.safetensors")} == written
+    assert sorted(name.partition("-")[0] for name in written) == ["backbone", "undo", "weights"]
+
+
 def test_an_assigner_that_cannot_be_corrected_says_so():
     model = ContinualClusterer(2, "digits", {"train.epochs": 1, "method.assignment": "heads"}).fit(pictures([0, 1]))
     with pytest.raises(BadInput, match="assigns by heads"):
@@ -217,8 +244,9 @@ def test_scikit_learns_tools():
 
 def test_left_out_distances_are_those_of_a_fit_without_the_image():
     features, own = torch.tensor(points([0, 1], 6), dtype=torch.float32), torch.arange(12) // 6
-    (density := PooledGaussians(16, 1.0)).grow(2)
-    density.add(features, own, slice(2))
+    density = PooledGaussians(16, 1.0)
+    density.grow(2)
+    density.add(features, own, [0, 1])
     means = torch.stack([features[1:6].mean(dim=0), features[6:].mean(dim=0)])
     offsets = features[1:] - means[own[1:]]
     inverse = (offsets.T @ offsets / 12 + density.ridge * torch.eye(16)).inverse()

@@ -19,10 +19,10 @@ from fbcc.evaluation.label_free import agreement
 from fbcc.evaluation.metrics import matched
 from fbcc.grouping import calibration
 from fbcc.grouping.joining import Rule, by_means
-from fbcc.model.prediction import predict_entries
+from fbcc.model.prediction import predict_inputs
 from fbcc.training import results
 from tests.methods.test_contract import stopped_and_resumed, untimed
-from tests.support import CPU, train
+from tests.support import train
 
 KINDS = np.random.default_rng(0).normal(size=(12, 64)) + 0.5
 
@@ -72,8 +72,8 @@ def test_odd_batches_are_ordinary(batches, new):
 def test_a_given_number_of_new_kinds_a_count_of_all_and_fineness():
     again = batch({1: 30, 2: 30, 3: 30}, 5)[0]
     found = [
-        learned({0: 30, 1: 30}).partial_fit(again, **told).clusters_per_task_[1]
-        for told in ({"n_new": 0}, {"n_new": 1}, {"n_new": 7}, {"n_clusters": 3})
+        learned({0: 30, 1: 30}).partial_fit(again, **counts).clusters_per_task_[1]
+        for counts in ({"n_new": 0}, {"n_new": 1}, {"n_new": 7}, {"n_clusters": 3})
     ]
     assert found == [0, 1, 7, 3]
     assert learned({0: 30, 1: 30, 2: 30}, **{"clustering.fineness": 0.05}).clusters_per_task_ == [1]
@@ -101,7 +101,7 @@ def test_one_unseen_image_in_twenty_is_unfamiliar_even_after_a_fit_on_near_dupli
 
     def flagged(kinds):
         return np.mean(
-            [each.unfamiliar for each in predict_entries(model, list(batch(dict.fromkeys(kinds, 200), 7)[0])).values()]
+            [each.unfamiliar for each in predict_inputs(model, batch(dict.fromkeys(kinds, 200), 7)[0].astype("f4"))]
         )
 
     assert 0.02 < flagged(range(6)) < 0.09 and flagged([8, 9]) > 0.95
@@ -166,9 +166,7 @@ def test_a_stream_without_counts_resumes_exactly(tmp_path):
 def test_without_labels_fewer_clusters_do_not_win_by_default():
     embeddings, labels = batch(dict.fromkeys(range(4), 40))
     splits = [0 * labels, labels // 2, labels, 2 * labels + np.arange(160) % 2]
-    one, two, four, eight = (
-        agreement([embeddings[:, :, None, None]], [each], lambda rows: rows.flatten(1), CPU)[0] for each in splits
-    )
+    one, two, four, eight = (agreement([embeddings], [split])[0] for split in splits)
     assert (one, two, four) == pytest.approx(np.log([1, 2, 4]) / np.log(160), abs=1e-6) and eight < four
 
 
