@@ -128,7 +128,7 @@ def test_what_cannot_be_read_whole_is_named(tmp_path, caplog):
     COLOUR.resize((200, 20)).save(tmp_path / "wide.png")
     Image.merge("LA", [Image.new("L", GREY.size, 255), GREY]).save(tmp_path / "icon.png")
     COLOUR.save(tmp_path / "raw.dng", "TIFF")
-    assert len(list(each_image(find_images(tmp_path), SHAPE, False))) == 4
+    assert len(list(each_image(find_images(tmp_path), SHAPE, skip_damaged=False))) == 4
     warnings = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
     for cause, name in [
         ("not read", "raw.dng"),
@@ -142,7 +142,7 @@ def test_what_cannot_be_read_whole_is_named(tmp_path, caplog):
     tifffile.imwrite(tmp_path / "bands.tif", np.dstack([LEVELS] * 5), photometric="minisblack", planarconfig="contig")
     os.mkfifo(tmp_path / "pipe.jpg")
     with pytest.raises(BadInput, match=r"(?s)bands.tif: it has 5 bands.*pipe.jpg: not an ordinary file"):
-        list(each_image(find_images(tmp_path), SHAPE, False))
+        list(each_image(find_images(tmp_path), SHAPE, skip_damaged=False))
 
 
 def swapped(image):

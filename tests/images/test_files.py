@@ -93,7 +93,7 @@ def test_files_are_decoded_once_and_mapped(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("brightest", "warned"), [(16, True), (200, False)])
 def test_pixels_that_count_only_to_16_are_warned_of(caplog, brightest, warned):
     with caplog.at_level(logging.WARNING):
-        list(each_image([np.full((8, 8), brightest)], Shape(1, 8), False))
+        list(each_image([np.full((8, 8), brightest)], Shape(1, 8), skip_damaged=False))
     assert ("nearly black" in caplog.text) == warned
 
 
