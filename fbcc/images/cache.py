@@ -16,7 +16,7 @@ from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.images import archives
 from fbcc.images.decoding import decode_all
-from fbcc.images.remarks import Findings
+from fbcc.images.remarks import ReadingReport
 from fbcc.images.shape import Shape
 
 
@@ -33,12 +33,12 @@ def decoded(
         with storage.naming(Path(tempfile.gettempdir(), "the decoded images")), tempfile.TemporaryFile() as file:
             index = _write(paths, shape, file)
             values = _mapped(file)
-    findings = Findings()
+    report = ReadingReport()
     readable = np.ones(len(paths), bool)
     for row, was_read, remarks in index["findings"]:
-        findings.add(paths[row], was_read, remarks)
+        report.add(paths[row], was_read, remarks)
         readable[row] = was_read
-    findings.report(skip_damaged, "data.skip_damaged=true" if cache else "--skip-damaged")
+    report.deliver(skip_damaged, "data.skip_damaged=true" if cache else "--skip-damaged")
     return values.reshape(-1, shape.channels, shape.size, shape.size), readable
 
 
@@ -60,14 +60,14 @@ def _cached(paths: Sequence[Path], shape: Shape, folder: Path) -> tuple[np.ndarr
 
 def _write(paths: Sequence[Path], shape: Shape, file: IO[bytes]) -> dict[str, Any]:
     """Decode the readable images into `file`. Returns an index of the rows that drew a remark."""
-    findings = []
+    report = []
     for row, (pixels, remarks) in enumerate(decode_all(paths, shape)):
         if pixels is not None:
             file.write(pixels.tobytes())
         if remarks:
-            findings.append((row, pixels is not None, remarks))
+            report.append((row, pixels is not None, remarks))
     file.flush()
-    return {"findings": findings}
+    return {"findings": report}
 
 
 def _mapped(file: Any) -> np.ndarray:

@@ -12,7 +12,7 @@ from PIL import Image
 from fbcc.basics.errors import BadInput
 from fbcc.images.cache import decoded
 from fbcc.images.decoding import decode, decode_all, from_memory
-from fbcc.images.remarks import Findings
+from fbcc.images.remarks import ReadingReport
 from fbcc.images.shape import Shape
 
 log = logging.getLogger(__name__)
@@ -21,15 +21,15 @@ log = logging.getLogger(__name__)
 def each_image(entries: list[Any], shape: Shape, *, skip_damaged: bool) -> Iterator[tuple[int, np.ndarray]]:
     """(index, pixels) for every readable entry, holding few at a time. Damaged files are reported at the end."""
     from_files = decode_all([entry for entry in entries if isinstance(entry, Path)], shape)
-    findings = Findings()
+    report = ReadingReport()
     _warn_if_dark(entries)
     for index, entry in enumerate(entries):
         pixels, remarks = next(from_files) if isinstance(entry, Path) else from_memory(as_pil(entry), shape)
-        findings.add(entry if isinstance(entry, Path) else f"image {index}", pixels is not None, remarks)
+        report.add(entry if isinstance(entry, Path) else f"image {index}", pixels is not None, remarks)
         # After a refusal is certain, only the list of files still matters.
-        if pixels is not None and (skip_damaged or not findings.damaged):
+        if pixels is not None and (skip_damaged or not report.damaged):
             yield index, pixels
-    findings.report(skip_damaged)
+    report.deliver(skip_damaged)
 
 
 def one_image(entry: Any, shape: Shape) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What came to light in reading many images, told once at the end."""
+"""The remarks on many images, such as why one cannot be read. They are gathered, and reported once at the end."""
 
 import logging
 from collections import defaultdict
@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 MOST_NAMED = 5
 
 
-class Findings:
+class ReadingReport:
     def __init__(self) -> None:
         self.damaged: dict[object, str] = {}
         self.by_remark: dict[str, list[object]] = defaultdict(list)
@@ -24,7 +24,8 @@ class Findings:
         for remark in remarks:
             self.by_remark[remark].append(name)
 
-    def report(self, skip: bool, how_to_skip: str = "--skip-damaged") -> None:
+    def deliver(self, skip: bool, how_to_skip: str = "--skip-damaged") -> None:
+        """Warn of every remark. Unless told to `skip` them, refuse the files that cannot be read."""
         listing = "".join(f"\n  {name}: {reason}" for name, reason in self.damaged.items())
         if self.damaged and not skip:
             raise BadInput(f"{len(self.damaged)} file(s) cannot be read. Remove them, or add {how_to_skip}:{listing}")

@@ -19,7 +19,7 @@ from fbcc.data.embedder import BatchFunction
 from fbcc.data.inputs import chunk_length
 from fbcc.images import archives, s3
 from fbcc.images.decoding import decode_all
-from fbcc.images.remarks import Findings
+from fbcc.images.remarks import ReadingReport
 from fbcc.images.shape import Shape
 from fbcc.runtime.placement import Placement
 
@@ -70,11 +70,11 @@ def map_files(
     starts = range(0, len(files), length)
     # As JSON, because a path need not be UTF-8, and Arrow's text must.
     shards = [{"paths": json.dumps([str(file.absolute()) for file in files[at : at + length]])} for at in starts]
-    findings = Findings()
+    report = ReadingReport()
     for done, (start, answer) in enumerate(zip(starts, _answers(function, shards, placement, shape), strict=True), 1):
         indices = []
         for index, (readable, remarks) in enumerate(json.loads(answer["outcomes"]), start):
-            findings.add(files[index], readable, remarks)
+            report.add(files[index], readable, remarks)
             if readable:
                 indices.append(index)
             else:
@@ -83,7 +83,7 @@ def map_files(
             yield indices, _rows(answer)
         if done % max(1, len(shards) // 10) == 0:
             log.info("Read %s of %s images", f"{min(len(files), done * length):,}", f"{len(files):,}")
-    findings.report(skip_damaged)
+    report.deliver(skip_damaged)
 
 
 def _answers(

@@ -19,7 +19,7 @@ from starlette.routing import Route
 
 from fbcc.basics.errors import BadInput
 from fbcc.model.model import Model
-from fbcc.model.prediction import answers, predict_pixels
+from fbcc.model.prediction import answers, predict_given
 from fbcc.shipping import received
 
 MOST_IMAGES = 256
@@ -38,7 +38,7 @@ def application(model: Model, most_bytes: int) -> Starlette:
             raise HTTPException(413 if len(entries) else 400, f"send 1 to {MOST_IMAGES} images, not {len(entries)}")
         images = await run_in_threadpool(_decode, entries, model)
         async with model_in_use:
-            predictions = await run_in_threadpool(predict_pixels, model, images)
+            predictions = await run_in_threadpool(predict_given, model, images)
         served["images"] += len(images)
         served["batches"] += 1
         return JSONResponse({"predictions": list(answers(model, predictions))})

@@ -17,7 +17,7 @@ from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
-from fbcc.model.prediction import answers, predict_pixels
+from fbcc.model.prediction import answers, predict_given
 from fbcc.shipping import received
 from fbcc.tracking import requirements
 
@@ -76,7 +76,7 @@ class ServedModel:
         if isinstance(images, pd.DataFrame) and len(images.columns) == 1:
             images = images.iloc[:, 0]
         try:
-            predictions = predict_pixels(self.model, [received.pixels(entry, self.model.shape) for entry in images])
+            predictions = predict_given(self.model, [received.pixels(entry, self.model.shape) for entry in images])
         except BadInput as error:
             raise MlflowException.invalid_parameter_value(f"cannot read the images: {error}") from error
         return pd.DataFrame(answers(self.model, predictions))
@@ -95,5 +95,5 @@ def _copy_files(model: Path, target: Path) -> None:
 
 def _example_input(model: Model) -> list[Any]:
     """One embedding of the model's width, or one small grey image."""
-    shape = (model.shape.channels,) if model.shape.embedded else (8, 8)
+    shape = model.shape.dimensions if model.takes_embeddings else (8, 8)
     return np.full(shape, 128).tolist()
