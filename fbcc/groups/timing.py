@@ -17,6 +17,7 @@ from fbcc.data.inputs import chunk_length
 from fbcc.data.stream import Stream
 from fbcc.evaluation.protocols import evaluate
 from fbcc.model.model import Model
+from fbcc.networks.backbone import Backbone
 from fbcc.networks.sizes import bytes_kept
 from fbcc.runs.config import Config
 from fbcc.runs.trial_run import few, trial_run
@@ -35,6 +36,14 @@ class TaskCost(NamedTuple):
     """Of the checkpoint at its end, in bytes."""
 
 
+class RunCost(NamedTuple):
+    tasks: list[TaskCost]
+    seconds_to_embed: float = 0
+    """All of its images. A command does that once, however many runs share them."""
+    backbone_size: float = 0
+    """In bytes. The model holds it, and no checkpoint does."""
+
+
 def kind_of(config: Config) -> str:
     """Equal for runs whose steps cost the same: they differ at most in seed, epochs, weights and rates."""
     flat = {key: value for key, value in config.outcome_settings().items() if not key.endswith(("seed", "epochs"))}
@@ -43,7 +52,7 @@ def kind_of(config: Config) -> str:
 
 def measure_all(
     work: Sequence[tuple[Config, Stream]], code: list[Plugin], device: torch.device, observe: Observer
-) -> list[list[TaskCost]]:
+) -> list[RunCost]:
     plugins.install(code)
     config, stream = work[0]
     with suppress(Diverged):  # So that nothing that is timed pays for first uses.
@@ -51,11 +60,15 @@ def measure_all(
     return [_measure(config, stream, device) for config, stream in work]
 
 
-def seconds_to_embed(config: Config, stream: Stream, device: torch.device) -> float:
-    """All of a stream's images, which a command does once however many runs share them."""
-    backbone = config.new_backbone(stream.shape)
-    if not backbone:
-        return 0
+def _measure(config: Config, stream: Stream, device: torch.device) -> RunCost:
+    model = Model.new(config.planned_for(stream), stream.shape, scored=True)
+    tasks = _task_costs(model, config, stream, device)
+    if not model.backbone:
+        return RunCost(tasks)
+    return RunCost(tasks, _seconds_to_embed(model.backbone, stream, device), bytes_kept(model.backbone.network))
+
+
+def _seconds_to_embed(backbone: Backbone, stream: Stream, device: torch.device) -> float:
     batch = stream.tasks[0].inputs[: chunk_length(stream.shape.dimensions)]
     backbone.features(batch, device)
     started = time.perf_counter()
@@ -64,9 +77,9 @@ def seconds_to_embed(config: Config, stream: Stream, device: torch.device) -> fl
     return seconds_an_image * sum(len(inputs) for inputs in stream.distinct_arrays())
 
 
-def _measure(config: Config, stream: Stream, device: torch.device) -> list[TaskCost]:
+def _task_costs(model: Model, config: Config, stream: Stream, device: torch.device) -> list[TaskCost]:
     """The first two tasks and the last are timed. Those between lie on a line, until the students stop growing."""
-    model, last = Model.new(config.planned_for(stream), stream.shape, scored=True), len(stream.tasks)
+    last = len(stream.tasks)
     count = max(16, PIXELS_TIMED // math.prod(model.method.setup.shape.dimensions[1:]))
     samples = [few(task, model, min(count, MOST_TIMED)) for task in stream.tasks]
     timed = {}

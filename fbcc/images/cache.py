@@ -60,14 +60,14 @@ def _cached(paths: Sequence[Path], shape: Shape, folder: Path) -> tuple[np.ndarr
 
 def _write(paths: Sequence[Path], shape: Shape, file: IO[bytes]) -> dict[str, Any]:
     """Decode the readable images into `file`. Returns an index of the rows that drew a remark."""
-    report = []
+    remarked = []
     for row, (pixels, remarks) in enumerate(decode_all(paths, shape)):
         if pixels is not None:
             file.write(pixels.tobytes())
         if remarks:
-            report.append((row, pixels is not None, remarks))
+            remarked.append((row, pixels is not None, remarks))
     file.flush()
-    return {"findings": report}
+    return {"findings": remarked}
 
 
 def _mapped(file: Any) -> np.ndarray:

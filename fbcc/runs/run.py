@@ -17,6 +17,7 @@ from fbcc.config import plugins
 from fbcc.config.keys import Flat
 from fbcc.config.plugins import Plugin
 from fbcc.config.reading import to_yaml
+from fbcc.data.embedder import Embedder
 from fbcc.data.stream import Stream
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
@@ -157,7 +158,7 @@ class Run:
         note = progress_file.of_training(self.folder, epochs)
         model = self.initial or Model.new(self.config.planned_for(stream), stream.shape, scored=True)
         if model.backbone and not stream.holds_rows and not self._has_last_checkpoint(stream):
-            stream = embedded(stream, model.backbone, placement)
+            stream = embedded(stream, Embedder(model.backbone), self.config.scale, placement)
         job = partial(_train_on_worker, model, stream, self.folder, last_task)
         with self._sharing(stream, placement, last_task) as offer:
             return model, perform(job, IDLE if self.finished else placement, _all(offer, observe, note))

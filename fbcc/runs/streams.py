@@ -7,12 +7,11 @@ from typing import Any
 
 import torch
 
-from fbcc.data.embedder import Embedder, FeatureCache, Mapper, here
+from fbcc.data.embedder import Embedder, FeatureCache, here
 from fbcc.data.stream import Stream
-from fbcc.networks.backbone import Backbone
 from fbcc.runs.config import Config
 from fbcc.runs.trial_run import Preview, preview
-from fbcc.runtime.placement import Placement
+from fbcc.runtime.placement import Placement, ScaleSettings
 from fbcc.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -40,36 +39,34 @@ class Streams:
             self.previews[key] = preview(config, self.of(config))
         return self.previews[key]
 
-    def to_train_on(self, config: Config, placement: Placement) -> Stream:
-        """In rows, if the model has a backbone."""
+    def to_train_on(self, config: Config, cluster: Placement | None = None) -> Stream:
+        """In rows, if the model has a backbone. Its images are embedded on the `cluster`, or else in this process."""
         stream = self.of(config)
         backbone = config.new_backbone(stream.shape)
         if not backbone:
             return stream
         key = config.stream_key, backbone.digest
         if key not in self.in_rows:
-            self.in_rows[key] = embedded(stream, backbone, placement, self.features.setdefault(backbone.digest, {}))
+            cache = self.features.setdefault(backbone.digest, {})
+            self.in_rows[key] = embedded(stream, Embedder(backbone, cache), config.scale, cluster)
         return self.in_rows[key]
 
-    def in_ray(self, config: Config, placement: Placement) -> Any:
+    def in_ray(self, config: Config) -> Any:
         """A reference to `to_train_on` in Ray's object store, so that only this process has to find the files."""
         import ray
 
-        stream = self.to_train_on(config, placement)
+        stream = self.to_train_on(config)
         if id(stream) not in self.references:
             self.references[id(stream)] = ray.put(stream)
         return self.references[id(stream)]
 
 
-def embedded(stream: Stream, backbone: Backbone, placement: Placement, cache: FeatureCache | None = None) -> Stream:
+def embedded(stream: Stream, embedder: Embedder, scale: ScaleSettings, cluster: Placement | None) -> Stream:
+    """A cluster of one machine is not used: this process has all its cores, and needs no time to start."""
     log.info("Embedding the images with the frozen teacher")
-    return stream.embedded(Embedder(backbone, cache), _mapper(placement))
-
-
-def _mapper(placement: Placement) -> Mapper:
-    """On one machine, this process has all its cores, and needs no time to start."""
-    if placement.one_machine:
-        return here(placement.device if torch.cuda.is_available() else torch.device("cpu"))
+    if cluster is None or cluster.one_machine:
+        device = torch.device("cuda" if scale.gpu and torch.cuda.is_available() else "cpu")
+        return stream.embedded(embedder, here(device))
     from fbcc.runtime.shards import map_batches
 
-    return partial(map_batches, placement=placement)
+    return stream.embedded(embedder, partial(map_batches, placement=cluster))
