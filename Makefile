@@ -32,7 +32,7 @@ servers: $(INSTALLED)
 		micromamba create --yes --quiet --prefix $(CURDIR)/$(SERVERS) --channel conda-forge postgresql seaweedfs
 
 quick: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 -m 'not slow and not cluster'
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m 'not slow and not cluster'
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

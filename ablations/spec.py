@@ -3,7 +3,6 @@
 import itertools
 import logging
 import math
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +14,17 @@ from pydantic.fields import FieldInfo
 from fbcc.basics.errors import BadInput
 from fbcc.config import schema
 from fbcc.config.keys import Flat, flatten, nearest
-from fbcc.groups.plan import SHARED, GroupSettings, Spec, command_line, effective, no_effect, open_file, read_spec, take
+from fbcc.groups.plan import (
+    SHARED,
+    GroupSettings,
+    Spec,
+    command_line,
+    has_effect,
+    no_effect,
+    open_file,
+    read_spec,
+    take,
+)
 from fbcc.runs import checks
 from fbcc.runs import plan as plans
 from fbcc.runs.config import Config
@@ -90,7 +99,7 @@ def load(source: str, overrides: Flat, streams: Streams) -> Study:
     expanded = _expand(named, grid, len(streams.of(spec.base).tasks), settings.seeds)
     variants = [_variant(name, changes, levels, spec, streams) for name, (changes, levels) in expanded.items()]
     if not has_begun(streams.workspace.study(spec.name)):  # One that has begun can always go on.
-        _require_effect(variants)
+        _require_effect(variants, streams)
     factors = {key: list(dict.fromkeys(variant.levels[key] for variant in variants)) for key in variants[0].levels}
     reference = _reference(settings.reference, variants, spec.base)
     variants.sort(key=lambda variant: variant is not reference)
@@ -117,7 +126,7 @@ def load(source: str, overrides: Flat, streams: Streams) -> Study:
 
 
 def _metrics(written: str | list[str] | None, reference: Config, spec: Spec, streams: Streams) -> list[str]:
-    measured = checks.metric_names(reference, streams.of(reference))
+    measured = streams.preview(reference).metrics
     if not written:
         first, second = ("class_il", "task_il") if reference.method.supervised else ("known", "global")
         usual = [name for name in (f"{first}/acc", f"{first}/forgetting", f"{second}/acc") if name in measured]
@@ -185,16 +194,22 @@ def _variant(name: str, changes: Flat, levels: Flat, spec: Spec, streams: Stream
     return Variant(name, changes, config, None, levels)
 
 
-def _require_effect(variants: list[Variant]) -> None:
+def _require_effect(variants: list[Variant], streams: Streams) -> None:
     """Refuse a setting that is all that tells two variants apart, and that does nothing wherever it is set."""
-    twins = defaultdict(list)
+
+    def matters(key: str) -> bool:
+        setting_it = [variant for variant in variants if key in variant.changes]
+        return any(variant.refusal or has_effect(key, variant.config, streams) for variant in setting_it)
+
+    changed = dict.fromkeys(key for variant in variants for key in variant.changes)
+    idle = [key for key in changed if not matters(key)]
+    first_twin: dict[str, Variant] = {}
     for variant in variants:
-        twins[repr(effective(variant.config))].append(variant)
-    for first, other in ((first, other) for first, *others in twins.values() for other in others):
-        for key in first.changes | other.changes:
-            live = any(key in effective(variant.config) for variant in variants if key in variant.changes)
-            if not live and first.changes.get(key) != other.changes.get(key):
-                raise BadInput(f"{first.name} and {other.name} are the same: {no_effect(key, first.config)}")
+        others = {key: value for key, value in variant.config.flat().items() if key not in idle}
+        first = first_twin.setdefault(repr(others), variant)
+        for key in idle:
+            if first.changes.get(key) != variant.changes.get(key):
+                raise BadInput(f"{first.name} and {variant.name} are the same: {no_effect(key, first.config)}")
 
 
 def _reference(name: str | None, variants: list[Variant], base: Config) -> Variant:

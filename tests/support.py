@@ -18,6 +18,8 @@ from PIL import Image
 
 from fbcc.config.layers import preset_settings
 from fbcc.config.reading import read_words
+from fbcc.data.embedder import Embedder, here
+from fbcc.data.stream import Sample, Task
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
 from fbcc.runs.config import make_config
@@ -62,7 +64,7 @@ def as_words(settings):
 
 
 def training_images(config, number):
-    return stream_of(config).tasks[number - 1].images
+    return stream_of(config).tasks[number - 1].inputs
 
 
 def scored_samples(config):
@@ -74,6 +76,8 @@ def run_loop(folder, config, observe=lambda event: None, stream=None, last_task=
     """Trains or resumes in `folder`, stores the model there, and returns the loop's last checkpoint."""
     stream = stream or stream_of(config)
     model = Model.new(config.planned_for(stream), stream.shape, scored=True)
+    if model.backbone:
+        stream = stream.embedded(Embedder(model.backbone), here(device))
     checkpoint = loop.train(model, stream, folder / "checkpoints", device, observe, last_task)
     model_folder.save(model, folder / "model")
     return checkpoint
@@ -104,20 +108,24 @@ def untimed(history):
 
 def untrained_model(config, clusters=(), shape=None):
     """A model that has started a task for each number of `clusters`, and has learned nothing."""
-    return Model(config, shape or stream_of(config).shape, clusters)
+    shape = shape or stream_of(config).shape
+    model = Model(config, shape, config.new_backbone(shape))
+    for count in clusters:
+        model.start_task(count)
+    return model
 
 
 def trainer_on(model, images, labels=None, device=CPU):
     """A trainer for the task that `model` has just started."""
-    return TaskTrainer(model, images, device, labels)
+    return TaskTrainer(model, Task(images, model.method.clusters[-1], Sample(images, labels), labels=labels), device)
 
 
 def trainers(config):
     """One model's trainer for each task in turn. Finish each before asking for the next."""
     model = untrained_model(config)
     for task in stream_of(config).tasks:
-        model.start_task(task.clusters, task.classes)
-        yield trainer_on(model, task.images, task.labels)
+        model.start_task(task.clusters)
+        yield TaskTrainer(model, task, CPU)
 
 
 def trainer_in_task(number, config, epochs=1):
@@ -135,7 +143,7 @@ def last_trainer(config, prepare):
     tasks = stream_of(config).tasks
     model = untrained_model(config, [task.clusters for task in tasks])
     prepare(model)
-    return trainer_on(model, tasks[-1].images, tasks[-1].labels)
+    return TaskTrainer(model, tasks[-1], CPU)
 
 
 def on_two_workers(function, folder):

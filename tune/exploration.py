@@ -84,6 +84,7 @@ def explore(search: Search, trials: list[Trial], group: Group) -> None:
     ended = [trial for trial in trials if trial.state != "running"]
     if len(ended) >= search.settings.trials:
         return
+    group.embed_for([search.for_selection({}, search.name, search.base.seed)])
     searcher = Searcher(search, trials, group)
     try:
         # Even when quiet, Tune points users at the folder of its own bookkeeping.

@@ -15,7 +15,7 @@ from fbcc.config.plan import Plan
 from fbcc.config.schema import Section
 from fbcc.data.stream import Stream
 from fbcc.groups.group import Group
-from fbcc.groups.plan import GroupSettings, Spec, command_line, effective, no_effect, open_file, read_spec, take
+from fbcc.groups.plan import GroupSettings, Spec, command_line, has_effect, no_effect, open_file, read_spec, take
 from fbcc.runs import checks
 from fbcc.runs.config import Config
 from fbcc.runs.identity import has_begun
@@ -146,7 +146,7 @@ def load(source: str, overrides: Flat, streams: Streams) -> Search:
 
     stream = streams.of(spec.base)
     checks.check(spec.base, stream)
-    metrics = checks.metric_names(spec.base, stream)
+    metrics = streams.preview(spec.base).metrics
     search = Search(
         **vars(spec),
         settings=settings,
@@ -156,10 +156,10 @@ def load(source: str, overrides: Flat, streams: Streams) -> Search:
         tasks=len(stream.tasks),
     )
     if not has_begun(streams.workspace.search(spec.name)):  # One that has begun can always go on.
-        _require_effect(search)
         for config in search.corners():
             if config.plugin_names() != spec.base.plugin_names():
                 checks.check(config, streams.of(config))
+        _require_effect(search, streams)
     return search
 
 
@@ -177,8 +177,8 @@ def _limits(written: Flat, metrics: list[str]) -> dict[str, float]:
     }
 
 
-def _require_effect(search: Search) -> None:
+def _require_effect(search: Search, streams: Streams) -> None:
     corners = search.corners()
     for key, dimension in search.space.dimensions.items():
-        if not any(key in effective(config) for config in corners if dimension.applies(config.flat())):
+        if not any(has_effect(key, config, streams) for config in corners if dimension.applies(config.flat())):
             raise BadInput(f"space.{no_effect(key, search.base)}. Leave it out, or give it a `when`")

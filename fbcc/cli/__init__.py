@@ -198,23 +198,16 @@ def predict(
 ) -> None:
     """Give an image, or every image in a folder, its task and cluster."""
     with command(json) as output:
-        from fbcc.cli.predict import Wanted, run
+        from fbcc.cli.predict import run
+        from fbcc.learning.outputs import Outputs
         from fbcc.storage.files import location
         from fbcc.storage.workspace import Workspace
 
         sources, words = more_images(images, words)
         memory = Workspace.at(workspace) if remember else None
         table, page, folder = (location(place) if place else None for place in (out, gallery, sort_into))
-        run(
-            location(model),
-            sources,
-            Wanted(table, page, folder, copy),
-            settings_in(words),
-            skip_damaged,
-            fast,
-            memory,
-            output,
-        )
+        outputs = Outputs(location(model), sources, table, page, folder, copy)
+        run(outputs, settings_in(words), memory, output, skip_damaged=skip_damaged, fast=fast)
 
 
 @app.command()

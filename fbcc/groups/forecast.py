@@ -10,7 +10,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from fbcc.groups import timing
-from fbcc.groups.timing import TaskCost
+from fbcc.groups.timing import RunCost, TaskCost
+from fbcc.networks.teachers import TeacherSettings
 from fbcc.runs.run import Run
 from fbcc.runs.streams import Streams
 from fbcc.runtime.placement import Placement, ScaleSettings, given_cluster, in_ray, place, this_machine
@@ -42,15 +43,20 @@ def forecast(
         unit, tracked = _import_seconds(), bool(waiting[0].run.store)
         trained_on_workers = placement.workers > (0 if alone else 1)
         shared: dict[str, float] = {}
+        embedding: dict[TeacherSettings, float] = {}
         for run, chance, _ in waiting:
             cost = costs[timing.kind_of(run.config)]
-            own = _training(run, cost, shared) / max(1, placement.workers)
+            own = _training(run, cost.tasks, shared) / max(1, placement.workers)
             own += unit * (TRACKED_RUN * tracked + TRAIN_WORKERS * trained_on_workers)
             listed[run.folder] |= {"state": "to run" if chance == 1 else "if needed", "seconds": own}
             seconds, most = seconds + chance * own, most + own
-            size += chance * cost[-1].size * (checkpoints.KEPT + 1 + tracked)
+            copies_of_the_model = 1 + tracked
+            size += chance * cost.tasks[-1].size * (checkpoints.KEPT + copies_of_the_model)
+            size += chance * cost.backbone_size * copies_of_the_model
+            embedding[run.config.teacher] = max(cost.seconds_to_embed, embedding.get(run.config.teacher, 0))
         size += min(sum(shared.values()), scale.prefix_cache_gb * 1e9)
         start = unit * (START + RAY * bool(placement.workers) + TRACKING * tracked + REPORT * (not alone))
+        start += sum(embedding.values()) / at_once
         seconds, most = (start + work / min(at_once, len(waiting)) for work in (seconds, most))
     return {
         "runs": round(sum(expected.chance for expected in waiting)),
@@ -65,7 +71,7 @@ def forecast(
 
 def _time(
     runs: Sequence[Expected], streams: Streams, scale: ScaleSettings, alone: bool
-) -> tuple[dict[str, list[TaskCost]], Placement, int]:
+) -> tuple[dict[str, RunCost], Placement, int]:
     """On one worker of the cluster, if there is one, and else in this process."""
     kinds = {timing.kind_of(expected.run.config): expected.run for expected in runs}
     log.info("Timing a few steps of %d kind(s) of run", len(kinds))

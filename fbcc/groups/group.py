@@ -139,6 +139,7 @@ class Group:
         if outcomes:
             log.info("%d of %d runs have already finished", len(outcomes), len(runs))
         waiting = {index: run for index, (_, run) in enumerate(runs) if index not in outcomes}
+        self.embed_for([run.config for run in waiting.values()])
         try:
             for index, outcome in self._on_ray(waiting) if self.placement.workers else self._in_turn(waiting):
                 outcomes[index] = outcome
@@ -157,6 +158,14 @@ class Group:
                 by_key[key].finished[run.config.seed] = outcome
         return by_key
 
+    def embed_for(self, configs: Sequence[Config]) -> None:
+        """Embed these runs' images on all the group's machines. No run may hold one yet, or this would wait for it."""
+        pool = None
+        if self.placement.workers:
+            pool = self.placement._replace(workers=self.at_once() * self.placement.workers, min_workers=1)
+        for config in configs:
+            self.streams.to_train_on(config, pool)
+
     def at_once(self) -> int:
         return runs_at_once(self.placement)
 
@@ -166,7 +175,7 @@ class Group:
 
     def _in_turn(self, runs: dict[int, Run]) -> Iterator[tuple[int, Result | Failure]]:
         for index, run in runs.items():
-            yield index, attempt(run, self.streams.of(run.config), self.placement, self.folder)
+            yield index, attempt(run, self.streams.to_train_on(run.config), self.placement, self.folder)
 
     def _on_ray(self, runs: dict[int, Run]) -> Iterator[tuple[int, Result | Failure]]:
         import ray

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from fbcc.basics.errors import BadInput
 from fbcc.config import plugins, schema
 from fbcc.config.keys import Flat, flatten, require_known
 from fbcc.config.layers import layered, own_files
@@ -15,6 +16,7 @@ from fbcc.config.reading import own_file, read_file
 from fbcc.config.schema import Section
 from fbcc.runs import plan as plans
 from fbcc.runs.config import Config, known_settings
+from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import new_name
 
 SHARED = ("name", "seed", "scale.", "tracking.", "plugins")
@@ -94,14 +96,18 @@ def take(settings: Flat, block: str) -> Flat:
     return {key.removeprefix(f"{block}."): settings.pop(key) for key in list(settings) if key.startswith(f"{block}.")}
 
 
-def effective(config: Config) -> Flat:
-    """The settings that have an effect on what is learned."""
-    unused = config.unused()
-    return {key: value for key, value in config.flat().items() if key not in unused}
+def has_effect(key: str, config: Config, streams: Streams) -> bool:
+    """Whether a run with these settings would read this one. A run that cannot start says nothing against it."""
+    if key not in config.flat():
+        return False
+    try:
+        return key not in streams.preview(config).unused
+    except BadInput:
+        return True
 
 
 def no_effect(key: str, config: Config) -> str:
     sentence = f"{key} has no effect on this {config.method.name} model"
     if config.method.name == "frozen":
-        return f"{sentence}, whose teacher is frozen; set teacher.fine_tune=true to train FBCC"
+        return f"{sentence}, whose teacher is frozen; to train FBCC, set method.name=fbcc teacher.fine_tune=true"
     return sentence

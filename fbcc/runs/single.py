@@ -44,7 +44,7 @@ def train(run: Run, plan: Plan, streams: Streams) -> Result:
     machines = nullcontext(IDLE) if run.finished else placed(run.config.scale, True, workspace.root, tracking_uri)
     with machines as placement:
         plans.save(plan, run.folder)
-        images = sum(len(task.images) for task in stream.tasks)
+        images = sum(len(task.inputs) for task in stream.tasks)
         log.info("Run %s: %d tasks, %s images. To resume it, add name=%s", name, len(stream.tasks), f"{images:,}", name)
         result = run.execute_alone(stream, placement)
     for warning in result["warnings"]:

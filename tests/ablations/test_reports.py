@@ -25,11 +25,8 @@ def load(tmp_path):
         if "\n" in source:
             (tmp_path / "study.yaml").write_text(source)
             source = str(tmp_path / "study.yaml")
-        return spec.load(
-            source,
-            read_words([*(word for word in TINY if not word.startswith(("data.tasks", "scoring."))), *words]),
-            Streams(Workspace(tmp_path)),
-        )
+        small = [word for word in TINY if not word.startswith(("data.tasks", "scoring."))]
+        return spec.load(source, read_words([*small, *words]), Streams(Workspace(tmp_path)))
 
     return load
 
@@ -52,7 +49,7 @@ def test_variants_are_paired_by_the_same_split_and_the_same_first_weights(load, 
     splits, teachers = set(), set()
     for config in (variant.config for variant in load(name).variants):
         stream = stream_of(config)
-        splits.add(b"".join(part.scored.images.tobytes() for task in stream.tasks for part in task.scored_tasks))
+        splits.add(b"".join(part.scored.inputs.tobytes() for task in stream.tasks for part in task.scored_tasks))
         method = Model(config.planned_for(stream), stream.shape).method
         network = getattr(method, "teacher", None) or getattr(method, "encoder", None)
         teachers |= {first.detach().numpy().tobytes() for first in list(network.parameters() if network else ())[:1]}

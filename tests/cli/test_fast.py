@@ -6,7 +6,8 @@ import torch
 
 from fbcc import ContinualClusterer
 from fbcc.cli.console import Output
-from fbcc.cli.predict import Wanted, run
+from fbcc.cli.predict import run
+from fbcc.learning.outputs import Outputs
 from fbcc.storage.workspace import Workspace
 from tests.support import frozen_teacher, write_pictures
 
@@ -17,7 +18,7 @@ def precisions(tmp_path, weights_file):
     images, seen = write_pictures(tmp_path / "a", [0, 1]), set()
     clusterer = ContinualClusterer(2, "digits", frozen_teacher(weights_file)).fit(images)
     clusterer.save(tmp_path / "model")
-    expected, wanted = clusterer.predict(images).tolist(), Wanted(tmp_path / "out.csv", None, None, False)
+    expected, wanted = clusterer.predict(images).tolist(), Outputs(tmp_path / "model", [images], tmp_path / "out.csv")
 
     def note(module, _, output):
         if isinstance(module, torch.nn.Conv2d) and len(output) == len(expected):
@@ -25,7 +26,7 @@ def precisions(tmp_path, weights_file):
 
     def used(fast, memory=None):
         seen.clear()
-        run(tmp_path / "model", [images], wanted, {}, False, fast, memory, Output(sys.stdout, False))
+        run(wanted, {}, memory, Output(sys.stdout, False), skip_damaged=False, fast=fast)
         assert pd.read_csv(wanted.table)["cluster"].tolist() == expected
         return seen
 
@@ -35,13 +36,13 @@ def precisions(tmp_path, weights_file):
 
 @pytest.mark.parametrize(("faster", "precision"), [(True, torch.bfloat16), (False, torch.float32)])
 def test_fast_uses_bfloat16_only_where_that_is_faster(monkeypatch, precisions, faster, precision):
-    monkeypatch.setattr("fbcc.networks.frozen.has_fast_bfloat16", lambda _: faster)
+    monkeypatch.setattr("fbcc.networks.backbone.has_fast_bfloat16", lambda _: faster)
     assert precisions(fast=False) == {torch.float32}
     assert precisions(fast=True) == {precision}
 
 
 def test_rounded_features_are_remembered_apart_from_exact_ones(tmp_path, monkeypatch, precisions):
-    monkeypatch.setattr("fbcc.networks.frozen.has_fast_bfloat16", lambda _: True)
+    monkeypatch.setattr("fbcc.networks.backbone.has_fast_bfloat16", lambda _: True)
     memory = Workspace(tmp_path / "work")
     assert [set(precisions(fast, memory)) for fast in (True, False, True)] == [{torch.bfloat16}, {torch.float32}, set()]
 

@@ -2,9 +2,11 @@
 
 import json
 
+import torch
+
 from fbcc.config.schema import validate
 from fbcc.images.shape import Shape
-from fbcc.model.migrations import models as migrations
+from fbcc.model.migrations import states
 from fbcc.model.model import Model
 from fbcc.model.settings import ModelSettings
 from tests.support import ROOT
@@ -12,10 +14,17 @@ from tests.support import ROOT
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
 
 
+def shapes(tensors):
+    return {name: tensor.shape for name, tensor in tensors.items()}
+
+
 def test_every_method_still_holds_the_tensors_that_it_stored():
     """Each line is a model's settings and its shapes after two tasks, which is what loading one compares."""
     for record in map(json.loads, (FORMAT_1 / "layouts.jsonl").read_text().splitlines()):
-        model = Model(validate(ModelSettings, record["recipe"]), Shape(1, 16), record["clusters"])
-        assert {name: list(each.shape) for name, each in model.state_dict().items()} == migrations.tensors(
-            record["tensors"], 1
-        )
+        settings, shape = validate(ModelSettings, record["recipe"]), Shape(1, 16)
+        stored = states.tensors_from_format_1({name: torch.zeros(sides) for name, sides in record["tensors"].items()})
+        structure, tensors = states.from_format_2(states.structure_from_format_1(record["clusters"], []), stored)
+        model = Model(settings, shape, settings.new_backbone(shape)).grow_to(structure)
+        assert shapes(model.state_dict()) == shapes(tensors), record["recipe"]["method"]["name"]
+        if model.backbone:
+            assert shapes(model.backbone.network.state_dict()) == shapes(states.backbone_in_format_2(stored))

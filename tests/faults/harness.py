@@ -83,4 +83,4 @@ def state(home):
 
 def litter(home):
     files = [path for path in home.rglob("*") if path.name.endswith((".partial", ".pending", ".learning"))]
-    return [*files, *home.glob("tmp/fbcc*"), *home.glob("*/.lock"), *home.glob("work/runs/*/.lock")]
+    return [*files, *home.glob("*/.lock"), *home.glob("work/runs/*/.lock")]

@@ -7,6 +7,7 @@ from sklearn.metrics import normalized_mutual_info_score
 from fbcc import BadInput, ContinualClusterer
 from fbcc.model import folder as model_folder
 from fbcc.runs import checks
+from fbcc.runs.trial_run import preview
 from fbcc.training import checkpoints, results
 from fbcc.training.events import EpochDone, TaskDone
 from tests.methods.variants import VARIANTS
@@ -58,7 +59,7 @@ def test_it_grows_over_three_tasks_and_is_scored_under_every_protocol(run):
     )
     assert summary["stored"]["bytes"] == pytest.approx(len(weights(folder)), abs=50_000)
     assert summary["stored"]["bytes"] >= 4 * summary["parameters"]["total"] > 0
-    assert set(checks.metric_names(config, stream_of(config))) == set(results.metrics(summary))
+    assert set(preview(config, stream_of(config)).metrics) == set(results.metrics(summary))
 
 
 def test_it_repeats_under_a_seed_and_resumes_exactly(run, tmp_path):
@@ -71,13 +72,14 @@ def test_the_stored_model_predicts_as_it_was_scored_and_learns_on(run):
     words, folder, history = run
     config, model = tiny(*words), ContinualClusterer.load(folder / "model")
     samples = scored_samples(config)
-    images, labels = (np.concatenate(arrays) for arrays in zip(*samples, strict=True))
+    images = np.concatenate([sample.inputs for sample in samples])
+    labels = np.concatenate([sample.labels for sample in samples])
     nmi = results.summarise(history)["scores"]["global"]["nmi"]
     assert normalized_mutual_info_score(labels, model.predict(images)) == pytest.approx(nmi)
     np.testing.assert_allclose(model.predict_proba(images).sum(axis=1), 1, atol=1e-5)
     names = np.resize(["x", "y", "z"], len(images))
     if config.method.supervised:
-        by_task = [np.mean(model.predict(sample.images) == sample.labels.astype(str)) for sample in samples]
+        by_task = [np.mean(model.predict(sample.inputs) == sample.labels.astype(str)) for sample in samples]
         assert by_task == results.summarise(history)["scores"]["class_il"]["by_task"]
     if config.method.offline:
         with pytest.raises(BadInput, match="all its images at once"):
@@ -86,24 +88,19 @@ def test_the_stored_model_predicts_as_it_was_scored_and_learns_on(run):
         assert model.partial_fit(255 - images, names, n_clusters=3).predict_proba(images).shape == (len(images), 9)
 
 
-@pytest.mark.parametrize(
-    "name", ["fbcc", "kmeans", "cassle", "stam", "fnc2-prototypes", "der++", "gcr-plain", "ocdnet"]
-)
-def test_the_settings_that_it_calls_unused_change_nothing(name, tmp_path):
-    extra = {
-        "fbcc": ["method.distill_from=teacher", "method.assignment=heads"],
-        "fnc2-prototypes": ["method.stability=none"],
-    }
-    words = [*VARIANTS[name], *extra.get(name, [])]
-    config, others = tiny(*words), {"imagenet": "small", "float32": "bfloat16"}
-    changes = [
-        f"{key}={others[value] if value in others else value + 1 if type(value) is int else value / 2}"
-        for key, value in config.flat().items()
-        if key in config.unused() and (type(value) in (int, float) or value in ("imagenet", "float32"))
-    ]
-    train(tmp_path / "a", *words)
-    train(tmp_path / "b", *words, *changes)
-    assert len(changes) > 1 and weights(tmp_path / "a") == weights(tmp_path / "b")
+def test_the_settings_that_a_trial_run_never_reads_change_nothing(run, tmp_path):
+    """A search over one is refused. This fails if a method first reads a setting later than a trial run goes."""
+    words, folder, _ = run
+    config, other_choice = tiny(*words), {"imagenet": "small", "float32": "bfloat16"}
+    unused = preview(config, stream_of(config)).unused
+    changes = []
+    for key, value in config.flat().items():
+        if key in unused and type(value) in (int, float):
+            changes.append(f"{key}={value + 1 if type(value) is int else value / 2}")
+        elif key in unused and value in ("imagenet", "float32"):
+            changes.append(f"{key}={other_choice[value]}")
+    train(tmp_path, *words, *changes, "scoring.spectral=false")
+    assert len(changes) > 1 and weights(tmp_path) == weights(folder)
 
 
 def test_stam_refuses_several_workers_with_the_reason():

@@ -29,7 +29,7 @@ def test_each_phase_changes_its_own_modules_and_no_others():
         return run_student(views)
 
     student.module = spy
-    method.step(next(trainer.images.epoch(1, 16)), trainer.learners)
+    method.step(next(trainer.inputs.epoch(1, 16)), trainer.learners)
     assert changed(between, method) == {"student"}
 
 
@@ -43,7 +43,7 @@ def test_a_step_minimises_the_weighted_sum_of_the_papers_terms():
         "student_contrastive": 1.5,
     }
     trainer = in_task(3, *(f"method.weights.{name}={weight}" for name, weight in scale.items()))
-    method, batch = trainer.method.train(), next(trainer.images.epoch(1, 16))
+    method, batch = trainer.method.train(), next(trainer.inputs.epoch(1, 16))
     twin, form = deepcopy(method), losses.Form(0.5, True)
     method.step(batch, trainer.learners)
 
@@ -51,7 +51,7 @@ def test_a_step_minimises_the_weighted_sum_of_the_papers_terms():
     z, p = twin.projector(h), twin.heads[-1](twin.cluster_layer(h)).softmax(dim=2)
     old = [
         losses.distillation(g(z), student(batch.views()), form)
-        for g, student in zip(twin.predictors, twin.frozen, strict=True)
+        for g, student in zip(twin.predictors, twin.past, strict=True)
     ]
     prototypes = twin.prototypes[:5][twin.prototypes[:5].any(dim=1)]
     forward = 0.5 * losses.instance_contrast(z, prototypes, form) + 2 * (old[0] + old[1]) / 2
@@ -71,7 +71,7 @@ def test_at_most_m_students_are_held(most):
     method = untrained_model(config).method
     for task in range(1, 6):
         method.start_task(2)
-        assert len(method.frozen) == len(method.predictors) == min(task, most) - 1
+        assert len(method.past) == len(method.predictors) == min(task, most) - 1
         assert method.parameter_counts()["students"] == min(task, most) * count(method.student)
         assert sum(method.parameter_counts().values()) == count(method) + method.prototypes.numel()
 
@@ -80,10 +80,10 @@ def test_the_window_holds_the_newest_students_and_the_next_starts_from_the_last(
     trainer = in_task(3)
     trainer.run_epoch(1)
     method = trainer.method
-    second, third, projector = method.frozen[1], deepcopy(method.student.state_dict()), method.projector
+    second, third, projector = method.past[1], deepcopy(method.student.state_dict()), method.projector
     method.start_task(2)
-    assert method.frozen[0] is second and method.frozen[1][1] is projector is not method.projector
-    torch.testing.assert_close(method.frozen[1][0].state_dict(), third)
+    assert method.past[0] is second and method.past[1][1] is projector is not method.projector
+    torch.testing.assert_close(method.past[1][0].state_dict(), third)
     torch.testing.assert_close(method.student.state_dict(), third)
 
 
@@ -94,7 +94,7 @@ def test_prototypes_follow_equation_7_and_an_empty_cluster_has_none():
     with torch.no_grad():
         method.heads[-1].bias[2] = -1e4
         trainer.finish()
-        (views,) = trainer.images.views()
+        (views,) = trainer.inputs.views()
         h = method.teacher(views)
         chosen, z = method.heads[-1](method.cluster_layer(h)).argmax(dim=2), normalize(method.projector(h), dim=2)
     for cluster in range(3):
@@ -111,10 +111,10 @@ def test_the_papers_ablations():
     assert without_prototypes.run_epoch(1).losses["contrastive"] < full.run_epoch(1).losses["contrastive"]
 
     undistilled = in_task(2, "method.weights.distillation=0")
-    assert "distillation" not in undistilled.run_epoch(1).losses and not undistilled.method.frozen
+    assert "distillation" not in undistilled.run_epoch(1).losses and not undistilled.method.past
 
     copied = in_task(3, "method.distill_from=teacher", "method.assignment=heads")
-    (frozen,) = copied.method.frozen
+    (frozen,) = copied.method.past
     torch.testing.assert_close(frozen[0].state_dict(), copied.method.teacher.state_dict())
     assert set(copied.run_epoch(1).losses) == {"contrastive", "clustering", "entropy", "distillation"}
     assert copied.method.parameter_counts()["students"] == 0
@@ -122,9 +122,9 @@ def test_the_papers_ablations():
 
 def test_old_heads_are_held_to_their_frozen_students_in_bounded_memory():
     trainer = in_task(4, "method.weights.old_heads=1")
-    method, batch = trainer.method.train(), next(trainer.images.epoch(1, 16))
+    method, batch = trainer.method.train(), next(trainer.inputs.epoch(1, 16))
     twin, terms = deepcopy(method), []
-    for (student, _), (layer, _), head in zip(twin.frozen, twin.old_heads, twin.heads[1:3], strict=True):
+    for (student, _), (layer, _), head in zip(twin.past, twin.old_heads, twin.heads[1:3], strict=True):
         target = head(layer(student(batch.views()))).softmax(dim=2)
         today = head(twin.cluster_layer(twin.teacher(batch.views()))).softmax(dim=2)
         terms.append(-(target * today.log()).sum(dim=2).mean())

@@ -6,7 +6,7 @@ import torch
 from torch.nn.functional import cosine_similarity
 
 from fbcc import ContinualClusterer
-from fbcc.data.batches import TaskImages
+from fbcc.data.batches import TaskInputs
 from fbcc.evaluation.metrics import matched
 from fbcc.model import folder as model_folder
 from fbcc.training import results
@@ -28,7 +28,7 @@ def outcome(folder, *words):
     scores = results.summarise(train(folder, *FOUR_DIGITS, *words))["scores"]
     config, method = tiny(*FOUR_DIGITS, *words), model_folder.load(folder / "model").method
     (sample,) = scored_samples(config)
-    images = TaskImages(sample.images, config.augment, CPU, 0, 1)
+    images = TaskInputs(sample.inputs, config.augment, CPU, 0, 1)
     with torch.no_grad():
         pairs = [
             torch.stack([method.embed(view) for view in views]) for turn in range(4) for views in images.views(turn)

@@ -26,7 +26,7 @@ def in_task_2(*words):
     """The trainer after an epoch of each task, and its next batch."""
     trainer = trainer_in_task(2, tiny("train.batch_size=8", *words))
     trainer.run_epoch(1)
-    return trainer, next(trainer.images.epoch(2, 8, epochs=2))
+    return trainer, next(trainer.inputs.epoch(2, 8, epochs=2))
 
 
 def step(trainer, batch):
@@ -147,10 +147,10 @@ def test_ccl_keeps_each_clusters_steadiest_images(most):
     method, earlier = trainer.method, len(trainer.method.kept().images)
     trainer.finish()
     with torch.no_grad():
-        plain, variance = method._steadiness(trainer.images)
+        plain, variance = method._steadiness(trainer.inputs)
     assigned = fitted_k_means(plain, 2, seeds.derive(0, 2), starts=10).labels_
     rows = [row for c in (0, 1) for row in sorted(np.flatnonzero(assigned == c), key=lambda row: variance[row])[:most]]
-    assert np.array_equal(method.replayed().images[earlier:], trainer.images.images[rows])
+    assert np.array_equal(method.replayed().images[earlier:], trainer.inputs.inputs[rows])
 
 
 def test_cc_is_scored_on_the_clusters_that_hold_each_tasks_images(tmp_path):

@@ -13,7 +13,7 @@ from fbcc import BadInput
 from fbcc.assigners.alignment import Alignment
 from fbcc.config.layers import preset_settings
 from fbcc.data.augment import AugmentSettings
-from fbcc.data.batches import TaskImages
+from fbcc.data.batches import TaskInputs
 from fbcc.images.shape import Shape
 from fbcc.losses import supervised as losses
 from fbcc.methods.fnc2 import FNC2Settings
@@ -71,7 +71,7 @@ def test_alpha_weighs_the_two_distillations():
     trainer, _ = in_task_2("method.name=fnc2", "method.distillation=2", QUICK)
     given_weights = {}
     trainer.learners["network"].minimise = lambda **terms: given_weights.update({k: v[0] for k, v in terms.items()})
-    trainer.step(next(trainer.images.epoch(1, 8, epochs=2)))
+    trainer.step(next(trainer.inputs.epoch(1, 8, epochs=2)))
     assert given_weights == pytest.approx({"fnc2": 1, "ird": 2 * 0.8, "sprd": 2 * 0.2})  # In epoch 1 of 2.
 
 
@@ -120,7 +120,7 @@ def test_nearest_prototype_keeps_old_classes_and_learns_new_ones(tmp_path):
 def test_training_never_sees_the_probes_images():
     trainer, _ = in_task_2("method.name=fnc2", QUICK)
     assert len(trainer.method.kept().images) == 32
-    assert all((batch.labels >= 2).all() for batch in trainer.images.epoch(1, 8))
+    assert all((batch.labels >= 2).all() for batch in trainer.inputs.epoch(1, 8))
 
 
 def test_cila_weighs_distillation_by_earlier_losses_and_so_differs_from_co2l(tmp_path):
@@ -245,7 +245,7 @@ def test_exemplars_are_as_balanced_as_the_classes_allow(size, tasks):
     for counts in tasks:
         labels = np.repeat(range(len(sizes), len(sizes) + len(counts)), counts)
         sizes += counts
-        images = TaskImages(labels.astype(np.uint8).reshape(-1, 1, 1, 1), AugmentSettings(), CPU, 0, 1, labels)
+        images = TaskInputs(labels.astype(np.uint8).reshape(-1, 1, 1, 1), AugmentSettings(), CPU, 0, 1, labels)
         exemplars.admit(images, images.rows_by_class())
     for first in (size, size // 2):
         images, labels = exemplars.all().first(first)

@@ -6,7 +6,8 @@ import pytest
 
 from fbcc import BadInput, ContinualClusterer, RunFailed
 from fbcc.assigners.registry import ASSIGNERS
-from fbcc.model.prediction import predict_entries
+from fbcc.learning.predict import predict
+from fbcc.runtime.placement import ScaleSettings
 from fbcc.shipping import graph
 from tests.support import picture
 
@@ -48,7 +49,7 @@ def test_onnxruntime_agrees_with_predict(assigner, weights_file, tmp_path):
     clusterer.merge(3, 0).name(1, "猫").export(file := tmp_path / "model.onnx")
 
     for given in (photos(24, 24), photos(90, 61), photos(9, 14), photos(30, 30)[:1]):
-        found, expected = run(file, given), predict_entries(clusterer.model_, list(given)).values()
+        found, expected = run(file, given), predict(clusterer.model_, list(given), ScaleSettings(workers=0)).values()
         assert next(iter(found)) == "cluster"
         assert np.mean(found["cluster"] == [each.cluster for each in expected]) >= 0.99
         assert np.median(abs(found["probabilities"] - clusterer.predict_proba(given))) < 1e-3

@@ -39,7 +39,7 @@ def test_the_pretend_device_refuses_what_a_gpu_would():
 
 def predictions(folder, images, device):
     model = model_folder.load(folder / "model").move_to(device)
-    return list(prediction.predict_entries(model, list(images)).values())
+    return prediction.predict_given(model, list(images))
 
 
 @pytest.mark.parametrize("kind", ["pretend", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -50,7 +50,7 @@ def test_it_trains_and_resumes_on_a_device_and_predicts_there_as_on_the_cpu(
     def on_device(*, images_fit):
         return pretending(images_fit) if kind == "pretend" else nullcontext(torch.device(kind))
 
-    monkeypatch.setattr("fbcc.assigners.carried.PROBES", 64)
+    monkeypatch.setattr("fbcc.data.batches.PROBES", 64)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     teacher = as_words(frozen_teacher(weights_file)) if name.startswith("frozen") else []
     config = tiny(*CASES[name], *teacher, *BRIEF)

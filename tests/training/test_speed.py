@@ -77,7 +77,7 @@ def test_the_fast_step_gives_the_plain_steps_losses_and_gradients(
     method = model.method
     plain = PlainStep(deepcopy(method).to(device))
     trainer = trainer_on(model, IMAGES, device=device)
-    batch = next(trainer.images.epoch(1, 16))
+    batch = next(trainer.inputs.epoch(1, 16))
     for each in (method, plain.method):
         each.eval()
     expected = plain(list(batch.views()))
@@ -96,7 +96,7 @@ def test_a_step_never_reads_a_value_back():
 
     model = in_task_3("method.weights.old_heads=1")
     trainer, seen = trainer_on(model, IMAGES), set()
-    batch = next(trainer.images.epoch(1, 8))
+    batch = next(trainer.inputs.epoch(1, 8))
     with Watch():
         trainer.step(batch)
     waiting = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}

@@ -22,7 +22,7 @@ def one_step_in_task_3():
         without_batch_norm(model)
 
     trainer = last_trainer(tiny("method.assignment=heads", "method.weights.old_heads=1"), prepare)
-    batch = next(trainer.images.epoch(1, ODD_BATCH))
+    batch = next(trainer.inputs.epoch(1, ODD_BATCH))
     trainer.method.train()
     trainer.step(batch)
     return batch.views(), trainer.losses, gradients_of(trainer.method)
@@ -62,7 +62,7 @@ def gradients_from(state, words):
         return {}
     for learner in trainer.learners.values():
         learner.optimiser.step = lambda: None
-    for batch in list(trainer.images.epoch(1, ODD_BATCH))[:2]:
+    for batch in list(trainer.inputs.epoch(1, ODD_BATCH))[:2]:
         trainer.step(batch)
     return gradients_of(trainer.model)
 

@@ -24,7 +24,9 @@ def no_time_to_start(monkeypatch):
 
 
 def test_a_dry_run_counts_each_shared_prefix_once_and_nothing_that_is_done(tmp_path, monkeypatch):
-    monkeypatch.setattr(timing, "measure_all", lambda work, *_: [[timing.TaskCost(10, 5, 1000)] * 3] * len(work))
+    monkeypatch.setattr(
+        timing, "measure_all", lambda work, *_: [timing.RunCost([timing.TaskCost(10, 5, 1000)] * 3)] * len(work)
+    )
     expected = fbcc.ablate(
         "student-count", BRIEF | {"seeds": 2}, workspace=tmp_path / "w", dry_run=True, price_per_hour=36
     )
