@@ -29,7 +29,7 @@ print("# Settings\n\nThese are the defaults, which presets override. This page i
 print(
     "\n`method.name` chooses [a rival](rivals.md) or [a supervised method](supervised.md),"
     " and with it the other `method.*` settings."
-    " The default is `fbcc`; with a frozen teacher it is `frozen`, which has no settings."
+    " The default is `fbcc`; with a frozen teacher and no `method.*` setting it is `frozen`, which has none."
 )
 section("Runs", {key: field for key, field in schema.fields(Config).items() if not key.startswith("method.")})
 for name, own in method_settings().items():

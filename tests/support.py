@@ -72,12 +72,15 @@ def scored_samples(config):
     return [part.scored for task in stream_of(config).tasks for part in task.scored_tasks]
 
 
+def as_the_method_takes_it(stream, model, device=CPU):
+    return stream.embedded(Embedder(model.backbone), here(device)) if model.backbone else stream
+
+
 def run_loop(folder, config, observe=lambda event: None, stream=None, last_task=None, device=CPU):
     """Trains or resumes in `folder`, stores the model there, and returns the loop's last checkpoint."""
     stream = stream or stream_of(config)
     model = Model.new(config.planned_for(stream), stream.shape, scored=True)
-    if model.backbone:
-        stream = stream.embedded(Embedder(model.backbone), here(device))
+    stream = as_the_method_takes_it(stream, model, device)
     checkpoint = loop.train(model, stream, folder / "checkpoints", device, observe, last_task)
     model_folder.save(model, folder / "model")
     return checkpoint
@@ -123,7 +126,7 @@ def trainer_on(model, images, labels=None, device=CPU):
 def trainers(config):
     """One model's trainer for each task in turn. Finish each before asking for the next."""
     model = untrained_model(config)
-    for task in stream_of(config).tasks:
+    for task in as_the_method_takes_it(stream_of(config), model).tasks:
         model.start_task(task.clusters)
         yield TaskTrainer(model, task, CPU)
 

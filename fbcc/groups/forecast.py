@@ -87,7 +87,7 @@ def _time(
                 update={"workers": 0, "min_workers": None, "cpus": placement.cpus} if scale.workers else {}
             )
             one = stack.enter_context(placed(here, alone))
-            at_once = max(1, placement.room_in([this_machine()]) // scale.workers) if scale.workers else 1
+            at_once = placement.runs_on([this_machine()]) if scale.workers else 1
         return dict(zip(kinds, perform(job, one, lambda event: None), strict=True)), placement, at_once
 
 

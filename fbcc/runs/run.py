@@ -99,9 +99,6 @@ class Run:
         """Of a finished run."""
         return storage.read_record(self.folder / "result.json") | {"model": str(self.folder / "model")}
 
-    def tasks_done(self) -> int:
-        return checkpoints.tasks_done(self.folder / "checkpoints")
-
     def claim(self, stream: Stream) -> None:
         """Refuse a folder that holds a different run."""
         require_unchanged(self.folder, identity_of(self.config, self.contents, stream))

@@ -58,11 +58,6 @@ def after_task(folder: Path, task: int) -> Path:
     return folder / f"task-{task:04d}-finished.safetensors"
 
 
-def tasks_done(folder: Path) -> int:
-    """Judged by the files' names alone."""
-    return max((int(path.name.split("-")[1]) - ("epoch" in path.name) for path in files(folder)), default=0)
-
-
 def save(checkpoint: Checkpoint, folder: Path) -> None:
     last = checkpoint.history[-1]
     path = after_task(folder, last.task)

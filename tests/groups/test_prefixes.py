@@ -113,7 +113,7 @@ def test_only_the_declared_settings_can_differ_within_a_prefix():
     }
     assert config.through(3).keys() == config.outcome_settings().keys()
     stream = stream_of(config)
-    other_pixels = replace(stream, tasks=[replace(stream.tasks[0], images=255 - stream.tasks[0].inputs)])
+    other_pixels = replace(stream, tasks=[replace(stream.tasks[0], inputs=255 - stream.tasks[0].inputs)])
     others = [(stream, IDLE), (other_pixels, IDLE), (stream, IDLE._replace(workers=2)), (stream, IDLE._replace(cpus=2))]
     assert len({prefixes.key(config, {}, *other, 1) for other in others}) == 4
 

@@ -57,7 +57,8 @@ def test_it_grows_over_three_tasks_and_is_scored_under_every_protocol(run):
     assert (summary["stored"]["images"] > 0) == (
         config.method.name not in KEEP_NO_IMAGES and "method.prediction=prototypes" not in words
     )
-    assert summary["stored"]["bytes"] == pytest.approx(len(weights(folder)), abs=50_000)
+    on_disk = sum(file.stat().st_size for file in folder.glob("model/*.safetensors"))
+    assert summary["stored"]["bytes"] == pytest.approx(on_disk, abs=50_000)
     assert summary["stored"]["bytes"] >= 4 * summary["parameters"]["total"] > 0
     assert set(preview(config, stream_of(config)).metrics) == set(results.metrics(summary))
 

@@ -6,7 +6,7 @@ import pytest
 from fbcc.basics.errors import BadInput
 from fbcc.config.layers import PRESETS, preset_settings
 from fbcc.config.reading import read_words, to_yaml
-from fbcc.runs.config import explain_old_spelling, make_config
+from fbcc.runs.config import make_config
 from tests.support import LOCAL, ROOT, TINY, tiny, write_pictures
 
 
@@ -61,16 +61,12 @@ def test_a_setting_that_the_method_lacks_is_refused(words, message):
         make_config(preset_settings("digits"), read_words(words.split()))
 
 
-def test_a_frozen_teacher_is_a_method_of_its_own_and_the_old_spelling_says_so(caplog):
+def test_a_frozen_teacher_is_a_method_of_its_own():
     photos = preset_settings("photos")
-    for words, name, warned in [
-        ({}, "frozen", False),
-        ({"method.name": "frozen"}, "frozen", False),
-        ({"teacher.fine_tune": True}, "fbcc", False),
-        ({"method.name": "fbcc", "method.students": 5}, "frozen", True),
-    ]:
-        caplog.clear()
-        explain_old_spelling(config := make_config(photos, words), photos, words)
-        assert (config.method.name, "not FBCC" in caplog.text) == (name, warned)
+    for words, name in [({}, "frozen"), ({"method.name": "frozen"}, "frozen"), ({"teacher.fine_tune": True}, "fbcc")]:
+        assert make_config(photos, words).method.name == name
+    for words in ({"method.name": "fbcc"}, {"method.students": 5}):
+        with pytest.raises(BadInput, match=r"method\.name=frozen"):
+            make_config(photos, words)
     with pytest.raises(BadInput, match=r"frozen needs teacher.pretrained"):
         tiny("method.name=frozen")

@@ -6,9 +6,9 @@ import pytest
 
 from fbcc import BadInput, ContinualClusterer, RunFailed
 from fbcc.assigners.registry import ASSIGNERS
+from fbcc.grouping.gaussians import Gaussians
 from fbcc.learning.predict import predict
 from fbcc.runtime.placement import ScaleSettings
-from fbcc.shipping import graph
 from tests.support import picture
 
 CASES = {
@@ -70,7 +70,9 @@ def test_embeddings_and_what_an_export_may_replace(tmp_path, monkeypatch):
     (tmp_path / "thesis.onnx").write_text("mine")
     with pytest.raises(BadInput, match="is not an exported model"):
         clusterer.export(tmp_path / "thesis.onnx")
-    monkeypatch.setattr(graph, "_whiten", lambda density, points: points * 0)
+    monkeypatch.setattr(
+        Gaussians, "prepare_for_export", lambda density: setattr(density, "inverse", 0 * density.factor)
+    )
     with pytest.raises(RunFailed, match="differ from the model's"):
         clusterer.export(tmp_path / "wrong.onnx")
     assert not (tmp_path / "wrong.onnx").exists()

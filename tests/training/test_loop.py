@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from fbcc.basics.errors import BadInput, RunFailed
-from fbcc.data.stream import Stream
 from fbcc.losses import contrastive as losses
 from fbcc.model import folder as model_folder
 from fbcc.training import checkpoints
@@ -43,7 +42,7 @@ def test_a_truncated_checkpoint_falls_back_to_the_one_before(tmp_path):
 def test_shuffled_labels_change_scores_but_not_weights(tmp_path):
     stream, random = stream_of(tiny("data.holdout=0")), np.random.default_rng(0)
     shuffled = [replace(t, scored=t.scored._replace(labels=random.permutation(t.scored.labels))) for t in stream.tasks]
-    true, false = train(tmp_path / "a", stream=stream), train(tmp_path / "b", stream=Stream(shuffled))
+    true, false = train(tmp_path / "a", stream=stream), train(tmp_path / "b", stream=replace(stream, tasks=shuffled))
     assert weights(tmp_path / "a") == weights(tmp_path / "b")
     assert summarise(true)["scores"]["known"]["acc"] > summarise(false)["scores"]["known"]["acc"]
     train(tmp_path / "c", "seed=1", stream=stream)

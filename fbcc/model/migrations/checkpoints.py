@@ -49,6 +49,11 @@ def interrupted_learning(folders: Sequence[Path], identity: Flat, table: Cluster
             continue
         weights = {name.removeprefix("weights/"): tensor for name, tensor in safetensors.torch.load(content).items()}
         structure, _ = state(header, weights, 2, ())
-        if ClusterTable.from_record(structure["table"]).clusters == table.clusters:
+        if _outline(ClusterTable.from_record(structure["table"])) == _outline(table):
             return folder
     return None
+
+
+def _outline(table: ClusterTable) -> list[tuple[object, ...]]:
+    """Without the parts' numbers, because in format 2 each new task renumbers the corrections."""
+    return [(cluster.number, cluster.name, cluster.images, len(cluster.parts)) for cluster in table.clusters]
