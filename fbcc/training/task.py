@@ -127,9 +127,7 @@ class TaskTrainer:
         return EpochDone(task, epoch, means | loss_weights, images, time.perf_counter() - started)
 
     @torch.no_grad()
-    def finish(
-        self,
-    ) -> None:
+    def finish(self) -> None:
         """Leaves every worker with the same method, batch statistics included. Only the first needs the parts."""
         if collectives.rank() == 0:
             self.model.finish_task(self.inputs, self.task.recurrence, self.task.classes)

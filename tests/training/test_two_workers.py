@@ -39,15 +39,15 @@ def test_two_workers_take_the_views_losses_and_gradients_of_one_fbcc_step(tmp_pa
 
 
 def states_held(words):
-    """What is held after each task's training, before `finish` copies anything, and at the end."""
+    """What the method holds after each task's training and at the end, and then the whole model's state."""
     states = []
     for trainer in trainers(tiny(*words, f"train.batch_size={ODD_BATCH}")):
         if trainer.epochs:
             trainer.run_epoch(1)
-        state = trainer.model.state_dict()
+        state = trainer.method.state_dict()
         states.append({name: tensor.clone() for name, tensor in state.items() if ".running_" not in name})
         trainer.finish()
-    return [*states, trainer.model.state_dict()]
+    return [*states, trainer.method.state_dict()], trainer.model.state_dict()
 
 
 def gradients_from(state, words):
@@ -74,8 +74,8 @@ def results_of_workers(tmp_path_factory):
 
     def train_every_variant():
         for name, words in DISTRIBUTED.items():
-            states = states_held(words)
-            torch.save((states, gradients_from(states[-1], words)), folder / f"{name}-{dist.get_rank()}.pt")
+            states, whole = states_held(words)
+            torch.save((whole, states, gradients_from(whole, words)), folder / f"{name}-{dist.get_rank()}.pt")
 
     on_two_workers(train_every_variant, folder)
     return lambda name: [torch.load(folder / f"{name}-{rank}.pt") for rank in (0, 1)]
@@ -83,11 +83,11 @@ def results_of_workers(tmp_path_factory):
 
 @pytest.mark.parametrize("name", DISTRIBUTED)
 def test_two_workers_stay_in_step_and_take_the_gradients_of_one(name, results_of_workers):
-    first, second = results_of_workers(name)
+    (whole, *first), (_, *second) = results_of_workers(name)  # Only the first worker fits the parts.
     torch.testing.assert_close(first, second, atol=0, rtol=0)
 
-    states, together = first
-    alone = gradients_from(states[-1], DISTRIBUTED[name])
+    _, together = first
+    alone = gradients_from(whole, DISTRIBUTED[name])
     assert bool(alone) == (not name.startswith(("kmeans", "pixels")))
     largest = max((float(gradient.abs().max()) for gradient in alone.values()), default=0)
     torch.testing.assert_close(together, alone, atol=1e-3 * largest, rtol=1e-2)
