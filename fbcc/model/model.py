@@ -35,6 +35,8 @@ from fbcc.storage.records import Record
 
 
 class Model(nn.Module):
+    on_device: Tensor
+
     def __init__(
         self, settings: ModelSettings, shape: InputShape, backbone: Backbone | None = None, *, scored: bool = False
     ):
@@ -44,6 +46,7 @@ class Model(nn.Module):
         """
         super().__init__()
         self.settings, self.shape, self.backbone = settings, shape, backbone
+        self.register_buffer("on_device", torch.zeros(0), persistent=False)  # A new model may hold no other tensor.
         self.table = ClusterTable()
         self.history: list[Change] = []
         self.origin: str | None = None  # Tells one model from another, whatever is done to either.
@@ -67,7 +70,7 @@ class Model(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return next(iter(self.state_dict().values())).device
+        return self.on_device.device
 
     @property
     def takes_embeddings(self) -> bool:

@@ -85,3 +85,9 @@ def test_saving_spares_every_file_that_is_not_the_models(frozen, tmp_path):
     (folder / "model.json").write_text('{"format": "layers-model"}')
     with pytest.raises(BadInput, match="not replaced"):
         frozen.save(folder)
+
+
+@pytest.mark.parametrize("method", ["pixels", "kmeans", "stam"])
+def test_a_method_without_a_network_finds_its_own_count(method):
+    model = ContinualClusterer(preset="digits", settings={"method.name": method}).fit(pictures([0, 1]))
+    assert model.clusters_per_task_ == [2]
