@@ -24,12 +24,13 @@ def runs_csv(report: Report) -> str:
     metrics = list(dict.fromkeys([*report.study.metrics, *COSTS]))
     factors = report.study.varied
     settings = {variant.name: variant.config.flat() for variant in report.study.variants}
-    rows: list[list[object]] = [["variant", "seed", "run_id", *metrics, "failure", *factors]]
+    rows: list[list[object]] = [["variant", "seed", "run_id", *metrics, "failure", *factors, "version"]]
     for name, runs in [*((outcome.variant.name, outcome) for outcome in report.outcomes), *report.earlier]:
         values = [runs.values(metric) for metric in metrics]
         for seed in sorted(runs.finished.keys() | runs.failed.keys()):
             result = runs.finished.get(seed, {})
             own = settings.get(name) or flatten(result["config"])
             figures = [*(by_seed.get(seed) for by_seed in values), runs.failed.get(seed)]
-            rows.append([name, seed, result.get("run_id"), *figures, *map(own.get, factors)])
+            version = " ".join(result.get("versions", ()))
+            rows.append([name, seed, result.get("run_id"), *figures, *map(own.get, factors), version])
     return to_csv(rows)

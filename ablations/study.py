@@ -39,8 +39,7 @@ def expected_runs(study: Study, streams: Streams) -> list[Expected]:
     """Refuses a folder that holds another run."""
     runs = [run for _, run in _cells(study, Group("study", study, streams))]
     for run in runs:
-        if run.folder.exists():
-            run.claim(streams.of(run.config))
+        run.require_unchanged(streams.of(run.config))
     return [Expected(run, done=run.finished) for run in runs]
 
 
@@ -52,7 +51,7 @@ def run(study: Study, streams: Streams) -> dict[str, Any]:
     own = [f"{cell.run.folder.parent.name}/{cell.run.folder.name}" for cell in expected_runs(study, streams)]
     expected = {"total": len(own), "folders": own, "metric": study.metrics[0], "varied": study.varied}
     identity = study.base.outcome_settings()
-    with group.started(identity, {"base": study.source}, study.base.scale, expected), ExitStack() as open_runs:
+    with group.started(identity, [], {"base": study.source}, study.base.scale, expected), ExitStack() as open_runs:
         folders.record_names(places, home)
         summaries: dict[str, str | None] = {}
         if store:

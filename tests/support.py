@@ -185,6 +185,12 @@ def picture(kind, seed, size=24):
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 
+def points(kinds, count=20, seed=0):
+    """Embeddings that are 16 wide, in which each kind has an axis of its own."""
+    noise = np.random.default_rng([seed, *kinds]).normal(0, 0.05, (len(kinds) * count, 16))
+    return np.eye(16)[np.repeat(kinds, count)] + noise
+
+
 def write_pictures(folder, kinds, count=12, first_seed=0):
     folder.mkdir(parents=True, exist_ok=True)
     for kind in kinds:

@@ -45,7 +45,7 @@ def run(search: Search, streams: Streams) -> dict[str, Any]:
         "metric": search.objectives[0],
         "varied": list(search.space.dimensions),
     }
-    with group.started(identity, params, search.scale, expected):
+    with group.started(identity, search.corners(), params, search.scale, expected):
         trials = trial_files.load(folder)
         for trial in trials:  # Sends what an earlier outage kept from MLflow.
             if trial.state not in ("running", "rejected"):

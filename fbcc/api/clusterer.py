@@ -27,6 +27,7 @@ from fbcc.learning.settings import load_plugins as load_plugins_named_in
 from fbcc.model import corrections, curation, edits
 from fbcc.model import folder as model_folder
 from fbcc.model.corrections import Fix
+from fbcc.model.fixes_file import read_fixes
 from fbcc.model.model import Model
 from fbcc.model.prediction import predict_inputs
 from fbcc.runtime.placement import ScaleSettings
@@ -95,7 +96,10 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
     def partial_fit(
         self, X: Images, y: Any = None, *, n_clusters: int | Literal["auto"] | None = None, n_new: int | None = None
     ) -> Self:
-        """Add `X` as a new task, of which `n_new` kinds are new. If this raises, the model is as it was."""
+        """Add `X` as a new task, of which `n_new` kinds are new.
+
+        If this raises, or the model has already learned `X`, the model stays as it was.
+        """
         if isinstance(y, numbers.Integral | str):
             raise BadInput(f"pass the number of clusters by name: partial_fit(images, n_clusters={y!r})")
         if n_new is not None and not (
@@ -154,7 +158,7 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
     def correct(self, X: Images, y: Iterable[int | str] | None = None) -> Self:
         """Learn that the images `X` belong to the clusters `y`. A new name makes a cluster. `X` may be a CSV file."""
         if y is None and isinstance(X, str | os.PathLike):
-            return self._become(corrections.correct(self._model, edits.read_fixes(Path(X).expanduser())))
+            return self._become(corrections.correct(self._model, read_fixes(self._model, Path(X).expanduser())))
         entries, names = listed(X), [] if y is None or isinstance(y, str) else list(y)
         if len(names) != len(entries):
             raise BadInput(f"y needs a list of one name or number for each of the {len(entries)} images")
@@ -174,14 +178,17 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
         """Write an ONNX file."""
         from fbcc.shipping import onnx_file
 
-        outputs.require_safe([(target := storage.location(file), outputs.ONNX)])
+        outputs.require_safe([target := storage.location(file)])
         onnx_file.export(self._model, target)
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write a model folder, as `fbcc learn` and `fbcc predict` use."""
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a model folder, as `fbcc learn` and `fbcc predict` use.
+
+        Unless told to `overwrite`, it refuses a folder that holds another model, or changes that this one lacks.
+        """
         model = self._model
         with storage.exclusive(target := storage.location(folder)):
-            model_folder.require_replaceable(target)
+            model_folder.require_replaceable(target, model, overwrite=overwrite)
             model_folder.save(model, target)
 
     @classmethod

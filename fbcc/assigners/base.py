@@ -35,7 +35,7 @@ class KnownCluster(Protocol):
 
     @property
     def merged(self) -> bool:
-        """By a user, so its parts need not look alike."""
+        """A user merged or corrected it, so its parts need not look alike."""
 
 
 class Grouping(NamedTuple):
@@ -65,6 +65,7 @@ class Assigner(nn.Module):
 
     finds_its_own_count: ClassVar[bool] = False
     """It needs no count to group a task, so the method has none to train for."""
+    learns_corrections: ClassVar[bool] = False
 
     def __init__(self, method: Any):
         super().__init__()
@@ -122,10 +123,10 @@ class Assigner(nn.Module):
         return len(self.parts) - 1
 
     def fit_correction(self, method: Method, inputs: Tensor, towards: int, *, exactly: bool) -> None:
-        raise BadInput(
-            f"this model assigns by {method.settings.assigners[0]}, which cannot learn from corrections. That "
-            "needs a frozen teacher, embeddings, or method.assignment=experts or carried"
-        )
+        raise NotImplementedError
+
+    def erase(self, parts: Sequence[int]) -> None:
+        """Wipe what these parts say of their images. No cluster holds them, so no prediction changes."""
 
     def parameter_counts(self) -> dict[str, int]:
         """Added to the method's."""

@@ -30,6 +30,8 @@ PULL = 1e-3
 
 
 class Carried(Assigner):
+    learns_corrections = True
+
     radius: Tensor
     """Within which the newest task's images usually lie. The parts share it, as they share their covariance."""
 
@@ -79,6 +81,10 @@ class Carried(Assigner):
     def fit_correction(self, method: Method, inputs: Tensor, towards: int, *, exactly: bool) -> None:
         for density, trunk in self._densities(method):
             density.add_correction(in_chunks(trunk, inputs), towards, exactly=exactly)
+
+    def erase(self, parts: Sequence[int]) -> None:
+        for density in cast(list[PooledGaussians], [*self.moving, *self.anchored]):
+            density.means[list(parts)] = 0
 
     def parameter_counts(self) -> dict[str, int]:
         return {"carried": values_kept(self)}

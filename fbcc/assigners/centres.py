@@ -3,6 +3,8 @@
 The images are gone after that, so centres stay where they are while the features move on.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -42,6 +44,9 @@ class Centres(Assigner):
     def forward(self, method: Method, inputs: Tensor) -> Scores:
         distances = torch.cdist(method.embed(inputs), self.centres, compute_mode="donot_use_mm_for_euclid_dist")
         return Scores(-SHARPNESS * distances.square() / self.spread)
+
+    def erase(self, parts: Sequence[int]) -> None:
+        self.centres[list(parts)] = 0
 
     def parameter_counts(self) -> dict[str, int]:
         return {"centres": self.centres.numel()}

@@ -1,5 +1,7 @@
 """iCaRL's rule: the parts are the mean features of each class's kept images, computed afresh after every task."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
@@ -30,6 +32,9 @@ class ClassMeans(Assigner):
     def forward(self, method: Method, images: Tensor) -> Scores:
         """Among unit vectors, the nearest has the largest product."""
         return Scores(SHARPNESS * normalize(method.embed(images), dim=1) @ self.means[: len(self.parts)].T)
+
+    def erase(self, parts: Sequence[int]) -> None:
+        self.means[list(parts)] = 0
 
     def parameter_counts(self) -> dict[str, int]:
         return {"centres": self.means.numel()}

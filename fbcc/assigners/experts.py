@@ -63,6 +63,8 @@ class Expert(nn.Module):
 
 
 class Experts(Assigner):
+    learns_corrections = True
+
     def __init__(self, method: Method):
         super().__init__(method)
         self.experts = cast(list[Expert], nn.ModuleList())
@@ -85,9 +87,17 @@ class Experts(Assigner):
         return Scores(torch.cat(scores, dim=1)[:, by_number], torch.cat(remoteness, dim=1)[:, by_number])
 
     def fit_correction(self, method: Method, images: Tensor, towards: int, *, exactly: bool) -> None:
-        task = self.parts[towards].task
-        within_expert = sum(part.task == task for part in self.parts[:towards])
-        self.experts[task - 1].add_correction(images, within_expert, exactly=exactly)
+        expert, row = self._place_of(towards)
+        expert.add_correction(images, row, exactly=exactly)
+
+    def _place_of(self, part: int) -> tuple[Expert, int]:
+        task = self.parts[part].task
+        return self.experts[task - 1], sum(earlier.task == task for earlier in self.parts[:part])
+
+    def erase(self, parts: Sequence[int]) -> None:
+        for part in parts:
+            expert, row = self._place_of(part)
+            expert.density.means[row] = 0
 
     def parameter_counts(self) -> dict[str, int]:
         return {"experts": values_kept(self)}

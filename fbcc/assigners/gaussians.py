@@ -18,7 +18,7 @@ from fbcc.assigners.base import (
     feature_width,
     outputs_at,
 )
-from fbcc.assigners.recurring import split_by_means
+from fbcc.assigners.recurring import Corrected, split_by_means
 from fbcc.basics import seeds
 from fbcc.data.batches import TaskInputs
 from fbcc.data.inputs import in_chunks
@@ -36,6 +36,7 @@ SHRINKAGE = 1.0  # Thousands of features, and often only hundreds of images.
 
 class SharedGaussians(Assigner):
     finds_its_own_count = True
+    learns_corrections = True
 
     radii: Tensor
     """In plain distances, because later tasks change the covariance and the images will be gone by then."""
@@ -61,8 +62,20 @@ class SharedGaussians(Assigner):
             rows = covering_rows(features_at, len(inputs), seeds.generator(*inputs.name, "sample"))
         if rule is None:
             return best_grouping(method, inputs, rows)
-        labels, homes = split_by_means(features_at(rows).cpu(), self.density, known, rule, seeds.derive(*inputs.name))
+        features, seed = features_at(rows), seeds.derive(*inputs.name)
+        labels, homes = split_by_means(features.cpu(), self.density, known, self._corrected(features), rule, seed)
         return Grouping(rows, labels.to(inputs.device), dict(enumerate(homes, len(self.parts))))
+
+    def _corrected(self, features: Tensor) -> Corrected:
+        corrections = [number for number, part in enumerate(self.parts) if part.is_correction]
+        if not corrections:
+            return Corrected((), torch.full((len(features),), -1))
+        log_scores, remoteness = (values.cpu() for values in self._scores(features))
+        likeliest = log_scores.argmax(dim=1)
+        is_familiar = remoteness.gather(1, likeliest[:, None])[:, 0] <= 1
+        return Corrected(
+            corrections, likeliest.where(is_familiar & torch.isin(likeliest, torch.tensor(corrections)), -1)
+        )
 
     def fit(self, method: Method, inputs: TaskInputs, grouping: Grouping) -> Tensor:
         if grouping.homes:  # The task came without a count, so it has no parts yet.
@@ -89,9 +102,11 @@ class SharedGaussians(Assigner):
         return scores, distances
 
     def forward(self, method: Method, inputs: Tensor) -> Scores:
-        features, density = method.embed(inputs), self.density
-        remoteness = torch.cdist(features, density.means).square() / self.radii
-        return Scores(density.log_scores(density.distances(features)), remoteness)
+        return Scores(*self._scores(method.embed(inputs)))
+
+    def _scores(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        remoteness = torch.cdist(features, self.density.means).square() / self.radii
+        return self.density.log_scores(self.density.distances(features)), remoteness
 
     def as_if_unseen(self, method: Method, inputs: Tensor) -> Scores:
         distances = self.density.distances(method.embed(inputs))
@@ -105,6 +120,9 @@ class SharedGaussians(Assigner):
         shift = (features.mean(dim=0) - self.density.means[-1]).square().sum()
         radius = self.radii[towards] * (1 + 1 / len(features)) + shift
         self.radii = torch.cat([self.radii, radius[None]])
+
+    def erase(self, parts: Sequence[int]) -> None:
+        self.density.means[list(parts)] = 0
 
     def parameter_counts(self) -> dict[str, int]:
         return {"experts": values_kept(self)}

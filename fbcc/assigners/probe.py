@@ -1,5 +1,7 @@
 """The parts are the outputs of a linear layer, trained after each task on its images and on those kept from before."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
@@ -38,6 +40,9 @@ class Probe(Assigner):
 
     def forward(self, method: Method, images: Tensor) -> Scores:
         return Scores(self.head(method.embed(images)))
+
+    def erase(self, parts: Sequence[int]) -> None:
+        self.head.weight[list(parts)] = 0
 
     def parameter_counts(self) -> dict[str, int]:
         return {"heads": count(self)}

@@ -5,7 +5,8 @@ A method that trains must know its count beforehand. Its parts are joined afterw
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,26 +24,51 @@ from fbcc.methods.base import Method
 log = logging.getLogger(__name__)
 
 
+class Corrected(NamedTuple):
+    parts: Collection[int]
+    """Those that are corrections."""
+    taken_by: Tensor
+    """(N,) for each input, the correction that is its likeliest part and finds it familiar, or -1."""
+
+
+class _Kind(NamedTuple):
+    column: int
+    sum: Tensor
+    size: Tensor
+
+
 def all_new(parts: Sequence[int], known: Sequence[KnownCluster]) -> Homes:
     """A new cluster for each part."""
     return {part: column for column, part in enumerate(parts, len(known))}
 
 
 def split_by_means(
-    features: Tensor, density: Gaussians, known: Sequence[KnownCluster], rule: Rule, seed: int
+    features: Tensor, density: Gaussians, known: Sequence[KnownCluster], corrected: Corrected, rule: Rule, seed: int
 ) -> tuple[Tensor, list[int | None]]:
     """Split unit features into one part for each kind. Returns each one's part, and each part's home."""
     groups = communities(features, seed)
     if rule.new and groups.max() < rule.new:  # Too coarse for the count that was given.
         groups = k_means(features, min(len(features), 2 * rule.new), seed).unique(return_inverse=True)[1]
 
-    kinds = [(column, parts) for column, cluster in enumerate(known) for parts in _kinds_in(cluster)]
     means, sizes = density.means.cpu(), density.sizes.cpu()
+    kinds = [
+        _Kind(column, sizes[parts] @ means[parts], sizes[parts].sum())
+        for column, cluster in enumerate(known)
+        for parts in _kinds_in(cluster, corrected.parts)
+    ]
     members = one_hot(groups).float()
-    sums = torch.stack([*(sizes[parts] @ means[parts] for _, parts in kinds), *(members.T @ features)])
-    counts = torch.stack([*(sizes[parts].sum() for _, parts in kinds), *members.sum(dim=0)])
+    group_sums, group_sizes = members.T @ features, members.sum(dim=0)
+    # A group that enough corrected images send to their cluster counts as a known kind of it, and so stays there.
+    for column, cluster in enumerate(known):
+        is_taken = torch.isin(corrected.taken_by, torch.tensor(cluster.parts))
+        for group in (is_taken.float() @ members > group_sizes / 2).nonzero()[:, 0]:
+            corrections = corrected.taken_by[is_taken & (groups == group)].unique()
+            if sizes[corrections].sum() >= rule.smallest:
+                kinds.append(_Kind(column, group_sums[group], group_sizes[group]))
+    sums = torch.stack([*(kind.sum for kind in kinds), *group_sums])
+    counts = torch.stack([*(kind.size for kind in kinds), *group_sizes])
     kind_of_group = joining.by_means(sums, counts, len(kinds), rule)
-    column_of_kind = [*(column for column, _ in kinds), *range(len(known), len(known) + len(kind_of_group))]
+    column_of_kind = [*(kind.column for kind in kinds), *range(len(known), len(known) + len(kind_of_group))]
 
     # The groups of one kind make one part. A group too rare to have a kind is a part of its own.
     keys = torch.tensor([-1 - group if kind is None else kind for group, kind in enumerate(kind_of_group)])
@@ -50,9 +76,13 @@ def split_by_means(
     return labels, [None if key < 0 else column_of_kind[key] for key in distinct.tolist()]
 
 
-def _kinds_in(cluster: KnownCluster) -> list[list[int]]:
-    """The middle of a cluster that a user merged may lie far from all its images, so there each part stands alone."""
-    return [[part] for part in cluster.parts] if cluster.merged else [list(cluster.parts)]
+def _kinds_in(cluster: KnownCluster, corrections: Collection[int]) -> list[list[int]]:
+    """The middle of a cluster that a user put together may lie far from all its images, so each part stands alone.
+
+    A correction does not, if there are others. Its few images could draw a whole kind away from that kind's cluster.
+    """
+    fitted = [[part] for part in cluster.parts if part not in corrections]
+    return fitted if cluster.merged and fitted else [list(cluster.parts)]
 
 
 def homes_by_remoteness(

@@ -49,6 +49,8 @@ def command(as_json: bool) -> Iterator[Output]:
     logger.propagate = False
     logger.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # The terminal closes. Under nohup it stays ignored.
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     atexit.register(gc.freeze)  # Python would otherwise spend seconds collecting torch's objects on its way out.
     try:
         yield Output(results, as_json)

@@ -10,10 +10,10 @@ from fbcc.data import embeddings
 from fbcc.data.cutting import require_enough_images
 from fbcc.data.entries import listed_together
 from fbcc.data.stream import Recurrence
-from fbcc.images.remarks import some_of
 from fbcc.learning import settings
 from fbcc.learning.learn import Lesson
 from fbcc.learning.stored import learn_into
+from fbcc.pages import gallery
 from fbcc.storage import outputs
 from fbcc.storage.workspace import Workspace
 
@@ -39,10 +39,10 @@ def run(
     entries = listed_together(sources)
     if count or new_kinds:
         require_enough_images(len(entries), count or new_kinds or 0, source)
-    outputs.require_safe([(page, outputs.GALLERY)], folder, sources)
+    outputs.require_safe([page], folder, sources)
 
     lesson = Lesson(entries, source, count or Recurrence(new_kinds), workspace, preset, overrides, remember=remember)
-    document = learn_into(folder, lesson, page, some_of(sources))
+    document = learn_into(folder, lesson, page, gallery.title_for(sources))
     output.result(document, _describe(document))
 
 
@@ -55,6 +55,8 @@ def _count(wanted: str | None) -> int | None:
 
 
 def _describe(done: dict[str, Any]) -> str:
+    if done["already_learned"]:
+        return f"{done['model']} is unchanged."
     new = zip(done.get("classes", done["clusters"]), done["sizes"], strict=True)
     rows = [(cluster["name"] or cluster["cluster"], "joined", cluster["images"]) for cluster in done["joined"]]
     rows += [(name, "new", size) for name, size in new]

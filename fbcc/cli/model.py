@@ -37,7 +37,10 @@ def _change(folder: Path, output: Output, change: Callable[["Model"], "Model"]) 
     from fbcc.model.folder import held, save
 
     with held(folder) as model:
-        save(changed := change(model), folder)
+        changed = change(model)
+        if changed is model:
+            return output.result(model.summary(), f"{folder} is unchanged.")
+        save(changed, folder)
     last, count = changed.history[-1], len(changed.table.clusters)
     output.result(changed.summary(), f"{last.verb}: {last.detail}\nThe model has {count} cluster(s).")
 
@@ -110,9 +113,9 @@ def correct(
 ) -> None:
     """Learn from a few images and their right names. A new name makes a new cluster."""
     with _about(model, words, json) as (folder, output):
-        from fbcc.model import corrections, edits
+        from fbcc.model import corrections, fixes_file
 
-        _change(folder, output, lambda old: corrections.correct(old, edits.read_fixes(fixes, embeddings)))
+        _change(folder, output, lambda old: corrections.correct(old, fixes_file.read_fixes(old, fixes, embeddings)))
 
 
 @commands.command()
@@ -172,7 +175,7 @@ def export(
         from fbcc.shipping import onnx_file
         from fbcc.storage import location, outputs
 
-        outputs.require_safe([(target := location(file), outputs.ONNX)], folder)
+        outputs.require_safe([target := location(file)], folder)
         about = onnx_file.export(_load(folder), target)
         output.result(about, f"Wrote {target}. It takes {about['input']}, and gives {', '.join(about['outputs'])}.")
 
@@ -194,7 +197,7 @@ def serve(
         def announce(url: str) -> None:
             output.result({"url": url}, f"Serving at {url}. Try: curl --data-binary @photo.jpg {url}/predict")
 
-        server.serve(_load(folder), host, port, int(max_megabytes * 1e6), announce)
+        server.serve(folder, host, port, int(max_megabytes * 1e6), announce)
 
 
 @commands.command()

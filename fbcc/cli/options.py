@@ -14,7 +14,7 @@ Place = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Gallery = Annotated[str | None, typer.Option(metavar="FILE.html", help="Also show each cluster's images.")]
-Skip = Annotated[bool, typer.Option("--skip-damaged", help="Leave out files that cannot be read.")]
+Skip = Annotated[bool, typer.Option("--skip-damaged", help="Leave out files or embeddings that cannot be read.")]
 Remember = Annotated[bool, typer.Option("--remember", help="Keep and reuse the images' embeddings in the workspace.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list the runs, with their expected time and disk.")]
 Price = Annotated[float | None, typer.Option(metavar="PRICE", help="Of all the machines, for a dry run's cost.")]

@@ -5,6 +5,7 @@ so Ray sends it to trials and workers by value, and they need not see the file.
 """
 
 import importlib
+import logging
 import os
 import runpy
 import secrets
@@ -18,9 +19,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fbcc.basics.errors import BadInput
-from fbcc.config import versions
+from fbcc.basics.version import IMPORTED_AT
+from fbcc.config import imports, versions
+
+log = logging.getLogger(__name__)
 
 Kind = Literal["student", "loss", "method", "dataset"]
+UNKNOWN = "unknown-"
+"""Starts what stands for the digest of code that cannot be read."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,9 @@ class Plugin:
     """Of its file and of the modules beside it that it imported. A notebook's or script's definition has none."""
     defined_at: float = field(default_factory=time.time)
     nonce: str = ""
-    """Stands for a definition that cannot be read. It is new for each command, so nothing is reused."""
+    """Stands for a definition that cannot be read."""
+    imported: dict[str, str] = field(default_factory=dict)
+    """The digest of every other module that it uses, by name, as of the last `load`."""
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"
@@ -45,6 +53,9 @@ class Plugin:
 
 
 _registry: dict[tuple[str, str], Plugin] = {}
+_imported_at: dict[str, float] = {}
+"""When the modules that came in with a plug-in were imported. Any other may be as old as fbcc's own import."""
+_command = secrets.token_hex(6)
 
 
 def named(kind: Kind) -> dict[str, Any]:
@@ -72,11 +83,12 @@ def install(plugins: Iterable[Plugin]) -> None:
 
 def register(kind: Kind, name: str, value: Any) -> None:
     file = getattr(sys.modules.get(value.__module__), "__file__", None) if value.__module__ != "__main__" else None
-    install([Plugin(kind, name, value, value.__module__, file and versions.of_files([file]), nonce=_nonce())])
+    install([Plugin(kind, name, value, value.__module__, file and versions.of_files([file]), nonce=unknown_code())])
 
 
-def _nonce() -> str:
-    return f"unreadable-{secrets.token_hex(6)}"
+def unknown_code() -> str:
+    """It is new for each command, so nothing that such code made is reused."""
+    return UNKNOWN + _command
 
 
 def resolve(sources: Any, beside: Path = Path()) -> list[str]:
@@ -91,15 +103,42 @@ def resolve(sources: Any, beside: Path = Path()) -> list[str]:
 
 def load(sources: Any) -> None:
     """Run the files afresh, so that an edit counts, and import the modules."""
-    install([replace(plugin, nonce=_nonce()) for plugin in loaded() if not plugin.digest])
+    global _command
+    _command = secrets.token_hex(6)
     for source in resolve(sources):
         if source.endswith(".py") and not Path(source).is_file():
             raise BadInput(f"plugins: {source} does not exist")
-        with blamed(f"cannot load the plug-in {source}"):
+        with blamed(f"cannot load the plug-in {source}"), _noting_imports():
             if source.endswith(".py"):
                 _run(Path(source))
             else:
                 importlib.import_module(source)
+    for plugin in loaded():
+        if not plugin.source.endswith(".py"):
+            used = [plugin.source] if plugin.digest else versions.modules_used(plugin.value, imports.named_in)
+            install([replace(plugin, nonce=unknown_code(), imported=_digests(used))])
+
+
+@contextmanager
+def _noting_imports() -> Iterator[None]:
+    before, started = set(sys.modules), time.time()
+    yield
+    _imported_at.update(dict.fromkeys(sys.modules.keys() - before, started))
+
+
+def _digests(names: Iterable[str], fresh: Collection[str] = ()) -> dict[str, str]:
+    """Of these modules and all that they import. Those that are `fresh` were imported just now."""
+    digests = {}
+    for name in imports.reached_from(names):
+        digests[name] = imports.digest(name)
+        since = _imported_at.get(name, IMPORTED_AT)
+        is_edited = any(since < file.stat().st_mtime <= time.time() for file in imports.files_of(name))
+        if is_edited and name in sys.modules and name not in fresh:
+            log.warning(
+                "%s may have been edited since it was imported, so nothing is reused until Python restarts", name
+            )
+            digests[name] = unknown_code()
+    return digests
 
 
 @contextmanager
@@ -130,9 +169,12 @@ def _run(file: Path) -> None:
         # The modules beside it are forgotten too, so that they also travel by value and are read again next time.
         beside = [name for name in sorted(sys.modules.keys() - imported) if _lies_in(file.parent, name)]
         helpers = [getattr(sys.modules.pop(name), "__file__", None) for name in beside]
-    digest = versions.of_files([file, *filter(None, helpers)])
+    files = [file, *map(Path, filter(None, helpers))]
+    fresh = sys.modules.keys() - imported
+    named = {name for own in files if own.suffix == ".py" for name in imports.named_in(own.read_bytes())}
+    others = _digests({*named, *imports.users_own(fresh)} - set(beside), fresh)
     new = [plugin for key, plugin in _registry.items() if plugin is not before.get(key)]
-    install(replace(plugin, source=str(file), digest=digest) for plugin in new)
+    install(replace(plugin, source=str(file), digest=versions.of_files(files), imported=others) for plugin in new)
 
 
 def _lies_in(folder: Path, module: str) -> bool:

@@ -3,8 +3,12 @@
 import hashlib
 import inspect
 import io
+import math
 import pickle
-from collections.abc import Iterable
+import sys
+import textwrap
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import cache
 from pathlib import Path
@@ -40,6 +44,15 @@ def of_definition(definition: Any, defined_at: float) -> str | None:
     return hashlib.sha256(pickled.getvalue()).hexdigest()[:12]
 
 
+def modules_used(definition: Any, imported_by: Callable[[str], set[str]]) -> set[str]:
+    """By a notebook's or script's definition. `imported_by` gives those that a piece of source imports."""
+    pickler = _SourcePickler(io.BytesIO(), definition.__module__, defined_at=math.inf)
+    with suppress(Exception):  # Then it has no digest either, so nothing is reused.
+        pickler.dump(definition)
+    inner = {name for source in pickler.sources for name in imported_by(textwrap.dedent(source))}
+    return (pickler.modules | inner) - {definition.__module__}
+
+
 class _SourcePickler(pickle.Pickler):
     """Writes one module's functions and classes as their source, and other code as its name. It is never loaded."""
 
@@ -47,6 +60,8 @@ class _SourcePickler(pickle.Pickler):
         super().__init__(file, protocol=5)
         self.module, self.defined_at = module, defined_at
         self.seen: set[Any] = set()
+        self.sources: list[str] = []
+        self.modules: set[str] = set()
 
     def persistent_id(self, value: Any) -> Any:
         if isinstance(value, set | frozenset):
@@ -54,10 +69,13 @@ class _SourcePickler(pickle.Pickler):
         if isinstance(value, staticmethod | classmethod | property):
             return [value.fget if isinstance(value, property) else value.__func__]
         if isinstance(value, ModuleType):
+            # The definition may reach any loaded module below it, as an attribute.
+            self.modules |= {name for name in sys.modules if f"{name}.".startswith(f"{value.__name__}.")}
             return value.__name__
         if not isinstance(value, FunctionType | type):
             return [value.numpy(force=True)] if hasattr(value, "numpy") else None  # A tensor pickles its address.
         if value.__module__ != self.module or value in self.seen:
+            self.modules.add(str(value.__module__))
             return f"{value.__module__}.{value.__qualname__}"
         self.seen.add(value)
         return self._of_class(value) if isinstance(value, type) else self._of_function(inspect.unwrap(value))
@@ -76,8 +94,9 @@ class _SourcePickler(pickle.Pickler):
         last_column = max(column or 0 for *_, column in code.co_positions())  # Tells apart two lambdas in one line.
         used = {name: function.__globals__[name] for name in names_in(code) if name in function.__globals__}
         enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
+        self.sources.append(inspect.getsource(function))
         return [
-            inspect.getsource(function),
+            self.sources[-1],
             last_column,
             function.__defaults__,
             function.__kwdefaults__,

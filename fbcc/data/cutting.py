@@ -11,6 +11,7 @@ from PIL import Image
 from fbcc.basics import seeds
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import nearest
+from fbcc.data import embeddings
 from fbcc.data.dealing import deal
 from fbcc.data.inputs import InputShape, RowShape
 from fbcc.data.settings import DataSettings
@@ -31,6 +32,8 @@ def load_stream(settings: DataSettings, cache: Path, *, supervised: bool = False
         source = one_task_each(settings.paths, cache)
         classes = [[index] for index in range(len(source.classes))]
         clusters = np.broadcast_to(1 if settings.kinds_recur else settings.clusters or 1, len(classes)).tolist()
+    if isinstance(source.shape, RowShape):
+        source = _whole_unit_rows(source, source.shape.width, settings)
     if settings.holdout == "test" and not source.is_test.any():
         raise BadInput("data.holdout=test, but this data has no test split")
 
@@ -51,6 +54,8 @@ def load_stream(settings: DataSettings, cache: Path, *, supervised: bool = False
         source = replace(source, labels=number[source.labels])
     shape = _shape(source, settings)
     samples = _read(source, subsets, shape, settings, cache)
+    if settings.holdout:
+        samples = _without_copies(samples, only_warn=settings.score_copies)
 
     tasks = []
     for index, count in enumerate(clusters):
@@ -64,18 +69,37 @@ def load_stream(settings: DataSettings, cache: Path, *, supervised: bool = False
             task = replace(task, recurrence=Recurrence(None if settings.clusters == "auto" else count))
         names = tuple(source.classes[label] for label in classes[index])
         tasks.append(replace(task, labels=training.labels, classes=names) if supervised else task)
-    if settings.holdout:
-        _warn_of_copies(tasks)
     return Stream(tasks, shape)
 
 
-def _warn_of_copies(tasks: list[Task]) -> None:
-    trained = {hash(image.tobytes()) for task in tasks for image in task.inputs}
-    held = [image for task in tasks for sample in (task.scored, task.reserved) if sample for image in sample.inputs]
-    if copies := sum(hash(image.tobytes()) in trained for image in held):
-        log.warning(
-            "%d of the %d held-out images are copies of training images, which flatters the scores", copies, len(held)
-        )
+def _whole_unit_rows(source: Source, width: int, settings: DataSettings) -> Source:
+    is_whole = embeddings.are_whole(source.inputs, width)
+    damaged = []
+    for row in np.flatnonzero(~is_whole):
+        file = 0 if settings.labelled else source.labels[row]
+        first_row = 0 if settings.labelled else np.searchsorted(source.labels, file)
+        damaged.append(f"{row - first_row} of {settings.paths[file]}")
+    embeddings.report_damaged(damaged, skip=settings.skip_damaged, how_to_skip="data.skip_damaged=true")
+    rows = embeddings.unit(np.asarray(source.inputs)[is_whole])
+    return replace(source, inputs=rows, labels=source.labels[is_whole], is_test=source.is_test[is_whole])
+
+
+def _without_copies(samples: list[Sample], *, only_warn: bool) -> list[Sample]:
+    """`samples` are each task's training, scored and reserved inputs in turn. The last two lose copies of the first."""
+    trained = {hash(image.tobytes()) for sample in samples[::3] for image in sample.inputs}
+    kept, held_out, copies = list(samples), 0, 0
+    for index, (inputs, labels, _) in enumerate(samples):
+        if index % 3 == 0:
+            continue
+        is_new = np.array([hash(image.tobytes()) not in trained for image in inputs], bool)
+        held_out += len(inputs)
+        copies += int((~is_new).sum())
+        if not (only_warn or is_new.all()):
+            kept[index] = Sample(inputs[is_new], None if labels is None else labels[is_new])
+    if copies:
+        effect = "which flatters the scores" if only_warn else "so they are not scored"
+        log.warning("%d of the %d held-out images are copies of training images, %s", copies, held_out, effect)
+    return kept
 
 
 def require_enough_images(images: int, clusters: int, where: object) -> None:

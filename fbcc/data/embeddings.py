@@ -1,13 +1,17 @@
-"""Embeddings in place of images."""
+"""Embeddings in place of images. A row that is all zeros, or is not finite, is damaged."""
 
+import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fbcc.basics.errors import BadInput
+from fbcc.images.remarks import some_of
+
+log = logging.getLogger(__name__)
 
 ROWS_AT_ONCE = 8192
 
@@ -23,14 +27,6 @@ def load(path: Path) -> Any:
         raise BadInput(f"cannot read embeddings from {path}: {error}") from error
 
 
-def rows_of(path: Path) -> np.ndarray:
-    """The rows of an .npy file, checked but left in the file."""
-    rows = as_table(load(path), path)
-    for start in range(0, len(rows), ROWS_AT_ONCE):
-        checked(rows[start : start + ROWS_AT_ONCE], path, start)
-    return rows
-
-
 def as_table(array: Any, source: object) -> np.ndarray:
     if not (isinstance(array, np.ndarray) and array.ndim == 2 and array.size and array.dtype.kind in "fiu"):
         raise BadInput(
@@ -39,17 +35,50 @@ def as_table(array: Any, source: object) -> np.ndarray:
     return np.asarray(array)
 
 
-def checked(array: Any, source: object, first_row: int = 0) -> np.ndarray:
+def are_whole(entries: Any, width: int) -> np.ndarray:
+    """For each row, whether it is not damaged. Refuses rows of another width."""
+    return np.concatenate([np.isfinite(rows).all(axis=1) & rows.any(axis=1) for rows in _blocks(entries, width)])
+
+
+def report_damaged(rows: Sequence[object], *, skip: bool, how_to_skip: str = "--skip-damaged") -> None:
+    listing = some_of([f"row {row}" for row in rows])
+    if rows and not skip:
+        raise BadInput(f"{len(rows)} embedding(s) are not finite, or all zeros: {listing}. Add {how_to_skip} to go on")
+    if rows:
+        log.warning("Skipped %d embedding(s) that are not finite, or all zeros: %s", len(rows), listing)
+
+
+def unit(rows: np.ndarray) -> np.ndarray:
     """(N, D) unit vectors in float32."""
-    array = as_table(array, source)
-    if len(faulty := np.flatnonzero(~np.isfinite(array).all(axis=1) | ~array.any(axis=1))):
-        raise BadInput(f"row {first_row + faulty[0]} of {source} is not finite, or is all zeros")
-    return (array / np.linalg.norm(array.astype(np.float64), axis=1, keepdims=True)).astype(np.float32)
+    return (rows / np.linalg.norm(rows.astype(np.float64), axis=1, keepdims=True)).astype(np.float32)
 
 
-def each_row(entries: Any, width: int) -> Iterator[np.ndarray]:
-    for block in _blocks(entries, width):
-        yield from block
+def each_row(entries: Any, width: int, *, skip_damaged: bool) -> Iterator[tuple[int, np.ndarray]]:
+    """(index, unit vector) for every whole row, holding few at a time."""
+    indices = _whole_rows(entries, width, skip_damaged=skip_damaged)
+    return zip(indices, (row for block in _unit_blocks(entries, indices) for row in block), strict=True)
+
+
+def all_rows(entries: Any, width: int, *, skip_damaged: bool = False) -> tuple[list[int], np.ndarray]:
+    """The whole rows' indices, and those rows.
+
+    A float32 array, which may be a mapped file of gigabytes, is checked but not copied. The method normalises it.
+    """
+    indices = _whole_rows(entries, width, skip_damaged=skip_damaged)
+    if isinstance(entries, np.ndarray) and entries.dtype == np.float32 and len(entries) == len(indices) > ROWS_AT_ONCE:
+        return indices, entries
+    return indices, np.concatenate([np.zeros((0, width), np.float32), *_unit_blocks(entries, indices)])
+
+
+def _whole_rows(entries: Any, width: int, *, skip_damaged: bool) -> list[int]:
+    is_whole = are_whole(entries, width)
+    report_damaged(np.flatnonzero(~is_whole).tolist(), skip=skip_damaged)
+    return np.flatnonzero(is_whole).tolist()
+
+
+def _unit_blocks(entries: Any, indices: list[int]) -> Iterator[np.ndarray]:
+    for start in range(0, len(indices), ROWS_AT_ONCE):
+        yield unit(np.asarray([entries[index] for index in indices[start : start + ROWS_AT_ONCE]]))
 
 
 def _blocks(entries: Any, width: int) -> Iterator[np.ndarray]:
@@ -59,13 +88,4 @@ def _blocks(entries: Any, width: int) -> Iterator[np.ndarray]:
             raise BadInput(
                 f"this model takes embeddings that are {width} wide, as an .npy file or an (N, {width}) array"
             )
-        yield checked(np.asarray(rows), "the embeddings", start)
-
-
-def all_rows(entries: Any, width: int) -> np.ndarray:
-    """A float32 array, which may be a mapped file of gigabytes, is checked but not copied. The method normalises it."""
-    if not (isinstance(entries, np.ndarray) and entries.dtype == np.float32 and len(entries) > ROWS_AT_ONCE):
-        return np.concatenate(list(_blocks(entries, width)))
-    for _ in _blocks(entries, width):
-        pass
-    return entries
+        yield as_table(np.asarray(rows), "the embeddings")

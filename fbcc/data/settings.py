@@ -45,6 +45,8 @@ class DataSettings(Section):
     """Share of each class kept for scoring. 0 scores the training images, as the paper does; `test`, the test split."""
     reserve: Share = 0.0
     """Share of the held-out images scored apart, as `reserved/...`. A search sets it, and never selects on them."""
+    score_copies: bool = False
+    """Also score held-out images that have exactly a training image's pixels, as a published test split may require."""
     class_order: Literal["label", "shuffled"] = "label"
     """The order in which classes are dealt to tasks."""
     imbalanced: bool = False
@@ -52,7 +54,7 @@ class DataSettings(Section):
     seed: NonNegativeInt = 0
     """Seeds the cap, the holdout, the class order and the imbalance. Runs that differ in `seed` share them."""
     skip_damaged: bool = False
-    """Leave out files that cannot be read, instead of refusing them."""
+    """Leave out files or embeddings that cannot be read, instead of refusing them."""
 
     @property
     def labelled(self) -> bool:

@@ -117,7 +117,7 @@ def labelled_embeddings(path: Path | None) -> Source:
     arrays = embeddings.load(path) if path else {}
     if not {"embeddings", "labels"} <= set(getattr(arrays, "files", ())):
         raise BadInput("data.name=embeddings needs an .npz file of `embeddings` and `labels`, or a list of .npy files")
-    rows, names = embeddings.checked(arrays["embeddings"], path), arrays["labels"].astype(str)
+    rows, names = embeddings.as_table(arrays["embeddings"], path), arrays["labels"].astype(str)
     is_test = np.asarray(arrays.get("is_test", np.zeros(len(rows))), bool)
     if not names.shape == is_test.shape == (len(rows),):
         raise BadInput(f"{path} must have one label, and any test flag, for each of its {len(rows)} embeddings")
@@ -132,8 +132,9 @@ def one_task_each(paths: list[Path], cache: Path) -> Source:
     about = task, list(map(str, paths)), np.zeros(len(task), bool)
     if not any(map(embeddings.is_file, paths)):
         return Source(everything, *about, Shape(3, 32))
-    width = np.size(everything[0])
-    return Source(embeddings.all_rows(everything, width), *about, RowShape(width))
+    if not all(map(embeddings.is_file, paths)) or len({rows.shape[1] for rows in entries}) > 1:
+        raise BadInput("if data.path lists embeddings, all its entries must be .npy files of one width")
+    return Source(np.concatenate(entries), *about, RowShape(entries[0].shape[1]))
 
 
 SOURCES: dict[str, Callable[[Path | None, Path], Source]] = {

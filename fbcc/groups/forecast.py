@@ -76,7 +76,7 @@ def _time(
     kinds = {timing.kind_of(expected.run.config): expected.run for expected in runs}
     log.info("Timing a few steps of %d kind(s) of run", len(kinds))
     work = [(run.config, streams.of(run.config)) for run in kinds.values()]
-    job = partial(timing.measure_all, work, [plugin for run in kinds.values() for plugin in run.code])
+    job = partial(timing.measure_all, work, [plugin for run in kinds.values() for plugin in run.used_plugins])
     with ExitStack() as stack:
         if scale.workers and (given_cluster() or in_ray()):
             placement = stack.enter_context(placed(scale, alone))

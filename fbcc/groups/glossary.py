@@ -1,5 +1,6 @@
 """What every report says about its metrics and about how it was made."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from fbcc.basics.version import code_version, commit
@@ -44,12 +45,16 @@ def definition(metric: str) -> str:
 
 
 def background(metrics: Iterable[str], command: str, runs: Iterable[Result]) -> dict[str, dict[str, str]]:
+    runs = list(runs)
+    versions = Counter(" and then ".join(result["versions"]) for result in runs)
     hardware = sorted({machine for result in runs for machine in result.get("hardware", ())})
     return {
         "What the metrics mean": {metric: definition(metric) for metric in metrics},
         "How it was made": {
             "Command": command,
             "Commit": f"{commit() or 'unknown'} (fbcc {code_version()}), when this report was written",
+            "Versions that made the runs": "; ".join(f"{name} made {count}" for name, count in versions.items())
+            or "none",
             "Hardware of a run": "; ".join(hardware) or "not recorded",
         },
     }

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput, Diverged, RunFailed, out_of_memory
+from fbcc.config import code
 from fbcc.config.keys import Flat
 from fbcc.data.stream import Stream
 from fbcc.evaluation.statistics import Estimate, estimate
@@ -21,7 +22,7 @@ from fbcc.pages.report import Document
 from fbcc.runs import plan as plans
 from fbcc.runs import progress_file
 from fbcc.runs.config import Config
-from fbcc.runs.identity import has_begun, require_unchanged, require_visible
+from fbcc.runs.identity import claim, require_unchanged, require_visible
 from fbcc.runs.run import IDLE, Result, Run, store_for
 from fbcc.runs.streams import Streams
 from fbcc.runtime.placement import Placement, ScaleSettings
@@ -76,22 +77,26 @@ class Group:
         self.store = store_for(self.spec.base, workspace)
 
     @contextmanager
-    def started(self, identity: Flat, params: Flat, scale: ScaleSettings, expected: Flat) -> Iterator[None]:
-        """Holds its machines, its folder and its MLflow run. Refuses a folder that holds another `identity`.
+    def started(
+        self, identity: Flat, configs: Sequence[Config], params: Flat, scale: ScaleSettings, expected: Flat
+    ) -> Iterator[None]:
+        """Holds its machines, its folder and its MLflow run.
+
+        Refuses a folder that holds another `identity`, or that began with other code than these `configs` use.
 
         `expected` tells `fbcc status` and `fbcc ui` the `total` of its runs, the `metric` that ranks them, the
         settings that are `varied`, and perhaps the runs' `folders`.
         """
         workspace, store, name = self.streams.workspace, self.store, self.spec.name
         workspace.prepare()
-        if has_begun(self.folder):  # Refused before Ray starts.
-            require_unchanged(self.folder, identity)
+        digests = code.digests(plugin for config in configs for plugin in config.used_plugins())
+        require_unchanged(self.folder, identity, digests)  # Before Ray starts.
         with (
             placed(scale, False, workspace.root, store.uri if store else None) as self.placement,
             storage.exclusive(self.folder),
         ):
             plans.save(self.spec.plan, self.folder)
-            require_unchanged(self.folder, identity)
+            claim(self.folder, identity, digests)
             log.info("Running the %s %s. To resume it, add name=%s", self.kind, name, name)
             tags = {
                 "kind": self.kind,

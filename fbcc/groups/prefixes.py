@@ -28,7 +28,7 @@ from fbcc.training.events import Event, Observer, TaskDone
 
 
 def key(config: Config, contents: Flat, stream: Stream, placement: Placement, task: int) -> str:
-    """Equal for two runs only if they are identical through `task`. `contents` are the config's."""
+    """Equal for two runs only if they are identical through `task`. `contents` stand for its code and files."""
     # Workers and threads decide the order of sums, and the processor decides which kernels run.
     arithmetic = [max(1, placement.workers), placement.cpus, bool(placement.gpus), torch.__version__]
     arithmetic += [torch.backends.cpu.get_cpu_capability(), config.train.uses_bfloat16(torch.device("cpu"))]
@@ -50,7 +50,9 @@ class PrefixCache:
         self, run: Run, stream: Stream, placement: Placement, last_task: int | None
     ) -> AbstractContextManager[Observer]:
         tasks = range(1, len(stream.tasks) + 1)[:last_task]
-        return self.sharing_keys([key(run.config, run.contents, stream, placement, task) for task in tasks], run.folder)
+        return self.sharing_keys(
+            [key(run.config, run.contents | run.code, stream, placement, task) for task in tasks], run.folder
+        )
 
     @contextmanager
     def sharing_keys(self, keys: list[str], run_folder: Path) -> Iterator[Observer]:
@@ -101,7 +103,7 @@ class PrefixCache:
         if len(content) > self.most_bytes:
             return
         storage.write(self._entry(key), content)
-        entries = [(path, path.stat()) for path in self.folder.glob("*.safetensors")]
+        entries = [(path, path.stat()) for path in checkpoints.shared_in(self.folder)]
         total = 0
         for path, status in sorted(entries, key=lambda entry: -entry[1].st_mtime):
             total += status.st_size

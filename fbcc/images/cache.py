@@ -14,6 +14,7 @@ from filelock import FileLock
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
+from fbcc.config import code
 from fbcc.images import archives
 from fbcc.images.decoding import decode_all
 from fbcc.images.remarks import ReadingReport
@@ -78,8 +79,8 @@ def _mapped(file: Any) -> np.ndarray:
 
 
 def _key(paths: Sequence[Path], shape: Shape) -> str:
-    """A name that changes with the shape, and with any file's path, size or times."""
-    digest = hashlib.sha256(repr(tuple(shape)).encode())
+    """A name that changes with the shape, with fbcc's code, and with any file's path, size or times."""
+    digest = hashlib.sha256(repr((tuple(shape), code.digests([]))).encode())
     for path in paths:
         digest.update(os.fsencode(path.absolute()))
         with suppress(OSError):  # A dangling link is reported with the other damaged files.

@@ -1,5 +1,6 @@
 """Adding one task to a model whose earlier images are gone, for `fbcc learn` and the estimator alike."""
 
+import logging
 import math
 import os
 import tempfile
@@ -19,7 +20,7 @@ from fbcc.data.entries import read_all
 from fbcc.data.stream import Recurrence, Sample, Task
 from fbcc.images import s3
 from fbcc.images.layouts import by_class
-from fbcc.learning import settings
+from fbcc.learning import repeats, settings
 from fbcc.learning.passes import map_entries
 from fbcc.learning.remembered import embedder_for
 from fbcc.learning.training import train_task
@@ -27,6 +28,8 @@ from fbcc.model.model import Model
 from fbcc.runs.config import Config
 from fbcc.runtime.placement import place
 from fbcc.storage.workspace import Workspace
+
+log = logging.getLogger(__name__)
 
 MOST_SCORED = 1000
 
@@ -57,6 +60,8 @@ class Learned(NamedTuple):
     inputs: np.ndarray
     """Theirs, as the method took them."""
     run_id: str | None
+    repeats_task: int | None = None
+    """The earlier task that had the same images. The model is then the one that was given."""
 
 
 def learn(earlier: Model | None, lesson: Lesson, checkpoints_in: Path | None = None) -> Learned:
@@ -77,11 +82,20 @@ def learn(earlier: Model | None, lesson: Lesson, checkpoints_in: Path | None = N
         task = _labelled_task(model, inputs, [classes[index] for index in readable], lesson.clusters)
     else:
         task = _unlabelled_task(model, inputs, lesson.clusters)
+    signature = repeats.signature(inputs)
+    if earlier and not config.method.supervised and (repeated := repeats.task_that_learned(earlier, signature)):
+        log.warning(
+            "The model already learned these images as task %d, so it stays as it is. "
+            "To learn them in another way, undo that task or start a new model",
+            repeated,
+        )
+        return Learned(earlier, entries, readable, inputs, None, repeated)
     model, run_id = train_task(model, config, task, lesson.workspace, checkpoints_in)
 
     model.eval().move_to(torch.device("cpu") if config.scale.workers else place(config.scale).device)
     new = len(model.table.of_task(model.task))
-    model.succeed(earlier, "learn", f"task {model.task}, with {len(inputs):,} image(s) and {new} new cluster(s)")
+    detail = f"task {model.task}, with {len(inputs):,} image(s) and {new} new cluster(s)"
+    model.succeed(earlier, "learn", detail, signature | {"task": model.task})
     return Learned(model, entries, readable, inputs, run_id)
 
 

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.images import archives
-from fbcc.images.remarks import some_of
 from fbcc.images.s3 import S3Path
 from fbcc.model.model import Model
 from fbcc.model.prediction import Prediction, answers
@@ -35,14 +33,11 @@ class Outputs:
 
     def require_safe(self) -> None:
         """Before anything is read."""
-        table_kind = outputs.PARQUET if self.as_parquet else outputs.PREDICTIONS
-        outputs.require_safe([(self.table, table_kind), (self.page, outputs.GALLERY)], self.model_folder, self.sources)
+        outputs.require_safe([self.table, self.page], self.model_folder, self.sources)
         if self.copy and not self.sorted_into:
             raise BadInput("--copy goes with --sort-into DIR")
         if self.sorted_into:
             sorting.require_apart(self.sorted_into, [*self.sources, self.model_folder])
-            if self.copy:
-                sorting.require_no_links(self.sorted_into)
 
     def require_possible(self, model: Model, entries: Any) -> None:
         if (self.page or self.sorted_into) and model.takes_embeddings:
@@ -62,15 +57,15 @@ class Outputs:
                 (path, sorting.UNFAMILIAR if prediction.unfamiliar else names[prediction.cluster])
                 for path, prediction in predicted
             ]
-            sorting.sort_into(self.sorted_into, places, self.copy)
+            sorting.sort_into(self.sorted_into, places, copy=self.copy)
             done.append(f"{'Copied' if self.copy else 'Linked'} {len(rows):,} files into {self.sorted_into}")
         if self.table:
             content = _parquet(rows) if self.as_parquet else as_csv(rows).encode(errors="surrogateescape")
-            storage.write(self.table, content)
+            outputs.write(self.table, content)
             done.append(f"Wrote {len(rows):,} predictions to {self.table}")
         if self.page:
-            page = gallery.page(some_of(self.sources), predicted, model, self.model_folder, self.page)
-            storage.write(self.page, page)
+            page = gallery.page(gallery.title_for(self.sources), predicted, model, self.model_folder, self.page)
+            outputs.write(self.page, page)
         return done
 
 

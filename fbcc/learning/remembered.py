@@ -11,6 +11,7 @@ import safetensors.numpy
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
+from fbcc.config import code
 from fbcc.data.embedder import MOST_CACHED_VALUES, Embedder, FeatureCache
 from fbcc.model.model import Model
 from fbcc.storage.workspace import Workspace
@@ -31,7 +32,7 @@ def embedder_for(
     if not model.backbone or workers:
         raise BadInput("--remember needs a model with a frozen teacher, and scale.workers=0")
     remember_in.prepare()
-    folder = remember_in.cache / "embedded" / _digest(f"{model.backbone.digest} {fast}".encode())
+    folder = remember_in.cache / "embedded" / _digest(f"{model.backbone.digest} {fast} {code.digests([])}".encode())
     with storage.reading(remember_in.cache):  # Keeps `fbcc clean` out.
         earlier = _read(folder)
         cache = dict(earlier)

@@ -10,8 +10,9 @@ from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.learning.learn import Learned, Lesson, learn
 from fbcc.model import folder as model_folder
-from fbcc.model.prediction import predict_just_learned
+from fbcc.model.prediction import predict_inputs, predict_just_learned
 from fbcc.pages import gallery
+from fbcc.storage import outputs
 
 log = logging.getLogger(__name__)
 
@@ -23,18 +24,33 @@ def learn_into(folder: Path, lesson: Lesson, page: Path | None, title: str) -> d
     """Returns what `fbcc learn --json` prints. A gallery of the images, under `title`, goes to `page`."""
     with _claimed(folder) as has_model:
         learned = learn(model_folder.load(folder) if has_model else None, lesson, folder / UNFINISHED)
-        model = learned.model
         if page:
-            files = [learned.entries[index] for index in learned.readable]
-            pictures = list(zip(files, predict_just_learned(model, learned.inputs), strict=True))
-            storage.write(page, gallery.page(f"Task {model.task}: {title}", pictures, model, folder, page))
-        model_folder.save(model, folder)
-        storage.remove_tree(folder / UNFINISHED)
+            outputs.write(page, _gallery(learned, title, folder, page))
+        if not learned.repeats_task:
+            model_folder.save(learned.model, folder)
+            storage.remove_tree(folder / UNFINISHED)
     return {"model": str(folder), **_summary(learned), "run_id": learned.run_id}
+
+
+def _gallery(learned: Learned, title: str, folder: Path, page: Path) -> bytes:
+    model = learned.model
+    predict = predict_inputs if learned.repeats_task else predict_just_learned
+    files = [learned.entries[index] for index in learned.readable]
+    pictures = list(zip(files, predict(model, learned.inputs), strict=True))
+    title = f"Task {learned.repeats_task or model.task}: {title}"
+    return gallery.page(title, pictures, model, folder, page, were_learned=True)
 
 
 def _summary(learned: Learned) -> dict[str, Any]:
     model = learned.model
+    if learned.repeats_task:
+        nothing = {"clusters": [], "sizes": [], "joined": [], "too_rare": 0}
+        return {
+            "task": learned.repeats_task,
+            **nothing,
+            "all_clusters": len(model.table.clusters),
+            "already_learned": True,
+        }
     new, arrivals = model.table.of_task(model.task), dict(model.table.arrivals)
     if empty := [str(cluster.number) for cluster in new if not cluster.images]:
         log.warning("no image chose cluster %s; there may be fewer than %d", ", ".join(empty), len(new))
@@ -49,6 +65,7 @@ def _summary(learned: Learned) -> dict[str, Any]:
         ],
         "too_rare": len(learned.inputs) - sum(arrivals.values()),
         "all_clusters": len(model.table.clusters),
+        "already_learned": False,
     }
 
 

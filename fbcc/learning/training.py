@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from fbcc import storage
+from fbcc.config import code
 from fbcc.data.stream import Stream, Task
 from fbcc.learning.passes import in_this_process
 from fbcc.model import folder as model_folder
@@ -14,6 +15,7 @@ from fbcc.model.model import Model
 from fbcc.networks.weights import serialise
 from fbcc.runs import checks
 from fbcc.runs.config import Config
+from fbcc.runs.identity import claim, edited_code
 from fbcc.runs.progress import progress
 from fbcc.runs.run import Run, identity_of, store_for
 from fbcc.runtime.session import perform, placed
@@ -53,6 +55,7 @@ def _with_checkpoints(model: Model, config: Config, stream: Stream, checkpoints_
     """Without a place for them, they are kept only so that workers outlast the loss of one."""
     with storage.scratch() as scratch:
         folder = _folder(checkpoints_in or scratch, "", model, config, stream)
+        claim(folder, identity_of(config, config.contents(), stream), code.digests(config.used_plugins()))
         in_cloud = not storage.is_local(folder)
         with (
             placed(config.scale, alone=True, in_cloud=in_cloud) as placement,
@@ -80,8 +83,13 @@ def _as_a_run(
 
 
 def _folder(parent: Path, prefix: str, model: Model, config: Config, stream: Stream) -> Path:
-    """The same call finds the same folder again, and so resumes."""
+    """The same call finds the same folder again, and so resumes. After an edit of the code it finds another."""
     identity, stem = identity_of(config, config.contents(), stream), f"{prefix}task-{model.task + 1}-"
     digest = hashlib.sha256(json.dumps([identity, model.structure()]).encode() + serialise(model.state_dict()))
     others = [folder for folder in parent.glob("*") if folder.name.startswith(stem)]
-    return interrupted_learning(others, identity, model.table) or parent / f"{stem}{digest.hexdigest()[:10]}"
+    folder = interrupted_learning(others, identity, model.table) or parent / f"{stem}{digest.hexdigest()[:10]}"
+    digests = code.digests(config.used_plugins())
+    if edited_code(folder, digests):
+        digest.update(json.dumps(digests).encode())
+        return parent / f"{stem}{digest.hexdigest()[:10]}"
+    return folder

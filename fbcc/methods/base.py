@@ -12,6 +12,7 @@ from fbcc.basics.errors import BadInput
 from fbcc.data.batches import Batch, Replayed, TaskInputs
 from fbcc.data.inputs import InputShape
 from fbcc.images.shape import Shape
+from fbcc.methods.memories import Queue, Reservoir
 from fbcc.methods.phases import Learner, Phase, one_phase
 from fbcc.methods.settings import MethodSettings, TrainedSettings
 from fbcc.networks.encoder import Encoder, trunk_of
@@ -129,6 +130,12 @@ class Method(nn.Module):
     def kept(self) -> Replayed:
         """Every image that it holds."""
         return Replayed()
+
+    def erase_memories(self) -> None:
+        """Wipe what it remembers of its images only in order to train on later tasks."""
+        for module in self.modules():
+            if isinstance(module, Reservoir | Queue):
+                module.erase()
 
     def parameter_counts(self) -> dict[str, int]:
         """The number of values kept, by what they are for."""

@@ -145,5 +145,10 @@ class CCL(Method):
     def kept(self) -> Replayed:
         return Replayed(self.exemplars[self.filled])
 
+    def erase_memories(self) -> None:
+        super().erase_memories()
+        self.exemplars.zero_()
+        self.filled.zero_()
+
     def parameter_counts(self) -> dict[str, int]:
         return super().parameter_counts() | {"queues": self.queue.keys.numel() + self.old_queue.keys.numel()}

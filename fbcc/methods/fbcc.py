@@ -172,6 +172,9 @@ class FBCC(Method):
         networks = {"teacher": self.teacher, "student": self.student}
         return {name: self.heads[-1](self.cluster_layer(net(images))) for name, net in networks.items() if net}
 
+    def erase_memories(self) -> None:
+        self.prototypes.zero_()
+
     def parameter_counts(self) -> dict[str, int]:
         frozen = sum(count(next(pair.children())) for pair in self.past)
         return {

@@ -54,6 +54,9 @@ class Reservoir(nn.Module):
             self.get_buffer(name).zero_()[: len(values)] = values
         self.offered.fill_(len(items["images"]))
 
+    def erase(self) -> None:
+        self.refill({name: values[:0] for name, values in self.items().items()})
+
 
 class Exemplars(nn.Module):
     """Labelled images. The classes take turns in it, so its first n are balanced for any n."""
@@ -88,3 +91,6 @@ class Queue(nn.Module):
 
     def push(self, keys: Tensor) -> None:
         self.keys.copy_(torch.cat([self.keys, keys.detach()])[len(keys) :])
+
+    def erase(self) -> None:
+        self.keys.zero_()

@@ -1,6 +1,5 @@
 """A user's changes to a model. Each returns a new model with the change in its history, and needs no old image."""
 
-import numbers
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -12,10 +11,12 @@ from fbcc.config.keys import nearest
 from fbcc.model.history import Change
 from fbcc.model.model import Model
 from fbcc.model.table import Cluster, ClusterTable, folded, total_images
+from fbcc.storage.sorting import UNFAMILIAR
 
 Reference = int | str
 """A cluster's number or its name."""
 LONGEST_NAME = 200
+BY_NUMBER = re.compile(r"cluster [0-9]+")
 
 
 def name(model: Model, cluster: Reference, text: str) -> Model:
@@ -69,14 +70,17 @@ def _distinct(table: ClusterTable, references: Sequence[Reference]) -> list[Clus
 
 
 def resolve(table: ClusterTable, reference: Reference) -> Cluster:
-    """The cluster that a user means. Digits are its number, or else its name."""
+    """The cluster that a user means. Digits may be its number or its name, but not one's number and another's name."""
     text = str(reference).strip()
-    if isinstance(reference, numbers.Integral) or text.isdecimal():
-        for cluster in table.clusters:
-            if cluster.number == int(reference):
-                return cluster
-    if isinstance(reference, str) and (by_name := table.find(text)):
-        return by_name
+    by_number = next((cluster for cluster in table.clusters if str(cluster.number) == text), None)
+    by_name = table.find(reference) if isinstance(reference, str) else None
+    if by_number and by_name and by_number != by_name:
+        raise BadInput(
+            f"{text} is the name of cluster {by_name.number}, and the number of another. "
+            f"Write 'cluster {by_name.number}' or 'cluster {text}'"
+        )
+    if cluster := by_number or by_name:
+        return cluster
     hint = nearest(text, [cluster.name for cluster in table.clusters if cluster.name])
     raise BadInput(f"the model has no cluster {reference!r}.{hint} `fbcc model info` lists its clusters")
 
@@ -116,8 +120,12 @@ def checked_name(text: str) -> str:
         raise BadInput(f"a name must be text of up to {LONGEST_NAME} characters")
     if any(unicodedata.category(character) in ("Cc", "Cs") for character in text.strip()):
         raise BadInput(f"the name {text!r} has a line break or another character that cannot be shown")
-    if re.fullmatch(r"cluster \d+", folded(text)):
+    if BY_NUMBER.fullmatch(folded(text)):
         raise BadInput(f"{text.strip()!r} stands for the cluster with that number, so it cannot be given as a name")
+    if folded(text) == UNFAMILIAR:
+        raise BadInput(
+            f"{text.strip()!r} stands for the images that are in no cluster, so it cannot be given as a name"
+        )
     return text.strip()
 
 

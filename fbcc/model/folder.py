@@ -17,8 +17,9 @@ from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.images.shape import Shape
+from fbcc.model import behaviour
 from fbcc.model.history import Before, Change
-from fbcc.model.migrations.models import StoredModel, upgraded
+from fbcc.model.migrations.models import StoredModel, origin_in, upgraded
 from fbcc.model.model import Model, shape_in
 from fbcc.model.settings import ModelSettings
 from fbcc.networks.backbone import Backbone
@@ -56,8 +57,9 @@ def save(model: Model, folder: Path) -> None:
     index = model.to_record() | {
         "origin": model.origin,
         "history": [
-            change.summary() | {"before": change.before and undo_record(change.before)} for change in model.history
+            vars(change) | {"before": change.before and undo_record(change.before)} for change in model.history
         ],
+        "behaviour": behaviour.of(model),
         "backbone": model.backbone and {"sha256": add("backbone", model.backbone.network.state_dict())},
         "sha256": checksum,
     }
@@ -81,7 +83,9 @@ def load(folder: Path) -> Model:
         tensors = {kind: safetensors.torch.load(content) for kind, content in contents.items()}
         stored = upgraded(StoredModel(index, tensors["weights"], tensors.get("backbone", {}), history), index["format"])
         plugins.find([name for name in stored.record["plugins"] if not name.startswith("loss ")], folder)
-        return _built(stored)
+        model = _built(stored)
+        behaviour.require_unchanged(model, index.get("behaviour"), folder)
+        return model
     except (OSError, KeyError, TypeError, RuntimeError, ValidationError, safetensors.SafetensorError) as error:
         has_code = plugins.named("student") or plugins.named("method")
         cause = "is damaged, or a plug-in that it uses has changed" if has_code else "is damaged"
@@ -96,11 +100,25 @@ def held(folder: Path) -> Iterator[Model]:
         yield load(folder)
 
 
-def require_replaceable(folder: Path) -> None:
-    """Other programs call their files model.json too."""
-    index = folder / INDEX
-    if index.exists() and not re.match(rb'\{\s*"format": \d', index.read_bytes()):
-        raise BadInput(f"{index} is not an fbcc model's, so it is not replaced. Choose another folder")
+def require_replaceable(folder: Path, model: Model, *, overwrite: bool) -> None:
+    """Refuse a folder that holds anything but an earlier state of `model`, or with `overwrite`, any fbcc model."""
+    file = folder / INDEX
+    if not file.exists():
+        return
+    if not re.match(rb'\{\s*"format": \d', file.read_bytes()):  # Other programs use that name too.
+        raise BadInput(f"{file} is not an fbcc model's, so it is not replaced. Choose another folder")
+    if overwrite:
+        return
+    index = _read_index(folder)
+    way_out = "Choose another folder, or pass overwrite=True to replace it"
+    if origin_in(index) != model.origin:
+        raise BadInput(f"{folder} holds another model. {way_out}")
+    own = [(change.id, change.time) for change in model.history]
+    for place, entry in enumerate(index.get("history", [])):
+        if own[place : place + 1] != [(entry.get("id"), entry["time"])]:
+            raise BadInput(
+                f"{folder} has a change that this copy lacks ({entry['verb']}: {entry['detail']}). {way_out}"
+            )
 
 
 def is_whole(folder: Path) -> bool:

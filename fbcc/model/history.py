@@ -1,5 +1,7 @@
 """What was done to a model, and what it takes to go back."""
 
+import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -27,13 +29,25 @@ class Change:
     undone: bool = False
     before: Before | None = None
     """None if it cannot be undone."""
+    id: str | None = None
+    """Tells it from a like change to another copy of the model. Formats 1 and 2 have none."""
+    receipt: dict[str, Any] | None = None
+    """What its verb needs in order to recognise a repeat of it."""
 
     @classmethod
-    def now(cls, verb: str, detail: str, before: Before | None = None) -> "Change":
-        return cls(verb, detail, datetime.now(UTC).isoformat(timespec="seconds"), before=before)
+    def now(
+        cls, verb: str, detail: str, before: Before | None = None, receipt: dict[str, Any] | None = None
+    ) -> "Change":
+        time = datetime.now(UTC).isoformat(timespec="seconds")
+        return cls(verb, detail, time, before=before, id=secrets.token_hex(6), receipt=receipt)
 
     def summary(self) -> dict[str, Any]:
         return {"verb": self.verb, "detail": self.detail, "time": self.time, "undone": self.undone}
+
+
+def receipts(history: Iterable[Change], verb: str) -> list[dict[str, Any]]:
+    """Of the changes by this verb that still stand, oldest first."""
+    return [change.receipt for change in history if change.verb == verb and change.receipt and not change.undone]
 
 
 def altered(old: dict[str, Tensor], new: dict[str, Tensor]) -> dict[str, Tensor]:

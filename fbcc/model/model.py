@@ -204,13 +204,13 @@ class Model(nn.Module):
         settings = settings or ModelSettings.model_validate(record["settings"])
         return cls(settings, shape_in(record), backbone).grow_to(record).eval()
 
-    def succeed(self, earlier: "Model | None", verb: str, detail: str) -> Self:
+    def succeed(self, earlier: "Model | None", verb: str, detail: str, receipt: Record | None = None) -> Self:
         """Take on the history of the model that this was made from, and add the change that made it."""
         self.origin, past, before = secrets.token_hex(6), [], None
         if earlier:
             self.origin, past = earlier.origin or self.origin, earlier.history
             before = Before(earlier.to_record(), altered(earlier.own_tensors(), self.own_tensors()))
-        self.history = trimmed([*past, Change.now(verb, detail, before)], self.stored()["bytes"])
+        self.history = trimmed([*past, Change.now(verb, detail, before, receipt)], self.stored()["bytes"])
         return self
 
     def summary(self) -> dict[str, Any]:

@@ -22,7 +22,7 @@ class Cluster:
     images: int | None = None
     """How many of the training images chose it, if that was recorded."""
     merged: bool = False
-    """By a user, so its parts need not look alike."""
+    """A user merged or corrected it, so its parts need not look alike."""
 
     @property
     def label(self) -> str:
@@ -78,9 +78,19 @@ class ClusterTable:
         ]
         return replace(self, arrivals=tuple(arrivals))
 
+    def resized(self, gains: Mapping[int, int]) -> "ClusterTable":
+        """`gains` are in images, by cluster number, and may be negative."""
+        clusters = [
+            cluster
+            if cluster.images is None
+            else replace(cluster, images=max(0, cluster.images + gains.get(cluster.number, 0)))
+            for cluster in self.clusters
+        ]
+        return replace(self, clusters=tuple(clusters))
+
     def find(self, label: str) -> Cluster | None:
         """The cluster with this name, or this `cluster N`."""
-        exact = [cluster for cluster in self.clusters if cluster.name == label]
+        exact = [cluster for cluster in self.clusters if cluster.name == label.strip()]
         alike = [
             cluster
             for cluster in self.clusters

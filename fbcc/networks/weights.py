@@ -1,6 +1,7 @@
 """Tensors as they are stored."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import safetensors.torch
@@ -19,6 +20,15 @@ def header_of(content: bytes) -> dict[str, Any]:
     """What `serialise` was given. safetensors reads metadata only from local files, and these may be in S3."""
     length = int.from_bytes(content[:8], "little")
     return json.loads(json.loads(content[8 : 8 + length])["__metadata__"]["fbcc"])
+
+
+def has_header(file: Path) -> bool:
+    """Whether `serialise` made this file, with a header. Other programs write safetensors too."""
+    try:
+        with file.open("rb") as content:
+            return b'{"__metadata__":{"fbcc":' in content.read(32)
+    except OSError:
+        return False
 
 
 def resize_on_load(module: nn.Module, *buffers: str) -> None:

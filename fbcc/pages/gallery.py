@@ -1,13 +1,19 @@
-"""One static page on which to look through clusters, and to name, merge and correct them."""
+"""One static page on which to look through clusters, and to name, merge and correct them.
+
+Such a page gets passed around, so it holds only the paths that lead from it to its pictures.
+"""
 
 import base64
+import hashlib
 import io
 import itertools
+import json
 import os
 import shlex
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from PIL import Image
@@ -15,6 +21,7 @@ from PIL import Image
 from fbcc import storage
 from fbcc.images import archives, s3
 from fbcc.images.decoding import decode_all
+from fbcc.images.remarks import some_of
 from fbcc.images.shape import Shape
 from fbcc.model.model import Model
 from fbcc.model.prediction import Prediction
@@ -29,57 +36,85 @@ BROWSERS_SHOW = (".jpg", ".jpeg", ".jfif", ".png", ".gif", ".webp", ".avif", ".b
 DOUBTFUL_BELOW = 0.8
 
 
-def page(title: str, pictures: Pictures, model: Model, folder: Path, place: Path) -> bytes:
-    """To be stored at `place`, for the model in `folder`."""
+def title_for(sources: Sequence[Path]) -> str:
+    return some_of([_name(source) for source in sources])
+
+
+def page(
+    title: str, pictures: Pictures, model: Model, folder: Path, place: Path, *, were_learned: bool = False
+) -> bytes:
+    """To be stored at `place`, for the model in `folder`. Pictures that `were_learned` count in its clusters' sizes."""
     pictures = sorted(pictures, key=lambda pair: (pair[1].confidence < DOUBTFUL_BELOW, _untypical(pair[1])))
-    folders = {name: number for number, name in enumerate(dict.fromkeys(path.parent for path, _ in pictures))}
+    folders = {parent: _folder(parent, place) for parent in dict.fromkeys(path.parent for path, _ in pictures)}
+    numbers = {parent: number for number, parent in enumerate(folders)}
+    unreachable = {parent for parent, entry in folders.items() if not entry["opens"]}
     assert isinstance(model.shape, Shape)
-    thumbnails = _thumbnails(pictures, Shape(3, THUMBNAIL, model.shape.framing))
+    thumbnails = _thumbnails(pictures, Shape(3, THUMBNAIL, model.shape.framing), unreachable)
     data = {
         "model": model.origin,
+        "changes": len(model.history),
         "doubtfulBelow": DOUBTFUL_BELOW,
-        "clusters": [{"number": each.number, "name": each.name or ""} for each in model.table.clusters],
-        "folders": [{"path": str(each.absolute()), "link": _link(each, place)} for each in folders],
+        "canMove": model.assigner.learns_corrections,
+        "wereLearned": were_learned,
+        "namesAreNeeded": bool(model.classes),
+        "foldings": _foldings(),
+        "clusters": {cluster.number: cluster.name or "" for cluster in model.table.clusters},
+        "folders": list(folders.values()),
         # Rows and not objects, which halves the page.
         "pictures": [
             [
-                *(folders[path.parent], quote(os.fsencode(path.name)), path.name, thumbnails.get(path)),
-                *(found.cluster, round(found.confidence, 3), found.second, found.unfamiliar),
+                *(numbers[path.parent], quote(os.fsencode(path.name)), path.name, thumbnails.get(path)),
+                *(prediction.cluster, round(prediction.confidence, 3), prediction.second, prediction.unfamiliar),
             ]
-            for path, found in pictures
+            for path, prediction in pictures
         ],
     }
-    measured = any(found.unfamiliar is not None for _, found in pictures)
-    return render("gallery", title=title, data=data, model=shlex.quote(str(folder)), measured=measured)
+    data["id"] = hashlib.sha256(json.dumps(data).encode()).hexdigest()[:12]
+    measured = any(prediction.unfamiliar is not None for _, prediction in pictures)
+    return render("gallery", title=title, data=data, model=shlex.quote(_name(folder)), measured=measured)
 
 
-def _untypical(found: Prediction) -> float:
-    return -found.confidence if found.remoteness is None or found.confidence < DOUBTFUL_BELOW else found.remoteness
+def _name(path: Path) -> str:
+    """Its last part, also for `.` and `..`."""
+    return Path(os.path.abspath(str(path))).name  # noqa: PTH100 - `resolve` would follow a link to another name.
 
 
-def _link(folder: Path, place: Path) -> str:
-    """Relative, so that the page and its pictures can move together."""
+def _untypical(prediction: Prediction) -> float:
+    if prediction.remoteness is None or prediction.confidence < DOUBTFUL_BELOW:
+        return -prediction.confidence
+    return prediction.remoteness
+
+
+def _folder(folder: Path, place: Path) -> dict[str, Any]:
+    """Its link is relative, so that the page and its pictures can move together. A browser `opens` only plain files."""
     if isinstance(folder, s3.S3Path):
-        return str(folder)
-    if not storage.is_local(place):
-        return folder.absolute().as_uri()
-    return quote(os.fsencode(os.path.relpath(folder.resolve(), place.parent.resolve())))
+        return {"name": folder.name, "link": quote(str(folder)), "opens": False}
+    start = place.parent.resolve() if storage.is_local(place) else Path.cwd()
+    link = quote(os.fsencode(os.path.relpath(folder.resolve(), start)))
+    is_in_archive = bool(archives.holding(folder / "a picture"))
+    return {"name": _name(folder), "link": link, "opens": storage.is_local(place) and not is_in_archive}
 
 
-def _thumbnails(pictures: Pictures, shape: Shape) -> dict[Path, str]:
+def _foldings() -> dict[str, str]:
+    """JavaScript has no `casefold`. These are the characters for which lower case is something else."""
+    characters = map(chr, range(0x10000))
+    return {character: character.casefold() for character in characters if character.casefold() != character.lower()}
+
+
+def _thumbnails(pictures: Pictures, shape: Shape, unreachable: Collection[Path]) -> dict[Path, str]:
     """Of each cluster's first pictures, and of all that a browser could not show by itself."""
     by_cluster = defaultdict(list)
-    for path, found in pictures:
-        by_cluster[None if found.unfamiliar else found.cluster].append(path)
-    in_turn = list(filter(None, itertools.chain(*itertools.zip_longest(*by_cluster.values()))))
-    paths = [path for rank, path in enumerate(in_turn) if rank < MOST_THUMBNAILS or not _browser_shows(path)]
-    found_thumbnails = {}
+    for path, prediction in pictures:
+        by_cluster[None if prediction.unfamiliar else prediction.cluster].append(path)
+    in_turn = filter(None, itertools.chain(*itertools.zip_longest(*by_cluster.values())))
+    paths = [
+        path
+        for rank, path in enumerate(in_turn)
+        if rank < MOST_THUMBNAILS or path.parent in unreachable or path.suffix.lower() not in BROWSERS_SHOW
+    ]
+    thumbnails = {}
     for path, (pixels, _) in zip(paths, decode_all(paths, shape), strict=True):
         if pixels is not None:  # Otherwise the file changed after it was predicted.
             Image.fromarray(pixels.transpose(1, 2, 0)).save(content := io.BytesIO(), "JPEG", quality=70, optimize=True)
-            found_thumbnails[path] = base64.b64encode(content.getvalue()).decode()
-    return found_thumbnails
-
-
-def _browser_shows(path: Path) -> bool:
-    return path.suffix.lower() in BROWSERS_SHOW and not (isinstance(path, s3.S3Path) or archives.holding(path))
+            thumbnails[path] = base64.b64encode(content.getvalue()).decode()
+    return thumbnails

@@ -3,6 +3,7 @@
 Ray and MLflow are imported only when the settings call for them.
 """
 
+import socket
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -13,17 +14,19 @@ from typing import TYPE_CHECKING, Any, Protocol
 import torch
 
 from fbcc import storage
+from fbcc.basics.errors import RunFailed
 from fbcc.config import plugins
+from fbcc.config.code import Digests, differing_here, digests
 from fbcc.config.keys import Flat
 from fbcc.config.plugins import Plugin
 from fbcc.config.reading import to_yaml
 from fbcc.data.embedder import Embedder
 from fbcc.data.stream import Stream
 from fbcc.model import folder as model_folder
+from fbcc.model.migrations import workspaces as migrations
 from fbcc.model.model import Model
-from fbcc.runs import progress_file
+from fbcc.runs import identity, progress_file
 from fbcc.runs.config import Config
-from fbcc.runs.identity import require_unchanged, require_visible
 from fbcc.runs.progress import progress
 from fbcc.runs.streams import embedded
 from fbcc.runtime.placement import Placement
@@ -80,12 +83,14 @@ class Run:
     cache: Prefixes | None = None
     initial: Model | None = None
     """The model that it goes on from, and changes. Without one it starts a new one."""
-    code: list[Plugin] = field(init=False)
+    used_plugins: list[Plugin] = field(init=False)
     contents: Flat = field(init=False)
+    code: Digests = field(init=False)
 
     def __post_init__(self) -> None:
         """Plug-ins and files are looked up where a run is planned. The process that executes it may have neither."""
-        self.code, self.contents = self.config.used_plugins(), self.config.contents()
+        self.used_plugins, self.contents = self.config.used_plugins(), self.config.contents()
+        self.code = digests(self.used_plugins)
 
     @property
     def title(self) -> str:
@@ -97,19 +102,20 @@ class Run:
 
     def result(self) -> Result:
         """Of a finished run."""
-        return storage.read_record(self.folder / "result.json") | {"model": str(self.folder / "model")}
+        stored = storage.read_record(self.folder / "result.json", migrations.result)
+        return stored | {"model": str(self.folder / "model")}
 
-    def claim(self, stream: Stream) -> None:
+    def require_unchanged(self, stream: Stream) -> None:
         """Refuse a folder that holds a different run."""
-        require_unchanged(self.folder, identity_of(self.config, self.contents, stream))
+        identity.require_unchanged(self.folder, identity_of(self.config, self.contents, stream), self.code)
 
     def execute(
         self, stream: Stream, placement: Placement, observe: Observer | None = None, last_task: int | None = None
     ) -> Result:
         """Start or resume, and stop early after `last_task`. A finished run only sends MLflow what it lacks."""
-        plugins.install(self.code)
+        plugins.install(self.used_plugins)
         with storage.exclusive(self.folder):
-            self.claim(stream)
+            identity.claim(self.folder, identity_of(self.config, self.contents, stream), self.code)
             # A whole model is never replaced: its checkpoint may have suffered since, and its user may have curated it.
             has_model = self.finished and model_folder.is_whole(self.folder / "model")
             if has_model and not self._has_last_checkpoint(stream):
@@ -156,7 +162,7 @@ class Run:
         model = self.initial or Model.new(self.config.planned_for(stream), stream.shape, scored=True)
         if model.backbone and not stream.holds_rows and not self._has_last_checkpoint(stream):
             stream = embedded(stream, Embedder(model.backbone), self.config.scale, placement)
-        job = partial(_train_on_worker, model, stream, self.folder, last_task)
+        job = partial(_train_on_worker, model, stream, self.folder, self.code, last_task)
         with self._sharing(stream, placement, last_task) as offer:
             return model, perform(job, IDLE if self.finished else placement, _all(offer, observe, note))
 
@@ -207,7 +213,17 @@ def _all(*observers: Observer | None) -> Observer:
 
 
 def _train_on_worker(
-    model: Model, stream: Stream, folder: Path, last_task: int | None, device: torch.device, observe: Observer
+    model: Model,
+    stream: Stream,
+    folder: Path,
+    code: Digests,
+    last_task: int | None,
+    device: torch.device,
+    observe: Observer,
 ) -> Checkpoint:
-    require_visible(folder)
+    identity.require_visible(folder)
+    if differing := differing_here(code):
+        raise RunFailed(
+            f"{' and '.join(differing)} on {socket.gethostname()} is not as it was where this command began"
+        )
     return loop.train(model, stream, folder / "checkpoints", device, observe, last_task)

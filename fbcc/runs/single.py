@@ -9,7 +9,6 @@ from fbcc.config.layers import layered, own_files
 from fbcc.config.plan import Plan
 from fbcc.runs import checks
 from fbcc.runs import plan as plans
-from fbcc.runs.identity import has_begun
 from fbcc.runs.run import IDLE, Result, Run, store_for
 from fbcc.runs.streams import Streams
 from fbcc.runtime.session import placed
@@ -32,8 +31,7 @@ def load(source: str, overrides: Flat, streams: Streams) -> tuple[Run, Plan]:
     stream = streams.of(config)
     checks.check(config, stream)
     run = Run(config, workspace.run(name), store_for(config, workspace))
-    if has_begun(run.folder):
-        run.claim(stream)
+    run.require_unchanged(stream)
     return run, plan
 
 

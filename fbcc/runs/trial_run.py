@@ -46,7 +46,10 @@ def trial_run(model: Model, stream: Stream, device: torch.device = CPU, epochs: 
         if isinstance(event, TaskDone):
             finished.append(event)
 
-    brief = replace(stream, tasks=[few(task, model) for task in stream.tasks[:2]])
+    tasks, method = stream.tasks[:2], model.settings.method
+    if len(tasks) == 1 and not (method.offline or method.supervised):
+        tasks *= 2  # The model may learn another task later, under these same settings.
+    brief = replace(stream, tasks=[few(task, model) for task in tasks])
     with suppress(_Enough):
         loop.train(model, brief, None, device, observe, most_epochs=epochs)
     return finished[0]

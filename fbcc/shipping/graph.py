@@ -11,6 +11,7 @@ from fbcc.grouping.gaussians import Gaussians
 from fbcc.images.shape import LEVELS, Shape
 from fbcc.model.model import Model
 from fbcc.networks.shortcuts import SmallMapConv2d
+from fbcc.shipping.trimming import for_prediction
 
 LUMA = (0.299, 0.587, 0.114)  # Pillow's weights for turning colour to grey.
 
@@ -20,7 +21,7 @@ class Graph(nn.Module):
 
     def __init__(self, model: Model):
         super().__init__()
-        self.model = deepcopy(model).cpu().eval()
+        self.model = for_prediction(model).cpu().eval()
         self.backbone = deepcopy(model.backbone.network).cpu() if model.backbone else nn.Identity()
         self.register_buffer("numbers", torch.tensor([cluster.number for cluster in model.table.clusters]))
         for module in self.model.modules():

@@ -11,13 +11,13 @@ import onnxruntime
 import torch
 from PIL import Image
 
-from fbcc import storage
 from fbcc.basics.errors import RunFailed
 from fbcc.basics.version import __version__
 from fbcc.data.entries import read_one
 from fbcc.data.inputs import RowShape, chunks
 from fbcc.model.model import Model
 from fbcc.shipping.graph import Graph
+from fbcc.storage import outputs
 
 OUTPUTS = ["cluster", "confidence", "probabilities", "unfamiliar"]
 TRIED = 32
@@ -26,7 +26,7 @@ TRIED = 32
 @torch.no_grad()
 def export(model: Model, target: Path) -> dict[str, Any]:
     graph, tried, embedded = Graph(model).eval(), _examples(model), model.takes_embeddings
-    outputs = OUTPUTS[: len(graph(torch.from_numpy(tried[:2])))]
+    output_names = OUTPUTS[: len(graph(torch.from_numpy(tried[:2])))]
     free = dict(enumerate(map(torch.export.Dim, ["batch"] if embedded else ["batch", "height", "width"])))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
@@ -35,7 +35,7 @@ def export(model: Model, target: Path) -> dict[str, Any]:
                 graph,
                 (torch.from_numpy(tried[:2]),),
                 input_names=["embeddings" if embedded else "images"],
-                output_names=outputs,
+                output_names=output_names,
                 dynamic_shapes=[free],
                 verbose=False,
             )
@@ -51,9 +51,9 @@ def export(model: Model, target: Path) -> dict[str, Any]:
     for node in proto.graph.node:
         node.ClearField("metadata_props")  # Stack traces, with this machine's paths.
     _require_agreement(content := proto.SerializeToString(), model, tried)
-    storage.write(target, content)
+    outputs.write(target, content)
     given = f"float32 (batch, {tried.shape[1]})" if embedded else "uint8 (batch, height, width, 3)"
-    return {"file": str(target), "bytes": len(content), "input": given, "outputs": outputs}
+    return {"file": str(target), "bytes": len(content), "input": given, "outputs": output_names}
 
 
 def _examples(model: Model) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Whole-or-nothing files, locks, versioned records, and the workspace that holds them."""
 
-from fbcc.storage.claims import PARTIAL, sweep
+from fbcc.storage.claims import PARTIAL, PARTIALS, delete_unclaimed, sweep
 from fbcc.storage.files import (
     in_ray_job,
     is_local,
@@ -21,6 +21,8 @@ __all__ = [
     "FORMAT",
     "LOCK",
     "PARTIAL",
+    "PARTIALS",
+    "delete_unclaimed",
     "exclusive",
     "in_ray_job",
     "is_held",

@@ -12,6 +12,8 @@ from typing import IO
 
 PARTIAL = ".partial"
 """Ends the name of a file that is still being written."""
+PARTIALS = f".{'[0-9a-f]' * 32}{PARTIAL}"
+"""Matches the whole of such a name."""
 
 
 def claim(path: Path, operation: int = fcntl.LOCK_EX) -> IO[bytes]:
@@ -27,8 +29,14 @@ def claim(path: Path, operation: int = fcntl.LOCK_EX) -> IO[bytes]:
                     return file
 
 
+def delete_unclaimed(path: Path) -> None:
+    """Raises OSError if a living process has claimed the file."""
+    with claim(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        path.unlink()
+
+
 def sweep(folder: Path) -> None:
     """Delete the half-written files that killed processes left here. A living writer has claimed its own."""
-    for path in folder.glob(f".{'[0-9a-f]' * 32}{PARTIAL}"):
-        with suppress(OSError), claim(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
-            path.unlink()
+    for path in folder.glob(PARTIALS):
+        with suppress(OSError):
+            delete_unclaimed(path)

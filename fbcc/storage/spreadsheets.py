@@ -34,7 +34,7 @@ def read_text(file: Path) -> str:
     return str(min(readings, key=lambda reading: ENCODINGS.index(reading.encoding)))
 
 
-def read_columns(file: Path, wanted: Sequence[str]) -> dict[int, list[str]]:
+def read_columns(file: Path, wanted: Sequence[str], optional: Sequence[str] = ()) -> dict[int, list[str]]:
     """The cells under these headings, by the row number that a spreadsheet shows. Empty rows are left out."""
     requirement = f"{file} must be a CSV file whose first row has the columns {' and '.join(wanted)}"
     try:
@@ -45,11 +45,19 @@ def read_columns(file: Path, wanted: Sequence[str]) -> dict[int, list[str]]:
     if not set(wanted) <= set(headings):
         raise BadInput(requirement)
 
-    columns = [headings.index(name) for name in wanted]
     cells = {}
     for number, row in enumerate(rows[1:], start=2):
-        if any(cell.strip() for cell in row):
-            cells[number] = [_unescape_formula(row[column]) if column < len(row) else "" for column in columns]
+        if not "".join(row).strip():
+            continue
+        # A separator within a cell pushes the rest along. Only after the last wanted cell can an empty one be harmless.
+        extra = row[len(headings) :]
+        if "".join(extra).strip() or (extra and headings[-1] not in wanted):
+            raise BadInput(
+                f"row {number} of {file} has {len(row)} cells under {len(headings)} headings. "
+                'Put double quotes around any cell that holds the separator, as in "pepper, red"'
+            )
+        by_heading = dict(reversed(list(zip(headings, row, strict=False))))
+        cells[number] = [_unescape_formula(by_heading.get(heading, "")) for heading in [*wanted, *optional]]
     return cells
 
 

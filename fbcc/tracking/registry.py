@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from mlflow.exceptions import MlflowException
@@ -11,6 +10,7 @@ from fbcc import storage
 from fbcc.basics.errors import BadInput, RunFailed
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
+from fbcc.shipping.trimming import for_prediction
 from fbcc.storage.workspace import Workspace
 from fbcc.tracking import served
 from fbcc.tracking.store import Store
@@ -40,7 +40,7 @@ def register(store: Store, name: str, model: Path, run_id: str, about: str, tags
 
 
 def register_own(workspace: Workspace, name: str, model: Model) -> dict[str, str]:
-    """Register a model that no search chose, in a run of its own. What only `undo` needs is left out."""
+    """Register a model that no search chose, in a run of its own. Only what prediction needs goes in."""
     name = model_name(name)
     store = Store.of(workspace)
     summary = model.summary()
@@ -48,13 +48,12 @@ def register_own(workspace: Workspace, name: str, model: Model) -> dict[str, str
     if not name.strip():
         raise BadInput("a registered model needs a name")
     workspace.prepare()
-    model.history = [replace(change, before=None) for change in model.history]
     tags = {"kind": "register", "method": summary["method"]}
     try:
         run_id = store.client.create_run(store.experiment_id(name), tags=tags, run_name=name).info.run_id
         store.log_metrics(run_id, {"clusters": clusters, "parameters/total": summary["parameters"]})
         with storage.scratch() as scratch:
-            model_folder.save(model, scratch)
+            model_folder.save(for_prediction(model), scratch)
             about = f"{clusters} clusters from {summary['tasks']} task(s), by `{summary['method']}`."
             version = register(store, name, scratch, run_id, about, {})
         store.set_state(run_id, "complete")

@@ -15,6 +15,7 @@ from mlflow.types import ColSpec, Schema
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
+from fbcc.data.entries import as_batch
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
 from fbcc.model.prediction import answers, predict_given
@@ -76,7 +77,8 @@ class ServedModel:
         if isinstance(images, pd.DataFrame) and len(images.columns) == 1:
             images = images.iloc[:, 0]
         try:
-            predictions = predict_given(self.model, [received.pixels(entry, self.model.shape) for entry in images])
+            entries = as_batch(list(images))
+            predictions = predict_given(self.model, [received.pixels(entry, self.model.shape) for entry in entries])
         except BadInput as error:
             raise MlflowException.invalid_parameter_value(f"cannot read the images: {error}") from error
         return pd.DataFrame(answers(self.model, predictions))

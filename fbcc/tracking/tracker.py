@@ -61,6 +61,9 @@ class Tracker:
                 self._send_artifacts(run_id)
             elif state in ("pruned", "failed") and self.tags.get("kind") == "trial":
                 self._withdraw_scores(run_id)
+            if self._history:  # The run may have begun under an earlier release, or been sent long after it trained.
+                versions = dict.fromkeys(event.version for event in self._history)
+                self.store.client.set_tag(run_id, "code.version", " ".join(versions))
             self.store.set_state(run_id, state, reason)
 
     def _keep_sending(self) -> None:

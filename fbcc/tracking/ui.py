@@ -1,7 +1,6 @@
 """The MLflow UI on a workspace."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -9,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 from urllib.parse import quote, urlencode
 
 from mlflow import MlflowClient
@@ -19,6 +19,8 @@ from fbcc.tracking import views
 from fbcc.tracking.store import Store
 
 HOST = "127.0.0.1"
+WHILE_INPUT_IS_OPEN = ["sh", "-c", 'exec 3<&0; (read _ <&3; kill 0) & exec "$@"', "sh"]
+"""Runs a command, and ends its process group when its standard input closes, as it does however its parent ends."""
 
 
 def runs_link(store: Store, server: str, name: str | None) -> str:
@@ -59,18 +61,14 @@ def serving(store: Store, port: int) -> Iterator[subprocess.Popen[bytes]]:
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with tempfile.TemporaryFile("w+") as output:
         # The server starts children of its own; a process group lets all of them be ended together.
-        server = subprocess.Popen(command, env=environment, stdout=output, stderr=output, process_group=0)
-        try:
+        options: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": output, "stderr": output, "process_group": 0}
+        with subprocess.Popen([*WHILE_INPUT_IS_OPEN, *command], env=environment, **options) as server:
             while not _listening(port):
                 if server.poll() is not None:
                     output.seek(0)
                     raise RunFailed(f"the MLflow server did not start:\n{output.read()[-2000:]}")
                 time.sleep(0.2)
             yield server
-        finally:
-            if server.poll() is None:
-                os.killpg(server.pid, signal.SIGTERM)
-                server.wait()
 
 
 def _listening(port: int) -> bool:

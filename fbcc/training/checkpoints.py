@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,13 +15,16 @@ from fbcc.basics.errors import NewerFormat, RunFailed
 from fbcc.data.stream import Stream
 from fbcc.model.migrations import checkpoints as migrations
 from fbcc.model.model import Model
-from fbcc.networks.weights import Tensors, header_of, serialise
+from fbcc.networks.weights import Tensors, has_header, header_of, serialise
 from fbcc.storage.records import Record
 from fbcc.training.events import EpochDone, Event, TaskDone
 
 log = logging.getLogger(__name__)
 
 HISTORY = "history.json"
+NAME = re.compile(r"task-\d+-(finished|epoch-\d+)\.safetensors")
+SHARED_KEY = "[0-9a-f]" * 32
+"""Matches the stem of a checkpoint that runs share."""
 KEPT = 2  # The second stands in if the newest is damaged.
 DAMAGE = (safetensors.SafetensorError, ValueError, KeyError, TypeError)
 
@@ -119,7 +123,12 @@ def retire(folder: Path) -> None:
 
 
 def files(folder: Path) -> list[Path]:
-    return sorted(folder.glob("task-*.safetensors"), key=lambda path: path.name)
+    return sorted((path for path in folder.glob("task-*") if NAME.fullmatch(path.name)), key=lambda path: path.name)
+
+
+def shared_in(folder: Path) -> list[Path]:
+    """The checkpoints that runs have left there for each other."""
+    return [path for path in folder.glob(f"{SHARED_KEY}.safetensors") if has_header(path)]
 
 
 def _checksum(header: Record, tensors: Tensors) -> str:
@@ -131,4 +140,5 @@ def _checksum(header: Record, tensors: Tensors) -> str:
 
 
 def _events(record: Record) -> list[Event]:
-    return [EpochDone(**event) if "epoch" in event else TaskDone(**event) for event in record["history"]]
+    events = map(migrations.event, record["history"])
+    return [EpochDone(**event) if "epoch" in event else TaskDone(**event) for event in events]

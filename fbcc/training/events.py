@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from fbcc.basics.version import code_version
 from fbcc.evaluation.protocols import Evaluation
 
 
@@ -17,6 +18,7 @@ class EpochDone:
     images: int
     seconds: float
     at: float = field(default_factory=time.time, compare=False)
+    version: str = field(default_factory=code_version, compare=False)
 
     @property
     def position(self) -> tuple[int, float]:
@@ -35,6 +37,7 @@ class TaskDone:
     clusters: int | None = None
     """In the whole model, if that was recorded."""
     at: float = field(default_factory=time.time, compare=False)
+    version: str = field(default_factory=code_version, compare=False)
 
     @property
     def position(self) -> tuple[int, float]:

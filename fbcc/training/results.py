@@ -43,6 +43,7 @@ def summarise(history: Sequence[Event]) -> dict[str, Any]:
         "clusters": tasks[-1].clusters,
         "warnings": last["warnings"],
         "hardware": sorted({task.hardware for task in tasks if task.hardware}),
+        "versions": list(dict.fromkeys(event.version for event in history)),
     }
 
 

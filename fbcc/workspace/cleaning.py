@@ -1,8 +1,10 @@
-"""`fbcc clean`: what finished work no longer needs. Each thing is freed under the lock of whatever could use it."""
+"""`fbcc clean`: what finished work no longer needs. Each thing is freed under the lock of whatever could use it.
 
-from collections.abc import Callable
+A workspace may be a folder that also holds a user's own files. So every path here is one that only fbcc would make.
+"""
+
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,27 +17,43 @@ from fbcc.workspace import walk
 from fbcc.workspace.walk import StoredRun
 
 DIGEST = "[0-9a-f]" * 24
-CACHES = {"decoded and unpacked images": ["decoded", "unpacked"], "remembered embeddings": ["embedded"]}
+CACHES = {
+    "decoded and unpacked images": [
+        f"decoded/{DIGEST}/pixels.uint8",
+        f"decoded/{DIGEST}/index.json",
+        f"unpacked/{DIGEST}",
+    ],
+    "remembered embeddings": [f"embedded/{DIGEST}/{DIGEST}.safetensors"],
+}
 
 
 class Spare(NamedTuple):
     what: str
-    size: int
+    sizes: dict[Path, int]
+    """Of each file or folder that goes."""
+    delete: Callable[[Path], None]
     locks: list[Path]
-    free: Callable[[], None]
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes.values())
 
 
 def spare(workspace: Workspace) -> list[Spare]:
     folders = walk.folders(workspace)
     idle = [folder for folder in folders if not storage.is_held(folder)]
-    things = [_checkpoints(folder) for folder in idle]
+    is_local = storage.is_local(workspace.root)
+    things = []
+    if is_local:
+        things.append(_spare("what killed commands left", _leftovers(workspace, idle), _delete_unless_held, []))
+    things += [_spare(f"checkpoints of {folder.name}", _checkpoints(folder), _retire, [folder]) for folder in idle]
     if idle == folders:  # Any running job may be using these.
-        things.append(_files("shared prefixes", list(workspace.prefixes.glob("*.safetensors")), folders))
-        if storage.is_local(workspace.root):  # With S3 it is this machine's, for all workspaces.
-            for what, kinds in CACHES.items():
-                made = [path for kind in kinds for path in workspace.cache.glob(f"{kind}/{DIGEST}")]
-                things.append(_files(what, made, [*folders, workspace.cache]))
-    return [thing for thing in things if thing.size]
+        things.append(_spare("shared prefixes", checkpoints.shared_in(workspace.prefixes), _delete, folders))
+    if idle == folders and is_local:  # With S3 the cache is this machine's, for all workspaces.
+        for what, patterns in CACHES.items():
+            paths = [path for pattern in patterns for path in workspace.cache.glob(pattern) if not path.is_symlink()]
+            things.append(_spare(what, paths, _delete, [*folders, workspace.cache]))
+    return [thing for thing in things if thing.sizes]
 
 
 def free(thing: Spare) -> bool:
@@ -46,25 +64,36 @@ def free(thing: Spare) -> bool:
                 held.enter_context(storage.exclusive(folder))
         except InUse:
             return False
-        thing.free()
+        for path in thing.sizes:
+            thing.delete(path)
     return True
 
 
-def sweep(workspace: Workspace) -> None:
-    """Delete the half-written files and the locks that killed processes left."""
-    if not storage.is_local(workspace.root):
-        return
-    for folder in {path.parent for path in workspace.root.rglob(f".*{storage.PARTIAL}")}:
-        storage.sweep(folder)
-    for lock in [*workspace.root.glob(f"*/*/**/{storage.LOCK}"), *workspace.prefixes.glob(f"*{storage.LOCK}")]:
-        with suppress(InUse), storage.lock(lock):  # Letting go of a lock deletes it.
-            pass
+def _spare(what: str, paths: Iterable[Path], delete: Callable[[Path], None], locks: list[Path]) -> Spare:
+    return Spare(what, {path: _size(path) for path in paths}, delete, locks)
 
 
-def _checkpoints(folder: Path) -> Spare:
-    ended = [run.folder / "checkpoints" for run in walk.runs_in(folder) if _has_spare_checkpoints(run)]
-    size = sum(file.stat().st_size for saved in ended for file in checkpoints.files(saved))
-    return Spare(f"checkpoints of {folder.name}", size, [folder], partial(_apply, checkpoints.retire, ended))
+def _size(path: Path) -> int:
+    files = path.rglob("*") if path.is_dir() else [path]
+    return sum(file.stat().st_size for file in files if file.is_file())
+
+
+def _leftovers(workspace: Workspace, idle: list[Path]) -> list[Path]:
+    """Half-written files, and the locks of idle work."""
+    work = {*idle, *(run.folder for folder in idle for run in walk.runs_in(folder))}
+    locks = [folder / name for folder in work for name in (storage.LOCK, f"model/{storage.LOCK}")]
+    locks += workspace.prefixes.glob(f"{checkpoints.SHARED_KEY}{storage.LOCK}")
+    places = [*idle, workspace.prefixes, workspace.cache]
+    partials = [
+        *workspace.root.glob(storage.PARTIALS),
+        *(path for place in places for path in place.rglob(storage.PARTIALS)),
+    ]
+    return sorted([*partials, *(lock for lock in locks if lock.is_file() and not lock.stat().st_size)])
+
+
+def _checkpoints(folder: Path) -> list[Path]:
+    ended = filter(_has_spare_checkpoints, walk.runs_in(folder))
+    return [file for run in ended for file in checkpoints.files(run.folder / "checkpoints")]
 
 
 def _has_spare_checkpoints(run: StoredRun) -> bool:
@@ -76,9 +105,9 @@ def _has_spare_checkpoints(run: StoredRun) -> bool:
     return run.finished and model_folder.is_whole(run.folder / "model")
 
 
-def _files(what: str, paths: list[Path], locks: list[Path]) -> Spare:
-    files = [file for path in paths for file in (path.rglob("*") if path.is_dir() else [path]) if file.is_file()]
-    return Spare(what, sum(file.stat().st_size for file in files), locks, partial(_apply, _delete, paths))
+def _retire(checkpoint: Path) -> None:
+    if checkpoint.exists():  # Otherwise it went with another of its run's.
+        checkpoints.retire(checkpoint.parent)
 
 
 def _delete(path: Path) -> None:
@@ -88,6 +117,6 @@ def _delete(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def _apply(action: Callable[[Path], None], paths: list[Path]) -> None:
-    for path in paths:
-        action(path)
+def _delete_unless_held(path: Path) -> None:
+    with suppress(OSError):
+        storage.delete_unclaimed(path)

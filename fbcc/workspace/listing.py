@@ -11,7 +11,7 @@ from fbcc.training import results
 from fbcc.workspace import walk
 from fbcc.workspace.walk import StoredRun
 
-ABOUT = ["kind", "group", "name", "trial", "variant", "state", "reason", "run_id", "model"]
+ABOUT = ["kind", "group", "name", "trial", "variant", "state", "reason", "run_id", "model", "version"]
 
 
 def table(workspace: Workspace) -> pd.DataFrame:
@@ -34,6 +34,7 @@ def _row(run: StoredRun) -> Flat:
     if run.finished:
         result = run.result()
         about = {"state": "complete", "run_id": result["run_id"], "model": str(run.folder / "model")}
+        about["version"] = " ".join(result["versions"])
         row = flatten(result["config"]) | about | results.metrics(result)
     else:
         row = _settings(run) | {"state": "unfinished"}

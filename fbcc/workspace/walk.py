@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import nearest
-from fbcc.model.migrations.workspaces import read_variant
+from fbcc.model.migrations import workspaces as migrations
 from fbcc.runs.identity import IDENTITY
 from fbcc.storage.records import Record
 from fbcc.storage.workspace import Workspace
@@ -35,7 +35,7 @@ class StoredRun(NamedTuple):
         return {"state": self.trial["state"], "reason": self.trial["reason"]}
 
     def result(self) -> Record:
-        return storage.read_record(self.folder / "result.json")
+        return storage.read_record(self.folder / "result.json", migrations.result)
 
 
 def folders(workspace: Workspace, name: str | None = None) -> list[Path]:
@@ -72,7 +72,7 @@ def _trials(search: Path) -> Iterator[StoredRun]:
 
 def _seeds(study: Path) -> list[StoredRun]:
     seeds = _begun(study, "*/seed-*")
-    names = {variant: read_variant(variant)["name"] for variant in {seed.parent for seed in seeds}}
+    names = {variant: migrations.read_variant(variant)["name"] for variant in {seed.parent for seed in seeds}}
     return [StoredRun("seed", seed, variant=names[seed.parent]) for seed in seeds]
 
 

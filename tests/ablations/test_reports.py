@@ -100,6 +100,7 @@ def result(accuracy):
     return {
         "stored": {"images": 0, "bytes": 4000},
         "run_id": "r",
+        "versions": ["0.3.0"],
         "scores": scores,
         "parameters": {"total": 1000},
         "newest_task": {},

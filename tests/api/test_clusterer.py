@@ -66,7 +66,7 @@ def test_a_failed_task_changes_nothing():
         ({"data.holdout": 0.2}, BadInput, "describes a benchmark"),
     ]:
         with pytest.raises(error, match=message):
-            clusterer.set_params(settings=settings).partial_fit(images)
+            clusterer.set_params(settings=settings).partial_fit(images[1:])
     assert (clusterer.predict_proba(images) == before).all()
 
 
@@ -80,7 +80,7 @@ def test_saving_spares_every_file_that_is_not_the_models(frozen, tmp_path):
     (folder := tmp_path / "shared").mkdir()
     (folder / "weights-0123456789ab.safetensors").write_text("mine")
     frozen.fit(pictures([0, 1])).save(folder)
-    frozen.fit(pictures([2, 3])).save(folder)
+    frozen.fit(pictures([2, 3])).save(folder, overwrite=True)
     assert len(list(folder.iterdir())) == 4 and (folder / "weights-0123456789ab.safetensors").read_text() == "mine"
     (folder / "model.json").write_text('{"format": "layers-model"}')
     with pytest.raises(BadInput, match="not replaced"):

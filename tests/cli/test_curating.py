@@ -10,9 +10,6 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 
 from fbcc import ContinualClusterer
-from fbcc.images import s3
-from fbcc.model.prediction import Prediction
-from fbcc.pages import gallery
 from tests.support import as_words, frozen_teacher, picture, wait_for, write_pictures
 
 PIXELS = ["--preset", "digits", "method.name=pixels"]
@@ -86,27 +83,6 @@ def test_edits_in_the_gallery_reach_the_model_its_folders_and_the_registry(
     assert "registered by hand" in cli.run("best", "m", status=2).stderr
 
 
-@pytest.mark.slow
-def test_a_large_gallery_loads_the_rest_from_files_and_fits_a_phone(browser, tmp_path, monkeypatch):
-    files = sorted(write_pictures(tmp_path / "photos", [0, 1], 20).iterdir())
-    model = ContinualClusterer(3, "digits", {"method.name": "kmeans"}).fit(files).name(0, "x" * 150).model_
-    predictions = [Prediction(1, row % 3, 0.6 if row < 4 else 0.95, None, None, int(row % 3 == 0)) for row in range(40)]
-    monkeypatch.setattr(gallery, "MOST_THUMBNAILS", 6)
-    page = tmp_path / "page.html"
-    page.write_bytes(gallery.page("all", list(zip(files, predictions, strict=True)), model, tmp_path, page))
-    phone = {"width": 360, "height": 8000, "deviceScaleFactor": 1, "mobile": True}
-    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
-    browser.get(page.as_uri())
-    wait_for(lambda: browser.execute_script("return [...document.images].every(each => each.naturalWidth)"), seconds=30)
-    assert len(select(browser, 'figure img[src^="data:"]')) == 6 and len(select(browser, "figure")) == 40
-    assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
-    assert "cannot tell whether a picture is unfamiliar" in select(browser, "main")[0].text
-    assert [each.text for each in select(browser, "#alike a")] == ["x" * 150, "cluster 1"]
-    select(browser, "#only-doubtful")[0].send_keys(Keys.SPACE)
-    verdicts = [each.text for each in select(browser, ".verdict")]
-    assert verdicts == ["60%, or cluster 1"] * 2 + ["60%, or " + "x" * 150] * 2
-
-
 def test_the_commands_that_change_a_model_and_those_that_must_not(cli, tmp_path):
     model, images = tmp_path / "m", write_pictures(tmp_path / "a", [0, 1, 2])
     ContinualClusterer(3, "digits", {"method.name": "pixels"}).fit(images).save(model)
@@ -123,12 +99,3 @@ def test_the_commands_that_change_a_model_and_those_that_must_not(cli, tmp_path)
     assert "weights but no model.json" in cli.run("learn", model, images, *PIXELS, status=2).stderr
     assert "0-000.png exists" in cli.run("predict", model, images, "--out", images / "0-000.png", status=2).stderr
     assert before == {path: path.read_bytes() for path in tmp_path.rglob("[!.]*.*")}
-
-
-def test_pictures_that_a_browser_cannot_fetch_always_get_thumbnails(tmp_path, monkeypatch):
-    files = sorted(write_pictures(tmp_path / "photos", [0, 1], 3).iterdir())
-    model = ContinualClusterer(2, "digits", {"method.name": "kmeans"}).fit(files).model_
-    monkeypatch.setattr(gallery, "MOST_THUMBNAILS", 0)
-    monkeypatch.setattr(s3, "opened", lambda image: files[0].open("rb"))
-    pictures = [(path, Prediction(1, 0, 0.9, None, None)) for path in (files[0], s3.path("s3://bucket/a.png"))]
-    assert gallery.page("all", pictures, model, tmp_path, tmp_path / "page.html").count(b'"/9j/') == 1

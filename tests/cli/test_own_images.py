@@ -27,7 +27,8 @@ register_optimizer_step_post_hook(lambda *arguments: print("takes a step"))
 def contents(folder):
     """But for when it was made."""
     return {
-        path.name: re.sub(rb'"(time|origin|checksum)": ".*"', b"", path.read_bytes()) for path in folder.glob("[!.]*")
+        path.name: re.sub(rb'"(time|id|origin|checksum)": ".*"', b"", path.read_bytes())
+        for path in folder.glob("[!.]*")
     }
 
 
@@ -63,7 +64,7 @@ def test_refused_concurrent_and_killed_calls_leave_the_model_as_it_was(cli, tmp_
     assert "too few for 99" in cli.run("learn", model, images, "--clusters", 99, status=2).stderr
     cli.run("learn", model, images, "--clusters", 2, *SMALL, "method.weights.entropy=1e39", status=1)
     assert not model.exists()
-    ContinualClusterer(2, "digits", {"train.epochs": 1}).fit(images).save(model)
+    ContinualClusterer(2, "digits", {"train.epochs": 1}).fit(write_pictures(tmp_path / "first", [2, 3])).save(model)
     before = contents(model)
 
     slow = cli.start("learn", model, images, "--clusters", 2, "train.epochs=1000000")

@@ -115,8 +115,15 @@ def test_a_curated_model_learns_on_as_it_would_have(name, home, home_cli):
     steps, recorded = steps_of(name)
     home_cli.run(*recorded["words"])
     model = ContinualClusterer.load(f"models/{name}")
-    assert_holds(model.info()["clusters"], recorded["info"]["clusters"])  # No undone cluster's number is used again.
-    assert_same_probabilities(model.predict_proba(queries_for(name)), recorded["probabilities"], tolerance=0.1)
+    clusters, expected = model.info()["clusters"], recorded["info"]["clusters"]
+    probabilities = model.predict_proba(queries_for(name))
+    if name in ("experts", "carried"):
+        assert_holds(clusters, expected)  # No undone cluster's number is used again.
+        assert_same_probabilities(probabilities, recorded["probabilities"], tolerance=0.1)
+    else:  # Format 2 let a new batch overrule a correction, so some of its images now join another cluster.
+        assert_holds(clusters, [{key: cluster[key] for key in ("cluster", "name")} for cluster in expected])
+        assert sum(cluster["images"] for cluster in clusters) == sum(cluster["images"] for cluster in expected)
+        assert (probabilities.argmax(axis=1) == np.argmax(recorded["probabilities"], axis=1)).mean() > 0.9
     assert_same_probabilities(model.undo().predict_proba(queries_for(name)), steps[-1]["probabilities"])
 
 

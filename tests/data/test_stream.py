@@ -76,9 +76,9 @@ def test_tiny_imagenet_layout(load, tmp_path):
     for kind, name in enumerate(["n01", "n02"]):
         write_pictures(root / "train" / name / "images", [kind], count=4)
         (root / "train" / name / f"{name}_boxes.txt").write_text("")
-    write_pictures(root / "val" / "images", [0, 1], count=1)
+    write_pictures(root / "val" / "images", [0, 1], count=1, first_seed=100)
     write_pictures(root / "test" / "images", [5], count=2)
-    (root / "val" / "val_annotations.txt").write_text("1-000.png\tn02\t0\t0\t9\t9\n0-000.png\tn01\t0\t0\t9\t9\n")
+    (root / "val" / "val_annotations.txt").write_text("1-100.png\tn02\t0\t0\t9\t9\n0-100.png\tn01\t0\t0\t9\t9\n")
     (task,) = load(name="tiny-imagenet", path=root, tasks=1, holdout="test").tasks
     assert task.inputs.shape == (8, 3, 64, 64)
     assert task.scored.labels.tolist() == [1, 0]

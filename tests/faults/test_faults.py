@@ -87,7 +87,8 @@ class Homes:
         self.after, self.seconds = {}, {}
         photos = write_pictures(self.original / "photos", [0, 1], 6)
         (self.original / "tmp").mkdir()
-        ContinualClusterer(2, "digits", {"train.epochs": 2}).fit(photos).partial_fit(photos).save(self.original / "m")
+        model = ContinualClusterer(2, "digits", {"train.epochs": 2})
+        model.fit(sorted(photos.iterdir())[1:]).partial_fit(sorted(photos.iterdir())[:-1]).save(self.original / "m")
         (self.original / "fixes.csv").write_text("path,name\nphotos/0-000.png,plums\n")
         edits = {"model": model_folder.load(self.original / "m").origin, "names": {0: "figs"}, "merges": [[0, 1]]}
         (self.original / "edits.json").write_text(json.dumps(edits))

@@ -68,11 +68,13 @@ def test_empty_and_dangling_classes_are_named(tmp_path, caplog):
     assert f"without images: {tmp_path}/empty" in caplog.text and f"is missing: {tmp_path}/gone" in caplog.text
 
 
-def test_copies_of_training_images_among_the_held_out_are_counted(tmp_path, caplog):
+@pytest.mark.parametrize(("score_copies", "scored"), [(False, 2), (True, 3)])
+def test_copies_of_training_images_are_not_scored_as_held_out(tmp_path, caplog, score_copies, scored):
     for kind in (0, 1):
         write_pictures(tmp_path / "data/train" / str(kind), [kind], 4)
         write_pictures(tmp_path / "data/test" / str(kind), [kind], 3, first_seed=3)
-    load_stream(DataSettings(name="folder", path=tmp_path / "data", tasks=1, holdout="test"), tmp_path)
+    settings = DataSettings(name="folder", path=tmp_path / "data", tasks=1, holdout="test", score_copies=score_copies)
+    assert load_stream(settings, tmp_path).tasks[0].scored.labels.tolist() == [0] * scored + [1] * scored
     assert "2 of the 6 held-out images are copies" in caplog.text
 
 
@@ -81,6 +83,7 @@ def test_identical_images_score_at_chance(tmp_path):
         (folder := tmp_path / "data" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
         picture(0, 0).save(folder / f"{number}.png")
     data = {"data.name": "folder", "data.path": tmp_path / "data", "data.tasks": 1, "method.name": "kmeans"}
+    data["data.score_copies"] = True
     scores = fbcc.train("digits", data | {"scale.workers": 0, "tracking.enabled": False}, workspace=tmp_path)["scores"]
     assert {scores[name]["acc"] for name in ("spectral", "known", "global")} == {0.5}
 

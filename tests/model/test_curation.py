@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,12 +12,7 @@ from sklearn.pipeline import make_pipeline
 from fbcc import BadInput, ContinualClusterer
 from fbcc.grouping.gaussians import PooledGaussians
 from fbcc.model import history
-from tests.support import frozen_teacher, picture, write_pictures
-
-
-def points(kinds, count=20, seed=0):
-    noise = np.random.default_rng([seed, *kinds]).normal(0, 0.05, (len(kinds) * count, 16))
-    return np.eye(16)[np.repeat(kinds, count)] + noise
+from tests.support import frozen_teacher, picture, points, write_pictures
 
 
 def pictures(kinds, seeds=range(20)):
@@ -87,8 +80,8 @@ def test_history_holds_no_frozen_teacher_and_only_so_many_trained_ones(weights_f
 
     monkeypatch.setattr(history, "LEAST_ROOM", 0)
     trained, images = ContinualClusterer(2, "digits", {"train.epochs": 1}), pictures([0, 1])
-    for _ in range(4):
-        before = trained.partial_fit(images).predict_proba(images)
+    for task in range(1, 5):
+        before = trained.partial_fit(images[task:]).predict_proba(images)
     trained.partial_fit(images).save(tmp_path)
     assert 1 <= len(list(tmp_path.glob("undo-*"))) <= 2
     assert (ContinualClusterer.load(tmp_path).undo().predict_proba(images) == before).all()
@@ -102,6 +95,8 @@ def test_history_holds_no_frozen_teacher_and_only_so_many_trained_ones(weights_f
         (lambda model: model.name(1, " PEARS"), "already called 'Pears'"),
         (lambda model: model.name(1, "Cluster 3"), "stands for the cluster"),
         (lambda model: model.name(1, "a\nb"), "line break"),
+        (lambda model: model.name(1, "Unfamiliar"), "in no cluster"),
+        (lambda model: model.correct(points([5], 1), ["UNFAMILIAR"]), "in no cluster"),
         (lambda model: model.merge(0, "Pears"), "two different"),
         (lambda model: model.merge(), "two different"),
         (lambda model: model.merge(1, 2, 7), "no cluster 7"),
@@ -202,7 +197,7 @@ def test_every_row_that_cannot_be_used_is_named(tmp_path):
     model = ContinualClusterer(2, "digits", {"method.name": "pixels"}).fit(pictures([0, 1]))
     write_pictures(tmp_path, [4], 2)
     (tmp_path / "broken.png").write_text("x")
-    rows = ["path,name", "4-000.png,a", "", "gone.png,a", "broken.png,a", "4-001.png,17", "4-000.png,b"]
+    rows = ["path,name", "4-000.png,a", "", "gone.png,a", "broken.png,a", "4-001.png,cluster 17", "4-000.png,b"]
     (tmp_path / "fixes.csv").write_text("\n".join(rows))
     with pytest.raises(BadInput) as refusal:
         model.correct(tmp_path / "fixes.csv")
@@ -212,17 +207,51 @@ def test_every_row_that_cannot_be_used_is_named(tmp_path):
         model.correct(tmp_path / "fixes.csv")
 
 
-def test_edits_apply_whole_and_only_to_their_own_model(model, tmp_path):
-    def saved(**edits):
-        (tmp_path / "edits.json").write_text(json.dumps({"model": model.model_.origin} | edits))
-        return tmp_path / "edits.json"
+def test_digits_are_a_name_wherever_a_name_is_given(model):
+    model.correct(points([5, 6], 1), ["1", "2024"]).correct(points([7], 1), [1])
+    assert by_kind(model, [5, 6, 7]) == [4, 5, 1] and model.names_[4] == "1"
+    with pytest.raises(BadInput, match="1 is the name of cluster 4, and the number of another"):
+        model.drop("1")
+    assert list(model.drop("2024", "2", 1).names_) == [0, 3, 4]
 
-    model.name(0, "a").name(1, "b").apply(saved(names={0: "b", 1: "a"}, merges=[[2, 3]]))
-    assert model.names_ == {0: "b", 1: "a", 2: None}
-    for edits, cause in [({"model": "other"}, "another model"), ({"merges": [[0, 1], [2, 3]]}, "applied already")]:
-        with pytest.raises(BadInput, match=cause):
-            model.apply(saved(**edits))
-    assert model.undo().names_ == {0: "a", 1: "b", 2: None, 3: None}
+
+def test_a_correction_counts_once_and_a_repeat_brings_no_old_name_back(model):
+    rows = points([7], 3)
+    model.correct(rows[:2], ["plum"] * 2).name("plum", "damson").correct(points([0], 1, seed=3), ["damson"])
+    before = model.info()
+    assert model.correct(rows[:2], ["Plum"] * 2).info() == before and before["clusters"][4]["images"] == 3
+    assert model.drop("damson").correct(rows, ["plum"] * 3).names_[5] == "plum"
+
+
+def test_a_kind_that_was_corrected_into_a_cluster_stays_there_when_more_of_it_is_learned(model):
+    (apple,) = by_kind(model, [0])
+    model.correct(points([7], 10), [apple] * 10)
+    for seed in (1, 2):
+        assert by_kind(model.partial_fit(points([0, 7], seed=seed)), [0, 7]) == [apple, apple]
+
+
+def test_one_correction_does_not_draw_a_known_kind_out_of_its_cluster(model):
+    apple, pear = by_kind(model, [0, 1])
+    model.correct(points([1], 1, seed=4), [apple]).partial_fit(points([1], seed=5))
+    assert {cluster["cluster"]: cluster["images"] for cluster in model.info()["clusters"]}[pear] == 40
+
+
+def test_only_the_rows_that_a_user_changed_in_a_table_of_predictions_are_learned(model, cli, tmp_path):
+    folder, rows, table = tmp_path / "m", tmp_path / "rows.npy", tmp_path / "table.csv"
+    for number, name in enumerate("abcd"):
+        model.name(number, name)
+    model.save(folder)
+    np.save(rows, points([0, 1, 2, 3, 9], 5, seed=1))
+    cli.run("predict", folder, rows, "--out", table)
+    edited = pd.read_csv(table)
+    edited.loc[0, "name"] = "plum"
+    edited.to_csv(table, index=False)
+    assert "has changed since fbcc wrote it" in cli.run("predict", folder, rows, "--out", table, status=2).stderr
+
+    model.name("a", "renamed since").save(folder)
+    about = cli.json("model", "correct", folder, table, "--embeddings", rows)
+    assert about["history"][-1]["detail"] == "1 image(s), which made 1 new cluster(s)"
+    assert ContinualClusterer.load(folder).evaluate(points([9], seed=2))["unfamiliar"] == 1
 
 
 def test_scikit_learns_tools():

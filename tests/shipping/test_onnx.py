@@ -68,7 +68,7 @@ def test_embeddings_and_what_an_export_may_replace(tmp_path, monkeypatch):
     assert run(file, 5 * points)["cluster"].tolist() == clusterer.predict(points).tolist()
 
     (tmp_path / "thesis.onnx").write_text("mine")
-    with pytest.raises(BadInput, match="is not an exported model"):
+    with pytest.raises(BadInput, match="may hold your work"):
         clusterer.export(tmp_path / "thesis.onnx")
     monkeypatch.setattr(
         Gaussians, "prepare_for_export", lambda density: setattr(density, "inverse", 0 * density.factor)

@@ -72,6 +72,12 @@ def test_every_form_of_request_gets_the_models_answer(url, expected):
     assert clusters(url, data=npy(np.stack(IMAGES)), headers=AS_NPY) == expected
     assert clusters(url, json={"inputs": np.stack(IMAGES).tolist()}) == expected
     assert clusters(url, json={"inputs": [base64.b64encode(png(image)).decode() for image in IMAGES]}) == expected
+    assert clusters(url, data=npy(np.array(IMAGES[1])), headers=AS_NPY) == expected[1:2]
+    assert clusters(url, json={"inputs": np.array(IMAGES[1]).tolist()}) == expected[1:2]
+    assert (
+        clusters(url, data=png(IMAGES[0]), headers={"Host": "localhost:1", "Origin": "http://localhost:1"})
+        == expected[:1]
+    )
     (answer,) = request("POST", f"{url}/predict", data=png(IMAGES[expected.index(0)])).json()["predictions"]
     assert answer["name"] == "<stripes>"
 
@@ -88,6 +94,11 @@ def test_every_form_of_request_gets_the_models_answer(url, expected):
         (400, "inputs", {"json": [1]}),
         (400, "application/json", {"data": b"[" * 100_000, "headers": AS_JSON}),
         (400, "pickle", {"data": npy(np.array([{}])), "headers": AS_NPY}),
+        (400, "holds no image", {"data": npy(np.empty((5_000_000, 0))), "headers": AS_NPY}),
+        (400, "application/x-npy", {"data": b"\x93NUMPY\x01\x00\x05\x00{'a:\n", "headers": AS_NPY}),
+        (403, "this machine alone", {"data": png(IMAGES[0]), "headers": {"Host": "other.example"}}),
+        (403, "other sites", {"data": png(IMAGES[0]), "headers": {"Origin": "http://other.example"}}),
+        (403, "other sites", {"data": png(IMAGES[0]), "headers": {"Origin": "null"}}),
         (400, "boundary", {"data": b"x", "headers": {"Content-Type": "multipart/form-data"}}),
         (413, "limit is 1,000,000", {"data": bytes(3_000_000)}),
         (413, "limit", {"data": iter([bytes(600_000)] * 2)}),
@@ -114,6 +125,15 @@ def test_concurrent_requests_each_get_their_own_answer_and_are_counted(url, expe
     assert answers == [[label, label] for label in expected * 2]
     counts = {"images": before["images"] + 96, "batches": before["batches"] + 48}
     assert request("GET", f"{url}/health").json() == {"status": "ok", "clusters": 2, **counts}
+
+
+def test_a_change_to_the_model_shows_in_the_next_answer(url, model, expected):
+    def name():
+        return request("POST", f"{url}/predict", data=png(IMAGES[expected.index(1)])).json()["predictions"][0]["name"]
+
+    assert name() == ""
+    ContinualClusterer.load(model).name(1, "bars").save(model)
+    assert name() == "bars"
 
 
 def test_a_port_in_use_is_named(url, model, cli):

@@ -55,3 +55,12 @@ def test_a_formula_is_written_as_text_and_read_back_as_it_was(saved):
     text = to_csv([WANTED, ["-1.jpg", "=SUM(A1)"], ["'quoted", -1]])
     assert text.splitlines()[1:] == ["'-1.jpg,'=SUM(A1)", "'quoted,-1"]
     assert read_columns(saved(text), WANTED) == {2: ["-1.jpg", "=SUM(A1)"], 3: ["'quoted", "-1"]}
+
+
+@pytest.mark.parametrize("text", ["path,name\na,pepper, red", "path,name,note\na,pepper, red,", "path;name\na;x;y"])
+def test_a_separator_within_a_cell_is_refused(tmp_path, text):
+    (tmp_path / "table.csv").write_text(text)
+    with pytest.raises(BadInput, match=r"row 2 of .* Put double quotes"):
+        read_columns(tmp_path / "table.csv", ["path", "name"])
+    (tmp_path / "table.csv").write_text('path,name\na,"pepper, red",')
+    assert read_columns(tmp_path / "table.csv", ["path", "name"]) == {2: ["a", "pepper, red"]}

@@ -43,7 +43,7 @@ def test_a_task_added_to_a_model_is_a_run_in_mlflow_and_in_the_workspace(store):
     before = set(store.home.rglob("*"))
     model = fbcc.ContinualClusterer(2, "digits", {"train.epochs": 3}, store.home).fit(images)
     assert set(store.home.rglob("*")) == before
-    model.set_params(preset=None, settings={"tracking.enabled": True, "name": "stripes"}).partial_fit(images[::-1])
+    model.set_params(preset=None, settings={"tracking.enabled": True, "name": "stripes"}).partial_fit(images[1:])
     (run,) = store.client.search_runs([store.client.get_experiment_by_name("stripes").experiment_id])
     assert run.info.status == "FINISHED"
     for name, steps in {"loss/distillation": [1, 2, 3], "label_free/score": [2]}.items():

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import signal
+import socket
 import tarfile
 from contextlib import contextmanager
 from urllib.parse import parse_qs
@@ -14,7 +16,7 @@ import requests
 import fbcc
 from fbcc.storage.workspace import Workspace
 from fbcc.tracking.store import Store
-from tests.support import ROOT, Cli, free_port
+from tests.support import ROOT, Cli, free_port, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -40,8 +42,8 @@ def champion(cli):
 
 
 @contextmanager
-def ui(cli, name):
-    """The link that `fbcc ui NAME` prints, and a function that gets a page from its server."""
+def ui(cli, name, ending=signal.SIGTERM):
+    """The link that `fbcc ui NAME` prints, and a function that gets a page from its server, which must end with it."""
     port = free_port()
     server = cli.start("ui", name, "--port", port)
     with requests.Session() as session:
@@ -50,8 +52,14 @@ def ui(cli, name):
             link = server.stdout.readline().split()[1]
             yield link, lambda page, **query: session.get(f"http://127.0.0.1:{port}/{page}", params=query, timeout=60)
         finally:
-            server.terminate()
+            server.send_signal(ending)
             server.communicate(timeout=60)
+    wait_for(lambda: not is_listening(port), seconds=60)
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @pytest.mark.parametrize("corrected", [False, True])
@@ -98,7 +106,7 @@ def test_a_database_that_cannot_be_read_is_named_and_left_alone(tmp_path, conten
 @pytest.mark.slow
 def test_the_ui_corrects_a_moved_workspace_and_otherwise_writes_nothing(moved):
     search_run = champion(moved).tags["search"]
-    with ui(moved, "search") as (link, get):
+    with ui(moved, "search", ending=signal.SIGHUP) as (link, get):
         assert "best" in get("get-artifact", run_uuid=search_run, path="result.json").json()
     query = parse_qs(link.partition("?")[2])
     experiment_id = moved.mlflow.get_run(search_run).info.experiment_id
@@ -109,7 +117,7 @@ def test_the_ui_corrects_a_moved_workspace_and_otherwise_writes_nothing(moved):
     with Store.of(Workspace(moved.workspace)).parent_run(moved.workspace / "new", "new", "new", {}, tags) as run_id:
         experiment = moved.mlflow.get_experiment_by_name("new")
     before = database_bytes(moved)
-    with ui(moved, "new") as (link, get):
+    with ui(moved, "new", ending=signal.SIGKILL) as (link, get):
         assert get("ajax-api/2.0/mlflow/runs/get", run_id=run_id).ok
     assert database_bytes(moved) == before
     assert link.endswith(f"viewStateShareKey={run_id}")

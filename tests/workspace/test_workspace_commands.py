@@ -94,6 +94,29 @@ def test_cleaning_spares_running_and_unfinished_work_and_every_result(tmp_path):
     assert len(Cli(tmp_path).mlflow.get_metric_history(again["run_id"], "loss/entropy")) == 6
 
 
+def test_cleaning_deletes_only_fbccs_files_and_a_dry_run_lists_them_all(cli, tmp_path):
+    def files():
+        return {str(file) for file in tmp_path.rglob("*") if file.is_file()}
+
+    fbcc.ablate("student-count", BRIEF | {"seeds": 1}, workspace=cli.workspace)
+    run = next(cli.workspace.glob("studies/s/*/seed-0"))
+    (tmp_path / "elsewhere/db").mkdir(parents=True)
+    (cli.workspace / "data").symlink_to(tmp_path / "elsewhere")
+    names = ["prefixes/mine.safetensors", f"prefixes/{'0' * 32}.safetensors", "prefixes/my.lock", "tools/env/.lock"]
+    names += ["data/db/.lock", f"cache/decoded/{'0' * 24}/notes.txt", run / "checkpoints/task-mine.safetensors"]
+    own = [cli.workspace / name for name in names]
+    left = [run / ".lock", run / f".{'0' * 32}.partial"]
+    for file in [*own, *left]:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+
+    before, listed = files(), cli.run("clean", "--dry-run", "--json")
+    paths = {path for item in json.loads(listed.stdout)["items"] for path in item["paths"]}
+    assert files() == before and all(path.removeprefix(f"{cli.workspace}/") in listed.stderr for path in paths)
+    cli.run("clean")
+    assert before - files() == paths > set(map(str, left)) and all(file.exists() for file in own)
+
+
 @pytest.mark.slow
 def test_a_run_is_followed_from_another_process_until_it_is_killed(cli):
     training = cli.start("train", "digits", *TINY, *LOCAL, "train.epochs=100000", "name=one")

@@ -6,6 +6,7 @@ from pathlib import Path
 import safetensors.torch
 
 from fbcc import storage
+from fbcc.basics.version import EARLIER_VERSION
 from fbcc.config.keys import Flat, differences
 from fbcc.data.stream import Task
 from fbcc.model.migrations import states
@@ -28,6 +29,10 @@ def state(header: Record, weights: Tensors, version: int, tasks: Sequence[Task])
         corrections = max((len(tensor) for name, tensor in weights.items() if _are_credits(name)), default=0)
         structure = {"tasks": header["parts"], "corrections": corrections, "table": header["table"]}
     return states.from_format_2(structure, weights, within_task="epoch" in last)
+
+
+def event(stored: Record) -> Record:
+    return {"version": EARLIER_VERSION} | stored
 
 
 def _are_credits(name: str) -> bool:

@@ -24,6 +24,11 @@ def upgraded(stored: StoredModel, version: int) -> StoredModel:
     return _from_format_2(stored) if version <= 2 else stored
 
 
+def origin_in(index: Record) -> str:
+    """Format 1 has none, and is known by its weights."""
+    return index.get("origin") or index["sha256"][:12]
+
+
 def _from_format_1(stored: StoredModel) -> StoredModel:
     old, settings = stored.record, stored.record["recipe"]
     teacher, method = settings["teacher"], settings["method"]
@@ -34,7 +39,7 @@ def _from_format_1(stored: StoredModel) -> StoredModel:
         "plugins": [],
         "shape": old["shape"],
         "framing": {"colours": "raw"},
-        "origin": old["sha256"][:12],
+        "origin": origin_in(old),
         **states.structure_from_format_1(old["clusters"], old.get("classes", [])),
     }
     return stored._replace(record=record, tensors=states.tensors_from_format_1(stored.tensors))

@@ -36,7 +36,7 @@ class RecoveredPlan(Plan):
         if self.version == 1:
             self.settings.setdefault("data.colours", "raw")  # The setting came later, with another default.
         self.report = _report_rows(folder)
-        self.defaults = self._own_settings()
+        self.defaults = self._own_settings() | {"data.score_copies": True}
 
     def base(self, preset: str | None) -> Flat:
         today = self.preset(preset)

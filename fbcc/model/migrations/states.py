@@ -76,7 +76,9 @@ def from_format_2(structure: Record, stored: Tensors, *, within_task: bool = Fal
     parts += [{"task": task, "is_correction": True, "images": 0} for task in task_of_correction]
     table = structure["table"]
     clusters = [
-        cluster | {"parts": [part % (fitted + corrections) for part in cluster["parts"]]}
+        cluster
+        | {"parts": [part % (fitted + corrections) for part in cluster["parts"]]}
+        | ({"merged": True} if min(cluster["parts"]) < 0 and len(cluster["parts"]) > 1 else {})
         for cluster in table["clusters"]
         if not (within_task and cluster["task"] == len(tasks))  # A task now makes its clusters only when it ends.
     ]

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from fbcc import storage
+from fbcc.basics.version import EARLIER_VERSION
 from fbcc.model.migrations import definitions
 from fbcc.storage.records import Record
 
@@ -19,6 +20,11 @@ def identity(record: Record, version: int) -> Record:
     if version == 2 and CODE in record:
         record = record | {CODE: definitions.plugin_versions(record[CODE])}
     return record
+
+
+def result(record: Record, version: int) -> Record:
+    """A run's result.json."""
+    return {"versions": [EARLIER_VERSION]} | record
 
 
 def read_variant(folder: Path) -> Record:

@@ -1,0 +1,95 @@
+// The draft is all that the user has done: a list of edits, the ticks, and any text that is being typed. The clusters
+// follow from the model's answers and the edits, so undoing is dropping the last edit. The browser keeps the draft.
+
+const UNFAMILIAR = "unfamiliar";
+const data = JSON.parse(document.querySelector("#data").textContent);
+const pictures = data.pictures.map(([folder, link, name, thumbnail, cluster, confidence, second, unfamiliar], id) => (
+  { id, folder: data.folders[folder], link: `${data.folders[folder].link}/${link}`, name, thumbnail, cluster, confidence, second, unfamiliar }
+));
+
+const DRAFT_KEY = `fbcc gallery ${data.id}`;
+let draft, state, isKept = true;
+
+function loadDraft() {
+  const id = crypto.getRandomValues(new Uint32Array(2)).join("-");
+  draft = { id, revision: 0, savedRevision: 0, edits: [], ticked: [], typing: {} };
+  try {
+    Object.assign(draft, JSON.parse(localStorage.getItem(DRAFT_KEY)));
+  } catch {
+    isKept = false;
+  }
+  state = replay();
+}
+
+function keepDraft() {
+  try {
+    localStorage.setItem(DRAFT_KEY, JSON.stringify(draft));
+  } catch {  // Storage is switched off, or full.
+    isKept = false;
+  }
+}
+
+function setEdits(edits) {
+  Object.assign(draft, { edits, revision: draft.revision + 1 });
+  state = replay();
+  keepDraft();
+}
+
+const addEdit = edit => setEdits([...draft.edits, edit]);
+
+function replay() {
+  const names = new Map(Object.entries(data.clusters).map(([number, name]) => [Number(number), name]));
+  const mergedInto = new Map(), moved = new Map();
+  const home = key => mergedInto.has(key) ? home(mergedInto.get(key)) : key;
+  for (const edit of draft.edits) {
+    if ("name" in edit) names.set(edit.key, edit.name);
+    for (const id of edit.move ?? []) moved.set(id, edit.key);
+    if ("absorb" in edit) {
+      names.delete(edit.absorb);
+      mergedInto.set(edit.absorb, edit.key);
+    }
+  }
+  const members = new Map([...names.keys(), UNFAMILIAR].map(key => [key, []]));
+  for (const [id, key] of moved) members.get(home(key)).push(pictures[id]);
+  for (const picture of pictures) {
+    if (!moved.has(picture.id)) members.get(picture.unfamiliar ? UNFAMILIAR : home(picture.cluster)).push(picture);
+  }
+  return { names, mergedInto, moved, home, members };
+}
+
+// A cluster that was made on this page has a negative key, which no other ever gets.
+const isNew = key => key < 0;
+const newKey = () => -1 - draft.revision;
+const label = key => key === UNFAMILIAR ? "Unfamiliar" : state.names.get(key) || `cluster ${key}`;
+
+// These three follow the model's own rules for names.
+const folded = text => [...text.trim()].map(letter => data.foldings[letter] ?? letter.toLowerCase()).join("").normalize();
+
+function find(text) {
+  const keys = [...state.names.keys()];
+  const isAlike = key => folded(text) === folded(label(key)) || (!isNew(key) && folded(text) === `cluster ${key}`);
+  return keys.find(key => label(key) === text.trim()) ?? keys.find(isAlike);
+}
+
+function whyNotAName(text) {
+  if (/^cluster [0-9]+$/.test(folded(text))) return `"${text}" can only mean a cluster with that number.`;
+  if (folded(text) === UNFAMILIAR) return `"${text}" is kept for pictures that are in no cluster.`;
+  if (/[\p{Cc}\p{Cs}]/u.test(text)) return "A name cannot hold a tab or a line break.";
+}
+
+function editsFile() {
+  const { names, mergedInto, moved, home } = state;
+  const moves = [...moved].map(([id, key]) => (
+    { link: pictures[id].link, to: home(key), counted_in: data.wereLearned ? pictures[id].cluster : null }
+  ));
+  return {
+    model: data.model,
+    page: location.href,
+    draft: draft.id,
+    revision: draft.revision,
+    seen: data.clusters,
+    names: Object.fromEntries(names),
+    merges: Object.fromEntries([...mergedInto.keys()].map(key => [key, home(key)])),
+    moves,
+  };
+}

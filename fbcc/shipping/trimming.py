@@ -1,0 +1,23 @@
+"""Leaving out of a model what its receiver has no need to know."""
+
+from copy import deepcopy
+from pathlib import Path
+
+import torch
+
+from fbcc.model.model import Model
+
+
+@torch.no_grad()
+def for_prediction(model: Model) -> Model:
+    """A copy that gives the same answers. It has no history, kept image or path, and no part outside its clusters."""
+    trimmed = deepcopy(model)
+    trimmed.history = []
+    in_clusters = model.table.columns_by_part()
+    trimmed.assigner.erase([part for part in range(len(model.assigner.parts)) if part not in in_clusters])
+    trimmed.method.erase_memories()
+    teacher = model.settings.teacher
+    if teacher.file:
+        without_folder = teacher.model_copy(update={"pretrained": Path(teacher.file).name})
+        trimmed.settings = model.settings.model_copy(update={"teacher": without_folder})
+    return trimmed
