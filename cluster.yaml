@@ -1,5 +1,5 @@
 # Ray's cluster launcher on AWS: a CPU head that serves MLflow, and spot GPU workers that scale from zero.
-# A search or study makes it grow only if you say how far, as with scale.parallel=8.
+# A search or study makes it grow only if you say how far, as with scale.parallel=6.
 # Change the four values marked CHANGE. docs/cluster.md lists what to create first, and the port forwards.
 cluster_name: fbcc
 auth_mode: token

@@ -31,7 +31,7 @@ def conclusions(report: Report) -> list[str]:
     if not means:
         return ["No run finished."]
     best = max(means, key=lambda name: sign(metric) * means[name])
-    sentences = _by_factor(report, metric) or _by_variant(report, metric)
+    sentences = [*(_by_factor(report, metric) or _by_variant(report, metric)), *_identical_variants(report)]
     sentences.append(f"The best mean is {shown(means[best], metric)}{'%' if is_score(metric) else ''}, from {best}.")
     if failed := sum(len(outcome.failed) for outcome in report.outcomes):
         sentences.append(f"{failed} run(s) failed; the notes say why.")
@@ -47,10 +47,18 @@ def _by_factor(report: Report, metric: str) -> list[str]:
                 clear, key=lambda effect: abs(effect.difference.estimate.mean if effect.difference.estimate else 0)
             )
             sentences.append(f"{factor} matters: {top.level} is {_by(top.difference, metric)} than {top.reference}.")
+        elif undecided := [effect.difference for effect in own if not effect.difference.is_nil]:
+            sentences.append(f"{factor} shows no clear effect on {metric}{_power(undecided, metric)}.")
         else:
-            sentences.append(
-                f"{factor} shows no clear effect on {metric}{_power([effect.difference for effect in own], metric)}."
-            )
+            sentences.append(f"{factor} makes no difference at all to {metric}.")
+    return sentences
+
+
+def _identical_variants(report: Report) -> list[str]:
+    sentences = []
+    for place, outcome in enumerate(report.outcomes):
+        if twin := next(filter(outcome.is_identical_to, report.outcomes[:place]), None):
+            sentences.append(f"{outcome.variant.name} is the same computation as {twin.variant.name}.")
     return sentences
 
 
@@ -62,10 +70,12 @@ def _by_variant(report: Report, metric: str) -> list[str]:
             continue
         if difference.clear:
             sentences.append(f"{name} is {_by(difference, metric)} than {reference}.")
-        else:
+        elif difference.verdict == "equal":
+            sentences.append(f"{name} has exactly the {metric} of {reference}.")
+        elif not difference.is_nil:
             unclear[name] = difference
     if unclear:
-        names = ", ".join(unclear) if sentences else "any variant"
+        names = ", ".join(unclear) if len(unclear) < len(report.outcomes) - 1 else "any variant"
         power = _power(list(unclear.values()), metric)
         sentences.append(f"There is no clear difference in {metric} between {reference} and {names}{power}.")
     return sentences

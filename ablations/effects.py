@@ -3,9 +3,9 @@
 from statistics import fmean
 from typing import NamedTuple
 
-from fbcc.evaluation.statistics import Difference, compare
+from fbcc.evaluation.statistics import Comparison, Difference, compare
 
-from .report import Report
+from .report import Outcome, Report
 
 
 class Effect(NamedTuple):
@@ -26,23 +26,38 @@ def main_effects(report: Report, metric: str) -> list[Effect]:
     if len(factors) < 2:
         return []
     contrasts = [(factor, level) for factor, levels in factors.items() for level in levels if level != own[factor]]
-    pairs = [_paired(report, metric, factor, level, own[factor]) for factor, level in contrasts]
+    twins = [_twins(report, factor, level, own[factor]) for factor, level in contrasts]
+    pairs = [_paired(cells, metric, report.study.seeds) for cells in twins]
+    differences = compare(pairs, kinds=[_comparison(cells, metric) for cells in twins])
     return [
         Effect(factor, level, own[factor], difference)
-        for (factor, level), difference in zip(contrasts, compare(pairs), strict=True)
+        for (factor, level), difference in zip(contrasts, differences, strict=True)
     ]
 
 
-def _paired(report: Report, metric: str, factor: str, *levels: str) -> tuple[dict[int, float], dict[int, float]]:
+Twins = list[tuple[Outcome, Outcome]]
+"""The pairs of cells that differ only in one factor's level."""
+
+
+def _twins(report: Report, factor: str, level: str, reference: str) -> Twins:
+    cells = {tuple(outcome.variant.levels.items()): outcome for outcome in report.outcomes}
+    return [
+        (outcome, cells[tuple((outcome.variant.levels | {factor: reference}).items())])
+        for outcome in report.outcomes
+        if outcome.variant.levels[factor] == level
+    ]
+
+
+def _comparison(twins: Twins, metric: str) -> Comparison:
+    kinds = {first.comparison_with(second, metric) for first, second in twins}
+    return min(kinds, key=lambda kind: kind == "same computation")
+
+
+def _paired(twins: Twins, metric: str, seeds: list[int]) -> tuple[dict[int, float], dict[int, float]]:
     """Each seed's mean at both levels, over the cells that finished at both, so that a failure tilts neither."""
-    cells = {tuple(outcome.variant.levels.items()): outcome.values(metric) for outcome in report.outcomes}
-    twins = [
-        [cells[tuple((dict(cell) | {factor: level}).items())] for level in levels]
-        for cell in cells
-        if dict(cell)[factor] == levels[0]
-    ]
+    values = [(first.values(metric), second.values(metric)) for first, second in twins]
     ours, theirs = {}, {}
-    for seed in report.study.seeds:
-        if both := [(first[seed], second[seed]) for first, second in twins if seed in first and seed in second]:
+    for seed in seeds:
+        if both := [(first[seed], second[seed]) for first, second in values if seed in first and seed in second]:
             ours[seed], theirs[seed] = map(fmean, zip(*both, strict=True))
     return ours, theirs

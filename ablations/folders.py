@@ -61,4 +61,4 @@ def _named(name: str) -> str:
 def _is_run_of(variant: Variant, run: StoredRun) -> bool:
     before = identity.stored(run.folder)
     now = variant.config.outcome_settings() | variant.config.contents()
-    return not differences(before, now | {"seed": before["seed"]})
+    return not differences(before, now | {"seed": before["seed"], "data.draw": before.get("data.draw")})

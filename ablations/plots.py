@@ -1,5 +1,6 @@
 """The pictures in a study's HTML report."""
 
+import textwrap
 from itertools import cycle
 from typing import Any
 
@@ -7,10 +8,12 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from fbcc.pages.report import Plot
-from fbcc.training.results import is_score
+from fbcc.pages.report import PLOT_WIDTH, Plot
+from fbcc.training.results import in_its_unit, with_unit
 
 from .report import Outcome, Report
+
+LONGEST_LINE = 30
 
 
 def of(report: Report) -> list[Plot]:
@@ -34,25 +37,26 @@ def _first(outcome: Outcome) -> dict:
 
 def _seeds(report: Report) -> Figure:
     metrics, outcomes = report.study.metrics, report.outcomes
-    figure = Figure(figsize=(2 + 2.8 * len(metrics), 0.9 + 0.45 * len(outcomes)), layout="constrained")
-    panels = figure.subplots(1, len(metrics), sharey=True, squeeze=False)[0]
+    figure = Figure(figsize=(PLOT_WIDTH, len(metrics) * (0.7 + 0.36 * len(outcomes))), layout="constrained")
+    panels = figure.subplots(len(metrics), squeeze=False)[:, 0]
+    names = [textwrap.fill(outcome.variant.name, LONGEST_LINE) for outcome in outcomes]
     for axes, metric in zip(panels, metrics, strict=True):
-        scale = 100 if is_score(metric) else 1
+        scale = in_its_unit(1, metric)
         for row, outcome in enumerate(outcomes):
             if estimate := outcome.estimate(metric):
                 values = scale * np.array(list(outcome.values(metric).values()))
                 axes.plot(values, [row + 0.2] * len(values), ".", color="#888888")
                 axes.errorbar(scale * estimate.mean, row, xerr=scale * (estimate.margin or 0), fmt="o", color="#0072b2")
-        axes.set_xlabel(f"{metric}, %" if is_score(metric) else metric)
+        axes.set_xlabel(with_unit(metric))
         axes.grid(axis="x", alpha=0.3)
-    panels[0].set_yticks(range(len(outcomes)), [outcome.variant.name for outcome in outcomes], parse_math=False)
-    panels[0].set_ylim(len(outcomes) - 0.4, -0.5)
+        axes.set_yticks(range(len(outcomes)), names, parse_math=False)
+        axes.set_ylim(len(outcomes) - 0.4, -0.5)
     return figure
 
 
 def _over_tasks(outcomes: list[Outcome], protocol: str) -> Figure:
-    figure = Figure(figsize=(10.4, max(3.4, 0.25 * len(outcomes))), layout="constrained")
-    average, first, newest = figure.subplots(1, 3, sharey=True)
+    figure = Figure(figsize=(PLOT_WIDTH, 6.6 + 0.22 * len(outcomes)), layout="constrained")
+    average, first, newest = figure.subplots(3, sharex=True)
     lines, names = [], []
     for outcome, colour, marker in zip(outcomes, colours(len(outcomes)), cycle("os^D")):
         if protocol not in _first(outcome)["scores"]:
@@ -70,10 +74,10 @@ def _over_tasks(outcomes: list[Outcome], protocol: str) -> Figure:
     titles = ("mean over tasks so far", "task 1", "newest task: teacher, student (dashed)")
     for axes, title in zip((average, first, newest), titles, strict=True):
         axes.set_title(title, fontsize=10)
-        axes.set_xlabel("after task")
+        axes.set_ylabel("%")
         axes.locator_params(axis="x", integer=True)
         axes.grid(alpha=0.3)
-    average.set_ylabel("%")
-    for text in figure.legend(lines, names, loc="outside right center").get_texts():
+    newest.set_xlabel("after task")
+    for text in figure.legend(lines, names, loc="outside lower center").get_texts():
         text.set_parse_math(False)
     return figure

@@ -16,6 +16,11 @@ COSTS = ["parameters/total", "stored/images", "stored/bytes", "seconds"]
 class Outcome(Seeds):
     variant: Variant
 
+    def is_identical_to(self, other: Seeds) -> bool:
+        """Its settings may say so where its results cannot, as on a GPU, whose sums differ from run to run."""
+        by_settings = isinstance(other, Outcome) and self.variant.computation == other.variant.computation
+        return by_settings or super().is_identical_to(other)
+
 
 @dataclass(frozen=True)
 class Report:
@@ -49,4 +54,6 @@ def make(study: Study, outcomes: list[Outcome], earlier: Sequence[tuple[str, See
         for rival in rivals
         for metric in study.metrics
     }
-    return Report(study, outcomes, dict(zip(pairs, compare(list(pairs.values())), strict=True)), list(earlier))
+    kinds = [rival.comparison_with(reference, metric) for rival in rivals for metric in study.metrics]
+    differences = compare(list(pairs.values()), kinds=kinds)
+    return Report(study, outcomes, dict(zip(pairs, differences, strict=True)), list(earlier))

@@ -4,7 +4,7 @@ import itertools
 import logging
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from fbcc.basics.errors import BadInput
 from fbcc.config import schema
 from fbcc.config.keys import Flat, flatten, nearest
 from fbcc.groups.plan import (
+    RESERVE,
     SHARED,
     GroupSettings,
     Spec,
@@ -23,6 +24,7 @@ from fbcc.groups.plan import (
     no_effect,
     open_file,
     read_spec,
+    require_no_bounds,
     take,
 )
 from fbcc.runs import checks
@@ -58,6 +60,8 @@ class Variant:
     """Why it cannot train on this data."""
     levels: dict[str, str]
     """Its value of each factor. The factors are the grid's settings, and `variant` if there are named ones."""
+    computation: str
+    """Equal for variants whose settings show that they must give the same runs."""
 
     @property
     def label(self) -> str:
@@ -96,6 +100,14 @@ def load(source: str, overrides: Flat, streams: Streams) -> Study:
     grid = flatten(grid) | flatten(take(overrides, "grid"))
     settings, spec = read_spec(command, file, overrides, StudySettings, ["variants", "grid"])
 
+    require_no_bounds("grid", grid)
+    _require_apart(named, grid, only_warn=spec.plan.is_recovered)
+    tuned = spec.base.tuned
+    if tuned.objective and spec.base.data.holdout:  # All other held-out images helped to choose the base.
+        scoring = {"data.reserve": spec.base.data.reserve or RESERVE, "data.only_reserved": True}
+        spec = replace(spec, written=spec.written | scoring, base=spec.config(scoring))
+    first_seed = spec.base.seed if tuned.last_seed is None else max(spec.base.seed, tuned.last_seed + 1)
+
     expanded = _expand(named, grid, len(streams.of(spec.base).tasks), settings.seeds)
     variants = [_variant(name, changes, levels, spec, streams) for name, (changes, levels) in expanded.items()]
     if not has_begun(streams.workspace.study(spec.name)):  # One that has begun can always go on.
@@ -108,30 +120,40 @@ def load(source: str, overrides: Flat, streams: Streams) -> Study:
             raise BadInput(f"{variant.name}: {variant.refusal}")
         if variant.refusal:
             log.warning("%s will be shown as failed: %s", variant.name, variant.refusal)
+        twin = next(other for other in variants if other.computation == variant.computation)
+        if twin is not variant:
+            log.warning("%s is the same computation as %s, so they cannot differ", variant.name, twin.name)
+    checks.warn_of_unweighted_losses(variant.config for variant in variants)
 
+    chose_metrics = "metrics" in overrides or (file.path.parent != STUDIES and "metrics" in file.content)
     on_preset = settings.base == spec.preset
     departures = _departures(spec) if on_preset else {}
     same_benchmark = on_preset and not departures.keys() & {"data.name", "data.tasks", "data.imbalanced"}
     return Study(
         **vars(spec),
         source=settings.base,
-        seeds=list(range(spec.base.seed, spec.base.seed + settings.seeds)),
+        seeds=list(range(first_seed, first_seed + settings.seeds)),
         variants=variants,
         factors=factors,
-        metrics=_metrics(settings.metrics, reference.config, spec, streams),
+        metrics=_metrics(settings.metrics, reference.config, spec, streams, may_lead=not chose_metrics),
         published=_figures(published.get(settings.base, {}) if same_benchmark else {}),
         departures=departures,
         note=settings.note,
     )
 
 
-def _metrics(written: str | list[str] | None, reference: Config, spec: Spec, streams: Streams) -> list[str]:
+def _metrics(
+    written: str | list[str] | None, reference: Config, spec: Spec, streams: Streams, *, may_lead: bool
+) -> list[str]:
+    """A tuned base's objective `may_lead` them, unless the user chose them."""
     measured = streams.preview(reference).metrics
     if not written:
         first, second = ("class_il", "task_il") if reference.method.supervised else ("known", "global")
         usual = [name for name in (f"{first}/acc", f"{first}/forgetting", f"{second}/acc") if name in measured]
         written = spec.plan.defaults["metrics"] = usual or ["label_free/score"]
-    return [results.full_name(name, measured) for name in ([written] if isinstance(written, str) else written)]
+    names = [results.full_name(name, measured) for name in ([written] if isinstance(written, str) else written)]
+    objective = spec.base.tuned.objective
+    return list(dict.fromkeys([objective, *names])) if objective in measured and may_lead else names
 
 
 def _departures(spec: Spec) -> Flat:
@@ -145,6 +167,17 @@ def _block(written: dict[str, Any], key: str) -> dict[str, Any]:
     if not isinstance(block, Mapping):
         raise BadInput(f"{key} must hold `name: ...` entries")
     return {str(name): value for name, value in block.items()}
+
+
+def _require_apart(named: dict[str, Any], grid: Flat, *, only_warn: bool) -> None:
+    """Refuse a grid that would replace a variant's own value."""
+    axes = {key.removesuffix(".range") for key in grid}
+    for name, changes in named.items():
+        for key in axes & flatten(changes if isinstance(changes, Mapping) else {}).keys():
+            message = f"the grid would replace {key} in the variant {name}. Set it in only one of the two"
+            if not only_warn:
+                raise BadInput(message)
+            log.warning("%s", message)
 
 
 def _expand(named: dict[str, Any], grid: Flat, tasks: int, seeds: int) -> dict[str, tuple[Flat, Flat]]:
@@ -186,12 +219,12 @@ def _variant(name: str, changes: Flat, levels: Flat, spec: Spec, streams: Stream
         config = spec.config(spec.plan.variant(name) | changes)
     except BadInput as error:
         raise BadInput(f"in the variant {name}: {error}") from error
-    stream = streams.of(config)
+    stream, refusal = streams.of(config), None
     try:
         checks.check(config, stream)
     except BadInput as error:
-        return Variant(name, changes, config, str(error), levels)
-    return Variant(name, changes, config, None, levels)
+        refusal = str(error)
+    return Variant(name, changes, config, refusal, levels, config.computation(len(stream.tasks)))
 
 
 def _require_effect(variants: list[Variant], streams: Streams) -> None:

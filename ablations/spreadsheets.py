@@ -2,7 +2,9 @@
 
 from fbcc.config.keys import flatten
 from fbcc.storage.spreadsheets import to_csv
+from fbcc.training.results import judged
 
+from .effects import main_effects
 from .report import COSTS, Report
 
 
@@ -17,6 +19,11 @@ def summary_csv(report: Report) -> str:
             verdict = report.verdict(outcome, metric) if metric in report.study.metrics else None
             figures = [n, len(outcome.failed), mean, margin, *(paired or (None, None))[:2], p]
             rows.append([outcome.variant.name, metric, *figures, verdict, report.published(outcome, metric), *power])
+    metric = report.study.metrics[0]
+    for factor, level, reference, (paired, p, verdict, *power) in main_effects(report, metric):
+        mean, margin, n = paired or (None, None, 0)
+        name = f"main effect of {factor}: {reference} to {level}"
+        rows.append([name, metric, n, None, None, None, mean, margin, p, judged(verdict, metric), None, *power])
     return to_csv(rows)
 
 

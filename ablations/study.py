@@ -19,7 +19,7 @@ from .spreadsheets import runs_csv, summary_csv
 
 
 def _cell(group: Group, folder: str, variant: Variant, seed: int, parent: str | None = None) -> Run:
-    config = variant.config.model_copy(update={"seed": seed, "name": f"{folder} seed {seed}"})
+    config = group.spec.reseeded(variant.config, seed).model_copy(update={"name": f"{folder} seed {seed}"})
     tags = {"kind": "seed", "variant": variant.name, "mlflow.runName": f"seed {seed}, {variant.label}"}
     return group.run(config, f"{folder}/seed-{seed}", tags, parent)
 
@@ -69,7 +69,7 @@ def run(study: Study, streams: Streams) -> dict[str, Any]:
         if not any(outcome.finished for outcome in outcomes):
             raise RunFailed(f"every run failed. The first: {outcomes[0].failed[study.seeds[0]]}")
     if store and group.run_id:
-        tracking.record(store, report, summaries)
+        tracking.record(store, report, summaries, group.run_id)
     text = {"outcome": written.outcome, "tables": [table._asdict() for table in written.tables], "notes": written.notes}
     return _summary(report, home, group.run_id, summaries) | text
 

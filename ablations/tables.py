@@ -3,10 +3,10 @@
 from itertools import product
 
 from fbcc.evaluation.statistics import MOST_SEEDS, Difference, Estimate
-from fbcc.groups.glossary import definition
+from fbcc.groups.glossary import definition, what_seeds_vary
 from fbcc.groups.group import BESIDE
 from fbcc.pages.report import Table
-from fbcc.training.results import is_score, judged, shown
+from fbcc.training.results import is_score, judged, shown, with_unit
 
 from .effects import main_effects, varied
 from .report import COSTS, Outcome, Report
@@ -36,20 +36,19 @@ def of(report: Report) -> list[Table]:
 def _scores(report: Report, metric: str) -> Table:
     rows = [_cells(report, outcome, metric) for outcome in report.outcomes]
     columns = [name for name in rows[0] if name in ALWAYS or any(row[name] != "-" for row in rows)]
-    title = f"{metric}, %" if is_score(metric) else metric
     paired = f"Differences from {report.outcomes[0].variant.name} are paired by seed, and p is Holm-corrected."
     caption = f"{_caption(report, metric)} {paired}"
-    return Table(title, [columns, *([row[name] for name in columns] for row in rows)], caption)
+    return Table(with_unit(metric), [columns, *([row[name] for name in columns] for row in rows)], caption)
 
 
 def _grid(report: Report, metric: str) -> list[Table]:
     """The main effects, and a pivot with the last factor across and all others down."""
     if not (effects := main_effects(report, metric)):
         return []
-    rows = [["factor", "change", "difference", "p", "verdict", "detectable"]]
+    rows = [["change", "difference", "p", "verdict", "detectable"]]
     for factor, level, reference, difference in effects:
         figures = [_interval(difference.estimate, metric, "+"), _p(difference), judged(difference.verdict, metric)]
-        rows.append([factor, f"{reference} to {level}", *figures, shown(difference.detectable, metric)])
+        rows.append([f"{factor}: {reference} to {level}", *figures, shown(difference.detectable, metric)])
     how = f"Main effects: each factor's change, averaged over the others. {_caption(report, metric)}"
 
     *down, across = factors = varied(report)
@@ -111,11 +110,19 @@ def notes(report: Report) -> list[str]:
     changed = " ".join(f"{key}={value}" for key, value in study.departures.items())
     lines = [
         f"Base: {study.source}{f' with {changed}' if changed else ''}. Seeds {study.seeds[0]} to {study.seeds[-1]}.",
-        f"± is a 95% t interval. Differences are from {study.variants[0].name}, paired by seed.",
+        f"± is a 95% t interval. {what_seeds_vary(study.reseeded(study.variants[0].config, 0))}",
+        f"Differences are from {study.variants[0].name}, paired by seed.",
         "p and the verdict are Holm-corrected over all variants, and over any main effects; the intervals are not.",
         "Detectable is the smallest true difference that this study would find four times in five. "
         "Seeds to settle assumes that the difference is as large as it now looks.",
     ]
+    if study.base.tuned.objective:
+        images = (
+            "The scores are on the images that it reserved, which had no part in that choice."
+            if study.base.data.only_reserved
+            else "It held no image out, so these are the images that chose the base, which flatters it."
+        )
+        lines.append(f"A search chose the base, and used none of these seeds. {images}")
     if study.published:
         lines.append(f"Published figures are quoted, not measured, and describe {study.source} unchanged.")
     if study.note:

@@ -1,13 +1,18 @@
 """A study's own runs in MLflow. Variants carry the same names as single runs do, so that Compare lines them up."""
 
+import math
+from collections.abc import Collection
 from contextlib import ExitStack
 
+from mlflow.entities import RunTag
+
 from fbcc.groups.group import Group
+from fbcc.tracking import views
 from fbcc.tracking.store import Store, tolerating_outage
 from fbcc.training import results
 
 from .report import Outcome, Report
-from .spec import Study
+from .spec import MAX_RUNS, Study
 
 
 def open_variants(
@@ -28,18 +33,39 @@ def open_variants(
     return summaries
 
 
-def record(store: Store, report: Report, summaries: dict[str, str | None]) -> None:
-    """Give each variant's summary run its means, or the reason that all its seeds failed."""
+def record(store: Store, report: Report, summaries: dict[str, str | None], parent: str) -> None:
+    """Give each variant's summary run its means and verdicts, or the reason that all its seeds failed."""
     with tolerating_outage("record the variants' means"):
         for outcome in report.outcomes:
             run_id = summaries[outcome.variant.name]
             if run_id is None:
                 continue
+            verdicts = {f"verdict.{metric}": report.verdict(outcome, metric) for metric in report.study.metrics}
+            _set_verdicts(store, run_id, verdicts | {"reference": report.outcomes[0].variant.name})
             if outcome.finished:
                 _record_means(store, run_id, report, outcome)
             else:
                 store.set_state(run_id, "failed", next(iter(outcome.failed.values())))
                 store.client.set_terminated(run_id, "FAILED", store.client.get_run(run_id).info.start_time)
+        _set_aside_others(store, parent, summaries.values())
+
+
+def _set_verdicts(store: Store, run_id: str, verdicts: dict[str, str]) -> None:
+    """In place of those from any earlier report."""
+    earlier = store.client.get_run(run_id).data.tags
+    for key in earlier.keys() - verdicts.keys():
+        if key == "reference" or key.startswith("verdict."):
+            store.client.delete_tag(run_id, key)
+    store.client.log_batch(run_id, tags=[RunTag(*tag) for tag in verdicts.items()])
+
+
+def _set_aside_others(store: Store, parent: str, current: Collection[str | None]) -> None:
+    """Variants that the study no longer has keep their runs, but leave its table and lose their verdicts."""
+    study = store.client.get_run(parent)
+    for run in store.client.search_runs([study.info.experiment_id], views.members_of(study), max_results=MAX_RUNS):
+        if run.info.run_id not in current:
+            _set_verdicts(store, run.info.run_id, {})
+            store.client.set_tag(run.info.run_id, "kind", "earlier variant")
 
 
 def _record_means(store: Store, run_id: str, report: Report, outcome: Outcome) -> None:
@@ -49,10 +75,12 @@ def _record_means(store: Store, run_id: str, report: Report, outcome: Outcome) -
     estimates = {name: estimate for name in results.metrics(first_seed) if (estimate := outcome.estimate(name))}
     values = {name: estimate.mean for name, estimate in estimates.items()} | {"n": len(outcome.finished)}
     for name in estimates.keys() & report.study.metrics:
-        store.client.set_tag(run_id, f"verdict.{name}", report.verdict(outcome, name))
         if (margin := estimates[name].margin) is not None:
             values[f"{name}_margin"] = margin
-    if run.data.metrics != values:
+    # A metric cannot be deleted, so one that no longer has a value, such as the margin of one seed, becomes NaN.
+    outdated = [name for name, value in run.data.metrics.items() if name not in values and not math.isnan(value)]
+    if outdated or not values.items() <= run.data.metrics.items():
+        values |= dict.fromkeys(outdated, math.nan)
         tasks = len(first_seed["scores"]["label_free"]["matrix"])
         # MLflow shows the value at the highest step, so new means must never be logged below earlier ones.
         earlier_steps = [metric.step for metric in store.client.get_metric_history(run_id, "n")]

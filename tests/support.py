@@ -37,6 +37,7 @@ TINY = [
     "train.batch_size=16",
     "scoring.spectral=false",
     "scale.gpu=false",
+    "methods.fbcc.assignment=experts",  # Carrying clusters over would take longer than so little training.
 ]
 LOCAL = ["scale.workers=0", "tracking.enabled=false"]
 
@@ -265,3 +266,8 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

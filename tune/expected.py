@@ -25,10 +25,10 @@ def expected_runs(search: Search, streams: Streams) -> list[Expected]:
     """Pruning is not counted on, because early scores often tie."""
     group, select = Group("search", search, streams), search.settings.select
     trials = trial_files.load(group.folder)
-    finished = len(trials) >= search.settings.trials and (group.folder / "result.json").exists()
+    finished = len(trials) >= search.trials and (group.folder / "result.json").exists()
     finalists = [trial for trial in ranked(trials, search.objectives) if trial.number]
     stand_ins = _stand_ins(search, streams)
-    trials += [Trial(n, stand_ins[n % len(stand_ins) if n else 0]) for n in range(len(trials), search.settings.trials)]
+    trials += [Trial(n, stand_ins[n % len(stand_ins) if n else 0]) for n in range(len(trials), search.trials)]
     possible = [trial for trial in trials if trial.state != "rejected"]
     runs = [Expected(_run(search, trial, group), done=trial.state != "running") for trial in possible]
 

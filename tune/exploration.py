@@ -82,14 +82,14 @@ def train(order: dict[str, Any], objectives: list[str], placement: Placement, ho
 def explore(search: Search, trials: list[Trial], group: Group) -> None:
     """Bring `trials` to the requested number, none of them still running."""
     ended = [trial for trial in trials if trial.state != "running"]
-    if len(ended) >= search.settings.trials:
+    if len(ended) >= search.trials:
         return
-    group.embed_for([search.for_selection({}, search.name, search.base.seed)])
+    group.embed_for([search.for_selection({})])
     searcher = Searcher(search, trials, group)
     try:
         # Even when quiet, Tune points users at the folder of its own bookkeeping.
         with storage.scratch() as scratch, redirect_stdout(io.StringIO()):
-            _tuner(searcher, search.settings.trials - len(ended), scratch).fit()
+            _tuner(searcher, search.trials - len(ended), scratch).fit()
     finally:
         for trial in searcher.live.values():
             search.run_of(trial, group).mark("interrupted")
@@ -97,7 +97,7 @@ def explore(search: Search, trials: list[Trial], group: Group) -> None:
         raise RunFailed(
             f"{searcher.fatal}\nThat would recur, so the search has stopped. To go on, add name={search.name}"
         )
-    if searcher.live or len(trials) < search.settings.trials:
+    if searcher.live or len(trials) < search.trials:
         raise RunFailed(f"Ray Tune stopped early. To go on, add name={search.name}")
 
 
@@ -115,7 +115,7 @@ def _tuner(searcher: Searcher, samples: int, scratch: Path) -> ray_tune.Tuner:
             search_alg=searcher,
             scheduler=Pruning(searcher),
             num_samples=samples,
-            max_concurrent_trials=group.at_once(),
+            max_concurrent_trials=min(group.at_once(), searcher.sampler.most_at_once),
             reuse_actors=placement.workers == 1,  # Saves importing torch for each trial; with nested Train it can hang.
             trial_dirname_creator=lambda trial: trial.trial_id,
         ),

@@ -5,18 +5,20 @@ matplotlib's style for the whole process.
 """
 
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from fbcc.pages.report import Plot
-from fbcc.training.results import sign
+from fbcc.pages.report import PLOT_WIDTH, Plot
+from fbcc.training.results import in_its_unit, sign, with_unit
 
 from .spec import Search
 from .trade_off import SIZE
 from .trials import Trial, pareto_front
 
 GREY, BLUE, ORANGE = "#999999", "#0072b2", "#d55e00"
+HEIGHT = 3.4
 
 
 def of(search: Search, trials: list[Trial], summary: dict[str, Any]) -> list[Plot]:
@@ -26,50 +28,55 @@ def of(search: Search, trials: list[Trial], summary: dict[str, Any]) -> list[Plo
         for trial in trials
         if trial.state == "complete"
     ]
-    return [
-        Plot("importances", "Which settings explain the trials' scores", _importances(search, summary["importance"])),
+    plots = [
         Plot("pareto", "The Pareto front", _pareto(objectives, complete)),
-        Plot("history", "Each trial in turn", _history(search, trials, complete)),
+        Plot("history", "Each trial in turn, on one seed", _history(objectives[0], trials, complete)),
     ]
+    if shares := summary["importance"]:
+        plots.insert(0, Plot("importances", f"Which settings explain {objectives[0]}", _importances(shares)))
+    return plots
 
 
-def _history(search: Search, trials: list[Trial], complete: list[Trial]) -> Figure:
-    objective = search.objectives[0]
-    numbers, values = [trial.number for trial in complete], [trial.values[objective] for trial in complete]
-    best = [(max if sign(objective) > 0 else min)(values[:count]) for count in range(1, len(values) + 1)]
-    figure = Figure(figsize=(7, 4), layout="constrained")
+def _values(trials: list[Trial], metric: str) -> list[float]:
+    return [in_its_unit(trial.values[metric], metric) for trial in trials]
+
+
+def _history(objective: str, trials: list[Trial], complete: list[Trial]) -> Figure:
+    numbers, values = [trial.number for trial in complete], _values(complete, objective)
+    best = list(accumulate(values, max if sign(objective) > 0 else min))
+    figure = Figure(figsize=(PLOT_WIDTH, HEIGHT), layout="constrained")
     axes = figure.subplots()
     axes.plot(numbers, values, "o", color=BLUE, label="complete")
     axes.step(numbers, best, where="post", color=ORANGE, label="best so far")
     # Unfinished trials get no height: their early values are not on this scale.
-    unfinished = [trial.number for trial in trials if trial.state != "complete"]
-    along_bottom = axes.get_xaxis_transform()
-    axes.plot(unfinished, [0.02] * len(unfinished), "x", color=GREY, transform=along_bottom, label="did not finish")
-    axes.set(xlabel="trial (0 is the base preset)", ylabel=objective, title="History, one seed a trial")
+    if unfinished := [trial.number for trial in trials if trial.state != "complete"]:
+        along_bottom = axes.get_xaxis_transform()
+        axes.plot(unfinished, [0.02] * len(unfinished), "x", color=GREY, transform=along_bottom, label="did not finish")
+    axes.set(xlabel="trial (0 is the base preset)", ylabel=with_unit(objective))
     axes.locator_params(axis="x", integer=True)
-    axes.legend()
+    figure.legend(loc="outside upper center", ncols=3)
     return figure
 
 
-def _importances(search: Search, shares: dict[str, float]) -> Figure:
-    figure = Figure(figsize=(7, 4), layout="constrained")
+def _importances(shares: dict[str, float]) -> Figure:
+    figure = Figure(figsize=(PLOT_WIDTH, 0.8 + 0.35 * len(shares)), layout="constrained")
     axes = figure.subplots()
-    axes.set(xlabel="share of the variation explained", title=f"Importance for {search.objectives[0]}")
-    axes.barh(list(shares)[::-1], list(shares.values())[::-1], color=BLUE)
-    if not shares:
-        axes.text(0.5, 0.5, "Too few complete trials differ", ha="center", transform=axes.transAxes)
+    axes.barh(list(shares), [100 * share for share in shares.values()], color=BLUE)
+    axes.set(xlabel="share of the explained variance, %", xlim=(0, 100))
+    axes.invert_yaxis()
     return figure
 
 
 def _pareto(objectives: list[str], complete: list[Trial]) -> Figure:
     first, *others = objectives
     front = pareto_front(complete, objectives)
-    figure = Figure(figsize=(7 * len(others), 4), layout="constrained")
-    for axes, other in zip(figure.subplots(1, len(others), squeeze=False)[0], others, strict=True):
+    figure = Figure(figsize=(PLOT_WIDTH, HEIGHT * len(others)), layout="constrained")
+    for axes, other in zip(figure.subplots(len(others), squeeze=False)[:, 0], others, strict=True):
         for group, colour, label in ((complete, GREY, "complete"), (front, ORANGE, "Pareto front")):
-            axes.scatter([t.values[other] for t in group], [t.values[first] for t in group], color=colour, label=label)
-        for trial in front:
-            axes.annotate(f" {trial.number}", (trial.values[other], trial.values[first]))
-        axes.set(xlabel=other, ylabel=first)
+            axes.scatter(_values(group, other), _values(group, first), color=colour, label=label)
+        for trial, *point in zip(front, _values(front, other), _values(front, first), strict=True):
+            axes.annotate(f" {trial.number}", tuple(point))
+        axes.set(xlabel=with_unit(other), ylabel=with_unit(first))
+        axes.locator_params(axis="x", nbins=5)
         axes.legend()
     return figure

@@ -1,11 +1,10 @@
 """The Optuna study of a search. It chooses each trial's settings, and decides which trials are pruned."""
 
-import warnings
-from contextlib import suppress
-from typing import Literal
+import math
+from random import Random
 
 import optuna
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import TrialState
 
 from fbcc.basics import seeds
 from fbcc.config.keys import Flat
@@ -23,7 +22,11 @@ STATES = {
     "rejected": TrialState.PRUNED,
     "failed": TrialState.FAIL,
 }
-RANDOM_TRIALS = 8
+WAVES = 4
+"""Trials run in at least this many turns, so that most of them can learn from others."""
+FEWEST_RANDOM, MOST_RANDOM = 4, 10
+TRIES = 3
+"""How often Optuna may suggest what has been tried, before an untried setting is taken at random."""
 
 
 class Sampler:
@@ -32,37 +35,60 @@ class Sampler:
     def __init__(self, search: Search, earlier: list[Trial]):
         self.search, self.rungs = search, search.rungs
         self.asked: dict[int, optuna.Trial] = {}
+        self.tried: set[str] = set()
         seed = seeds.derive(search.base.seed, len(earlier), "sampler")  # A resumed search must not repeat its draws.
+        self.random = Random(seed)
+        wave = math.ceil(search.trials / WAVES)
+        self.random_trials = min(max(wave, FEWEST_RANDOM), MOST_RANDOM)
+        self.most_at_once = search.trials if search.is_exhaustive else max(2, wave)
         self.study = optuna.create_study(
-            directions=_directions(search),
+            directions=["maximize" if sign(objective) > 0 else "minimize" for objective in search.objectives],
+            # The liar takes running trials for bad ones, which keeps those that start together apart.
             sampler=optuna.samplers.TPESampler(
-                seed=seed % 2**32, n_startup_trials=RANDOM_TRIALS, multivariate=False, constant_liar=False
+                seed=seed % 2**32, n_startup_trials=self.random_trials, multivariate=False, constant_liar=True
             ),
             pruner=optuna.pruners.SuccessiveHalvingPruner(
                 min_resource=1, reduction_factor=search.settings.prune.factor
             ),
         )
         for trial in earlier:
-            self.ask_for(trial.number, trial.chosen)
+            self._ask_for(trial.number, trial.chosen)
             for task, value in trial.early:
                 if task in self.rungs:
                     self.is_behind(trial, task, value)
             if trial.state != "running":
                 self.tell(trial)
 
-    def ask(self, number: int) -> Trial:
-        """A new trial. The first is the base preset."""
-        space, base = self.search.space, self.search.base.flat()
-        if number == 0:
-            return self.ask_for(number, space.at(base))
-        self.asked[number] = self.study.ask()
-        return Trial(number, space.suggest(self.asked[number], base))
+    @property
+    def should_wait(self) -> bool:
+        """Whether enough random trials have begun, and the next would be one more because they have not ended."""
+        ended = len(self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE, TrialState.PRUNED]))
+        return not self.search.is_exhaustive and ended < self.random_trials <= ended + len(self.asked)
 
-    def ask_for(self, number: int, chosen: Flat) -> Trial:
-        """A trial with these settings."""
+    def ask(self, number: int) -> Trial:
+        """A trial that computes something new. The first is the base preset."""
+        search, base = self.search, self.search.base.flat()
+        if number == 0:
+            return self._ask_for(number, search.space.at(base))
+        for _ in range(TRIES):
+            asked = self.study.ask()
+            chosen = search.space.suggest(asked, base)
+            if search.computation(chosen) not in self.tried:
+                return self._begin(number, chosen, asked)
+            self.study.tell(asked, state=TrialState.FAIL)
+        anywhere = search.space.combinations(base, self.random)
+        return self._ask_for(
+            number, next(chosen for chosen in anywhere if search.computation(chosen) not in self.tried)
+        )
+
+    def _ask_for(self, number: int, chosen: Flat) -> Trial:
         params = self.search.space.optuna_params(chosen)
         self.study.enqueue_trial(params)
-        self.asked[number] = self.study.ask(self.search.space.distributions(params))
+        return self._begin(number, chosen, self.study.ask(self.search.space.distributions(params)))
+
+    def _begin(self, number: int, chosen: Flat, asked: optuna.Trial) -> Trial:
+        self.asked[number] = asked
+        self.tried.add(self.search.computation(chosen))
         return Trial(number, chosen)
 
     def is_behind(self, trial: Trial, task: int, value: float) -> bool:
@@ -74,47 +100,22 @@ class Sampler:
 
     def tell(self, trial: Trial) -> None:
         """Record how a trial ended."""
-        asked = self.asked.pop(trial.number)
+        asked, space = self.asked.pop(trial.number), self.search.space
         if not _stopped_before_m_mattered(trial):
-            self.study.tell(asked, _values(trial, self.search), STATES[trial.state])
+            values = [trial.values[name] for name in self.search.objectives] if trial.state == "complete" else None
+            self.study.tell(asked, values, STATES[trial.state])
             return
         # Optuna cannot take one setting back. So it gets a failed trial, which TPE ignores, and a copy without M.
         reports = self.study.tell(asked, state=TrialState.FAIL).intermediate_values
-        others = {key: value for key, value in trial.chosen.items() if key != STUDENTS}
-        self.study.add_trial(_as_optuna(Trial(trial.number, others, "pruned"), self.search, reports))
-
-
-def importance(trials: list[Trial], search: Search) -> dict[str, float]:
-    """Each setting's share in the first objective's variation. Empty if too few complete trials differ."""
-    study = optuna.create_study(directions=_directions(search))
-    for trial in trials:
-        # Optuna leaves out any setting that one trial lacks, as a base preset outside the space does.
-        if trial.state == "complete" and search.space.optuna_params(trial.chosen).keys() == trial.chosen.keys():
-            study.add_trial(_as_optuna(trial, search))
-    with suppress(ValueError, RuntimeError), warnings.catch_warnings(action="ignore"):
-        shares = optuna.importance.get_param_importances(study, target=lambda trial: trial.values[0])
-        return {key: float(share) for key, share in shares.items() if share > 0}
-    return {}
+        others = space.optuna_params({key: value for key, value in trial.chosen.items() if key != STUDENTS})
+        without_m = optuna.trial.create_trial(
+            state=TrialState.PRUNED,
+            params=others,
+            distributions=space.distributions(others),
+            intermediate_values=reports,
+        )
+        self.study.add_trial(without_m)
 
 
 def _stopped_before_m_mattered(trial: Trial) -> bool:
     return trial.state == "pruned" and trial.early[-1][0] <= trial.chosen.get(STUDENTS, 0)
-
-
-def _directions(search: Search) -> list[Literal["minimize", "maximize"]]:
-    return ["maximize" if sign(objective) > 0 else "minimize" for objective in search.objectives]
-
-
-def _values(trial: Trial, search: Search) -> list[float] | None:
-    return [trial.values[objective] for objective in search.objectives] if trial.state == "complete" else None
-
-
-def _as_optuna(trial: Trial, search: Search, reports: dict[int, float] | None = None) -> FrozenTrial:
-    params = search.space.optuna_params(trial.chosen)
-    return optuna.trial.create_trial(
-        state=STATES[trial.state],
-        values=_values(trial, search),
-        params=params,
-        distributions=search.space.distributions(params),
-        intermediate_values=reports,
-    )

@@ -7,16 +7,15 @@ from typing import Any
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import nest
-from fbcc.config.reading import to_yaml
 from fbcc.groups.group import Group
-from fbcc.pages.report import Document
+from fbcc.pages.report import Document, description
 from fbcc.runs.streams import Streams
 from fbcc.tracking.store import Store, tolerating_outage
 
 from . import champion, document, trade_off
 from . import trials as trial_files
 from .exploration import explore
-from .sampler import importance
+from .importance import importance
 from .selection import Selection, select
 from .spec import Search
 from .trials import Trial, pareto_front
@@ -28,9 +27,11 @@ def run(search: Search, streams: Streams) -> dict[str, Any]:
     """Start or resume `search`. Returns what `fbcc tune --json` prints."""
     group = Group("search", search, streams)
     folder = group.folder
-    streams.of(search.for_selection({}, search.name, search.base.seed))  # Refuses a holdout too small to halve.
+    streams.of(search.for_selection({}))  # Refuses a holdout too small to halve.
     if (done := len(trial_files.load(folder))) > search.settings.trials:
         raise BadInput(f"{search.name} already has {done} trials, more than trials={search.settings.trials}")
+    if search.trials < search.settings.trials:
+        log.info("The space holds only %d different runs, so the search will stop there", search.trials)
     if not search.base.scale.workers:
         log.info(
             "A search runs on Ray Tune, so Ray starts even with scale.workers=0. Each trial trains in one process."
@@ -41,7 +42,7 @@ def run(search: Search, streams: Streams) -> dict[str, Any]:
     params = {key: value for key, value in search.identity().items() if key not in search.space.dimensions}
     reruns = (1 + search.settings.select.top) * search.settings.select.seeds
     expected = {
-        "total": search.settings.trials + reruns,
+        "total": search.trials + reruns,
         "metric": search.objectives[0],
         "varied": list(search.space.dimensions),
     }
@@ -56,22 +57,21 @@ def run(search: Search, streams: Streams) -> dict[str, Any]:
 
         complete = [trial for trial in trials if trial.state == "complete"]
         sizes = {trial.number: search.run_of(trial, group).result()["parameters"]["total"] for trial in complete}
-        summary = _summary(search, trials, sizes, selection, folder) | {"run_id": group.run_id}
-        storage.write(folder / champion.BEST, _best_file(search, selection))
-        storage.write_record(folder / "result.json", summary)
+        summary = _summary(search, trials, sizes, selection, folder)
+        summary["run_id"] = group.run_id
+        summary["next"] = document.next_steps(search, selection, summary["best"]["path"], str(streams.workspace.root))
         written = document.of(search, trials, selection, summary)
+        summary |= {"outcome": written.outcome, "notes": written.notes}
+        summary["best"]["config"] = champion.tuned_config(summary, summary["best"]["trial"])
+        storage.write(
+            folder / champion.BEST, champion.settings_file(summary, selection.winner.trial.number, selection.verdict)
+        )
+        storage.write_record(folder / "result.json", summary)
         group.publish(written, {"trials.csv": document.trials_csv(search, summary)})
         if group.store and group.run_id:
             with tolerating_outage("record the selection"):
                 _record(group.store, group.run_id, search, written, selection, folder)
     return summary
-
-
-def _best_config(search: Search, selection: Selection) -> dict[str, Any]:
-    """Without the search's name or experiment, so that training from it starts a run of its own."""
-    return search.config(selection.winner.trial.chosen | {"name": None, "tracking.experiment": None}).model_dump(
-        mode="json"
-    )
 
 
 def _trial_config(search: Search, trial: Trial) -> dict[str, Any]:
@@ -81,11 +81,6 @@ def _trial_config(search: Search, trial: Trial) -> dict[str, Any]:
     return search.config(chosen).model_dump(mode="json")
 
 
-def _best_file(search: Search, selection: Selection) -> str:
-    header = f"# {selection.winner.trial.name} of the search {search.name}: {selection.verdict}.\n"
-    return header + to_yaml(_best_config(search, selection))
-
-
 def _summary(
     search: Search, trials: list[Trial], sizes: dict[int, int], selection: Selection, folder: Path
 ) -> dict[str, Any]:
@@ -93,6 +88,7 @@ def _summary(
         return value and value._asdict()
 
     difference = selection.against_base
+    shares, explained = importance(trials, search.space, search.objectives[0])
     return {
         "name": search.name,
         "experiment": search.experiment,
@@ -113,11 +109,13 @@ def _summary(
         ],
         "pareto": [trial.number for trial in pareto_front(trials, search.objectives)],
         "trade_off": trade_off.front(trials, sizes, search.objectives[0]),
-        "importance": importance(trials, search),
+        "importance": shares,
+        "explained": explained,
         "report": str(folder / "report.html"),
         "candidates": [
             {
                 "trial": candidate.trial.number,
+                "seeds": len(candidate.finished) + len(candidate.failed),
                 "selection": plain(candidate.estimate(selection.chosen_on)),
                 "report": plain(candidate.estimate(selection.reported_on)),
                 "beside": {name: plain(estimate) for name, estimate in candidate.beside(selection.chosen_on).items()},
@@ -126,7 +124,6 @@ def _summary(
         ],
         "best": {
             "trial": selection.winner.trial.number,
-            "config": _best_config(search, selection),
             "run_id": selection.model["run_id"],
             "model": selection.model["model"],
             "path": str(folder / champion.BEST),
@@ -152,4 +149,6 @@ def _record(store: Store, parent: str, search: Search, written: Document, select
     for key in search.space.dimensions:
         store.client.set_tag(parent, f"best.{key}", winner.get(key))
     store.client.set_tag(parent, "verdict", f"{selection.winner.trial.name}: {selection.verdict}")
-    champion.register(store, search.experiment, selection.model, parent, selection.sentence)
+    searched = {key: winner[key] for key in search.space.dimensions if key in winner}
+    link = champion.register(store, search.experiment, selection.model, parent, selection.sentence, searched)
+    store.describe(parent, f"[The winner's model, with lines that predict]({link})\n\n{description(written)}")

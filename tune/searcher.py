@@ -8,6 +8,7 @@ from ray.tune import search as ray_search
 
 from fbcc.basics.errors import BadInput
 from fbcc.groups.group import Failure, Group
+from fbcc.training.results import is_score, shown
 
 from .sampler import Sampler
 from .spec import Search
@@ -34,7 +35,10 @@ class Searcher(ray_search.Searcher):
         self.fatal: str | None = None  # An error that every further trial would meet.
 
     def suggest(self, trial_id: str) -> Any:
-        while trial := self._next():
+        """None asks Tune to come back later."""
+        while not self._should_wait():
+            if not (trial := self._next()):
+                return self.FINISHED
             if reason := self._refusal(trial):
                 self._end(trial, "rejected", reason)
                 continue
@@ -42,7 +46,7 @@ class Searcher(ray_search.Searcher):
             run = self.search.run_of(trial, self.group)
             rungs = [rung for rung in self.search.rungs if rung not in dict(trial.early)]
             return {"rungs": rungs, "run": ray.put(run), "stream": self.group.streams.in_ray(run.config)}
-        return self.FINISHED
+        return None
 
     def should_prune(self, trial_id: str, task: int, value: float) -> bool:
         """Record a trial's first objective after `task`, and judge it. The base preset is never pruned."""
@@ -74,18 +78,21 @@ class Searcher(ray_search.Searcher):
         self._end(trial, "failed", failure.reason)
         if not failure.diverged:
             self.errors = [*(other for other in self.errors if other.reason == failure.reason), trial]
-        if len(self.errors) >= min(SAME_ERRORS, self.search.settings.trials) and not self._blames_a_choice():
+        if len(self.errors) >= min(SAME_ERRORS, self.search.trials) and not self._blames_a_choice():
             self.fatal = failure.reason
             for blameless in self.errors:  # A resumed search tries them again.
                 blameless.state, blameless.reason = "running", None
                 blameless.save(self.group.folder)
+
+    def _should_wait(self) -> bool:
+        return bool(self.live) and not self.interrupted and self.sampler.should_wait
 
     def _next(self) -> Trial | None:
         if self.fatal:
             return None
         if self.interrupted:
             return self.interrupted.pop(0)
-        if len(self.trials) >= self.search.settings.trials:
+        if len(self.trials) >= self.search.trials:
             return None
         trial = self.sampler.ask(len(self.trials))
         trial.save(self.group.folder)
@@ -114,8 +121,10 @@ class Searcher(ray_search.Searcher):
         trial.save(self.group.folder)
         self.sampler.tell(trial)
         ended = sum(other.state != "running" for other in self.trials)
-        outcome = reason or "  ".join(f"{name} {value:.4g}" for name, value in trial.values.items())
-        log.info("[%d/%d] %s %s: %s", ended, self.search.settings.trials, trial.name, state, outcome)
+        outcome = reason or "  ".join(
+            f"{name} {shown(value, name)}{'%' if is_score(name) else ''}" for name, value in trial.values.items()
+        )
+        log.info("[%d/%d] %s %s: %s", ended, self.search.trials, trial.name, state, outcome)
 
     def save(self, checkpoint_path: str) -> None:
         """The trial files are the snapshot."""

@@ -54,9 +54,12 @@ class Selection:
         """The whole outcome, for a reader."""
         metric, difference = self.reported_on, self.against_base
         own, base = (candidate.estimate(metric) for candidate in (self.winner, self.candidates[0]))
-        score = f"{metric.removeprefix('reserved/')} {shown(own and own.mean, metric)}"
+        unit = "%" if results.is_score(metric) else ""
+        score = f"{metric.removeprefix('reserved/')} {shown(own and own.mean, metric)}{unit}"
         images = " and on images kept out of the search" if metric != self.chosen_on else ""
         where = f"over {len(self.winner.finished)} fresh seed(s){images}"
+        if len(self.candidates) == 1:
+            return f"No trial finished with another model than the base preset's, which scores {score} {where}."
         if difference is None:
             return f"No trial beat the base preset, which scores {score} {where}."
         if difference.estimate is None or difference.p is None:
@@ -64,7 +67,8 @@ class Selection:
         gain = f"{shown(difference.estimate.mean, metric, '+')} ± {shown(difference.estimate.margin, metric)}"
         more = f"; about {difference.seeds_needed} seeds would settle it" if difference.seeds_needed else ""
         return (
-            f"Trial {self.winner.trial.number} is {self.verdict}: {score} against {shown(base and base.mean, metric)}, "
+            f"Trial {self.winner.trial.number} is {self.verdict}: "
+            f"{score} against {shown(base and base.mean, metric)}{unit}, "
             f"a difference of {gain} {where} (corrected p = {difference.p:.2g}){more}."
         )
 
@@ -74,6 +78,8 @@ class Selection:
             return "the base preset won"
         if self.settled:
             return f"{results.judged(self.against_base.verdict, self.chosen_on)} than the base preset"
+        if self.against_base.is_nil:
+            return "the same as the base preset"
         if self.against_base.verdict == "too few seeds":
             return "too few seeds to compare with the base preset"
         return "not distinguishable from the base preset"
@@ -91,7 +97,8 @@ def select(search: Search, trials: list[Trial], group: Group) -> Selection:
         progress_file.write(group.folder, total=round(status.done_in(group.folder)) + coming)
         return group.run_all([(trial.number, search.run_of(trial, group, seed)) for seed in seeds for trial in some])
 
-    return in_rounds(finalists_of(search, trials), rerun, search.objectives[0], search.settings.select)
+    finalists = finalists_of(search, trials, lambda trial: search.run_of(trial, group).result())
+    return in_rounds(finalists, rerun, search.objectives[0], search.settings.select)
 
 
 def in_rounds(finalists: list[Trial], rerun: Rerun, objective: str, settings: SelectSettings) -> Selection:
@@ -112,18 +119,25 @@ def in_rounds(finalists: list[Trial], rerun: Rerun, objective: str, settings: Se
 def _behind(candidate: Candidate, selection: Selection) -> bool:
     """Uncorrected, because dropping a candidate claims nothing about it."""
     metric = selection.chosen_on
-    (difference,) = compare([(candidate.values(metric), selection.winner.values(metric))])
+    pair = candidate.values(metric), selection.winner.values(metric)
+    (difference,) = compare([pair], kinds=[candidate.comparison_with(selection.winner, metric)])
     return difference.clear
 
 
-def finalists_of(search: Search, trials: list[Trial]) -> list[Trial]:
-    """The base preset, then the best trials that differ from it and from each other."""
+def finalists_of(search: Search, trials: list[Trial], result_of: Callable[[Trial], Result]) -> list[Trial]:
+    """The base preset, then the best trials that made another model than it and than each other."""
+
+    def are_same(trial: Trial, other: Trial) -> bool:
+        if trial.chosen == other.chosen:
+            return True
+        return trial.values == other.values and results.are_identical(result_of(trial), result_of(other))
+
     best = ranked(trials, search.objectives)
     if not best:
         raise RunFailed(f"no trial finished. {trials[0].name} was {trials[0].state}: {trials[0].reason}")
     distinct = [trials[0]]
     for trial in best:
-        if all(trial.chosen != other.chosen for other in distinct):
+        if not any(are_same(trial, other) for other in distinct):
             distinct.append(trial)
     return distinct[: 1 + search.settings.select.top]
 
@@ -140,6 +154,7 @@ def choose(candidates: list[Candidate], objective: str, seeds: int, looks: Seque
     reported = f"reserved/{objective}" if f"reserved/{objective}" in results.metrics(model) else objective
     base, *rivals = candidates
     # Every rival was a chance to beat the base, so the correction counts them all.
-    differences = compare([(rival.values(reported), base.values(reported)) for rival in rivals], looks)
+    pairs = [(rival.values(reported), base.values(reported)) for rival in rivals]
+    differences = compare(pairs, looks, [rival.comparison_with(base, reported) for rival in rivals])
     against_base = None if winner is base else differences[rivals.index(winner)]
     return Selection(candidates, winner, model, objective, reported, against_base)

@@ -1,8 +1,10 @@
 """A search space. Each setting has `[a, b]`, `{range: [low, high]}` or `{log: [low, high]}`, and maybe `when`."""
 
 import json
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from random import Random
 from typing import Any
 
 import optuna
@@ -11,9 +13,10 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from fbcc.basics.errors import BadInput
 from fbcc.config import schema
 from fbcc.config.keys import Flat, flatten, require_known
-from fbcc.groups.plan import SHARED
+from fbcc.groups.plan import SHARED, require_no_bounds
 
 KINDS = ("choices", "range", "log")
+MOST_TRIALS = 10_000
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,20 @@ class Dimension:
             return CategoricalDistribution([_scalar(value) for value in self.values])
         numbers = IntDistribution if isinstance(self.values[0], int) else FloatDistribution
         return numbers(self.values[0], self.values[1], log=self.kind == "log")
+
+    @property
+    def is_continuous(self) -> bool:
+        return self.kind != "choices" and isinstance(self.values[0], float)
+
+    def shuffled(self, random: Random) -> list[Any]:
+        """Every value, or more than a search can try. Of a continuous range, one."""
+        if self.kind == "choices":
+            return random.sample(self.values, len(self.values))
+        low, high = self.values
+        if not self.is_continuous:
+            return random.sample(range(low, high + 1), min(high + 1 - low, MOST_TRIALS))
+        on_log_scale = self.kind == "log"
+        return [math.exp(random.uniform(math.log(low), math.log(high))) if on_log_scale else random.uniform(low, high)]
 
     def holds(self, value: Any) -> bool:
         if self.kind == "choices":
@@ -63,6 +80,22 @@ class Space:
                 chosen[key] = dimension.suggest(trial)
         return chosen
 
+    def combinations(self, base: Flat, random: Random) -> Iterator[Flat]:
+        """Each combination of the choices and whole numbers once, in a random order."""
+
+        def completions(chosen: Flat, remaining: list[Dimension]) -> Iterator[Flat]:
+            if not remaining:
+                yield chosen
+                return
+            first, *others = remaining
+            if not first.applies(base | chosen):
+                yield from completions(chosen, others)
+                return
+            for value in first.shuffled(random):
+                yield from completions(chosen | {first.key: value}, others)
+
+        return completions({}, list(self.dimensions.values()))
+
     def distributions(self, keys: Iterable[str]) -> dict[str, BaseDistribution]:
         return {key: self.dimensions[key].distribution for key in keys}
 
@@ -83,6 +116,7 @@ def entries(written: Any, prefix: str = "") -> Flat:
 
 
 def parse(written: Flat, fields: Flat) -> Space:
+    require_no_bounds("space", written)
     require_known(written, fields)
     dimensions: dict[str, Dimension] = {}
     for key, entry in written.items():

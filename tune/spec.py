@@ -1,8 +1,12 @@
 """A search as its file and the command line describe it, checked before anything starts."""
 
+import math
+import sys
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
+from random import Random
 from typing import Any
 
 from pydantic import Field, PositiveInt
@@ -15,7 +19,17 @@ from fbcc.config.plan import Plan
 from fbcc.config.schema import Section
 from fbcc.data.stream import Stream
 from fbcc.groups.group import Group
-from fbcc.groups.plan import GroupSettings, Spec, command_line, has_effect, no_effect, open_file, read_spec, take
+from fbcc.groups.plan import (
+    RESERVE,
+    GroupSettings,
+    Spec,
+    command_line,
+    has_effect,
+    no_effect,
+    open_file,
+    read_spec,
+    take,
+)
 from fbcc.runs import checks
 from fbcc.runs.config import Config
 from fbcc.runs.identity import has_begun
@@ -50,7 +64,7 @@ class SelectSettings(Section):
 
 
 class SearchSettings(GroupSettings):
-    trials: int = Field(20, ge=1, le=10_000)
+    trials: int = Field(20, ge=1, le=spaces.MOST_TRIALS)
     """Trials in all, the base preset's included. Raise it to extend a finished search."""
     objective: str | list[str] | None = None
     """A metric or several; the first decides. Default: `class_il`, else `global`, else `label_free`."""
@@ -72,17 +86,50 @@ class Search(Spec):
         """A search always runs on Ray."""
         return self.base.scale.model_copy(update={"workers": max(1, self.base.scale.workers)})
 
-    def for_selection(self, chosen: Flat, name: str, seed: int) -> Config:
+    @cached_property
+    def size(self) -> float:
+        """How many different runs the space and the base preset hold. Infinite if that is over `settings.trials`."""
+        base, dimensions = self.base.flat(), self.space.dimensions
+        distinct = {self.computation(self.space.at(base))}
+        for chosen in self.space.combinations(base, Random(0)):
+            distinct.add(self.computation(chosen))
+            # A setting that has yet to matter when the run ends leaves even a continuous range with only one run.
+            other = chosen | {key: dimensions[key].values[0] for key in chosen if dimensions[key].is_continuous}
+            if len(distinct) > self.settings.trials or self.computation(other) != self.computation(chosen):
+                return math.inf
+        return len(distinct)
+
+    @property
+    def trials(self) -> int:
+        return int(min(self.settings.trials, self.size))
+
+    @property
+    def is_exhaustive(self) -> bool:
+        return self.size <= self.settings.trials
+
+    def computation(self, chosen: Flat) -> str:
+        """Equal for choices that must give the same run."""
+        try:
+            config = self.config(chosen)
+        except BadInput:
+            return repr(sorted(chosen.items()))
+        return config.computation(sys.maxsize if "data.tasks" in chosen else self.tasks)
+
+    def for_selection(self, chosen: Flat) -> Config:
         """With a holdout, half of it is reserved, so that the winner's score is not the one it was chosen on."""
         config = self.config(chosen)
-        reserve = (config.data.reserve or 0.5) if config.data.holdout else 0
-        return self.config(chosen | {"name": name, "seed": seed, "data.reserve": reserve})
+        reserve = (config.data.reserve or RESERVE) if config.data.holdout else 0
+        return self.config(chosen | {"data.reserve": reserve})
+
+    def on_fresh_seed(self, chosen: Flat, seed: int) -> Config:
+        return self.reseeded(self.for_selection(chosen), seed)
 
     def run_of(self, trial: Trial, group: Group, seed: int | None = None) -> Run:
         """With a `seed`, its rerun."""
         name = trial.name if seed is None else f"{trial.name}-seed-{seed}"
-        config = self.for_selection(trial.chosen, name, self.base.seed if seed is None else seed)
-        return group.run(config, f"runs/{name}", {"kind": "trial" if seed is None else "rerun"}, group.run_id)
+        config = self.for_selection(trial.chosen) if seed is None else self.on_fresh_seed(trial.chosen, seed)
+        tags = {"kind": "trial" if seed is None else "rerun"}
+        return group.run(config.model_copy(update={"name": name}), f"runs/{name}", tags, group.run_id)
 
     def over_limit(self, config: Config, stream: Stream) -> str | None:
         """Which limit it breaks, if any. Raises BadInput if it cannot train at all."""
@@ -160,6 +207,7 @@ def load(source: str, overrides: Flat, streams: Streams) -> Search:
             if config.plugin_names() != spec.base.plugin_names():
                 checks.check(config, streams.of(config))
         _require_effect(search, streams)
+    checks.warn_of_unweighted_losses(search.corners())
     return search
 
 

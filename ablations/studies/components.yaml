@@ -1,6 +1,5 @@
 # The paper's Table 2: what each part of FBCC contributes.
 base: digits
-defaults: {method.assignment: carried}  # A preset that names its own, as the paper's do, keeps it.
 metrics: [global/acc, known/acc, known/forgetting]
 variants:
   fbcc: {}

@@ -1,6 +1,5 @@
 # Early tasks have few images: FBCC against a frozen teacher, and each task's teacher against its student.
 base: digits
-defaults: {method.assignment: carried}  # A preset that names its own, as the paper's do, keeps it.
 data.imbalanced: true
 metrics: [global/acc, known/acc, known/forgetting, newest_task/teacher_mean, newest_task/student_mean]
 variants:

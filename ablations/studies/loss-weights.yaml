@@ -1,6 +1,5 @@
 # Each weight at a quarter and at four times the paper's 1.
 base: digits
-defaults: {method.assignment: carried}  # A preset that names its own, as the paper's do, keeps it.
 metrics: [global/acc, known/acc, known/forgetting]
 variants:
   fbcc: {}

@@ -1,6 +1,5 @@
 # A student that the preset's images are too small for is shown as failed.
 base: digits
-defaults: {method.assignment: carried}  # A preset that names its own, as the paper's do, keeps it.
 metrics: [global/acc, known/acc, known/forgetting, newest_task/student_mean]
 grid:
   method.student: [small, squeezenet1_1, squeezenet1_0, mobilenet_v3_small, shufflenet_v2_x0_5, mobilenet_v2, efficientnet_b0]

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from fbcc.basics.errors import BadInput
-from fbcc.basics.messages import ToStandardError
+from fbcc.basics.messages import ToStandardError, Warnings, collecting_warnings
 from fbcc.config.reading import read_dictionary
 from fbcc.storage.workspace import Workspace
 
@@ -36,12 +36,12 @@ def train(
     from fbcc.groups import forecast
     from fbcc.runs import single
 
-    with _session(workspace, dry_run, price_per_hour) as streams:
+    with _session(workspace, dry_run, price_per_hour) as (streams, warnings):
         run, plan = single.load(str(preset), read_dictionary(settings), streams)
         if dry_run:
             expected = [forecast.Expected(run, done=run.finished)]
-            return forecast.forecast(expected, streams, run.config.scale, True, price_per_hour)
-        return _plain(single.train(run, plan, streams))
+            return warnings.added_to(forecast.forecast(expected, streams, run.config.scale, True, price_per_hour))
+        return warnings.added_to(_plain(single.train(run, plan, streams)))
 
 
 def tune(
@@ -56,15 +56,17 @@ def tune(
     from fbcc.groups.forecast import forecast
     from fbcc.roots.tune import spec
 
-    with _session(workspace, dry_run, price_per_hour) as streams:
+    with _session(workspace, dry_run, price_per_hour) as (streams, warnings):
         loaded = spec.load(str(search), read_dictionary(settings), streams)
         if dry_run:
             from fbcc.roots.tune.expected import expected_runs
 
-            return forecast(expected_runs(loaded, streams), streams, loaded.scale, False, price_per_hour)
+            return warnings.added_to(
+                forecast(expected_runs(loaded, streams), streams, loaded.scale, False, price_per_hour)
+            )
         from fbcc.roots.tune.search import run  # Slow to import, so bad input is refused first.
 
-        return _plain(run(loaded, streams))
+        return warnings.added_to(_plain(run(loaded, streams)))
 
 
 def ablate(
@@ -80,11 +82,13 @@ def ablate(
     from fbcc.roots.ablations import spec
     from fbcc.roots.ablations.study import expected_runs, run
 
-    with _session(workspace, dry_run, price_per_hour) as streams:
+    with _session(workspace, dry_run, price_per_hour) as (streams, warnings):
         loaded = spec.load(str(study), read_dictionary(settings), streams)
         if dry_run:
-            return forecast(expected_runs(loaded, streams), streams, loaded.base.scale, False, price_per_hour)
-        return _plain(run(loaded, streams))
+            return warnings.added_to(
+                forecast(expected_runs(loaded, streams), streams, loaded.base.scale, False, price_per_hour)
+            )
+        return warnings.added_to(_plain(run(loaded, streams)))
 
 
 def results(workspace: Place | None = None) -> "pd.DataFrame":
@@ -99,13 +103,13 @@ def _plain(document: dict[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def _session(workspace: Place | None, dry_run: bool, price: float | None) -> Iterator["Streams"]:
+def _session(workspace: Place | None, dry_run: bool, price: float | None) -> Iterator[tuple["Streams", Warnings]]:
     from fbcc.runs.streams import Streams
 
     if price is not None and not (dry_run and price >= 0):
         raise BadInput("a price per hour is for a dry run, and cannot be negative")
-    with _showing_progress():
-        yield Streams(Workspace.at(workspace))
+    with _showing_progress(), collecting_warnings() as warnings:
+        yield Streams(Workspace.at(workspace)), warnings
 
 
 @contextmanager

@@ -116,6 +116,10 @@ class Assigner(nn.Module):
         """Scores for inputs of the newest task. The plain ones, unless the assigner can leave each out of its fit."""
         return self(method, inputs)
 
+    def remoteness_for_joining(self, scores: Scores) -> Tensor | None:
+        """By which a new part is judged to be of a known kind."""
+        return scores.remoteness
+
     def add_correction(self, method: Method, inputs: Tensor, towards: int, *, exactly: bool) -> int:
         """Add a part for a few inputs, and return its number. Unless `exactly`, it leans `towards` that part."""
         self.fit_correction(method, inputs, towards, exactly=exactly)

@@ -34,10 +34,13 @@ class Carried(Assigner):
 
     radius: Tensor
     """Within which the newest task's images usually lie. The parts share it, as they share their covariance."""
+    widening: Tensor
+    """Of that radius, so that it also holds the earlier tasks' images, and images that the fit did not see."""
 
     def __init__(self, method: Method):
         super().__init__(method)
         self.register_buffer("radius", torch.ones(()))
+        self.register_buffer("widening", torch.ones(()))
         self.moving = nn.ModuleList(PooledGaussians(trunk.width, SHRINKAGE) for trunk in method.trunks().training)
         self.anchored = nn.ModuleList()
         self.previous = nn.ModuleList()  # The networks in training, as the last task left them.
@@ -58,14 +61,29 @@ class Carried(Assigner):
         return best_grouping(method, inputs, inputs.sample(MOST_IMAGES))
 
     def fit(self, method: Method, inputs: TaskInputs, grouping: Grouping) -> None:
-        if self.previous:
-            probes = inputs.drift_probes()
-            for (density, trunk), previous in zip(self._densities(method), self.previous, strict=False):
-                density.carry(in_chunks(previous, probes), in_chunks(trunk, probes), PULL)
+        earlier_reach = self.radius * self.widening + self._carry(method, inputs)
+        own = self.parts_of(method.task)
+        seen, unseen = [], []
         for density, trunk in self._densities(method):
-            density.add(outputs_at(trunk, inputs, grouping.rows), grouping.labels, self.parts_of(method.task))
-        distances = outputs_at(lambda chunk: self._distances(method, chunk).mean(dim=0), inputs, grouping.rows)
-        self.radius.copy_(distances.amin(dim=1).quantile(USUAL_SHARE).clamp_min(1e-8))
+            features = outputs_at(trunk, inputs, grouping.rows)
+            density.add(features, grouping.labels, own)
+            seen.append(density.distances(features))
+            unseen.append(density.left_out(seen[-1], grouping.labels + own[0]))
+        self.radius.copy_(_radius(seen))
+        newest_reach = _radius(unseen)
+        reach = earlier_reach.lerp(newest_reach, len(own) / len(self.parts)).maximum(newest_reach)
+        self.widening.copy_(reach / self.radius)
+
+    def _carry(self, method: Method, inputs: TaskInputs) -> float:
+        """Move the earlier parts with the features. Returns how much further that leaves them from their images."""
+        if not self.previous:
+            return 0.0
+        probes, densities = inputs.drift_probes(), self._densities(method)
+        errors = [
+            density.carry(in_chunks(previous, probes), in_chunks(trunk, probes), PULL)
+            for (density, trunk), previous in zip(densities, self.previous, strict=False)
+        ]
+        return sum(errors) / len(densities)
 
     def end_task(self) -> None:
         self.previous = nn.ModuleList()
@@ -76,7 +94,11 @@ class Carried(Assigner):
         # The networks see the same image, so they are far from independent witnesses: average them.
         log_likelihoods = torch.stack(by_network).mean(dim=0)
         width = fmean(len(density.factor) for density in densities)
-        return Scores(log_likelihoods / (math.sqrt(width) / 2), distances.mean(dim=0) / self.radius)
+        return Scores(log_likelihoods / (math.sqrt(width) / 2), distances.mean(dim=0) / (self.radius * self.widening))
+
+    def remoteness_for_joining(self, scores: Scores) -> Tensor | None:
+        """Without the widening, within which a new kind would pass for a known one."""
+        return None if scores.remoteness is None else scores.remoteness * self.widening
 
     def fit_correction(self, method: Method, inputs: Tensor, towards: int, *, exactly: bool) -> None:
         for density, trunk in self._densities(method):
@@ -87,7 +109,7 @@ class Carried(Assigner):
             density.means[list(parts)] = 0
 
     def parameter_counts(self) -> dict[str, int]:
-        return {"carried": values_kept(self)}
+        return {"carried": values_kept(self) - self.widening.numel()}
 
     def _distances(self, method: Method, inputs: Tensor) -> Tensor:
         """(networks, B, P)."""
@@ -98,3 +120,8 @@ class Carried(Assigner):
         trunks = method.trunks()
         densities = cast(list[PooledGaussians], [*self.moving, *self.anchored])
         return list(zip(densities, [*trunks.training, *trunks.past], strict=True))
+
+
+def _radius(distances: list[Tensor]) -> Tensor:
+    """From each network's (N, P) distances."""
+    return torch.stack(distances).mean(dim=0).amin(dim=1).quantile(USUAL_SHARE).clamp_min(1e-8)

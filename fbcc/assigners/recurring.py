@@ -91,7 +91,7 @@ def homes_by_remoteness(
     """For the task's fitted parts, from how far their inputs lie from the known clusters and from each other."""
     own = assigner.parts_of(method.task)
     scores: list[Scores] = [assigner(method, chunk) for chunk in inputs.at(inputs.sample(MOST_IMAGES))]
-    distances = [chunk.remoteness for chunk in scores if chunk.remoteness is not None]
+    distances = [chunk for chunk in map(assigner.remoteness_for_joining, scores) if chunk is not None]
     if not distances:
         if known:
             name = method.settings.name

@@ -4,7 +4,6 @@ from typing import Any
 
 from fbcc import storage
 from fbcc.cli.console import Output
-from fbcc.config.reading import to_yaml
 from fbcc.roots.tune import champion, trade_off
 from fbcc.storage.workspace import Workspace
 from fbcc.tracking.store import Store
@@ -17,14 +16,11 @@ def run(experiment: str, most: float | None, place: str, output: Output) -> None
     trial = None if most is None else trade_off.best_within(summary, most)
     if trial and trial["number"] != winner["trial"]:
         number, run_id = trial["number"], trial["run_id"]
-        config = trial["config"] | {"name": None, "tracking": trial["config"]["tracking"] | {"experiment": None}}
         verdict = f"the best within {most:,.0f} parameters, judged on one seed"
     else:
-        number, run_id = winner["trial"], winner["run_id"]
-        config = winner["config"]
-        verdict = winner["verdict"]
-    text = f"# trial-{number:03d} of the search {summary['name']}: {verdict}.\n{to_yaml(config)}"
-    output.result({"config": config, "run_id": run_id}, text.rstrip())
+        number, run_id, verdict = winner["trial"], winner["run_id"], winner["verdict"]
+    text = champion.settings_file(summary, number, verdict)
+    output.result({"config": champion.tuned_config(summary, number), "run_id": run_id}, text.rstrip())
 
 
 def _summary(experiment: str, workspace: Workspace) -> dict[str, Any]:

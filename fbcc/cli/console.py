@@ -14,7 +14,7 @@ from typing import Any, TextIO
 import typer
 
 from fbcc.basics.errors import BadInput, RunFailed, out_of_memory
-from fbcc.basics.messages import ToStandardError
+from fbcc.basics.messages import ToStandardError, Warnings
 
 INTERRUPTED = 130
 CLEAR_SCREEN = "\033[H\033[J"
@@ -26,8 +26,11 @@ class Output:
     def __init__(self, file: TextIO, as_json: bool):
         self.file = file
         self.as_json = as_json
+        self.warnings = Warnings()
 
     def result(self, document: dict[str, Any], text: str) -> None:
+        if self.warnings.texts:
+            document = self.warnings.added_to(document)
         print(json.dumps(document, indent=1) if self.as_json else text, file=self.file, flush=True)
 
     def progress(self, text: str) -> None:
@@ -45,7 +48,8 @@ def command(as_json: bool) -> Iterator[Output]:
     results = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="surrogateescape")  # Any path is printed as it is.
     os.dup2(2, 1)
     logger = logging.getLogger("fbcc")
-    logger.handlers = [ToStandardError()]
+    output = Output(results, as_json)
+    logger.handlers = [ToStandardError(), output.warnings]
     logger.propagate = False
     logger.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -53,7 +57,7 @@ def command(as_json: bool) -> Iterator[Output]:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     atexit.register(gc.freeze)  # Python would otherwise spend seconds collecting torch's objects on its way out.
     try:
-        yield Output(results, as_json)
+        yield output
     except (BadInput, RunFailed, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         raise typer.Exit(2 if isinstance(error, BadInput) else 1) from None

@@ -12,5 +12,6 @@ def describe(summary: dict[str, Any]) -> str:
     states = ", ".join(f"{count} {state}" for state, count in Counter(trial["state"] for trial in trials).items())
     tables = [f"{shown.title}\n{table(shown.rows)}" for shown in tables_of(summary)]
     selected = "\n  ".join([f"Selected trial {best['trial']}:", *settings_of(trials[best["trial"]]["chosen"])])
+    notes = "\n".join([*summary["outcome"][-2:], *summary["notes"]])
     files = f"Config: {best['path']}\nReport: {summary['report']}"
-    return "\n\n".join([f"{len(trials)} trials: {states}", *tables, selected, files, best["sentence"]])
+    return "\n\n".join([f"{len(trials)} trials: {states}", *tables, notes, selected, files, best["sentence"]])

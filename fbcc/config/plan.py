@@ -8,7 +8,7 @@ them freely. The user's part is read afresh each time, so a change there is stil
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from fbcc.config.keys import Flat
 from fbcc.config.layers import shipped_preset
@@ -17,6 +17,9 @@ from fbcc.config.reading import read_file, shipped_file
 
 @dataclass
 class Plan:
+    is_recovered: ClassVar[bool] = False
+    """From the folder of an earlier format, whose work must go on even where today's would be refused."""
+
     presets: dict[str, Flat] = field(default_factory=dict)
     """By name, each with its base resolved."""
     files: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -110,9 +110,10 @@ def defaults(schema: type[Section], prefix: str = "") -> Flat:
 
 def validate(schema: type[S], flat: Mapping[str, Any]) -> S:
     """Build `schema`, or raise BadInput naming the setting at fault."""
-    require_known(flat, fields(schema))
+    known = fields(schema)
+    require_known(flat, known)
     try:
-        return schema.model_validate(nest(flat))
+        return schema.model_validate(nest({key: _spelled_out(known[key], value) for key, value in flat.items()}))
     except ValidationError as error:
         problems = error.errors()
         place = ".".join(map(str, problems[0]["loc"]))
@@ -127,11 +128,33 @@ def validate(schema: type[S], flat: Mapping[str, Any]) -> S:
 
 def typed(field: FieldInfo, key: str, value: Any) -> Any:
     """`value` as one setting's own type, in plain form: "3" becomes 3."""
-    adapter: TypeAdapter[Any] = TypeAdapter(field.rebuild_annotation(), config=ConfigDict(allow_inf_nan=False))
+    adapter = _adapter(field)
     try:
-        return adapter.dump_python(adapter.validate_python(value), mode="json")
+        return adapter.dump_python(adapter.validate_python(_spelled_out(field, value)), mode="json")
     except ValidationError as error:
         raise wrong_value(key, value, [error.errors()[0]["msg"]]) from error
+
+
+def _adapter(field: FieldInfo) -> TypeAdapter[Any]:
+    return TypeAdapter(field.rebuild_annotation(), config=ConfigDict(allow_inf_nan=False))
+
+
+def _spelled_out(field: FieldInfo, value: Any) -> Any:
+    """With 100 for `1e2`, which pydantic does not take for a whole number. Where it is valid text, it stays."""
+    if (numbers := _without_exponents(value)) == value:
+        return value
+    try:
+        _adapter(field).validate_python(value)
+    except ValidationError:
+        return numbers
+    return value
+
+
+def _without_exponents(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_without_exponents, value))
+    has_exponent = isinstance(value, str) and re.fullmatch(r"[0-9]+(\.[0-9]*)?[eE]\+?[0-9]+", value)
+    return float(value) if has_exponent else value
 
 
 def split(flat: Flat, schema: type[Section]) -> tuple[Flat, Flat]:

@@ -57,14 +57,14 @@ def load_stream(settings: DataSettings, cache: Path, *, supervised: bool = False
     if settings.holdout:
         samples = _without_copies(samples, only_warn=settings.score_copies)
 
-    tasks = []
+    tasks, has_reserved = [], settings.reserve and not settings.only_reserved
     for index, count in enumerate(clusters):
         training, scored, reserved = samples[3 * index : 3 * index + 3]
         require_enough_images(len(training.inputs), count, f"task {index + 1}")
-        if (settings.holdout and not len(scored.inputs)) or (settings.reserve and not len(reserved.inputs)):
+        if (settings.holdout and not len(scored.inputs)) or (has_reserved and not len(reserved.inputs)):
             raise BadInput(f"data.holdout={settings.holdout} leaves task {index + 1} too few images to score")
         scored = scored if settings.holdout else training
-        task = Task(training.inputs, count, scored, reserved if settings.reserve else None)
+        task = Task(training.inputs, count, scored, reserved if has_reserved else None)
         if settings.kinds_recur:
             task = replace(task, recurrence=Recurrence(None if settings.clusters == "auto" else count))
         names = tuple(source.classes[label] for label in classes[index])
@@ -109,8 +109,8 @@ def require_enough_images(images: int, clusters: int, where: object) -> None:
 
 def _classes_per_task(settings: DataSettings, names: list[str]) -> list[list[int]]:
     order = list(range(len(names)))
-    if settings.class_order == "shuffled":
-        np.random.default_rng(seeds.derive(settings.seed, "class order")).shuffle(order)
+    if settings.class_order == "shuffled" or (settings.draws_order and settings.draw is not None):
+        settings.random("class order").shuffle(order)
     if isinstance(settings.tasks, int):
         if settings.tasks > len(names):
             raise BadInput(f"data.tasks={settings.tasks} is more than the data's {len(names)} classes")
@@ -140,13 +140,23 @@ def _classes_per_task(settings: DataSettings, names: list[str]) -> list[list[int
 def _split(source: Source, label: int, keep: float, settings: DataSettings) -> list[np.ndarray]:
     """One class's training, scored and reserved rows."""
     random = np.random.default_rng(seeds.derive(settings.seed, label, "split"))
-    rows = random.permutation(np.flatnonzero(source.labels == label))[: settings.per_class]
+    own = np.flatnonzero(source.labels == label)
+    rows = random.permutation(own)[: settings.per_class]
     if settings.holdout == "test":
         held, training = rows[source.is_test[rows]], rows[~source.is_test[rows]]
     else:
         held, training = np.split(rows, [round(settings.holdout * len(rows))])
     reserved, scored = np.split(held, [round(settings.reserve * len(held))])
-    return [training[random.random(len(training)) < keep], scored, reserved]
+    if settings.draw is not None:  # As many of each again, from all the images that are not reserved.
+        random = settings.random(label, "split")
+        others = random.permutation(np.setdiff1d(own, reserved))
+        if settings.holdout == "test":
+            for_scoring, for_training = others[source.is_test[others]], others[~source.is_test[others]]
+        else:
+            for_scoring, for_training = np.split(others, [len(scored)])
+        scored, training = for_scoring[: len(scored)], for_training[: len(training)]
+    training = training[random.random(len(training)) < keep]
+    return [training, reserved, reserved[:0]] if settings.only_reserved else [training, scored, reserved]
 
 
 def _shape(source: Source, settings: DataSettings) -> InputShape:

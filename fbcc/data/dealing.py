@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from fbcc.basics import seeds
 from fbcc.data.settings import DataSettings
 
 
 def deal(rows: list[dict[int, np.ndarray]], settings: DataSettings) -> list[np.ndarray]:
     """Each task's training rows, given those of its new classes in a random order. No image is dealt twice."""
-    random = np.random.default_rng(seeds.derive(settings.seed, "dealing"))
+    random = settings.random("dealing")
     pool = {label: own for task in rows for label, own in task.items()}
     earlier, shares = list[int](), []
     for task in rows:

@@ -3,8 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import AfterValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
+from fbcc.basics import seeds
 from fbcc.config import plugins
 from fbcc.config.schema import Probability, Section, require_among
 from fbcc.data.sources import SOURCES
@@ -47,12 +49,16 @@ class DataSettings(Section):
     """Share of the held-out images scored apart, as `reserved/...`. A search sets it, and never selects on them."""
     score_copies: bool = False
     """Also score held-out images that have exactly a training image's pixels, as a published test split may require."""
-    class_order: Literal["label", "shuffled"] = "label"
-    """The order in which classes are dealt to tasks."""
+    only_reserved: bool = False
+    """Score on the reserved images alone, under the usual names. A study of a search's winner sets it."""
+    class_order: Literal["auto", "label", "shuffled"] = "auto"
+    """The order in which classes are dealt to tasks. `auto` is by label, unless there is a `data.draw`."""
     imbalanced: bool = False
     """Keep a training image with a probability that rises from 0.1 in the first task to 1 in the last."""
     seed: NonNegativeInt = 0
-    """Seeds the cap, the holdout, the class order and the imbalance. Runs that differ in `seed` share them."""
+    """Seeds the cap, the holdout, the reserved images, the class order and the imbalance."""
+    draw: NonNegativeInt | None = None
+    """Draws all of those again, except for the reserved images. A study or a search sets it to each fresh `seed`."""
     skip_damaged: bool = False
     """Leave out files or embeddings that cannot be read, instead of refusing them."""
 
@@ -64,6 +70,22 @@ class DataSettings(Section):
     def kinds_recur(self) -> bool:
         """Whether a task's kinds may be known ones."""
         return self.clusters == "auto" or self.recurring > 0
+
+    @property
+    def draws_order(self) -> bool:
+        """Whether `draw` changes the class order."""
+        names_classes = isinstance(self.tasks, list) and isinstance(self.tasks[0], list)
+        return self.labelled and self.class_order != "label" and not names_classes
+
+    @property
+    def draws_sample(self) -> bool:
+        """Whether `draw` changes which images a class gives."""
+        is_split_by_chance = self.holdout not in (0, "test")
+        return bool(self.per_class or is_split_by_chance or self.imbalanced or self.recurring or self.skew > 1)
+
+    def random(self, *purpose: int | str) -> np.random.Generator:
+        """For anything that `draw` changes."""
+        return np.random.default_rng(seeds.derive(self.seed, *purpose, *([] if self.draw is None else [self.draw])))
 
     @property
     def framing(self) -> Framing:
@@ -89,4 +111,6 @@ class DataSettings(Section):
             raise ValueError("data.tasks needs at least one task, and a class in each")
         if self.reserve and not self.holdout:
             raise ValueError("data.reserve needs a data.holdout to take its images from")
+        if self.only_reserved and not self.reserve:
+            raise ValueError("data.only_reserved needs a data.reserve")
         return self

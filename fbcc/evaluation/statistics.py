@@ -14,7 +14,7 @@ MOST_SEEDS = 1000
 SIMULATIONS = 100_000
 
 BySeed = Mapping[int, float]
-Verdict = Literal["higher", "lower", "not distinguishable", "too few seeds"]
+Verdict = Literal["higher", "lower", "not distinguishable", "too few seeds", "equal", "same computation"]
 
 
 class Estimate(NamedTuple):
@@ -39,6 +39,15 @@ class Difference(NamedTuple):
     def clear(self) -> bool:
         return self.verdict in ("higher", "lower")
 
+    @property
+    def is_nil(self) -> bool:
+        """Known to be zero, and not just too small to find."""
+        return self.verdict in ("equal", "same computation")
+
+
+Comparison = Literal["test", "count", "same computation"]
+"""A `count` that is the same on every seed is exact, and two sides that are the `same computation` need no test."""
+
 
 def estimate(values: Sequence[float]) -> Estimate:
     n = len(values)
@@ -46,30 +55,52 @@ def estimate(values: Sequence[float]) -> Estimate:
     return Estimate(float(np.mean(values)), margin, n)
 
 
-def compare(pairs: Sequence[tuple[BySeed, BySeed]], looks: Sequence[int] = ()) -> list[Difference]:
+def compare(
+    pairs: Sequence[tuple[BySeed, BySeed]], looks: Sequence[int] = (), kinds: Sequence[Comparison] = ()
+) -> list[Difference]:
     """Each (rival, reference) difference over their common seeds: paired t-tests with Holm's correction.
 
     If no rival truly differs, the chance of any "higher" or "lower" in the list is at most ALPHA. A caller that
     may stop at a verdict gives every number of seeds at which it `looks`, and that then holds over all of them.
     """
     paired = [[rival[seed] - reference[seed] for seed in rival if seed in reference] for rival, reference in pairs]
-    testable = [index for index, differences in enumerate(paired) if len(differences) > 1]
+    certain = {
+        index: Difference(estimate(paired[index]), None, verdict)
+        for index, kind in enumerate(kinds)
+        if paired[index] and (verdict := _without_a_test(kind, *pairs[index]))
+    }
+    testable = [index for index, differences in enumerate(paired) if len(differences) > 1 and index not in certain]
     p_values = [_over_looks(_p_value(paired[index]), tuple(looks)) for index in testable]
     corrected = dict(zip(testable, holm(p_values), strict=True))
-    return [_difference(differences, corrected.get(index), len(testable)) for index, differences in enumerate(paired)]
+    return [
+        certain.get(index) or _difference(differences, corrected.get(index), len(testable))
+        for index, differences in enumerate(paired)
+    ]
+
+
+def _without_a_test(kind: Comparison, rival: BySeed, reference: BySeed) -> Verdict | None:
+    if kind == "same computation":
+        return kind
+    sides = [list(rival.values()), list(reference.values())]
+    if kind == "test" or any(len(values) < 2 or np.ptp(values) for values in sides):
+        return None
+    ours, theirs = (values[0] for values in sides)
+    return "equal" if ours == theirs else "higher" if ours > theirs else "lower"
 
 
 def _difference(differences: Sequence[float], p: float | None, comparisons: int) -> Difference:
     if p is None:
         return Difference(estimate(differences) if differences else None, None, "too few seeds")
-    found, seeds = estimate(differences), np.arange(len(differences), len(differences) + MOST_SEEDS)
-    verdict: Verdict = "not distinguishable" if p >= ALPHA else "higher" if found.mean > 0 else "lower"
+    observed, seeds = estimate(differences), np.arange(len(differences), len(differences) + MOST_SEEDS)
+    verdict: Verdict = "not distinguishable" if p >= ALPHA else "higher" if observed.mean > 0 else "lower"
     if np.ptp(differences) < TIE:  # The seeds say nothing about the noise.
-        return Difference(found, p, verdict)
+        return Difference(observed, p, verdict)
     quantiles = stats.t.ppf(1 - ALPHA / 2 / comparisons, seeds - 1) + stats.t.ppf(POWER, seeds - 1)
     detectable = quantiles * np.std(differences, ddof=1) / np.sqrt(seeds)
-    enough = seeds[(detectable < abs(found.mean)) & (seeds > found.n) & (seeds <= MOST_SEEDS)]
-    return Difference(found, p, verdict, float(detectable[0]), int(enough[0]) if p >= ALPHA and len(enough) else None)
+    enough = seeds[(detectable < abs(observed.mean)) & (seeds > observed.n) & (seeds <= MOST_SEEDS)]
+    return Difference(
+        observed, p, verdict, float(detectable[0]), int(enough[0]) if p >= ALPHA and len(enough) else None
+    )
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

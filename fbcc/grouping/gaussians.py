@@ -134,11 +134,11 @@ class PooledGaussians(Gaussians):
         outside = distances + stretch * along.square() / (count - stretch * inside).clamp_min(1e-3)  # Sherman-Morrison.
         return outside.scatter(1, own[:, None], stretch.square() * outside.gather(1, own[:, None]))
 
-    def carry(self, before: Tensor, after: Tensor, pull: float) -> None:
+    def carry(self, before: Tensor, after: Tensor, pull: float) -> float:
         """Follow the features' drift, given the same (N, D) images' features before and after it.
 
         What a linear map cannot explain is added to the covariance, so the directions that moved unpredictably
-        count for less from then on.
+        count for less from then on. Returns its mean squared Mahalanobis length.
         """
         was, now = before.double().mean(dim=0), after.double().mean(dim=0)
         before, after = before - was, after - now
@@ -146,6 +146,7 @@ class PooledGaussians(Gaussians):
         unexplained = after - before @ drift
         self.means.copy_((self.means - was) @ drift + now)
         self._keep(drift.T @ self._covariance() @ drift + unexplained.T @ unexplained / len(unexplained))
+        return float(self.whiten(unexplained.float()).square().sum(dim=1).mean())
 
     def _covariance(self) -> Tensor:
         return self.factor.double() @ self.factor.double().T - torch.diag(self.ridge.expand(len(self.factor)))

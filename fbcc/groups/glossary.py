@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from fbcc.basics.version import code_version, commit
+from fbcc.runs.config import Config
 from fbcc.runs.run import Result
 
 PROTOCOLS = {
@@ -42,6 +43,33 @@ def definition(metric: str) -> str:
         return FAMILIES[parts[0]]
     measure = MEASURES.get(parts[-1], "The score on that task alone, after the last task.")
     return " ".join([measure, *(PROTOCOLS[part] for part in parts[:-1] if part in PROTOCOLS)])
+
+
+def data_of(config: Config) -> str:
+    data = config.data
+    where = f" from {', '.join(path.name for path in data.paths)}" if data.paths else ""
+    tasks = data.tasks if data.labelled else data.paths
+    return f"the data {data.name}{where}, in {tasks if isinstance(tasks, int) else len(tasks)} task(s)"
+
+
+def what_seeds_vary(config: Config) -> str:
+    """What an interval covers, given the settings of one of its runs."""
+    data = config.data
+    is_drawn = {
+        "the class order": data.draw is not None and data.draws_order,
+        "the sample of images": data.draw is not None and data.draws_sample,
+    }
+    varied = ["the chance in training", *(name for name, drawn in is_drawn.items() if drawn)]
+    fixed = [name for name, drawn in is_drawn.items() if not drawn]
+    if data.reserve:
+        fixed.append("which images are reserved")
+    sentence = f"It covers {_listed(varied)}, within this one data set."
+    return f"{sentence} It does not cover {_listed(fixed, 'or')}, which every seed shares." if fixed else sentence
+
+
+def _listed(things: list[str], word: str = "and") -> str:
+    *first, last = things
+    return f"{', '.join(first)} {word} {last}" if first else last
 
 
 def background(metrics: Iterable[str], command: str, runs: Iterable[Result]) -> dict[str, dict[str, str]]:

@@ -14,7 +14,7 @@ from fbcc.basics.errors import BadInput, Diverged, RunFailed, out_of_memory
 from fbcc.config import code
 from fbcc.config.keys import Flat
 from fbcc.data.stream import Stream
-from fbcc.evaluation.statistics import Estimate, estimate
+from fbcc.evaluation.statistics import Comparison, Estimate, estimate
 from fbcc.groups.plan import Spec
 from fbcc.groups.prefixes import PrefixCache
 from fbcc.pages import report
@@ -55,6 +55,16 @@ class Seeds:
     def estimate(self, metric: str) -> Estimate | None:
         values = self.values(metric)
         return estimate(list(values.values())) if values else None
+
+    def is_identical_to(self, other: "Seeds") -> bool:
+        """On every seed that both finished, and on at least one."""
+        both = self.finished.keys() & other.finished.keys()
+        return bool(both) and all(results.are_identical(self.finished[seed], other.finished[seed]) for seed in both)
+
+    def comparison_with(self, other: "Seeds", metric: str) -> Comparison:
+        if self.is_identical_to(other):
+            return "same computation"
+        return "count" if results.is_count(metric) else "test"
 
     def beside(self, metric: str) -> dict[str, Estimate]:
         """The same metric by each assigner that was scored beside the model's own."""

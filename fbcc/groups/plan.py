@@ -19,14 +19,18 @@ from fbcc.runs.config import Config, known_settings
 from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import new_name
 
-SHARED = ("name", "seed", "scale.", "tracking.", "plugins")
+SHARED = ("name", "seed", "data.draw", "scale.", "tracking.", "tuned.", "plugins")
 """Settings that are no choice about the model, so neither a search nor a study can vary them."""
+RESERVE = 0.5
+"""The share of the held-out images that a search reserves, unless `data.reserve` says otherwise."""
 S = TypeVar("S", bound="GroupSettings")
 
 
 class GroupSettings(Section):
     base: str = "digits"
     """The preset or file that is varied."""
+    vary_data: bool = True
+    """Each fresh seed also draws its own class order and sample of images, which all variants or candidates share."""
 
 
 class GroupFile(NamedTuple):
@@ -50,6 +54,7 @@ class Spec:
     base: Config
     command: str
     """The one that makes it, or goes on with it."""
+    vary_data: bool
 
     @property
     def experiment(self) -> str:
@@ -57,6 +62,13 @@ class Spec:
 
     def config(self, changes: Flat) -> Config:
         return plans.configure(self.plan, self.written, changes)
+
+    def reseeded(self, config: Config, seed: int) -> Config:
+        """For a run that counts towards an interval."""
+        data = config.data
+        if self.vary_data and (data.draws_order or data.draws_sample):
+            data = data.model_copy(update={"draw": seed})
+        return config.model_copy(update={"seed": seed, "data": data})
 
 
 def command_line(verb: str, source: str, overrides: Flat) -> str:
@@ -88,12 +100,21 @@ def read_spec(command: str, file: GroupFile, overrides: Flat, own: type[S], bloc
     plugins.load(written.get("plugins"))
     require_known(run_settings, [*known_settings(), *schema.fields(own), *blocks])
     base = plans.configure(plan, written)
-    return settings, Spec(str(base.name), plan, preset, written, base, command)
+    return settings, Spec(str(base.name), plan, preset, written, base, command, settings.vary_data)
 
 
 def take(settings: Flat, block: str) -> Flat:
     """Removes `BLOCK.KEY` entries from `settings`, and returns them by KEY."""
     return {key.removeprefix(f"{block}."): settings.pop(key) for key in list(settings) if key.startswith(f"{block}.")}
+
+
+def require_no_bounds(block: str, entries: Flat) -> None:
+    """Other tools write a range as {min: 2, max: 5}, which would be read as two unknown settings."""
+    for key, low in entries.items():
+        setting, _, end = key.rpartition(".")
+        if end in ("min", "low"):
+            high = entries.get(f"{setting}.max", entries.get(f"{setting}.high", "HIGH"))
+            raise BadInput(f"{block}.{setting}: write its bounds as {{range: [{low}, {high}]}}")
 
 
 def has_effect(key: str, config: Config, streams: Streams) -> bool:

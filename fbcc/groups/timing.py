@@ -46,8 +46,11 @@ class RunCost(NamedTuple):
 
 def kind_of(config: Config) -> str:
     """Equal for runs whose steps cost the same: they differ at most in seed, epochs, weights and rates."""
-    flat = {key: value for key, value in config.outcome_settings().items() if not key.endswith(("seed", "epochs"))}
-    return repr([config.stream_key, {key: bool(v) if isinstance(v, float) else v for key, v in flat.items()}])
+    data = config.data.model_dump_json(exclude={"draw"})
+    flat = {
+        key: value for key, value in config.outcome_settings().items() if not key.endswith(("seed", "draw", "epochs"))
+    }
+    return repr([data, {key: bool(value) if isinstance(value, float) else value for key, value in flat.items()}])
 
 
 def measure_all(

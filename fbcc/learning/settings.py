@@ -19,7 +19,7 @@ from fbcc.runs.config import Config, make_config
 PIXELS = ("data.size", "data.fit", "data.background", "data.colours")
 FIXED = ("teacher.", "method.name", "method.features", *PIXELS)
 """A stored model cannot change these, nor any other setting that decides which tensors it holds."""
-OWN_DEFAULTS = {"scale.workers": 0, "tracking.enabled": False}
+OWN_DEFAULTS = {"scale.workers": 0, "tracking.enabled": False, "data.class_order": "label"}
 
 
 def load_plugins(preset: str | None, overrides: Flat) -> None:
@@ -66,7 +66,7 @@ def _usual_preset(overrides: Flat, *, are_embeddings: bool) -> str:
 
 def _from_preset(preset: str) -> Flat:
     """A preset's choice of data set, machines and tracking describes its benchmark, not the user's images."""
-    of_the_benchmark = ("data.", "scale.", "tracking.", "name")
+    of_the_benchmark = ("data.", "scale.", "tracking.", "tuned.", "name")
     return {
         key: value
         for key, value in preset_settings(preset).items()

@@ -34,6 +34,8 @@ def train_task(
     checks.require_work_for_each_worker(config, len(task.inputs))
     stream = Stream([task], model.shape, earlier=model.task)
     checks.try_plugins(model.cpu(), stream)
+    if config.method.takes_steps:
+        checks.warn_of_unweighted_losses([config])
 
     if config.name or config.tracking.enabled:
         label = config.name or (checkpoints_in.parent.name if checkpoints_in else "model")

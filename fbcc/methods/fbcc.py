@@ -67,7 +67,7 @@ class FBCC(Method):
 
     def start_task(self, clusters: int) -> None:
         super().start_task(clusters)
-        if self.task > 1 and self.settings.weights.distillation:
+        if self.task > 1 and (self.settings.weights.distillation or self.settings.has_anchors):
             self._freeze_last_task()
         self.heads.requires_grad_(False)
         with self.seeded("head"):
@@ -80,12 +80,13 @@ class FBCC(Method):
         # The live student trains on, so each task's student starts from the last one's weights.
         source = self.student if self.student and self.from_students else self.teacher
         self.past.append(Frozen(deepcopy(source), self.projector))
-        with self.seeded("predictor"):
-            self.predictors.append(predictor())
+        if self.settings.weights.distillation:
+            with self.seeded("predictor"):
+                self.predictors.append(predictor())
         if self.settings.weights.old_heads:
             self.old_heads.append(Frozen(deepcopy(self.cluster_layer), deepcopy(self.heads[-1])))
         if len(self.past) > (self.settings.students - 1 if self.from_students else 1):
-            del self.past[0], self.predictors[0], self.old_heads[:1]
+            del self.past[0], self.predictors[:1], self.old_heads[:1]
 
     def phases(self) -> dict[str, Phase]:
         self.negatives = self.prototypes[self.prototypes.any(dim=1)] if self.settings.prototypes else None
@@ -162,7 +163,7 @@ class FBCC(Method):
     def trunks(self) -> Trunks:
         training = [trunk_of(network) for network in (self.teacher, self.student) if network]
         past = [trunk_of(cast(Encoder, pair[0])) for pair in cast(list[Frozen], self.past)]
-        return Trunks(training, past, copied=1 if self.from_students else 0)
+        return Trunks(training, past if self.settings.has_anchors else [], copied=1 if self.from_students else 0)
 
     def by_heads(self, images: Tensor) -> Tensor:
         shared = self.cluster_layer(self.teacher(images))
@@ -196,7 +197,8 @@ class TeacherPass(nn.Module):
         self.teacher, self.projector = method.teacher, method.projector
         self.clusterer = nn.Sequential(method.cluster_layer, method.heads[-1])
         self.predictors = method.predictors
-        self.past, self.old_heads = cast(list[Frozen], method.past), cast(list[Frozen], method.old_heads)
+        self.past = cast(list[Frozen], method.past if method.predictors else [])  # Otherwise they are only anchors.
+        self.old_heads = cast(list[Frozen], method.old_heads)
 
     def forward(self, views: Tensor) -> tuple[Tensor, ...]:
         features = self.teacher(views)

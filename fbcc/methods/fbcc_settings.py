@@ -12,6 +12,8 @@ from fbcc.methods.settings import MethodSettings
 from fbcc.networks.students import STUDENTS, StudentName
 from fbcc.networks.teachers import TeacherSettings
 
+ABOUT_THE_PAST = ("anchors", "prototypes", "weights.distillation", "weights.old_heads", "lr.teacher")
+
 
 class Weights(Section):
     model_config = ConfigDict(extra="allow")
@@ -62,8 +64,10 @@ class FBCCSettings(MethodSettings):
     """M: the most students held, counting the one in training."""
     student: StudentName = "squeezenet1_1"
     """The students' architecture."""
-    assignment: Literal["heads", "carried", "experts"] = "experts"
+    assignment: Literal["heads", "carried", "experts"] = "carried"
     """`heads` is the paper's rule. `carried` keeps a mean for each cluster, and `experts` a network for each task."""
+    anchors: bool = True
+    """With `carried`, the frozen students also describe the clusters, whatever the weight of distillation."""
     prototypes: bool = True
     """Use earlier tasks' prototypes as negatives in L_con. `false` is the paper's ablation."""
     distill_from: Literal["students", "teacher"] = "students"
@@ -86,6 +90,10 @@ class FBCCSettings(MethodSettings):
     def has_student(self) -> bool:
         return self.distill_from == "students" or self.assignment != "heads"
 
+    @property
+    def has_anchors(self) -> bool:
+        return self.assignment == "carried" and self.anchors
+
     def needed_plugins(self) -> list[tuple[Kind, str]]:
         student: list[tuple[Kind, str]] = [] if self.student in STUDENTS else [("student", self.student)]
         return [*student, *(("loss", name) for name in self.weights.own)]
@@ -98,12 +106,12 @@ class FBCCSettings(MethodSettings):
             )
 
     def through(self, task: int) -> Flat:
-        about_the_past = ("prototypes", "weights.distillation", "weights.old_heads", "lr.teacher") if task == 1 else ()
+        about_the_past = ABOUT_THE_PAST if task == 1 else ()
         mattered = {key: value for key, value in super().through(task).items() if key not in about_the_past}
         return mattered | {"students": min(self.students, task)}  # The first student is dropped in task M + 1.
 
     @model_validator(mode="after")
     def _old_heads_need_frozen_students(self) -> Self:
         if self.weights.old_heads and not self.weights.distillation:
-            raise ValueError("weights.old_heads needs the frozen students, which weights.distillation=0 leaves out")
+            raise ValueError("weights.old_heads is a kind of distillation, so it cannot go with weights.distillation=0")
         return self

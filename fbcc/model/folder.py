@@ -121,6 +121,10 @@ def require_replaceable(folder: Path, model: Model, *, overwrite: bool) -> None:
             )
 
 
+def weights_checksum(folder: Path) -> str:
+    return _read_index(folder)["sha256"]
+
+
 def is_whole(folder: Path) -> bool:
     with suppress(OSError, KeyError, BadInput):
         return bool(_read(folder))

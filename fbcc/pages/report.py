@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}", "\n": " "}
 LATEX |= {character: "\\" + character for character in "&%$#_{}"}
+PLOT_WIDTH = 5.5
+"""In inches. A plot's panels go one below another, so that all of it can be read on a phone."""
 NOT_FOR_PRINT = ("verdict", "detectable", "seeds to settle")
 """Columns that repeat p or guide the next study, and would make a table wider than a page."""
 
@@ -47,30 +49,38 @@ class Document(NamedTuple):
 def files(document: Document, more: Mapping[str, str]) -> dict[str, bytes]:
     """By name. The page links all the others, `more` included."""
     texts = {**more, "report.md": markdown(document), "report.tex": latex(document)}
-    found = {name: text.encode(errors="replace") for name, text in texts.items()}
+    contents = {name: text.encode(errors="replace") for name, text in texts.items()}
     for plot in document.plots:
         for kind in ("svg", "pdf"):
             plot.figure.savefig(content := io.BytesIO(), format=kind)
-            found[f"{plot.name}.{kind}"] = content.getvalue()
-    drawn = {plot.name: base64.b64encode(found[f"{plot.name}.svg"]).decode() for plot in document.plots}
-    return found | {"report.html": render("report", **document._asdict(), downloads=list(texts), drawn=drawn)}
+            contents[f"{plot.name}.{kind}"] = content.getvalue()
+    drawn = {plot.name: base64.b64encode(contents[f"{plot.name}.svg"]).decode() for plot in document.plots}
+    for_the_screen = document._replace(tables=list(map(_verdict_second, document.tables)))
+    return contents | {"report.html": render("report", **for_the_screen._asdict(), downloads=list(texts), drawn=drawn)}
+
+
+def _verdict_second(table: Table) -> Table:
+    """Beside its row's name, so that a narrow screen shows both."""
+    first, *others = range(len(table.rows[0]))
+    order = [first, *sorted(others, key=lambda column: table.rows[0][column] != "verdict")]
+    return table._replace(rows=[[row[column] for column in order] for row in table.rows])
 
 
 def description(document: Document) -> str:
     """In Markdown, for the top of its page in MLflow."""
     command = "\n".join(f"    {line}" for line in document.command.splitlines())
-    return "\n\n".join([*map(_marked_down, document.outcome), command, "The artifact report.html has the rest."])
+    return "\n\n".join([*map(marked_down, document.outcome), command, "The artifact report.html has the rest."])
 
 
 def markdown(document: Document) -> str:
-    parts = [f"# {_marked_down(document.title)}", *map(_marked_down, document.outcome)]
+    parts = [f"# {marked_down(document.title)}", *map(marked_down, document.outcome)]
     for table in document.tables:
-        header, *rows = (list(map(_marked_down, row)) for row in table.rows)
+        header, *rows = (list(map(marked_down, row)) for row in table.rows)
         lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
-        parts += [f"## {_marked_down(table.title)}", "\n".join(f"| {' | '.join(line)} |" for line in lines)]
-    parts.append("\n".join(f"- {_marked_down(note)}" for note in document.notes))
+        parts += [f"## {marked_down(table.title)}", "\n".join(f"| {' | '.join(line)} |" for line in lines)]
+    parts.append("\n".join(f"- {marked_down(note)}" for note in document.notes))
     for heading, entries in document.lists.items():
-        parts += [f"## {heading}", "\n".join(f"- {_marked_down(f'{term}: {text}')}" for term, text in entries.items())]
+        parts += [f"## {heading}", "\n".join(f"- {marked_down(f'{term}: {text}')}" for term, text in entries.items())]
     return "\n\n".join(parts) + "\n"
 
 
@@ -91,5 +101,5 @@ def latex(document: Document) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _marked_down(text: str) -> str:
+def marked_down(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&#~$])", r"\\\1", " ".join(text.split()))

@@ -1,5 +1,5 @@
 # The paper's CIFAR-10 run. Every other value is a default, which follows the authors' recipe.
-data: {name: cifar10, tasks: 5}
+data: {name: cifar10, tasks: 5, class_order: label}
 teacher: {arch: resnet18}
 method: {students: 3, student: squeezenet1_1, assignment: heads}
 train:

@@ -1,5 +1,5 @@
 # The supervised benchmark. Each method has its own published schedule.
-data: {name: cifar10, tasks: 5, holdout: test}
+data: {name: cifar10, tasks: 5, holdout: test, class_order: label}
 teacher: {arch: resnet18, stem: small}
 method: {name: fnc2}
 augment: {crop_area: 0.2}

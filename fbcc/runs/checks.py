@@ -1,5 +1,7 @@
 """Refusing a run that cannot work, before it trains."""
 
+import logging
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import deepcopy
 
@@ -10,6 +12,8 @@ from fbcc.model.model import Model
 from fbcc.model.settings import ModelSettings
 from fbcc.runs.config import Config
 from fbcc.runs.trial_run import trial_run
+
+log = logging.getLogger(__name__)
 
 
 def check(config: Config, stream: Stream) -> dict[str, int]:
@@ -30,6 +34,14 @@ def require_work_for_each_worker(config: Config, images: int) -> None:
     batch = min(config.train.batch_size, images)
     if batch < workers:
         raise BadInput(f"scale.workers={workers} is more than the {batch} images of the smallest batch")
+
+
+def warn_of_unweighted_losses(configs: Iterable[Config]) -> None:
+    """A weight of 0 says that leaving a loss out is meant."""
+    weighted = {name for config in configs for name in config.plugin_names()}
+    for name in plugins.named("loss"):
+        if f"loss {name}" not in weighted:
+            log.warning("The plug-in loss %s has no weight, so it is off. Set method.weights.%s=1, or 0", name, name)
 
 
 def try_plugins(model: Model, stream: Stream) -> None:

@@ -1,11 +1,12 @@
 """A run's whole configuration, put together from a preset or file and the user's overrides."""
 
+import json
 import logging
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
 from fbcc import storage
 from fbcc.config import versions
@@ -23,7 +24,7 @@ from fbcc.runtime.placement import ScaleSettings
 log = logging.getLogger(__name__)
 
 Sources = Annotated[list[str], BeforeValidator(lambda sources: resolve(sources))]
-FREE = ("name", "scale.", "tracking.", "train.checkpoint_seconds", "data.path", "plugins")
+FREE = ("name", "scale.", "tracking.", "train.checkpoint_seconds", "data.path", "plugins", "tuned.")
 
 
 class TrackingSettings(Section):
@@ -31,6 +32,15 @@ class TrackingSettings(Section):
     """Record the run in MLflow."""
     experiment: Annotated[str, Field(min_length=1, max_length=200)] | None = None
     """The MLflow experiment. Default: the data set's name; for a search or study, its file's."""
+
+
+class TunedSettings(Section):
+    """A search writes these into its winner's file, so that a study of the winner keeps clear of what chose it."""
+
+    objective: str | None = None
+    """The metric that it was chosen by."""
+    last_seed: NonNegativeInt | None = None
+    """The highest seed that the search used."""
 
 
 class Config(ModelSettings):
@@ -41,6 +51,7 @@ class Config(ModelSettings):
     data: DataSettings = DataSettings()
     scale: ScaleSettings = ScaleSettings()
     tracking: TrackingSettings = TrackingSettings()
+    tuned: TunedSettings = TunedSettings()
 
     @model_validator(mode="after")
     def _workers_suit(self) -> Self:
@@ -78,6 +89,10 @@ class Config(ModelSettings):
     def outcome_settings(self) -> Flat:
         """The settings that a resumed run must share. Data may move, because its fingerprint is compared instead."""
         return {key: value for key, value in self.flat().items() if not key.startswith(FREE)}
+
+    def computation(self, tasks: int) -> str:
+        """Equal for settings that must give the same run over so many tasks, such as any M that is at least that."""
+        return json.dumps(self.through(tasks) | {"data.path": self.flat()["data.path"]}, sort_keys=True)
 
     def contents(self) -> Flat:
         """What stands behind the names and paths in these settings."""

@@ -146,6 +146,7 @@ class Run:
                 "shared_tasks": shared_tasks(self.folder),
             }
             if state == "complete":
+                result["weights"] = model_folder.weights_checksum(self.folder / "model")[:12]
                 storage.write_record(self.folder / "result.json", result)
             return result
 

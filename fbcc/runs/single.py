@@ -30,6 +30,7 @@ def load(source: str, overrides: Flat, streams: Streams) -> tuple[Run, Plan]:
     config = config.model_copy(update={"name": name})
     stream = streams.of(config)
     checks.check(config, stream)
+    checks.warn_of_unweighted_losses([config])
     run = Run(config, workspace.run(name), store_for(config, workspace))
     run.require_unchanged(stream)
     return run, plan

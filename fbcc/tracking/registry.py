@@ -12,7 +12,7 @@ from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
 from fbcc.shipping.trimming import for_prediction
 from fbcc.storage.workspace import Workspace
-from fbcc.tracking import served
+from fbcc.tracking import descriptions, served
 from fbcc.tracking.store import Store
 
 ALIAS = "champion"
@@ -25,7 +25,7 @@ def register(store: Store, name: str, model: Path, run_id: str, about: str, tags
         served.package_with_environment(model, scratch)
         client.log_artifacts(run_id, str(scratch), "model")
     try:
-        client.create_registered_model(name, description=f"Gives each image its cluster. Input: {served.INPUTS}")
+        client.create_registered_model(name)
     except MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
@@ -34,7 +34,11 @@ def register(store: Store, name: str, model: Path, run_id: str, about: str, tags
     else:
         source = f"{client.get_run(run_id).info.artifact_uri}/model"
         version = client.create_model_version(name, source, run_id, tags=dict(tags)).version
-    client.update_model_version(name, version, f"{about}\n\nInput: {served.INPUTS}")
+    description = descriptions.of_version(about, model_folder.load(model), store.uri, name, version)
+    client.update_model_version(name, version, description)
+    client.update_registered_model(
+        name, f"Gives each image its cluster. The champion is version {version}.\n\n{description}"
+    )
     client.set_registered_model_alias(name, ALIAS, version)
     return str(version)
 

@@ -26,9 +26,19 @@ INPUTS = (
     "A list of images: each a base64-encoded image file, or an array of (height, width) or (height, width, channels) "
     "pixels: whole numbers from 0 for black to 255 for white, or fractions from 0 to 1."
 )
-SIGNATURE = ModelSignature(
-    outputs=Schema([ColSpec("long", "task"), ColSpec("long", "cluster"), ColSpec("double", "confidence")])
+OUTPUTS = (
+    "For each image: the `task` that first found its cluster, the `cluster`, the `confidence` from 0 to 1, whether "
+    "it is `unfamiliar` (empty if the model cannot tell), and the cluster's `name`, which a model of labelled images "
+    "also gives as `class`."
 )
+COLUMNS = [
+    ColSpec("long", "task"),
+    ColSpec("long", "cluster"),
+    ColSpec("double", "confidence"),
+    ColSpec("boolean", "unfamiliar", required=False),
+    ColSpec("string", "name"),
+]
+SIGNATURE = ModelSignature(outputs=Schema([*COLUMNS]))
 """It describes only the answer. MLflow would enforce one form of input, and a model takes files and arrays."""
 DATA = "data/model"
 """Where `save_model` puts a folder called `model`. Both kinds of package use it, so one can overwrite the other."""

@@ -160,7 +160,7 @@ class Store:
         run_id = None
         with tolerating_outage(f"open the run {name}"):
             run_id = self.open_run(folder, experiment, name, params, tags).info.run_id
-            views.save_comparison(self.client, self.client.get_run(run_id))  # Now, so that `fbcc ui` need not write.
+            views.save_ranking(self.client, self.client.get_run(run_id))  # Now, so that `fbcc ui` need not write.
         state, reason = "interrupted", None
         try:
             yield run_id

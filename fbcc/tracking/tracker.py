@@ -14,7 +14,7 @@ from mlflow.entities import Metric
 
 from fbcc.basics.version import code_version
 from fbcc.config.schema import Section
-from fbcc.tracking import artifacts
+from fbcc.tracking import artifacts, views
 from fbcc.tracking.store import Store, tolerating_outage
 from fbcc.training import results
 from fbcc.training.events import EpochDone, Event, TaskDone
@@ -122,5 +122,7 @@ class Tracker:
     def _send_artifacts(self, run_id: str) -> None:
         summary = results.summarise([event for event in self._history if isinstance(event, TaskDone)])
         artifacts.log(self.store.client, run_id, self.config, summary["scores"], self.folder / "model")
+        if "kind" not in self.tags or self.tags["kind"] == "learn":  # No search or study ranks it.
+            views.save_ranking(self.store.client, self.store.client.get_run(run_id))
         if summary["warnings"]:
             self.store.client.set_tag(run_id, "warnings", "; ".join(summary["warnings"])[:4000])

@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import metadata
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -24,24 +25,29 @@ WHILE_INPUT_IS_OPEN = ["sh", "-c", 'exec 3<&0; (read _ <&3; kill 0) & exec "$@"'
 
 
 def runs_link(store: Store, server: str, name: str | None) -> str:
-    """A link to the search, study, run or experiment of this name. Without one, to the newest run's experiment."""
+    """A link to the search, study or run of this name. For an experiment or no name, to its newest work."""
     client = store.client
     experiments = {experiment.name: experiment.experiment_id for experiment in client.search_experiments()}
     everywhere = list(experiments.values())
     query = {"workflowType": "machine_learning"}  # Otherwise the UI opens on its pages for language models.
-    if name is None:
-        newest = client.search_runs(everywhere, max_results=1)
-        experiment_id = newest[0].info.experiment_id if newest else "0"
-    elif run := _run_named(client, everywhere, name):
+    if name and (run := _run_named(client, everywhere, name)):
         experiment_id = run.info.experiment_id
         query |= views.showing(client, run)
-    elif name in experiments:
-        experiment_id = experiments[name]
-    else:
+    elif name and name not in experiments:
         raise BadInput(
             f"there is no search, study, run or experiment {name!r}. The experiments: {', '.join(experiments)}"
         )
+    elif run := _newest_with_a_score(client, [experiments[name]] if name else everywhere):
+        experiment_id = run.info.experiment_id
+        query |= views.ranking_around(client, run)
+    else:
+        experiment_id = experiments[name] if name else "0"
     return f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs?{urlencode(query, quote_via=quote)}"
+
+
+def _newest_with_a_score(client: MlflowClient, experiment_ids: list[str]) -> Run | None:
+    runs = client.search_runs(experiment_ids, "metrics.seconds >= 0", max_results=1)
+    return runs[0] if runs else None
 
 
 def _run_named(client: MlflowClient, experiment_ids: list[str], name: str) -> Run | None:
@@ -58,6 +64,8 @@ def serving(store: Store, port: int) -> Iterator[subprocess.Popen[bytes]]:
         raise BadInput(f"port {port} is in use: choose another with --port")
     command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", store.uri, "--workers", "1"]
     command += ["--host", HOST, "--port", str(port), "--artifacts-destination", (store.home / "artifacts").as_uri()]
+    if metadata.entry_points(group="mlflow.app", name="fbcc"):  # A checkout that is not installed has none.
+        command += ["--app-name", "fbcc"]
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with tempfile.TemporaryFile("w+") as output:
         # The server starts children of its own; a process group lets all of them be ended together.

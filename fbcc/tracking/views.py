@@ -9,45 +9,52 @@ import json
 from mlflow import MlflowClient
 from mlflow.entities import Run
 
-from fbcc.training.results import sign
+from fbcc.training.results import USUAL, sign
 
 MEMBERS = {"search": "trial", "study": "variant"}
 """For each kind of run that has others to compare, the kind of those others."""
+PARENT = "mlflow.parentRunId"
+
+
+def ranking_around(client: MlflowClient, run: Run) -> dict[str, str]:
+    """The query of an address that ranks the search or study that a run belongs to, or else its experiment."""
+    while parent := run.data.tags.get(PARENT):
+        run = client.get_run(parent)
+    if key := save_ranking(client, run):
+        return {"viewStateShareKey": key}
+    return {"searchFilter": members_of(run)} if run.data.tags.get("kind") in MEMBERS else {}
 
 
 def showing(client: MlflowClient, run: Run) -> dict[str, str]:
     """The query of an address that shows a run, or the trials or variants of a search's or study's run."""
-    if save_comparison(client, run):
-        return {"viewStateShareKey": run.info.run_id}
-    return {"searchFilter": _filter(run)}
+    if run.data.tags.get("kind") in MEMBERS:
+        return ranking_around(client, run)
+    return {"searchFilter": f"attributes.run_id = '{run.info.run_id}'"}
 
 
-def save_comparison(client: MlflowClient, run: Run) -> bool:
-    """Keep a view of a run's trials or variants: best first, with the varied settings as columns.
+def save_ranking(client: MlflowClient, run: Run) -> str | None:
+    """Keep a view with the best first: of a run's trials or variants, or of all the runs that have its score.
 
-    Returns False if the run names no metric to rank them by. Writes nothing if the view is there already.
+    Returns the view's key, or None if there is no metric to rank by. Writes nothing if the view is there already.
     """
-    tags = run.data.tags
-    if tags.get("kind") not in MEMBERS or "metric" not in tags:
-        return False
-    score = f"metrics.`{tags['metric']}`"
-    settings = [f"params.`{key}`" for key in tags["varied"].split()]
-    view = json.dumps(
-        {
-            "searchFilter": _filter(run),
-            "orderByKey": score,
-            "orderByAsc": sign(tags["metric"]) < 0,
-            "selectedColumns": [score, *settings],
-        }
-    )
-    key = f"mlflow.sharedViewState.{run.info.run_id}"
-    if client.get_experiment(run.info.experiment_id).tags.get(key) != view:
-        client.set_experiment_tag(run.info.experiment_id, key, view)
-    return True
+    tags, has_members = run.data.tags, run.data.tags.get("kind") in MEMBERS
+    metric = tags.get("metric") if has_members else next((name for name in USUAL if name in run.data.metrics), None)
+    if not metric:
+        return None
+    score = f"metrics.`{metric}`"
+    if has_members:
+        key, condition, settings = run.info.run_id, members_of(run), tags["varied"].split()
+    else:
+        key, condition, settings = "scores", f"{score} >= -1", ["method.name", "seed"]
+    verdict = [f"metrics.`{metric}_margin`", f"tags.`verdict.{metric}`", "tags.`reference`"]
+    columns = [score, *(verdict if tags.get("kind") == "study" else ()), *(f"params.`{name}`" for name in settings)]
+    view = {"searchFilter": condition, "orderByKey": score, "orderByAsc": sign(metric) < 0, "selectedColumns": columns}
+    tag = f"mlflow.sharedViewState.{key}"
+    if client.get_experiment(run.info.experiment_id).tags.get(tag) != json.dumps(view):
+        client.set_experiment_tag(run.info.experiment_id, tag, json.dumps(view))
+    return key
 
 
-def _filter(run: Run) -> str:
-    kind = run.data.tags.get("kind")
-    if kind in MEMBERS:
-        return f"tags.`mlflow.parentRunId` = '{run.info.run_id}' and tags.kind = '{MEMBERS[kind]}'"
-    return f"attributes.run_id = '{run.info.run_id}'"
+def members_of(run: Run) -> str:
+    """The filter for a search's trials or a study's variants."""
+    return f"tags.`{PARENT}` = '{run.info.run_id}' and tags.kind = '{MEMBERS[run.data.tags['kind']]}'"

@@ -87,6 +87,24 @@ def is_score(metric: str) -> bool:
     return not metric.startswith(("parameters/", "stored/", "seconds", "clusters"))
 
 
+def is_count(metric: str) -> bool:
+    """Of what a model holds, which its settings usually decide without any chance."""
+    return metric.startswith(("parameters/", "stored/"))
+
+
+def in_its_unit(value: float, metric: str) -> float:
+    return 100 * value if is_score(metric) else value
+
+
+def with_unit(metric: str) -> str:
+    return f"{metric}, %" if is_score(metric) else metric
+
+
+def are_identical(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    """Whether two runs' results have the same weights and scores, and so come from the same computation."""
+    return first["weights"] is not None and all(first[key] == second[key] for key in ("weights", "scores"))
+
+
 def shown(value: float | None, metric: str, sign: str = "") -> str:
     if value is None:
         return "-"

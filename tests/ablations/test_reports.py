@@ -4,31 +4,16 @@ import re
 
 import numpy as np
 import pytest
-from fbcc.roots.ablations import document, plots, spec, spreadsheets, tables
+from fbcc.roots.ablations import document, plots, spreadsheets, tables
 from fbcc.roots.ablations.effects import main_effects
 from fbcc.roots.ablations.report import Outcome, make
 from matplotlib.colors import to_hex
 
 from fbcc.basics.errors import BadInput
-from fbcc.config.reading import read_words
 from fbcc.methods.registry import method_settings
 from fbcc.model.model import Model
 from fbcc.pages import report as pages
-from fbcc.runs.streams import Streams
-from fbcc.storage.workspace import Workspace
-from tests.support import TINY, stream_of, write_pictures
-
-
-@pytest.fixture
-def load(tmp_path):
-    def load(source, *words):
-        if "\n" in source:
-            (tmp_path / "study.yaml").write_text(source)
-            source = str(tmp_path / "study.yaml")
-        small = [word for word in TINY if not word.startswith(("data.tasks", "scoring."))]
-        return spec.load(source, read_words([*small, *words]), Streams(Workspace(tmp_path)))
-
-    return load
+from tests.support import stream_of, write_pictures
 
 
 @pytest.mark.parametrize(
@@ -84,6 +69,11 @@ def test_published_figures_stand_only_beside_their_own_benchmark(load, tmp_path)
         ("variants: {a: {}}\nreference: b", "not a variant"),
         ("seeds: 9\ngrid: {train.epochs: {range: [1, 1000000000000]}}", "the limit is 2,000"),
         ("seeds: 2\n", "neither"),
+        ("grid:\n train.epochs: {min: 1, max: 3}", r"write its bounds as {range: \[1, 3\]}"),
+        (
+            "variants: {a: {}, b: {method.weights.distillation: 0}}\ngrid: {method.weights.distillation: [0.5, 2]}",
+            "the grid would replace method.weights.distillation in the variant b",
+        ),
         ("method.name: kmeans\ngrid: {train.epochs: [1, 2]}", "train.epochs has no effect on this kmeans model"),
         ("method.distill_from: teacher\nvariants: {a: {}, b: {method.students: 5}}", "a and b are the same"),
     ],
@@ -106,13 +96,15 @@ def result(accuracy):
         "newest_task": {},
         "seconds": 2,
         "warnings": [],
+        "weights": None,
     }
 
 
 def test_every_format_has_the_figures_and_keeps_names_as_text(load):
     odd = "=1+1 <b>$\\x$ | 50%_"
     study = load(
-        f"metrics: [known, known/forgetting]\nseeds: 3\nvariants:\n  plain: {{}}\n  '{odd}': {{}}\n  broken: {{}}"
+        "metrics: [known, known/forgetting]\nseeds: 3\n"
+        f"variants:\n  plain: {{}}\n  '{odd}': {{method.students: 2}}\n  broken: {{}}"
     )
     values = [[0.5, 0.6, 0.7], [0.70, 0.81, 0.89], []]
     outcomes = [
@@ -180,6 +172,12 @@ def test_a_grid_says_which_factor_matters(grid):
     ]
     rows = list(csv.DictReader(io.StringIO(spreadsheets.runs_csv(grid))))
     assert len({(row["method.student"], row["method.students"], row["seed"]) for row in rows}) == 24
+
+
+def test_the_csv_has_the_main_effects(grid):
+    rows = {row["variant"]: row for row in csv.DictReader(io.StringIO(spreadsheets.summary_csv(grid)))}
+    effect = rows["main effect of method.students: 3 to 2"]
+    assert (float(effect["difference"]), effect["verdict"]) == (pytest.approx(-0.1, abs=0.004), "worse")
 
 
 def test_a_failed_cell_tilts_no_main_effect(grid):

@@ -1,6 +1,7 @@
 """A study on real Ray and real MLflow, and its report in a browser."""
 
 import json
+import math
 import re
 from collections import Counter
 from pathlib import Path
@@ -95,16 +96,64 @@ def test_variants_have_the_params_and_metrics_that_compare_lines_up(study):
     assert all("known/acc" in run.metrics for run in runs)
 
 
-def test_the_ui_link_shows_the_variants_with_their_settings_and_scores(study, browser):
+def test_the_report_shows_each_verdict_beside_its_name_on_a_phone_and_every_column_on_a_laptop(study, browser):
+    browser.get(Path(study[1]["report"]).as_uri())
+    for width, selector in ((360, "td.verdict"), (1280, "td")):
+        metrics = {"width": width, "height": 700, "deviceScaleFactor": 1, "mobile": False}
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+        assert (
+            max(cell.rect["x"] + cell.rect["width"] for cell in browser.find_elements(By.CSS_SELECTOR, selector))
+            <= width
+        )
+
+
+def test_mlflows_pages_keep_the_scores_and_show_the_report(study, browser):
     """The link relies on a tag that MLflow does not document, so only its real page can check it."""
-    server = study[0].start("ui", "s", "--port", free_port())
-    try:
-        browser.get(server.stdout.readline().split()[1])
+    cli, first, _ = study
+    server = cli.start("ui", "--port", free_port())
+
+    def shows(*words):
         page = browser.find_element(By.TAG_NAME, "body")
-        wanted = ("whole", "undistilled", "method.weights.distillation", "known/acc")
-        wait_for(lambda: all(word in page.text for word in wanted), server, seconds=120, pause=1)
-        assert "seed 0" not in page.text
+        wait_for(lambda: all(word in page.text for word in words), server, seconds=120, pause=0.5)
+
+    try:
+        link = server.stdout.readline().split()[1]
+        columns = ("whole", "undistilled", "known/acc_margin", "verdict.known/acc", "method.weights.distillation")
+        browser.set_window_size(2400, 950)
+        browser.get(link)
+        shows(*columns)
+        assert "seed 0" not in browser.find_element(By.TAG_NAME, "body").text
+        browser.refresh()
+        shows(*columns)
+        browser.find_element(By.LINK_TEXT, "whole").click()
+        shows("Means over")
+        browser.back()
+        shows(*columns)
+
+        browser.get(f"{link.partition('?')[0]}/{first['run_id']}/artifacts/report.html")
+        browser.switch_to.frame(wait_for(lambda: browser.find_elements(By.TAG_NAME, "iframe"), server, 120)[0])
+        shows("The best mean is", "report.tex")
+        assert not browser.find_elements(By.TAG_NAME, "a")
     finally:
         server.terminate()
         server.communicate(timeout=60)
     assert server.returncode == 0
+
+
+def test_a_study_run_again_with_less_keeps_no_old_verdict(cli, tmp_path):
+    def run(weights, seeds):
+        (tmp_path / "study.yaml").write_text(f"grid: {{method.weights.entropy: {weights}}}")
+        cli.run(
+            "ablate", tmp_path / "study.yaml", *TINY, "data.tasks=[2]", "scale.workers=0", "name=s", f"seeds={seeds}"
+        )
+        return {run.data.tags["variant"]: run.data for run in cli.mlflow_runs() if "variant" in run.data.tags["kind"]}
+
+    before, after = run([1, 2, 3], seeds=2), run([1, 2], seeds=1)
+    kept, dropped = "weights.entropy=2", "weights.entropy=3"
+    assert (
+        before[kept].tags["verdict.known/acc"] == "not distinguishable" and "known/acc_margin" in before[kept].metrics
+    )
+    assert after[kept].tags["verdict.known/acc"] == "too few seeds" and math.isnan(
+        after[kept].metrics["known/acc_margin"]
+    )
+    assert "verdict.known/acc" in before[dropped].tags.keys() - after[dropped].tags.keys()

@@ -64,6 +64,12 @@ def test_the_example_loss_is_minimised_by_its_weight_and_needed_only_to_train(ru
         model.partial_fit(images, n_clusters=2)
 
 
+def test_a_loss_without_a_weight_is_warned_of_in_the_log_and_in_the_result(run, caplog):
+    warning = "The plug-in loss spread has no weight, so it is off. Set method.weights.spread=1, or 0"
+    assert warning in run(f"plugins=[{EXAMPLES}/loss.py]", "data.tasks=[2]")["warnings"]
+    assert warning in caplog.messages
+
+
 def test_the_example_method_learns_repeats_and_takes_its_settings(run):
     words = [f"plugins=[{EXAMPLES}/method.py]", "method.name=simclr", "data.per_class=40", "train.epochs=6"]
     first, again, _ = (

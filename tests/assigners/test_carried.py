@@ -1,10 +1,12 @@
 import torch
 
+from fbcc.config.layers import preset_settings
 from fbcc.grouping.gaussians import PooledGaussians
 from fbcc.model import folder as model_folder
 from fbcc.networks.encoder import trunk_of
+from fbcc.runs.config import make_config
 from fbcc.training.results import summarise
-from tests.support import stream_of, tiny, train, trainer_in_task, untrained_model
+from tests.support import run_loop, scored_samples, stream_of, tiny, train, trainer_in_task, untrained_model
 
 CARRIED = "method.assignment=carried"
 
@@ -49,9 +51,9 @@ def test_a_frozen_students_gaussians_are_exact_for_every_task_since_its_own():
 
 
 def test_carrying_is_what_keeps_old_tasks(tmp_path, monkeypatch):
-    words = [CARRIED, "method.weights.distillation=0", "data.per_class=100", "train.batch_size=32", "train.epochs=6"]
+    words = [CARRIED, "method.anchors=false", "data.per_class=100", "train.batch_size=32", "train.epochs=6"]
     scores = summarise(train(tmp_path / "carried", *words))["scores"]
-    monkeypatch.setattr(PooledGaussians, "carry", lambda *arguments: None)
+    monkeypatch.setattr(PooledGaussians, "carry", lambda *arguments: 0.0)
     stale = summarise(train(tmp_path / "stale", *words))["scores"]
     assert scores["global"]["acc"] > 0.85 > stale["global"]["acc"] + 0.1
     assert scores["experts/global"] == stale["experts/global"]
@@ -65,8 +67,31 @@ def test_the_scores_beside_are_those_of_a_run_with_that_assignment_and_are_not_k
     stored = model_folder.load(tmp_path / "carried/model").state_dict()
     assert not any("previous" in name or "experts" in name for name in stored) and carried["parameters"]["experts"] == 0
     assert carried["parameters"]["carried"] == sum(
-        each.numel() for name, each in stored.items() if name.startswith("assigner.")
+        each.numel() for name, each in stored.items() if name.startswith("assigner.") and "widening" not in name
     )
+
+
+def test_without_distillation_the_frozen_students_still_anchor_the_clusters(tmp_path):
+    def run(name, *words):
+        scores = summarise(train(tmp_path / name, CARRIED, "method.weights.distillation=0", *words))["scores"]
+        return model_folder.load(tmp_path / name / "model"), scores
+
+    (anchored, scores), (bare, bare_scores) = run("anchored"), run("bare", "method.anchors=false")
+    assert (len(anchored.assigner.anchored), len(bare.assigner.anchored)) == (2, 0)
+    torch.testing.assert_close(anchored.method.teacher.state_dict(), bare.method.teacher.state_dict(), atol=0, rtol=0)
+    assert scores["heads/global"] == bare_scores["heads/global"]
+
+
+def test_the_default_holds_up_after_four_epochs_and_knows_its_own_digits(tmp_path):
+    config = make_config(preset_settings("digits"), {"train.epochs": 4, "scoring.spectral": False})
+    assert summarise(run_loop(tmp_path, config).history)["scores"]["global"]["acc"] >= 0.8
+    model = model_folder.load(tmp_path / "model")
+    digits = torch.cat([torch.tensor(sample.inputs) for sample in scored_samples(config)]) / 255
+
+    def unfamiliar(images):
+        return (model(images).remoteness.amin(dim=1) > 1).float().mean()
+
+    assert unfamiliar(digits) < 0.1 and unfamiliar(torch.rand_like(digits)) > 0.9
 
 
 def test_after_20_tasks_it_keeps_under_half_of_what_the_experts_do():

@@ -76,5 +76,9 @@ def test_unlabelled_folders_get_label_free_scores_and_a_terminal_gets_a_bar(cli,
     with suppress(OSError):
         while piece := os.read(screen, 4096):
             shown += piece
-    assert set(json.loads(process.communicate()[0])["scores"]) == {"label_free", "heads/label_free"}
+    assert set(json.loads(process.communicate()[0])["scores"]) == {
+        "label_free",
+        "heads/label_free",
+        "experts/label_free",
+    }
     assert re.search(r"task \d/2  epoch \d+/20  0:00:\d\d left", shown.decode()) and "━" in shown.decode()

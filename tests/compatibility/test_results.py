@@ -21,6 +21,7 @@ def test_the_public_names():
 def test_a_seeded_run_gives_the_scores_and_losses_that_it_gave(version, name, unpacked, tmp_path):
     recorded = SEEDED_RUNS[version][name]
     settings = settings_in(unpacked(version), [*recorded["words"], *LOCAL, "name=new"])
+    settings["methods.fbcc.assignment"] = "experts"  # The default then.
     if name == "frozen":  # Format 1 had no name for this method.
         settings["method.name"] = "frozen"
     result = fbcc.train("digits", settings, workspace=tmp_path)

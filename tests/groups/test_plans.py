@@ -104,10 +104,16 @@ def test_older_work_that_gave_fbcc_a_frozen_teacher_resumes_as_frozen(shipped, w
 
 def test_an_older_shipped_study_keeps_its_variants_metrics_and_seeds(shipped):
     study = shipped / "studies/pair.yaml"
-    study.write_text("method.assignment: heads\nseeds: 1\nvariants:\n  whole: {}\n  rival: {method.name: cassle}\n")
+    study.write_text(
+        "vary_data: false\nmethod.assignment: heads\nseeds: 1\nvariants:\n  whole: {}\n  rival: {method.name: cassle}\n"
+    )
     before = fbcc.ablate("pair", BRIEF)
     as_older(shipped / "fbcc-runs/studies/x", version=1)
-    edit(study, "method.assignment: heads\nseeds: 1", "defaults: {method.assignment: carried}\nseeds: 2")
+    edit(
+        study,
+        "vary_data: false\nmethod.assignment: heads\nseeds: 1",
+        "defaults: {method.assignment: carried}\nseeds: 2",
+    )
     edit(study, "variants:", "metrics: [global/acc]\nvariants:\n  added: {method.students: 2}")
     edit(shipped / "presets/digits.yaml", "distillation: 1.5", "distillation: 2")
     assert fbcc.ablate("pair", BRIEF)["variants"] == before["variants"]
@@ -119,7 +125,7 @@ def test_an_older_shipped_search_keeps_its_base_space_and_objective(shipped):
     before = searches.load("digits", words, streams)
     identity = {key: value for key, value in before.identity().items() if key != "data.colours"}
     storage.write(shipped / "searches/x/identity.json", json.dumps({"format": 1} | identity))
-    edit(shipped / "searches/digits.yaml", "assignment: carried", "assignment: heads")
+    edit(shipped / "searches/digits.yaml", "trials: 20", "trials: 20\nmethod.assignment: heads")
     edit(shipped / "searches/digits.yaml", "space:", "objective: known\nspace:\n  augment.flip: [0, 0.5]")
     after = searches.load("digits", words, streams)
     assert after.identity() == before.identity() | {"data.colours": "raw"}

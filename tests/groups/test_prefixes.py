@@ -109,7 +109,7 @@ def test_only_the_declared_settings_can_differ_within_a_prefix():
     config = tiny()
     ignored = config.outcome_settings().keys() - config.through(1).keys()
     assert ignored == {
-        f"method.{key}" for key in ("prototypes", "weights.distillation", "weights.old_heads", "lr.teacher")
+        f"method.{key}" for key in ("anchors", "prototypes", "weights.distillation", "weights.old_heads", "lr.teacher")
     }
     assert config.through(3).keys() == config.outcome_settings().keys()
     stream = stream_of(config)

@@ -3,7 +3,6 @@
 import json
 import shutil
 import signal
-import socket
 import tarfile
 from contextlib import contextmanager
 from urllib.parse import parse_qs
@@ -16,7 +15,7 @@ import requests
 import fbcc
 from fbcc.storage.workspace import Workspace
 from fbcc.tracking.store import Store
-from tests.support import ROOT, Cli, free_port, wait_for
+from tests.support import ROOT, Cli, free_port, is_listening, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -55,11 +54,6 @@ def ui(cli, name, ending=signal.SIGTERM):
             server.send_signal(ending)
             server.communicate(timeout=60)
     wait_for(lambda: not is_listening(port), seconds=60)
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @pytest.mark.parametrize("corrected", [False, True])

@@ -7,20 +7,9 @@ from fbcc.roots.tune.selection import Candidate, choose, finalists_of, in_rounds
 from fbcc.roots.tune.trials import Trial, pareto_front, ranked
 
 from fbcc.basics.errors import BadInput
-from fbcc.config.reading import read_words
 from fbcc.networks.students import build_student
-from fbcc.runs.streams import Streams
-from fbcc.storage.workspace import Workspace
-from tests.support import TINY
 
 ACC = "global/acc"
-
-
-@pytest.fixture(scope="module")
-def load(tmp_path_factory):
-    streams = Streams(Workspace(tmp_path_factory.mktemp("workspace")))
-    brief = [*TINY, "data.tasks=5", "scoring.spectral=false"]
-    return lambda *words, source="digits": spec.load(source, read_words([*brief, *words]), streams)
 
 
 @pytest.mark.parametrize("name", ["digits", "fashion-mnist", "cifar10", "cifar100"])
@@ -28,7 +17,6 @@ def test_shipped_searches(load, name):
     search = load("data.name=digits", "teacher.arch=small", "data.size=32", source=name)
     assert {"method.students", "method.student", "method.weights.distillation"} <= search.space.dimensions.keys()
     assert search.objectives == ["known/acc" if "cifar" in name else ACC]
-    assert search.base.method.assignment == ("heads" if "cifar" in name else "carried")
     assert all(dimension.holds(search.base.flat()[key]) for key, dimension in search.space.dimensions.items())
 
 
@@ -47,6 +35,12 @@ def test_choices_ranges_and_conditions(load):
     assert all(("method.lr.student" in each) == (each["method.student"] == "tiny") for each in drawn)
     assert all(1e-4 <= each.get("method.lr.student", 1e-3) <= 1e-2 for each in drawn)
     assert "method.student" not in load("method.student=tiny").space.dimensions
+
+
+def test_a_whole_number_may_have_an_exponent(load):
+    search = load("space.train.first_epochs=[16,1e2]", "trials=2e1", "train.epochs=1e0")
+    assert search.space.dimensions["train.first_epochs"].values == [16, 100]
+    assert (search.settings.trials, search.base.train.epochs) == (20, 1)
 
 
 def test_a_search_can_cover_several_methods(load, tmp_path):
@@ -75,6 +69,8 @@ def test_a_search_can_cover_several_methods(load, tmp_path):
         ("method.distill_from=teacher", "space.method.students has no effect"),
         ("space.teacher.stem=[small,imagenet]", "space.teacher.stem has no effect"),
         ("trails=3", "Did you mean trials"),
+        ("space.train.epochs={min: 2, max: 5}", r"write its bounds as {range: \[2, 5\]}"),
+        ("space.train.first_epochs=[16,1.5e0]", "train.first_epochs"),
     ],
 )
 def test_bad_searches(load, word, message):
@@ -136,7 +132,7 @@ def test_only_complete_trials_rank_and_the_front_comes_first(load):
     trials += [Trial(4, {}, "pruned", early=[(2, 1.0)]), Trial(5, {}, "failed", early=[(2, 1.0)])]
     assert [trial.number for trial in pareto_front(trials, objectives)] == [0, 1, 3]
     assert [trial.number for trial in ranked(trials, objectives)] == [1, 0, 3, 2]
-    assert [trial.number for trial in finalists_of(load("select.top=1"), trials)] == [0, 1]
+    assert [trial.number for trial in finalists_of(load("select.top=1"), trials, result_of=None)] == [0, 1]
 
 
 def candidate(number, in_search, fresh, reserved):
@@ -145,7 +141,7 @@ def candidate(number, in_search, fresh, reserved):
             name: {"matrix": [[value]], "acc": value, "by_task": [value]}
             for name, value in (("global", chosen_on), ("reserved/global", reported_on))
         }
-        return {"scores": scores, "parameters": {}, "stored": {}, "newest_task": {}, "seconds": 1}
+        return {"scores": scores, "parameters": {}, "stored": {}, "newest_task": {}, "seconds": 1, "weights": None}
 
     return Candidate(dict(enumerate(map(result, fresh, reserved))), {}, Trial(number, {}, "complete", {ACC: in_search}))
 

@@ -1,7 +1,13 @@
 """Searches on real Ray and real MLflow."""
 
 import json
+import os
+import re
 import shutil
+import signal
+import subprocess
+import sys
+import textwrap
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -11,12 +17,13 @@ import mlflow.pyfunc
 import numpy as np
 import psutil
 import pytest
+import requests
 
 import fbcc
 from fbcc.storage import LOCK
 from fbcc.storage.workspace import Workspace
 from fbcc.tracking.store import Store
-from tests.support import LOCAL, TINY, Cli, completed, wait_for
+from tests.support import LOCAL, PATH, ROOT, TINY, Cli, completed, free_port, is_listening, wait_for
 
 pytestmark = pytest.mark.slow
 BRIEF = [*TINY, "scoring.spectral=false", "select.top=1", "select.seeds=1", "select.rounds=1"]
@@ -102,8 +109,36 @@ def test_the_searchs_own_run_states_the_winner_and_holds_the_files(mixed):
     assert parent.tags["best.method.student"] == mixed.result["best"]["config"]["method"]["student"]
     assert "method.student" not in parent.params and "fresh seed(s)" in parent.tags["mlflow.note.content"]
     artifacts = {artifact.path for artifact in mixed.cli.mlflow.list_artifacts(mixed.result["run_id"])}
-    assert {"history.png", "importances.png", "best.yaml"} <= artifacts
-    assert "Pareto front" in Path(mixed.result["report"]).read_text()
+    assert {"history.png", "best.yaml"} <= artifacts
+    assert ("importances.png" in artifacts) == bool(mixed.result["importance"])
+
+
+def test_the_report_names_its_base_and_data_and_says_what_to_run_next(mixed):
+    page = Path(mixed.result["report"]).read_text()
+    assert "The base preset is digits, on the data digits" in page and "fbcc ablate components base=" in page
+    assert all(f"{trial['chosen']['method.lr.student']:.3g}" in page for trial in mixed.result["trials"])
+
+
+def test_the_lines_on_the_champions_page_predict_and_serve(mixed, tmp_path):
+    page = mixed.cli.mlflow.get_model_version_by_alias("mixed", "champion").description
+    settings, python, server = map(textwrap.dedent, re.findall(r"(?m)(?:^    .*\n)+", page))
+    assert f"method.student={mixed.result['best']['config']['method']['student']}" in settings
+    assert "(#/models/mixed/versions/1)" in mixed.runs[mixed.result["run_id"]].data.tags["mlflow.note.content"]
+
+    elsewhere = {"cwd": tmp_path, "env": os.environ | {"PATH": PATH, "PYTHONPATH": str(ROOT)}, "text": True}
+    port, outputs = free_port(), {"task", "cluster", "confidence", "unfamiliar", "name"}
+    with subprocess.Popen(f"{server.strip()} --port {port}", shell=True, process_group=0, **elsewhere) as serving:
+        try:
+            printed = subprocess.run([sys.executable, "-c", python], capture_output=True, check=True, **elsewhere)
+            wait_for(lambda: is_listening(port), serving, pause=0.5)
+            with requests.Session() as session:
+                session.trust_env = False
+                answer = session.post(f"http://127.0.0.1:{port}/invocations", json={"inputs": [[[0] * 8] * 8] * 2})
+        finally:
+            os.killpg(serving.pid, signal.SIGTERM)
+    assert set(printed.stdout.splitlines()[0].split()) == outputs
+    assert [set(row) for row in answer.json()["predictions"]] == [outputs] * 2
+    assert all(f"`{name}`" in page for name in outputs)
 
 
 def test_the_status_and_the_table_of_results_agree_with_the_search(mixed):

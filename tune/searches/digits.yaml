@@ -1,5 +1,4 @@
 base: digits
-defaults: {method.assignment: carried}  # A preset that names its own, as the paper's do, keeps it.
 trials: 20
 space:
   method.students: {range: [2, 5]}

@@ -1,6 +1,5 @@
 # The paper's students on a CPU, for accuracy against parameters kept. 32 pixels is the least that all of them take.
 base: fashion-mnist
-defaults: {method.assignment: carried}  # A preset that names its own, as the paper's do, keeps it.
 data: {size: 32, per_class: 300}
 train: {epochs: 5, batch_size: 64}
 trials: 12

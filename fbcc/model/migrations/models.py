@@ -68,4 +68,7 @@ def _state(record: Record, tensors: Tensors) -> tuple[Record, Tensors]:
     if shape["size"] == 1:  # An embedding was an image of one pixel.
         shape = {"width": shape["channels"]}
     kept = {key: record[key] for key in ("settings", "plugins", "origin") if key in record}
+    method = record["settings"]["method"]
+    if method.get("name", "fbcc") == "fbcc" and not method["weights"]["distillation"]:  # No student was frozen then.
+        kept["settings"] = record["settings"] | {"method": method | {"anchors": False}}
     return kept | {"shape": shape} | structure, tensors

@@ -19,13 +19,17 @@ from fbcc.config.layers import chosen, method_name
 from fbcc.config.plan import Plan
 from fbcc.model.migrations import workspaces
 
+DISTILLATION = "method.weights.distillation"
 NOT_SETTINGS = ("the ", "objective", "limits", "space")
 BLOCKS = ("space", "limits", "variants", "grid", "published")
 PRESET_MARKS = ("data.name", "method.name")
 """These stay as today's preset has them, so that naming another preset is still refused."""
+EARLIER_DEFAULTS = {"data.score_copies": True, "vary_data": False, "methods.fbcc.assignment": "experts"}
 
 
 class RecoveredPlan(Plan):
+    is_recovered = True
+
     def __init__(self, folder: Path):
         super().__init__()
         self.folder = folder
@@ -36,7 +40,7 @@ class RecoveredPlan(Plan):
         if self.version == 1:
             self.settings.setdefault("data.colours", "raw")  # The setting came later, with another default.
         self.report = _report_rows(folder)
-        self.defaults = self._own_settings() | {"data.score_copies": True}
+        self.defaults = self._own_settings() | EARLIER_DEFAULTS
 
     def base(self, preset: str | None) -> Flat:
         today = self.preset(preset)
@@ -69,6 +73,9 @@ class RecoveredPlan(Plan):
     def translated(self, written: Flat) -> Flat:
         """FBCC with a frozen teacher meant the method `frozen`, whatever FBCC's settings were."""
         settings = chosen(written)
+        weight = schema.typed(FieldInfo(annotation=float), DISTILLATION, settings.get(DISTILLATION, 1))
+        if method_name(settings) == "fbcc" and not weight:  # No student was frozen then.
+            written = {"method.anchors": False} | written
         tuned = schema.typed(FieldInfo(annotation=bool), "teacher.fine_tune", settings.get("teacher.fine_tune", False))
         is_frozen = settings.get("teacher.pretrained") and not tuned
         if not is_frozen or method_name(settings) != "fbcc" or settings.get("method.assignment") == "heads":

@@ -62,6 +62,9 @@ def from_format_2(structure: Record, stored: Tensors, *, within_task: bool = Fal
     if {"method.cluster_layer.0.weight", "method.prototypes"} <= tensors.keys():  # FBCC's.
         tensors = {re.sub(r"^method\.frozen\.", "method.past.", name): tensor for name, tensor in tensors.items()}
 
+    if "assigner.radius" in tensors:  # Carried.
+        tensors["assigner.widening"] = torch.ones(())
+
     task_of_correction = [len(tasks)] * corrections
     if "assigner.experts.0.radii" in tensors:
         for task, count in enumerate(tasks, 1):

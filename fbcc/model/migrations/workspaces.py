@@ -24,7 +24,12 @@ def identity(record: Record, version: int) -> Record:
 
 def result(record: Record, version: int) -> Record:
     """A run's result.json."""
-    return {"versions": [EARLIER_VERSION]} | record
+    return {"versions": [EARLIER_VERSION], "weights": None} | record
+
+
+def candidate(record: Record) -> Record:
+    """An entry of `candidates` in a search's result."""
+    return {"seeds": record["selection"]["n"] if record["selection"] else 0} | record
 
 
 def read_variant(folder: Path) -> Record:

@@ -1,0 +1,55 @@
+"""What a registered model's page in MLflow says, in Markdown."""
+
+import os
+import shlex
+import textwrap
+from urllib.parse import quote, urlsplit
+
+from fbcc.config import plugins
+from fbcc.model.model import Model
+from fbcc.tracking import served
+
+
+def of_version(about: str, model: Model, tracking_uri: str, name: str, version: str) -> str:
+    """`about`, and lines to paste that give a prediction. Indented code shows users' text as it is."""
+    uri = f"models:/{name}/{version}"
+    variables = {"MLFLOW_TRACKING_URI": _without_password(tracking_uri)}
+    needed = [plugin for plugin in model.settings.plugin_names() if not plugin.startswith("loss ")]
+    if needed:
+        variables["FBCC_PLUGINS"] = os.pathsep.join(
+            dict.fromkeys(plugin.source for plugin in plugins.find(needed, name))
+        )
+    python = [
+        "import os",
+        "import mlflow",
+        *(f"os.environ[{variable!r}] = {value!r}" for variable, value in variables.items()),
+        f"model = mlflow.pyfunc.load_model({uri!r})",
+        "print(model.predict(model.input_example))",
+    ]
+    settings = " ".join(f"{variable}={shlex.quote(value)}" for variable, value in variables.items())
+    server = f"{settings} mlflow models serve -m {shlex.quote(uri)} --env-manager local"
+    return "\n\n".join(
+        [
+            about,
+            "To predict in Python, where fbcc is installed:",
+            as_code("\n".join(python)),
+            "To serve it:",
+            as_code(server),
+            f"Input: {served.INPUTS}",
+            f"Output: {served.OUTPUTS}",
+        ]
+    )
+
+
+def link_to_version(name: str, version: str) -> str:
+    """From any other page of the UI."""
+    return f"#/models/{quote(name, safe='')}/versions/{version}"
+
+
+def as_code(text: str) -> str:
+    return textwrap.indent(text, "    ")
+
+
+def _without_password(uri: str) -> str:
+    place = urlsplit(uri).netloc
+    return uri.replace(place, place.rpartition("@")[2], 1)
