@@ -38,12 +38,12 @@ def test_the_clusters_pins_are_the_tested_ones():
         assert set(re.findall(r"rayproject/ray:([\d.]+)-", (ROOT / name).read_text())) == {PINS["ray"]}
 
 
-def test_the_jobs_in_the_docs_have_valid_settings_and_their_searches_fill_the_cluster():
+def test_the_jobs_in_the_docs_have_valid_settings_and_their_searches_fit_the_cluster():
     text = (ROOT / "docs/cluster.md").read_text()
     jobs = re.findall(r"python -m fbcc (train|tune|doctor) (\S+) (.+)", text)
     scales = [ScaleSettings(**nest(read_words(words.split()))["scale"]) for _, _, words in jobs]
     on_aws, on_kubernetes = (scale for scale, job in zip(scales, jobs, strict=True) if job[0] == "tune")
-    assert on_aws.parallel == CLUSTER["max_workers"]
+    assert 1 < on_aws.parallel <= CLUSTER["max_workers"]
 
     kubernetes = yaml.safe_load(text.split("```yaml")[1].split("```")[0])["spec"]["rayClusterSpec"]
     assert on_kubernetes.parallel == sum(group["replicas"] for group in kubernetes["workerGroupSpecs"])

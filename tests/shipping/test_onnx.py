@@ -12,7 +12,7 @@ from fbcc.runtime.placement import ScaleSettings
 from tests.support import picture
 
 CASES = {
-    "experts": {},
+    "experts": {"method.assignment": "experts"},
     "heads": {"method.assignment": "heads", "data.fit": "pad", "data.background": "grey"},
     "carried": {"method.assignment": "carried"},
     "centres": {"method.name": "stam"},
