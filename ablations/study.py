@@ -8,6 +8,7 @@ from typing import Any
 from fbcc.basics.errors import RunFailed
 from fbcc.groups.forecast import Expected
 from fbcc.groups.group import Group, Seeds
+from fbcc.runs.identity import has_begun
 from fbcc.runs.run import Run
 from fbcc.runs.streams import Streams
 
@@ -39,7 +40,8 @@ def expected_runs(study: Study, streams: Streams) -> list[Expected]:
     """Refuses a folder that holds another run."""
     runs = [run for _, run in _cells(study, Group("study", study, streams))]
     for run in runs:
-        run.require_unchanged(streams.of(run.config))
+        if has_begun(run.folder):
+            run.require_unchanged(streams.of(run.config))
     return [Expected(run, done=run.finished) for run in runs]
 
 

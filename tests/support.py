@@ -1,20 +1,24 @@
 """What tests share: tiny runs, image folders, and the command line as a user calls it."""
 
+import atexit
 import json
 import os
 import runpy
+import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.distributed as dist
 from PIL import Image
+from sklearn.datasets import load_digits
 
 from fbcc.config.layers import preset_settings
 from fbcc.config.reading import read_words
@@ -47,7 +51,7 @@ def tiny(*words):
 
 
 def stream_of(config):
-    return config.load_stream(Path("unused"))
+    return config.load_stream(Path(tempfile.gettempdir(), "fbcc-test-cache"))
 
 
 def frozen_teacher(weights_file):
@@ -62,6 +66,16 @@ def frozen_teacher(weights_file):
 
 def as_words(settings):
     return [f"{key}={value}" for key, value in settings.items()]
+
+
+@cache
+def on_rows():
+    """The words that make a run take features. These are the digits' pixels, in a temporary file."""
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    digits = load_digits()
+    np.savez(file := Path(folder, "digits.npz"), embeddings=digits.data, labels=digits.target)
+    return ("data.name=embeddings", f"data.path={file}", "teacher.width=32")
 
 
 def training_images(config, number):

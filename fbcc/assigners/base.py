@@ -64,7 +64,7 @@ class Assigner(nn.Module):
     """
 
     finds_its_own_count: ClassVar[bool] = False
-    """It needs no count to group a task, so the method has none to train for."""
+    """It needs no count to group a task, so a method that takes no step needs none either."""
     learns_corrections: ClassVar[bool] = False
 
     def __init__(self, method: Any):
@@ -77,8 +77,6 @@ class Assigner(nn.Module):
 
     def clusters_to_train(self, method: Method, inputs: TaskInputs, rule: Rule) -> int:
         """How many clusters the method is to learn on a task that came without a count."""
-        if self.finds_its_own_count:
-            return 0
         # A teacher that has yet to learn these images describes them poorly, unless it is pretrained.
         describe = method.embed if method.setup.teacher.pretrained or inputs.are_rows else thumbnails
         points = outputs_at(describe, inputs, inputs.sample(MOST_IMAGES))

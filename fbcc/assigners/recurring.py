@@ -42,14 +42,23 @@ def all_new(parts: Sequence[int], known: Sequence[KnownCluster]) -> Homes:
     return {part: column for column, part in enumerate(parts, len(known))}
 
 
-def split_by_means(
-    features: Tensor, density: Gaussians, known: Sequence[KnownCluster], corrected: Corrected, rule: Rule, seed: int
-) -> tuple[Tensor, list[int | None]]:
-    """Split unit features into one part for each kind. Returns each one's part, and each part's home."""
+def fine_groups(features: Tensor, rule: Rule, seed: int) -> Tensor:
+    """Split unit features into more groups than they have kinds."""
     groups = communities(features, seed)
     if rule.new and groups.max() < rule.new:  # Too coarse for the count that was given.
-        groups = k_means(features, min(len(features), 2 * rule.new), seed).unique(return_inverse=True)[1]
+        return k_means(features, min(len(features), 2 * rule.new), seed).unique(return_inverse=True)[1]
+    return groups
 
+
+def split_by_means(
+    features: Tensor,
+    groups: Tensor,
+    density: Gaussians,
+    known: Sequence[KnownCluster],
+    corrected: Corrected,
+    rule: Rule,
+) -> tuple[Tensor, list[int | None]]:
+    """Join `groups` of unit features into one part for each kind. Returns each one's part, and each part's home."""
     means, sizes = density.means.cpu(), density.sizes.cpu()
     kinds = [
         _Kind(column, sizes[parts] @ means[parts], sizes[parts].sum())

@@ -120,7 +120,7 @@ class _Timed:
     def __init__(self, name: str, learner: Learner, mark: Callable[[str], None]):
         self.name, self.learner, self.mark = name, learner, mark
 
-    def __call__(self, *inputs: Tensor) -> Any:
+    def __call__(self, *inputs: Tensor | None) -> Any:
         self.mark("data and views")
         outputs = self.learner(*inputs)
         self.mark("teacher and frozen students, forward" if self.name == "teacher" else f"{self.name}, forward")

@@ -7,7 +7,7 @@ so it runs on any device without waiting for it. Images are float (N, C, S, S) i
 import math
 
 import torch
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 from torch import Tensor
 
 from fbcc.config.schema import Probability, Section
@@ -28,6 +28,10 @@ class AugmentSettings(Section):
     """Probability of colour jitter: brightness, contrast and saturation by up to 0.4, hue by up to 0.1."""
     greyscale: Probability = 0.2
     """Probability of dropping colour."""
+    neighbours: NonNegativeInt = 20
+    """On features, the second view is one of an image's nearest neighbours, up to this many. With 0 it is the image."""
+    dropout: float = Field(0.1, ge=0, lt=1)
+    """On features, the share of each view's values that are set to zero."""
 
 
 def augment(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:

@@ -27,6 +27,11 @@ def two_views(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Tenso
     return augment(images.repeat(2, 1, 1, 1), draws.flatten(0, 1), settings).unflatten(0, (2, -1))
 
 
+def row_views(rows: Tensor, neighbours: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:
+    """(2, B, D) from (B, D) rows, a neighbour of each, and their (2, B, D) draws."""
+    return torch.stack([rows, neighbours]) * (draws >= settings.dropout)
+
+
 class Replayed(NamedTuple):
     """Images kept from earlier tasks, as bytes, to shuffle in among a task's own."""
 
@@ -44,7 +49,7 @@ class Batch(NamedTuple):
     """The global batch. Every worker holds all of it, and augments only its share."""
 
     images: Tensor
-    """(rows, C, S, S) bytes."""
+    """(rows, C, S, S) bytes, or (rows, D) features."""
     draws: Tensor
     settings: AugmentSettings
     replayed: Tensor
@@ -57,6 +62,8 @@ class Batch(NamedTuple):
     """In this task."""
     progress: float = 0.0
     """The share of this task's steps that came before."""
+    neighbours: Tensor | None = None
+    """Where the images are rows, a near neighbour of each."""
 
     @property
     def epoch(self) -> int:
@@ -67,8 +74,10 @@ class Batch(NamedTuple):
         return len(self.images)
 
     def views(self) -> Tensor:
-        """(2, B, C, S, S): two views of each image in this worker's share."""
+        """(2, B, C, S, S) or (2, B, D): two views of each image in this worker's share."""
         mine = collectives.share(self.rows)
+        if self.neighbours is not None:
+            return row_views(self.images[mine], self.neighbours[mine], self.draws[:, mine], self.settings)
         return two_views(scaled(self.images[mine]), self.draws[:, mine], self.settings)
 
     def weak_view(self) -> Tensor:
@@ -95,7 +104,7 @@ class Batch(NamedTuple):
 
 
 class TaskInputs:
-    """One task's training pixels or rows, which may be a memory-mapped file larger than memory."""
+    """One task's training pixels, which may be a memory-mapped file larger than memory. `TaskRows` holds rows."""
 
     def __init__(
         self,
@@ -143,8 +152,13 @@ class TaskInputs:
         randomness = seeds.generator(*self.name, epoch, "views", device=self.device)
         for step, rows in enumerate(order.split(batch_size)[: self.steps(batch_size)]):
             (images, labels), old = self._mixed(rows), (rows >= len(self)).to(self.device)
-            draws, progress = _draws(len(rows), randomness), (epoch - 1 + step / self.steps(batch_size)) / epochs
-            yield Batch(images, draws, self.settings, old, (*self.name, epoch, step), labels, epochs, progress)
+            draws, neighbours = self.for_views(rows, randomness)
+            name, progress = (*self.name, epoch, step), (epoch - 1 + step / self.steps(batch_size)) / epochs
+            yield Batch(images, draws, self.settings, old, name, labels, epochs, progress, neighbours)
+
+    def for_views(self, rows: Tensor, randomness: torch.Generator) -> tuple[Tensor, Tensor | None]:
+        """The `draws` and `neighbours` of a batch of these rows."""
+        return _draws(len(rows), randomness), None
 
     def balanced(self, epoch: int, batch_size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """An epoch's worth of views and labels on this worker alone, drawn so that every class is equally likely."""

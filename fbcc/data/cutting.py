@@ -149,7 +149,7 @@ def _split(source: Source, label: int, keep: float, settings: DataSettings) -> l
     reserved, scored = np.split(held, [round(settings.reserve * len(held))])
     if settings.draw is not None:  # As many of each again, from all the images that are not reserved.
         random = settings.random(label, "split")
-        others = random.permutation(np.setdiff1d(own, reserved))
+        others = random.permutation(np.setdiff1d(own if settings.redraw_cap else rows, reserved))
         if settings.holdout == "test":
             for_scoring, for_training = others[source.is_test[others]], others[~source.is_test[others]]
         else:
@@ -172,7 +172,11 @@ def _read(
     rows = np.concatenate(subsets)
     if isinstance(source.inputs, list):
         assert isinstance(shape, Shape)
-        inputs, readable = decoded([source.inputs[row] for row in rows], shape, cache, settings.skip_damaged)
+        # Draws that only reorder the same files share one decoded copy, at the price of holding their own in memory.
+        files, order = (rows, slice(None)) if settings.draw is None else np.unique(rows, return_inverse=True)
+        inputs, readable = decoded([source.inputs[row] for row in files], shape, cache, settings.skip_damaged)
+        if settings.draw is not None:
+            inputs, readable = inputs[(readable.cumsum() - 1)[order][readable[order]]], readable[order]
     else:
         inputs, readable = source.inputs[rows], np.ones(len(rows), bool)
         if isinstance(shape, Shape) and shape.dimensions != source.shape.dimensions:

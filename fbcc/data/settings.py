@@ -24,7 +24,7 @@ class DataSettings(Section):
     name: DataName = "digits"
     """The data set."""
     path: Absolute | list[Absolute] | None = None
-    """A folder or archive that holds it; or, with `data.clusters`, a list of one unlabelled folder per task."""
+    """A folder, archive or `.npz` file; or, with `data.clusters`, a list of one unlabelled folder per task."""
     tasks: PositiveInt | list[PositiveInt] | list[list[str]] = 5
     """A number of tasks; classes per task, as `[4,3,3]`; or each task's classes, as `[[cat,dog],[0,1]]`."""
     clusters: PositiveInt | list[PositiveInt] | Literal["auto"] | None = None
@@ -59,6 +59,8 @@ class DataSettings(Section):
     """Seeds the cap, the holdout, the reserved images, the class order and the imbalance."""
     draw: NonNegativeInt | None = None
     """Draws all of those again, except for the reserved images. A study or a search sets it to each fresh `seed`."""
+    redraw_cap: bool = True
+    """Whether `draw` may take other images than `per_class` first kept. `false` saves embedding those."""
     skip_damaged: bool = False
     """Leave out files or embeddings that cannot be read, instead of refusing them."""
 
@@ -81,7 +83,8 @@ class DataSettings(Section):
     def draws_sample(self) -> bool:
         """Whether `draw` changes which images a class gives."""
         is_split_by_chance = self.holdout not in (0, "test")
-        return bool(self.per_class or is_split_by_chance or self.imbalanced or self.recurring or self.skew > 1)
+        is_capped_by_chance = bool(self.per_class and self.redraw_cap)
+        return bool(is_capped_by_chance or is_split_by_chance or self.imbalanced or self.recurring or self.skew > 1)
 
     def random(self, *purpose: int | str) -> np.random.Generator:
         """For anything that `draw` changes."""

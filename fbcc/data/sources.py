@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
+from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.data import embeddings
@@ -115,10 +116,13 @@ def class_folders(path: Path | None, cache: Path) -> Source:
 def labelled_embeddings(path: Path | None) -> Source:
     """An .npz file with `embeddings`, `labels`, and perhaps `is_test`."""
     arrays = embeddings.load(path) if path else {}
-    if not {"embeddings", "labels"} <= set(getattr(arrays, "files", ())):
+    if not hasattr(arrays, "files"):
         raise BadInput("data.name=embeddings needs an .npz file of `embeddings` and `labels`, or a list of .npy files")
-    rows, names = embeddings.as_table(arrays["embeddings"], path), arrays["labels"].astype(str)
-    is_test = np.asarray(arrays.get("is_test", np.zeros(len(rows))), bool)
+    if missing := [name for name in ("embeddings", "labels") if name not in arrays]:
+        raise BadInput(f"{path} lacks the array `{missing[0]}`. It has: {', '.join(arrays.files)}")
+    with storage.refusing_errors(Path(str(path)), "read"):  # Such as labels that only a pickle can hold.
+        rows, names = embeddings.as_table(arrays["embeddings"], path), arrays["labels"].astype(str)
+        is_test = np.asarray(arrays.get("is_test", np.zeros(len(rows))), bool)
     if not names.shape == is_test.shape == (len(rows),):
         raise BadInput(f"{path} must have one label, and any test flag, for each of its {len(rows)} embeddings")
     return Source(rows, *_numbered(names.tolist()), is_test, RowShape(rows.shape[1]))
@@ -149,8 +153,10 @@ SOURCES: dict[str, Callable[[Path | None, Path], Source]] = {
 
 
 def read_source(name: str, path: Path | None, cache: Path) -> Source:
+    if name == "embeddings" or (name in SOURCES and path and path.suffix.lower() == ".npz"):
+        return labelled_embeddings(path)
     if name in SOURCES:
-        return SOURCES[name](path if name == "embeddings" else path and unpacked(path, cache), cache)
+        return SOURCES[name](path and unpacked(path, cache), cache)
     with plugins.blamed(f"the data set {name} cannot be read"):
         images, labels, *split = plugins.named("dataset")[name](path)
         entries, names = listed(images), np.asarray(labels).astype(str)

@@ -26,6 +26,13 @@ def nearest_neighbours(points: Tensor, count: int | None = None) -> Tensor:
     return torch.cat(found)
 
 
+def neighbours_among(points: Tensor, own_places: Tensor, candidates: Tensor, count: int) -> Tensor:
+    """(N, `count`) places of each point's nearest `candidates`, by cosine. It passes over its own place, if not -1."""
+    similarities = normalize(points, dim=1) @ normalize(candidates, dim=1).T
+    is_itself = own_places[:, None] == torch.arange(len(candidates), device=points.device)
+    return similarities.masked_fill(is_itself, -torch.inf).topk(count, dim=1).indices
+
+
 def modularity(neighbours: Tensor, assigned: Tensor, clusters: int) -> float:
     """The share of neighbours in the same cluster, less the share expected by chance (Newman and Girvan, 2004).
 

@@ -24,6 +24,8 @@ MOST_IMAGES = 5000
 
 def best_partition(spaces: Sequence[Tensor], clusters: int, seed: int, proposed: Sequence[Tensor] = ()) -> Tensor:
     """Each image's cluster, from several (N, D) descriptions of the same images."""
+    if not spaces:
+        return proposed[0]
     spaces = [space.cpu() for space in spaces]
     graphs = [nearest_neighbours(space - space.mean(dim=0)) for space in spaces]
     candidates = [assigned.cpu() for assigned in proposed]

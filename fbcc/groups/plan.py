@@ -130,5 +130,5 @@ def has_effect(key: str, config: Config, streams: Streams) -> bool:
 def no_effect(key: str, config: Config) -> str:
     sentence = f"{key} has no effect on this {config.method.name} model"
     if config.method.name == "frozen":
-        return f"{sentence}, whose teacher is frozen; to train FBCC, set method.name=fbcc teacher.fine_tune=true"
+        return f"{sentence}, whose teacher is frozen; to train FBCC on its features, set method.name=fbcc"
     return sentence

@@ -30,7 +30,8 @@ def new_model(preset: str | None, overrides: Flat, first_entry: Any) -> tuple[Mo
     """A model with no task yet, for entries like this one."""
     are_embeddings = np.ndim(first_entry) == 1
     config = _config({}, _from_preset(preset or _usual_preset(overrides, are_embeddings=are_embeddings)), overrides)
-    if are_embeddings != (config.method.name == "embeddings"):
+    suits = config.method.takes_rows if are_embeddings else config.method.name != "embeddings"
+    if not suits:
         raise BadInput(f"the method {config.method.name} cannot take {'embeddings' if are_embeddings else 'images'}")
     shape = RowShape(len(first_entry)) if are_embeddings else Shape(3, config.data.size or 32, config.data.framing)
     return Model.new(config, shape), config

@@ -3,6 +3,7 @@
 Shapes: 2 views, B images, D values in an embedding, K clusters, P prototypes. Inputs are float32.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -56,6 +57,24 @@ def entropy(probabilities: Tensor) -> Tensor:
     """H, eq. 6: the entropy of the batch's mean (2, B, K) probabilities, summed over the views."""
     sizes = probabilities.mean(dim=1)
     return -(sizes * sizes.clamp_min(torch.finfo(sizes.dtype).tiny).log()).sum()
+
+
+def entropy_with_slack(probabilities: Tensor, slack: float) -> Tensor:
+    """H, except that a cluster may be `slack` times larger or smaller than an even share at no cost.
+
+    H is log K less the divergence of the sizes from even shares. This measures it from the nearest allowed sizes.
+    """
+    if slack == 1:
+        return entropy(probabilities)
+    sizes, clusters = probabilities.mean(dim=1).clamp_min(torch.finfo(probabilities.dtype).tiny), probabilities.shape[2]
+    allowed = sizes.detach().clamp(1 / (slack * clusters), slack / clusters)
+    divergence = (sizes * (sizes / allowed).log() - sizes + allowed).sum(dim=1)
+    return (math.log(clusters) - divergence).sum()
+
+
+def task_contrast(logits: Tensor, own: slice) -> Tensor:
+    """The negative log of the probability that all heads' (2, B, K) logits give to the task's `own` columns."""
+    return (logits.logsumexp(dim=2) - logits[..., own].logsumexp(dim=2)).mean()
 
 
 def cassle_distillation(predictions: Tensor, targets: Tensor, temperature: float) -> Tensor:

@@ -10,14 +10,14 @@ from torch.nn.functional import normalize
 from fbcc.basics import seeds
 from fbcc.basics.errors import BadInput
 from fbcc.data.batches import Batch, Replayed, TaskInputs
-from fbcc.data.inputs import InputShape
+from fbcc.data.inputs import InputShape, RowShape
 from fbcc.images.shape import Shape
 from fbcc.methods.memories import Queue, Reservoir
 from fbcc.methods.phases import Learner, Phase, one_phase
 from fbcc.methods.settings import MethodSettings, TrainedSettings
 from fbcc.networks.encoder import Encoder, trunk_of
 from fbcc.networks.sizes import count
-from fbcc.networks.teachers import TeacherSettings, build_teacher
+from fbcc.networks.teachers import TeacherSettings, build_row_teacher, build_teacher
 
 
 class Setup(NamedTuple):
@@ -34,12 +34,22 @@ class Setup(NamedTuple):
             raise BadInput("this method needs images, and it was given embeddings")
         return self.shape
 
+    @property
+    def on_rows(self) -> bool:
+        return isinstance(self.shape, RowShape)
+
+    @property
+    def row_width(self) -> int:
+        if not isinstance(self.shape, RowShape):
+            raise BadInput("these settings need a frozen backbone's features or embeddings, as in the preset features")
+        return self.shape.width
+
 
 class Description(NamedTuple):
     """What a method can say about B inputs, for an assigner that has to group them."""
 
     spaces: list[Tensor]
-    """(B, D) each: features among which alike inputs are neighbours."""
+    """(B, D) each: features among which alike inputs are neighbours. With none, its one split is final."""
     splits: list[Tensor]
     """(B,) each: the method's own choice among the newest task's clusters."""
 
@@ -84,6 +94,8 @@ class Method(nn.Module):
 
     def new_teacher(self) -> Encoder:
         with self.seeded("teacher"):
+            if self.setup.on_rows and self.settings.takes_rows:
+                return build_row_teacher(self.setup.teacher, self.setup.row_width)
             return build_teacher(self.setup.teacher, self.setup.image_shape.channels, self.setup.image_shape.size)
 
     def start_task(self, clusters: int) -> None:

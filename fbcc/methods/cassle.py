@@ -29,6 +29,8 @@ DEFAULTS_BY_BASE = {
 
 
 class CaSSLeSettings(FeatureSettings):
+    takes_rows = True
+
     name: Literal["cassle"] = "cassle"
     base: Literal["simclr", "barlow", "byol"] = "simclr"
     """The self-supervised method. The others' published learning rates, decay and widths replace the defaults here."""

@@ -10,8 +10,9 @@ from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import mse_loss, normalize, one_hot
+from torch.nn.functional import cross_entropy, mse_loss, normalize, one_hot
 
+from fbcc.basics import collectives
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.data.batches import Batch, TaskInputs
@@ -19,11 +20,15 @@ from fbcc.losses import contrastive as losses
 from fbcc.methods.base import Description, Method, Setup, Trunks, columns
 from fbcc.methods.fbcc_settings import FBCCSettings
 from fbcc.methods.phases import Learner, Phase, adam
+from fbcc.methods.replay import Replay
 from fbcc.networks.encoder import Encoder, trunk_of
 from fbcc.networks.frozen import Frozen
 from fbcc.networks.heads import EMBEDDING, cluster_layer, instance_projector, predictor
-from fbcc.networks.sizes import count
-from fbcc.networks.students import build_student
+from fbcc.networks.sizes import count, values_kept
+from fbcc.networks.students import build_row_student, build_student
+
+Terms = dict[str, tuple[float, Tensor]]
+"""The weight and the value of each loss, by name."""
 
 
 class Outputs(NamedTuple):
@@ -53,11 +58,8 @@ class FBCC(Method):
         with self.seeded("cluster layer"):
             self.cluster_layer = cluster_layer(self.teacher.width)
         with self.seeded("student"):
-            self.student = (
-                build_student(settings.student, self.teacher.width, *setup.image_shape[:2])
-                if settings.has_student
-                else None
-            )
+            self.student = self._new_student() if settings.has_student else None
+        self.replay = Replay(setup.row_width) if settings.weights.replay else None
         self.projector: nn.Module
         self.heads = nn.ModuleList()
         self.past = nn.ModuleList()  # Frozen students, each followed by its projector.
@@ -65,11 +67,20 @@ class FBCC(Method):
         self.old_heads = nn.ModuleList()  # The cluster layer and head as each frozen student knew them.
         self.register_buffer("prototypes", torch.zeros(0, EMBEDDING))
 
+    def _new_student(self) -> Encoder:
+        name, width = self.settings.student, self.teacher.width
+        if self.setup.on_rows:
+            return build_row_student(name, width, self.setup.row_width)
+        return build_student(name, width, *self.setup.image_shape[:2])
+
     def start_task(self, clusters: int) -> None:
         super().start_task(clusters)
         if self.task > 1 and (self.settings.weights.distillation or self.settings.has_anchors):
             self._freeze_last_task()
-        self.heads.requires_grad_(False)
+        if self.replay:
+            self.replay.start_task(clusters)
+        else:
+            self.heads.requires_grad_(False)
         with self.seeded("head"):
             self.heads.append(nn.Linear(self.teacher.width, clusters))
         with self.seeded("projector"):
@@ -82,7 +93,7 @@ class FBCC(Method):
         self.past.append(Frozen(deepcopy(source), self.projector))
         if self.settings.weights.distillation:
             with self.seeded("predictor"):
-                self.predictors.append(predictor())
+                self.predictors.append(predictor(on_rows=self.setup.on_rows))
         if self.settings.weights.old_heads:
             self.old_heads.append(Frozen(deepcopy(self.cluster_layer), deepcopy(self.heads[-1])))
         if len(self.past) > (self.settings.students - 1 if self.from_students else 1):
@@ -93,7 +104,7 @@ class FBCC(Method):
         lr = self.settings.lr
         optimiser = adam(
             ([self.teacher, self.cluster_layer], lr.first_teacher if self.task == 1 else lr.teacher),
-            ([self.heads[-1], self.projector, self.predictors], lr.heads),
+            ([self.heads if self.replay else self.heads[-1], self.projector, self.predictors], lr.heads),
         )
         phases = {"teacher": Phase(TeacherPass(self), optimiser)}
         if self.student:
@@ -105,15 +116,14 @@ class FBCC(Method):
 
         # Forward distillation: the teacher learns this task while matching the frozen students.
         teacher = learners["teacher"]
-        features, embeddings, probabilities, *past = map(batch.gather, teacher(views))
-        remembered = {"distillation": (weights.distillation, self._distillation(*past[:2]))} if past else {}
-        if self.old_heads:
-            remembered["old_heads"] = (weights.old_heads, past[2].mean())
+        old_rows, old_clusters = self.replay.sample(batch) if self.replay and self.task > 1 else (None, None)
+        outputs = {name: batch.gather(output) for name, output in teacher(views, old_rows).items()}
+        features, embeddings, probabilities = (outputs[name] for name in Outputs._fields)
         teacher.minimise(
             contrastive=(weights.contrastive, losses.instance_contrast(embeddings, self.negatives, form)),
             clustering=(weights.clustering, losses.cluster_contrast(probabilities, self.cluster_form)),
-            entropy=(-weights.entropy, losses.entropy(probabilities)),
-            **remembered,
+            entropy=(-weights.entropy, losses.entropy_with_slack(probabilities, self.settings.entropy_slack)),
+            **self._terms_about_the_past(outputs, old_clusters),
             **self._own_terms(Outputs(features, embeddings, probabilities)),
         )
 
@@ -126,7 +136,18 @@ class FBCC(Method):
                 student_contrastive=(weights.student_contrastive, contrast),
             )
 
-    def _own_terms(self, outputs: Outputs) -> dict[str, tuple[float, Tensor]]:
+    def _terms_about_the_past(self, outputs: dict[str, Tensor], old_clusters: Tensor | None) -> Terms:
+        weights, terms = self.settings.weights, {}
+        if self.predictors:
+            terms["distillation"] = weights.distillation, self._distillation(outputs["predictions"], outputs["targets"])
+        if self.old_heads:
+            terms["old_heads"] = weights.old_heads, outputs["drift"].mean()
+        if old_clusters is not None:
+            to_own_head = losses.task_contrast(outputs["all_heads"], columns(self.clusters, self.task))
+            terms["replay"] = weights.replay, cross_entropy(outputs["replayed"][0], old_clusters) + to_own_head
+        return terms
+
+    def _own_terms(self, outputs: Outputs) -> Terms:
         terms = {name: (weight, loss(outputs)) for name, (weight, loss) in self.own_losses.items()}
         for name, (_, value) in terms.items():
             if not (isinstance(value, Tensor) and value.ndim == 0):
@@ -149,16 +170,23 @@ class FBCC(Method):
             chosen = one_hot(self.heads[-1](self.cluster_layer(features)).argmax(dim=2), len(sums))
             sums += (chosen[0] * chosen[1]).T.float() @ normalize(self.projector(features), dim=2).sum(dim=0)
         self.prototypes[columns(self.clusters, self.task)] = normalize(sums, dim=1)
+        if self.replay:
+            head = nn.Sequential(self.teacher, self.cluster_layer, self.heads[-1])
+            self.replay.remember(images, head, columns(self.clusters, self.task))
 
     def embed(self, images: Tensor) -> Tensor:
         return self.teacher(images)
 
     def describe(self, images: Tensor) -> Description:
         features = self.teacher(images)
-        if not self.student:
+        by_head = self.heads[-1](self.cluster_layer(features)).argmax(dim=1)
+        if self.settings.split == "head":
+            return Description([], [by_head])
+        if self.settings.split == "features":
             return Description([features], [])
-        spaces = [features, self.projector(features), trunk_of(self.student)(images)]
-        return Description(spaces, [self.heads[-1](self.cluster_layer(features)).argmax(dim=1)])
+        if self.setup.on_rows or not self.student:  # On rows, more spaces would take longer than the training.
+            return Description([features], [by_head])
+        return Description([features, self.projector(features), trunk_of(self.student)(images)], [by_head])
 
     def trunks(self) -> Trunks:
         training = [trunk_of(network) for network in (self.teacher, self.student) if network]
@@ -167,6 +195,8 @@ class FBCC(Method):
 
     def by_heads(self, images: Tensor) -> Tensor:
         shared = self.cluster_layer(self.teacher(images))
+        if self.replay:  # The heads were trained against each other.
+            return torch.cat([head(shared) for head in self.heads], dim=1).log_softmax(dim=1)
         return torch.cat([head(shared).log_softmax(dim=1) for head in self.heads], dim=1)
 
     def by_network(self, images: Tensor) -> dict[str, Tensor]:
@@ -175,6 +205,8 @@ class FBCC(Method):
 
     def erase_memories(self) -> None:
         self.prototypes.zero_()
+        if self.replay:
+            self.replay.erase()
 
     def parameter_counts(self) -> dict[str, int]:
         frozen = sum(count(next(pair.children())) for pair in self.past)
@@ -186,7 +218,7 @@ class FBCC(Method):
             "predictors": count(self.predictors),
             "prototypes": self.prototypes.numel(),
             "experts": 0,
-        }
+        } | ({"replay": values_kept(self.replay)} if self.replay else {})
 
 
 class TeacherPass(nn.Module):
@@ -199,21 +231,35 @@ class TeacherPass(nn.Module):
         self.predictors = method.predictors
         self.past = cast(list[Frozen], method.past if method.predictors else [])  # Otherwise they are only anchors.
         self.old_heads = cast(list[Frozen], method.old_heads)
+        self.all_heads = method.heads if method.replay else nn.ModuleList()
 
-    def forward(self, views: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, views: Tensor, old_rows: Tensor | None) -> dict[str, Tensor]:
+        """`old_rows` are replayed for the global batch. Every output is (views, this worker's share, ...)."""
         features = self.teacher(views)
         embeddings = self.projector(features)
-        outputs = features, embeddings, self.clusterer(features).float().softmax(dim=2)
-        if not self.past:
-            return outputs
+        probabilities = self.clusterer(features).float().softmax(dim=2)
+        outputs = Outputs(features, embeddings, probabilities)._asdict()
+        if self.past:
+            outputs |= self._against_the_past(views, features, embeddings)
+        if old_rows is not None:
+            old_features = self.teacher(old_rows[None, collectives.share(len(old_rows))])
+            outputs |= {"all_heads": self._by_all_heads(features), "replayed": self._by_all_heads(old_features)}
+        return outputs
+
+    def _against_the_past(self, views: Tensor, features: Tensor, embeddings: Tensor) -> dict[str, Tensor]:
         predictions = torch.stack([predict(embeddings) for predict in self.predictors], dim=2)
         past_features = [pair[0](views) for pair in self.past]
         targets = torch.stack([pair[1](theirs) for pair, theirs in zip(self.past, past_features, strict=True)], dim=2)
-        if not self.old_heads:
-            return *outputs, predictions, targets
-        today = self.clusterer[0](features)
-        drift = [
-            losses.disagreement(old[1](today), old(theirs))
-            for old, theirs in zip(self.old_heads, past_features, strict=True)
-        ]
-        return *outputs, predictions, targets, torch.stack(drift, dim=2)
+        outputs = {"predictions": predictions, "targets": targets}
+        if self.old_heads:
+            today = self.clusterer[0](features)
+            drift = [
+                losses.disagreement(old[1](today), old(theirs))
+                for old, theirs in zip(self.old_heads, past_features, strict=True)
+            ]
+            outputs["drift"] = torch.stack(drift, dim=2)
+        return outputs
+
+    def _by_all_heads(self, features: Tensor) -> Tensor:
+        shared = self.clusterer[0](features)
+        return torch.cat([head(shared) for head in self.all_heads], dim=2)

@@ -13,6 +13,8 @@ from fbcc.networks.students import STUDENTS, StudentName
 from fbcc.networks.teachers import TeacherSettings
 
 ABOUT_THE_PAST = ("anchors", "prototypes", "weights.distillation", "weights.old_heads", "lr.teacher")
+ON_A_BACKBONE = {"student": "small", "assignment": "gaussians"}
+"""In place of the defaults, which are for pixels."""
 
 
 class Weights(Section):
@@ -29,6 +31,8 @@ class Weights(Section):
     """L_clu's entropy H, which keeps clusters of similar size."""
     old_heads: NonNegativeFloat = 0.0
     """Not in the paper: through an old head, the teacher agrees with that task's frozen student. Try 1 with `heads`."""
+    replay: NonNegativeFloat = 0.0
+    """Not in the paper, and only on features: all heads train together, on made-up rows of the earlier clusters."""
     student_features: NonNegativeFloat = 1.0
     """L_stu's squared error to the teacher's features."""
     student_contrastive: NonNegativeFloat = 1.0
@@ -58,14 +62,17 @@ class LearningRates(Section):
 class FBCCSettings(MethodSettings):
     fixed_step = True
     takes_steps = True
+    takes_rows = True
 
     name: Literal["fbcc"] = "fbcc"
     students: int = Field(3, ge=2)
     """M: the most students held, counting the one in training."""
     student: StudentName = "squeezenet1_1"
-    """The students' architecture."""
-    assignment: Literal["heads", "carried", "experts"] = "carried"
-    """`heads` is the paper's rule. `carried` keeps a mean for each cluster, and `experts` a network for each task."""
+    """The students' architecture. On a frozen backbone the default is `small`."""
+    assignment: Literal["heads", "carried", "experts", "gaussians"] = "carried"
+    """[How an image is assigned](method.md#assigning-an-image). On a frozen backbone the default is `gaussians`."""
+    split: Literal["best", "head", "features"] = "best"
+    """What divides a task: its `head`, clustering of the teacher's `features`, or whichever keeps neighbours `best`."""
     anchors: bool = True
     """With `carried`, the frozen students also describe the clusters, whatever the weight of distillation."""
     prototypes: bool = True
@@ -76,6 +83,8 @@ class FBCCSettings(MethodSettings):
     """Temperature of L_con, L_dis and L_stu. The printed equations have 1."""
     cluster_temperature: PositiveFloat = 1.0
     """Temperature of L_clu."""
+    entropy_slack: float = Field(1.0, ge=1)
+    """Not in the paper: a cluster may be this many times larger or smaller than an even share, at no cost in H."""
     positive_in_denominator: bool = True
     """The printed equations leave the positive pair out of each denominator."""
     weights: Weights = Weights()
@@ -83,12 +92,12 @@ class FBCCSettings(MethodSettings):
 
     @property
     def assigners(self) -> list[str]:
-        beside = {"heads": [], "experts": ["heads"], "carried": ["heads", "experts"]}
+        beside = {"heads": [], "experts": ["heads"], "gaussians": ["heads"], "carried": ["heads", "experts"]}
         return [self.assignment, *beside[self.assignment]]
 
     @property
     def has_student(self) -> bool:
-        return self.distill_from == "students" or self.assignment != "heads"
+        return self.distill_from == "students" or self.assignment in ("carried", "experts")
 
     @property
     def has_anchors(self) -> bool:
@@ -98,12 +107,9 @@ class FBCCSettings(MethodSettings):
         student: list[tuple[Kind, str]] = [] if self.student in STUDENTS else [("student", self.student)]
         return [*student, *(("loss", name) for name in self.weights.own)]
 
-    def check(self, teacher: TeacherSettings) -> None:
-        if teacher.is_frozen:
-            raise ValueError(
-                "FBCC trains its teacher, and this one is frozen. Set teacher.fine_tune=true to train it, "
-                "or method.name=frozen to cluster its features as they are"
-            )
+    def suited_to(self, teacher: TeacherSettings) -> Self:
+        unset = {name: value for name, value in ON_A_BACKBONE.items() if name not in self.model_fields_set}
+        return self.model_copy(update=unset) if teacher.is_frozen else self
 
     def through(self, task: int) -> Flat:
         about_the_past = ABOUT_THE_PAST if task == 1 else ()

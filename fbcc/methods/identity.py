@@ -11,6 +11,8 @@ from fbcc.networks.teachers import TeacherSettings
 
 
 class IdentitySettings(MethodSettings):
+    takes_rows = True
+
     @property
     def assigners(self) -> list[str]:
         return ["gaussians"]
@@ -19,9 +21,6 @@ class IdentitySettings(MethodSettings):
 class FrozenSettings(IdentitySettings):
     name: Literal["frozen"] = "frozen"
 
-    def has_backbone(self, teacher: TeacherSettings) -> bool:
-        return True
-
     def check(self, teacher: TeacherSettings) -> None:
         if not teacher.is_frozen:
             raise ValueError("method.name=frozen needs teacher.pretrained, and teacher.fine_tune=false")
@@ -29,6 +28,9 @@ class FrozenSettings(IdentitySettings):
 
 class EmbeddingsSettings(IdentitySettings):
     name: Literal["embeddings"] = "embeddings"
+
+    def has_backbone(self, teacher: TeacherSettings) -> bool:
+        return False
 
 
 class Identity(Method):

@@ -5,13 +5,14 @@ from typing import Literal
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fbcc.data.inputs import RowShape
 from fbcc.methods.base import Method
 from fbcc.methods.settings import MethodSettings
 from fbcc.networks.teachers import TeacherSettings
 
 
 class KMeansSettings(MethodSettings):
+    takes_rows = True
+
     name: Literal["kmeans"] = "kmeans"
     features: Literal["auto", "pixels", "teacher"] = "auto"
     """`teacher` is that network, frozen, and untrained unless `teacher.pretrained`. `auto` takes it if pretrained."""
@@ -22,7 +23,7 @@ class KMeansSettings(MethodSettings):
 
 class KMeans(Method):
     def embed(self, inputs: Tensor) -> Tensor:
-        return normalize(inputs, dim=1) if isinstance(self.setup.shape, RowShape) else inputs.flatten(1)
+        return normalize(inputs, dim=1) if self.setup.on_rows else inputs.flatten(1)
 
     def parameter_counts(self) -> dict[str, int]:
         return {"teacher": 0, "students": 0, "heads": 0}

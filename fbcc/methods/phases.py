@@ -24,7 +24,7 @@ class Phase(NamedTuple):
 class Learner(Protocol):
     """A phase as the loop hands it back, with distribution and precision taken care of."""
 
-    def __call__(self, *inputs: Tensor) -> Any:
+    def __call__(self, *inputs: Tensor | None) -> Any:
         """The phase's module on this worker's rows. Outputs are float32."""
 
     def minimise(self, **terms: tuple[float, Tensor]) -> None:

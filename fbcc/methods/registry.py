@@ -2,9 +2,12 @@
 
 from fbcc.config import plugins
 from fbcc.methods import (
+    baseline,
+    baseline_plus,
     cassle,
     cc,
     ccl,
+    ceiling,
     cila,
     co2l,
     der,
@@ -18,6 +21,7 @@ from fbcc.methods import (
     ocdnet,
     pixels,
     stam,
+    temi,
 )
 from fbcc.methods.base import Method, Setup
 from fbcc.methods.fbcc import FBCC
@@ -35,6 +39,10 @@ _METHODS: dict[type[MethodSettings], type[Method]] = {
     lump.LUMPSettings: lump.LUMP,
     ccl.CCLSettings: ccl.CCL,
     stam.STAMSettings: stam.STAM,
+    baseline.BaselineSettings: baseline.Baseline,
+    baseline_plus.BaselinePlusSettings: baseline_plus.BaselinePlus,
+    temi.TEMISettings: temi.TEMI,
+    ceiling.CeilingSettings: identity.Identity,
     fnc2.FNC2Settings: fnc2.FNC2,
     co2l.Co2LSettings: co2l.Co2L,
     cila.CILASettings: cila.CILA,

@@ -33,6 +33,8 @@ class MethodSettings(Section):
     """Every step runs the same operations and reads nothing back, so it can be compiled or captured."""
     takes_steps: ClassVar[bool] = False
     """It trains by gradient descent, so a task takes long enough to need checkpoints and workers."""
+    takes_rows: ClassVar[bool] = False
+    """It can learn from a frozen backbone's features, or from embeddings."""
     why_one_worker: ClassVar[str | None] = None
 
     @property
@@ -42,7 +44,7 @@ class MethodSettings(Section):
 
     def has_backbone(self, teacher: TeacherSettings) -> bool:
         """Whether the teacher stands frozen in front of the method, which then takes its features as rows."""
-        return False
+        return self.takes_rows and teacher.is_frozen
 
     def image_uses(self) -> dict[str, int]:
         """The most of its kept images that serve each purpose, where a report should tell those apart."""
@@ -54,6 +56,10 @@ class MethodSettings(Section):
 
     def check(self, teacher: TeacherSettings) -> None:
         """Raise ValueError if the method cannot work with this teacher."""
+
+    def suited_to(self, teacher: TeacherSettings) -> Self:
+        """These settings, with any defaults that depend on the teacher."""
+        return self
 
     def planned_for(self, classes: int) -> Self:
         """These settings once the number of classes in all tasks is known."""
@@ -77,7 +83,7 @@ class TrainedSettings(MethodSettings):
     """Share of a task over which the learning rate first rises."""
 
     def check(self, teacher: TeacherSettings) -> None:
-        if teacher.is_frozen:
+        if teacher.is_frozen and not self.takes_rows:
             raise ValueError(f"{self.name} trains its network: set teacher.fine_tune=true, or drop teacher.pretrained")
 
     def learning_rate_at(self, progress: float) -> float:
@@ -97,6 +103,19 @@ class FeatureSettings(TrainedSettings):
 
     assignment: Literal["centres", "carried"] = "centres"
     """`centres` stay where each task left them. `carried` Gaussians follow the features as they drift."""
+
+    @property
+    def assigners(self) -> list[str]:
+        return [self.assignment]
+
+
+class OnRowsSettings(TrainedSettings):
+    """Of a method that only trains heads, on a frozen backbone's features or on embeddings."""
+
+    takes_rows = True
+
+    assignment: Literal["heads", "gaussians"] = "heads"
+    """`heads` is the published rule. `gaussians` fits those of `frozen` to the clusters that the heads find."""
 
     @property
     def assigners(self) -> list[str]:

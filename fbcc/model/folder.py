@@ -6,7 +6,7 @@ Loading it runs no code from the folder.
 import hashlib
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -36,10 +36,10 @@ TENSOR_FILE = re.compile(rf"({'|'.join(KINDS)})-[0-9a-f]{{12}}\.safetensors")
 WAY_OUT = "Put back a copy of it, or learn the model again in a new folder"
 
 
-def save(model: Model, folder: Path) -> None:
+def save(model: Model, folder: Path, siblings: Iterable[Path] = ()) -> None:
     """Replacing the index is the only step that changes the model, so an interrupted save leaves the old one.
 
-    The caller has the folder to itself.
+    The caller has the folder to itself. If one of the `siblings` has the same backbone, the two share its file on disk.
     """
     files: dict[str, bytes] = {}
 
@@ -60,12 +60,17 @@ def save(model: Model, folder: Path) -> None:
             vars(change) | {"before": change.before and undo_record(change.before)} for change in model.history
         ],
         "behaviour": behaviour.of(model),
-        "backbone": model.backbone and {"sha256": add("backbone", model.backbone.network.state_dict())},
+        "backbone": model.backbone and {"sha256": model.backbone.checksum},
         "sha256": checksum,
     }
+    if model.backbone:
+        backbone_file = _file_name("backbone", model.backbone.checksum)
+        files[backbone_file] = model.backbone.serialised()
 
     own = {*_listed_in(folder / INDEX), *_listed_in(folder / PENDING), *files}
     storage.write(folder / PENDING, "\n".join(sorted(own)))
+    if model.backbone:
+        storage.link_to_any(folder / backbone_file, (sibling / backbone_file for sibling in siblings))
     for name, content in files.items():
         if not ((folder / name).exists() and (folder / name).read_bytes() == content):
             storage.write(folder / name, content)

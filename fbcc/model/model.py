@@ -17,6 +17,7 @@ from fbcc.basics import seeds
 from fbcc.data.batches import Replayed, TaskInputs
 from fbcc.data.embedder import Embedder
 from fbcc.data.inputs import InputShape, RowShape
+from fbcc.data.rows import task_inputs
 from fbcc.data.stream import Recurrence, Task
 from fbcc.grouping import calibration
 from fbcc.grouping.joining import Rule
@@ -51,11 +52,11 @@ class Model(nn.Module):
         self.history: list[Change] = []
         self.origin: str | None = None  # Tells one model from another, whatever is done to either.
         setup = Setup(settings.teacher, RowShape(backbone.width) if backbone else shape, settings.seed)
-        own, *others = settings.method.assigners
+        own, *others = settings.method.assigners[: None if scored and settings.scoring.beside else 1]
         with seeds.seeded(settings.seed, "model"):  # For a plug-in that does not seed itself.
             self.method = build_method(settings.method, setup)
             self.assigner = ASSIGNERS[own](self.method)
-            self.beside = nn.ModuleDict({name: ASSIGNERS[name](self.method) for name in others if scored})
+            self.beside = nn.ModuleDict({name: ASSIGNERS[name](self.method) for name in others})
 
     @classmethod
     def new(cls, settings: ModelSettings, shape: InputShape, *, scored: bool = False) -> Self:
@@ -115,7 +116,7 @@ class Model(nn.Module):
         """How many clusters the method is to learn on its next task."""
         if not task.recurrence:
             return task.clusters
-        inputs = TaskInputs(task.inputs, self.settings.augment, self.device, self.settings.seed, self.task + 1)
+        inputs = task_inputs(task.inputs, self.settings.augment, self.device, self.settings.seed, self.task + 1)
         return self.assigner.clusters_to_train(self.eval().method, inputs, self._rule(task.recurrence))
 
     def start_task(self, clusters: int) -> None:

@@ -58,6 +58,8 @@ class TrainSettings(Section):
 class ScoringSettings(Section):
     spectral: bool = True
     """Score the `spectral` protocol too, which clusters every task's features afresh after each task."""
+    beside: bool = True
+    """Also score the ways to assign an image that the model does not use, such as `heads/global`."""
 
 
 class ClusteringSettings(Section):
@@ -92,6 +94,7 @@ class ModelSettings(Section):
     def _suits_the_teacher(cls, method: MethodSettings, given: ValidationInfo) -> MethodSettings:
         if teacher := given.data.get("teacher"):
             method.check(teacher)
+            return method.suited_to(teacher)
         return method
 
     @property

@@ -44,9 +44,17 @@ class Backbone:
         return self.network.width
 
     @cached_property
+    def checksum(self) -> str:
+        """Of `serialised`."""
+        return hashlib.sha256(self.serialised()).hexdigest()
+
+    @cached_property
     def digest(self) -> str:
         """Equal for backbones that give the same features."""
-        return hashlib.sha256(repr(self.network).encode() + serialise(self.network.state_dict())).hexdigest()
+        return hashlib.sha256(f"{self.network!r} {self.checksum}".encode()).hexdigest()
+
+    def serialised(self) -> bytes:
+        return serialise(self.network.state_dict())
 
     @torch.no_grad()
     def features(self, pixels: np.ndarray, device: torch.device, *, fast: bool = False) -> np.ndarray:

@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 from torch import Tensor, nn
+from torch.nn.functional import linear, normalize
 
 EMBEDDING = 128
 
@@ -31,6 +32,16 @@ class MLP(nn.Module):
         return self.layers(inputs.flatten(0, -2)).unflatten(0, inputs.shape[:-1])
 
 
-def predictor() -> nn.Module:
+class CosineHead(nn.Linear):
+    """Gives the cosine between a row and each cluster's direction."""
+
+    def __init__(self, width: int, clusters: int):
+        super().__init__(width, clusters, bias=False)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return linear(normalize(rows, dim=-1), normalize(self.weight, dim=1))
+
+
+def predictor(*, on_rows: bool = False) -> nn.Module:
     """g_r, which maps today's embedding onto a frozen network's."""
-    return MLP(EMBEDDING, 512, EMBEDDING)
+    return MLP(EMBEDDING, EMBEDDING, EMBEDDING, norm=False) if on_rows else MLP(EMBEDDING, 512, EMBEDDING)

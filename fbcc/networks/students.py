@@ -4,14 +4,15 @@ from typing import Annotated
 
 import torch
 from pydantic import AfterValidator
-from torch import nn
+from torch import Tensor, nn
 
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.config.schema import require_among
 from fbcc.networks.encoder import Encoder, TwoPart, require_fit, small_network
+from fbcc.networks.on_rows import ROW_STUDENTS, RowEncoder
 
-STUDENTS = (
+PIXEL_STUDENTS = (
     "squeezenet1_1",
     "squeezenet1_0",
     "mobilenet_v3_small",
@@ -23,13 +24,18 @@ STUDENTS = (
     "small",
     "tiny",
 )
+STUDENTS = tuple(dict.fromkeys([*PIXEL_STUDENTS, *ROW_STUDENTS]))
 StudentName = Annotated[str, AfterValidator(lambda name: require_among(name, [*STUDENTS, *plugins.named("student")]))]
 SMALL_WIDTHS = {"tiny": 4, "small": 8, "medium": 12}  # The small teacher has 16.
 
 
 def build_student(name: str, width: int, channels: int, size: int) -> Encoder:
     if name not in STUDENTS:
-        return _plugged_in(name, width, channels, size)
+        with plugins.blamed(f"the student {name} cannot take images of shape (B, {channels}, {size}, {size})"):
+            network = _plugged_in(name, channels, size, width, example=torch.zeros(3, channels, size, size))
+        return Encoder(network, width, channels, stock=False)
+    if name not in PIXEL_STUDENTS:
+        raise BadInput(f"method.student={name} takes a frozen backbone's features, as in the preset features")
     if name in SMALL_WIDTHS:
         return small_network(channels, SMALL_WIDTHS[name], width)
     from torchvision.models import get_model
@@ -46,13 +52,23 @@ def build_student(name: str, width: int, channels: int, size: int) -> Encoder:
     return require_fit(student, channels, size, f"method.student={name}")
 
 
-def _plugged_in(name: str, width: int, channels: int, size: int) -> Encoder:
-    with plugins.blamed(f"the student {name} cannot take images of shape (B, {channels}, {size}, {size})"):
-        network = plugins.named("student")[name](channels, size, width)
-        if not (isinstance(network, nn.Module) and any(each.requires_grad for each in network.parameters())):
-            raise BadInput(f"the student {name} must be an nn.Module with parameters to train")
-        with torch.no_grad():
-            shape = tuple(network.eval()(torch.zeros(3, channels, size, size)).shape)
+def build_row_student(name: str, width: int, inputs: int) -> Encoder:
+    if name in ROW_STUDENTS:
+        return RowEncoder(ROW_STUDENTS[name](inputs, width), width)
+    if name in STUDENTS:
+        raise BadInput(
+            f"method.student={name} needs pixels, and would get features. Choose from: {', '.join(ROW_STUDENTS)}"
+        )
+    with plugins.blamed(f"the student {name} cannot take features of shape (B, {inputs}); it may need pixels"):
+        return RowEncoder(_plugged_in(name, inputs, 1, width, example=torch.zeros(3, inputs)), width)
+
+
+def _plugged_in(name: str, channels: int, size: int, width: int, example: Tensor) -> nn.Module:
+    network = plugins.named("student")[name](channels, size, width)
+    if not (isinstance(network, nn.Module) and any(each.requires_grad for each in network.parameters())):
+        raise BadInput(f"the student {name} must be an nn.Module with parameters to train")
+    with torch.no_grad():
+        shape = tuple(network.eval()(example).shape)
     if shape != (3, width):
         raise BadInput(f"the student {name} maps 3 images to the shape {shape}, and it must be (3, {width})")
-    return Encoder(network.train(), width, channels, stock=False)
+    return network.train()

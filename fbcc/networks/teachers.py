@@ -8,6 +8,7 @@ from torch import nn
 
 from fbcc.config.schema import Section
 from fbcc.networks.encoder import Encoder, require_fit, small_network
+from fbcc.networks.on_rows import RowEncoder, perceptron
 from fbcc.networks.pretrained import WEIGHT_FILES, PretrainedEncoder, timm_network
 
 RESNETS = ("resnet18", "resnet34", "resnet50")
@@ -21,9 +22,11 @@ class TeacherSettings(Section):
     pretrained: str | None = None
     """A timm name such as `resnet50.a1_in1k`, which replaces `teacher.arch`; or a weights file for `teacher.arch`."""
     fine_tune: bool = False
-    """Train a pretrained teacher further. Otherwise it is frozen, and no network trains at all."""
+    """Train a pretrained teacher further. Otherwise it is a frozen backbone, and a method takes its features."""
     input_size: int | None = Field(None, ge=16, le=1024)
     """The side that a pretrained teacher sees. Default: its checkpoint's."""
+    width: int = Field(128, ge=2, le=4096)
+    """Of the two layers that train as the teacher on a frozen backbone's features, or on embeddings."""
 
     @field_validator("pretrained")
     @classmethod
@@ -56,6 +59,10 @@ def build_teacher(settings: TeacherSettings, channels: int, size: int) -> Encode
         teacher = timm_network(settings.arch, size)
     name = settings.timm_name if settings.pretrained else settings.arch
     return require_fit(teacher, channels, size, f"teacher.arch={name}")
+
+
+def build_row_teacher(settings: TeacherSettings, inputs: int) -> Encoder:
+    return RowEncoder(perceptron(inputs, settings.width, hidden=settings.width), settings.width)
 
 
 def _resnet(settings: TeacherSettings) -> Encoder:

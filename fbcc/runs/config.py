@@ -70,8 +70,10 @@ class Config(ModelSettings):
             )
         if self.data.kinds_recur and (self.method.supervised or self.method.offline):
             raise ValueError(f"{self.method.name} needs each task's classes to be new, and their number to be given")
-        if (self.method.name == "embeddings") != (self.data.name == "embeddings"):
-            raise ValueError("method.name=embeddings and data.name=embeddings go together, as in the preset embeddings")
+        if self.method.name == "embeddings" and self.data.name != "embeddings":
+            raise ValueError("method.name=embeddings needs data.name=embeddings, as in the preset embeddings")
+        if self.data.name == "embeddings" and not self.method.takes_rows:
+            raise ValueError(f"{self.method.name} needs images, and data.name=embeddings gives it none")
         return self
 
     @property

@@ -3,8 +3,9 @@
 Ray and MLflow are imported only when the settings call for them.
 """
 
+import logging
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -39,6 +40,8 @@ from fbcc.training.events import Event, Observer, TaskDone
 if TYPE_CHECKING:
     from fbcc.tracking.store import Store
     from fbcc.tracking.tracker import Tracker
+
+log = logging.getLogger(__name__)
 
 Result = dict[str, Any]
 """What `fbcc train --json` prints."""
@@ -128,7 +131,7 @@ class Run:
                 if last_task is None:
                     reached.restore(model, stream)  # Workers trained copies of it.
                     if not has_model:
-                        model_folder.save(model, self.folder / "model")
+                        model_folder.save(model, self.folder / "model", self._sibling_models())
                     state = "complete"
             except Exception as error:
                 state, reason = "failed", str(error)
@@ -162,6 +165,7 @@ class Run:
         note = progress_file.of_training(self.folder, epochs)
         model = self.initial or Model.new(self.config.planned_for(stream), stream.shape, scored=True)
         if model.backbone and not stream.holds_rows and not self._has_last_checkpoint(stream):
+            log.info("Embedding the images with the frozen teacher")
             stream = embedded(stream, Embedder(model.backbone), self.config.scale, placement)
         job = partial(_train_on_worker, model, stream, self.folder, self.code, last_task)
         with self._sharing(stream, placement, last_task) as offer:
@@ -185,6 +189,9 @@ class Run:
         tracker.close(state, reason)
         return tracker.run_id
 
+    def _sibling_models(self) -> Iterator[Path]:
+        yield from self.folder.parent.glob("*/model")
+
     def _has_last_checkpoint(self, stream: Stream) -> bool:
         history = checkpoints.newest(self.folder / "checkpoints").history
         return bool(history) and isinstance(history[-1], TaskDone) and history[-1].task == max(stream.numbered)
@@ -200,9 +207,10 @@ class Run:
         from fbcc.tracking.tracker import Tracker
 
         tags = {**self.tags, "mlflow.runName": self.title, "data.fingerprint": stream.fingerprint}
-        return Tracker(
-            self.store, self.config.tracking.experiment or self.config.data.name, self.config, self.folder, tags
-        )
+        experiment = self.config.tracking.experiment or self.config.data.name
+        # Each of a search's or study's runs would store the same large backbone once more.
+        with_model = not (self.config.has_backbone and self.tags.keys() & {"search", "study"})
+        return Tracker(self.store, experiment, self.config, self.folder, tags, with_model=with_model)
 
 
 def _all(*observers: Observer | None) -> Observer:

@@ -1,6 +1,7 @@
-"""The data of one command: each stream is loaded once, and each image is embedded once."""
+"""The data of one command: its streams, for which each image is embedded once."""
 
 import logging
+import weakref
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -16,22 +17,32 @@ from fbcc.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
+MOST_BYTES = 2**29
+"""Of streams as they were read. Every seed of a study may have its own, and one that is dropped is read again."""
+
 
 @dataclass
 class Streams:
     workspace: Workspace
     loaded: dict[str, Stream] = field(default_factory=dict)
+    """The least recently used first."""
     previews: dict[str, Preview] = field(default_factory=dict)
     features: dict[str, FeatureCache] = field(default_factory=dict)
     """By backbone."""
-    in_rows: dict[tuple[str, str], Stream] = field(default_factory=dict)
-    references: dict[int, Any] = field(default_factory=dict)
+    in_rows: dict[str, Stream] = field(default_factory=dict)
+    references: dict[int, tuple[weakref.ref[Stream], Any]] = field(default_factory=dict)
+    """To Ray's copy of each stream, for as long as the stream is kept here."""
 
     def of(self, config: Config) -> Stream:
-        """As it is read from its files, which is enough to check and to identify a run."""
-        if config.stream_key not in self.loaded:
-            self.loaded[config.stream_key] = config.load_stream(self.workspace.cache)
-        return self.loaded[config.stream_key]
+        """Enough to check and to identify a run. It is in rows only if those are at hand."""
+        return self.in_rows.get(_rows_key(config)) or self._as_read(config)
+
+    def _as_read(self, config: Config) -> Stream:
+        key = config.stream_key
+        self.loaded[key] = self.loaded.pop(key) if key in self.loaded else config.load_stream(self.workspace.cache)
+        while len(self.loaded) > 1 and sum(map(_bytes_in, self.loaded.values())) > MOST_BYTES:
+            del self.loaded[next(iter(self.loaded))]
+        return self.loaded[key]
 
     def preview(self, config: Config) -> Preview:
         key = config.model_dump_json()
@@ -42,28 +53,38 @@ class Streams:
     def to_train_on(self, config: Config, cluster: Placement | None = None) -> Stream:
         """In rows, if the model has a backbone. Its images are embedded on the `cluster`, or else in this process."""
         stream = self.of(config)
-        backbone = config.new_backbone(stream.shape)
-        if not backbone:
-            return stream
-        key = config.stream_key, backbone.digest
-        if key not in self.in_rows:
+        if not stream.holds_rows and (backbone := config.new_backbone(stream.shape)):
+            if backbone.digest not in self.features:
+                log.info("Embedding the images with the frozen teacher")
             cache = self.features.setdefault(backbone.digest, {})
-            self.in_rows[key] = embedded(stream, Embedder(backbone, cache), config.scale, cluster)
-        return self.in_rows[key]
+            stream = embedded(stream, Embedder(backbone, cache), config.scale, cluster)
+            self.in_rows[_rows_key(config)] = stream
+        return stream
 
     def in_ray(self, config: Config) -> Any:
         """A reference to `to_train_on` in Ray's object store, so that only this process has to find the files."""
         import ray
 
         stream = self.to_train_on(config)
+        self.references = {key: kept for key, kept in self.references.items() if kept[0]() is not None}
         if id(stream) not in self.references:
-            self.references[id(stream)] = ray.put(stream)
-        return self.references[id(stream)]
+            self.references[id(stream)] = weakref.ref(stream), ray.put(stream)
+        return self.references[id(stream)][1]
+
+
+def _rows_key(config: Config) -> str:
+    """Equal for runs whose backbones make the same rows of the same stream. An untrained one depends on the seed."""
+    teacher = config.teacher
+    backbone = [teacher.model_dump(exclude={"width"}), teacher.pretrained or config.seed] if config.has_backbone else []
+    return f"{config.stream_key} {backbone}"
+
+
+def _bytes_in(stream: Stream) -> int:
+    return sum(array.nbytes for array in stream.distinct_arrays())
 
 
 def embedded(stream: Stream, embedder: Embedder, scale: ScaleSettings, cluster: Placement | None) -> Stream:
     """A cluster of one machine is not used: this process has all its cores, and needs no time to start."""
-    log.info("Embedding the images with the frozen teacher")
     if cluster is None or cluster.one_machine:
         device = torch.device("cuda" if scale.gpu and torch.cuda.is_available() else "cpu")
         return stream.embedded(embedder, here(device))

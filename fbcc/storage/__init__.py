@@ -4,6 +4,7 @@ from fbcc.storage.claims import PARTIAL, PARTIALS, delete_unclaimed, sweep
 from fbcc.storage.files import (
     in_ray_job,
     is_local,
+    link_to_any,
     location,
     naming,
     refusing_errors,
@@ -27,6 +28,7 @@ __all__ = [
     "in_ray_job",
     "is_held",
     "is_local",
+    "link_to_any",
     "location",
     "lock",
     "naming",

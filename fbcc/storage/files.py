@@ -7,8 +7,8 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -99,6 +99,13 @@ def write(path: Path, content: bytes | str) -> None:
     sweep(path.parent)
     with replacing(path) as file:
         file.write(content)
+
+
+def link_to_any(path: Path, others: Iterable[Path]) -> None:
+    """Make `path` a hard link to the first of `others` that exists, where the file system can."""
+    for other in others if is_local(path) else ():
+        with suppress(OSError):
+            return path.hardlink_to(other)
 
 
 def remove_tree(folder: Path) -> None:

@@ -15,7 +15,7 @@ from fbcc.tracking import served
 SCORE_TABLE = "scores.json"
 
 
-def log(client: MlflowClient, run_id: str, config: Section, scores: dict[str, Any], model: Path) -> None:
+def log(client: MlflowClient, run_id: str, config: Section, scores: dict[str, Any], model: Path | None) -> None:
     """Store them all. Doing it again adds nothing."""
     with storage.scratch() as scratch:
         (scratch / "config.yaml").write_text(to_yaml(config.model_dump(mode="json")), encoding="utf-8")
@@ -23,7 +23,8 @@ def log(client: MlflowClient, run_id: str, config: Section, scores: dict[str, An
         for protocol, score in scores.items():
             picture = scratch / "matrices" / f"{protocol.replace('/', '-')}.png"
             picture.write_bytes(heat_map(protocol, score["matrix"]))
-        served.package(model, scratch / "model")
+        if model:
+            served.package(model, scratch / "model")
         client.log_artifacts(run_id, str(scratch))
     if SCORE_TABLE not in {file.path for file in client.list_artifacts(run_id)}:  # `log_table` appends.
         client.log_table(run_id, _score_table(scores), SCORE_TABLE)

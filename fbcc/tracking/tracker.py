@@ -30,13 +30,23 @@ EPOCH_MARK, TASK_MARK = "images_per_second", "seconds"
 class Tracker:
     """An observer of the training loop. `close` it exactly once."""
 
-    def __init__(self, store: Store, experiment: str, config: Section, folder: Path, tags: Mapping[str, str]):
+    def __init__(
+        self,
+        store: Store,
+        experiment: str,
+        config: Section,
+        folder: Path,
+        tags: Mapping[str, str],
+        *,
+        with_model: bool = True,
+    ):
         """`tags` include the run's name."""
         self.store = store
         self.experiment = experiment
         self.config = config
         self.folder = folder
         self.tags = tags
+        self.model = folder / "model" if with_model else None
         self.run_id: str | None = None
         self._start_time = 0  # Of the run in MLflow, in milliseconds.
         self._history: list[Event] = []
@@ -121,7 +131,7 @@ class Tracker:
 
     def _send_artifacts(self, run_id: str) -> None:
         summary = results.summarise([event for event in self._history if isinstance(event, TaskDone)])
-        artifacts.log(self.store.client, run_id, self.config, summary["scores"], self.folder / "model")
+        artifacts.log(self.store.client, run_id, self.config, summary["scores"], self.model)
         if "kind" not in self.tags or self.tags["kind"] == "learn":  # No search or study ranks it.
             views.save_ranking(self.store.client, self.store.client.get_run(run_id))
         if summary["warnings"]:

@@ -4,6 +4,7 @@ import ctypes
 import platform
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -47,10 +48,15 @@ class Captured:
             torch.cuda.current_stream().wait_stream(self.stream)
             return losses
         if self.steps_taken == self.WARM_UP_STEPS + 1:
-            self.batch = batch._replace(images=batch.images.clone(), draws=batch.draws.clone())
+            self.batch = batch._replace(**{name: tensor.clone() for name, tensor in _inputs_of(batch).items()})
             with torch.cuda.graph(self.graph, stream=self.stream):
                 self.losses = self.step(self.batch)
-        self.batch.images.copy_(batch.images)
-        self.batch.draws.copy_(batch.draws)
+        for name, tensor in _inputs_of(batch).items():
+            getattr(self.batch, name).copy_(tensor)
         self.graph.replay()
         return self.losses.clone()
+
+
+def _inputs_of(batch: Batch) -> dict[str, Any]:
+    inputs = {"images": batch.images, "draws": batch.draws}
+    return inputs if batch.neighbours is None else inputs | {"neighbours": batch.neighbours}

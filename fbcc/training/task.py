@@ -9,7 +9,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from fbcc.basics import collectives, seeds
 from fbcc.basics.errors import Diverged
-from fbcc.data.batches import Batch, TaskInputs
+from fbcc.data.batches import Batch
+from fbcc.data.rows import task_inputs
 from fbcc.data.stream import Task
 from fbcc.methods.phases import Phase
 from fbcc.model.model import Model
@@ -30,9 +31,11 @@ class PhaseLearner:
         self.device, self.bfloat16 = device, bfloat16
         self.losses: dict[str, Tensor] = {}
 
-    def __call__(self, *inputs: Tensor) -> Tensor | list[Tensor]:
+    def __call__(self, *inputs: Tensor | None) -> Tensor | list[Tensor] | dict[str, Tensor]:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16, cache_enabled=False):
             outputs = self.module(*inputs)
+        if isinstance(outputs, dict):
+            return {name: output.float() for name, output in outputs.items()}
         return outputs.float() if isinstance(outputs, Tensor) else [output.float() for output in outputs]
 
     def minimise(self, **terms: tuple[float, Tensor]) -> None:
@@ -74,7 +77,7 @@ class TaskTrainer:
             batch_norm.synchronise(model)
         method, settings = model.method, model.settings
         self.model, self.method, self.task = model, method, task
-        own = TaskInputs(task.inputs, settings.augment, device, settings.seed, model.task, task.labels)
+        own = task_inputs(task.inputs, settings.augment, device, settings.seed, model.task, task.labels)
         self.inputs = own.replaying(method.replayed())
         self.learners = {
             name: PhaseLearner(phase, device, settings.train.uses_bfloat16(device))

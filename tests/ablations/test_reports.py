@@ -13,6 +13,7 @@ from fbcc.basics.errors import BadInput
 from fbcc.methods.registry import method_settings
 from fbcc.model.model import Model
 from fbcc.pages import report as pages
+from tests.methods.variants import ON_PIXELS
 from tests.support import stream_of, write_pictures
 
 
@@ -137,9 +138,7 @@ def test_every_format_has_the_figures_and_keeps_names_as_text(load):
 def test_the_methods_study_gives_every_method_the_same_teacher_seeds_and_epochs(load):
     study = load("clustering-methods", "method.students=2")
     assert {variant.config.method.name for variant in study.variants} == {
-        name
-        for name, method in method_settings().items()
-        if not method.supervised and name not in ("frozen", "embeddings")
+        name for name, method in method_settings().items() if not method.supervised and name in ON_PIXELS
     } | {"co2l", "ocdnet"}
     assert all(each.config.method.supervised == ("labels" in each.name) for each in study.variants)
     assert not any(variant.refusal for variant in study.variants) and study.variants[0].config.method.students == 2

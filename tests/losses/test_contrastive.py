@@ -83,3 +83,15 @@ def test_degenerate_clusters_stay_finite(form, row):
     loss = losses.cluster_contrast(p, form) - losses.entropy(p)
     loss.backward()
     assert loss.isfinite() and p.grad.isfinite().all()
+
+
+def test_the_entropy_with_slack_is_flat_between_its_limits_and_the_papers_without_any():
+    def with_sizes(*sizes):
+        return torch.tensor(sizes, dtype=torch.float64).expand(2, 3, -1)
+
+    assert float(losses.entropy_with_slack(with_sizes(0.5, 0.2, 0.15, 0.15), 2)) == pytest.approx(2 * math.log(4))
+    uneven = with_sizes(0.7, 0.2, 0.09, 0.01)
+    allowed = [(0.7, 0.5), (0.09, 0.125), (0.01, 0.125)]
+    divergence = sum(size * math.log(size / limit) - size + limit for size, limit in allowed)
+    assert float(losses.entropy_with_slack(uneven, 2)) == pytest.approx(2 * (math.log(4) - divergence))
+    assert float(losses.entropy_with_slack(uneven, 1 + 1e-9)) == pytest.approx(float(losses.entropy(uneven)))

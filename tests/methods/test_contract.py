@@ -10,10 +10,10 @@ from fbcc.runs import checks
 from fbcc.runs.trial_run import preview
 from fbcc.training import checkpoints, results
 from fbcc.training.events import EpochDone, TaskDone
-from tests.methods.variants import VARIANTS
+from tests.methods.variants import ONLY_ON_ROWS, VARIANTS
 from tests.support import Stop, scored_samples, stream_of, tiny, train, untimed, weights
 
-KEEP_NO_IMAGES = ("fbcc", "pixels", "kmeans", "cc", "cassle", "stam", "joint")
+KEEP_NO_IMAGES = ("fbcc", "pixels", "kmeans", "cc", "cassle", "stam", "joint", *ONLY_ON_ROWS)
 
 
 def stopped_and_resumed(folder, words):

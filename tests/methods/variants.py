@@ -1,9 +1,10 @@
 """Every built-in method, and the settings under which it runs other code, as words for a tiny run."""
 
 from fbcc.methods.registry import BUILT_IN
-from tests.support import tiny
+from tests.support import on_rows, tiny
 
-ON_PIXELS = [name for name in BUILT_IN if name not in ("frozen", "embeddings")]
+ONLY_ON_ROWS = ["baseline", "baseline++", "temi", "ceiling"]
+ON_PIXELS = [name for name in BUILT_IN if name not in ("frozen", "embeddings", *ONLY_ON_ROWS)]
 SMALLER = {"max_classes": 9, "probe_epochs": 2}  # Room for a fourth task, and a short probe.
 
 
@@ -24,4 +25,10 @@ _WORDS = {name: [f"method.name={name}"] for name in ON_PIXELS} | {
     "der++": ["method.name=der", "method.label_replay=0.5", "method.buffer=5"],
     "gcr-plain": ["method.name=gcr", "method.contrast_replay=0", "method.buffer=12"],
 }
+_ON_ROWS = {name: [f"method.name={name}"] for name in ONLY_ON_ROWS} | {
+    "fbcc-rows": ["method.assignment=gaussians", "method.student=gated"],
+    "fbcc-rows-replay": ["method.assignment=carried", "method.weights.replay=1", "method.entropy_slack=2"],
+    "cassle-rows": ["method.name=cassle"],
+}
+_WORDS |= {name: [*on_rows(), *words] for name, words in _ON_ROWS.items()}
 VARIANTS = {name: _small(words) for name, words in _WORDS.items()}

@@ -11,14 +11,14 @@ from fbcc.networks.encoder import trunk_of
 from fbcc.networks.heads import cluster_layer, instance_projector
 from fbcc.networks.pretrained import PretrainedEncoder
 from fbcc.networks.sizes import count
-from fbcc.networks.students import STUDENTS, build_student
+from fbcc.networks.students import PIXEL_STUDENTS, build_student
 from fbcc.networks.teachers import TeacherSettings, build_teacher
 from tests.support import picture
 
 VIEWS = torch.rand(2, 2, 1, 32, 32)
 
 
-@pytest.mark.parametrize("name", STUDENTS)
+@pytest.mark.parametrize("name", PIXEL_STUDENTS)
 def test_students_and_their_trunks_have_the_widths_they_state(name):
     student = build_student(name, 24, channels=1, size=32)
     trunk = trunk_of(student)

@@ -5,7 +5,7 @@ import torch
 import torch.distributed as dist
 
 from tests.methods.variants import VARIANTS
-from tests.support import last_trainer, on_two_workers, tiny, trainers, without_batch_norm
+from tests.support import last_trainer, on_rows, on_two_workers, tiny, trainers, without_batch_norm
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("two_workers")]
 DISTRIBUTED = {name: words for name, words in VARIANTS.items() if not tiny(*words).method.why_one_worker}
@@ -88,6 +88,17 @@ def test_two_workers_stay_in_step_and_take_the_gradients_of_one(name, results_of
 
     _, together = first
     alone = gradients_from(whole, DISTRIBUTED[name])
-    assert bool(alone) == (not name.startswith(("kmeans", "pixels")))
+    assert bool(alone) == (not name.startswith(("kmeans", "pixels", "ceiling")))
     largest = max((float(gradient.abs().max()) for gradient in alone.values()), default=0)
     torch.testing.assert_close(together, alone, atol=1e-3 * largest, rtol=1e-2)
+
+
+def test_two_workers_on_features_end_where_one_does(tmp_path):
+    def final_weights():
+        for trainer in trainers(tiny(*on_rows(), "method.assignment=gaussians", "method.weights.replay=1")):
+            trainer.run_epoch(1)
+            trainer.finish()
+        return trainer.model.state_dict()
+
+    first, _ = on_two_workers(final_weights, tmp_path)
+    torch.testing.assert_close(first, final_weights(), atol=1e-3, rtol=1e-3)

@@ -159,9 +159,11 @@ def test_fresh_seeds_choose_and_reserved_images_judge():
 
 def test_m_is_searched_only_where_the_teacher_trains(load, weights_file):
     frozen = ["teacher.arch=test_resnet", f"teacher.pretrained={weights_file}", "teacher.input_size=32"]
-    with pytest.raises(BadInput, match=r"method.students has no effect on this frozen model.*fine_tune=true"):
+    with pytest.raises(BadInput, match=r"method.students has no effect on this frozen model.*set method.name=fbcc"):
         load(*frozen, "method.name=frozen")
     assert "method.students" in load(*frozen, "teacher.fine_tune=true").space.dimensions
+    with pytest.raises(BadInput, match=r"augment.crop_area has no effect on this fbcc model"):
+        load(*frozen)
 
 
 def test_every_student_of_the_paper_fits_the_search_for_a_cpu(load):

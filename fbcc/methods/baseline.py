@@ -1,0 +1,69 @@
+"""Baseline: Liu et al., "Large-scale Pre-trained Models are Surprisingly Strong in Incremental Novel Class Discovery".
+
+arXiv 2303.15975. Each task trains a linear cosine head on frozen features, and the heads are then set side by side.
+"""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from fbcc.data.batches import Batch
+from fbcc.losses.self_labelling import swapped_prediction
+from fbcc.methods.base import Description, Method, Setup
+from fbcc.methods.phases import Learner
+from fbcc.methods.settings import OnRowsSettings, Schedule
+from fbcc.networks.heads import CosineHead
+from fbcc.networks.sizes import count
+
+
+class BaselineSettings(OnRowsSettings):
+    name: Literal["baseline"] = "baseline"
+    temperature: PositiveFloat = 0.1
+    """Of a head's predictions."""
+    epsilon: PositiveFloat = 0.05
+    """Of Sinkhorn's assignments. Lower makes them harder."""
+    iterations: PositiveInt = 3
+    """Of Sinkhorn's algorithm. More make the clusters more equal in size."""
+    learning_rate: PositiveFloat = 0.1
+    schedule: Schedule = "cosine"
+
+
+class Baseline(Method):
+    settings: BaselineSettings
+
+    def __init__(self, settings: BaselineSettings, setup: Setup):
+        super().__init__(settings, setup)
+        self.heads = nn.ModuleList()
+
+    def start_task(self, clusters: int) -> None:
+        super().start_task(clusters)
+        self.heads.requires_grad_(False)
+        with self.seeded("head"):
+            self.heads.append(CosineHead(self.setup.row_width, clusters))
+
+    def forward(self, views: Tensor) -> list[Tensor]:
+        return [self.heads[-1](views)]
+
+    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+        network = learners["network"]
+        (cosines,) = map(batch.gather, network(batch.views()))
+        network.minimise(swapped=(1.0, self.swapped_loss(cosines)))
+
+    def swapped_loss(self, cosines: Tensor) -> Tensor:
+        return swapped_prediction(cosines, self.settings.temperature, self.settings.epsilon, self.settings.iterations)
+
+    def embed(self, rows: Tensor) -> Tensor:
+        return normalize(rows, dim=1)
+
+    def describe(self, rows: Tensor) -> Description:
+        return Description([], [self.heads[-1](rows).argmax(dim=1)])
+
+    def by_heads(self, rows: Tensor) -> Tensor:
+        return torch.cat([head(rows) for head in self.heads], dim=1) / self.settings.temperature
+
+    def parameter_counts(self) -> dict[str, int]:
+        return {"teacher": 0, "students": 0, "heads": count(self)}

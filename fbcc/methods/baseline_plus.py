@@ -1,0 +1,73 @@
+"""Baseline++, from the same paper as Baseline: arXiv 2303.15975.
+
+A joint head over all tasks learns the clusters that the task's own head finds, and made-up rows of the earlier ones.
+"""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from fbcc.basics import collectives
+from fbcc.data.batches import Batch, TaskInputs
+from fbcc.methods.base import Setup, columns
+from fbcc.methods.baseline import Baseline, BaselineSettings
+from fbcc.methods.phases import Learner
+from fbcc.methods.replay import Replay
+from fbcc.networks.heads import CosineHead
+from fbcc.networks.sizes import values_kept
+
+
+class BaselinePlusSettings(BaselineSettings):
+    name: Literal["baseline++"] = "baseline++"  # type: ignore[assignment]
+    replay: NonNegativeFloat = 1.0
+    """Weight of the joint head's loss on made-up rows of earlier clusters."""
+
+
+class BaselinePlus(Baseline):
+    settings: BaselinePlusSettings
+
+    def __init__(self, settings: BaselinePlusSettings, setup: Setup):
+        super().__init__(settings, setup)
+        self.joint = nn.ModuleList()  # The joint head, in a piece for each task.
+        self.replay = Replay(setup.row_width, diagonal=True)
+
+    def start_task(self, clusters: int) -> None:
+        super().start_task(clusters)
+        self.replay.start_task(clusters)
+        with self.seeded("joint head"):
+            self.joint.append(CosineHead(self.setup.row_width, clusters))
+
+    def forward(self, views: Tensor, *replayed: Tensor) -> list[Tensor]:
+        return [self.heads[-1](views), *map(self.by_heads, (views, *replayed))]
+
+    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+        network, inputs = learners["network"], [batch.views()]
+        if self.task > 1:
+            old_rows, old_clusters = self.replay.sample(batch)
+            inputs.append(old_rows[None, collectives.share(batch.rows)])
+        cosines, joint, *replayed = map(batch.gather, network(*inputs))
+
+        found = cosines.argmax(dim=2) + columns(self.clusters, self.task).start
+        terms = {
+            "swapped": (1.0, self.swapped_loss(cosines)),
+            "joint": (1.0, cross_entropy(joint.flatten(0, 1), found.flatten())),
+        }
+        if replayed:
+            terms["replay"] = (self.settings.replay, cross_entropy(replayed[0][0], old_clusters))
+        network.minimise(**terms)
+
+    def finish_task(self, inputs: TaskInputs) -> None:
+        self.replay.remember(inputs, self.heads[-1], columns(self.clusters, self.task))
+
+    def by_heads(self, rows: Tensor) -> Tensor:
+        return torch.cat([piece(rows) for piece in self.joint], dim=-1) / self.settings.temperature
+
+    def erase_memories(self) -> None:
+        self.replay.erase()
+
+    def parameter_counts(self) -> dict[str, int]:
+        return super().parameter_counts() | {"replay": values_kept(self.replay)}

@@ -1,0 +1,98 @@
+"""TEMI: Adaloglou et al., "Exploring the Limits of Deep Image Clustering using Pretrained Models", arXiv 2303.17896.
+
+Many heads learn to give neighbours one cluster, each guided by a slow copy of itself. The head with the lowest loss
+is the model. It gets every task's rows at once, so it shows what continual learning costs.
+"""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Literal
+
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from fbcc.config.schema import Probability
+from fbcc.data.batches import Batch
+from fbcc.losses.self_labelling import weighted_mutual_information
+from fbcc.methods.base import Description, Method, Setup
+from fbcc.methods.phases import Learner
+from fbcc.methods.settings import OnRowsSettings, Optimiser
+from fbcc.networks.frozen import Frozen, follow
+from fbcc.networks.on_rows import RowEncoder, perceptron
+from fbcc.networks.sizes import count
+
+SMOOTHING = 0.9
+"""The momentum of the running cluster sizes and losses."""
+
+
+class TEMISettings(OnRowsSettings):
+    offline = True
+
+    name: Literal["temi"] = "temi"
+    heads: PositiveInt = 16
+    """How many are trained side by side."""
+    hidden: PositiveInt = 128
+    """Width inside each head."""
+    beta: float = Field(0.6, gt=0.5, le=1)
+    """Higher rewards confidence more, and equal cluster sizes less."""
+    temperature: PositiveFloat = 0.1
+    """Of all the heads' predictions."""
+    momentum: Probability = 0.996
+    """Of the slow copies."""
+    optimiser: Optimiser = "adam"
+    learning_rate: PositiveFloat = 1e-4
+
+
+class SideBySide(nn.ModuleList):
+    def forward(self, rows: Tensor) -> Tensor:
+        return torch.stack([head(rows) for head in self], dim=1)
+
+
+class TEMI(Method):
+    settings: TEMISettings
+    sizes: Tensor
+    """(heads, clusters) the share of the rows that each slow copy gives each cluster."""
+    losses: Tensor
+    """(heads,)."""
+
+    def __init__(self, settings: TEMISettings, setup: Setup):
+        super().__init__(settings, setup)
+        self.register_buffer("losses", torch.zeros(settings.heads))
+
+    def start_task(self, clusters: int) -> None:
+        super().start_task(clusters)
+        settings = self.settings
+        with self.seeded("heads"):
+            heads = [perceptron(self.setup.row_width, clusters, settings.hidden) for _ in range(settings.heads)]
+        self.heads = RowEncoder(SideBySide(heads), clusters)
+        self.slow = Frozen(deepcopy(self.heads))
+        self.register_buffer("sizes", torch.full((settings.heads, clusters), 1 / clusters))
+
+    def forward(self, views: Tensor) -> list[Tensor]:
+        return [self._log_probabilities(heads, views) for heads in (self.heads, self.slow)]
+
+    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+        network = learners["network"]
+        fast, slow = map(batch.gather, network(batch.views()))
+        self.sizes.lerp_(slow.exp().mean(dim=(0, 1)), 1 - SMOOTHING).clamp_(min=1e-8)
+        by_head = weighted_mutual_information(fast, slow, self.sizes, self.settings.beta)
+        network.minimise(information=(1.0, by_head.mean()))
+        self.losses.lerp_(by_head.detach(), 1 - SMOOTHING)
+        follow(self.slow, self.heads, self.settings.momentum)
+
+    def _log_probabilities(self, heads: nn.Module, rows: Tensor) -> Tensor:
+        return (heads(rows).float() / self.settings.temperature).log_softmax(dim=-1)
+
+    def embed(self, rows: Tensor) -> Tensor:
+        return normalize(rows, dim=1)
+
+    def describe(self, rows: Tensor) -> Description:
+        return Description([], [self.by_heads(rows).argmax(dim=1)])
+
+    def by_heads(self, rows: Tensor) -> Tensor:
+        return self._log_probabilities(self.slow, rows).index_select(1, self.losses.argmin(keepdim=True, dim=0))[:, 0]
+
+    def parameter_counts(self) -> dict[str, int]:
+        return {"teacher": 0, "students": 0, "heads": count(self.heads), "copies": count(self.slow)}
