@@ -1,5 +1,7 @@
 """A study's report as a whole, and its outcome in plain words."""
 
+from collections.abc import Mapping
+
 from fbcc.evaluation.statistics import Difference
 from fbcc.groups.glossary import background
 from fbcc.pages.report import Document
@@ -8,18 +10,22 @@ from fbcc.training.results import is_score, judged, shown, sign
 from . import plots, tables
 from .effects import main_effects, varied
 from .report import Report
+from .winner import Explanation
 
 
-def of(report: Report) -> Document:
+def of(
+    report: Report, explanation: Explanation | None = None, repeating: Mapping[str, dict[str, str]] = {}
+) -> Document:
     study = report.study
     changes = {
         variant.name: " ".join(f"{key}={value}" for key, value in variant.changes.items()) or "nothing"
         for variant in study.variants
     }
     runs = [result for outcome in report.outcomes for result in outcome.finished.values()]
-    lists = background(study.metrics, study.command, runs) | {"What each variant changes": changes}
+    lists = {**repeating, **background(study.metrics, study.command, runs), "What each variant changes": changes}
+    outcome = explanation.sentences() if explanation else conclusions(report)
     return Document(
-        study.name, study.command, conclusions(report), tables.of(report), tables.notes(report), plots.of(report), lists
+        study.name, study.command, outcome, tables.of(report), tables.notes(report), plots.of(report), lists
     )
 
 

@@ -13,10 +13,12 @@ from fbcc.workspace.walk import StoredRun
 
 from .spec import Study, Variant
 
+EARLIER_WINNER = " (an earlier winner)"
+
 
 def assign(study: Study, home: Path) -> dict[str, str]:
     """By variant name: the folder under that name, else one whose runs have its settings, else a new one."""
-    folders = {variant.name: _named(variant.name) for variant in study.variants}
+    folders = {variant.name: _named(variant) for variant in study.variants}
     begun = _runs_by_folder(home)
     free = [folder for folder in begun if folder not in folders.values()]
     for variant in study.variants:
@@ -35,13 +37,14 @@ def record_names(folders: dict[str, str], home: Path) -> None:
 
 def earlier_runs(study: Study, folders: dict[str, str], home: Path) -> list[tuple[str, Seeds]]:
     """The finished runs of variants and seeds that the study has since dropped."""
-    earlier = []
+    earlier, tuned = [], {variant.name for variant in study.variants if variant.search}
     for folder, runs in _runs_by_folder(home).items():
         asked_for = study.seeds if folder in folders.values() else []
         results = [run.result() for run in runs if run.finished]
         dropped = {result["config"]["seed"]: result for result in results if result["config"]["seed"] not in asked_for}
+        was_winner = runs[0].variant in tuned and not asked_for
         if dropped:
-            earlier.append((str(runs[0].variant), Seeds(dropped, {})))
+            earlier.append((f"{runs[0].variant}{EARLIER_WINNER if was_winner else ''}", Seeds(dropped, {})))
     return earlier
 
 
@@ -52,10 +55,11 @@ def _runs_by_folder(home: Path) -> dict[str, list[StoredRun]]:
     return runs
 
 
-def _named(name: str) -> str:
-    """Names are free text; the digest keeps two that differ only in punctuation apart."""
-    digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:6]
-    return re.sub(r"[^\w=.]+", "-", name, flags=re.ASCII).strip("-.")[:60] + "_" + digest
+def _named(variant: Variant) -> str:
+    """The digest keeps two names apart that differ only in punctuation, and two winners of a search that grew."""
+    whole = f"{variant.name} {sorted(variant.chosen.items())}" if variant.search else variant.name
+    digest = hashlib.sha256(whole.encode(errors="replace")).hexdigest()[:6]
+    return re.sub(r"[^\w=.]+", "-", variant.name, flags=re.ASCII).strip("-.")[:60] + "_" + digest
 
 
 def _is_run_of(variant: Variant, run: StoredRun) -> bool:

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from fbcc.pages.report import PLOT_WIDTH, Plot
 from fbcc.training.results import in_its_unit, with_unit
 
+from . import searches
 from .report import Outcome, Report
 
 LONGEST_LINE = 30
@@ -23,6 +24,8 @@ def of(report: Report) -> list[Plot]:
     plots = [Plot("seeds", "Each seed, with the mean and its 95% interval", _seeds(report))]
     if scored:
         plots.append(Plot("tasks", f"{scored[0]} as tasks arrive, mean over seeds", _over_tasks(finished, scored[0])))
+    if report.searches:
+        plots.append(Plot("tuning", "Each search's best trial so far, on its own tuning data", _tuning(report)))
     return plots
 
 
@@ -51,6 +54,26 @@ def _seeds(report: Report) -> Figure:
         axes.grid(axis="x", alpha=0.3)
         axes.set_yticks(range(len(outcomes)), names, parse_math=False)
         axes.set_ylim(len(outcomes) - 0.4, -0.5)
+    return figure
+
+
+def _tuning(report: Report) -> Figure:
+    figure = Figure(figsize=(PLOT_WIDTH, 5 + 0.22 * len(report.searches)), layout="constrained")
+    by_trials, by_seconds = figure.subplots(2, sharey=True)
+    lines, objectives = [], set()
+    for search, colour in zip(report.searches.values(), colours(len(report.searches)), strict=True):
+        objective = search["objectives"][0]
+        objectives.add(with_unit(objective))
+        trials, seconds, best = zip(*searches.best_so_far(search), strict=True)
+        shown = in_its_unit(1, objective) * np.array(best)
+        lines += by_trials.step(trials, shown, ".-", where="post", color=colour)
+        by_seconds.step(seconds, shown, ".-", where="post", color=colour)
+    for axes, spent in ((by_trials, "trials"), (by_seconds, "seconds of training and scoring")):
+        axes.set(xlabel=spent, ylabel="; ".join(sorted(objectives)))
+        axes.grid(alpha=0.3)
+    by_trials.locator_params(axis="x", integer=True)
+    for text in figure.legend(lines, list(report.searches), loc="outside lower center", ncols=2).get_texts():
+        text.set_parse_math(False)
     return figure
 
 

@@ -1,12 +1,14 @@
 """A study's figures, worked out from its per-seed results."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fbcc.evaluation.statistics import Difference, compare
 from fbcc.groups.group import Seeds
+from fbcc.runs.run import Result
 from fbcc.training import results
 
+from .folders import EARLIER_WINNER
 from .spec import Study, Variant
 
 COSTS = ["parameters/total", "stored/images", "stored/bytes", "seconds"]
@@ -31,6 +33,12 @@ class Report:
     """From the reference, by variant name and metric."""
     earlier: list[tuple[str, Seeds]] = field(default_factory=list)
     """Finished runs that the study no longer asks for, by variant name. They are listed, and compared with nothing."""
+    searches: dict[str, Result] = field(default_factory=dict)
+    """The result of each of the study's searches."""
+
+    @property
+    def earlier_winners(self) -> int:
+        return _winners_in(self.earlier)
 
     def published(self, outcome: Outcome, metric: str) -> float | None:
         return self.study.published.get(outcome.variant.name, {}).get(metric)
@@ -46,8 +54,16 @@ class Report:
         return results.judged(difference.verdict, metric)
 
 
-def make(study: Study, outcomes: list[Outcome], earlier: Sequence[tuple[str, Seeds]] = ()) -> Report:
-    """Every comparison in the report is one family, so its chance of holding any false verdict is 5%."""
+def make(
+    study: Study,
+    outcomes: list[Outcome],
+    earlier: Sequence[tuple[str, Seeds]] = (),
+    searches: Mapping[str, Result] = {},
+) -> Report:
+    """Every comparison in the report is one family, so its chance of holding any false verdict is 5%.
+
+    Each time that a search grew and found another winner, all of them may have been made once more.
+    """
     reference, *rivals = outcomes
     pairs = {
         (rival.variant.name, metric): (rival.values(metric), reference.values(metric))
@@ -55,5 +71,9 @@ def make(study: Study, outcomes: list[Outcome], earlier: Sequence[tuple[str, See
         for metric in study.metrics
     }
     kinds = [rival.comparison_with(reference, metric) for rival in rivals for metric in study.metrics]
-    differences = compare(list(pairs.values()), kinds=kinds)
-    return Report(study, outcomes, dict(zip(pairs, differences, strict=True)), list(earlier))
+    differences = compare(list(pairs.values()), kinds=kinds, earlier=_winners_in(earlier) * len(pairs))
+    return Report(study, outcomes, dict(zip(pairs, differences, strict=True)), list(earlier), dict(searches))
+
+
+def _winners_in(earlier: Sequence[tuple[str, Seeds]]) -> int:
+    return sum(name.endswith(EARLIER_WINNER) for name, _ in earlier)

@@ -5,14 +5,17 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from fbcc.roots.tune.expected import expected_runs as expected_trials
+
 from fbcc.basics.errors import RunFailed
 from fbcc.groups.forecast import Expected
+from fbcc.groups.glossary import how_to_repeat
 from fbcc.groups.group import Group, Seeds
 from fbcc.runs.identity import has_begun
 from fbcc.runs.run import Run
 from fbcc.runs.streams import Streams
 
-from . import document, folders
+from . import document, folders, searches, winner
 from . import report as reports
 from .report import COSTS, Outcome, Report
 from .spec import Study, Variant
@@ -25,10 +28,12 @@ def _cell(group: Group, folder: str, variant: Variant, seed: int, parent: str | 
     return group.run(config, f"{folder}/seed-{seed}", tags, parent)
 
 
-def _cells(study: Study, group: Group, parents: Mapping[str, str | None] = {}) -> list[tuple[str, Run]]:
+def _cells(
+    study: Study, variants: list[Variant], group: Group, parents: Mapping[str, str | None] = {}
+) -> list[tuple[str, Run]]:
     """Seed by seed, so that an interrupted study has whole pairs, and shared prefixes are used while fresh."""
     places = folders.assign(study, group.folder)
-    possible = [variant for variant in study.variants if not variant.refusal]
+    possible = [variant for variant in variants if not variant.refusal]
     return [
         (variant.name, _cell(group, places[variant.name], variant, seed, parents.get(variant.name)))
         for seed in study.seeds
@@ -36,44 +41,77 @@ def _cells(study: Study, group: Group, parents: Mapping[str, str | None] = {}) -
     ]
 
 
-def expected_runs(study: Study, streams: Streams) -> list[Expected]:
+def _own_runs(study: Study, group: Group) -> list[Run]:
     """Refuses a folder that holds another run."""
-    runs = [run for _, run in _cells(study, Group("study", study, streams))]
+    runs = [run for _, run in _cells(study, study.variants, group)]
     for run in runs:
         if has_begun(run.folder):
-            run.require_unchanged(streams.of(run.config))
-    return [Expected(run, done=run.finished) for run in runs]
+            run.require_unchanged(group.streams.of(run.config))
+    return runs
+
+
+def expected_runs(study: Study, streams: Streams) -> list[Expected]:
+    """A search that has no winner yet is stood in for by its base."""
+    tuning = [run for search in study.searches.values() for run in expected_trials(search, streams)]
+    study = searches.with_winners(study, searches.stored(study, streams), streams)
+    return [*tuning, *(Expected(run, done=run.finished) for run in _own_runs(study, Group("study", study, streams)))]
 
 
 def run(study: Study, streams: Streams) -> dict[str, Any]:
     """Start or resume `study`. Returns what `fbcc ablate --json` prints."""
     group = Group("study", study, streams)
     home, store = group.folder, group.store
-    places = folders.assign(study, home)
-    own = [f"{cell.run.folder.parent.name}/{cell.run.folder.name}" for cell in expected_runs(study, streams)]
-    expected = {"total": len(own), "folders": own, "metric": study.metrics[0], "varied": study.varied}
+    expected = _progress(searches.with_winners(study, searches.stored(study, streams), streams), group)
     identity = study.base.outcome_settings()
     with group.started(identity, [], {"base": study.source}, study.base.scale, expected), ExitStack() as open_runs:
-        folders.record_names(places, home)
+        study.inputs().save(home)
+        found = searches.run_all(study, group)
+        study = searches.with_winners(study, found, streams)
+        outcomes: list[Outcome] = []
         summaries: dict[str, str | None] = {}
-        if store:
-            from . import tracking
+        while waiting := study.variants[len(outcomes) :]:
+            group.expect(**_progress(study, group))
+            places = folders.assign(study, home)
+            folders.record_names(places, home)
+            if store:
+                from . import tracking
 
-            summaries = tracking.open_variants(store, study, group, places, open_runs)
-        by_variant = group.run_all(_cells(study, group, summaries))
-        outcomes = []
-        for variant in study.variants:
-            runs = by_variant.get(variant.name) or Seeds({}, dict.fromkeys(study.seeds, str(variant.refusal)))
-            outcomes.append(Outcome(runs.finished, runs.failed, variant))
-        report = reports.make(study, outcomes, folders.earlier_runs(study, places, home))
-        written = document.of(report)
-        group.publish(written, {"report.csv": summary_csv(report), "runs.csv": runs_csv(report)})
+                summaries |= tracking.open_variants(store, waiting, group, places, open_runs)
+            outcomes += _outcomes(study, waiting, group, summaries)
+            study = winner.with_next_variant(study, outcomes, streams)
+
+        report = reports.make(study, outcomes, folders.earlier_runs(study, places, home), found)
+        inputs = study.inputs()
+        repeat = inputs.command("ablate", [source for variant in study.variants for source in variant.config.plugins])
+        inputs.set_repeat(study.repeat_file(inputs), repeat)
+        group.keep(inputs)
+        explanation = winner.explain(report)
+        files = {"report.csv": summary_csv(report), "runs.csv": runs_csv(report)}
+        files |= {winner.SIMPLEST: explanation.settings_file(inputs, home)} if explanation else {}
+        written = document.of(report, explanation, how_to_repeat(inputs, repeat, study.base))
+        group.publish(written, files)
         if not any(outcome.finished for outcome in outcomes):
             raise RunFailed(f"every run failed. The first: {outcomes[0].failed[study.seeds[0]]}")
     if store and group.run_id:
         tracking.record(store, report, summaries, group.run_id)
     text = {"outcome": written.outcome, "tables": [table._asdict() for table in written.tables], "notes": written.notes}
-    return _summary(report, home, group.run_id, summaries) | text
+    explained = {"winner": explanation.summary(home)} if explanation else {}
+    return _summary(report, home, group.run_id, summaries) | text | explained | {"repeat": repeat}
+
+
+def _progress(study: Study, group: Group) -> dict[str, Any]:
+    own = [f"{run.folder.parent.name}/{run.folder.name}" for run in _own_runs(study, group)]
+    tuning = [search.name for search in study.searches.values()]
+    return {"total": len(own), "folders": own, "metric": study.metrics[0], "varied": study.varied, "searches": tuning}
+
+
+def _outcomes(study: Study, variants: list[Variant], group: Group, parents: Mapping[str, str | None]) -> list[Outcome]:
+    by_variant = group.run_all(_cells(study, variants, group, parents))
+    outcomes = []
+    for variant in variants:
+        runs = by_variant.get(variant.name) or Seeds({}, dict.fromkeys(study.seeds, str(variant.refusal)))
+        outcomes.append(Outcome(runs.finished, runs.failed, variant))
+    return outcomes
 
 
 def _summary(report: Report, folder: Path, parent: str | None, summaries: dict[str, str | None]) -> dict[str, Any]:
@@ -94,6 +132,9 @@ def _summary(report: Report, folder: Path, parent: str | None, summaries: dict[s
             "run_ids": [result["run_id"] for result in outcome.finished.values()],
             "summary_run_id": summaries.get(outcome.variant.name),
             "failed": outcome.failed,
+            "search": searches.effort(report.searches[outcome.variant.levels["variant"]])
+            if outcome.variant.search
+            else None,
             "metrics": {metric: figures(outcome, metric) for metric in [*report.study.metrics, *COSTS]},
         }
         for outcome in report.outcomes

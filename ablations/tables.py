@@ -2,12 +2,14 @@
 
 from itertools import product
 
+from fbcc.config import plugins
 from fbcc.evaluation.statistics import MOST_SEEDS, Difference, Estimate
-from fbcc.groups.glossary import definition, what_seeds_vary
+from fbcc.groups.glossary import data_of, definition, what_seeds_vary
 from fbcc.groups.group import BESIDE
 from fbcc.pages.report import Table
 from fbcc.training.results import is_score, judged, shown, with_unit
 
+from . import searches
 from .effects import main_effects, varied
 from .report import COSTS, Outcome, Report
 
@@ -25,12 +27,28 @@ def of(report: Report) -> list[Table]:
     return [
         *_grid(report, report.study.metrics[0]),
         *(_scores(report, metric) for metric in report.study.metrics),
+        *_tuning(report),
         Table(
             "Cost of one run",
             [["variant", "parameters", "images kept", "bytes kept", "seconds"], *costs],
             f"What one run keeps and takes on {report.study.source}: means over seeds.",
         ),
     ]
+
+
+def _tuning(report: Report) -> list[Table]:
+    rows = [["variant", "trials", "seconds", "winner", "objective", "untuned", "tuned"]]
+    for name, search in report.searches.items():
+        spent, objective = searches.effort(search), search["objectives"][0]
+        means = {each["trial"]: each["selection"] and each["selection"]["mean"] for each in search["candidates"]}
+        scores = [shown(means[trial], objective) for trial in (0, spent["trial"])]
+        effort = [str(spent["trials"]), shown(spent["seconds"], "seconds")]
+        rows.append([name, *effort, f"trial {spent['trial']}", objective, *scores])
+    caption = (
+        "Each search's trials, and its seconds of training and scoring with the selection. "
+        "The scores are on its own tuning data, so they are no result."
+    )
+    return [Table("Tuning", rows, caption)] if report.searches else []
 
 
 def _scores(report: Report, metric: str) -> Table:
@@ -110,6 +128,7 @@ def notes(report: Report) -> list[str]:
     changed = " ".join(f"{key}={value}" for key, value in study.departures.items())
     lines = [
         f"Base: {study.source}{f' with {changed}' if changed else ''}. Seeds {study.seeds[0]} to {study.seeds[-1]}.",
+        f"It runs on {data_of(study.base)}.",
         f"± is a 95% t interval. {what_seeds_vary(study.reseeded(study.variants[0].config, 0))}",
         f"Differences are from {study.variants[0].name}, paired by seed.",
         "p and the verdict are Holm-corrected over all variants, and over any main effects; the intervals are not.",
@@ -123,6 +142,14 @@ def notes(report: Report) -> list[str]:
             else "It held no image out, so these are the images that chose the base, which flatters it."
         )
         lines.append(f"A search chose the base, and used none of these seeds. {images}")
+    if study.searches:
+        images = "images that they never scored" if study.base.data.only_reserved else "other data than they tuned on"
+        lines.append(f"The searches' winners meet here on seeds that no search used, and on {images}.")
+    if report.earlier_winners:
+        lines.append(f"p is also corrected for {report.earlier_winners} earlier winner(s) that these images judged.")
+    if study.put_back:
+        lines.append("The simplest config was chosen on these seeds, so its score may be slightly too high.")
+    lines += _without_predictions(report)
     if study.published:
         lines.append(f"Published figures are quoted, not measured, and describe {study.source} unchanged.")
     if study.note:
@@ -133,4 +160,18 @@ def notes(report: Report) -> list[str]:
             lines.append(f"{outcome.variant.name} failed on seed {seeds}: {reason.splitlines()[0]}")
         if collapsed := sum(bool(result["warnings"]) for result in outcome.finished.values()):
             lines.append(f"{outcome.variant.name} ended with collapsed clusters in {collapsed} run(s).")
+    return lines
+
+
+def _without_predictions(report: Report) -> list[str]:
+    runs = [result["scores"] for outcome in report.outcomes for result in outcome.finished.values()]
+    lines = []
+    for metric in report.study.metrics:
+        protocol, _, measure = metric.rpartition("/")
+        lacking = sum(protocol in scores and measure not in scores[protocol] for scores in runs)
+        if lacking and measure in plugins.named("metric"):
+            lines.append(
+                f"{metric} cannot be computed for {lacking} of the runs, because their predictions are missing. "
+                "Earlier releases kept none. To get them, run the study under a new name."
+            )
     return lines

@@ -12,23 +12,24 @@ from fbcc.tracking.store import Store, tolerating_outage
 from fbcc.training import results
 
 from .report import Outcome, Report
-from .spec import MAX_RUNS, Study
+from .settings import MAX_RUNS
+from .spec import Variant
 
 
 def open_variants(
-    store: Store, study: Study, group: Group, folders: dict[str, str], stack: ExitStack
+    store: Store, variants: list[Variant], group: Group, folders: dict[str, str], stack: ExitStack
 ) -> dict[str, str | None]:
     """The id of each variant's summary run. All close when `stack` does."""
-    tags = {"kind": "variant", "study": study.name}
+    tags = {"kind": "variant", "study": group.spec.name}
     if group.run_id:
         tags["mlflow.parentRunId"] = group.run_id
     summaries = {}
-    for variant in study.variants:
+    for variant in variants:
         params = {key: value for key, value in variant.config.outcome_settings().items() if key != "seed"}
         folder = group.folder / folders[variant.name]
-        own_tags = tags | {"variant": variant.name}
+        own_tags = tags | {"variant": variant.name} | ({"tuned_by": variant.search.name} if variant.search else {})
         summaries[variant.name] = stack.enter_context(
-            store.parent_run(folder, study.experiment, variant.label, params, own_tags)
+            store.parent_run(folder, group.spec.experiment, variant.label, params, own_tags)
         )
     return summaries
 

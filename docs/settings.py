@@ -2,8 +2,8 @@
 
 import json
 
-from fbcc.roots.ablations.spec import StudySettings
-from fbcc.roots.tune.spec import SearchSettings
+from fbcc.roots.ablations.settings import StudySettings
+from fbcc.roots.tune.settings import SearchSettings
 
 from fbcc.config import schema
 from fbcc.data.sources import SOURCES

@@ -11,8 +11,8 @@ from fbcc.basics.version import __version__
 
 if TYPE_CHECKING:
     from fbcc.api.clusterer import ContinualClusterer
-    from fbcc.api.commands import ablate, results, train, tune
-    from fbcc.api.extending import dataset, loss, method, student
+    from fbcc.api.commands import ablate, history, results, train, tune
+    from fbcc.api.extending import dataset, loss, method, metric, student
     from fbcc.methods.base import Method
     from fbcc.methods.settings import FeatureSettings as MethodSettings
 
@@ -25,8 +25,10 @@ __all__ = [
     "__version__",
     "ablate",
     "dataset",
+    "history",
     "loss",
     "method",
+    "metric",
     "results",
     "student",
     "train",
@@ -38,8 +40,8 @@ _LAZY = {
     "ContinualClusterer": "api.clusterer.ContinualClusterer",
     "Method": "methods.base.Method",
     "MethodSettings": "methods.settings.FeatureSettings",
-    **{name: f"api.commands.{name}" for name in ("ablate", "results", "train", "tune")},
-    **{name: f"api.extending.{name}" for name in ("dataset", "loss", "method", "student")},
+    **{name: f"api.commands.{name}" for name in ("ablate", "history", "results", "train", "tune")},
+    **{name: f"api.extending.{name}" for name in ("dataset", "loss", "method", "metric", "student")},
 }
 
 

@@ -2,8 +2,8 @@ import re
 import runpy
 
 import pytest
-from fbcc.roots.ablations import spec as studies
-from fbcc.roots.tune import spec as searches
+from fbcc.roots.ablations import loading as studies
+from fbcc.roots.tune import loading as searches
 
 from fbcc.config import schema
 from fbcc.config.layers import preset_settings

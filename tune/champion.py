@@ -1,35 +1,17 @@
-"""A search's winner: its file of settings, and its model in MLflow's registry under the alias `champion`."""
+"""A search's winner: its model in MLflow's registry, under the alias `champion`."""
 
 from pathlib import Path
-from typing import Any
 
 from mlflow.exceptions import MlflowException
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput, RunFailed
 from fbcc.config.keys import Flat, nearest
-from fbcc.config.reading import to_yaml
-from fbcc.model.migrations import workspaces as migrations
 from fbcc.pages.report import marked_down
 from fbcc.runs.run import Result
 from fbcc.tracking import descriptions, registry
 from fbcc.tracking.registry import ALIAS, model_name
 from fbcc.tracking.store import Store
-
-BEST = "best.yaml"
-
-
-def tuned_config(summary: Result, trial: int) -> dict[str, Any]:
-    """A trial's settings, with what tuned them. Without its name or experiment, it starts a run of its own."""
-    config = summary["trials"][trial]["config"]
-    fresh_seeds = max(candidate["seeds"] for candidate in map(migrations.candidate, summary["candidates"]))
-    last_seed = max(config["seed"] + fresh_seeds, config.get("tuned", {}).get("last_seed") or 0)
-    tuned = {"objective": summary["objectives"][0], "last_seed": last_seed}
-    return config | {"name": None, "tracking": config["tracking"] | {"experiment": None}, "tuned": tuned}
-
-
-def settings_file(summary: Result, trial: int, verdict: str) -> str:
-    return f"# trial-{trial:03d} of the search {summary['name']}: {verdict}.\n{to_yaml(tuned_config(summary, trial))}"
 
 
 def register(store: Store, experiment: str, winner: Result, search_run_id: str, outcome: str, searched: Flat) -> str:

@@ -3,8 +3,9 @@
 import shlex
 from typing import Any
 
-from fbcc.groups.glossary import background, data_of, what_seeds_vary
+from fbcc.groups.glossary import background, data_of, how_to_repeat, what_seeds_vary
 from fbcc.pages.report import Document
+from fbcc.runs.inputs import Inputs, naming_plugins
 from fbcc.storage.spreadsheets import to_csv
 
 from . import plots
@@ -15,36 +16,62 @@ from .tables import settings_of, tables_of, trials_table
 from .trials import Trial
 
 
-def of(search: Search, trials: list[Trial], selection: Selection, summary: dict[str, Any]) -> Document:
+def of(search: Search, trials: list[Trial], selection: Selection, summary: dict[str, Any], inputs: Inputs) -> Document:
     outcome = [selection.sentence]
     if selection.winner.trial.number:
         outcome.append(f"It sets {', '.join(settings_of(selection.winner.trial.chosen))}.")
-    outcome += [about_importance(summary), f"The base preset is {search.settings.base}, on {data_of(search.base)}."]
+    outcome += [about_importance(summary), f"The base preset is {search.source}, on {data_of(search.base)}."]
     notes = [
         f"± is a 95% t interval over fresh seeds. {what_seeds_vary(search.on_fresh_seed({}, 0))}",
         "The verdict is corrected for the number of candidates and of rounds.",
         "Each trial ran on one seed, so the front and the importances are hints, and only the verdict is tested.",
     ]
-    if search.trials < search.settings.trials:
-        notes.append(f"The space holds only {search.trials} different runs, so the search stopped there.")
+    notes += _about_its_course(search, trials, selection)
     notes += [
         f"{trial.name} {trial.state}: {trial.reason}" for trial in trials if trial.state in ("failed", "rejected")
     ]
     runs = [result for candidate in selection.candidates for result in candidate.finished.values()]
     metrics = dict.fromkeys([*search.objectives, selection.reported_on])
-    lists = {"What to run next": summary["next"]} | background(metrics, search.command, runs)
+    lists = {"What to run next": summary["next"]} | how_to_repeat(inputs, summary["repeat"], search.base)
+    lists |= background(metrics, search.command, runs)
     tables = [*tables_of(summary), trials_table(summary, list(search.space.dimensions))]
     return Document(search.name, search.command, outcome, tables, notes, plots.of(search, trials, summary), lists)
 
 
-def next_steps(search: Search, selection: Selection, best_file: str, workspace: str) -> dict[str, str]:
+def _about_its_course(search: Search, trials: list[Trial], selection: Selection) -> list[str]:
+    notes, looks = [], selection.looks
+    if len(trials) < search.trials:
+        notes.append(f"Its budget of {search.settings.budget.minutes:g} minutes ended it after {len(trials)} trials.")
+    elif search.trials < search.settings.trials:
+        notes.append(f"The space holds only {search.trials} different runs, so the search stopped there.")
+    if outside := [str(trial.number) for trial in trials if not search.is_inside(trial)]:
+        notes.append(f"These trials lie outside the space as it is now, and cannot win: {', '.join(outside)}.")
+    if search.guide:
+        notes.append(f"It started from {search.guide.name}, whose scores only guided the sampler.")
+    if len(looks.candidates) > 1:
+        notes.append(
+            f"This is look {len(looks.candidates)} at these images, "
+            f"so the verdict is corrected for all {len(looks.rivals)} candidates that any look had."
+        )
+    if search.base.data.without_reserved:
+        notes.append(f"It never scored the reserved images, which are kept for the study {search.resumes_as}.")
+    return notes
+
+
+def next_steps(search: Search, summary: dict[str, Any], workspace: str) -> dict[str, str]:
     """Commands, by what each is for."""
-    steps = {"Train the winner": shlex.join(["fbcc", "train", best_file])}
-    if search.config(selection.winner.trial.chosen).method.name == "fbcc":
+    best_file, winner = summary["best"]["path"], summary["trials"][summary["best"]["trial"]]
+    steps = {}
+    if winner["number"]:
+        named = naming_plugins(winner["config"]["plugins"])
+        steps["See why the winner won"] = shlex.join(["fbcc", "ablate", "winner", f"search={search.name}", *named])
+    steps["Train the winner"] = shlex.join(["fbcc", "train", best_file])
+    if winner["config"]["method"]["name"] == "fbcc":
         steps["See which of its components matter"] = shlex.join(["fbcc", "ablate", "components", f"base={best_file}"])
-    if not search.is_exhaustive:
-        more = shlex.join([f"name={search.name}", f"trials={2 * search.trials}"])
-        steps["Search further"] = f"{search.command} {more}"
+    if not (search.is_exhaustive or search.resumes_as != search.name):
+        minutes = search.settings.budget.minutes
+        more = f"budget.minutes={2 * minutes:g}" if minutes else f"trials={2 * search.trials}"
+        steps["Search further"] = f"{search.command} {shlex.join([f'name={search.name}', more])}"
     if search.base.tracking.enabled:
         steps["Compare the trials in MLflow"] = shlex.join(["fbcc", "ui", search.name])
     return {purpose: f"{command} --workspace {shlex.quote(workspace)}" for purpose, command in steps.items()}

@@ -1,5 +1,6 @@
 """The runs that a search can be expected to make. Those that Optuna has yet to choose are stood in for at random."""
 
+import time
 from contextlib import suppress
 from dataclasses import replace
 
@@ -7,13 +8,13 @@ import optuna
 
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import Flat
-from fbcc.groups.forecast import Expected
+from fbcc.groups.forecast import Allowance, Expected
 from fbcc.groups.group import Group
 from fbcc.runs import checks
 from fbcc.runs.run import Run
 from fbcc.runs.streams import Streams
 
-from . import trials as trial_files
+from .budget import Budget
 from .spec import Search
 from .trials import Trial, ranked
 
@@ -24,21 +25,25 @@ ANOTHER_ROUND = 0.7  # The chance that a round leaves the verdict open.
 def expected_runs(search: Search, streams: Streams) -> list[Expected]:
     """Pruning is not counted on, because early scores often tie."""
     group, select = Group("search", search, streams), search.settings.select
-    trials = trial_files.load(group.folder)
-    finished = len(trials) >= search.trials and (group.folder / "result.json").exists()
-    finalists = [trial for trial in ranked(trials, search.objectives) if trial.number]
+    budget, trials = Budget(search, group, time.monotonic()), list(search.begun)
+    within = Allowance(search.name, budget.left) if budget.is_set else None
+    wanted = len(trials) if budget.is_spent else search.trials
+    finished = len(trials) >= wanted and (group.folder / "result.json").exists()
+    finalists = [trial for trial in ranked(list(filter(search.is_inside, trials)), search.objectives) if trial.number]
     stand_ins = _stand_ins(search, streams)
-    trials += [Trial(n, stand_ins[n % len(stand_ins) if n else 0]) for n in range(len(trials), search.trials)]
+    trials += [Trial(n, stand_ins[n % len(stand_ins) if n else 0]) for n in range(len(trials), wanted)]
     possible = [trial for trial in trials if trial.state != "rejected"]
-    runs = [Expected(_run(search, trial, group), done=trial.state != "running") for trial in possible]
+    explored = [Expected(_run(search, trial, group), 1, trial.state != "running", within) for trial in possible]
 
     finalists += [trial for trial in possible[1:] if trial.state == "running"]
+    first_round, later_rounds = list[Expected](), list[Expected]()
     for offset in range(select.seeds * (select.rounds if select.seeds > 1 else 1)):
         for trial in [trials[0], *finalists[: select.top]]:
-            run = _run(search, trial, group, search.base.seed + 1 + offset)
+            run, turn = _run(search, trial, group, search.base.seed + 1 + offset), offset // select.seeds
             if run.finished or not finished:
-                runs.append(Expected(run, ANOTHER_ROUND ** (offset // select.seeds), run.finished))
-    return runs
+                (later_rounds if turn else first_round).append(Expected(run, ANOTHER_ROUND**turn, run.finished, within))
+    # A budget keeps room for the first round.
+    return [*first_round, *explored, *later_rounds] if within else [*explored, *first_round, *later_rounds]
 
 
 def _run(search: Search, trial: Trial, group: Group, seed: int | None = None) -> Run:

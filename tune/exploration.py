@@ -16,6 +16,7 @@ from fbcc.groups.group import Failure, Group, attempt, lost
 from fbcc.runtime.placement import Placement
 from fbcc.training import results
 
+from .budget import Budget
 from .searcher import Searcher
 from .spec import Search
 from .trials import Trial
@@ -79,13 +80,13 @@ def train(order: dict[str, Any], objectives: list[str], placement: Placement, ho
     return {"values": values} if all(map(math.isfinite, values)) else {"failure": ["an objective has no value", True]}
 
 
-def explore(search: Search, trials: list[Trial], group: Group) -> None:
-    """Bring `trials` to the requested number, none of them still running."""
+def explore(search: Search, trials: list[Trial], group: Group, budget: Budget) -> None:
+    """Bring `trials` to the requested number, or as far as the budget allows, none of them still running."""
     ended = [trial for trial in trials if trial.state != "running"]
-    if len(ended) >= search.trials:
+    if len(ended) >= search.trials or (len(ended) == len(trials) and not budget.has_room_after(trials)):
         return
     group.embed_for([search.for_selection({})])
-    searcher = Searcher(search, trials, group)
+    searcher = Searcher(search, trials, group, budget)
     try:
         # Even when quiet, Tune points users at the folder of its own bookkeeping.
         with storage.scratch() as scratch, redirect_stdout(io.StringIO()):
@@ -95,10 +96,10 @@ def explore(search: Search, trials: list[Trial], group: Group) -> None:
             search.run_of(trial, group).mark("interrupted")
     if searcher.fatal:
         raise RunFailed(
-            f"{searcher.fatal}\nThat would recur, so the search has stopped. To go on, add name={search.name}"
+            f"{searcher.fatal}\nThat would recur, so the search has stopped. To go on, add name={search.resumes_as}"
         )
-    if searcher.live or len(trials) < search.trials:
-        raise RunFailed(f"Ray Tune stopped early. To go on, add name={search.name}")
+    if searcher.live or (len(trials) < search.trials and not searcher.is_out_of_time):
+        raise RunFailed(f"Ray Tune stopped early. To go on, add name={search.resumes_as}")
 
 
 def _tuner(searcher: Searcher, samples: int, scratch: Path) -> ray_tune.Tuner:

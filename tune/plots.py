@@ -22,6 +22,7 @@ HEIGHT = 3.4
 
 
 def of(search: Search, trials: list[Trial], summary: dict[str, Any]) -> list[Plot]:
+    trials = search.contenders(trials)
     objectives = search.objectives if len(search.objectives) > 1 else [*search.objectives, SIZE]
     complete = [
         replace(trial, values=trial.values | {SIZE: summary["trials"][trial.number]["parameters"]})

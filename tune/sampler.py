@@ -2,6 +2,7 @@
 
 import math
 from random import Random
+from typing import Any
 
 import optuna
 from optuna.trial import TrialState
@@ -36,17 +37,22 @@ class Sampler:
         self.search, self.rungs = search, search.rungs
         self.asked: dict[int, optuna.Trial] = {}
         self.tried: set[str] = set()
+        self.ended: list[Trial] = []
         seed = seeds.derive(search.base.seed, len(earlier), "sampler")  # A resumed search must not repeat its draws.
         self.random = Random(seed)
+        self.guide = search.guide
+        self.leads = self.guide.leads(search.space, FEWEST_RANDOM - 1) if self.guide else []
         wave = math.ceil(search.trials / WAVES)
-        self.random_trials = min(max(wave, FEWEST_RANDOM), MOST_RANDOM)
-        self.most_at_once = search.trials if search.is_exhaustive else max(2, wave)
+        self.random_trials = FEWEST_RANDOM if self.leads else min(max(wave, FEWEST_RANDOM), MOST_RANDOM)
+        self.learns = search.settings.sampler == "tpe" and not (search.is_exhaustive or search.script)
+        self.most_at_once = max(2, wave) if self.learns else search.trials
+        # The liar takes running trials for bad ones, which keeps those that start together apart.
+        tpe = optuna.samplers.TPESampler(
+            seed=seed % 2**32, n_startup_trials=self.random_trials, multivariate=False, constant_liar=True
+        )
         self.study = optuna.create_study(
             directions=["maximize" if sign(objective) > 0 else "minimize" for objective in search.objectives],
-            # The liar takes running trials for bad ones, which keeps those that start together apart.
-            sampler=optuna.samplers.TPESampler(
-                seed=seed % 2**32, n_startup_trials=self.random_trials, multivariate=False, constant_liar=True
-            ),
+            sampler=tpe if search.settings.sampler == "tpe" else optuna.samplers.RandomSampler(seed % 2**32),
             pruner=optuna.pruners.SuccessiveHalvingPruner(
                 min_resource=1, reduction_factor=search.settings.prune.factor
             ),
@@ -63,13 +69,21 @@ class Sampler:
     def should_wait(self) -> bool:
         """Whether enough random trials have begun, and the next would be one more because they have not ended."""
         ended = len(self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE, TrialState.PRUNED]))
-        return not self.search.is_exhaustive and ended < self.random_trials <= ended + len(self.asked)
+        return self.learns and ended < self.random_trials <= ended + len(self.asked)
 
     def ask(self, number: int) -> Trial:
         """A trial that computes something new. The first is the base preset."""
         search, base = self.search, self.search.base.flat()
+        if search.script and number < len(search.script.trials):
+            return self._ask_for(number, search.script.trials[number].chosen)
         if number == 0:
             return self._ask_for(number, search.space.at(base))
+        for lead in self.leads:
+            chosen = search.space.at(base | lead)
+            if search.computation(chosen) not in self.tried:
+                return self._ask_for(number, chosen)
+        if number >= self.random_trials:
+            self._hear_the_guide()
         for _ in range(TRIES):
             asked = self.study.ask()
             chosen = search.space.suggest(asked, base)
@@ -81,8 +95,24 @@ class Sampler:
             number, next(chosen for chosen in anywhere if search.computation(chosen) not in self.tried)
         )
 
+    def _hear_the_guide(self) -> None:
+        """Once its leads have run here, which shows how its scores compare with ours."""
+        guide, self.guide = self.guide, None
+        if guide is None or guide.objectives != self.search.objectives:
+            return
+        for trial in guide.on_our_scale(self.search.space, self.ended):
+            params = self.search.space.optuna_params(trial.chosen)
+            values = [trial.values[name] for name in guide.objectives] if trial.state == "complete" else None
+            self._add(STATES[trial.state], params, values=values)
+
+    def _add(self, state: TrialState, params: Flat, **outcome: Any) -> None:
+        distributions = self.search.space.distributions(params)
+        self.study.add_trial(
+            optuna.trial.create_trial(state=state, params=params, distributions=distributions, **outcome)
+        )
+
     def _ask_for(self, number: int, chosen: Flat) -> Trial:
-        params = self.search.space.optuna_params(chosen)
+        params = self.search.space.optuna_params(self.search.point(Trial(number, chosen)))
         self.study.enqueue_trial(params)
         return self._begin(number, chosen, self.study.ask(self.search.space.distributions(params)))
 
@@ -101,6 +131,7 @@ class Sampler:
     def tell(self, trial: Trial) -> None:
         """Record how a trial ended."""
         asked, space = self.asked.pop(trial.number), self.search.space
+        self.ended.append(trial)
         if not _stopped_before_m_mattered(trial):
             values = [trial.values[name] for name in self.search.objectives] if trial.state == "complete" else None
             self.study.tell(asked, values, STATES[trial.state])
@@ -108,13 +139,7 @@ class Sampler:
         # Optuna cannot take one setting back. So it gets a failed trial, which TPE ignores, and a copy without M.
         reports = self.study.tell(asked, state=TrialState.FAIL).intermediate_values
         others = space.optuna_params({key: value for key, value in trial.chosen.items() if key != STUDENTS})
-        without_m = optuna.trial.create_trial(
-            state=TrialState.PRUNED,
-            params=others,
-            distributions=space.distributions(others),
-            intermediate_values=reports,
-        )
-        self.study.add_trial(without_m)
+        self._add(TrialState.PRUNED, others, intermediate_values=reports)
 
 
 def _stopped_before_m_mattered(trial: Trial) -> bool:

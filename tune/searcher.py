@@ -10,6 +10,7 @@ from fbcc.basics.errors import BadInput
 from fbcc.groups.group import Failure, Group
 from fbcc.training.results import is_score, shown
 
+from .budget import Budget
 from .sampler import Sampler
 from .spec import Search
 from .trials import State, Trial
@@ -25,14 +26,15 @@ class Searcher(ray_search.Searcher):
     Ray's own OptunaSearch would record a pruned trial as complete with its early value, and never close a NaN one.
     """
 
-    def __init__(self, search: Search, trials: list[Trial], group: Group):
+    def __init__(self, search: Search, trials: list[Trial], group: Group, budget: Budget):
         super().__init__()
-        self.search, self.trials, self.group = search, trials, group
+        self.search, self.trials, self.group, self.budget = search, trials, group, budget
         self.sampler = Sampler(search, trials)
         self.interrupted = [trial for trial in trials if trial.state == "running"]
         self.live: dict[str, Trial] = {}  # By Tune's id.
         self.errors: list[Trial] = []  # The latest trials to end, as long as each failed with the same error.
         self.fatal: str | None = None  # An error that every further trial would meet.
+        self.is_out_of_time = False
 
     def suggest(self, trial_id: str) -> Any:
         """None asks Tune to come back later."""
@@ -44,7 +46,10 @@ class Searcher(ray_search.Searcher):
                 continue
             self.live[trial_id] = trial
             run = self.search.run_of(trial, self.group)
-            rungs = [rung for rung in self.search.rungs if rung not in dict(trial.early)]
+            self.budget.begin(trial)
+            scripted = self._scripted(trial)
+            rungs = [task for task, _ in scripted.early] if scripted else self.search.rungs
+            rungs = [rung for rung in rungs if rung > max(dict(trial.early), default=0)]
             return {"rungs": rungs, "run": ray.put(run), "stream": self.group.streams.in_ray(run.config)}
         return None
 
@@ -55,6 +60,8 @@ class Searcher(ray_search.Searcher):
             return False
         trial.early.append((task, value))
         trial.save(self.group.folder)
+        if scripted := self._scripted(trial):
+            return scripted.state == "pruned" and task == scripted.early[-1][0]
         return self.sampler.is_behind(trial, task, value) and trial.number > 0
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
@@ -84,6 +91,10 @@ class Searcher(ray_search.Searcher):
                 blameless.state, blameless.reason = "running", None
                 blameless.save(self.group.folder)
 
+    def _scripted(self, trial: Trial) -> Trial | None:
+        script = self.search.script
+        return script.trials[trial.number] if script and trial.number < len(script.trials) else None
+
     def _should_wait(self) -> bool:
         return bool(self.live) and not self.interrupted and self.sampler.should_wait
 
@@ -93,6 +104,9 @@ class Searcher(ray_search.Searcher):
         if self.interrupted:
             return self.interrupted.pop(0)
         if len(self.trials) >= self.search.trials:
+            return None
+        if not self.budget.has_room_after(self.trials):
+            self.is_out_of_time = True
             return None
         trial = self.sampler.ask(len(self.trials))
         trial.save(self.group.folder)
@@ -118,13 +132,16 @@ class Searcher(ray_search.Searcher):
         if state != "rejected":
             run = self.search.run_of(trial, self.group)
             trial.run_id = run.settle(self.group.streams.of(run.config), state, reason)
+            trial.seconds = run.seconds()
+            self.budget.end(trial)
         trial.save(self.group.folder)
         self.sampler.tell(trial)
         ended = sum(other.state != "running" for other in self.trials)
         outcome = reason or "  ".join(
             f"{name} {shown(value, name)}{'%' if is_score(name) else ''}" for name, value in trial.values.items()
         )
-        log.info("[%d/%d] %s %s: %s", ended, self.search.trials, trial.name, state, outcome)
+        of_all = f", {max(0, self.budget.left):.0f} s left" if self.budget.is_set else f"/{self.search.trials}"
+        log.info("[%d%s] %s %s: %s", ended, of_all, trial.name, state, outcome)
 
     def save(self, checkpoint_path: str) -> None:
         """The trial files are the snapshot."""

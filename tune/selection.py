@@ -5,22 +5,27 @@ as the leader is known to differ from the base preset.
 """
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from fbcc.basics.errors import RunFailed
 from fbcc.evaluation.statistics import Difference, compare
 from fbcc.groups.group import Group, Seeds
 from fbcc.runs import progress_file
-from fbcc.runs.run import Result
+from fbcc.runs.run import Result, Run
 from fbcc.training import results
 from fbcc.training.results import shown, sign
 from fbcc.workspace import status
 
-from .spec import Search, SelectSettings
+from .budget import Budget
+from .looks import NO_LOOKS, Looks
+from .settings import SelectSettings
+from .spec import Search
 from .trials import Trial, ranked
 
 log = logging.getLogger(__name__)
+
+FEWEST_SEEDS = 2
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class Selection:
     """The same metric on the reserved images, if there are any."""
     against_base: Difference | None
     """None if the base preset won."""
+    looks: Looks
 
     @property
     def settled(self) -> bool:
@@ -85,27 +91,48 @@ class Selection:
         return "not distinguishable from the base preset"
 
 
-Rerun = Callable[[list[Trial], range], dict[int, Seeds]]
-"""Gives these trials' runs, by trial number, on the fresh seeds with these offsets."""
+def select(search: Search, trials: list[Trial], group: Group, budget: Budget, earlier: Looks) -> Selection:
+    def runs_of(some: list[Trial], seeds: int) -> list[tuple[Trial, Run]]:
+        fresh = range(search.base.seed + 1, search.base.seed + 1 + seeds)
+        return [(trial, search.run_of(trial, group, seed)) for seed in fresh for trial in some]
 
+    def to_come(some: list[Trial], seeds: int) -> list[Trial]:
+        return [trial for trial, run in runs_of(some, seeds) if not run.finished]
 
-def select(search: Search, trials: list[Trial], group: Group) -> Selection:
-    def rerun(some: list[Trial], offsets: range) -> dict[int, Seeds]:
-        log.info("Rerunning %s up to fresh seed %d", ", ".join(trial.name for trial in some), len(offsets))
-        seeds = [search.base.seed + offset for offset in offsets]
-        coming = sum(not search.run_of(trial, group, seed).finished for seed in seeds for trial in some)
+    def rerun(some: list[Trial], seeds: int) -> dict[int, Seeds]:
+        log.info("Rerunning %s up to fresh seed %d", ", ".join(trial.name for trial in some), seeds)
+        coming = len(to_come(some, seeds))
         progress_file.write(group.folder, total=round(status.done_in(group.folder)) + coming)
-        return group.run_all([(trial.number, search.run_of(trial, group, seed)) for seed in seeds for trial in some])
+        by_trial = group.run_all([(trial.number, run) for trial, run in runs_of(some, seeds)])
+        if coming:
+            budget.save()
+        return by_trial
+
+    def may_rerun(some: list[Trial], seeds: int) -> bool:
+        return seeds <= search.script.seeds if search.script else budget.affords(to_come(some, seeds))
 
     finalists = finalists_of(search, trials, lambda trial: search.run_of(trial, group).result())
-    return in_rounds(finalists, rerun, search.objectives[0], search.settings.select)
+    return in_rounds(finalists, rerun, search.objectives[0], search.settings.select, may_rerun, earlier)
 
 
-def in_rounds(finalists: list[Trial], rerun: Rerun, objective: str, settings: SelectSettings) -> Selection:
-    looks = [settings.seeds * turn for turn in range(1, settings.rounds + 1)] if settings.seeds > 1 else [1]
+def in_rounds(
+    finalists: list[Trial],
+    rerun: Callable[[list[Trial], int], dict[int, Seeds]],
+    objective: str,
+    settings: SelectSettings,
+    may_rerun: Callable[[list[Trial], int], bool] = lambda trials, seeds: True,
+    earlier: Looks = NO_LOOKS,
+) -> Selection:
+    """`rerun` gives some trials' runs on so many fresh seeds, by trial number."""
+    rounds = [settings.seeds * turn for turn in range(1, settings.rounds + 1)] if settings.seeds > 1 else [1]
+    while rounds[0] > FEWEST_SEEDS and not may_rerun(finalists, rounds[0]):
+        rounds = [rounds[0] - 1]
+    looks = earlier.and_one_at([trial.name for trial in finalists[1:]], rounds)
     running, runs = finalists, dict[int, Seeds]()
-    for seeds in looks:
-        runs |= rerun(running, range(1, seeds + 1))
+    for seeds in rounds:
+        if runs and not may_rerun(running, seeds):
+            break
+        runs |= rerun(running, seeds)
         candidates = [Candidate(runs[trial.number].finished, runs[trial.number].failed, trial) for trial in finalists]
         selection = choose(candidates, objective, seeds, looks)
         base, *rivals = candidates
@@ -132,9 +159,9 @@ def finalists_of(search: Search, trials: list[Trial], result_of: Callable[[Trial
             return True
         return trial.values == other.values and results.are_identical(result_of(trial), result_of(other))
 
-    best = ranked(trials, search.objectives)
+    best = ranked(list(filter(search.is_inside, trials)), search.objectives)
     if not best:
-        raise RunFailed(f"no trial finished. {trials[0].name} was {trials[0].state}: {trials[0].reason}")
+        raise RunFailed(f"no trial finished. {trials[0].name} ended as {trials[0].state}: {trials[0].reason}")
     distinct = [trials[0]]
     for trial in best:
         if not any(are_same(trial, other) for other in distinct):
@@ -142,7 +169,7 @@ def finalists_of(search: Search, trials: list[Trial], result_of: Callable[[Trial
     return distinct[: 1 + search.settings.select.top]
 
 
-def choose(candidates: list[Candidate], objective: str, seeds: int, looks: Sequence[int] = ()) -> Selection:
+def choose(candidates: list[Candidate], objective: str, seeds: int, looks: Looks = NO_LOOKS) -> Selection:
     eligible = [candidate for candidate in candidates if candidate.eligible(seeds)]
     if not eligible:
         reason = next((reason for candidate in candidates for reason in candidate.failed.values()), "")
@@ -153,8 +180,9 @@ def choose(candidates: list[Candidate], objective: str, seeds: int, looks: Seque
 
     reported = f"reserved/{objective}" if f"reserved/{objective}" in results.metrics(model) else objective
     base, *rivals = candidates
-    # Every rival was a chance to beat the base, so the correction counts them all.
+    # Every rival was a chance to beat the base, so the correction counts them all, with those of earlier looks.
     pairs = [(rival.values(reported), base.values(reported)) for rival in rivals]
-    differences = compare(pairs, looks, [rival.comparison_with(base, reported) for rival in rivals])
+    kinds = [rival.comparison_with(base, reported) for rival in rivals]
+    differences = compare(pairs, looks.seeds, kinds, earlier=len(looks.rivals - {rival.trial.name for rival in rivals}))
     against_base = None if winner is base else differences[rivals.index(winner)]
-    return Selection(candidates, winner, model, objective, reported, against_base)
+    return Selection(candidates, winner, model, objective, reported, against_base, looks)

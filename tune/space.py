@@ -96,12 +96,26 @@ class Space:
 
         return completions({}, list(self.dimensions.values()))
 
+    def require_grid(self) -> None:
+        for key, dimension in self.dimensions.items():
+            if dimension.is_continuous:
+                raise BadInput(f"sampler=grid cannot try every value of space.{key}. List some, as [a, b, c]")
+
+    def written(self) -> dict[str, Any]:
+        """As a file has it."""
+        return {key: {each.kind: each.values, "when": each.when} for key, each in self.dimensions.items()}
+
+    def within(self, chosen: Flat) -> Flat:
+        """Those of these values that the space holds."""
+        searched = {key: value for key, value in chosen.items() if key in self.dimensions}
+        return {key: value for key, value in searched.items() if self.dimensions[key].holds(value)}
+
     def distributions(self, keys: Iterable[str]) -> dict[str, BaseDistribution]:
         return {key: self.dimensions[key].distribution for key in keys}
 
     def optuna_params(self, chosen: Flat) -> Flat:
-        """`chosen` as Optuna holds it. The base preset may lie outside the space; such values are left out."""
-        return {key: _scalar(value) for key, value in chosen.items() if self.dimensions[key].holds(value)}
+        """`chosen` as Optuna holds it. Values outside the space, as the base preset may have, are left out."""
+        return {key: _scalar(value) for key, value in self.within(chosen).items()}
 
 
 def entries(written: Any, prefix: str = "") -> Flat:

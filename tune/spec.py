@@ -1,85 +1,47 @@
-"""A search as its file and the command line describe it, checked before anything starts."""
+"""A search, ready to run: its space, its runs, and how they are compared."""
 
 import math
 import sys
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from random import Random
 from typing import Any
 
-from pydantic import Field, PositiveInt
-from pydantic.fields import FieldInfo
-
 from fbcc.basics.errors import BadInput
-from fbcc.config import schema
-from fbcc.config.keys import Flat, flatten, nest
-from fbcc.config.plan import Plan
-from fbcc.config.schema import Section
+from fbcc.config import plugins
+from fbcc.config.keys import Flat
+from fbcc.config.plugins import Plugin
 from fbcc.data.stream import Stream
 from fbcc.groups.group import Group
-from fbcc.groups.plan import (
-    RESERVE,
-    GroupSettings,
-    Spec,
-    command_line,
-    has_effect,
-    no_effect,
-    open_file,
-    read_spec,
-    take,
-)
+from fbcc.groups.plan import RESERVE, Spec
 from fbcc.runs import checks
 from fbcc.runs.config import Config
-from fbcc.runs.identity import has_begun
+from fbcc.runs.inputs import TRIALS, Inputs
 from fbcc.runs.run import Run
-from fbcc.runs.streams import Streams
 from fbcc.runtime.placement import ScaleSettings
 from fbcc.training import results
 
-from . import space as spaces
+from .precedents import Guide, Script
+from .settings import SearchSettings
+from .space import Space
 from .trials import Trial
 
-SEARCHES = Path(__file__).parent / "searches"
 STUDENTS = "method.students"
-
-
-class PruneSettings(Section):
-    enabled: bool = True
-    """Stop weak trials early with ASHA. Off with several objectives, where weak on one may be best on another."""
-    first_task: PositiveInt = 2
-    """The first task after which a trial can be stopped."""
-    factor: int = Field(2, ge=2)
-    """One trial in this many goes on at each comparison, and comparisons are this many times further apart."""
-
-
-class SelectSettings(Section):
-    top: PositiveInt = 3
-    """How many of the best trials are rerun beside the base preset."""
-    seeds: PositiveInt = 5
-    """Fresh seeds for each candidate in a round. A verdict needs at least 2."""
-    rounds: int = Field(4, ge=1, le=20)
-    """The most rounds. Another follows only while the verdict is open, and only for the close candidates."""
-
-
-class SearchSettings(GroupSettings):
-    trials: int = Field(20, ge=1, le=spaces.MOST_TRIALS)
-    """Trials in all, the base preset's included. Raise it to extend a finished search."""
-    objective: str | list[str] | None = None
-    """A metric or several; the first decides. Default: `class_il`, else `global`, else `label_free`."""
-    prune: PruneSettings = PruneSettings()
-    select: SelectSettings = SelectSettings()
 
 
 @dataclass(frozen=True)
 class Search(Spec):
     settings: SearchSettings
-    space: spaces.Space
+    space: Space
     objectives: list[str]
     limits: dict[str, float]
     """The most parameters allowed, by metric name."""
     tasks: int
+    begun: list[Trial]
+    """The trials that it had when this command began. Their space may have been another."""
+    guide: Guide | None
+    script: Script | None
 
     @property
     def scale(self) -> ScaleSettings:
@@ -88,16 +50,18 @@ class Search(Spec):
 
     @cached_property
     def size(self) -> float:
-        """How many different runs the space and the base preset hold. Infinite if that is over `settings.trials`."""
+        """How many trials there are once every run in the space is tried. Infinite if over `settings.trials`."""
         base, dimensions = self.base.flat(), self.space.dimensions
-        distinct = {self.computation(self.space.at(base))}
+        fixed = [trial.chosen for trial in (self.script.trials if self.script else self.begun)] or [self.space.at(base)]
+        distinct = set(map(self.computation, fixed))
+        repeated = len(fixed) - len(distinct)  # By a search of format 1 or 2.
         for chosen in self.space.combinations(base, Random(0)):
             distinct.add(self.computation(chosen))
             # A setting that has yet to matter when the run ends leaves even a continuous range with only one run.
             other = chosen | {key: dimensions[key].values[0] for key in chosen if dimensions[key].is_continuous}
-            if len(distinct) > self.settings.trials or self.computation(other) != self.computation(chosen):
+            if len(distinct) + repeated > self.settings.trials or self.computation(other) != self.computation(chosen):
                 return math.inf
-        return len(distinct)
+        return len(distinct) + repeated
 
     @property
     def trials(self) -> int:
@@ -114,6 +78,21 @@ class Search(Spec):
         except BadInput:
             return repr(sorted(chosen.items()))
         return config.computation(sys.maxsize if "data.tasks" in chosen else self.tasks)
+
+    def point(self, trial: Trial) -> Flat:
+        """Its value of each searched setting. One that was added to the space later has the base preset's."""
+        return self.space.at(self.base.flat() | trial.chosen)
+
+    def is_inside(self, trial: Trial) -> bool:
+        """Whether today's space holds it, so that it may win. The base preset always may."""
+        base, point = self.base.flat(), self.point(trial)
+        return not trial.number or all(
+            self.space.dimensions[key].holds(value) if key in point else value == base.get(key)
+            for key, value in trial.chosen.items()
+        )
+
+    def contenders(self, trials: list[Trial]) -> list[Trial]:
+        return [replace(trial, chosen=self.point(trial)) for trial in trials if self.is_inside(trial)]
 
     def for_selection(self, chosen: Flat) -> Config:
         """With a holdout, half of it is reserved, so that the winner's score is not the one it was chosen on."""
@@ -157,17 +136,20 @@ class Search(Spec):
         steps = (prune.first_task * prune.factor**power for power in range(self.tasks))
         return [task for task in steps if task < self.tasks and not min(counts) < task <= max(counts)]
 
-    def identity(self) -> dict[str, Any]:
-        """What a resumed search must share."""
-        space = {f"space.{key}": asdict(dimension) for key, dimension in self.space.dimensions.items()}
-        goal = {"objective": self.objectives, "limits": self.limits, "space": list(self.space.dimensions)}
-        return self.base.outcome_settings() | goal | space
+    def identity(self) -> Flat:
+        """What a resumed search must share. Its space is free to change."""
+        return self.base.outcome_settings() | {"objective": self.objectives, "limits": self.limits}
 
-    def contents(self) -> Flat:
-        """Of every plug-in and weights file that a trial could use."""
-        contents = [config.contents() for config in self.corners()]
-        code = {name: version for corner in contents for name, version in corner["the plug-ins' code"].items()}
-        return contents[0] | {"the plug-ins' code": code}
+    def plugins(self) -> list[Plugin]:
+        """All that a trial could use, or be judged by."""
+        measures = {objective.rpartition("/")[2] for objective in self.objectives}
+        metrics = [metric for metric in plugins.of_kind("metric") if metric.name in measures]
+        return [*(plugin for config in self.corners() for plugin in config.used_plugins()), *metrics]
+
+    def repeat_file(self, inputs: Inputs, trials: int) -> dict[str, Any]:
+        """The file that repeats it. Parallel trials are chosen in the order in which others end, so it follows them."""
+        own = {"objective": self.objectives, "limits": self.limits, "select": self.settings.select.model_dump()}
+        return self.repeating(inputs) | own | {"trials": trials, "follow": TRIALS, "space": self.space.written()}
 
     def corners(self) -> list[Config]:
         """The base, and the base with each choice or end of each dimension, under that dimension's conditions."""
@@ -178,55 +160,3 @@ class Search(Spec):
                 with suppress(BadInput):
                     configs.append(self.config(conditions | {key: value}))
         return configs
-
-
-def load(source: str, overrides: Flat, streams: Streams) -> Search:
-    command, overrides = command_line("tune", source, overrides), dict(overrides)
-    file = open_file(source, overrides, SEARCHES, "search", streams.workspace.search)
-    entries = spaces.entries(file.content.pop("space", {})) | spaces.entries(nest(take(overrides, "space")))
-    # A setting fixed on the command line is no longer searched.
-    entries = {key: entry for key, entry in entries.items() if entry is not None and key not in overrides}
-    file = file._replace(content=flatten(file.content))
-    limits = take(file.content, "limits") | take(overrides, "limits")
-    settings, spec = read_spec(command, file, overrides, SearchSettings, ["space", "limits"])
-    space = spaces.parse(entries, schema.fields(Config))
-
-    stream = streams.of(spec.base)
-    checks.check(spec.base, stream)
-    metrics = streams.preview(spec.base).metrics
-    search = Search(
-        **vars(spec),
-        settings=settings,
-        space=space,
-        objectives=_objectives(settings.objective, metrics, spec.plan),
-        limits=_limits(limits, metrics),
-        tasks=len(stream.tasks),
-    )
-    if not has_begun(streams.workspace.search(spec.name)):  # One that has begun can always go on.
-        for config in search.corners():
-            if config.plugin_names() != spec.base.plugin_names():
-                checks.check(config, streams.of(config))
-        _require_effect(search, streams)
-    checks.warn_of_unweighted_losses(search.corners())
-    return search
-
-
-def _objectives(written: str | list[str] | None, metrics: list[str], plan: Plan) -> list[str]:
-    if not written:
-        written = plan.defaults["objective"] = next(name for name in results.USUAL if name in metrics)
-    return [results.full_name(name, metrics) for name in ([written] if isinstance(written, str) else written)]
-
-
-def _limits(written: Flat, metrics: list[str]) -> dict[str, float]:
-    counts = [metric for metric in metrics if metric.startswith("parameters/")]
-    return {
-        results.full_name(name, counts): schema.typed(FieldInfo(annotation=float), f"limits.{name}", limit)
-        for name, limit in written.items()
-    }
-
-
-def _require_effect(search: Search, streams: Streams) -> None:
-    corners = search.corners()
-    for key, dimension in search.space.dimensions.items():
-        if not any(has_effect(key, config, streams) for config in corners if dimension.applies(config.flat())):
-            raise BadInput(f"space.{no_effect(key, search.base)}. Leave it out, or give it a `when`")

@@ -27,6 +27,8 @@ class Trial:
     """The first objective after each task at which ASHA compared it."""
     reason: str | None = None
     run_id: str | None = None
+    seconds: float | None = None
+    """Spent training and scoring, once it has ended."""
 
     @property
     def name(self) -> str:

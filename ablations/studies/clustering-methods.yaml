@@ -2,24 +2,26 @@
 base: digits
 metrics: [spectral/acc, spectral/forgetting, known/acc, known/forgetting, global/acc]
 reference: fbcc
+trials: 0  # Each method as the preset has it. With trials=20, each is first tuned with so many.
+tuning: {select: {top: 2, seeds: 3, rounds: 1}}
 variants:
-  fbcc: {method.name: fbcc, method.assignment: heads}
-  fbcc-carried: {method.name: fbcc, method.assignment: carried}
-  fbcc-experts: {method.name: fbcc, method.assignment: experts}
-  cassle: {method.name: cassle}
-  lump: {method.name: lump}
-  ccl: {method.name: ccl}
-  cassle-carried: {method.name: cassle, method.assignment: carried}
-  lump-carried: {method.name: lump, method.assignment: carried}
-  ccl-carried: {method.name: ccl, method.assignment: carried}
-  stam: {method.name: stam}
-  fine-tuning: {method.name: cassle, method.distillation: 0}
+  fbcc: {search: digits, method.name: fbcc, method.assignment: heads}
+  fbcc-carried: {search: digits, method.name: fbcc, method.assignment: carried}
+  fbcc-experts: {search: digits, method.name: fbcc, method.assignment: experts}
+  cassle: {search: cassle, method.name: cassle}
+  lump: {search: lump, method.name: lump}
+  ccl: {search: ccl, method.name: ccl}
+  cassle-carried: {search: cassle, method.name: cassle, method.assignment: carried}
+  lump-carried: {search: lump, method.name: lump, method.assignment: carried}
+  ccl-carried: {search: ccl, method.name: ccl, method.assignment: carried}
+  stam: {search: stam, method.name: stam}
+  fine-tuning: {search: cassle, method.name: cassle, method.distillation: 0}
   pixels: {method.name: pixels}
   kmeans: {method.name: kmeans, method.features: pixels}
   untrained: {method.name: kmeans, method.features: teacher}
-  cc-offline: {method.name: cc}
-  co2l-uses-labels: {method.name: co2l}
-  ocdnet-uses-labels: {method.name: ocdnet}
+  cc-offline: {search: cc, method.name: cc}
+  co2l-uses-labels: {search: {space: {method.learning_rate: {log: [1e-4, 1e-2]}}}, method.name: co2l}
+  ocdnet-uses-labels: {search: {space: {method.learning_rate: {log: [1e-4, 1e-2]}}}, method.name: ocdnet}
 note: >-
   cc-offline sees all tasks at once, and STAM makes one pass. The paper does not say how it matched its rivals' spectral
   clusters to classes; some of its CIFAR-10 figures are below 50%, which matching within a task cannot give.

@@ -1,16 +1,36 @@
-# FBCC and its rivals on one frozen backbone's features: fbcc ablate feature-methods data.path=FOLDER
+# FBCC and its rivals on one frozen backbone's features, each tuned with as many trials as the others:
+# fbcc ablate feature-methods data.path=FOLDER
 base: features
 metrics: [global/acc, known/acc]
 reference: frozen
+trials: 20
+tuning: {select: {top: 2, seeds: 3, rounds: 1}}
 variants:
   frozen: {method.name: frozen}
   kmeans: {method.name: kmeans}
-  fbcc: {method.name: fbcc}
-  fbcc-heads: {method.name: fbcc, method.assignment: heads}
-  fbcc-heads-replay: {method.name: fbcc, method.assignment: heads, method.weights.replay: 1}
-  baseline: {method.name: baseline}
-  baseline++: {method.name: baseline++}
-  baseline++-gaussians: {method.name: baseline++, method.assignment: gaussians}
-  cassle: {method.name: cassle}
-  temi-offline: {method.name: temi}
+  fbcc-untuned: {}
+  fbcc: {search: features}
+  fbcc-heads-replay:
+    search: features
+    method: {assignment: heads, split: head}
+    method.weights.replay: 1
+  baseline: {search: baseline++, method.name: baseline, space.method.replay: null}
+  baseline++: {search: baseline++}
+  baseline++-gaussians: {search: baseline++, method.assignment: gaussians}
+  cassle:
+    method.name: cassle
+    search:
+      space:
+        method.learning_rate: {log: [1e-4, 1e-2]}
+        method.distillation: {log: [0.3, 10]}
+        method.temperature: {log: [0.1, 1]}
+        augment.neighbours: {log: [5, 60]}
+  temi-offline:
+    method.name: temi
+    search:
+      space:
+        method.learning_rate: {log: [3e-4, 1e-2]}
+        method.beta: {range: [0.55, 0.8]}
+        method.momentum: [0.8, 0.9, 0.99]
+        augment.neighbours: {log: [5, 60]}
   ceiling-uses-labels: {method.name: ceiling}

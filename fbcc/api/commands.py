@@ -3,13 +3,14 @@
 import json
 import logging
 import os
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from fbcc.basics.errors import BadInput
 from fbcc.basics.messages import ToStandardError, Warnings, collecting_warnings
-from fbcc.config.reading import read_dictionary
+from fbcc.config.reading import read_dictionary, read_source
 from fbcc.storage.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -19,10 +20,12 @@ if TYPE_CHECKING:
 
 Place = str | os.PathLike[str]
 Settings = Mapping[str, Any] | None
+File = Place | Mapping[str, Any]
+"""The name of a shipped file, the path of the user's, or a dictionary with what a file would hold."""
 
 
 def train(
-    preset: Place,
+    preset: File,
     settings: Settings = None,
     *,
     workspace: Place | None = None,
@@ -37,15 +40,16 @@ def train(
     from fbcc.runs import single
 
     with _session(workspace, dry_run, price_per_hour) as (streams, warnings):
-        run, plan = single.load(str(preset), read_dictionary(settings), streams)
+        loaded = single.load(read_source(preset), read_dictionary(settings), streams)
         if dry_run:
+            run = loaded.run
             expected = [forecast.Expected(run, done=run.finished)]
             return warnings.added_to(forecast.forecast(expected, streams, run.config.scale, True, price_per_hour))
-        return warnings.added_to(_plain(single.train(run, plan, streams)))
+        return warnings.added_to(_plain(single.train(loaded, streams)))
 
 
 def tune(
-    search: Place,
+    search: File,
     settings: Settings = None,
     *,
     workspace: Place | None = None,
@@ -53,11 +57,12 @@ def tune(
     price_per_hour: float | None = None,
 ) -> dict[str, Any]:
     """Search settings, confirm the best on fresh seeds, and register the winner."""
+    began = time.monotonic()  # A budget counts the imports too.
     from fbcc.groups.forecast import forecast
-    from fbcc.roots.tune import spec
+    from fbcc.roots.tune import loading
 
     with _session(workspace, dry_run, price_per_hour) as (streams, warnings):
-        loaded = spec.load(str(search), read_dictionary(settings), streams)
+        loaded = loading.load(read_source(search), read_dictionary(settings), streams)
         if dry_run:
             from fbcc.roots.tune.expected import expected_runs
 
@@ -66,11 +71,11 @@ def tune(
             )
         from fbcc.roots.tune.search import run  # Slow to import, so bad input is refused first.
 
-        return warnings.added_to(_plain(run(loaded, streams)))
+        return warnings.added_to(_plain(run(loaded, streams, began)))
 
 
 def ablate(
-    study: Place,
+    study: File,
     settings: Settings = None,
     *,
     workspace: Place | None = None,
@@ -79,11 +84,11 @@ def ablate(
 ) -> dict[str, Any]:
     """Run variants over several seeds, and report how they differ."""
     from fbcc.groups.forecast import forecast
-    from fbcc.roots.ablations import spec
+    from fbcc.roots.ablations import loading
     from fbcc.roots.ablations.study import expected_runs, run
 
     with _session(workspace, dry_run, price_per_hour) as (streams, warnings):
-        loaded = spec.load(str(study), read_dictionary(settings), streams)
+        loaded = loading.load(read_source(study), read_dictionary(settings), streams)
         if dry_run:
             return warnings.added_to(
                 forecast(expected_runs(loaded, streams), streams, loaded.base.scale, False, price_per_hour)
@@ -96,6 +101,13 @@ def results(workspace: Place | None = None) -> "pd.DataFrame":
     from fbcc.workspace import listing
 
     return listing.table(Workspace.at(workspace))
+
+
+def history(workspace: Place | None = None, name: str | None = None) -> "pd.DataFrame":
+    """One row for each entry of every accuracy matrix and each point of every curve, or those of the work `name`."""
+    from fbcc.workspace import history
+
+    return history.table(Workspace.at(workspace), name)
 
 
 def _plain(document: dict[str, Any]) -> dict[str, Any]:

@@ -10,11 +10,13 @@ from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.config.plugins import Kind
 from fbcc.data.sources import SOURCES
+from fbcc.groups.glossary import MEASURES
 from fbcc.methods.base import Method
 from fbcc.methods.fbcc_settings import Weights
 from fbcc.methods.registry import BUILT_IN
 from fbcc.methods.settings import FeatureSettings, MethodSettings
 from fbcc.networks.students import STUDENTS
+from fbcc.training.results import LISTS
 
 F = TypeVar("F", bound=Callable[..., Any])
 M = TypeVar("M", bound=type[Method])
@@ -36,6 +38,14 @@ def loss(name: str) -> Callable[[F], F]:
 def dataset(name: str) -> Callable[[F], F]:
     """For `data.name=NAME`: `data.path` or None -> (images, labels), or (images, labels, is_test)."""
     return _registering("dataset", name, SOURCES)
+
+
+def metric(name: str) -> Callable[[F], F]:
+    """Adds `global/NAME`, `known/NAME` and so on: (truth, found) -> a fraction, where higher is better.
+
+    The two integer arrays hold each scored image's class and its cluster.
+    """
+    return _registering("metric", name, [*MEASURES, *LISTS])
 
 
 def method(name: str, settings: type[MethodSettings] = FeatureSettings) -> Callable[[M], M]:

@@ -8,9 +8,21 @@ from typing import Any
 
 
 class ToStandardError(logging.Handler):
+    """Prints each warning once, although every seed of a study may give it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.warned: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
+        text = record.getMessage()
+        if record.levelno >= logging.WARNING:
+            if text in self.warned:
+                return
+            self.warned.add(text)
+            text = f"Warning: {text}"
         # Looked up each time, because a live progress bar swaps sys.stderr to print above itself.
-        print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
+        print(text, file=sys.stderr)
 
 
 class Warnings(logging.Handler):

@@ -7,6 +7,7 @@ from fbcc.cli.console import table
 
 def describe(summary: dict[str, Any]) -> str:
     tables = [f"{shown['title']}\n{table(shown['rows'])}" for shown in summary["tables"]]
-    return "\n\n".join(
-        [*tables, "\n".join(summary["notes"]), "\n".join(summary["outcome"]), f"Report: {summary['report']}"]
-    )
+    files = f"Report: {summary['report']}"
+    if "winner" in summary:
+        files += f"\nThe simplest config: {summary['winner']['simplest']['path']}"
+    return "\n\n".join([*tables, "\n".join(summary["notes"]), "\n".join(summary["outcome"]), files])

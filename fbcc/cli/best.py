@@ -4,7 +4,7 @@ from typing import Any
 
 from fbcc import storage
 from fbcc.cli.console import Output
-from fbcc.roots.tune import champion, trade_off
+from fbcc.roots.tune import best, champion, trade_off
 from fbcc.storage.workspace import Workspace
 from fbcc.tracking.store import Store
 
@@ -19,14 +19,17 @@ def run(experiment: str, most: float | None, place: str, output: Output) -> None
         verdict = f"the best within {most:,.0f} parameters, judged on one seed"
     else:
         number, run_id, verdict = winner["trial"], winner["run_id"], winner["verdict"]
-    text = champion.settings_file(summary, number, verdict)
-    output.result({"config": champion.tuned_config(summary, number), "run_id": run_id}, text.rstrip())
+    text = best.settings_file(summary, number, verdict)
+    output.result({"config": best.tuned_config(summary, number), "run_id": run_id}, text.rstrip())
 
 
 def _summary(experiment: str, workspace: Workspace) -> dict[str, Any]:
     """The result of the search of this name, or else of the search that chose this experiment's champion."""
-    path = workspace.search(experiment) / "result.json"
-    if path.exists():
-        return storage.read_record(path)
+    if (workspace.search(experiment) / "result.json").exists():
+        return best.stored_summary(experiment, workspace)
     with Store.of(workspace).for_reading() as store:
-        return champion.summary(store, experiment)
+        summary = champion.summary(store, experiment)
+    # Only the search's own folder has its inputs.
+    folder = workspace.search(summary["name"])
+    is_here = (folder / "result.json").exists() and storage.read_record(folder / "result.json") == summary
+    return best.stored_summary(summary["name"], workspace) if is_here else summary

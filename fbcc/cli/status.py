@@ -47,6 +47,7 @@ def _details(work: Status) -> str:
     if has_many_runs:
         counts = ", ".join(f"{count} {state}" for state, count in work["runs"].items() if state != "total")
         lines.append(f"Runs: {counts or 'none begun'}, of {work['runs']['total']}")
+    lines += [f"Search {own['name']}: {own['state']}, {own['share']:.0%} done" for own in work["searches"]]
     if work["state"] == "running":
         lines.append(f"Time left: {_left(work)}")
     if work["best"]:
@@ -56,7 +57,7 @@ def _details(work: Status) -> str:
     if has_many_runs and work["reason"]:
         lines.append(f"It stopped because: {work['reason']}")
     if work["state"] in ("stopped", "failed"):
-        lines.append(f"To go on, repeat its command with name={work['name']}")
+        lines.append(f"To go on, repeat its command with name={work['resumes_as']}")
     if work["outcome"]:
         lines.append(work["outcome"])
     return "\n".join(lines)

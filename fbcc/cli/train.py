@@ -19,5 +19,5 @@ def describe(result: dict[str, Any]) -> str:
     kept = f"{result['parameters']['total']:,} parameters and {result['stored']['images']:,} images"
     kept = f"{result['clusters']} clusters, {kept}" if result.get("clusters") else kept
     parts.append(f"Keeps {kept} in {result['stored']['bytes'] / 1e6:,.1f} MB. Took {result['seconds']:.0f} s.")
-    parts.append(f"Model: {result['model']}")
+    parts.append(f"Model: {result['model']}\nTo repeat it, in the folder above that: {result['repeat']}")
     return "\n\n".join(parts)

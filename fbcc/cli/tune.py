@@ -14,4 +14,6 @@ def describe(summary: dict[str, Any]) -> str:
     selected = "\n  ".join([f"Selected trial {best['trial']}:", *settings_of(trials[best["trial"]]["chosen"])])
     notes = "\n".join([*summary["outcome"][-2:], *summary["notes"]])
     files = f"Config: {best['path']}\nReport: {summary['report']}"
+    if why := summary["next"].get("See why the winner won"):
+        files += f"\nTo see why it won: {why}"
     return "\n\n".join([f"{len(trials)} trials: {states}", *tables, notes, selected, files, best["sentence"]])

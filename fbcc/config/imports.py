@@ -50,6 +50,16 @@ def users_own(names: Iterable[str]) -> list[str]:
     return [name for name, spec in specs.items() if spec and not _is_installed(spec)]
 
 
+def users_code(names: Iterable[str]) -> dict[str, bytes]:
+    """The source of these modules and all that they import, without what is installed, by its path in one folder."""
+    code = {}
+    for name in reached_from(names):
+        if (spec := _find(name)) and spec.origin and not _is_installed(spec):
+            ending = "/__init__.py" if spec.submodule_search_locations else ".py"
+            code[name.replace(".", "/") + ending] = Path(spec.origin).read_bytes()
+    return code
+
+
 def files_of(name: str) -> list[Path]:
     """For one of the names from `reached_from`."""
     if not (spec := _find(name)):

@@ -1,10 +1,11 @@
 """Settings come in layers: a preset's base, the preset, a search or study's file, and the user's overrides."""
 
 from pathlib import Path
+from typing import Any
 
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import Flat, flatten
-from fbcc.config.reading import own_file, read_file, shipped_file
+from fbcc.config.reading import OwnFile, Source, own_file, read_file, shipped_file
 
 PRESETS = Path(__file__).parents[1] / "presets"
 
@@ -12,32 +13,31 @@ PRESETS = Path(__file__).parents[1] / "presets"
 def preset_settings(source: str) -> Flat:
     """What a preset or file sets, over whatever its `base` sets."""
     preset, files = own_files(source)
-    return layered(shipped_preset(preset), *files)
+    return layered(shipped_preset(preset), *(file.content for file in files))
 
 
-def own_files(source: str, beside: Path = Path()) -> tuple[str | None, list[Flat]]:
-    """Follow `base` through the user's files. Returns the preset that it ends at, and their layers, lowest first."""
-    files: dict[Path, Flat] = {}
-    base: str | None = source
-    while base is not None and (path := own_file(base, PRESETS, beside)):
-        path = path.resolve()
-        if path in files:
-            raise BadInput(f"{path} is its own base")
-        files[path] = flatten(read_file(path))
-        base, beside = _take_base(files[path]), path.parent
-    return base, list(reversed(files.values()))
+def own_files(source: Source | None, beside: Path = Path()) -> tuple[str | None, list[OwnFile]]:
+    """Follow `base` through the user's files. Returns the preset that it ends at, and the files, lowest first."""
+    files: list[OwnFile] = []
+    while source is not None and (file := own_file(source, PRESETS, "run", beside)):
+        if any((file.folder, file.given) == (other.folder, other.given) for other in files):
+            raise BadInput(f"{file.folder / file.name} is its own base")
+        source, beside = take_base(file.content), file.folder
+        files.insert(0, file._replace(content=flatten(file.content)))
+    assert not isinstance(source, dict)
+    return source, files
 
 
 def shipped_preset(name: str | None) -> Flat:
     if name is None:
         return {}
     settings = flatten(read_file(shipped_file(name, PRESETS, "preset")))
-    return layered(shipped_preset(_take_base(settings)), settings)
+    return layered(shipped_preset(settings.pop("base", None)), settings)
 
 
-def _take_base(settings: Flat) -> str | None:
-    base = settings.pop("base", None)
-    return None if base is None else str(base)
+def take_base(content: dict[str, Any]) -> Source | None:
+    base = content.pop("base", None)
+    return base if base is None or isinstance(base, dict) else str(base)
 
 
 def layered(*layers: Flat) -> Flat:

@@ -1,4 +1,4 @@
-"""Users' own students, losses, methods and data sets.
+"""Users' own students, losses, methods, data sets and metrics.
 
 A plug-in file is run, never imported. What it defines then belongs to no module that another process could look up,
 so Ray sends it to trials and workers by value, and they need not see the file.
@@ -24,9 +24,11 @@ from fbcc.config import imports, versions
 
 log = logging.getLogger(__name__)
 
-Kind = Literal["student", "loss", "method", "dataset"]
+Kind = Literal["student", "loss", "method", "dataset", "metric"]
 UNKNOWN = "unknown-"
 """Starts what stands for the digest of code that cannot be read."""
+INPUTS = "inputs"
+"""The folder in which a result keeps copies of its plug-ins."""
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,21 @@ class Plugin:
 _registry: dict[tuple[str, str], Plugin] = {}
 _imported_at: dict[str, float] = {}
 """When the modules that came in with a plug-in were imported. Any other may be as old as fbcc's own import."""
+_code: dict[str, dict[str, bytes]] = {}
 _command = secrets.token_hex(6)
 
 
 def named(kind: Kind) -> dict[str, Any]:
-    return {name: plugin.value for (its_kind, name), plugin in _registry.items() if its_kind == kind}
+    return {plugin.name: plugin.value for plugin in of_kind(kind)}
+
+
+def of_kind(kind: Kind) -> list[Plugin]:
+    return [plugin for plugin in loaded() if plugin.kind == kind]
+
+
+def code_of(source: str) -> dict[str, bytes]:
+    """The user's files behind a loaded source, by their paths in one folder. Running the first does what it did."""
+    return _code.get(source, {})
 
 
 def loaded() -> list[Plugin]:
@@ -92,11 +104,16 @@ def unknown_code() -> str:
 
 
 def resolve(sources: Any, beside: Path = Path()) -> list[str]:
-    """Each file as an absolute path, looked for `beside` a settings file and then in the working directory."""
+    """Each file as an absolute path, looked for `beside` a settings file and then in the working directory.
+
+    A settings file that names a result's copy finds it beside itself too, so that the two can move together.
+    """
 
     def one(source: str) -> str:
         file = Path(source if source.endswith(".py") else f"{source}.py").expanduser()
-        return next((str(path.absolute()) for path in (beside / file, file) if path.is_file()), source)
+        _, is_a_copy, within = source.rpartition(f"/{INPUTS}/")
+        places = [beside / file, file, *([beside / INPUTS / within] if is_a_copy else [])]
+        return next((str(path.absolute()) for path in places if path.is_file()), source)
 
     return [one(str(source)) for source in (sources if isinstance(sources, list | tuple) else [sources]) if source]
 
@@ -113,6 +130,8 @@ def load(sources: Any) -> None:
                 _run(Path(source))
             else:
                 importlib.import_module(source)
+                own = imports.users_code([source.rsplit(".", depth)[0] for depth in range(source.count(".") + 1)])
+                _code[source] = own and {f"import_{source}.py": f"import {source}\n".encode()} | own
     for plugin in loaded():
         if not plugin.source.endswith(".py"):
             used = [plugin.source] if plugin.digest else versions.modules_used(plugin.value, imports.named_in)
@@ -173,6 +192,8 @@ def _run(file: Path) -> None:
     fresh = sys.modules.keys() - imported
     named = {name for own in files if own.suffix == ".py" for name in imports.named_in(own.read_bytes())}
     others = _digests({*named, *imports.users_own(fresh)} - set(beside), fresh)
+    _code[str(file)] = {str(own.relative_to(file.parent)): own.read_bytes() for own in files}
+    _code[str(file)] |= imports.users_code(others)
     new = [plugin for key, plugin in _registry.items() if plugin is not before.get(key)]
     install(replace(plugin, source=str(file), digest=versions.of_files(files), imported=others) for plugin in new)
 

@@ -4,8 +4,9 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -14,6 +15,18 @@ from fbcc.config import plugins
 from fbcc.config.keys import Flat, flatten, nearest
 
 MAX_FILE_BYTES = 1_000_000
+Source = str | dict[str, Any]
+"""The name of a shipped file, the path of the user's, or a dictionary with what a file would hold."""
+
+
+class OwnFile(NamedTuple):
+    """A settings file of the user's, or a dictionary in its place."""
+
+    name: str
+    given: bytes
+    content: dict[str, Any]
+    folder: Path
+    """Where the files that it names are looked for."""
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -48,10 +61,15 @@ def _parse_yaml(text: str | bytes, source: object) -> Any:
         raise BadInput(f"{source} is not readable YAML: {error}") from error
 
 
-def own_file(source: str, shipped: Path, beside: Path = Path()) -> Path | None:
+def own_file(source: Source, shipped: Path, kind: str, beside: Path = Path()) -> OwnFile | None:
     """The user's file that `source` names, if any. The name of a shipped file takes precedence."""
+    if isinstance(source, dict):
+        return OwnFile(f"{kind}.yaml", to_yaml(source).encode(), _with_plugins_found(deepcopy(source), beside), beside)
     path = beside / Path(source).expanduser()
-    return path if source not in _names_in(shipped) and path.is_file() else None
+    if source in _names_in(shipped) or not path.is_file():
+        return None
+    content = read_file(path)
+    return OwnFile(path.name, path.read_bytes(), content, path.resolve().parent)
 
 
 def shipped_file(name: str, shipped: Path, kind: str) -> Path:
@@ -71,9 +89,11 @@ def read_file(path: Path) -> dict[str, Any]:
     content = _parse_yaml(path.read_bytes(), path)
     if not isinstance(content, dict):
         raise BadInput(f"{path} must hold `key: value` lines")
-    if "plugins" in content:
-        content["plugins"] = plugins.resolve(content["plugins"], beside=path.parent)
-    return content
+    return _with_plugins_found(content, path.parent)
+
+
+def _with_plugins_found(content: dict[str, Any], beside: Path) -> dict[str, Any]:
+    return content | {"plugins": plugins.resolve(content["plugins"], beside)} if "plugins" in content else content
 
 
 def read_words(words: Iterable[str]) -> Flat:
@@ -91,7 +111,16 @@ def to_yaml(settings: Mapping[str, Any]) -> str:
 
 
 def read_dictionary(given: Mapping[str, Any] | None) -> Flat:
-    """Overrides from Python, nested or dotted, with paths, tuples and numpy's numbers made plain."""
+    """Overrides from Python, nested or dotted."""
+    return flatten(_plain(given or {}))
+
+
+def read_source(given: str | os.PathLike[str] | Mapping[str, Any]) -> Source:
+    return _plain(given) if isinstance(given, Mapping) else str(given)
+
+
+def _plain(given: Mapping[str, Any]) -> dict[str, Any]:
+    """With paths, tuples and numpy's numbers as YAML has them."""
 
     def plain(value: Any) -> Any:
         if hasattr(value, "tolist"):
@@ -99,6 +128,6 @@ def read_dictionary(given: Mapping[str, Any] | None) -> Flat:
         return list(value) if isinstance(value, range) else os.fspath(value)
 
     try:
-        return flatten(json.loads(json.dumps(dict(given or {}), default=plain)))
+        return json.loads(json.dumps(dict(given), default=plain))
     except (TypeError, ValueError) as error:
         raise BadInput(f"settings must be a dictionary of numbers, text, paths and lists: {error}") from error

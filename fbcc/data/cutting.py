@@ -57,7 +57,7 @@ def load_stream(settings: DataSettings, cache: Path, *, supervised: bool = False
     if settings.holdout:
         samples = _without_copies(samples, only_warn=settings.score_copies)
 
-    tasks, has_reserved = [], settings.reserve and not settings.only_reserved
+    tasks, has_reserved = [], settings.reserve and not (settings.only_reserved or settings.without_reserved)
     for index, count in enumerate(clusters):
         training, scored, reserved = samples[3 * index : 3 * index + 3]
         require_enough_images(len(training.inputs), count, f"task {index + 1}")
@@ -156,7 +156,9 @@ def _split(source: Source, label: int, keep: float, settings: DataSettings) -> l
             for_scoring, for_training = np.split(others, [len(scored)])
         scored, training = for_scoring[: len(scored)], for_training[: len(training)]
     training = training[random.random(len(training)) < keep]
-    return [training, reserved, reserved[:0]] if settings.only_reserved else [training, scored, reserved]
+    if settings.only_reserved:
+        return [training, reserved, reserved[:0]]
+    return [training, scored, reserved[:0] if settings.without_reserved else reserved]
 
 
 def _shape(source: Source, settings: DataSettings) -> InputShape:

@@ -51,6 +51,8 @@ class DataSettings(Section):
     """Also score held-out images that have exactly a training image's pixels, as a published test split may require."""
     only_reserved: bool = False
     """Score on the reserved images alone, under the usual names. A study of a search's winner sets it."""
+    without_reserved: bool = False
+    """Do not score the reserved images at all. A study sets it for its searches, and `only_reserved` overrides it."""
     class_order: Literal["auto", "label", "shuffled"] = "auto"
     """The order in which classes are dealt to tasks. `auto` is by label, unless there is a `data.draw`."""
     imbalanced: bool = False

@@ -1,4 +1,4 @@
-"""How well clusters agree with classes, and forgetting.
+"""How well clusters agree with classes, and how that changes as tasks arrive.
 
 NMI and ARI are scikit-learn's. Its functions spend so long checking their input that they took a tenth of a short run.
 """
@@ -44,6 +44,13 @@ def forgetting(matrix: Sequence[Sequence[float]]) -> float | None:
     *earlier, final = matrix
     drops = [max(row[task] for row in earlier[task:]) - final[task] for task in range(len(earlier))]
     return float(np.mean(drops)) if drops else None
+
+
+def backward_transfer(matrix: Sequence[Sequence[float]]) -> float | None:
+    """The mean gain of each earlier task since it was learned (Lopez-Paz and Ranzato, 2017)."""
+    *earlier, final = matrix
+    gains = [final[task] - row[task] for task, row in enumerate(earlier)]
+    return float(np.mean(gains)) if gains else None
 
 
 def _counts(clusters: np.ndarray, labels: np.ndarray) -> np.ndarray:

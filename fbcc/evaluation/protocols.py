@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from fbcc.data.inputs import chunks
 from fbcc.data.stream import Sample, Task
 from fbcc.evaluation.label_free import agreement, coherence
 from fbcc.evaluation.metrics import ari, matched, nmi
+from fbcc.evaluation.predictions import Pair, packed
 from fbcc.grouping.neighbours import nearest_neighbours
 from fbcc.grouping.partition import spectral_partition
 from fbcc.methods.base import Method
@@ -25,6 +26,8 @@ COLLAPSED_BELOW = 0.1  # of an even share of a task's images
 class Row(TypedDict):
     tasks: list[float]
     overall: dict[str, float]
+    predictions: NotRequired[str]
+    """Packed. Only a protocol that uses labels has them."""
 
 
 class Evaluation(TypedDict):
@@ -129,11 +132,17 @@ def _classified(
     model: Model, assignments: Sequence[Assignment], samples: Sequence[Sample], columns: list[np.ndarray]
 ) -> dict[str, Row]:
     """A supervised method's clusters are classes, so nothing is matched."""
-    accuracies, label = defaultdict(list), np.array([cluster.parts[0] for cluster in model.table.clusters])
+    label = np.array([cluster.parts[0] for cluster in model.table.clusters])
+    by_protocol: dict[str, list[Pair]] = {"class_il": [], "task_il": []}
     for assigned, sample, own in zip(assignments, samples, columns, strict=True):
-        accuracies["class_il"].append(float(np.mean(label[assigned.task_unknown] == sample.labels)))
-        accuracies["task_il"].append(float(np.mean(label[own[assigned.task_known]] == sample.labels)))
-    return {name: Row(tasks=row, overall={"acc": float(np.mean(row))}) for name, row in accuracies.items()}
+        assert sample.labels is not None
+        by_protocol["class_il"].append((label[assigned.task_unknown], sample.labels))
+        by_protocol["task_il"].append((label[own[assigned.task_known]], sample.labels))
+    rows = {}
+    for protocol, pairs in by_protocol.items():
+        accuracies = [float(np.mean(found == truth)) for found, truth in pairs]
+        rows[protocol] = Row(tasks=accuracies, overall={"acc": float(np.mean(accuracies))}, predictions=packed(pairs))
+    return rows
 
 
 def _label_free(assignments: Sequence[Assignment], samples: Sequence[Sample], columns: Sequence[np.ndarray]) -> Row:
@@ -165,14 +174,15 @@ def _matched_over_all(clusters: Sequence[np.ndarray], labels: Sequence[np.ndarra
     return _row(np.split(matched(*pair), np.cumsum([len(task) for task in labels])[:-1]), [pair])
 
 
-def _row(right: Sequence[np.ndarray], pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> Row:
+def _row(right: Sequence[np.ndarray], pairs: Sequence[Pair]) -> Row:
     accuracies = [float(task.mean()) for task in right]
     overall = {
         "acc": accuracies,
         "nmi": [nmi(*pair) for pair in pairs],
         "ari": [ari(*pair) for pair in pairs],
     }
-    return Row(tasks=accuracies, overall={name: float(np.mean(values)) for name, values in overall.items()})
+    means = {name: float(np.mean(values)) for name, values in overall.items()}
+    return Row(tasks=accuracies, overall=means, predictions=packed(pairs))
 
 
 def collapse_warnings(assignments: Sequence[Assignment], clusters: Sequence[int]) -> list[str]:

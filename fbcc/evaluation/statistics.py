@@ -56,12 +56,16 @@ def estimate(values: Sequence[float]) -> Estimate:
 
 
 def compare(
-    pairs: Sequence[tuple[BySeed, BySeed]], looks: Sequence[int] = (), kinds: Sequence[Comparison] = ()
+    pairs: Sequence[tuple[BySeed, BySeed]],
+    looks: Sequence[int] = (),
+    kinds: Sequence[Comparison] = (),
+    earlier: int = 0,
 ) -> list[Difference]:
     """Each (rival, reference) difference over their common seeds: paired t-tests with Holm's correction.
 
     If no rival truly differs, the chance of any "higher" or "lower" in the list is at most ALPHA. A caller that
     may stop at a verdict gives every number of seeds at which it `looks`, and that then holds over all of them.
+    It also holds over so many `earlier` comparisons on the same images, which are no longer in the list.
     """
     paired = [[rival[seed] - reference[seed] for seed in rival if seed in reference] for rival, reference in pairs]
     certain = {
@@ -71,9 +75,9 @@ def compare(
     }
     testable = [index for index, differences in enumerate(paired) if len(differences) > 1 and index not in certain]
     p_values = [_over_looks(_p_value(paired[index]), tuple(looks)) for index in testable]
-    corrected = dict(zip(testable, holm(p_values), strict=True))
+    corrected = dict(zip(testable, holm([*p_values, *[1.0] * earlier]), strict=False))
     return [
-        certain.get(index) or _difference(differences, corrected.get(index), len(testable))
+        certain.get(index) or _difference(differences, corrected.get(index), len(testable) + earlier)
         for index, differences in enumerate(paired)
     ]
 

@@ -4,6 +4,7 @@ import logging
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -24,11 +25,20 @@ log = logging.getLogger(__name__)
 START, RAY, TRAIN_WORKERS, TRACKING, TRACKED_RUN, REPORT = 4, 9, 8, 3, 0.8, 2
 
 
+class Allowance(NamedTuple):
+    """What is left of a search's budget."""
+
+    search: str
+    seconds: float
+
+
 class Expected(NamedTuple):
     run: Run
     chance: float = 1.0
     """That it runs at all. A search's later rounds may not."""
     done: bool = False
+    within: Allowance | None = None
+    """It runs only if that has room for it, after the runs that are listed before it."""
 
 
 def forecast(
@@ -36,7 +46,7 @@ def forecast(
 ) -> dict[str, Any]:
     """What `--dry-run --json` prints. `price` is for an hour of all the machines together."""
     waiting = [expected for expected in runs if not expected.done]
-    seconds = most = size = 0.0
+    count = seconds = most = size = 0.0
     listed = {expected.run.folder: {"name": expected.run.title, "state": "done", "seconds": 0.0} for expected in runs}
     if waiting:
         costs, placement, at_once = _time(waiting, streams, scale, alone)
@@ -44,22 +54,28 @@ def forecast(
         trained_on_workers = placement.workers > (0 if alone else 1)
         shared: dict[str, float] = {}
         embedding: dict[TeacherSettings, float] = {}
-        for run, chance, _ in waiting:
+        start = unit * (START + RAY * bool(placement.workers) + TRACKING * tracked + REPORT * (not alone))
+        spent = defaultdict[Allowance | None, float](lambda: start)
+        for run, chance, _, within in waiting:
             cost = costs[timing.kind_of(run.config)]
             own = _training(run, cost.tasks, shared) / max(1, placement.workers)
             own += unit * (TRACKED_RUN * tracked + TRAIN_WORKERS * trained_on_workers)
+            spent[within] += chance * own / at_once
+            if within and spent[within] > within.seconds:
+                del listed[run.folder]
+                continue
             listed[run.folder] |= {"state": "to run" if chance == 1 else "if needed", "seconds": own}
-            seconds, most = seconds + chance * own, most + own
-            copies_of_the_model = 1 + tracked
+            count, seconds, most = count + chance, seconds + chance * own, most + own
+            copies_of_the_model = 1 + (tracked and (alone or not run.config.has_backbone))
             size += chance * cost.tasks[-1].size * (checkpoints.KEPT + copies_of_the_model)
-            size += chance * cost.backbone_size * copies_of_the_model
+            if run.config.teacher not in embedding:  # Runs that lie together share its file.
+                size += cost.backbone_size * (1 + tracked)
             embedding[run.config.teacher] = max(cost.seconds_to_embed, embedding.get(run.config.teacher, 0))
         size += min(sum(shared.values()), scale.prefix_cache_gb * 1e9)
-        start = unit * (START + RAY * bool(placement.workers) + TRACKING * tracked + REPORT * (not alone))
         start += sum(embedding.values()) / at_once
         seconds, most = (start + work / min(at_once, len(waiting)) for work in (seconds, most))
     return {
-        "runs": round(sum(expected.chance for expected in waiting)),
+        "runs": round(count),
         "done": len(runs) - len(waiting),
         "seconds": seconds,
         "most_seconds": most,

@@ -2,9 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from inspect import getdoc
 
 from fbcc.basics.version import code_version, commit
+from fbcc.config import plugins
 from fbcc.runs.config import Config
+from fbcc.runs.inputs import Inputs
 from fbcc.runs.run import Result
 
 PROTOCOLS = {
@@ -22,6 +25,7 @@ PROTOCOLS = {
 MEASURES = {
     "acc": "Accuracy: the share of images in the right cluster after the last task, averaged over tasks.",
     "forgetting": "How far each earlier task's accuracy fell from its best, on average. Lower is better.",
+    "backward_transfer": "How far each earlier task's accuracy rose since it was learned, on average.",
     "nmi": "Normalised mutual information between clusters and classes.",
     "ari": "Adjusted Rand index: how much more often than chance clusters and classes agree on a pair of images.",
     "score": "How well look-alike images stay together: coherence times task recall, unless kinds may recur.",
@@ -41,7 +45,8 @@ def definition(metric: str) -> str:
     parts = metric.split("/")
     if parts[0] in FAMILIES:
         return FAMILIES[parts[0]]
-    measure = MEASURES.get(parts[-1], "The score on that task alone, after the last task.")
+    own = {name: getdoc(metric) or "A plug-in's metric." for name, metric in plugins.named("metric").items()}
+    measure = (MEASURES | own).get(parts[-1], "The score on that task alone, after the last task.").splitlines()[0]
     return " ".join([measure, *(PROTOCOLS[part] for part in parts[:-1] if part in PROTOCOLS)])
 
 
@@ -70,6 +75,15 @@ def what_seeds_vary(config: Config) -> str:
 def _listed(things: list[str], word: str = "and") -> str:
     *first, last = things
     return f"{', '.join(first)} {word} {last}" if first else last
+
+
+def how_to_repeat(inputs: Inputs, command: str, config: Config) -> dict[str, dict[str, str]]:
+    steps = {"Beside a copy of the folder inputs, on any machine": command}
+    if any(path not in inputs.passing_data for path in config.data.paths):
+        steps["The data is not in that folder. If it lies elsewhere there, add"] = "data.path=PATH"
+    if inputs.unkept:
+        steps["First define these again, because they came from a notebook or script"] = ", ".join(inputs.unkept)
+    return {"How to repeat it": steps}
 
 
 def background(metrics: Iterable[str], command: str, runs: Iterable[Result]) -> dict[str, dict[str, str]]:

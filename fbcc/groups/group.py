@@ -13,6 +13,7 @@ from fbcc import storage
 from fbcc.basics.errors import BadInput, Diverged, RunFailed, out_of_memory
 from fbcc.config import code
 from fbcc.config.keys import Flat
+from fbcc.config.plugins import Plugin
 from fbcc.data.stream import Stream
 from fbcc.evaluation.statistics import Comparison, Estimate, estimate
 from fbcc.groups.plan import Spec
@@ -23,6 +24,7 @@ from fbcc.runs import plan as plans
 from fbcc.runs import progress_file
 from fbcc.runs.config import Config
 from fbcc.runs.identity import claim, require_unchanged, require_visible
+from fbcc.runs.inputs import Inputs
 from fbcc.runs.run import IDLE, Result, Run, store_for
 from fbcc.runs.streams import Streams
 from fbcc.runtime.placement import Placement, ScaleSettings
@@ -88,26 +90,23 @@ class Group:
 
     @contextmanager
     def started(
-        self, identity: Flat, configs: Sequence[Config], params: Flat, scale: ScaleSettings, expected: Flat
+        self, identity: Flat, used: Sequence[Plugin], params: Flat, scale: ScaleSettings, expected: Flat
     ) -> Iterator[None]:
         """Holds its machines, its folder and its MLflow run.
 
-        Refuses a folder that holds another `identity`, or that began with other code than these `configs` use.
+        Refuses a folder that holds another `identity`, or that began with other code for these plug-ins.
 
         `expected` tells `fbcc status` and `fbcc ui` the `total` of its runs, the `metric` that ranks them, the
         settings that are `varied`, and perhaps the runs' `folders`.
         """
         workspace, store, name = self.streams.workspace, self.store, self.spec.name
         workspace.prepare()
-        digests = code.digests(plugin for config in configs for plugin in config.used_plugins())
+        digests = code.digests(used) | {f"the code of the plug-in {plugin}": plugin.version for plugin in used}
         require_unchanged(self.folder, identity, digests)  # Before Ray starts.
-        with (
-            placed(scale, False, workspace.root, store.uri if store else None) as self.placement,
-            storage.exclusive(self.folder),
-        ):
+        with self._machines(scale) as self.placement, storage.exclusive(self.folder):
             plans.save(self.spec.plan, self.folder)
             claim(self.folder, identity, digests)
-            log.info("Running the %s %s. To resume it, add name=%s", self.kind, name, name)
+            log.info("Running the %s %s. To resume it, add name=%s", self.kind, name, self.spec.resumes_as)
             tags = {
                 "kind": self.kind,
                 self.kind: name,
@@ -115,8 +114,7 @@ class Group:
                 "varied": " ".join(expected["varied"]),
             }
             tracked = store and store.parent_run(self.folder, self.spec.experiment, name, params, tags)
-            progress_file.write(self.folder, **expected, complete=False, reason=None, started=time.time())
-            progress_file.write(self.folder, done_before=status.done_in(self.folder))
+            self.expect(**expected, complete=False, reason=None, resumes_as=self.spec.resumes_as)
             try:
                 with tracked or nullcontext() as self.run_id:
                     yield
@@ -124,6 +122,27 @@ class Group:
                 progress_file.write(self.folder, reason=str(error))
                 raise
             progress_file.write(self.folder, complete=True)
+
+    @contextmanager
+    def _machines(self, scale: ScaleSettings) -> Iterator[Placement]:
+        if self.placement.workers:  # A study has lent them to its search.
+            yield self.placement
+            return
+        try:
+            with placed(scale, False, self.streams.workspace.root, self.store.uri if self.store else None) as placement:
+                yield placement
+        finally:
+            self.streams.references.clear()  # Another Ray may start, in which these mean nothing.
+
+    def expect(self, **progress: object) -> None:
+        """Tell `fbcc status` what is to come. It measures the pace from now."""
+        progress_file.write(self.folder, **progress, started=time.time())
+        progress_file.write(self.folder, done_before=status.done_in(self.folder))
+
+    def keep(self, inputs: Inputs) -> None:
+        inputs.save(self.folder)
+        if self.store and self.run_id:
+            inputs.track(self.store, self.run_id)
 
     def publish(self, document: Document, more: Mapping[str, str]) -> None:
         """Write its report and `more` files, and state its outcome in `fbcc status` and on its page in MLflow."""
@@ -147,9 +166,7 @@ class Group:
     def run_all(self, runs: Sequence[tuple[K, Run]]) -> dict[K, Seeds]:
         """The runs of each key differ only in seed. Finished ones are not run again, and a failure stops no other."""
         outcomes: dict[int, Result | Failure] = {
-            index: run.result() | {"run_id": run.settle(self.streams.of(run.config), "complete")}
-            for index, (_, run) in enumerate(runs)
-            if run.finished
+            index: run.retold(self.streams.of(run.config)) for index, (_, run) in enumerate(runs) if run.finished
         }
         if outcomes:
             log.info("%d of %d runs have already finished", len(outcomes), len(runs))

@@ -2,8 +2,8 @@
 
 import json
 import shlex
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,12 +12,14 @@ from fbcc.config import plugins, schema
 from fbcc.config.keys import Flat, flatten, require_known
 from fbcc.config.layers import layered, own_files
 from fbcc.config.plan import Plan
-from fbcc.config.reading import own_file, read_file
+from fbcc.config.plugins import INPUTS
+from fbcc.config.reading import OwnFile, Source, own_file
 from fbcc.config.schema import Section
 from fbcc.runs import plan as plans
 from fbcc.runs.config import Config, known_settings
+from fbcc.runs.inputs import Inputs
 from fbcc.runs.streams import Streams
-from fbcc.storage.workspace import new_name
+from fbcc.storage.workspace import Workspace, new_name
 
 SHARED = ("name", "seed", "data.draw", "scale.", "tracking.", "tuned.", "plugins")
 """Settings that are no choice about the model, so neither a search nor a study can vary them."""
@@ -27,7 +29,7 @@ S = TypeVar("S", bound="GroupSettings")
 
 
 class GroupSettings(Section):
-    base: str = "digits"
+    base: str | None = "digits"
     """The preset or file that is varied."""
     vary_data: bool = True
     """Each fresh seed also draws its own class order and sample of images, which all variants or candidates share."""
@@ -36,9 +38,17 @@ class GroupSettings(Section):
 class GroupFile(NamedTuple):
     """A search's or study's file, which is a shipped one or the user's."""
 
-    path: Path
+    stem: str
+    name: str
+    """Of the work, and so of its folder."""
+    command: str
     content: dict[str, Any]
     plan: Plan
+    own: OwnFile | None
+
+    @property
+    def folder(self) -> Path:
+        return self.own.folder if self.own else Path()
 
 
 @dataclass(frozen=True)
@@ -49,12 +59,19 @@ class Spec:
     plan: Plan
     preset: str | None
     """The shipped preset that the base leads back to."""
+    source: str
+    """What reports call the base."""
     written: Flat
     """The base as presets and overrides gave it, with the defaults of other methods still at hand."""
     base: Config
     command: str
     """The one that makes it, or goes on with it."""
     vary_data: bool
+    files: list[OwnFile]
+    resumes_as: str
+    """The `name` to give that command: its own, or that of the study which this search is part of."""
+    added: Flat
+    """What its files add to the base of that study."""
 
     @property
     def experiment(self) -> str:
@@ -70,37 +87,77 @@ class Spec:
             data = data.model_copy(update={"draw": seed})
         return config.model_copy(update={"seed": seed, "data": data})
 
+    def repeating(self, inputs: Inputs) -> Flat:
+        """The part that searches and studies share of the file which repeats them."""
+        written = inputs.repeating(plans.spelled_out(self.plan, self.written))
+        return {"base": self.preset, "vary_data": self.vary_data, **written}
 
-def command_line(verb: str, source: str, overrides: Flat) -> str:
-    words = (f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in overrides.items())
-    return shlex.join(["fbcc", verb, source, *words])
 
-
-def open_file(source: str, overrides: Flat, shipped: Path, kind: str, folder_of: Callable[[str], Path]) -> GroupFile:
+def open_file(
+    verb: str, source: Source, overrides: Flat, shipped: Path, workspace: Workspace, beside: Path = Path()
+) -> GroupFile:
     """Read a search or study, together with the plan that is stored under its name."""
-    path = own_file(source, shipped)
-    content = read_file(path) if path else {}
-    name = plans.folder_name((content | overrides).get("name"))
+    kind, folder_of = ("search", workspace.search) if verb == "tune" else ("study", workspace.study)
+    own = own_file(source, shipped, kind, beside)
+    stem = Path(own.name).stem if own else str(source)
+    name = plans.folder_name(((own.content if own else {}) | overrides).get("name"))
     plan = plans.load(folder_of(name) if name else None)
-    if path:
-        return GroupFile(path, content, plan)
-    return GroupFile(shipped / f"{source}.yaml", plan.file(source, shipped, kind), plan)
+    content = own.content if own else plan.file(stem, shipped, kind)
+    name = name or new_name(stem)
+    file = source if isinstance(source, str) else str(folder_of(name) / INPUTS / f"{kind}.yaml")
+    words = (f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in overrides.items())
+    return GroupFile(stem, name, shlex.join(["fbcc", verb, file, *words]), content, plan, own)
 
 
-def read_spec(command: str, file: GroupFile, overrides: Flat, own: type[S], blocks: Sequence[str]) -> tuple[S, Spec]:
-    """The caller has taken its `blocks`, which only it can read, out of the file and the overrides."""
-    plan, stem = file.plan, file.path.stem
-    own_settings, run_settings = schema.split(flatten(file.content) | overrides, own)
-    settings = schema.validate(own, plan.changed_defaults(schema.defaults(own)) | own_settings)
-    defaults = take(run_settings, "defaults")
-    name = run_settings.pop("name", None) or new_name(stem)
-    preset, files = own_files(settings.base, Path() if "base" in overrides else file.path.parent)
-    changes = {"tracking.experiment": stem} | run_settings | {"name": name}
-    written = layered(defaults, layered(plan.base(preset), *files), changes)
+def read_spec(
+    file: GroupFile, overrides: Flat, own: type[S], blocks: Sequence[str], study: Spec | None = None
+) -> tuple[S, Spec]:
+    """The caller has taken its `blocks`, which only it can read, out of the file and the overrides.
+
+    A search may be part of a `study`.
+    """
+    plan, content = file.plan, dict(file.content)
+    inline_base = content.pop("base") if isinstance(content.get("base"), dict) else None
+    own_in_file, in_file = schema.split(flatten(content), own)
+    own_words, words = schema.split(overrides, own)
+    settings = schema.validate(own, plan.changed_defaults(schema.defaults(own)) | own_in_file | own_words)
+    defaults = take(in_file, "defaults") | take(words, "defaults")
+    source, beside = (settings.base, Path()) if "base" in own_words else (inline_base or settings.base, file.folder)
+    preset, files = own_files(source, beside)
+    layers = [each.content for each in files]
+
+    if study:
+        unset = {key: value for key, value in defaults.items() if key not in study.written}
+        added, written = _on_the_base_of(study, layered(unset, *layers, in_file), words)
+    else:
+        changes = {"tracking.experiment": file.stem} | in_file | words | {"name": file.name}
+        added, written = {}, layered(defaults, layered(plan.base(preset), *layers), changes)
     plugins.load(written.get("plugins"))
-    require_known(run_settings, [*known_settings(), *schema.fields(own), *blocks])
-    base = plans.configure(plan, written)
-    return settings, Spec(str(base.name), plan, preset, written, base, command, settings.vary_data)
+    require_known(in_file | words, [*known_settings(), *schema.fields(own), *blocks])
+    spec = Spec(
+        name=file.name,
+        plan=plan,
+        preset=preset,
+        source=source if isinstance(source, str) else preset or "fbcc's defaults",
+        written=written,
+        base=plans.configure(plan, written),
+        command=file.command,
+        vary_data=settings.vary_data,
+        files=[*filter(None, [file.own]), *files],
+        resumes_as=file.name,
+        added=added,
+    )
+    if study:
+        inherited = ("preset", "source", "command", "vary_data", "resumes_as")
+        spec = replace(spec, **{field: getattr(study, field) for field in inherited})
+    return settings, spec
+
+
+def _on_the_base_of(study: Spec, in_files: Flat, words: Flat) -> tuple[Flat, Flat]:
+    """What a search's files add, and all its settings. The study's base takes the place of its preset and its data."""
+    added = {key: value for key, value in in_files.items() if not key.startswith(("data.", *SHARED))}
+    sources = [source for layer in (study.written, in_files) for source in plugins.resolve(layer.get("plugins"))]
+    return added, layered(study.written, added, words, {"plugins": list(dict.fromkeys(sources))})
 
 
 def take(settings: Flat, block: str) -> Flat:

@@ -9,7 +9,7 @@ train:
   epochs: 75
   batch_size: 64
   precision: float32  # bfloat16 does not speed such small networks up
-methods:  # What `method.name=...` starts from: the winners of benchmarks/rivals.
+methods:  # What `method.name=...` starts from: the winners of searches on another sample of the digits.
   cc: {learning_rate: 1.1e-3, instance_temperature: 0.62, cluster_temperature: 0.73}
   cassle:
     {optimiser: adam, learning_rate: 3.9e-4, distillation: 1.5, temperature: 0.41, hidden: 256, embedding: 128, predictor_hidden: 256}

@@ -48,6 +48,11 @@ def configure(plan: Plan, *layers: Flat) -> Config:
     return make_config(chosen(changed | {"method.name": method}) | chosen(written))
 
 
+def spelled_out(plan: Plan, written: Flat) -> Flat:
+    """Settings that give the same configs without the plan."""
+    return plan.changed_defaults(_defaults()) | plan.translated(written)
+
+
 def _defaults() -> Flat:
     """Each built-in method's are under `methods.NAME.*`. A plug-in's are part of its code."""
     defaults = {key: value for key, value in schema.defaults(Config).items() if not key.startswith("method.")}

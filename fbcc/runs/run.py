@@ -26,7 +26,7 @@ from fbcc.data.stream import Stream
 from fbcc.model import folder as model_folder
 from fbcc.model.migrations import workspaces as migrations
 from fbcc.model.model import Model
-from fbcc.runs import identity, progress_file
+from fbcc.runs import identity, own_metrics, progress_file
 from fbcc.runs.config import Config
 from fbcc.runs.progress import progress
 from fbcc.runs.streams import embedded
@@ -48,6 +48,7 @@ Result = dict[str, Any]
 IDLE = Placement(workers=0, cpus=1, gpus=0)
 """For a finished run, which only retells its history."""
 SHARED = "shared.json"
+FINGERPRINT = "the data's fingerprint"
 
 
 class Prefixes(Protocol):
@@ -74,7 +75,7 @@ def store_for(config: Config, workspace: Workspace) -> "Store | None":
 
 def identity_of(config: Config, contents: Flat, stream: Stream) -> Flat:
     """What a resumed run must share."""
-    return config.outcome_settings() | contents | {"the data's fingerprint": stream.fingerprint}
+    return config.outcome_settings() | contents | {FINGERPRINT: stream.fingerprint}
 
 
 @dataclass
@@ -87,13 +88,14 @@ class Run:
     initial: Model | None = None
     """The model that it goes on from, and changes. Without one it starts a new one."""
     used_plugins: list[Plugin] = field(init=False)
+    metrics: list[Plugin] = field(init=False)
     contents: Flat = field(init=False)
     code: Digests = field(init=False)
 
     def __post_init__(self) -> None:
         """Plug-ins and files are looked up where a run is planned. The process that executes it may have neither."""
         self.used_plugins, self.contents = self.config.used_plugins(), self.config.contents()
-        self.code = digests(self.used_plugins)
+        self.code, self.metrics = digests(self.used_plugins), plugins.of_kind("metric")
 
     @property
     def title(self) -> str:
@@ -107,6 +109,17 @@ class Run:
         """Of a finished run."""
         stored = storage.read_record(self.folder / "result.json", migrations.result)
         return stored | {"model": str(self.folder / "model")}
+
+    def retold(self, stream: Stream) -> Result:
+        """A finished run's result, once MLflow has all of it and the metrics that are loaded now have been added."""
+        result = self.result() | {"run_id": self.settle(stream, "complete")}
+        return self._with_own_metrics(result, checkpoints.history(self.folder / "checkpoints") if self.metrics else [])
+
+    def seconds(self) -> float:
+        """Spent training and scoring so far."""
+        if self.finished:
+            return self.result()["seconds"]
+        return sum(event.seconds for event in checkpoints.history(self.folder / "checkpoints"))
 
     def require_unchanged(self, stream: Stream) -> None:
         """Refuse a folder that holds a different run."""
@@ -122,7 +135,7 @@ class Run:
             # A whole model is never replaced: its checkpoint may have suffered since, and its user may have curated it.
             has_model = self.finished and model_folder.is_whole(self.folder / "model")
             if has_model and not self._has_last_checkpoint(stream):
-                return self.result() | {"run_id": self.settle(stream, "complete")}
+                return self.retold(stream)
             storage.write(self.folder / "config.yaml", to_yaml(self.config.model_dump(mode="json")))
             tracker = self._tracker(stream)
             state, reason = "interrupted", None
@@ -141,17 +154,31 @@ class Run:
                 if tracker:
                     tracker.close(state, reason)
 
+            history = [event for event in reached.history if event.task <= (last_task or event.task)]
             result = {
                 "run_id": tracker.run_id if tracker else None,
                 "model": str(self.folder / "model"),
                 "config": self.config.model_dump(mode="json"),
-                **results.summarise([event for event in reached.history if event.task <= (last_task or event.task)]),
+                **results.summarise(history),
                 "shared_tasks": shared_tasks(self.folder),
             }
             if state == "complete":
                 result["weights"] = model_folder.weights_checksum(self.folder / "model")[:12]
                 storage.write_record(self.folder / "result.json", result)
+            return self._with_own_metrics(result, history)
+
+    def _with_own_metrics(self, result: Result, history: list[Event]) -> Result:
+        """They are worked out afresh each time, because their code may have changed. A finished run stores them."""
+        if not (self.metrics and history and isinstance(last := history[-1], TaskDone)):
             return result
+        own = own_metrics.after(last, self.metrics)
+        scores = {protocol: score | own.get(protocol, {}) for protocol, score in result["scores"].items()}
+        measured = result | {"scores": scores}
+        if self.finished and measured != result:
+            storage.write_record(self.folder / "result.json", measured)
+        if self.finished and self.store and result["run_id"]:
+            self.store.update_metrics(result["run_id"], results.metrics(measured), step=last.task)
+        return measured
 
     def execute_alone(self, stream: Stream, placement: Placement) -> Result:
         """`execute`, showing its progress."""

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from fbcc.basics.errors import Diverged
+from fbcc.config import plugins
 from fbcc.config.schema import Section
 from fbcc.data.stream import Sample, Stream, Task
 from fbcc.model.model import Model
@@ -119,4 +120,6 @@ def _metric_names(first: TaskDone, tasks: int) -> list[str]:
     for number in range(1, tasks + 1):
         rows = {name: row | {"tasks": row["tasks"] * number} for name, row in first.evaluation["rows"].items()}
         history.append(replace(first, evaluation=first.evaluation | {"rows": rows}))
-    return list(results.metrics(results.summarise(history)))
+    labelled = [protocol for protocol, row in first.evaluation["rows"].items() if "predictions" in row]
+    own = [f"{protocol}/{name}" for protocol in labelled for name in plugins.named("metric")]
+    return [*results.metrics(results.summarise(history)), *own]

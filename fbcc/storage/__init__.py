@@ -2,6 +2,7 @@
 
 from fbcc.storage.claims import PARTIAL, PARTIALS, delete_unclaimed, sweep
 from fbcc.storage.files import (
+    goes_with_the_job,
     in_ray_job,
     is_local,
     link_to_any,
@@ -25,6 +26,7 @@ __all__ = [
     "PARTIALS",
     "delete_unclaimed",
     "exclusive",
+    "goes_with_the_job",
     "in_ray_job",
     "is_held",
     "is_local",

@@ -38,9 +38,13 @@ def in_ray_job() -> bool:
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and "working_dir_files" in Path.cwd().parts
 
 
+def goes_with_the_job(path: Path) -> bool:
+    """Whether Ray will delete it with the job's working directory."""
+    return in_ray_job() and is_local(path) and Path(os.path.normpath(path.absolute())).is_relative_to(Path.cwd())
+
+
 def require_lasting(path: Path) -> None:
-    """Refuse a path that Ray would delete with the job's working directory."""
-    if in_ray_job() and is_local(path) and path.absolute().is_relative_to(Path.cwd()):
+    if goes_with_the_job(path):
         raise BadInput(f"{path.name} would be lost with the job's working directory: give an absolute path or s3://")
 
 

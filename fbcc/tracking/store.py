@@ -136,6 +136,7 @@ class Store:
     def log_files(self, run_id: str, files: Mapping[str, bytes]) -> None:
         with storage.scratch() as scratch:
             for name, content in files.items():
+                (scratch / name).parent.mkdir(parents=True, exist_ok=True)
                 (scratch / name).write_bytes(content)
             self.client.log_artifacts(run_id, str(scratch))
 
@@ -174,6 +175,12 @@ class Store:
     def log_metrics(self, run_id: str, values: Mapping[str, float], step: int = 0) -> None:
         now = int(time.time() * 1000)
         self.client.log_batch(run_id, [Metric(name, value, now, step) for name, value in values.items()])
+
+    def update_metrics(self, run_id: str, values: Mapping[str, float], step: int) -> None:
+        """Log those that the run lacks, or has another last value of."""
+        with tolerating_outage("record the plug-ins' metrics"):
+            logged = self.client.get_run(run_id).data.metrics
+            self.log_metrics(run_id, {name: value for name, value in values.items() if logged.get(name) != value}, step)
 
 
 @contextmanager

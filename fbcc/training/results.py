@@ -7,7 +7,7 @@ from typing import Any
 
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import nearest
-from fbcc.evaluation.metrics import forgetting
+from fbcc.evaluation.metrics import backward_transfer, forgetting
 from fbcc.training.events import Event, TaskDone
 
 ONE_TASK = re.compile(r"/task_\d+$")
@@ -54,8 +54,9 @@ def metrics(summary: dict[str, Any]) -> dict[str, float]:
         flat |= {f"newest_task/{name}": values[-1], f"newest_task/{name}_mean": sum(values) / len(values)}
     for protocol, score in summary["scores"].items():
         flat |= {f"{protocol}/task_{task}": value for task, value in enumerate(score["by_task"], 1)}
+        measures = score | {"backward_transfer": backward_transfer(score["matrix"])}
         flat |= {
-            f"{protocol}/{name}": value for name, value in score.items() if name not in LISTS and value is not None
+            f"{protocol}/{name}": value for name, value in measures.items() if name not in LISTS and value is not None
         }
     flat |= {"clusters": summary["clusters"]} if summary.get("clusters") else {}
     return flat | {"seconds": summary["seconds"]}

@@ -27,15 +27,22 @@ def of(folder: Path) -> Status:
         reported = (folder / ("result.json" if kind == "search" else "report.html")).exists()
         state = _state(folder, progress, complete=progress.get("complete", reported))
         seconds_left = _seconds_left(progress, done, total)
+    share = done / max(total, 1)
+    if budget := progress.get("budget"):
+        seconds_left = max(0.0, budget["left"] - (time.time() - budget["at"] if state == "running" else 0))
+        share = 1 - seconds_left / budget["seconds"]
+    searches = [folder.parents[1] / "searches" / name for name in progress.get("searches", ())]
     metric = progress.get("metric") or next(iter(identity.stored(folder).get("objective", ())), None)
     return {
         "name": folder.name,
+        "resumes_as": progress.get("resumes_as", folder.name),
         "kind": kind,
         "state": state,
-        "share": 1.0 if state == "complete" else done / max(total, 1),
+        "share": 1.0 if state == "complete" else share,
         "runs": {"total": total, **Counter(run["state"] for run in runs)},
         "seconds_left": seconds_left if state == "running" else None,
         "best": _best(runs, metric),
+        "searches": [of(search) for search in searches if identity.has_begun(search)],
         "running": [{key: run[key] for key in ("name", "task", "share")} for run in runs if run["state"] == "running"],
         "failures": [{key: run[key] for key in ("name", "reason")} for run in runs if run["state"] == "failed"],
         "reason": progress.get("reason") if state == "failed" else None,
@@ -77,7 +84,7 @@ def _run(run: StoredRun) -> Status:
     ended = run.ending or state in ("complete", "failed")
     is_ranked = state == "complete" and run.kind != "rerun"
     return {
-        "name": f"{run.variant}, {run.folder.name}" if run.variant else run.folder.name,
+        "name": run.name,
         "ranked_as": run.variant or run.folder.name,
         "state": state,
         "task": progress.get("task"),

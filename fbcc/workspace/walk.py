@@ -24,6 +24,10 @@ class StoredRun(NamedTuple):
     variant: str | None = None
 
     @property
+    def name(self) -> str:
+        return f"{self.variant}, {self.folder.name}" if self.variant else self.folder.name
+
+    @property
     def finished(self) -> bool:
         return (self.folder / "result.json").exists()
 

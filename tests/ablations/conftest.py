@@ -1,5 +1,5 @@
 import pytest
-from fbcc.roots.ablations import spec
+from fbcc.roots.ablations import loading
 
 from fbcc.config.reading import read_words
 from fbcc.runs.streams import Streams
@@ -16,6 +16,6 @@ def load(tmp_path):
             (tmp_path / "study.yaml").write_text(source)
             source = str(tmp_path / "study.yaml")
         small = [word for word in TINY if not word.startswith(("data.tasks", "scoring.", "methods."))]
-        return spec.load(source, read_words([*small, *words]), Streams(Workspace(tmp_path)))
+        return loading.load(source, read_words([*small, *words]), Streams(Workspace(tmp_path)))
 
     return load

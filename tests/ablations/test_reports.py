@@ -87,7 +87,7 @@ def test_bad_studies(load, text, message):
 def result(accuracy):
     scores = {"known": {"matrix": [[1.0], [accuracy, accuracy]], "acc": accuracy, "forgetting": 1 - accuracy}}
     scores["known"]["by_task"] = [accuracy, accuracy]
-    scores["heads/known"] = {"matrix": [], "by_task": [], "acc": accuracy / 2}
+    scores["heads/known"] = {"matrix": [[1.0]], "by_task": [], "acc": accuracy / 2}
     return {
         "stored": {"images": 0, "bytes": 4000},
         "run_id": "r",

@@ -2,7 +2,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from fbcc.roots.tune import spec as searches
+from fbcc.roots.tune import loading as searches
 from sklearn.datasets import load_digits
 
 import fbcc

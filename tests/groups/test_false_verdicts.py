@@ -5,8 +5,8 @@ The class orders are the real ones that seeds draw. The scores are simulated, so
 
 import numpy as np
 import pytest
-from fbcc.roots.ablations import spec as studies
-from fbcc.roots.tune import spec as searches
+from fbcc.roots.ablations import loading as studies
+from fbcc.roots.tune import loading as searches
 from fbcc.roots.tune.selection import in_rounds
 from fbcc.roots.tune.trials import Trial
 
@@ -55,7 +55,7 @@ def test_equal_candidates(tmp_path):
 
         def rerun(trials, seeds):
             numbers = [trial.number for trial in trials]
-            return {n: candidate(n, 0, fresh[n, : len(seeds)], reserved[n, : len(seeds)]) for n in numbers}
+            return {n: candidate(n, 0, fresh[n, :seeds], reserved[n, :seeds]) for n in numbers}
 
         return in_rounds(finalists, rerun, ACC, search.settings.select).settled
 

@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from fbcc.roots.ablations import spec as studies
-from fbcc.roots.tune import spec as searches
+from fbcc.roots.ablations import loading as studies
+from fbcc.roots.tune import loading as searches
 
 import fbcc
 from fbcc import storage

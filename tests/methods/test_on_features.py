@@ -42,7 +42,7 @@ def run(tmp_path):
         "method.name=baseline++ train.epochs=60",
         "method.name=temi method.heads=4",
         "method.name=ceiling",
-        "data.clusters=auto data.recurring=1",
+        "data.clusters=auto data.recurring=1 method.split=features",
     ],
 )
 def test_planted_kinds_are_found(run, words):
@@ -52,7 +52,10 @@ def test_planted_kinds_are_found(run, words):
 
 def test_replay_lets_the_heads_find_an_images_task(run):
     kinds = np.repeat(range(10), 40)
-    words, arrays = ["data.tasks=5", "method.assignment=heads"], {"embeddings": points(kinds, count=1), "labels": kinds}
+    words, arrays = (
+        ["data.tasks=5", "method.assignment=heads", "train.epochs=40"],
+        {"embeddings": points(kinds, count=1), "labels": kinds},
+    )
     alone, together = (run(*words, f"method.weights.replay={on}", **arrays)["scores"] for on in (0, 1))
     assert together["global"]["acc"] == 1 > alone["global"]["acc"] + 0.1
 

@@ -66,7 +66,7 @@ def test_a_frozen_teacher_is_a_method_of_its_own():
     for words, name in [({}, "frozen"), ({"method.name": "frozen"}, "frozen"), ({"teacher.fine_tune": True}, "fbcc")]:
         assert make_config(photos, words).method.name == name
     for words in ({"method.name": "fbcc"}, {"method.students": 5}):
-        with pytest.raises(BadInput, match=r"method\.name=frozen"):
-            make_config(photos, words)
+        method = make_config(photos, words).method
+        assert (method.name, method.student, method.assignment) == ("fbcc", "small", "gaussians")
     with pytest.raises(BadInput, match=r"frozen needs teacher.pretrained"):
         tiny("method.name=frozen")

@@ -46,7 +46,7 @@ def test_it_finds_the_settings_without_effect(words, unused, used):
 def test_with_a_frozen_teacher_only_training_is_without_effect(weights_file):
     unused = previewed(*as_words(frozen_teacher(weights_file))).unused
     assert unused >= TRAINING
-    assert {key for key in unused if key.startswith("teacher.")} == {"teacher.stem"}
+    assert {key for key in unused if key.startswith("teacher.")} == {"teacher.stem", "teacher.width"}
 
 
 def test_a_run_that_diverges_at_once_still_has_metrics_and_no_setting_is_blamed():

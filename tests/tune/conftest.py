@@ -1,5 +1,5 @@
 import pytest
-from fbcc.roots.tune import spec
+from fbcc.roots.tune import loading
 
 from fbcc.config.reading import read_words
 from fbcc.runs.streams import Streams
@@ -17,6 +17,6 @@ def load(tmp_path_factory):
         if "\n" in source:
             (folder / "search.yaml").write_text(source)
             source = str(folder / "search.yaml")
-        return spec.load(source, read_words([*TINY, "data.tasks=5", *words]), streams)
+        return loading.load(source, read_words([*TINY, "data.tasks=5", *words]), streams)
 
     return load

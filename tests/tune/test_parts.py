@@ -1,9 +1,10 @@
 import numpy as np
 import optuna
 import pytest
-from fbcc.roots.tune import spec, trade_off
+from fbcc.roots.tune import trade_off
 from fbcc.roots.tune.sampler import Sampler
 from fbcc.roots.tune.selection import Candidate, choose, finalists_of, in_rounds
+from fbcc.roots.tune.settings import SelectSettings
 from fbcc.roots.tune.trials import Trial, pareto_front, ranked
 
 from fbcc.basics.errors import BadInput
@@ -127,7 +128,8 @@ def test_only_complete_trials_rank_and_the_front_comes_first(load):
     objectives = [ACC, "parameters/total"]
     points = [(0.8, 100), (0.9, 300), (0.85, 400), (0.5, 50)]
     trials = [
-        Trial(n, {"n": n}, "complete", dict(zip(objectives, point, strict=True))) for n, point in enumerate(points)
+        Trial(n, {"method.students": 2 + n}, "complete", dict(zip(objectives, point, strict=True)))
+        for n, point in enumerate(points)
     ]
     trials += [Trial(4, {}, "pruned", early=[(2, 1.0)]), Trial(5, {}, "failed", early=[(2, 1.0)])]
     assert [trial.number for trial in pareto_front(trials, objectives)] == [0, 1, 3]
@@ -177,12 +179,11 @@ def simulated(means, random, noise=0.01):
     """A selection among trials with these true scores, and how many seeds each was given."""
     fresh, reserved = np.array(means)[:, None] + noise * random.normal(size=(2, len(means), 20))
 
-    def rerun(trials, offsets):
-        count = len(offsets)
+    def rerun(trials, count):
         return {n: candidate(n, 0, fresh[n, :count], reserved[n, :count]) for n in (each.number for each in trials)}
 
     finalists = [Trial(number, {}, "complete") for number in range(len(means))]
-    selection = in_rounds(finalists, rerun, ACC, spec.SelectSettings(seeds=5, rounds=4))
+    selection = in_rounds(finalists, rerun, ACC, SelectSettings(seeds=5, rounds=4))
     return selection, [len(each.finished) for each in selection.candidates]
 
 

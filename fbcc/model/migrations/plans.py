@@ -21,7 +21,7 @@ from fbcc.model.migrations import workspaces
 
 DISTILLATION = "method.weights.distillation"
 NOT_SETTINGS = ("the ", "objective", "limits", "space")
-BLOCKS = ("space", "limits", "variants", "grid", "published")
+BLOCKS = ("space", "limits", "variants", "grid", "tuning", "published")
 PRESET_MARKS = ("data.name", "method.name")
 """These stay as today's preset has them, so that naming another preset is still refused."""
 EARLIER_DEFAULTS = {"data.score_copies": True, "vary_data": False, "methods.fbcc.assignment": "experts"}
@@ -132,7 +132,11 @@ class RecoveredPlan(Plan):
         names = [row["variant"] for row in self.report]
         names += [storage.read_record(file)["name"] for file in self.folder.glob("*/variant.json")]
         labels = {name.partition(" ")[0] for name in names}
-        return {label: changes for label, changes in today.items() if label in labels} or today
+        had = {label: changes for label, changes in today.items() if label in labels} or today
+        # No variant was a search then.
+        return {
+            label: {key: value for key, value in changes.items() if key != "search"} for label, changes in had.items()
+        }
 
 
 def _identity(folder: Path) -> Flat:

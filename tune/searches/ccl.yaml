@@ -1,4 +1,4 @@
-base: base.yaml
+base: digits
 method.name: ccl
 select: {top: 2, seeds: 3}
 space:

@@ -1,4 +1,4 @@
-# The strongest rival, with the trials and the selection that the search `features` gives FBCC.
+# Baseline++ on features, with the trials and the selection that the search `features` gives FBCC.
 # Its step is cheaper, so it may take more epochs.
 base: features
 method.name: baseline++

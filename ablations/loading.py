@@ -1,0 +1,187 @@
+"""Reading a study from its file and the command line, and checking it before anything starts."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fbcc.roots.tune.spec import Search
+from pydantic.fields import FieldInfo
+
+from fbcc.basics.errors import BadInput
+from fbcc.config import schema
+from fbcc.config.keys import Flat, flatten, nearest
+from fbcc.config.reading import Source
+from fbcc.groups.plan import RESERVE, Spec, has_effect, no_effect, open_file, read_spec, require_no_bounds, take
+from fbcc.runs import checks
+from fbcc.runs import plan as plans
+from fbcc.runs.config import Config
+from fbcc.runs.identity import has_begun
+from fbcc.runs.streams import Streams
+from fbcc.training import results
+
+from . import grid as grids
+from . import searches, winner
+from .settings import StudySettings
+from .spec import Study, Variant
+
+log = logging.getLogger(__name__)
+
+STUDIES = Path(__file__).parent / "studies"
+BLOCKS = ("variants", "grid", "tuning", "published")
+SEEDS_FOR_SEARCHES = 100
+
+
+def load(source: Source, overrides: Flat, streams: Streams) -> Study:
+    overrides = dict(overrides)
+    file = open_file("ablate", source, overrides, STUDIES, streams.workspace)
+    entries, grid, tuning, published = (_block(file.content, key) for key in BLOCKS)
+    grid, tuning = flatten(grid) | take(overrides, "grid"), flatten(tuning) | take(overrides, "tuning")
+    put_back: dict[str, Flat] = {}
+    if "search" in file.content | overrides:
+        if entries or grid or "base" in file.content | overrides:
+            raise BadInput("a study of a search's winner makes its own base and variants, so it takes none")
+        name = (file.content | overrides)["search"]
+        base, put_back = winner.of_search(name, overrides, streams.workspace)
+        file = file._replace(content=file.content | {"base": base})
+        entries = winner.variants(put_back)
+    settings, spec = read_spec(file, overrides, StudySettings, BLOCKS)
+
+    named, tuned = searches.read(entries, tuning, settings.trials, spec, streams, file.folder)
+    spec = _on_unseen_images(spec, tuned, streams)
+    if put_back:
+        spec = replace(spec, source=f"the winner of {settings.search}")
+    first_seed = max(spec.base.seed, _last_tuning_seed(spec, tuned) + 1)
+
+    require_no_bounds("grid", grid)
+    grids.require_apart(named, grid, only_warn=spec.plan.is_recovered)
+    grids.require_apart({name: search.space.dimensions for name, search in tuned.items()}, grid, only_warn=False)
+    expanded = grids.expand(named, grid, len(streams.of(spec.base).tasks), settings.seeds)
+    variants = [
+        replace(Variant.of(name, changes, levels, spec, streams), search=tuned.get(levels.get("variant", "")))
+        for name, (changes, levels) in expanded.items()
+    ]
+    searches.require_unseen(variants, streams)
+    if not (put_back or has_begun(streams.workspace.study(spec.name))):  # One that has begun can always go on.
+        _require_effect([variant for variant in variants if not variant.search], streams)
+    factors = {key: list(dict.fromkeys(variant.levels[key] for variant in variants)) for key in variants[0].levels}
+    reference = _reference(settings.reference, variants, spec.base)
+    variants.sort(key=lambda variant: variant is not reference)
+    _warn_of_futile(variants)
+
+    chose_metrics = "metrics" in overrides or (file.own is not None and "metrics" in file.content)
+    metrics = settings.metrics or (spec.base.tuned.objective if put_back else None)
+    on_preset = spec.source == spec.preset and settings.base == spec.preset
+    departures = _departures(spec) if on_preset else {}
+    same_benchmark = on_preset and not departures.keys() & {"data.name", "data.tasks", "data.imbalanced"}
+    return Study(
+        **vars(spec),
+        seeds=list(range(first_seed, first_seed + settings.seeds)),
+        variants=variants,
+        factors=factors,
+        metrics=_metrics(metrics, reference.config, spec, tuned, streams, may_lead=not chose_metrics),
+        published=_figures(published.get(spec.source, {}) if same_benchmark else {}),
+        departures=departures,
+        note=settings.note,
+        put_back=put_back,
+    )
+
+
+def _on_unseen_images(spec: Spec, tuned: dict[str, Search], streams: Streams) -> Spec:
+    """Score only the reserved images, if the other held-out ones help to choose the base or a variant."""
+    data = spec.base.data
+    shares_images = [searches.shares_images(search, spec.base, streams) for search in tuned.values()]
+    if not (any(shares_images) or (spec.base.tuned.objective and data.holdout)):
+        return spec
+    scoring = {"data.reserve": data.reserve or RESERVE, "data.only_reserved": True}
+    return replace(spec, written=spec.written | scoring, base=spec.config(scoring))
+
+
+def _last_tuning_seed(spec: Spec, tuned: dict[str, Search]) -> int:
+    """With room to spare, so that the study keeps its seeds when a search grows."""
+    of_searches = [
+        search.base.seed + max(SEEDS_FOR_SEARCHES - 1, search.settings.select.seeds * search.settings.select.rounds)
+        for search in tuned.values()
+    ]
+    of_base = spec.base.tuned.last_seed
+    return max([-1 if of_base is None else of_base, *of_searches])
+
+
+def _warn_of_futile(variants: list[Variant]) -> None:
+    if variants[0].refusal:
+        raise BadInput(f"{variants[0].name}: {variants[0].refusal}")
+    fixed = [variant for variant in variants if not variant.search]
+    for variant in fixed:
+        if variant.refusal:
+            log.warning("%s will be shown as failed: %s", variant.name, variant.refusal)
+        twin = next(other for other in fixed if other.computation == variant.computation)
+        if twin is not variant:
+            log.warning("%s is the same computation as %s, so they cannot differ", variant.name, twin.name)
+    searched = [config for variant in variants if variant.search for config in variant.search.corners()]
+    checks.warn_of_unweighted_losses([*(variant.config for variant in fixed), *searched])
+
+
+def _metrics(
+    written: str | list[str] | None,
+    reference: Config,
+    spec: Spec,
+    tuned: dict[str, Search],
+    streams: Streams,
+    *,
+    may_lead: bool,
+) -> list[str]:
+    """The objective of a tuned base, or of its searches, `may_lead` them, unless the user chose them."""
+    measured = streams.preview(reference).metrics
+    if not written:
+        first, second = ("class_il", "task_il") if reference.method.supervised else ("known", "global")
+        usual = [name for name in (f"{first}/acc", f"{first}/forgetting", f"{second}/acc") if name in measured]
+        written = spec.plan.defaults["metrics"] = usual or ["label_free/score"]
+    names = [results.full_name(name, measured) for name in ([written] if isinstance(written, str) else written)]
+    objective = next((search.objectives[0] for search in tuned.values()), spec.base.tuned.objective)
+    return list(dict.fromkeys([objective, *names])) if objective in measured and may_lead else names
+
+
+def _departures(spec: Spec) -> Flat:
+    preset = plans.configure(spec.plan, spec.plan.preset(spec.preset)).outcome_settings()
+    settings = spec.base.outcome_settings()
+    return {key: value for key, value in settings.items() if key != "seed" and preset.get(key, value) != value}
+
+
+def _block(written: dict[str, Any], key: str) -> dict[str, Any]:
+    block = written.pop(key, None) or {}
+    if not isinstance(block, Mapping):
+        raise BadInput(f"{key} must hold `name: ...` entries")
+    return {str(name): value for name, value in block.items()} | take(written, key)
+
+
+def _require_effect(variants: list[Variant], streams: Streams) -> None:
+    """Refuse a setting that is all that tells two variants apart, and that does nothing wherever it is set."""
+
+    def matters(key: str) -> bool:
+        setting_it = [variant for variant in variants if key in variant.changes]
+        return any(variant.refusal or has_effect(key, variant.config, streams) for variant in setting_it)
+
+    changed = dict.fromkeys(key for variant in variants for key in variant.changes)
+    idle = [key for key in changed if not matters(key)]
+    first_twin: dict[str, Variant] = {}
+    for variant in variants:
+        others = {key: value for key, value in variant.config.flat().items() if key not in idle}
+        first = first_twin.setdefault(repr(others), variant)
+        for key in idle:
+            if first.changes.get(key) != variant.changes.get(key):
+                raise BadInput(f"{first.name} and {variant.name} are the same: {no_effect(key, first.config)}")
+
+
+def _reference(name: str | None, variants: list[Variant], base: Config) -> Variant:
+    if name is None:
+        return next((variant for variant in variants if variant.config == base and not variant.search), variants[0])
+    by_name = {variant.name: variant for variant in variants}
+    if name not in by_name:
+        raise BadInput(f"reference={name} is not a variant.{nearest(name, by_name)}")
+    return by_name[name]
+
+
+def _figures(by_variant: Any) -> dict[str, dict[str, float]]:
+    figures = schema.typed(FieldInfo(annotation=dict[str, dict[str, float]]), "published", by_variant)
+    return {name: {metric: percent / 100 for metric, percent in row.items()} for name, row in figures.items()}

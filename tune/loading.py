@@ -1,0 +1,116 @@
+"""Reading a search from its file and the command line, and checking it before anything starts."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic.fields import FieldInfo
+
+from fbcc.basics.errors import BadInput
+from fbcc.config import schema
+from fbcc.config.keys import Flat, flatten, nest
+from fbcc.config.plan import Plan
+from fbcc.config.reading import Source
+from fbcc.groups.plan import Spec, has_effect, no_effect, open_file, read_spec, take
+from fbcc.runs import checks
+from fbcc.runs.config import Config
+from fbcc.runs.identity import has_begun
+from fbcc.runs.streams import Streams
+from fbcc.storage.workspace import Workspace
+from fbcc.training import results
+
+from . import space as spaces
+from . import trials as trial_files
+from .precedents import Guide, Script
+from .settings import SearchSettings
+from .spec import Search
+
+SEARCHES = Path(__file__).parent / "searches"
+BLOCKS = ("space", "limits")
+OPEN_ENDED = 1000
+"""The most trials of a search that its budget or its grid ends."""
+
+
+def load(source: Source, overrides: Flat, streams: Streams, study: Spec | None = None, beside: Path = Path()) -> Search:
+    """A search that is part of a `study` is looked for `beside` that one's file."""
+    workspace, overrides = streams.workspace, dict(overrides)
+    file = open_file("tune", source, overrides, SEARCHES, workspace, beside)
+    entries, limits = _take_blocks(file.content, overrides)
+    settings, spec = read_spec(file, overrides, SearchSettings, BLOCKS, study)
+    if _is_open_ended(flatten(file.content), overrides):
+        settings = settings.model_copy(update={"trials": OPEN_ENDED})
+    space = spaces.parse(entries, schema.fields(Config))
+    if settings.sampler == "grid":
+        space.require_grid()
+
+    stream = streams.of(spec.base)
+    checks.check(spec.base, stream)
+    metrics = streams.preview(spec.base).metrics
+    script_folder = Path() if "follow" in overrides else file.folder
+    search = Search(
+        **vars(spec),
+        settings=settings,
+        space=space,
+        objectives=_objectives(settings.objective, metrics, spec.plan),
+        limits=_limits(limits, metrics),
+        tasks=len(stream.tasks),
+        begun=trial_files.load(workspace.search(spec.name)),
+        guide=Guide.of(settings.start_from, workspace) if settings.start_from not in (None, spec.name) else None,
+        script=Script.read(script_folder / settings.follow) if settings.follow else None,
+    )
+    if not has_begun(workspace.search(spec.name)):  # One that has begun can always go on.
+        _require_effect(search, streams)
+    for config in search.corners():
+        if config.plugin_names() != spec.base.plugin_names():
+            checks.check(config, streams.of(config))
+    if not study:
+        checks.warn_of_unweighted_losses(search.corners())
+    return search
+
+
+def additions(source: Source, overrides: Flat, workspace: Workspace, study: Spec, beside: Path) -> Flat:
+    """What a search that is not to run adds to the base of its study."""
+    overrides = {key: value for key, value in overrides.items() if key != "trials"}
+    file = open_file("tune", source, overrides, SEARCHES, workspace, beside)
+    _take_blocks(file.content, overrides)
+    return read_spec(file, overrides, SearchSettings, BLOCKS, study)[1].added
+
+
+def _take_blocks(content: dict[str, Any], overrides: Flat) -> tuple[Flat, Flat]:
+    """The space's entries and the limits."""
+    # A setting fixed on the command line is no longer searched, unless that gives its space too.
+    entries = {key: entry for key, entry in spaces.entries(content.pop("space", {})).items() if key not in overrides}
+    entries |= spaces.entries(nest(take(overrides, "space")))
+    entries = {key: entry for key, entry in entries.items() if entry is not None}
+    in_file = flatten({key: content.pop(key) for key in list(content) if key.partition(".")[0] == "limits"})
+    return entries, take(in_file, "limits") | take(overrides, "limits")
+
+
+def _is_open_ended(in_file: Flat, overrides: Flat) -> bool:
+    """A budget or a grid decides how many trials there are, unless `trials` is set in the same place or a later one."""
+
+    def ends_it(layer: Flat) -> bool:
+        return bool(layer.get("budget.minutes")) or layer.get("sampler") == "grid"
+
+    has_a_count = "trials" in overrides or ("trials" in in_file and not ends_it(overrides))
+    return ends_it(in_file | overrides) and not has_a_count
+
+
+def _objectives(written: str | list[str] | None, metrics: list[str], plan: Plan) -> list[str]:
+    if not written:
+        written = plan.defaults["objective"] = next(name for name in results.USUAL if name in metrics)
+    return [results.full_name(name, metrics) for name in ([written] if isinstance(written, str) else written)]
+
+
+def _limits(written: Flat, metrics: list[str]) -> dict[str, float]:
+    counts = [metric for metric in metrics if metric.startswith("parameters/")]
+    return {
+        results.full_name(name, counts): schema.typed(FieldInfo(annotation=float), f"limits.{name}", limit)
+        for name, limit in written.items()
+    }
+
+
+def _require_effect(search: Search, streams: Streams) -> None:
+    corners = search.corners()
+    for key, dimension in search.space.dimensions.items():
+        if not any(has_effect(key, config, streams) for config in corners if dimension.applies(config.flat())):
+            raise BadInput(f"space.{no_effect(key, search.base)}. Leave it out, or give it a `when`")

@@ -1,0 +1,98 @@
+"""What one search takes from another: a guide for `start_from`, or a script for `follow`."""
+
+import json
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from statistics import fmean
+
+from fbcc import storage
+from fbcc.basics.errors import BadInput
+from fbcc.config.keys import Flat, nearest
+from fbcc.runs import identity
+from fbcc.runs.config import Config
+from fbcc.runs.run import FINGERPRINT
+from fbcc.storage.workspace import Workspace
+
+from . import trials as trial_files
+from .looks import Looks
+from .space import Space
+from .trials import Trial, ranked
+
+
+@dataclass(frozen=True)
+class Guide:
+    """Another search, perhaps on other data. None of its trials can win here."""
+
+    name: str
+    objectives: list[str]
+    trials: list[Trial]
+    """The complete ones, best first, and then the pruned."""
+    looks: Looks
+    fingerprint: str
+    data: Flat
+    """Its `data.*` settings, if it has finished."""
+
+    @classmethod
+    def of(cls, name: str, workspace: Workspace) -> "Guide":
+        folder = workspace.search(name)
+        if not identity.has_begun(folder):
+            names = [file.parent.name for file in workspace.root.glob(f"searches/*/{identity.IDENTITY}")]
+            raise BadInput(f"start_from: there is no search called {name!r} in {workspace.root}.{nearest(name, names)}")
+        stored, trials = identity.stored(folder), trial_files.load(folder)
+        if not (best := ranked(trials, stored["objective"])):
+            raise BadInput(f"start_from: the search {name!r} has no complete trial")
+        data: Flat = {}
+        if (folder / "result.json").exists():
+            result = storage.read_record(folder / "result.json")
+            best.sort(key=lambda trial: trial.number != result["best"]["trial"])
+            data = result["trials"][0]["config"]["data"]
+        pruned = [trial for trial in trials if trial.state == "pruned"]
+        return cls(name, stored["objective"], best + pruned, Looks.of(folder).by(name), stored[FINGERPRINT], data)
+
+    def shares_images_with(self, base: Config, fingerprint: str) -> bool:
+        ours = base.data.model_dump(mode="json")
+        return fingerprint == self.fingerprint or all(self.data.get(key) == ours[key] for key in ("name", "path"))
+
+    def leads(self, space: Space, count: int) -> list[Flat]:
+        """Its best choices, as far as our space holds them."""
+        held = [space.within(trial.chosen) for trial in self.trials if trial.number and trial.state == "complete"]
+        return [chosen for chosen in held if chosen][:count]
+
+    def on_our_scale(self, space: Space, ours: list[Trial]) -> list[Trial]:
+        """Its trials that we have not run, with their scores shifted by what those that we have run gained here."""
+        pairs, others = [], []
+        for trial in self.trials:
+            held = space.within(trial.chosen)
+            twin = next((own for own in ours if held.items() <= own.chosen.items()), None)
+            if twin is None:
+                others.append(trial)
+            elif held and twin.state == trial.state == "complete":
+                pairs.append((twin.values, trial.values))
+        if not pairs:
+            return []
+        shift = {name: fmean(here[name] - there[name] for here, there in pairs) for name in self.objectives}
+        return [
+            replace(trial, values={name: value + shift[name] for name, value in trial.values.items()})
+            for trial in others
+        ]
+
+
+@dataclass(frozen=True)
+class Script:
+    """How a search went, which also depended on its budget and on the order in which its trials ended."""
+
+    trials: list[Trial]
+    seeds: int
+    """At which its selection ended."""
+    looks: Looks
+
+    @classmethod
+    def read(cls, path: Path) -> "Script":
+        try:
+            record = json.loads(path.read_bytes())
+            return cls([Trial(**trial) for trial in record["trials"]], record["seeds"], Looks(**record["looks"]))
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise BadInput(f"follow: cannot read a search's trials from {path}: {error}") from error
+
+    def as_file(self) -> bytes:
+        return json.dumps(asdict(self), indent=1).encode()
