@@ -1,7 +1,8 @@
-"""Streams of embeddings, beside k-means and HDBSCAN on all of a stream's images at once.
+"""Streams of embeddings, beside k-means and EVoC on all of a stream's images at once.
 
 Usage: python benchmarks/streams.py FOLDER SEED,SEED,... [key=value ...]
 FOLDER holds any of cifar10.npz, grocery.npz and cifar100.npz, from benchmarks/embed.py. Each seed is another stream.
+EVoC (Tutte Institute, BSD) is not one of fbcc's dependencies: pip install evoc
 """
 
 import logging
@@ -10,8 +11,10 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import torch
+from evoc import EVoC
 from scipy.stats import spearmanr
-from sklearn.cluster import HDBSCAN, KMeans
+from sklearn.cluster import KMeans
 from sklearn.neighbors import KNeighborsClassifier
 
 import fbcc
@@ -42,17 +45,19 @@ def figures(result: dict, strangers: np.ndarray | None) -> dict[str, float]:
     test, labels = (np.concatenate(each) for each in zip(*(task.scored[:2] for task in tasks), strict=True))
     model = model_folder.load(Path(result["model"]))
     found = predict_inputs(model, test)
-    dense = HDBSCAN(copy=True).fit_predict(train)
+    dense = EVoC(random_state=0).fit_predict(train)
     assigned = {
         "fbcc": np.array([each.cluster for each in found]),
         "k-means": KMeans(len(set(labels)), n_init=10, random_state=0).fit(train).predict(test),
-        "HDBSCAN": KNeighborsClassifier(1).fit(train[dense >= 0], dense[dense >= 0]).predict(test),
+        "EVoC": KNeighborsClassifier(1).fit(train[dense >= 0], dense[dense >= 0]).predict(test),
     }
     values = {name: 100 * matched(clusters, labels).mean() for name, clusters in assigned.items()}
     values |= {"ARI": 100 * result["scores"]["global"]["ari"], "clusters": result["clusters"], "images": len(train)}
     values |= {name: 100 * np.mean([getattr(each, name) for each in found]) for name in ("confidence", "unfamiliar")}
     if strangers is not None:
-        values["strangers flagged"] = 100 * np.mean([each.unfamiliar for each in predict_inputs(model, strangers)])
+        known, unseen = (model(torch.tensor(rows)).remoteness.amin(dim=1).numpy() for rows in (test, strangers))
+        values["strangers flagged"] = 100 * np.mean(unseen > 1)
+        values["at 5% of known ones"] = 100 * np.mean(unseen > np.quantile(known, 0.95))
     return values
 
 

@@ -20,7 +20,6 @@ MODULES = (
     "sklearn.cluster",
     "sklearn.datasets",
     "sklearn.metrics",
-    "networkx",
     "matplotlib.figure",
     "mlflow.pyfunc",
     "mlflow.store.tracking.sqlalchemy_store",

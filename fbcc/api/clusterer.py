@@ -145,7 +145,7 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
         return self._model.summary()
 
     def name(self, cluster: int | str, name: str) -> Self:
-        """Here and in `merge` and `drop`, a cluster is its number or its name."""
+        """Here and in `merge`, `split` and `drop`, a cluster is its number or its name."""
         return self._become(curation.name(self._model, cluster, name))
 
     def merge(self, *clusters: int | str) -> Self:
@@ -154,6 +154,14 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
 
     def drop(self, *clusters: int | str) -> Self:
         return self._become(curation.drop(self._model, clusters))
+
+    def split(self, cluster: int | str, into: int = 2) -> Self:
+        """The largest piece keeps the cluster's number and name."""
+        return self._become(curation.split(self._model, cluster, into))
+
+    def regroup(self, n_clusters: int | None = None) -> Self:
+        """Group all that was learned afresh. Clusters that were named, merged, split or corrected stay."""
+        return self._become(curation.regroup(self._model, n_clusters))
 
     def correct(self, X: Images, y: Iterable[int | str] | None = None) -> Self:
         """Learn that the images `X` belong to the clusters `y`. A new name makes a cluster. `X` may be a CSV file."""

@@ -9,12 +9,14 @@ from torch import Tensor, nn
 from fbcc.basics import seeds
 from fbcc.basics.errors import BadInput
 from fbcc.data.batches import TaskInputs
+from fbcc.grouping.cells import Cells
 from fbcc.grouping.count import likeliest_count
 from fbcc.grouping.joining import Rule
 from fbcc.grouping.neighbours import thumbnails
 from fbcc.grouping.partition import MOST_IMAGES, best_partition
 from fbcc.methods.base import Method
 
+NO_MEMORY = "only a model with a frozen teacher or of embeddings, in which no network trains, remembers enough for that"
 Homes = Mapping[int, int | None]
 """For any parts, old or new: a known cluster's column, a column past those for a new cluster, or None for none."""
 
@@ -34,8 +36,26 @@ class KnownCluster(Protocol):
     def parts(self) -> tuple[int, ...]: ...
 
     @property
-    def merged(self) -> bool:
-        """A user merged or corrected it, so its parts need not look alike."""
+    def is_shaped(self) -> bool:
+        """A user named, merged, split or corrected it."""
+
+    @property
+    def counted(self) -> bool:
+        """It is one of a number that a user gave."""
+
+
+class Regrouping(NamedTuple):
+    """Where all that an assigner remembers is to go."""
+
+    cells: Cells
+    homes: Homes
+    moves: Sequence[tuple[int, int | None, int]] = ()
+    """From one column to another or to none, so many images that were learned earlier."""
+    old: Cells | None = None
+    """The cells as they were."""
+    arrived: Cells | None = None
+    """A task's pictures, one cell each."""
+    is_counted: bool = False
 
 
 class Grouping(NamedTuple):
@@ -47,6 +67,8 @@ class Grouping(NamedTuple):
     """(N,) each one's part, counted from the task's first. Empty where the parts are the method's own outputs."""
     homes: Homes | None = None
     """If they are known before the fit."""
+    regrouping: Regrouping | None = None
+    """From an assigner with a memory. Its `labels` are the parts' own numbers."""
 
 
 class Scores(NamedTuple):
@@ -90,19 +112,22 @@ class Assigner(nn.Module):
         """Split the task's inputs. With a `rule`, some of its kinds may be `known` ones."""
         return Grouping(inputs.sample(MOST_IMAGES), torch.zeros(0, dtype=torch.long))
 
-    def fit(self, method: Any, inputs: TaskInputs, grouping: Grouping) -> Tensor | None:
-        """Fit the task's parts. `inputs.replayed` holds the images that the method had kept before this task.
+    def fit(self, method: Any, inputs: TaskInputs, grouping: Grouping) -> None:
+        """Fit the task's parts. `inputs.replayed` holds the images that the method had kept before this task."""
 
-        Returns the sample's (N, P) scores by fits that did not see it, if the assigner can make those.
-        """
-        return None
-
-    def count_images(self, method: Any, inputs: TaskInputs) -> None:
-        """Record how many of the task's inputs choose each of its parts."""
+    def count_images(self, method: Any, inputs: TaskInputs, grouping: Grouping) -> dict[int, int]:
+        """Record how many of the task's inputs choose each of its parts, and return that."""
         own = self.parts_of(method.task)
         choices = torch.cat([self(method, chunk).log_scores[:, own].argmax(dim=1) for chunk in inputs.plain()])
         for number, images in zip(own, choices.bincount(minlength=len(own)).tolist(), strict=True):
             self.parts[number] = Part(method.task, images=images)
+        return {number: self.parts[number].images or 0 for number in own}
+
+    def temperature(
+        self, method: Any, inputs: TaskInputs, grouping: Grouping, columns: Mapping[int, int]
+    ) -> float | None:
+        """The divisor of the scores that makes confidence true, if the assigner can tell. `columns` are by part."""
+        return None
 
     def end_task(self) -> None:
         """Drop whatever only a task in progress needs. It runs on every worker, and on a model that is loaded."""
@@ -118,13 +143,31 @@ class Assigner(nn.Module):
         """By which a new part is judged to be of a known kind."""
         return scores.remoteness
 
-    def add_correction(self, method: Method, inputs: Tensor, towards: int, *, exactly: bool) -> int:
-        """Add a part for a few inputs, and return its number. Unless `exactly`, it leans `towards` that part."""
-        self.fit_correction(method, inputs, towards, exactly=exactly)
+    def explains(self, inputs: Tensor, part: int) -> bool:
+        """Whether these inputs, taken together, could be ordinary ones of that part."""
+        return False
+
+    def add_correction(self, method: Method, inputs: Tensor, towards: int, *, closely: bool) -> int:
+        """Add a part for a few inputs, and return its number. It leans `towards` that part, or follows `closely`."""
+        self.fit_correction(method, inputs, towards, closely=closely)
         self.parts.append(Part(self.parts[towards].task, is_correction=True, images=0))
         return len(self.parts) - 1
 
-    def fit_correction(self, method: Method, inputs: Tensor, towards: int, *, exactly: bool) -> None:
+    def fit_correction(self, method: Method, inputs: Tensor, towards: int, *, closely: bool) -> None:
+        raise NotImplementedError
+
+    def regrouping(self, known: Sequence[KnownCluster], rule: Rule, count: int | None, seed: int) -> Regrouping:
+        """All that was learned, grouped afresh."""
+        raise BadInput(NO_MEMORY)
+
+    def splitting(self, known: Sequence[KnownCluster], column: int, count: int, seed: int) -> Regrouping:
+        raise BadInput(NO_MEMORY)
+
+    def most_pieces(self, cluster: KnownCluster) -> int | None:
+        """Into which it can be split. None without a memory."""
+        return None
+
+    def adopt(self, regrouping: Regrouping, task: int) -> None:
         raise NotImplementedError
 
     def erase(self, parts: Sequence[int]) -> None:

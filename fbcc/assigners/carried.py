@@ -100,9 +100,9 @@ class Carried(Assigner):
         """Without the widening, within which a new kind would pass for a known one."""
         return None if scores.remoteness is None else scores.remoteness * self.widening
 
-    def fit_correction(self, method: Method, inputs: Tensor, towards: int, *, exactly: bool) -> None:
+    def fit_correction(self, method: Method, inputs: Tensor, towards: int, *, closely: bool) -> None:
         for density, trunk in self._densities(method):
-            density.add_correction(in_chunks(trunk, inputs), towards, exactly=exactly)
+            density.add_correction(in_chunks(trunk, inputs), towards, closely=closely)
 
     def erase(self, parts: Sequence[int]) -> None:
         for density in cast(list[PooledGaussians], [*self.moving, *self.anchored]):

@@ -51,9 +51,9 @@ class Expert(nn.Module):
         self.density.factor *= scale.sqrt()
         self.radii.copy_(radii(left_out / scale, labels, len(self.radii)))
 
-    def add_correction(self, images: Tensor, towards: int, *, exactly: bool) -> None:
+    def add_correction(self, images: Tensor, towards: int, *, closely: bool) -> None:
         features = in_chunks(self.trunk, images)
-        self.density.add_correction(features, towards, exactly=exactly)
+        self.density.add_correction(features, towards, closely=closely)
         radius = self.radii[towards] + self.density.distances(features)[:, -1].mean()
         self.radii = torch.cat([self.radii, radius[None]])
 
@@ -86,9 +86,9 @@ class Experts(Assigner):
         by_number = sorted(range(len(self.parts)), key=by_expert.__getitem__)
         return Scores(torch.cat(scores, dim=1)[:, by_number], torch.cat(remoteness, dim=1)[:, by_number])
 
-    def fit_correction(self, method: Method, images: Tensor, towards: int, *, exactly: bool) -> None:
+    def fit_correction(self, method: Method, images: Tensor, towards: int, *, closely: bool) -> None:
         expert, row = self._place_of(towards)
-        expert.add_correction(images, row, exactly=exactly)
+        expert.add_correction(images, row, closely=closely)
 
     def _place_of(self, part: int) -> tuple[Expert, int]:
         task = self.parts[part].task

@@ -3,8 +3,7 @@
 A method that trains on the rows decides only how each task is split.
 """
 
-from collections.abc import Sequence
-from copy import deepcopy
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import torch
@@ -20,7 +19,6 @@ from fbcc.assigners.base import (
     best_grouping,
     outputs_at,
 )
-from fbcc.assigners.recurring import Corrected, fine_groups, split_by_means
 from fbcc.basics import seeds
 from fbcc.data.batches import TaskInputs
 from fbcc.data.inputs import in_chunks
@@ -34,6 +32,8 @@ from fbcc.networks.sizes import values_kept
 from fbcc.networks.weights import resize_on_load
 
 SHRINKAGE = 1.0  # Thousands of features, and often only hundreds of images.
+FEWEST_TO_WIDEN = 3
+ORDINARY_SHIFT = 0.3
 
 
 def unit(rows: Tensor) -> Tensor:
@@ -41,7 +41,6 @@ def unit(rows: Tensor) -> Tensor:
 
 
 class SharedGaussians(Assigner):
-    finds_its_own_count = True
     learns_corrections = True
 
     radii: Tensor
@@ -53,13 +52,6 @@ class SharedGaussians(Assigner):
         self.register_buffer("radii", torch.ones(0))
         resize_on_load(self, "radii")
 
-    def clusters_to_train(self, method: Method, inputs: TaskInputs, rule: Rule) -> int:
-        """More than there are kinds, because they are joined afterwards."""
-        if not method.settings.takes_steps:
-            return 0
-        features = outputs_at(unit, inputs, inputs.sample(MOST_IMAGES)).cpu()
-        return int(fine_groups(features, rule, seeds.derive(*inputs.name)).max()) + 1
-
     def start_task(self, method: Method) -> None:
         self._add_parts(method.task, method.clusters[-1])
 
@@ -69,58 +61,51 @@ class SharedGaussians(Assigner):
         self.radii = pad(self.radii, (0, count), value=1)
 
     def group(self, method: Method, inputs: TaskInputs, known: Sequence[KnownCluster], rule: Rule | None) -> Grouping:
-        features_at = partial(outputs_at, unit, inputs)
-        rows = torch.arange(len(inputs))
-        if len(inputs) > MOST_IMAGES:  # These features are cheap, so look at all of them and miss no rare kind.
-            rows = covering_rows(features_at, len(inputs), seeds.generator(*inputs.name, "sample"))
+        rows = self._sample(inputs)
         if method.settings.supervised:
             return Grouping(rows, inputs.labels[rows] - sum(method.clusters[:-1]))
-        if rule is None:
-            return best_grouping(method, inputs, rows)
+        return best_grouping(method, inputs, rows)
 
-        features = features_at(rows)
-        if method.settings.takes_steps:
-            groups = best_grouping(method, inputs, rows).labels.cpu().unique(return_inverse=True)[1]
-        else:
-            groups = fine_groups(features.cpu(), rule, seeds.derive(*inputs.name))
-        labels, homes = split_by_means(features.cpu(), groups, self.density, known, self._corrected(features), rule)
-        first_part = len(self.parts) - method.clusters[-1]
-        return Grouping(rows, labels.to(inputs.device), dict(enumerate(homes, first_part)))
+    def _sample(self, inputs: TaskInputs) -> Tensor:
+        """These features are cheap, so it looks at all of them and misses no rare kind."""
+        if len(inputs) <= MOST_IMAGES:
+            return torch.arange(len(inputs))
+        return covering_rows(partial(outputs_at, unit, inputs), len(inputs), seeds.generator(*inputs.name, "sample"))
 
-    def _corrected(self, features: Tensor) -> Corrected:
-        corrections = [number for number, part in enumerate(self.parts) if part.is_correction]
-        if not corrections:
-            return Corrected((), torch.full((len(features),), -1))
-        log_scores, remoteness = (values.cpu() for values in self._scores(features))
-        likeliest = log_scores.argmax(dim=1)
-        is_familiar = remoteness.gather(1, likeliest[:, None])[:, 0] <= 1
-        return Corrected(
-            corrections, likeliest.where(is_familiar & torch.isin(likeliest, torch.tensor(corrections)), -1)
+    def fit(self, method: Method, inputs: TaskInputs, grouping: Grouping) -> None:
+        own, features = self.parts_of(method.task), outputs_at(unit, inputs, grouping.rows)
+        self.density.add(features, grouping.labels, own)
+        means, sizes = self.density.means[own], self.density.sizes[own]
+        distances = calibration.held_out_distances(features, grouping.labels, means, sizes)
+        self.radii[own] = calibration.radii(distances, grouping.labels)
+
+    def temperature(
+        self, method: Method, inputs: TaskInputs, grouping: Grouping, columns: Mapping[int, int]
+    ) -> float | None:
+        """Under which the task's images, had they been unseen, are on average as sure as they are right."""
+        features, parts = self._fitted_to(method, inputs, grouping)
+        home = torch.tensor([columns.get(part, -1) for part in range(len(self.parts))], device=parts.device)
+        if (home[parts] >= 0).sum() < calibration.LEAST_CASES:
+            return None
+        density = self.density
+        whitened, means = density.whiten(features), density.whiten(density.means)
+        by_part = density.log_scores(calibration.held_out_distances(whitened, parts, means, density.sizes)).clamp_min(
+            EMPTY
+        )
+        known = home[home >= 0].unique()
+        scores = torch.stack([by_part[:, home == column].logsumexp(dim=1) for column in known], dim=1)
+        return calibration.temperature(
+            scores, self._share_right(known[scores.argmax(dim=1)] == home[parts], grouping, home)
         )
 
-    def fit(self, method: Method, inputs: TaskInputs, grouping: Grouping) -> Tensor:
-        if not method.clusters[-1]:  # The task came without a count, so it has no parts yet.
-            self._add_parts(method.task, int(grouping.labels.max()) + 1)
-        own, features = self.parts_of(method.task), outputs_at(unit, inputs, grouping.rows)
-        scores, distances = self._held_out(features, grouping.labels, own)
-        self.radii[own] = calibration.radii(distances, grouping.labels)
-        self.density.add(features, grouping.labels, own)
-        return scores
+    def _fitted_to(self, method: Method, inputs: TaskInputs, grouping: Grouping) -> tuple[Tensor, Tensor]:
+        """The task's unit features that have a part, and their parts."""
+        own = torch.tensor(self.parts_of(method.task), device=inputs.device)
+        return outputs_at(unit, inputs, grouping.rows), own[grouping.labels]
 
-    def _held_out(self, features: Tensor, labels: Tensor, own: list[int]) -> tuple[Tensor, Tensor]:
-        """Each input's scores for all parts, and its plain distances to the task's, by a fit that did not see it."""
-        scores = features.new_full((len(features), len(self.parts)), EMPTY)
-        distances = features.new_full((len(features), len(own)), torch.inf)
-        folds = calibration.folds(features, labels)
-        for fold in range(calibration.FOLDS):
-            held = folds == fold
-            if held.any() and not held.all():
-                density = deepcopy(self.density)
-                density.add(features[~held], labels[~held], own)
-                scores[held] = density.log_scores(density.distances(features[held]))
-                plain = torch.cdist(features[held], density.means[own]).square()
-                distances[held] = plain.masked_fill(density.sizes[own] == 0, torch.inf)
-        return scores, distances
+    def _share_right(self, stay: Tensor, grouping: Grouping, home: Tensor) -> float:
+        """`stay` says which images would choose their own cluster unseen. `home` has each part's column."""
+        return float(stay.float().mean())
 
     def forward(self, method: Method, inputs: Tensor) -> Scores:
         return Scores(*self._scores(unit(inputs)))
@@ -135,11 +120,14 @@ class SharedGaussians(Assigner):
         parts = own[self.density.log_scores(distances)[:, own].argmax(dim=1)]
         return Scores(self.density.log_scores(self.density.left_out(distances, parts)))
 
-    def fit_correction(self, method: Method, inputs: Tensor, towards: int, *, exactly: bool) -> None:
+    def explains(self, inputs: Tensor, part: int) -> bool:
+        return self.density.shift(in_chunks(unit, inputs), part) < 1 / len(inputs) + ORDINARY_SHIFT
+
+    def fit_correction(self, method: Method, inputs: Tensor, towards: int, *, closely: bool) -> None:
         features = in_chunks(unit, inputs)
-        self.density.add_correction(features, towards, exactly=exactly)
-        shift = (features.mean(dim=0) - self.density.means[-1]).square().sum()
-        radius = self.radii[towards] * (1 + 1 / len(features)) + shift
+        self.density.add_correction(features, towards, closely=closely)
+        # A mean of few images strays, but one or two must not make a whole region familiar.
+        radius = self.radii[towards] * (1 + (len(features) >= FEWEST_TO_WIDEN) / len(features))
         self.radii = torch.cat([self.radii, radius[None]])
 
     def erase(self, parts: Sequence[int]) -> None:

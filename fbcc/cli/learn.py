@@ -17,6 +17,8 @@ from fbcc.pages import gallery
 from fbcc.storage import outputs
 from fbcc.storage.workspace import Workspace
 
+MOST_MOVES_SHOWN = 5
+
 
 def run(
     folder: Path,
@@ -54,6 +56,15 @@ def _count(wanted: str | None) -> int | None:
     return int(wanted)
 
 
+def _moves(moves: list[dict[str, Any]]) -> str:
+    largest = sorted(moves, key=lambda move: -move["images"])[:MOST_MOVES_SHOWN]
+    told = [
+        f"{move['images']} from {move['from']} to {'none' if move['to'] is None else move['to']}" for move in largest
+    ]
+    more = ", and others" if len(moves) > len(told) else ""
+    return f"Regrouping moved {sum(move['images'] for move in moves)} earlier image(s): {', '.join(told)}{more}."
+
+
 def _describe(done: dict[str, Any]) -> str:
     if done["already_learned"]:
         return f"{done['model']} is unchanged."
@@ -62,6 +73,8 @@ def _describe(done: dict[str, Any]) -> str:
     rows += [(name, "new", size) for name, size in new]
     heading = ("class" if "classes" in done else "cluster", "", "images")
     lines = [f"Task {done['task']} added to {done['model']}", table([heading, *rows])]
+    if done["moved"]:
+        lines.append(_moves(done["moved"]))
     if done["too_rare"]:
         lines.append(f"{done['too_rare']} image(s) are of kinds too rare to place.")
     lines.append(f"The model has {done['all_clusters']} cluster(s), of which {len(done['clusters'])} are new.")

@@ -103,6 +103,37 @@ def drop(model: str, clusters: Clusters, workspace: Place = WORKSPACE, json: Jso
 
 
 @commands.command()
+def split(
+    model: str,
+    cluster: str,
+    words: Plugins = None,
+    into: Annotated[int, typer.Option(metavar="K", help="The number of pieces.")] = 2,
+    workspace: Place = WORKSPACE,
+    json: Json = False,
+) -> None:
+    """Divide a cluster. The largest piece keeps its number and name."""
+    with _about(model, words, json) as (folder, output):
+        from fbcc.model import curation
+
+        _change(folder, output, lambda old: curation.split(old, cluster, into))
+
+
+@commands.command()
+def regroup(
+    model: str,
+    words: Plugins = None,
+    clusters: Annotated[int | None, typer.Option(metavar="K", help="Their number. Default: it is found.")] = None,
+    workspace: Place = WORKSPACE,
+    json: Json = False,
+) -> None:
+    """Group all that was learned afresh. Clusters that you named, merged, split or corrected stay."""
+    with _about(model, words, json) as (folder, output):
+        from fbcc.model import curation
+
+        _change(folder, output, lambda old: curation.regroup(old, clusters))
+
+
+@commands.command()
 def correct(
     model: str,
     fixes: Annotated[Path, typer.Argument(metavar="FIXES.csv", help="With the columns path and name.")],

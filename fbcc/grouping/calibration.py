@@ -2,13 +2,13 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, one_hot
+from torch.nn.functional import one_hot
 
 from fbcc.grouping.gaussians import USUAL_SHARE
 from fbcc.grouping.neighbours import nearest_neighbours
 
 FOLDS = 4
-NEAR_DUPLICATE = 0.5
+NEAR_DUPLICATE = 1.5
 """Of the squared distance between an average image and its group's mean."""
 LEAST_CASES = 20
 PRIOR_IMAGES = 5
@@ -35,6 +35,18 @@ def folds(features: Tensor, assigned: Tensor) -> Tensor:
     return (group_of.argsort(stable=True).argsort() % FOLDS)[family].to(features.device)
 
 
+def held_out_distances(features: Tensor, assigned: Tensor, means: Tensor, sizes: Tensor) -> Tensor:
+    """(N, K) squared distances to the `means` that these images helped to make, each without the image's own fold."""
+    distances, dealt = features.new_empty(len(features), len(means)), folds(features, assigned)
+    for fold in dealt.unique():
+        held = dealt == fold
+        members = one_hot(assigned[held], len(means)).to(features)
+        left = sizes - members.sum(dim=0)
+        others = (sizes[:, None] * means - members.T @ features[held]) / left.clamp_min(1)[:, None]
+        distances[held] = torch.cdist(features[held], others).square().masked_fill(left < 0.5, torch.inf)
+    return distances
+
+
 def radii(distances: Tensor, assigned: Tensor) -> Tensor:
     """From held-out (N, K) squared distances: radii, of which USUAL_SHARE of the images lie within at least one.
 
@@ -51,12 +63,10 @@ def radii(distances: Tensor, assigned: Tensor) -> Tensor:
     return (usual * (distances[known] / usual).amin(dim=1).quantile(USUAL_SHARE)).clamp_min(1e-8)
 
 
-def temperature(scores: Tensor, own: Tensor) -> float:
-    """The divisor of held-out (N, K) scores under which the images' own clusters are likeliest. Never below 0.25."""
-    possible = scores.gather(1, own[:, None])[:, 0] > -1e20  # Not where the fold held a whole cluster out.
-    if possible.sum() < LEAST_CASES:
-        return 1.0
-    return min(
-        (2 ** (step / 4) for step in range(-8, 25)),
-        key=lambda each: float(cross_entropy(scores[possible] / each, own[possible])),
-    )
+def temperature(scores: Tensor, confidence: float) -> float:
+    """The divisor of (N, K) scores under which the mean confidence is nearest to this. Never below 0.25."""
+
+    def error(divisor: float) -> float:
+        return round(abs(float((scores / divisor).softmax(dim=1).amax(dim=1).mean()) - confidence), 3)
+
+    return min((2 ** (step / 8) for step in range(-16, 49)), key=error)

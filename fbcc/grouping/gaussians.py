@@ -15,6 +15,8 @@ USUAL_SHARE = 0.95
 EMPTY = -1e30  # The log-score of a cluster without images. Finite, so that a softmax stays defined.
 PRIOR_IMAGES = 1
 """A correction's mean is drawn towards a known one, as if that were this many more images."""
+CLOSE_TRUST = 0.8
+"""A mean that has come this share of the way to its images wins them, and few others."""
 CREDIT = 0.5
 """The share of the noise in a correction's mean that is taken off distances to it."""
 
@@ -74,20 +76,26 @@ class Gaussians(nn.Module):
         self.means = pad(self.means, (0, 0, 0, clusters))
         self.sizes = pad(self.sizes, (0, clusters))
 
-    def add_correction(self, features: Tensor, towards: int, *, exactly: bool) -> None:
-        """Add a Gaussian for a few images. Unless `exactly`, its mean leans `towards` that Gaussian's.
+    def add_correction(self, features: Tensor, towards: int, *, closely: bool) -> None:
+        """Add a Gaussian for a few images. Unless it is to follow them `closely`, its mean leans `towards` another.
 
         Their plain mean is so noisy that it would be far from every other image of their kind, and win none.
         """
-        count = len(features)
-        trust = 1.0 if exactly else count / (count + PRIOR_IMAGES)
+        count, shift = len(features), self.shift(features, towards)
+        beyond_noise = 1 - 1 / max(count * shift, 1)
+        trust = max(CLOSE_TRUST if closely else count / (count + PRIOR_IMAGES), beyond_noise)
         self.grow(1)
         self.means[-1] = self.means[towards].lerp(features.mean(dim=0), trust)
         self.sizes[-1] = count
-        # No more than its whole shift can be noise. A larger credit would take the known Gaussian's own images.
-        shift = float(self.whiten((self.means[-1] - self.means[towards])[None]).square().sum())
         self.credits = pad(self.credits, (0, len(self.means) - len(self.credits)))
-        self.credits[-1] = CREDIT * min(self.usual_distance() * trust**2 / count, shift)
+        # No more than its whole shift can be noise. One image gets no credit, which keeps its effect near it.
+        noise = trust**2 * min(1 / count, shift) if count > 1 else 0
+        self.credits[-1] = CREDIT * self.usual_distance() * noise
+
+    def shift(self, features: Tensor, column: int) -> float:
+        """From that Gaussian's mean to these images', in usual distances. For its own, it is 1 over their number."""
+        offset = features.mean(dim=0, keepdim=True) - self.means[column]
+        return float(self.whiten(offset).square().sum()) / max(self.usual_distance(), 1e-6)
 
     def usual_distance(self) -> float:
         """From an image to its own mean."""
@@ -124,7 +132,7 @@ class PooledGaussians(Gaussians):
         """Fit the Gaussians in `columns`, and pool their images into the covariance."""
         earlier = self.sizes.sum()
         offsets = self.fit_means(features, assigned, columns)
-        self._keep((earlier * self._covariance() + offsets.T @ offsets) / (earlier + len(offsets)))
+        self.keep((earlier * self.covariance() + offsets.T @ offsets) / (earlier + len(offsets)))
 
     def left_out(self, distances: Tensor, own: Tensor) -> Tensor:
         """The (N, K) `distances` of fitted images, had each been left out of its `own` mean and of the covariance."""
@@ -145,13 +153,13 @@ class PooledGaussians(Gaussians):
         drift = linear_drift([(before, after)], pull)
         unexplained = after - before @ drift
         self.means.copy_((self.means - was) @ drift + now)
-        self._keep(drift.T @ self._covariance() @ drift + unexplained.T @ unexplained / len(unexplained))
+        self.keep(drift.T @ self.covariance() @ drift + unexplained.T @ unexplained / len(unexplained))
         return float(self.whiten(unexplained.float()).square().sum(dim=1).mean())
 
-    def _covariance(self) -> Tensor:
+    def covariance(self) -> Tensor:
         return self.factor.double() @ self.factor.double().T - torch.diag(self.ridge.expand(len(self.factor)))
 
-    def _keep(self, covariance: Tensor) -> None:
+    def keep(self, covariance: Tensor) -> None:
         self.ridge.copy_(self.set_covariance(covariance, self.shrinkage))
 
 

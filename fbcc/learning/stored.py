@@ -44,7 +44,7 @@ def _gallery(learned: Learned, title: str, folder: Path, page: Path) -> bytes:
 def _summary(learned: Learned) -> dict[str, Any]:
     model = learned.model
     if learned.repeats_task:
-        nothing = {"clusters": [], "sizes": [], "joined": [], "too_rare": 0}
+        nothing = {"clusters": [], "sizes": [], "joined": [], "moved": [], "too_rare": 0}
         return {
             "task": learned.repeats_task,
             **nothing,
@@ -63,6 +63,7 @@ def _summary(learned: Learned) -> dict[str, Any]:
         "joined": [
             {"cluster": cluster.number, "name": cluster.name, "images": arrivals[cluster.number]} for cluster in joined
         ],
+        "moved": [{"from": old, "to": new, "images": images} for old, new, images in model.table.moves],
         "too_rare": len(learned.inputs) - sum(arrivals.values()),
         "all_clusters": len(model.table.clusters),
         "already_learned": False,

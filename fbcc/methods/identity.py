@@ -15,7 +15,7 @@ class IdentitySettings(MethodSettings):
 
     @property
     def assigners(self) -> list[str]:
-        return ["gaussians"]
+        return ["memory"]
 
 
 class FrozenSettings(IdentitySettings):

@@ -105,27 +105,28 @@ def learn_from(model: Model, examples: Sequence[Example]) -> list[int]:
         groups[number, nearest[row]].append(row)
     parts = np.zeros(len(examples), int)
     for (number, near), rows in groups.items():
-        own = [part for part in curation.resolve(model.table, number).parts if part in fitted] or [near]
-        towards = own[int(by_part[rows][:, own].sum(dim=0).argmax())]
-        parts[rows] = _add_part(model, number, inputs[rows], towards, exactly=False)
+        own = [part for part in curation.resolve(model.table, number).parts if part in fitted]
+        towards = own[int(by_part[rows][:, own].sum(dim=0).argmax())] if own else near
+        # Borderline images show nothing new about a cluster, and a part for them would take its neighbour's images.
+        is_borderline = own and model.assigner.explains(inputs[rows], towards)
+        parts[rows] = towards if is_borderline else _add_part(model, number, inputs[rows], towards, closely=False)
 
-    # An image that is unlike the rest of its group gets a part of its own.
     for row in _still_wrong(model, inputs, wanted):
-        _add_part(model, wanted[row], inputs[row : row + 1], nearest[row], exactly=True)
+        _add_part(model, wanted[row], inputs[row : row + 1], nearest[row], closely=True)
     for row in _still_wrong(model, inputs, wanted):
         place = examples[row].fix.place
         log.warning("%s is too much like an image with another name, and still goes elsewhere", place)
 
     gains = Counter(wanted)
     gains.subtract(example.fix.counted_in for example in examples if example.fix.counted_in is not None)
-    model.table = model.table.resized(gains)
+    model.table = model.table.resized(gains).marked(wanted, curated=True)
     return parts.tolist()
 
 
-def _add_part(model: Model, number: int, inputs: Tensor, towards: int, *, exactly: bool) -> int:
-    part = model.assigner.add_correction(model.method, inputs, towards, exactly=exactly)
+def _add_part(model: Model, number: int, inputs: Tensor, towards: int, *, closely: bool) -> int:
+    part = model.assigner.add_correction(model.method, inputs, towards, closely=closely)
     cluster = curation.resolve(model.table, number)
-    model.table = model.table.with_cluster(replace(cluster, parts=(*cluster.parts, part), merged=bool(cluster.parts)))
+    model.table = model.table.with_cluster(replace(cluster, parts=(*cluster.parts, part)))
     return part
 
 

@@ -5,9 +5,11 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from numbers import Integral
 
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import nearest
+from fbcc.data.stream import Recurrence
 from fbcc.model.history import Change
 from fbcc.model.model import Model
 from fbcc.model.table import Cluster, ClusterTable, folded, total_images
@@ -41,6 +43,42 @@ def drop(model: Model, references: Sequence[Reference]) -> Model:
         raise BadInput("name at least one cluster to drop, and leave at least one")
     table = model.table.without([cluster.number for cluster in clusters])
     return _with_table(model, table, "drop", _labels(clusters))
+
+
+def split(model: Model, reference: Reference, into: int = 2) -> Model:
+    """The largest piece keeps the cluster's number and name."""
+    cluster, changed = resolve(model.table, reference), deepcopy(model)
+    new = divide(changed, cluster, into)
+    return changed.succeed(model, "split", f"{cluster.label} gave {_labels(new)}")
+
+
+def divide(model: Model, cluster: Cluster, into: int) -> list[Cluster]:
+    """Changes `model`, and returns its new clusters."""
+    if not (isinstance(into, Integral) and into >= 2):
+        raise BadInput(f"a cluster is split into at least 2 pieces, not {into!r}")
+    most, known = model.assigner.most_pieces(cluster), model.table.clusters
+    if most is not None and most < into:
+        raise BadInput(
+            f"the memory holds only {most} group(s) of images for {cluster.label}, too few to make {into} pieces. "
+            "Correct a few of its images instead, or learn more of them"
+        )
+    model.adopt(model.assigner.splitting(known, known.index(cluster), into, model.settings.seed))
+    new = model.table.clusters[len(known) :]
+    model.table = model.table.marked([each.number for each in (cluster, *new)], curated=True)
+    return list(new)
+
+
+def regroup(model: Model, count: int | None = None) -> Model:
+    """Group all that was learned afresh. A cluster that the user named, merged, split or corrected stays."""
+    if not (count is None or (isinstance(count, Integral) and count >= 1)):
+        raise BadInput(f"the number of clusters must be a positive whole number, not {count!r}")
+    changed, rule = deepcopy(model), model.rule(Recurrence())
+    changed.adopt(changed.assigner.regrouping(model.table.clusters, rule, count, model.settings.seed))
+    table = changed.table
+    changed.table = table.marked(range(table.issued), counted=count is not None)
+    moved = sum(images for *_, images in table.moves)
+    detail = f"{len(model.table.clusters)} cluster(s) became {len(table.clusters)}, and {moved:,} image(s) moved"
+    return changed.succeed(model, "regroup", detail)
 
 
 def undo(model: Model) -> Model:
@@ -110,7 +148,7 @@ def merged(table: ClusterTable, first: Cluster, others: Sequence[Cluster]) -> Cl
         parts=tuple(part for cluster in group for part in cluster.parts),
         name=next((cluster.name for cluster in group if cluster.name), None),
         images=total_images([cluster.images for cluster in group]),
-        merged=first.merged or bool(others),
+        curated=first.curated or bool(others),
     )
     return table.with_cluster(whole).without([cluster.number for cluster in others])
 

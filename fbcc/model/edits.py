@@ -56,6 +56,8 @@ class Edits(BaseModel):
     merges: dict[int, int]
     """For each cluster that was merged away, the one that it is now part of."""
     moves: list[Move]
+    splits: dict[int, int] = {}
+    """The number of pieces for each cluster that is to be divided."""
 
     def home(self, key: int) -> int:
         return self.merges.get(key, key)
@@ -70,6 +72,7 @@ class Receipt(BaseModel):
     """By key."""
     names: dict[int, str]
     merges: dict[int, int] = {}
+    splits: dict[int, int] = {}
     moves: dict[str, int] = {}
     """Each moved picture's destination, by its digest."""
 
@@ -87,6 +90,7 @@ def apply(model: Model, file: Path) -> Model:
     merger = _Merger(deepcopy(model), edits, applied)
     merges = merger.merge()
     names = merger.rename()
+    splits = merger.split()
     moves = merger.new_moves()
     if merger.conflicts:
         listing = "".join(f"\n  {conflict}" for conflict in merger.conflicts)
@@ -95,10 +99,11 @@ def apply(model: Model, file: Path) -> Model:
             "Take those changes to the model back, or those edits in the page. Or make a new gallery"
         )
     moved = merger.learn(moves, file)
-    if not (merges or names or moved):
+    if not (merges or names or splits or moved):
         log.warning("%s changes nothing: the model already has every edit in it that can be made", file)
         return model
     detail = f"{names} name(s), {merges} merge(s) and {moved} moved picture(s)"
+    detail = f"{splits} split(s), {detail}" if splits else detail
     return merger.model.succeed(model, "apply", detail, merger.receipt().model_dump(mode="json"))
 
 
@@ -142,6 +147,23 @@ class _Merger:
             self.conflicts.append(str(error))
         return sum(name != self.names_now[number] for number, name in renamed.items())
 
+    def split(self) -> int:
+        count = 0
+        for key, pieces in self.applied.splits.items():
+            if self.edits.splits.get(key) != pieces:
+                self.conflicts.append(
+                    f"an earlier save split cluster {self.numbers[key]} in {pieces}, and this one does not"
+                )
+        for key, pieces in self.edits.splits.items():
+            if key in self.applied.splits or key not in self.numbers or not self._exists(key):
+                continue
+            try:
+                curation.divide(self.model, curation.resolve(self.model.table, self.numbers[key]), pieces)
+                count += 1
+            except BadInput as error:
+                self.conflicts.append(str(error))
+        return count
+
     def new_moves(self) -> list[Move]:
         if self.applied.moves.keys() - {move.digest for move in self.edits.moves}:
             self.conflicts.append("an earlier save moved a picture that this one leaves where it was")
@@ -169,7 +191,7 @@ class _Merger:
         return len(examples)
 
     def receipt(self) -> Receipt:
-        own = self.edits.model_dump(include={"draft", "revision", "names", "merges"})
+        own = self.edits.model_dump(include={"draft", "revision", "names", "merges", "splits"})
         return Receipt(**own, numbers=self.numbers, moves=self.moves)
 
     def _fix(self, move: Move, file: Path) -> Fix:
@@ -180,7 +202,7 @@ class _Merger:
         return Fix(picture, name, f"the moved picture {picture.name}", counted_in)
 
     def _exists(self, key: int) -> bool:
-        conflict = f"cluster {self.numbers[key]} has since been merged, dropped or undone"
+        conflict = f"cluster {self.numbers[key]} has since been merged, dropped, regrouped or undone"
         if self.numbers[key] not in self.names_now and conflict not in self.conflicts:
             self.conflicts.append(conflict)
         return self.numbers[key] in self.names_now

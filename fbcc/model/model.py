@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fbcc.assigners import recurring
-from fbcc.assigners.base import Assigner, Grouping, Homes, Part, Scores
+from fbcc.assigners.base import Assigner, Homes, Part, Regrouping, Scores
 from fbcc.assigners.registry import ASSIGNERS
 from fbcc.basics import seeds
 from fbcc.data.batches import Replayed, TaskInputs
@@ -19,7 +19,6 @@ from fbcc.data.embedder import Embedder
 from fbcc.data.inputs import InputShape, RowShape
 from fbcc.data.rows import task_inputs
 from fbcc.data.stream import Recurrence, Task
-from fbcc.grouping import calibration
 from fbcc.grouping.joining import Rule
 from fbcc.images.shape import Framing, Shape
 from fbcc.methods.base import Setup
@@ -117,7 +116,7 @@ class Model(nn.Module):
         if not task.recurrence:
             return task.clusters
         inputs = task_inputs(task.inputs, self.settings.augment, self.device, self.settings.seed, self.task + 1)
-        return self.assigner.clusters_to_train(self.eval().method, inputs, self._rule(task.recurrence))
+        return self.assigner.clusters_to_train(self.eval().method, inputs, self.rule(task.recurrence))
 
     def start_task(self, clusters: int) -> None:
         with seeds.seeded(self.settings.seed, self.task + 1, "start"):
@@ -130,24 +129,32 @@ class Model(nn.Module):
         """Fit the task's parts, and give them their clusters. Without a `recurrence`, each makes a new one."""
         self.eval()
         method, assigner = self.method, self.assigner
-        rule = self._rule(recurrence) if recurrence else None
+        rule = self.rule(recurrence) if recurrence else None
         kept_before = Replayed(*(tensor.clone() for tensor in method.kept()))
+        parts_before, issued = list(assigner.parts), self.table.issued
         with method.seeded("finish"):
             method.finish_task(inputs)
             inputs = inputs.replaying(kept_before)
             grouping = assigner.group(method, inputs, self.table.clusters, rule)
-            held_out_scores = assigner.fit(method, inputs, grouping)
-            for other in self._assigners()[1:]:
-                other.fit(method, inputs, grouping)
-        assigner.count_images(method, inputs)
+            for each in self._assigners():
+                each.fit(method, inputs, grouping)
+        arrivals = assigner.count_images(method, inputs, grouping)
 
         homes = grouping.homes or self._homes_after_the_fit(inputs, rule)
-        arrivals = {part: assigner.parts[part].images or 0 for part in assigner.parts_of(self.task)}
-        self.table = self.table.regrouped(homes, assigner.parts, self.task, classes).with_arrivals(arrivals)
-        if held_out_scores is not None:
-            self._calibrate(held_out_scores, grouping)
+        moves = grouping.regrouping.moves if grouping.regrouping else ()
+        table = self.table.regrouped(homes, assigner.parts, self.task, classes, before=parts_before, moves=moves)
+        table = table.marked(range(issued, table.issued), counted=rule is None).with_arrivals(arrivals)
+        temperature = assigner.temperature(method, inputs, grouping, table.columns_by_part())
+        self.table = replace(table, temperature=temperature or table.temperature)
 
-    def _rule(self, recurrence: Recurrence) -> Rule:
+    @torch.no_grad()
+    def adopt(self, regrouping: Regrouping) -> None:
+        """Regroup what was learned, outside any task."""
+        before, (_, homes, moves, *_) = list(self.assigner.parts), regrouping
+        self.assigner.adopt(regrouping, self.task)
+        self.table = self.table.regrouped(homes, self.assigner.parts, self.task, before=before, moves=moves)
+
+    def rule(self, recurrence: Recurrence) -> Rule:
         settings = self.settings.clustering
         return Rule(recurrence.new, settings.fineness if recurrence.new is None else 1.0, settings.smallest)
 
@@ -155,12 +162,6 @@ class Model(nn.Module):
         if rule is None:
             return recurring.all_new(self.assigner.parts_of(self.task), self.table.clusters)
         return recurring.homes_by_remoteness(self.method, self.assigner, inputs, self.table.clusters, rule)
-
-    def _calibrate(self, held_out_scores: Tensor, grouping: Grouping) -> None:
-        columns, parts = self.table.columns_by_part(), self.assigner.parts_of(self.task)
-        own = torch.tensor([columns.get(part, -1) for part in parts], device=self.device)[grouping.labels]
-        scores, placed = self._by_cluster(held_out_scores, torch.logsumexp), own >= 0
-        self.table = replace(self.table, temperature=calibration.temperature(scores[placed], own[placed]))
 
     def end_task(self) -> Self:
         for assigner in self._assigners():

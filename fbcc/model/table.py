@@ -21,8 +21,14 @@ class Cluster:
     name: str | None = None
     images: int | None = None
     """How many of the training images chose it, if that was recorded."""
-    merged: bool = False
-    """A user merged or corrected it, so its parts need not look alike."""
+    curated: bool = False
+    """A user merged, split or corrected it."""
+    counted: bool = False
+    """It is one of a number that a user gave."""
+
+    @property
+    def is_shaped(self) -> bool:
+        return self.curated or self.name is not None
 
     @property
     def label(self) -> str:
@@ -38,8 +44,10 @@ class ClusterTable:
     """How many numbers have been given out."""
     arrivals: tuple[tuple[int, int], ...] = ()
     """(cluster number, images) for each cluster that the newest task made or joined."""
+    moves: tuple[tuple[int, int | None, int], ...] = ()
+    """(from, to, images) by cluster number, for the earlier images that the last regrouping moved, perhaps to none."""
     temperature: float = 1.0
-    """Divides the scores, so that confidence is as calibrated on the newest task."""
+    """Divides the scores, so that confidence is calibrated."""
 
     def of_task(self, task: int) -> list[Cluster]:
         """The clusters that it brought."""
@@ -49,25 +57,42 @@ class ClusterTable:
         """A part that is in no cluster is left out."""
         return {part: column for column, cluster in enumerate(self.clusters) for part in cluster.parts}
 
-    def regrouped(self, homes: Homes, parts: Sequence[Part], task: int, names: Sequence[str] = ()) -> "ClusterTable":
+    def regrouped(
+        self,
+        homes: Homes,
+        parts: Sequence[Part],
+        task: int,
+        names: Sequence[str] = (),
+        *,
+        before: Sequence[Part] = (),
+        moves: Sequence[tuple[int, int | None, int]] = (),
+    ) -> "ClusterTable":
         """With each part in `homes` moved there, and its images with it. A cluster that is left without parts goes.
 
-        The new clusters belong to `task`, and take the `names` in order.
+        The new clusters belong to `task`, and take the `names` in order. `before` has the parts as they were, if
+        any has been fitted again, and `moves` are by column.
         """
         columns = max((home + 1 for home in homes.values() if home is not None), default=0)
         numbers = range(self.issued, self.issued + columns - len(self.clusters))
         new = [Cluster(number, task, (), name, images=0) for number, name in zip_longest(numbers, names)]
-        clusters = []
+        clusters, before = [], before or parts
         for column, cluster in enumerate([*self.clusters, *new]):
             leaving = [part for part in cluster.parts if homes.get(part, column) != column]
             coming = [part for part, home in homes.items() if home == column and part not in cluster.parts]
             own = (*(part for part in cluster.parts if part not in leaving), *coming)
-            gained = total_images([cluster.images, *(parts[part].images for part in coming)])
-            lost = total_images([parts[part].images for part in leaving])
-            images = None if gained is None or lost is None else gained - lost
+            refitted = [part for part in cluster.parts if part not in leaving and parts[part] != before[part]]
+            gained = total_images([cluster.images, *(parts[part].images for part in (*coming, *refitted))])
+            lost = total_images([before[part].images for part in (*leaving, *refitted)])
+            images = None if gained is None or lost is None else max(0, gained - lost)
             if own:
                 clusters.append(replace(cluster, parts=own, images=images))
-        return replace(self, clusters=tuple(clusters), issued=self.issued + len(new))
+        number_at = dict(enumerate(cluster.number for cluster in [*self.clusters, *new]))
+        by_number = tuple((number_at[old], None if to is None else number_at[to], images) for old, to, images in moves)
+        return replace(self, clusters=tuple(clusters), issued=self.issued + len(new), moves=by_number)
+
+    def marked(self, numbers: Collection[int], **marks: bool) -> "ClusterTable":
+        clusters = [replace(each, **marks) if each.number in numbers else each for each in self.clusters]  # type: ignore[arg-type]
+        return replace(self, clusters=tuple(clusters))
 
     def with_arrivals(self, images: Mapping[int, int]) -> "ClusterTable":
         """`images` is keyed by each of the newest task's parts."""

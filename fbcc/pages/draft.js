@@ -39,12 +39,15 @@ const addEdit = edit => setEdits([...draft.edits, edit]);
 
 function replay() {
   const names = new Map(Object.entries(data.clusters).map(([number, name]) => [Number(number), name]));
-  const mergedInto = new Map(), moved = new Map();
+  const mergedInto = new Map(), moved = new Map(), splits = new Map();
   const home = key => mergedInto.has(key) ? home(mergedInto.get(key)) : key;
   for (const edit of draft.edits) {
     if ("name" in edit) names.set(edit.key, edit.name);
     for (const id of edit.move ?? []) moved.set(id, edit.key);
+    if (edit.pieces > 1) splits.set(edit.key, edit.pieces);
+    if (edit.pieces === 1) splits.delete(edit.key);
     if ("absorb" in edit) {
+      splits.delete(edit.absorb);
       names.delete(edit.absorb);
       mergedInto.set(edit.absorb, edit.key);
     }
@@ -54,13 +57,17 @@ function replay() {
   for (const picture of pictures) {
     if (!moved.has(picture.id)) members.get(picture.unfamiliar ? UNFAMILIAR : home(picture.cluster)).push(picture);
   }
-  return { names, mergedInto, moved, home, members };
+  return { names, mergedInto, moved, splits, home, members };
 }
 
 // A cluster that was made on this page has a negative key, which no other ever gets.
 const isNew = key => key < 0;
 const newKey = () => -1 - draft.revision;
 const label = key => key === UNFAMILIAR ? "Unfamiliar" : state.names.get(key) || `cluster ${key}`;
+
+// The most into which the model's memory can divide a cluster, with those that were merged into it.
+const mostPieces = key => Object.entries(data.mostPieces)
+  .reduce((sum, [number, most]) => sum + (state.home(Number(number)) === key ? most : 0), 0);
 
 // These three follow the model's own rules for names.
 const folded = text => [...text.trim()].map(letter => data.foldings[letter] ?? letter.toLowerCase()).join("").normalize();
@@ -78,7 +85,7 @@ function whyNotAName(text) {
 }
 
 function editsFile() {
-  const { names, mergedInto, moved, home } = state;
+  const { names, mergedInto, moved, splits, home } = state;
   const moves = [...moved].map(([id, key]) => (
     { link: pictures[id].link, to: home(key), counted_in: data.wereLearned ? pictures[id].cluster : null }
   ));
@@ -90,6 +97,7 @@ function editsFile() {
     seen: data.clusters,
     names: Object.fromEntries(names),
     merges: Object.fromEntries([...mergedInto.keys()].map(key => [key, home(key)])),
+    splits: Object.fromEntries(splits),
     moves,
   };
 }

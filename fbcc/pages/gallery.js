@@ -55,6 +55,11 @@ function merge(key, other) {
   return true;
 }
 
+function split(key, pieces) {
+  addEdit({ key, pieces });
+  draw(key);
+}
+
 function move(text) {
   const name = text.trim(), key = find(name), ids = visibleTicks();
   if (key === undefined && !name) return refuse("Type where the pictures should go.");
@@ -191,6 +196,15 @@ function drawHeading(root, key) {
   const number = key >= 0 && state.names.get(key) ? `cluster ${key}, ` : "";
   one("h2 span", root).textContent = label(key);
   one("h2 small", root).textContent = number + count(members.length, "picture") + (doubtful ? `, ${doubtful} doubtful` : "");
+  one(".split-note", root).hidden = !state.splits.has(key);
+}
+
+function drawSplit(form, key) {
+  const pieces = one("input", form), isPlanned = state.splits.has(key);
+  form.hidden = mostPieces(key) < 2;
+  Object.assign(pieces, { max: mostPieces(key), value: state.splits.get(key) ?? 2, disabled: isPlanned });
+  one("button", form).textContent = isPlanned ? "Keep whole" : "Split";
+  form.onsubmit = afterNames(() => split(key, isPlanned ? 1 : pieces.valueAsNumber));
 }
 
 function section(key, members) {
@@ -214,6 +228,7 @@ function section(key, members) {
   };
   one(".name", root).onsubmit = afterNames(() => {});
   one(".merge", root).onsubmit = afterNames(() => merge(key, find(partner.value)));
+  drawSplit(one(".split", root), key);
   more.onclick = () => {
     const first = grid.children.length;
     show(first + SHOWN_AT_ONCE);

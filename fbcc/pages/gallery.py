@@ -33,7 +33,8 @@ THUMBNAIL = 112
 MOST_THUMBNAILS = 3000
 """More would make the page slow to open. The browser reads the other pictures from their files, when they are shown."""
 BROWSERS_SHOW = (".jpg", ".jpeg", ".jfif", ".png", ".gif", ".webp", ".avif", ".bmp")
-DOUBTFUL_BELOW = 0.8
+DOUBTFUL_BELOW, MOST_DOUBTFUL = 0.8, 0.25
+"""Where a model is unsure of most pictures, only the least sure share is marked."""
 
 
 def title_for(sources: Sequence[Path]) -> str:
@@ -44,7 +45,9 @@ def page(
     title: str, pictures: Pictures, model: Model, folder: Path, place: Path, *, were_learned: bool = False
 ) -> bytes:
     """To be stored at `place`, for the model in `folder`. Pictures that `were_learned` count in its clusters' sizes."""
-    pictures = sorted(pictures, key=lambda pair: (pair[1].confidence < DOUBTFUL_BELOW, _untypical(pair[1])))
+    confidences = sorted(prediction.confidence for _, prediction in pictures) or [1.0]
+    doubtful_below = round(min(DOUBTFUL_BELOW, confidences[int(MOST_DOUBTFUL * len(confidences))]), 2)
+    pictures = sorted(pictures, key=lambda pair: _place(pair[1], doubtful_below))
     folders = {parent: _folder(parent, place) for parent in dict.fromkeys(path.parent for path, _ in pictures)}
     numbers = {parent: number for number, parent in enumerate(folders)}
     unreachable = {parent for parent, entry in folders.items() if not entry["opens"]}
@@ -53,8 +56,9 @@ def page(
     data = {
         "model": model.origin,
         "changes": len(model.history),
-        "doubtfulBelow": DOUBTFUL_BELOW,
+        "doubtfulBelow": doubtful_below,
         "canMove": model.assigner.learns_corrections,
+        "mostPieces": {cluster.number: model.assigner.most_pieces(cluster) or 0 for cluster in model.table.clusters},
         "wereLearned": were_learned,
         "namesAreNeeded": bool(model.classes),
         "foldings": _foldings(),
@@ -79,10 +83,13 @@ def _name(path: Path) -> str:
     return Path(os.path.abspath(str(path))).name  # noqa: PTH100 - `resolve` would follow a link to another name.
 
 
-def _untypical(prediction: Prediction) -> float:
-    if prediction.remoteness is None or prediction.confidence < DOUBTFUL_BELOW:
-        return -prediction.confidence
-    return prediction.remoteness
+def _place(prediction: Prediction, doubtful_below: float) -> tuple[bool, float]:
+    """The most typical first, and the doubtful last."""
+    is_doubtful = prediction.confidence < doubtful_below
+    return (
+        is_doubtful,
+        -prediction.confidence if is_doubtful or prediction.remoteness is None else prediction.remoteness,
+    )
 
 
 def _folder(folder: Path, place: Path) -> dict[str, Any]:

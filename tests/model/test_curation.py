@@ -50,6 +50,8 @@ STEPS = {
     "drop": lambda model, step: model.drop(model.classes_[0]),
     "correct": lambda model, step: model.correct(points([12 + step], 2), [f"missed {step}"] * 2),
     "learn": lambda model, step: model.partial_fit(points([0, 4 + step], seed=step)),
+    "split": lambda model, step: model.split(max(model.info()["clusters"], key=lambda each: each["images"])["cluster"]),
+    "regroup": lambda model, step: model.regroup(),
 }
 
 

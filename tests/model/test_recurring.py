@@ -7,8 +7,6 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 
 import fbcc
@@ -18,7 +16,6 @@ from fbcc.data.settings import DataSettings
 from fbcc.evaluation.label_free import agreement
 from fbcc.evaluation.metrics import matched
 from fbcc.grouping import calibration
-from fbcc.grouping.joining import Rule, by_means
 from fbcc.model.prediction import predict_inputs
 from fbcc.training import results
 from tests.methods.test_contract import stopped_and_resumed, untimed
@@ -46,12 +43,7 @@ def test_known_kinds_join_and_sharpen_their_clusters_and_new_ones_get_the_next_n
     model.partial_fit(batch({1: 50, 2: 12, 3: 40}, 1)[0])
     assert model.clusters_per_task_ == [2, 2] and model.classes_.tolist() == [0, 1, 2, 3]
     assert model.predict(unseen[:40]).tolist() == before.tolist() and matched(model.predict(unseen), labels).all()
-    assert sorted((each.images, len(each.parts)) for each in model.model_.table.clusters) == [
-        (12, 1),
-        (40, 1),
-        (60, 1),
-        (65, 2),
-    ]
+    assert sorted(each.images for each in model.model_.table.clusters) == [12, 40, 60, 65]
 
 
 @pytest.mark.parametrize(
@@ -79,19 +71,6 @@ def test_a_given_number_of_new_kinds_a_count_of_all_and_fineness():
     assert learned({0: 30, 1: 30, 2: 30}, **{"clustering.fineness": 0.05}).clusters_per_task_ == [1]
 
 
-@given(st.integers(0, 4), st.lists(st.integers(1, 9), min_size=1, max_size=6), st.integers(0, 3) | st.none())
-def test_joining_numbers_the_new_clusters_without_gaps_and_makes_as_many_as_it_is_told(known, sizes, new):
-    new = new if new is None else max(not known, min(new, len(sizes)))
-    counts = torch.tensor([20] * known + sizes)
-    means = 0.8 * torch.nn.functional.normalize(torch.tensor(KINDS[np.arange(len(counts)) % 5]), dim=1)
-    made = {
-        home
-        for home in by_means(means * counts[:, None], counts, known, Rule(new, 1, 3))
-        if home is not None and home >= known
-    }
-    assert made == set(range(known, known + (len(made) if new is None else new)))
-
-
 @pytest.mark.parametrize("copies", [1, 4])
 def test_one_unseen_image_in_twenty_is_unfamiliar_even_after_a_fit_on_near_duplicates(copies):
     rows = np.repeat(batch(dict.fromkeys(range(6), 25))[0], copies, axis=0)
@@ -110,7 +89,7 @@ def test_one_unseen_image_in_twenty_is_unfamiliar_even_after_a_fit_on_near_dupli
 def test_the_temperature_undoes_overconfidence():
     torch.manual_seed(0)
     true = 2 * torch.randn(5000, 4)
-    assert calibration.temperature(4 * true, true.softmax(dim=1).multinomial(1)[:, 0]) == pytest.approx(4)
+    assert calibration.temperature(4 * true, float(true.softmax(dim=1).amax(dim=1).mean())) == pytest.approx(4)
 
 
 @pytest.mark.parametrize("assignment", ["experts", "carried"])
@@ -185,6 +164,12 @@ def test_learn_says_what_joined_what_is_new_and_what_was_too_rare(cli, tmp_path)
     ContinualClusterer().fit(tmp_path / "a.npy").save(model := tmp_path / "model")
     second = cli.json("learn", model, tmp_path / "b.npy")
     assert (second["clusters"], second["sizes"], [each["images"] for each in second["joined"]]) == ([2], [20], [30])
+    assert second["moved"] == []
     assert "1 image(s) are of kinds too rare" in cli.run("learn", model, tmp_path / "c.npy").stdout
     rows = list(csv.DictReader(io.StringIO(cli.run("predict", model, tmp_path / "b.npy").stdout)))
     assert [(row["path"], row["cluster"]) for row in rows[-2:]] == [("48", "2"), ("49", "2")]
+
+    assert len(cli.json("model", "split", model, 2, "--into", 3)["clusters"]) == 5
+    assert "the memory can give from 3 to" in cli.run("model", "regroup", model, "--clusters", 1, status=2).stderr
+    cli.run("model", "undo", model)
+    assert "3 cluster(s) became 2" in cli.run("model", "regroup", model, "--clusters", 2).stdout

@@ -2,12 +2,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fbcc import ContinualClusterer
 from fbcc.assigners.base import Part
-from fbcc.assigners.gaussians import SharedGaussians
 from fbcc.model import folder as model_folder
 from fbcc.model.table import ClusterTable
-from tests.model.test_curation import points
 from tests.support import stream_of, tiny, train
 
 
@@ -53,21 +50,3 @@ def test_a_part_whose_images_were_not_recorded_leaves_both_sizes_unknown():
     table = ClusterTable().regrouped({0: 0, 1: 0, 2: 1}, parts, task=1)
     parts[1] = Part(1)
     assert [cluster.images for cluster in table.regrouped({1: 1}, parts, task=2).clusters] == [None, None]
-
-
-def test_a_grouping_can_give_an_old_part_another_home(monkeypatch):
-    clusterer = ContinualClusterer(preset="embeddings").partial_fit(points([0, 1, 2]), n_clusters=3)
-    first, second, third = clusterer.predict(points([0, 1, 2], 1)).tolist()
-    clusterer.name(first, "kept")
-    group = SharedGaussians.group
-
-    def also_moving_an_old_part(*arguments):
-        grouping = group(*arguments)
-        return grouping._replace(homes={**grouping.homes, second: first})
-
-    monkeypatch.setattr(SharedGaussians, "group", also_moving_an_old_part)
-    clusterer.partial_fit(points([3], seed=1))
-    assert clusterer.predict(points([0, 1, 2, 3], 1)).tolist() == [first, first, third, 3]
-    sizes = {cluster["name"] or cluster["cluster"]: cluster["images"] for cluster in clusterer.info()["clusters"]}
-    assert sizes == {"kept": 40, third: 20, 3: 20}
-    assert clusterer.undo().predict(points([1], 1)) == [second]

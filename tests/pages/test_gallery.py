@@ -11,7 +11,7 @@ from fbcc.images import s3
 from fbcc.images.finding import find_images
 from fbcc.model.prediction import Prediction
 from fbcc.pages import gallery
-from tests.support import picture, wait_for, write_pictures
+from tests.support import frozen_teacher, picture, wait_for, write_pictures
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser")]
 
@@ -226,3 +226,21 @@ def test_pictures_that_a_browser_cannot_fetch_always_get_thumbnails(tmp_path, mo
     pictures = [(path, Prediction(1, 0, 0.9, None, None)) for path in (files[0], s3.path("s3://bucket/a.png"))]
     content = gallery.page("all", pictures, model, Path("m"), tmp_path / "page.html")
     assert content.count(b'"/9j/') == 1 and b"cannot tell whether a picture is unfamiliar" in content
+
+
+def test_a_cluster_is_split_once_however_often_the_edits_are_applied(browser, tmp_path, weights_file):
+    page = Page(browser, tmp_path / "home").open()
+    assert not any(form.is_displayed() for form in page.all(".split")), "this model has no memory"
+    settings = frozen_teacher(weights_file) | {"data.size": 24}
+    page.model = ContinualClusterer(1, settings=settings).fit(page.home / "my #photos?")
+    page.b = None
+    page.open().rename(0, "all")
+    page[".split input"].send_keys(Keys.CONTROL, "a", Keys.NULL, "3", Keys.ENTER)
+    assert page[".split-note"].is_displayed() and page.texts(".split button") == ["Keep whole"]
+    first = page.save()
+    page.model.apply(first).apply(first)
+    assert page.sizes() == {"all": 20, 1: 20, 2: 20}
+
+    page[".split button"].click()
+    with pytest.raises(BadInput, match="an earlier save split cluster 0 in 3"):
+        page.model.apply(page.save())

@@ -11,6 +11,7 @@ from fbcc.learning.predict import predict
 from fbcc.runtime.placement import ScaleSettings
 from tests.support import picture
 
+ON_A_BACKBONE = {"teacher.arch": "test_resnet", "teacher.input_size": 32, "data.size": 40}
 CASES = {
     "experts": {"method.assignment": "experts"},
     "heads": {"method.assignment": "heads", "data.fit": "pad", "data.background": "grey"},
@@ -19,7 +20,8 @@ CASES = {
     "probe": {"method.name": "co2l", "method.probe_epochs": 2},
     "class means": {"method.name": "icarl"},
     "alignment": {"method.name": "fnc2", "method.prediction": "prototypes"},
-    "gaussians": {"teacher.arch": "test_resnet", "teacher.input_size": 32, "data.size": 40},
+    "memory": ON_A_BACKBONE,
+    "gaussians": ON_A_BACKBONE | {"method.name": "fbcc"},
 }
 
 
@@ -41,7 +43,7 @@ def test_every_assigner_has_a_case():
 @pytest.mark.parametrize("assigner", CASES)
 def test_onnxruntime_agrees_with_predict(assigner, weights_file, tmp_path):
     settings = CASES[assigner] | {"train.epochs": 3}
-    frozen = {"teacher.pretrained": str(weights_file)} if assigner == "gaussians" else {}
+    frozen = {"teacher.pretrained": str(weights_file)} if "teacher.arch" in settings else {}
     clusterer = ContinualClusterer(2, "photos" if frozen else "digits", settings | frozen)
     for kinds in ([0, 1], [2, 3]):
         clusterer.partial_fit([picture(kind, seed) for kind in kinds for seed in range(20)], np.repeat(kinds, 20))

@@ -1,7 +1,7 @@
 """A model's state in earlier formats: its structure and its tensors, as model folders and checkpoints both hold them.
 
 Format 2 stores a method and its assigner apart, and adds the cluster table. Format 3 stores a backbone apart, lists
-the assigner's parts, and numbers a correction like any other part.
+the assigner's parts, numbers a correction like any other part, and gives a frozen teacher a memory.
 """
 
 import re
@@ -11,6 +11,7 @@ from itertools import zip_longest
 import torch
 from torch.nn.functional import pad
 
+from fbcc.assigners.memory import FIRST_IMAGES, FIRST_REACH
 from fbcc.networks.weights import Tensors
 from fbcc.storage.records import Record
 
@@ -77,16 +78,35 @@ def from_format_2(structure: Record, stored: Tensors, *, within_task: bool = Fal
 
     parts: list[Record] = [{"task": task} for task, count in enumerate(tasks, 1) for _ in range(count)]
     parts += [{"task": task, "is_correction": True, "images": 0} for task in task_of_correction]
+    if (
+        "assigner.radii" in tensors
+        and "assigner.density.ridge" in tensors
+        and not any(name.startswith("method.") for name in tensors)
+    ):
+        _add_a_memory(tensors, parts)
     table = structure["table"]
     clusters = [
-        cluster
+        {key: value for key, value in cluster.items() if key != "merged"}
         | {"parts": [part % (fitted + corrections) for part in cluster["parts"]]}
-        | ({"merged": True} if min(cluster["parts"]) < 0 and len(cluster["parts"]) > 1 else {})
+        | {"curated": cluster.get("merged", False) or min(cluster["parts"]) < 0, "counted": True}
         for cluster in table["clusters"]
         if not (within_task and cluster["task"] == len(tasks))  # A task now makes its clusters only when it ends.
     ]
     issued = table["issued"] - (len(table["clusters"]) - len(clusters))
     return {"tasks": tasks, "parts": parts, "table": table | {"clusters": clusters, "issued": issued}}, tensors
+
+
+def _add_a_memory(tensors: Tensors, parts: list[Record]) -> None:
+    """Each fitted part of a frozen teacher's or of embeddings becomes one cell, which can move but not divide."""
+    sizes = tensors["assigner.density.sizes"]
+    for part, size in zip(parts, sizes.tolist(), strict=True):
+        part.setdefault("images", round(size))
+    own = torch.tensor([number for number, part in enumerate(parts) if part["images"]], dtype=torch.long)
+    tasks = torch.tensor([part["task"] for part in parts])[own]
+    cells = {"means": tensors["assigner.density.means"][own], "weights": sizes[own], "images": sizes[own].double()}
+    cells |= {"parts": own, "first_tasks": tasks, "last_tasks": tasks.clone()}
+    tensors |= {f"assigner.cells.{name}": tensor for name, tensor in cells.items()}
+    tensors["assigner.reach"] = torch.tensor([FIRST_REACH, FIRST_IMAGES])
 
 
 def _keep_own_corrections(tensors: Tensors, expert: str, fitted: int) -> list[int]:
