@@ -56,13 +56,14 @@ available_node_types:
       <<: *machine
 
 # Dependencies only. fbcc itself arrives with each job's working directory.
+# A folder, because a change to a single mounted file may not reach the container.
 file_mounts:
-  ~/constraints.txt: ./constraints.txt
+  ~/deploy: ./deploy
 
 initialization_commands: []
 
 setup_commands:
-  - pip install --requirement ~/constraints.txt 'ray[data,default,train,tune]'
+  - pip install --requirement ~/deploy/constraints.txt 'ray[data,default,train,tune]'
 
 head_setup_commands:
   - pip install 'psycopg[binary]>=3.2,<4'  # What SQLAlchemy 2.1 takes postgresql:// to mean.

@@ -64,7 +64,7 @@ def whole_search(source: str, words: list[str], workspace: str) -> None:
 
     def trained(pattern: str) -> float:
         """Without the tasks that a run took from another."""
-        runs = [(run, shared_tasks(run)) for run in Path(workspace).glob(f"searches/*/runs/{pattern}")]
+        runs = [(run, shared_tasks(run)) for run in Path(summary["report"]).parent.glob(f"runs/{pattern}")]
         histories = [(checkpoints.history(run / "checkpoints"), shared) for run, shared in runs]
         return sum(event.seconds for history, shared in histories for event in history if event.task not in shared)
 

@@ -33,7 +33,10 @@ def test_the_clusters_pins_are_the_tested_ones():
         required = Requirement(line)
         assert PINS[required.name] in required.specifier
         assert PINS[required.name] == version(required.name).partition("+")[0]
-    assert CLUSTER["file_mounts"] == {"~/constraints.txt": "./constraints.txt"}
+    assert all(PINS[name] == version(name) for name in ("fsspec", "protobuf", "pyarrow", "sqlalchemy"))
+    ((there, here),) = CLUSTER["file_mounts"].items()
+    assert (ROOT / here / "constraints.txt").samefile(ROOT / "constraints.txt")
+    assert f"{there}/constraints.txt" in CLUSTER["setup_commands"][0]
     for name in ("cluster.yaml", "docs/cluster.md"):
         assert set(re.findall(r"rayproject/ray:([\d.]+)-", (ROOT / name).read_text())) == {PINS["ray"]}
 

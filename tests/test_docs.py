@@ -26,7 +26,7 @@ def test_documented_settings_and_links_exist(page):
     text = page.read_text()
     sections = "|".join({name.split(".")[0] for name in known if "." in name})
     for key in re.findall(rf"\b(?:{sections})\.[a-z_.]*[a-z]", text):
-        assert key.endswith((".md", ".py", ".fingerprint", ".spread")) or any(
+        assert key.endswith((".md", ".py", ".json", ".fingerprint", ".spread")) or any(
             f"{name}.".startswith(f"{key}.") for name in known
         )
     for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):

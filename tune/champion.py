@@ -11,7 +11,7 @@ from fbcc.pages.report import marked_down
 from fbcc.runs.run import Result
 from fbcc.tracking import descriptions, registry
 from fbcc.tracking.registry import ALIAS, model_name
-from fbcc.tracking.store import Store
+from fbcc.tracking.store import Store, every
 
 
 def register(store: Store, experiment: str, winner: Result, search_run_id: str, outcome: str, searched: Flat) -> str:
@@ -26,9 +26,7 @@ def register(store: Store, experiment: str, winner: Result, search_run_id: str, 
 def summary(store: Store, experiment: str) -> Result:
     """The result of the search that chose the champion."""
     try:
-        names = [
-            model.name for model in store.client.search_registered_models(max_results=1000) if ALIAS in model.aliases
-        ]
+        names = [model.name for model in every(store.client.search_registered_models) if ALIAS in model.aliases]
         if model_name(experiment) not in names:
             known = f"{nearest(experiment, names)} These have one: {', '.join(names)}" if names else ""
             raise BadInput(f"{experiment!r} has no champion: no search has finished in it.{known}")

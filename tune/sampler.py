@@ -48,7 +48,7 @@ class Sampler:
         self.most_at_once = max(2, wave) if self.learns else search.trials
         # The liar takes running trials for bad ones, which keeps those that start together apart.
         tpe = optuna.samplers.TPESampler(
-            seed=seed % 2**32, n_startup_trials=self.random_trials, multivariate=False, constant_liar=True
+            seed=seed % 2**32, n_startup_trials=self.random_trials - 1, multivariate=False, constant_liar=True
         )
         self.study = optuna.create_study(
             directions=["maximize" if sign(objective) > 0 else "minimize" for objective in search.objectives],
@@ -67,9 +67,12 @@ class Sampler:
 
     @property
     def should_wait(self) -> bool:
-        """Whether enough random trials have begun, and the next would be one more because they have not ended."""
+        """Whether enough random trials have begun, and the next would be one more because too few have ended.
+
+        The last is not waited for, because Tune ends an idle process, and a new one takes longer to start than that.
+        """
         ended = len(self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE, TrialState.PRUNED]))
-        return self.learns and ended < self.random_trials <= ended + len(self.asked)
+        return self.learns and ended + 1 < self.random_trials <= ended + len(self.asked)
 
     def ask(self, number: int) -> Trial:
         """A trial that computes something new. The first is the base preset."""

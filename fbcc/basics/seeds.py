@@ -1,7 +1,7 @@
 """Random streams named by (seed, task, epoch, purpose).
 
-No stream depends on what was drawn before it. So a checkpoint needs no generator state, and two runs stay
-identical until a setting in which they differ first matters.
+No stream depends on what was drawn before it. So a checkpoint needs no generator state, and two runs on a CPU
+stay identical until a setting in which they differ first matters.
 """
 
 import hashlib

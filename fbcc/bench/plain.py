@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
-from torch.nn.functional import mse_loss
+from torch.nn.functional import mse_loss, normalize
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 from torchvision import transforms
 
@@ -52,7 +52,7 @@ def batches(views: Views, batch_size: int, workers: int, device: torch.device) -
 
 
 class PlainStep:
-    """Trains `method`, which is in a task after the first and has the paper's settings."""
+    """Trains `method`, which is in a task after the first and has the settings that the paper's authors ran."""
 
     def __init__(self, method: FBCC):
         assert method.student is not None
@@ -75,14 +75,15 @@ class PlainStep:
         features = each_view(method.teacher)
         embeddings = each_view(method.projector, features)
         probabilities = each_view(nn.Sequential(method.cluster_layer, method.heads[-1]), features).softmax(dim=2)
+        unit = normalize(embeddings, dim=2)
         distillation = [
-            losses.distillation(each_view(predictor, embeddings), projector(each_view(student)), form)
+            losses.two_way_distillation(each_view(predictor, unit), projector(each_view(student)), form)
             for predictor, (student, projector) in zip(method.predictors, cast(list[Frozen], method.past), strict=True)
         ]
         forward = {
             "contrastive": losses.instance_contrast(embeddings, self.negatives, form),
             "clustering": losses.cluster_contrast(probabilities, method.cluster_form),
-            "distillation": torch.stack(distillation).mean(),
+            "distillation": torch.stack(distillation).sum() / method.task,
         }
         entropy = losses.entropy(probabilities)
         _update(self.teacher_optimiser, torch.stack(list(forward.values())).sum() - entropy)
@@ -90,7 +91,7 @@ class PlainStep:
         copied = each_view(self.student)
         backward = {
             "student_features": mse_loss(copied, features.detach()),
-            "student_contrastive": losses.distillation(method.projector(copied), embeddings, form),
+            "student_contrastive": losses.two_way_distillation(normalize(method.projector(copied), dim=2), unit, form),
         }
         _update(self.student_optimiser, torch.stack(list(backward.values())).sum())
         return forward | backward | {"entropy": entropy}

@@ -2,6 +2,7 @@
 
 import logging
 import unicodedata
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,10 +23,13 @@ from fbcc.images.shape import Shape, squared
 
 log = logging.getLogger(__name__)
 
+Reader = Callable[[str, Path | None, Path], Source]
+"""`read_source`, or one that remembers its answers."""
 
-def load_stream(settings: DataSettings, cache: Path, *, supervised: bool = False) -> Stream:
+
+def load_stream(settings: DataSettings, cache: Path, *, supervised: bool = False, read: Reader = read_source) -> Stream:
     if settings.labelled:
-        source = read_source(settings.name, next(iter(settings.paths), None), cache)
+        source = read(settings.name, next(iter(settings.paths), None), cache)
         classes = _classes_per_task(settings, source.classes)
         clusters = [len(group) for group in classes]
     else:

@@ -15,6 +15,8 @@ from torch import Tensor
 from fbcc.images.shape import Shape
 
 PIXELS_PER_CHUNK = 64 * 32 * 32
+GPU_FACTOR = 8
+"""A chunk that suits a processor's cache would leave a GPU idle."""
 
 
 class RowShape(NamedTuple):
@@ -40,7 +42,8 @@ def scaled(stored: Tensor) -> Tensor:
 
 def chunk_length(dimensions: Sequence[int]) -> int:
     """How many inputs of these dimensions go through a network at once outside training."""
-    return min(128, max(16, PIXELS_PER_CHUNK // math.prod(dimensions[1:])))
+    for_a_cpu = min(128, max(16, PIXELS_PER_CHUNK // math.prod(dimensions[1:])))
+    return for_a_cpu * GPU_FACTOR if torch.cuda.is_available() else for_a_cpu
 
 
 def chunks(inputs: np.ndarray, device: torch.device) -> Iterator[Tensor]:

@@ -11,7 +11,7 @@ import joblib
 import numpy as np
 from PIL import Image, JpegImagePlugin, PngImagePlugin
 
-from fbcc.basics.errors import BadInput
+from fbcc.basics.errors import BadInput, RunFailed
 from fbcc.images import archives
 from fbcc.images.appearance import FIRST_ONLY, as_shown
 from fbcc.images.shape import Shape, squared
@@ -39,7 +39,7 @@ def decode(file: Path | IO[bytes], shape: Shape) -> Decoded:
             return Decoded(to_pixels(_read(content, shape, remarks), shape, remarks), remarks)
     except Image.DecompressionBombError:
         return Decoded(None, [f"more than the limit of {MAX_PIXELS:,} pixels"])
-    except MemoryError:
+    except (MemoryError, RunFailed):
         raise
     except Exception as error:  # Decoders signal damage with many exception types.
         return Decoded(None, [getattr(error, "strerror", None) or str(error) or "damaged"])

@@ -18,14 +18,19 @@ class Form(NamedTuple):
     positive_in_denominator: bool
 
 
-def nce(anchors: Tensor, positives: Tensor, form: Form, more_negatives: Tensor | None = None) -> Tensor:
+def nce(
+    anchors: Tensor, positives: Tensor, form: Form, more_negatives: Tensor | None = None, *, by_cosine: bool = True
+) -> Tensor:
     """Mean of -log(similarity to the positive / sum of similarities to the negatives) over (2, B, D) anchors.
 
     An anchor's negatives are the positives of every other image, in both views, and `more_negatives` (P, D).
     """
     images = anchors.shape[1]
     keys = positives.flatten(0, 1) if more_negatives is None else torch.cat([positives.flatten(0, 1), more_negatives])
-    logits = normalize(anchors.flatten(0, 1), dim=1) @ normalize(keys, dim=1).T / form.temperature
+    queries = anchors.flatten(0, 1)
+    if by_cosine:
+        queries, keys = normalize(queries, dim=1), normalize(keys, dim=1)
+    logits = queries @ keys.T / form.temperature
     if len(keys) == 2:
         return 0 * logits.sum()  # Nothing to contrast with; the printed form would take log 0.
 
@@ -45,6 +50,15 @@ def instance_contrast(embeddings: Tensor, prototypes: Tensor | None, form: Form)
 def distillation(embeddings: Tensor, targets: Tensor, form: Form) -> Tensor:
     """One student's part of L_dis (eq. 3-4), and L_stu's contrast (eq. 9). The positive is the same view."""
     return nce(embeddings, targets.detach(), form)
+
+
+def two_way_distillation(embeddings: Tensor, targets: Tensor, form: Form) -> Tensor:
+    """`distillation` as the authors ran it, on plain dot products.
+
+    Within each view, an embedding and its target are a pair, as an image's two views are in L_con.
+    """
+    pairs = torch.stack([embeddings, targets.detach()], dim=1)
+    return torch.stack([nce(pair, pair.flip(0), form, by_cosine=False) for pair in pairs]).mean()
 
 
 def cluster_contrast(probabilities: Tensor, form: Form) -> Tensor:

@@ -49,6 +49,7 @@ class FBCC(Method):
         self.instance_form = losses.Form(settings.instance_temperature, settings.positive_in_denominator)
         self.cluster_form = losses.Form(settings.cluster_temperature, settings.positive_in_denominator)
         self.from_students = settings.distill_from == "students"
+        self.as_the_authors = self.from_students and settings.distillation_form == "authors"
         loaded = plugins.named("loss")  # A model that only predicts can do without them.
         self.own_losses = {
             name: (weight, loaded[name]) for name, weight in settings.weights.own.items() if name in loaded
@@ -130,7 +131,7 @@ class FBCC(Method):
         # Backward distillation: this task's student learns the teacher's outputs on the same batch.
         if student := learners.get("student"):
             copied = batch.gather(student(views))
-            contrast = losses.distillation(self.projector(copied), embeddings, form)
+            contrast = self._student_contrast(self.projector(copied), embeddings)
             student.minimise(
                 student_features=(weights.student_features, mse_loss(copied, features.detach())),
                 student_contrastive=(weights.student_contrastive, contrast),
@@ -160,7 +161,19 @@ class FBCC(Method):
         if not self.from_students:
             return losses.cassle_distillation(predictions[:, :, 0], targets[:, :, 0], self.instance_form.temperature)
         pairs = zip(predictions.unbind(2), targets.unbind(2), strict=True)
+        if self.as_the_authors:
+            return (
+                torch.stack([losses.two_way_distillation(*pair, self.instance_form) for pair in pairs]).sum()
+                / self.task
+            )
         return torch.stack([losses.distillation(*pair, self.instance_form) for pair in pairs]).mean()
+
+    def _student_contrast(self, copied: Tensor, embeddings: Tensor) -> Tensor:
+        if self.as_the_authors:
+            return losses.two_way_distillation(
+                normalize(copied, dim=2), normalize(embeddings, dim=2), self.instance_form
+            )
+        return losses.distillation(copied, embeddings, self.instance_form)
 
     def finish_task(self, images: TaskInputs) -> None:
         """Eq. 7: a prototype is the mean embedding of the images whose two views both chose its cluster."""
@@ -228,7 +241,7 @@ class TeacherPass(nn.Module):
         super().__init__()
         self.teacher, self.projector = method.teacher, method.projector
         self.clusterer = nn.Sequential(method.cluster_layer, method.heads[-1])
-        self.predictors = method.predictors
+        self.predictors, self.predict_from_unit = method.predictors, method.as_the_authors
         self.past = cast(list[Frozen], method.past if method.predictors else [])  # Otherwise they are only anchors.
         self.old_heads = cast(list[Frozen], method.old_heads)
         self.all_heads = method.heads if method.replay else nn.ModuleList()
@@ -247,6 +260,8 @@ class TeacherPass(nn.Module):
         return outputs
 
     def _against_the_past(self, views: Tensor, features: Tensor, embeddings: Tensor) -> dict[str, Tensor]:
+        if self.predict_from_unit:
+            embeddings = normalize(embeddings, dim=2)
         predictions = torch.stack([predict(embeddings) for predict in self.predictors], dim=2)
         past_features = [pair[0](views) for pair in self.past]
         targets = torch.stack([pair[1](theirs) for pair, theirs in zip(self.past, past_features, strict=True)], dim=2)

@@ -1,4 +1,4 @@
-"""FBCC's `method.*` settings. Except for `assignment`, the defaults are what the paper's authors ran."""
+"""FBCC's `method.*` settings. docs/method.md lists where the defaults differ from what the paper's authors ran."""
 
 from typing import Literal, Self
 
@@ -79,6 +79,8 @@ class FBCCSettings(MethodSettings):
     """Use earlier tasks' prototypes as negatives in L_con. `false` is the paper's ablation."""
     distill_from: Literal["students", "teacher"] = "students"
     """`teacher` is the paper's ablation: a frozen copy of the last teacher, with CaSSLe's loss."""
+    distillation_form: Literal["paper", "authors"] = "paper"
+    """L_dis and L_stu as printed, or [as the authors ran them](method.md#two-forms-of-distillation)."""
     instance_temperature: PositiveFloat = 0.5
     """Temperature of L_con, L_dis and L_stu. The printed equations have 1."""
     cluster_temperature: PositiveFloat = 1.0

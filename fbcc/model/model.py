@@ -26,6 +26,7 @@ from fbcc.methods.registry import build_method
 from fbcc.model.history import Before, Change, altered, trimmed
 from fbcc.model.settings import ModelSettings
 from fbcc.model.table import ClusterTable
+from fbcc.networks import precision
 from fbcc.networks.backbone import Backbone
 from fbcc.networks.pretrained import fetch_weights
 from fbcc.networks.shortcuts import channels_last
@@ -88,6 +89,7 @@ class Model(nn.Module):
         return sorted(own or range(len(self.table.clusters)))
 
     def move_to(self, device: torch.device) -> Self:
+        precision.prepare(device)
         channels_last(self.to(device))
         return self
 

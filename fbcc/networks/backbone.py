@@ -11,7 +11,7 @@ import torch
 from fbcc.basics import seeds
 from fbcc.images.shape import Shape
 from fbcc.networks.encoder import Encoder, require_fit
-from fbcc.networks.precision import has_fast_bfloat16
+from fbcc.networks.precision import has_fast_bfloat16, prepare
 from fbcc.networks.pretrained import PretrainedEncoder
 from fbcc.networks.shortcuts import channels_last
 from fbcc.networks.teachers import TeacherSettings, build_teacher
@@ -32,7 +32,7 @@ class Backbone:
             return cls.untrained(settings, shape, seed)
         file = Path(settings.file) if settings.file else None
         changed = file.stat().st_ctime_ns if file and file.exists() else None
-        return _pretrained(settings.timm_name, settings.file, settings.input_size, changed)
+        return _pretrained(settings.timm_name, settings.file, settings.input_size, settings.crop, changed)
 
     @classmethod
     def untrained(cls, settings: TeacherSettings, shape: Shape, seed: int) -> "Backbone":
@@ -59,6 +59,7 @@ class Backbone:
     @torch.no_grad()
     def features(self, pixels: np.ndarray, device: torch.device, *, fast: bool = False) -> np.ndarray:
         """(B, width) rows from uint8 (B, C, S, S). `fast` computes in bfloat16 where that is faster."""
+        prepare(device)
         images = torch.tensor(pixels, device=device) / 255
         with torch.autocast(device.type, torch.bfloat16, enabled=fast and has_fast_bfloat16(device)):
             return self.network.to(device)(images).float().cpu().numpy()
@@ -69,8 +70,8 @@ class Backbone:
 
 
 @lru_cache(maxsize=2)
-def _pretrained(name: str, file: str | None, input_size: int | None, file_changed: int | None) -> Backbone:
-    network = PretrainedEncoder(name, file, input_size)
+def _pretrained(name: str, file: str | None, input_size: int | None, crop: bool, file_changed: int | None) -> Backbone:
+    network = PretrainedEncoder(name, file, input_size, crop=crop)
     require_fit(network, 3, network.input_size, f"teacher.arch={name}")
     network.fetch_weights()
     return Backbone(network)

@@ -1,6 +1,13 @@
-"""Where bfloat16 is worth its rounding."""
+"""Which arithmetic a device uses."""
 
 import torch
+
+
+def prepare(device: torch.device) -> None:
+    """On a GPU, float32 is to mean float32. A step's shapes never change, so timing its kernels once pays."""
+    if device.type == "cuda":
+        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.benchmark = True
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

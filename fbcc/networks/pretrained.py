@@ -49,9 +49,9 @@ class Preprocessing(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, published: dict[str, Any], size: int):
+    def __init__(self, published: dict[str, Any], size: int, *, crop: bool = True):
         super().__init__()
-        self.size, self.crop = size, published.get("crop_pct") or 1.0
+        self.size, self.crop = size, (crop and published.get("crop_pct")) or 1.0
         self.mode = "bicubic" if published.get("interpolation") == "bicubic" else "bilinear"
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(published[name])[:, None, None])
@@ -72,14 +72,14 @@ class PretrainedEncoder(Encoder):
 
     network: nn.Sequential
 
-    def __init__(self, name: str, file: str | None, input_size: int | None):
+    def __init__(self, name: str, file: str | None, input_size: int | None, *, crop: bool = True):
         import timm
 
         _require_timm(name)
         published = vars(timm.get_pretrained_cfg(name))
         size = input_size or published["input_size"][-1]
         bare = timm_network(name, size)
-        super().__init__(nn.Sequential(Preprocessing(published, size), bare.network), bare.width)
+        super().__init__(nn.Sequential(Preprocessing(published, size, crop=crop), bare.network), bare.width)
         self.name, self.file, self.input_size = name, file, size
 
     def fetch_weights(self) -> None:

@@ -25,6 +25,8 @@ class TeacherSettings(Section):
     """Train a pretrained teacher further. Otherwise it is a frozen backbone, and a method takes its features."""
     input_size: int | None = Field(None, ge=16, le=1024)
     """The side that a pretrained teacher sees. Default: its checkpoint's."""
+    crop: bool = True
+    """Cut off the margin that a pretrained teacher's checkpoint does. With `data.fit=pad` the default is `false`."""
     width: int = Field(128, ge=2, le=4096)
     """Of the two layers that train as the teacher on a frozen backbone's features, or on embeddings."""
 
@@ -50,7 +52,7 @@ class TeacherSettings(Section):
 def build_teacher(settings: TeacherSettings, channels: int, size: int) -> Encoder:
     teacher: Encoder
     if settings.pretrained:
-        teacher = PretrainedEncoder(settings.timm_name, settings.file, settings.input_size)
+        teacher = PretrainedEncoder(settings.timm_name, settings.file, settings.input_size, crop=settings.crop)
     elif settings.arch == "small":
         teacher = small_network(channels, width=16, features=128)
     elif settings.arch in RESNETS:

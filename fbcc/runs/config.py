@@ -14,8 +14,9 @@ from fbcc.config.keys import Flat, require_known
 from fbcc.config.layers import chosen, layered
 from fbcc.config.plugins import Plugin, find, resolve
 from fbcc.config.schema import Name, Section, fields, validate
-from fbcc.data.cutting import load_stream
+from fbcc.data.cutting import Reader, load_stream
 from fbcc.data.settings import DataSettings
+from fbcc.data.sources import read_source
 from fbcc.data.stream import Stream
 from fbcc.methods.registry import method_settings
 from fbcc.model.settings import ModelSettings, TrainSettings
@@ -81,11 +82,11 @@ class Config(ModelSettings):
         """Equal for runs that `load_stream` gives the same stream."""
         return f"{self.method.offline} {self.method.supervised} {self.data.model_dump_json()}"
 
-    def load_stream(self, cache: Path) -> Stream:
+    def load_stream(self, cache: Path, read: Reader = read_source) -> Stream:
         if self.method.supervised and not self.data.holdout:
             log.warning("data.holdout=0: %s is scored on the images whose labels it was given", self.method.name)
         with storage.reading(cache) if self.data.paths else nullcontext():  # Keeps `fbcc clean` out.
-            stream = load_stream(self.data, cache, supervised=self.method.supervised)
+            stream = load_stream(self.data, cache, supervised=self.method.supervised, read=read)
         return stream.all_at_once() if self.method.offline else stream
 
     def outcome_settings(self) -> Flat:
@@ -122,4 +123,5 @@ def make_config(*layers: Flat) -> Config:
     """Any plug-ins that the layers name must have been loaded."""
     flat = layered(*layers)
     require_known(flat, known_settings())
-    return validate(Config, chosen(flat))
+    implied = {"teacher.crop": False} if flat.get("data.fit") == "pad" else {}
+    return validate(Config, implied | chosen(flat))

@@ -3,12 +3,14 @@
 import logging
 import weakref
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
 
+from fbcc.data.cutting import Reader
 from fbcc.data.embedder import Embedder, FeatureCache, here
+from fbcc.data.sources import read_source
 from fbcc.data.stream import Stream
 from fbcc.runs.config import Config
 from fbcc.runs.trial_run import Preview, preview
@@ -26,6 +28,8 @@ class Streams:
     workspace: Workspace
     loaded: dict[str, Stream] = field(default_factory=dict)
     """The least recently used first."""
+    read: Reader = field(default_factory=lambda: cache(read_source))
+    """Each seed cuts a stream of its own, from files that are listed only once."""
     previews: dict[str, Preview] = field(default_factory=dict)
     features: dict[str, FeatureCache] = field(default_factory=dict)
     """By backbone."""
@@ -39,7 +43,9 @@ class Streams:
 
     def _as_read(self, config: Config) -> Stream:
         key = config.stream_key
-        self.loaded[key] = self.loaded.pop(key) if key in self.loaded else config.load_stream(self.workspace.cache)
+        self.loaded[key] = (
+            self.loaded.pop(key) if key in self.loaded else config.load_stream(self.workspace.cache, self.read)
+        )
         while len(self.loaded) > 1 and sum(map(_bytes_in, self.loaded.values())) > MOST_BYTES:
             del self.loaded[next(iter(self.loaded))]
         return self.loaded[key]
@@ -56,8 +62,8 @@ class Streams:
         if not stream.holds_rows and (backbone := config.new_backbone(stream.shape)):
             if backbone.digest not in self.features:
                 log.info("Embedding the images with the frozen teacher")
-            cache = self.features.setdefault(backbone.digest, {})
-            stream = embedded(stream, Embedder(backbone, cache), config.scale, cluster)
+            known = self.features.setdefault(backbone.digest, {})
+            stream = embedded(stream, Embedder(backbone, known), config.scale, cluster)
             self.in_rows[_rows_key(config)] = stream
         return stream
 

@@ -46,13 +46,16 @@ class Worker:
 
     def _of_files(self, shard: dict[str, Any]) -> dict[str, Any]:
         assert self.shape
-        decoded = list(decode_all([s3.path(path) for path in json.loads(shard["paths"])], self.shape))
+        try:
+            decoded = list(decode_all([s3.path(path) for path in json.loads(shard["paths"])], self.shape))
+        except RunFailed as error:  # Ray would bury it in a traceback.
+            return {"rows": b"", "count": 0, "outcomes": "[]", "failure": str(error)}
         images = [image.pixels for image in decoded if image.pixels is not None]
         length = chunk_length(self.shape.dimensions)
         batches = (np.stack(images[start : start + length]) for start in range(0, len(images), length))
         rows = b"".join(self.function(batch, self.device).tobytes() for batch in batches)
         outcomes = [(image.pixels is not None, image.remarks) for image in decoded]
-        return {"rows": rows, "count": len(images), "outcomes": json.dumps(outcomes)}
+        return {"rows": rows, "count": len(images), "outcomes": json.dumps(outcomes), "failure": ""}
 
 
 def map_batches(function: BatchFunction, batches: Iterable[np.ndarray], placement: Placement) -> Iterator[np.ndarray]:
@@ -72,6 +75,8 @@ def map_files(
     shards = [{"paths": json.dumps([str(file.absolute()) for file in files[at : at + length]])} for at in starts]
     report = ReadingReport()
     for done, (start, answer) in enumerate(zip(starts, _answers(function, shards, placement, shape), strict=True), 1):
+        if answer["failure"]:
+            raise RunFailed(answer["failure"])
         indices = []
         for index, (readable, remarks) in enumerate(json.loads(answer["outcomes"]), start):
             report.add(files[index], readable, remarks)

@@ -101,14 +101,21 @@ class _Lock:
         except OSError as error:
             reply = getattr(error.__cause__, "response", {})
             if reply.get("Error", {}).get("Code") in ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"):
-                return False
+                return (
+                    self.is_ours()
+                )  # If the reply to a write is lost, the client sends it again, and that is refused.
             raise
         return True
 
     def renew(self) -> bool:
         """Renew the lock, unless it has another holder. That is read each time, as a write's reply can be lost."""
         version, _ = self.state()
-        return version is not None and self.path.read_text().startswith(self.holder) and self.write(IfMatch=version)
+        return version is not None and self.is_ours() and self.write(IfMatch=version)
+
+    def is_ours(self) -> bool:
+        with suppress(FileNotFoundError):
+            return self.path.read_text().startswith(self.holder)
+        return False
 
     def wait_until_expired(self) -> str | None:
         """Return the version that expired, or None if the lock was released. Raises InUse if it is renewed."""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from fbcc import storage
@@ -29,18 +30,22 @@ def register(store: Store, name: str, model: Path, run_id: str, about: str, tags
     except MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
-    if registered := client.search_model_versions(f"run_id = '{run_id}'"):
-        version = registered[0].version
-    else:
-        source = f"{client.get_run(run_id).info.artifact_uri}/model"
-        version = client.create_model_version(name, source, run_id, tags=dict(tags)).version
+    if not _versions_of(client, name, run_id):
+        client.create_model_version(name, f"{client.get_run(run_id).info.artifact_uri}/model", run_id, tags=dict(tags))
+    version = _versions_of(client, name, run_id)[0]
     description = descriptions.of_version(about, model_folder.load(model), store.uri, name, version)
     client.update_model_version(name, version, description)
     client.update_registered_model(
         name, f"Gives each image its cluster. The champion is version {version}.\n\n{description}"
     )
     client.set_registered_model_alias(name, ALIAS, version)
-    return str(version)
+    return version
+
+
+def _versions_of(client: MlflowClient, name: str, run_id: str) -> list[str]:
+    """Oldest first. One run may be registered under several names."""
+    found = client.search_model_versions(f"run_id = '{run_id}'")
+    return sorted((str(each.version) for each in found if each.name == name), key=int)
 
 
 def register_own(workspace: Workspace, name: str, model: Model) -> dict[str, str]:
@@ -54,7 +59,7 @@ def register_own(workspace: Workspace, name: str, model: Model) -> dict[str, str
     workspace.prepare()
     tags = {"kind": "register", "method": summary["method"]}
     try:
-        run_id = store.client.create_run(store.experiment_id(name), tags=tags, run_name=name).info.run_id
+        run_id = store.new_run(name, name, tags).info.run_id
         store.log_metrics(run_id, {"clusters": clusters, "parameters/total": summary["parameters"]})
         with storage.scratch() as scratch:
             model_folder.save(for_prediction(model), scratch)

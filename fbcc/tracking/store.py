@@ -3,17 +3,19 @@
 import logging
 import os
 import time
-from collections.abc import Iterator, Mapping
+import uuid
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
+from mlflow.store.entities import PagedList
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
@@ -22,10 +24,12 @@ from fbcc.tracking import database, views
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED", "interrupted": "KILLED", "pruned": "KILLED"}
 """MLflow's status for each value of the `state` tag."""
 
 DESCRIPTION = "mlflow.note.content"
+REQUEST = "mlflow.fbcc.request"  # The UI hides tags that start so.
 STEPS = (
     "In charts, a step of `loss/*` and `images_per_second` is an epoch, counted over all tasks. "
     "A step of any score, and of `parameters/*`, `stored/*` and `seconds`, is a task."
@@ -106,13 +110,23 @@ class Store:
             return None
         return run if run.info.lifecycle_stage == "active" else None
 
+    def new_run(self, experiment: str, name: str, tags: Mapping[str, str] = {}) -> Run:
+        """A request whose reply was lost is sent again, and so makes a twin. That is deleted."""
+        experiment_id, request = self.experiment_id(experiment), uuid.uuid4().hex
+        marks = {REQUEST: request} if self.is_server else {}
+        run = self.client.create_run(experiment_id, tags={**tags, **marks}, run_name=name)
+        for twin in self.client.search_runs([experiment_id], f"tags.`{REQUEST}` = '{request}'") if marks else ():
+            if twin.info.run_id != run.info.run_id:
+                self.client.delete_run(twin.info.run_id)
+        return run
+
     def open_run(
         self, folder: Path, experiment: str, name: str, params: Mapping[str, Any], tags: Mapping[str, str]
     ) -> Run:
         """The one run that records `folder`: made on first use, and RUNNING again on each later one."""
         run = self.recorded_run(folder)
         if run is None:
-            run = self.client.create_run(self.experiment_id(experiment), run_name=name)
+            run = self.new_run(experiment, name)
             storage.write_record(folder / "mlflow.json", {"run_id": run.info.run_id})
         # MLflow refuses a new value for a param, and a run may resume on other hardware.
         unset = [Param(key, str(value)) for key, value in params.items() if key not in run.data.params]
@@ -181,6 +195,15 @@ class Store:
         with tolerating_outage("record the plug-ins' metrics"):
             logged = self.client.get_run(run_id).data.metrics
             self.log_metrics(run_id, {name: value for name, value in values.items() if logged.get(name) != value}, step)
+
+
+def every(search: Callable[..., PagedList[T]]) -> Iterator[T]:
+    """What one of the client's searches finds, on all its pages."""
+    token = None
+    while True:
+        yield from (page := search(page_token=token))
+        if not (token := page.token):
+            return
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from fbcc.training.events import EpochDone, Event, TaskDone
 
 log = logging.getLogger(__name__)
 
-SECONDS_BETWEEN_SENDS = 5
+SECONDS_BETWEEN_SENDS = 3  # Not 5, at which MLflow's server closes an idle connection.
 EVENTS_AT_ONCE = 50
 # Each event's last metric. The number of its steps in the store says how far the store has got.
 EPOCH_MARK, TASK_MARK = "images_per_second", "seconds"

@@ -1,6 +1,7 @@
 """Ways to run the same step faster. docs/performance.md has what each is worth."""
 
 import ctypes
+import gc
 import platform
 from collections.abc import Callable
 from functools import cache
@@ -49,6 +50,7 @@ class Captured:
             return losses
         if self.steps_taken == self.WARM_UP_STEPS + 1:
             self.batch = batch._replace(**{name: tensor.clone() for name, tensor in _inputs_of(batch).items()})
+            gc.collect()  # Freeing an earlier graph during the capture would spoil it.
             with torch.cuda.graph(self.graph, stream=self.stream):
                 self.losses = self.step(self.batch)
         for name, tensor in _inputs_of(batch).items():

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from fbcc.basics.errors import Diverged
 from fbcc.data.batches import Batch
 from fbcc.data.rows import task_inputs
 from fbcc.data.stream import Task
+from fbcc.methods.base import Method
 from fbcc.methods.phases import Phase
 from fbcc.model.model import Model
 from fbcc.networks import batch_norm
@@ -85,7 +87,8 @@ class TaskTrainer:
         }
         self.epochs = settings.train.epochs_in(model.task) if self.learners else 0
         fixed = settings.method.fixed_step
-        self.step: speed.Step = self._step
+        # No bound method, whose cycle would keep a finished task's memory and CUDA graph until a collection.
+        self.step: speed.Step = partial(_step, method, self.learners)
         if fixed and settings.train.compile:
             for learner in self.learners.values():  # Not as a decorator, which would import the compiler for everyone.
                 learner.minimise = torch.compiler.disable(learner.minimise)  # type: ignore[method-assign]
@@ -99,11 +102,7 @@ class TaskTrainer:
     @property
     def losses(self) -> dict[str, Tensor]:
         """Of the last step."""
-        return {name: loss for learner in self.learners.values() for name, loss in learner.losses.items()}
-
-    def _step(self, batch: Batch) -> Tensor:
-        self.method.step(batch, self.learners)
-        return torch.stack(list(self.losses.values()))
+        return _losses(self.learners)
 
     def run_epoch(self, epoch: int) -> EpochDone:
         """Raises Diverged if anything stopped being finite. The method's state must then be thrown away."""
@@ -136,6 +135,15 @@ class TaskTrainer:
             self.model.finish_task(self.inputs, self.task.recurrence, self.task.classes)
         self.model.end_task().eval()
         collectives.copy_from_first_worker(self.method.state_dict().values())
+
+
+def _step(method: Method, learners: dict[str, PhaseLearner], batch: Batch) -> Tensor:
+    method.step(batch, learners)
+    return torch.stack(list(_losses(learners).values()))
+
+
+def _losses(learners: dict[str, PhaseLearner]) -> dict[str, Tensor]:
+    return {name: loss for learner in learners.values() for name, loss in learner.losses.items()}
 
 
 def _finite(tensors: Iterable[Tensor]) -> bool:

@@ -3,7 +3,10 @@
 import pytest
 from fbcc.roots.ablations import document, tables
 from fbcc.roots.ablations.report import Outcome, make
+from sklearn.datasets import load_digits
 
+import fbcc
+from fbcc.config.reading import read_words
 from tests.ablations.test_reports import result
 from tests.support import LOCAL, TINY, stream_of
 
@@ -85,3 +88,16 @@ def test_a_count_that_differs_alike_on_every_seed_needs_no_test(load):
         for variant, size in zip(study.variants, (1_000_000, 382_327), strict=True)
     ]
     assert document.conclusions(make(study, outcomes))[0].startswith("b is 617,673 ± 0 better in parameters/total")
+
+
+def test_the_seeds_of_a_study_share_one_reading_of_the_data(tmp_path):
+    calls, digits = [], load_digits()
+
+    @fbcc.dataset("counted")
+    def counted(path):
+        calls.append(path)
+        return list(digits.images[:300] / 16), digits.target[:300]
+
+    settings = read_words([*TINY, *LOCAL, "data.name=counted", "method.name=pixels", "seeds=3"])
+    fbcc.ablate({"variants": {"only": {}}}, settings, workspace=tmp_path)
+    assert len(calls) == 1

@@ -8,11 +8,12 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
 import fbcc
-from tests.support import PATH, ROOT, TINY, write_pictures
+from tests.support import PATH, ROOT, TINY, points, write_pictures
 
 SHORT = ["data.per_class=20", "train.epochs=1", "train.batch_size=16", "scale.gpu=false", "scale.workers=0"]
 TWO_TASKS = [*SHORT, "data.tasks=[2,2]"]
@@ -172,20 +173,33 @@ def test_the_worked_example_of_curating(typed, cli, tmp_path, weights_file):
         typed(line)
     clusters = [row["cluster"] for row in rows_of(tmp_path / "new.csv")]
     assert cli.python(python, cwd=tmp_path).stdout.split() == clusters
-    assert set(clusters) == {"0", "2", "3"} and (tmp_path / "sorted/pears").is_dir()
+    assert set(clusters) == {"0", "2", "3", "5"} and (tmp_path / "sorted/pears").is_dir()
 
 
 def test_the_worked_example_of_research(typed, cli, shared_ray, tmp_path):
+    """With one of its three searches, in which the base preset is made to lose."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    brief = [*SHORT, "scoring.spectral=false", "tracking.enabled=false"]
-    train, tune, best, ablate = commands_in("docs/researching.md")
-    assert "after task 5" in typed(train, *brief)
-    typed(tune, *brief, *SHORT_SEARCH)
-    typed(best)
-    assert file_named("Report", typed(ablate, *brief, "seeds=1")).is_file()
+    table = yaml.safe_load((tmp_path / "examples/table.yaml").read_text())
+    for name in ("fbcc", "fbcc-spread"):
+        table["variants"][name]["trials"] = 0
+    table["variants"]["baseline++"] |= {"method.learning_rate": 1e-6, "space.method.learning_rate": [0.1]}
+    table["tuning"] = {"select": {"top": 1, "seeds": 1}, "prune.enabled": False}
+    (tmp_path / "examples/table.yaml").write_text(yaml.safe_dump(table | {"trials": 2, "seeds": 2}, sort_keys=False))
+    kinds = np.repeat(range(6), 40)
+    np.savez(tmp_path / "features.npz", embeddings=points(range(6), 40), labels=kinds, is_test=np.arange(240) % 4 == 0)
 
-    runs = fbcc.results(cli.workspace)
-    ablated = runs[runs.group == "why"]
-    winner = yaml.safe_load((tmp_path / "best.yaml").read_text())
-    assert "separable" in set(runs["method.student"]) and list(ablated.state) == ["complete"] * 4
-    assert set(ablated["augment.crop_area"]) == {winner["augment"]["crop_area"]}
+    brief = ["scale.gpu=false", "scale.workers=0", "tracking.enabled=false"]
+    train, tune, why, with_a_metric, again = commands_in("docs/researching.md")
+    assert "after task 2" in typed(train, *brief)
+    tex = file_named("Report", typed(tune, *brief)).with_name("report.tex").read_text()
+    runs = fbcc.results(cli.workspace).query("group == 'table'")
+    for variant, accuracy in runs.groupby("variant")["global/acc"].mean().items():
+        assert f"{variant} & 2 & {100 * accuracy:.1f} " in tex
+    assert "method.learning_rate=0.1" in typed(why, "seeds=2").splitlines()[-4]
+    assert "8 of 8 runs have already finished" in cli.run(*shlex.split(with_a_metric)[1:], *brief, cwd=tmp_path).stderr
+
+    shutil.copytree(cli.workspace / "studies/table/inputs", tmp_path / "inputs")
+    repeated = json.loads(typed(again, "--json"))
+    first_seed = fbcc.results(cli.workspace).query("group == 'table' and seed == 100").set_index("variant")
+    for variant in repeated["variants"]:
+        assert variant["metrics"]["global/purity"]["mean"] == first_seed["global/purity"][variant["name"]]

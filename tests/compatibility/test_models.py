@@ -57,8 +57,10 @@ def assert_in_state(step, folder, queries, cli):
     assert_same_probabilities(model.predict_proba(queries), step["probabilities"])
     assert [row["unfamiliar"] for row in cli.json("predict", folder, queries)["predictions"]] == step["unfamiliar"]
     assert_holds(model.info(), {key: step["info"][key] for key in ("method", "tasks", "clusters")})
-    # Format 2 gave every expert a row for each correction, and kept fewer credits.
-    assert model.info()["parameters"] == pytest.approx(step["info"]["parameters"], rel=0.01)
+    # Format 2 gave every expert a row for each correction, and kept fewer credits. It had no memory.
+    tensors = model.model_.assigner.state_dict()
+    memory = sum(tensor.numel() for name, tensor in tensors.items() if name.startswith(("cells.", "reach")))
+    assert model.info()["parameters"] - memory == pytest.approx(step["info"]["parameters"], rel=0.01)
     assert changes_in_force(model.info()) == changes_in_force(step["info"])
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 import fbcc
-from tests.compatibility.releases import SEEDED_RUNS, assert_same_run, settings_in
+from tests.compatibility.releases import SEEDED_RUNS, assert_same_rows_regrouped, assert_same_run, settings_in
 from tests.support import LOCAL
 
 RUNS = [(version, name) for version, records in SEEDED_RUNS.items() for name in records if name != "half"]
@@ -25,4 +25,7 @@ def test_a_seeded_run_gives_the_scores_and_losses_that_it_gave(version, name, un
     if name == "frozen":  # Format 1 had no name for this method.
         settings["method.name"] = "frozen"
     result = fbcc.train("digits", settings, workspace=tmp_path)
-    assert_same_run(result, tmp_path / "runs/new", recorded, **LOOSER.get(name, {}))
+    if result["config"]["method"]["name"] in ("frozen", "embeddings"):
+        assert_same_rows_regrouped(result, recorded)
+    else:
+        assert_same_run(result, tmp_path / "runs/new", recorded, **LOOSER.get(name, {}))

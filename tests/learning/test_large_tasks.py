@@ -26,6 +26,7 @@ def teacher(weights_file):
 
 
 @pytest.mark.slow
+@pytest.mark.cluster
 def test_ray_data_gives_what_one_process_does_though_a_worker_is_lost(cli, tmp_path, weights_file):
     write_pictures(tmp_path / "photos", range(3), 40)
     (tmp_path / "photos/0-broken.png").write_text("x")

@@ -95,3 +95,18 @@ def test_the_entropy_with_slack_is_flat_between_its_limits_and_the_papers_withou
     divergence = sum(size * math.log(size / limit) - size + limit for size, limit in allowed)
     assert float(losses.entropy_with_slack(uneven, 2)) == pytest.approx(2 * (math.log(4) - divergence))
     assert float(losses.entropy_with_slack(uneven, 1 + 1e-9)) == pytest.approx(float(losses.entropy(uneven)))
+
+
+def test_the_authors_distillation_is_the_literal_sum_over_plain_dot_products():
+    torch.manual_seed(0)
+    predicted, targets = (torch.randn(2, 3, 4, dtype=torch.float64, requires_grad=True) for _ in range(2))
+    terms = []
+    for view in range(2):
+        both = [*predicted[view].detach(), *targets[view].detach()]
+        for own, anchor in enumerate(both):
+            scores = {other: math.exp(float(anchor @ both[other]) / 0.5) for other in range(6) if other != own}
+            terms.append(-math.log(scores[(own + 3) % 6] / sum(scores.values())))
+    loss = losses.two_way_distillation(predicted, targets, Form(0.5, True))
+    assert loss.item() == pytest.approx(sum(terms) / len(terms))
+    loss.backward()
+    assert targets.grad is None

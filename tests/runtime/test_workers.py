@@ -13,6 +13,7 @@ from fbcc.runtime.session import perform, placed
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(this_machine().cpus < 2, reason="needs two cores")]
 
 
+@pytest.mark.cluster
 def test_a_lost_worker_is_retried_and_an_error_in_one_worker_is_not(tmp_path):
     def job(device, observe):
         """The first worker dies once. Then it fails in words like a lost peer's, while the other waits for it."""

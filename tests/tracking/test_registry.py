@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import mlflow.pyfunc
@@ -13,6 +14,7 @@ from fbcc import ContinualClusterer
 from fbcc.model import folder as model_folder
 from fbcc.storage.workspace import Workspace
 from fbcc.tracking import registry, requirements, served
+from fbcc.tracking.store import every
 from tests.support import picture
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
@@ -102,3 +104,19 @@ print(fbcc.__file__)
 """
     done = subprocess.run([sys.executable, "-c", program], cwd=site, stdout=subprocess.PIPE, text=True, check=True)
     assert Path(done.stdout.strip()).is_relative_to(site)
+
+
+def test_a_run_that_is_registered_under_a_second_name_is_the_champion_there(models, store):
+    ours, theirs = (store.new_run("twice", name).info.run_id for name in ("ours", "theirs"))
+    store.client.create_registered_model("second")
+    store.client.create_model_version("second", store.client.get_run(theirs).info.artifact_uri, theirs)
+    for name in ("first", "second"):
+        registry.register(store, name, models / "embeddings", ours, "", {})
+    assert store.client.get_model_version_by_alias("second", "champion").run_id == ours
+
+
+def test_a_listing_goes_on_past_its_first_page(store):
+    names = {f"page {number}" for number in range(5)}
+    for name in names:
+        store.experiment_id(name)
+    assert names <= {each.name for each in every(partial(store.client.search_experiments, max_results=2))}

@@ -56,7 +56,12 @@ def test_on_a_large_cluster_most_trials_still_learn_from_others(load):
     for seed in range(5):
         search = load(f"seed={seed}", source="trials: 24\nspace: {method.weights.entropy: {log: [0.01, 100]}}")
         trials = in_parallel(search, 24, lambda chosen: -distance(chosen))
-        assert sum(ended >= 6 for _, ended in trials) == 18
-        random += [distance(trial.chosen) for trial, ended in trials if ended < 6]
-        guided += [distance(trial.chosen) for trial, ended in trials if ended >= 6]
+        assert sum(ended >= 5 for _, ended in trials) == 18
+        random += [distance(trial.chosen) for trial, ended in trials if ended < 5]
+        guided += [distance(trial.chosen) for trial, ended in trials if ended >= 5]
     assert np.median(guided) < np.median(random) / 2
+
+
+def test_on_two_cores_no_core_waits(load):
+    search = load(source="trials: 30\nspace: {method.weights.entropy: {log: [0.01, 100]}}")
+    assert [ended for _, ended in in_parallel(search, 2, len)] == [0, *range(29)]

@@ -175,6 +175,7 @@ def test_the_printed_config_keeps_to_a_budget_of_parameters(mixed, cli, tmp_path
     assert cli.json("train", tmp_path / "small.yaml", *LOCAL)["parameters"]["total"] == fewest
 
 
+@pytest.mark.cluster
 def test_a_killed_search_resumes_and_then_extends(cli, shared_ray):
     words = ["tune", "digits", *BRIEF, "objective=[heads/known,parameters]", "name=s"]
     with_its_own_ray = {name: value for name, value in cli.env.items() if name not in shared_ray}
@@ -203,6 +204,7 @@ def test_a_killed_search_resumes_and_then_extends(cli, shared_ray):
     assert result["pareto"] and "pareto.png" in {each.path for each in cli.mlflow.list_artifacts(result["run_id"])}
 
 
+@pytest.mark.cluster
 def test_two_worker_trials_run_on_two_cores_and_a_stopped_one_frees_them(cli, shared_ray):
     """The second trial's head is never trained, so ASHA stops it. The rerun then needs both cores again."""
     fixed = [

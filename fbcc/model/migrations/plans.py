@@ -37,6 +37,9 @@ class RecoveredPlan(Plan):
         self.identity = _identity(folder)
         self.method = self.identity["method.name"]
         self.settings = {key: value for key, value in self.identity.items() if not key.startswith(NOT_SETTINGS)}
+        self.settings["teacher.crop"] = True
+        if self.method == "fbcc":
+            self.settings["method.distillation_form"] = "paper"
         if self.version == 1:
             self.settings.setdefault("data.colours", "raw")  # The setting came later, with another default.
         self.report = _report_rows(folder)
