@@ -72,6 +72,7 @@ def test_a_search_ends_the_same_when_one_reply_in_twenty_is_lost(cloud_cli, mlfl
         shaky = shaky_cli.json(*words, "name=shaky", "tracking.experiment=shaky")
 
     assert len(lost) > 20 and not shaky["warnings"]
+    assert not "".join(trial["reason"] or "" for trial in shaky["trials"])
     assert shaky["best"]["sentence"] == steady["best"]["sentence"]
     assert [trial["value"] for trial in shaky["trials"]] == [trial["value"] for trial in steady["trials"]]
     client = cloud_cli.mlflow
