@@ -114,7 +114,8 @@ class _Lock:
 
     def is_ours(self) -> bool:
         with suppress(FileNotFoundError):
-            return self.path.read_text().startswith(self.holder)
+            # One request, because an opened file fails to read once its holder has renewed it.
+            return bool(self.path.fs.cat_file(self.path.path).startswith(self.holder.encode()))
         return False
 
     def wait_until_expired(self) -> str | None:
