@@ -80,8 +80,9 @@ class Memory(SharedGaussians):
             regrouping = with_new_clusters(old, pictures, self._known(known, old), count, seed)
         else:
             fewer = upkeep.before_grouping(cells)
-            if np.count_nonzero(cells.pooled(fewer).parts == NO_PART) >= fewest:
-                cells, cell_of = cells.pooled(fewer), fewer
+            pooled = cells.pooled(fewer)
+            if np.count_nonzero(pooled.parts == NO_PART) >= fewest:
+                cells, cell_of = pooled, fewer
             regrouping = regrouped(cells, self._known(known, cells), rule, seed)
         parts = regrouping.cells.parts[cell_of[len(old) :]]
         regrouping = regrouping._replace(old=old, arrived=pictures.in_parts(parts))

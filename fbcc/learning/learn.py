@@ -136,9 +136,8 @@ def _unlabelled_task(model: Model, inputs: np.ndarray, clusters: int | Recurrenc
     if clusters.new == 0 and not model.task:
         raise BadInput("a model's first images must bring at least one new kind")
     new = clusters.new or 1
-    if (
-        new > 1 or model.settings.method.takes_steps or not model.assigner.finds_its_own_count
-    ):  # Otherwise one image will do.
+    # In any other case, one image will do.
+    if new > 1 or model.settings.method.takes_steps or not model.assigner.finds_its_own_count:
         require_enough_images(len(inputs), new, "the task")
     return Task(inputs, new, scored, recurrence=clusters)
 

@@ -101,9 +101,8 @@ class _Lock:
         except OSError as error:
             reply = getattr(error.__cause__, "response", {})
             if reply.get("Error", {}).get("Code") in ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"):
-                return (
-                    self.is_ours()
-                )  # If the reply to a write is lost, the client sends it again, and that is refused.
+                # If the reply to a write is lost, the client sends it again, and that is refused.
+                return self.is_ours()
             raise
         return True
 
