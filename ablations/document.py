@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from fbcc.basics.wording import so_many
 from fbcc.evaluation.statistics import Difference
 from fbcc.groups.glossary import background
 from fbcc.pages.report import Document
@@ -40,7 +41,7 @@ def conclusions(report: Report) -> list[str]:
     sentences = [*(_by_factor(report, metric) or _by_variant(report, metric)), *_identical_variants(report)]
     sentences.append(f"The best mean is {shown(means[best], metric)}{'%' if is_score(metric) else ''}, from {best}.")
     if failed := sum(len(outcome.failed) for outcome in report.outcomes):
-        sentences.append(f"{failed} run(s) failed; the notes say why.")
+        sentences.append(f"{so_many(failed, 'run')} failed; the notes say why.")
     return sentences
 
 

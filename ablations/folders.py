@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from fbcc import storage
@@ -13,7 +14,18 @@ from fbcc.workspace.walk import StoredRun
 
 from .spec import Study, Variant
 
-EARLIER_WINNER = " (an earlier winner)"
+
+@dataclass(frozen=True)
+class EarlierRuns(Seeds):
+    """Finished runs that the study no longer asks for."""
+
+    variant: str
+    was_winner: bool
+    """Of a search that has since grown, and found another."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.variant} (an earlier winner)" if self.was_winner else self.variant
 
 
 def assign(study: Study, home: Path) -> dict[str, str]:
@@ -35,8 +47,7 @@ def record_names(folders: dict[str, str], home: Path) -> None:
         storage.write_record(home / folder / "variant.json", {"name": name})
 
 
-def earlier_runs(study: Study, folders: dict[str, str], home: Path) -> list[tuple[str, Seeds]]:
-    """The finished runs of variants and seeds that the study has since dropped."""
+def earlier_runs(study: Study, folders: dict[str, str], home: Path) -> list[EarlierRuns]:
     earlier, tuned = [], {variant.name for variant in study.variants if variant.search}
     for folder, runs in _runs_by_folder(home).items():
         asked_for = study.seeds if folder in folders.values() else []
@@ -44,7 +55,7 @@ def earlier_runs(study: Study, folders: dict[str, str], home: Path) -> list[tupl
         dropped = {result["config"]["seed"]: result for result in results if result["config"]["seed"] not in asked_for}
         was_winner = runs[0].variant in tuned and not asked_for
         if dropped:
-            earlier.append((f"{runs[0].variant}{EARLIER_WINNER if was_winner else ''}", Seeds(dropped, {})))
+            earlier.append(EarlierRuns(dropped, {}, str(runs[0].variant), was_winner))
     return earlier
 
 

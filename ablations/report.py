@@ -8,7 +8,7 @@ from fbcc.groups.group import Seeds
 from fbcc.runs.run import Result
 from fbcc.training import results
 
-from .folders import EARLIER_WINNER
+from .folders import EarlierRuns
 from .spec import Study, Variant
 
 COSTS = ["parameters/total", "stored/images", "stored/bytes", "seconds"]
@@ -31,8 +31,8 @@ class Report:
     """The reference first."""
     differences: dict[tuple[str, str], Difference]
     """From the reference, by variant name and metric."""
-    earlier: list[tuple[str, Seeds]] = field(default_factory=list)
-    """Finished runs that the study no longer asks for, by variant name. They are listed, and compared with nothing."""
+    earlier: list[EarlierRuns] = field(default_factory=list)
+    """They are listed, and compared with nothing."""
     searches: dict[str, Result] = field(default_factory=dict)
     """The result of each of the study's searches."""
 
@@ -76,4 +76,4 @@ def make(
 
 
 def _winners_in(earlier: Sequence[tuple[str, Seeds]]) -> int:
-    return sum(name.endswith(EARLIER_WINNER) for name, _ in earlier)
+    return sum(runs.was_winner for runs in earlier)

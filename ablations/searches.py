@@ -18,7 +18,7 @@ from fbcc.config.layers import layered
 from fbcc.config.reading import Source
 from fbcc.data.stream import Stream
 from fbcc.groups.group import Group
-from fbcc.groups.plan import RESERVE, SHARED, Spec
+from fbcc.groups.plan import RESERVE, Spec, require_none_shared
 from fbcc.runs.config import Config, known_settings
 from fbcc.runs.run import Result
 from fbcc.runs.streams import Streams
@@ -69,8 +69,7 @@ def _split(name: str, entry: Any) -> tuple[Source | None, Flat]:
 
 def _words(name: str, given: Flat, study: Spec) -> Flat:
     """What `fbcc tune` would be given. Each search has an experiment of its own, and so its own champion."""
-    if fixed := [key for key in given if key.startswith(("base", *SHARED))]:
-        raise BadInput(f"{fixed[0]} is the same for all variants; set it at the top of the file")
+    require_none_shared(given)
     plain = re.sub(r"[^\w.=+-]+", "-", name)
     return given | {"name": f"{study.name}.{plain}", "tracking.experiment": f"{study.experiment}.{plain}"}
 

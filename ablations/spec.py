@@ -7,7 +7,7 @@ from fbcc.roots.tune.spec import Search
 
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import Flat
-from fbcc.groups.plan import SHARED, Spec
+from fbcc.groups.plan import Spec, require_none_shared
 from fbcc.runs import checks
 from fbcc.runs.config import Config
 from fbcc.runs.inputs import Inputs
@@ -33,8 +33,7 @@ class Variant:
     @classmethod
     def of(cls, name: str, changes: Flat, levels: Flat, study: Spec, streams: Streams) -> "Variant":
         try:
-            if fixed := [key for key in changes if key.startswith(SHARED)]:
-                raise BadInput(f"{fixed[0]} is the same for all variants; set it at the top of the file")
+            require_none_shared(changes)
             config = study.config(study.plan.variant(name) | changes)
         except BadInput as error:
             raise BadInput(f"in the variant {name}: {error}") from error

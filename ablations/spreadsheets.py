@@ -32,7 +32,8 @@ def runs_csv(report: Report) -> str:
     factors = report.study.varied
     settings = {variant.name: variant.config.flat() for variant in report.study.variants}
     rows: list[list[object]] = [["variant", "seed", "run_id", *metrics, "failure", *factors, "version"]]
-    for name, runs in [*((outcome.variant.name, outcome) for outcome in report.outcomes), *report.earlier]:
+    current = [(outcome.variant.name, outcome) for outcome in report.outcomes]
+    for name, runs in [*current, *((earlier.name, earlier) for earlier in report.earlier)]:
         values = [runs.values(metric) for metric in metrics]
         for seed in sorted(runs.finished.keys() | runs.failed.keys()):
             result = runs.finished.get(seed, {})

@@ -2,6 +2,7 @@
 
 from itertools import product
 
+from fbcc.basics.wording import so_many
 from fbcc.config import plugins
 from fbcc.evaluation.statistics import MOST_SEEDS, Difference, Estimate
 from fbcc.groups.glossary import data_of, definition, what_seeds_vary
@@ -146,7 +147,9 @@ def notes(report: Report) -> list[str]:
         images = "images that they never scored" if study.base.data.only_reserved else "other data than they tuned on"
         lines.append(f"The searches' winners meet here on seeds that no search used, and on {images}.")
     if report.earlier_winners:
-        lines.append(f"p is also corrected for {report.earlier_winners} earlier winner(s) that these images judged.")
+        lines.append(
+            f"p is also corrected for {so_many(report.earlier_winners, 'earlier winner')} that these images judged."
+        )
     if study.put_back:
         lines.append("The simplest config was chosen on these seeds, so its score may be slightly too high.")
     lines += _without_predictions(report)
@@ -159,7 +162,7 @@ def notes(report: Report) -> list[str]:
             seeds = ", ".join(str(seed) for seed, why in outcome.failed.items() if why == reason)
             lines.append(f"{outcome.variant.name} failed on seed {seeds}: {reason.splitlines()[0]}")
         if collapsed := sum(bool(result["warnings"]) for result in outcome.finished.values()):
-            lines.append(f"{outcome.variant.name} ended with collapsed clusters in {collapsed} run(s).")
+            lines.append(f"{outcome.variant.name} ended with collapsed clusters in {so_many(collapsed, 'run')}.")
     return lines
 
 

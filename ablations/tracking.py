@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 from mlflow.entities import RunTag
 
+from fbcc.basics.wording import so_many
 from fbcc.groups.group import Group
 from fbcc.tracking import views
 from fbcc.tracking.store import Store, tolerating_outage
@@ -88,6 +89,6 @@ def _record_means(store: Store, run_id: str, report: Report, outcome: Outcome) -
         store.log_metrics(run_id, values, step=max([tasks, *earlier_steps]))
     store.describe(
         run_id,
-        f"Means over {len(outcome.finished)} seed(s) after the last task. Its duration is that of an average seed.",
+        f"Means over {so_many(len(outcome.finished), 'seed')} after the last task. Its duration is an average seed's.",
     )
     store.client.set_terminated(run_id, "FINISHED", run.info.start_time + round(1000 * values["seconds"]))

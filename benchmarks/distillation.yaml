@@ -1,9 +1,8 @@
-# Does distillation keep a teacher from forgetting? Only the heads can show it: they read the teacher as it is now.
+# Does distillation keep a teacher from forgetting? The heads show it best: they read the teacher as it is now.
 base: digits
-method.assignment: heads
 scoring.spectral: false
 seeds: 16
-metrics: [known/acc, known/forgetting]
+metrics: [heads/known/acc, heads/known/forgetting, heads/global/acc, global/acc, experts/global/acc]
 variants:
   none: {method.weights.distillation: 0}
   paper: {method.distillation_form: paper}

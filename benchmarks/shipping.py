@@ -43,7 +43,7 @@ def serve() -> None:
                 with ThreadPoolExecutor(clients) as pool:
                     median, high = np.percentile(list(pool.map(timed, np.resize(files, REQUESTS))), [50, 95])
                 rate = REQUESTS / (time.perf_counter() - started)
-                print(f"{clients} client(s): {rate:.1f} images/s, median {median:.0f} ms, 95% within {high:.0f} ms")
+                print(f"{clients} at once: {rate:.1f} images/s, median {median:.0f} ms, 95% within {high:.0f} ms")
         finally:
             server.terminate()
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fbcc.basics.errors import RunFailed
+from fbcc.basics.wording import so_many
 from fbcc.evaluation.statistics import Difference, compare
 from fbcc.groups.group import Group, Seeds
 from fbcc.runs import progress_file
@@ -63,7 +64,7 @@ class Selection:
         unit = "%" if results.is_score(metric) else ""
         score = f"{metric.removeprefix('reserved/')} {shown(own and own.mean, metric)}{unit}"
         images = " and on images kept out of the search" if metric != self.chosen_on else ""
-        where = f"over {len(self.winner.finished)} fresh seed(s){images}"
+        where = f"over {so_many(len(self.winner.finished), 'fresh seed')}{images}"
         if len(self.candidates) == 1:
             return f"No trial finished with another model than the base preset's, which scores {score} {where}."
         if difference is None:

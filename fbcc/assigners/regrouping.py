@@ -11,7 +11,7 @@ from fbcc.basics.errors import BadInput
 from fbcc.grouping.cells import NO_PART, Cells, numbered
 from fbcc.grouping.joining import Rule
 from fbcc.grouping.kinds import kinds, so_many_kinds
-from fbcc.grouping.regrouping import NONE, Pieces, around_the_held, heirs
+from fbcc.grouping.pieces import NONE, Pieces, around_the_held, heirs
 
 TYPICAL = 1.25
 """A cluster holds on to the cells within so many usual distances. Any other may turn out to be of another kind."""

@@ -3,6 +3,7 @@
 from datetime import timedelta
 from typing import Any
 
+from fbcc.basics.wording import so_many
 from fbcc.cli.console import megabytes, table
 
 
@@ -15,7 +16,7 @@ def describe(forecast: dict[str, Any]) -> str:
     most = f" (at most {duration(forecast['most_seconds'])})" if may_take_longer else ""
     cost = "" if forecast["cost"] is None else f", at a cost of {forecast['cost']:,.2f}"
     return (
-        f"{table([['run', 'state', 'time'], *rows])}\n\n{forecast['done']} run(s) are done. "
-        f"Expect {forecast['runs']} more, in {duration(forecast['seconds'])}{most} "
+        f"{table([['run', 'state', 'time'], *rows])}\n\nWith {so_many(forecast['done'], 'run')} done, "
+        f"expect {forecast['runs']} more, in {duration(forecast['seconds'])}{most} "
         f"and {megabytes(forecast['bytes'])}{cost}."
     )

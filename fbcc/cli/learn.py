@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from fbcc.basics.errors import BadInput
+from fbcc.basics.wording import so_many
 from fbcc.cli.console import Output, table
 from fbcc.config.keys import Flat
 from fbcc.data import embeddings
@@ -62,7 +63,8 @@ def _moves(moves: list[dict[str, Any]]) -> str:
         f"{move['images']} from {move['from']} to {'none' if move['to'] is None else move['to']}" for move in largest
     ]
     more = ", and others" if len(moves) > len(told) else ""
-    return f"Regrouping moved {sum(move['images'] for move in moves)} earlier image(s): {', '.join(told)}{more}."
+    moved = sum(move["images"] for move in moves)
+    return f"Regrouping moved {so_many(moved, 'earlier image')}: {', '.join(told)}{more}."
 
 
 def _describe(done: dict[str, Any]) -> str:
@@ -76,6 +78,6 @@ def _describe(done: dict[str, Any]) -> str:
     if done["moved"]:
         lines.append(_moves(done["moved"]))
     if done["too_rare"]:
-        lines.append(f"{done['too_rare']} image(s) are of kinds too rare to place.")
-    lines.append(f"The model has {done['all_clusters']} cluster(s), of which {len(done['clusters'])} are new.")
+        lines.append(f"Kinds that are still too rare to place account for {so_many(done['too_rare'], 'image')}.")
+    lines.append(f"The model has {so_many(done['all_clusters'], 'cluster')}, {len(done['clusters'])} of them new.")
     return "\n".join(lines)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fbcc.basics.wording import so_many
 from fbcc.cli.console import Output, command, percent, table
 from fbcc.cli.options import WORKSPACE, Json, Place, Plugins, Skip, load_plugins
 
@@ -42,7 +43,7 @@ def _change(folder: Path, output: Output, change: Callable[["Model"], "Model"]) 
             return output.result(model.summary(), f"{folder} is unchanged.")
         save(changed, folder)
     last, count = changed.history[-1], len(changed.table.clusters)
-    output.result(changed.summary(), f"{last.verb}: {last.detail}\nThe model has {count} cluster(s).")
+    output.result(changed.summary(), f"{last.verb}: {last.detail}\nThe model has {so_many(count, 'cluster')}.")
 
 
 def _apart(words: list[str]) -> tuple[list[str], list[str]]:
@@ -60,8 +61,9 @@ def info(model: str, words: Plugins = None, workspace: Place = WORKSPACE, json: 
             (each["name"] or "-", each["cluster"], "-" if each["images"] is None else each["images"], each["task"])
             for each in about["clusters"]
         ]
+        tasks = so_many(about["tasks"], "task")
         lines = [
-            f"{folder}: the method {about['method']}, {about['tasks']} task(s), {about['parameters']:,} parameters\n",
+            f"{folder}: the method {about['method']}, {tasks}, {about['parameters']:,} parameters\n",
             table([("name", "cluster", "images", "task"), *clusters]) + "\n",
             *(
                 f"{each['time']}  {each['verb']}: {each['detail']}" + " (undone)" * each["undone"]

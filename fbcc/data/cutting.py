@@ -11,6 +11,7 @@ from PIL import Image
 
 from fbcc.basics import seeds
 from fbcc.basics.errors import BadInput
+from fbcc.basics.wording import so_many
 from fbcc.config.keys import nearest
 from fbcc.data import embeddings
 from fbcc.data.dealing import deal
@@ -108,7 +109,7 @@ def _without_copies(samples: list[Sample], *, only_warn: bool) -> list[Sample]:
 
 def require_enough_images(images: int, clusters: int, where: object) -> None:
     if images < max(clusters, 2):
-        raise BadInput(f"{where} has {images} training image(s), too few for {clusters} cluster(s)")
+        raise BadInput(f"{where} has {so_many(images, 'training image')}, too few for {so_many(clusters, 'cluster')}")
 
 
 def _classes_per_task(settings: DataSettings, names: list[str]) -> list[list[int]]:

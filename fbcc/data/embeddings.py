@@ -10,7 +10,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from fbcc.basics.errors import BadInput
-from fbcc.images.remarks import some_of
+from fbcc.basics.wording import so_many, some_of
 
 log = logging.getLogger(__name__)
 
@@ -43,10 +43,11 @@ def are_whole(entries: Any, width: int) -> np.ndarray:
 
 def report_damaged(rows: Sequence[object], *, skip: bool, how_to_skip: str = "--skip-damaged") -> None:
     listing = some_of([f"row {row}" for row in rows])
+    damaged = f"{so_many(len(rows), 'embedding')} of zeros, or not finite: {listing}"
     if rows and not skip:
-        raise BadInput(f"{len(rows)} embedding(s) are not finite, or all zeros: {listing}. Add {how_to_skip} to go on")
+        raise BadInput(f"found {damaged}. Add {how_to_skip} to go on")
     if rows:
-        log.warning("Skipped %d embedding(s) that are not finite, or all zeros: %s", len(rows), listing)
+        log.warning("Skipped %s", damaged)
 
 
 def unit(rows: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
+from fbcc.basics.wording import so_many
 from fbcc.groups import timing
 from fbcc.groups.timing import RunCost, TaskCost
 from fbcc.networks.teachers import TeacherSettings
@@ -90,7 +91,7 @@ def _time(
 ) -> tuple[dict[str, RunCost], Placement, int]:
     """On one worker of the cluster, if there is one, and else in this process."""
     kinds = {timing.kind_of(expected.run.config): expected.run for expected in runs}
-    log.info("Timing a few steps of %d kind(s) of run", len(kinds))
+    log.info("Timing a few steps of %s of run", so_many(len(kinds), "kind"))
     work = [(run.config, streams.of(run.config)) for run in kinds.values()]
     job = partial(timing.measure_all, work, [plugin for run in kinds.values() for plugin in run.used_plugins])
     with ExitStack() as stack:

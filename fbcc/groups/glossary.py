@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from inspect import getdoc
 
 from fbcc.basics.version import code_version, commit
+from fbcc.basics.wording import so_many
 from fbcc.config import plugins
 from fbcc.runs.config import Config
 from fbcc.runs.inputs import Inputs
@@ -52,9 +53,10 @@ def definition(metric: str) -> str:
 
 def data_of(config: Config) -> str:
     data = config.data
-    where = f" from {', '.join(path.name for path in data.paths)}" if data.paths else ""
+    files = ", ".join(path.name for path in data.paths)
+    source = files if data.name in ("folder", "embeddings") else f"{data.name} from {files}" if files else data.name
     tasks = data.tasks if data.labelled else data.paths
-    return f"the data {data.name}{where}, in {tasks if isinstance(tasks, int) else len(tasks)} task(s)"
+    return f"the data {source}, in {so_many(tasks if isinstance(tasks, int) else len(tasks), 'task')}"
 
 
 def what_seeds_vary(config: Config) -> str:

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput, Diverged, RunFailed, out_of_memory
+from fbcc.basics.wording import so_many
 from fbcc.config import code
 from fbcc.config.keys import Flat
 from fbcc.config.plugins import Plugin
@@ -283,4 +284,4 @@ def _ending(outcome: Result | Failure) -> str:
     if isinstance(outcome, Failure):
         return f"failed: {outcome.reason}"
     finished, shared = f"finished in {outcome['seconds']:.0f} s", len(outcome["shared_tasks"])
-    return f"{finished}, counting {shared} task(s) shared with other runs" if shared else finished
+    return f"{finished}, counting {so_many(shared, 'task')} shared with other runs" if shared else finished

@@ -165,6 +165,12 @@ def take(settings: Flat, block: str) -> Flat:
     return {key.removeprefix(f"{block}."): settings.pop(key) for key in list(settings) if key.startswith(f"{block}.")}
 
 
+def require_none_shared(changes: Flat) -> None:
+    """For a study's variant, or for its search."""
+    if fixed := [key for key in changes if key.startswith(("base", *SHARED))]:
+        raise BadInput(f"{fixed[0]} is the same for all variants; set it at the top of the file")
+
+
 def require_no_bounds(block: str, entries: Flat) -> None:
     """Other tools write a range as {min: 2, max: 5}, which would be read as two unknown settings."""
     for key, low in entries.items():

@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from fbcc.basics.errors import BadInput
+from fbcc.basics.wording import so_many, some_of
 from fbcc.images import archives, s3
 from fbcc.images.decoding import NAMED, identified
-from fbcc.images.remarks import some_of
 from fbcc.storage.spreadsheets import read_text
 
 log = logging.getLogger(__name__)
@@ -57,9 +57,9 @@ def find_images(*sources: Path) -> list[Path]:
     found = [path for path, kind in kinds.items() if kind]
     ignored = [path for path, kind in kinds.items() if not kind]
     if broken := [path for path in ignored if path.is_symlink() and not path.exists()]:
-        log.warning("Left out %d link(s) to something that is missing: %s", len(broken), some_of(broken))
+        log.warning("Left out %s to something that is missing: %s", so_many(len(broken), "link"), some_of(broken))
     if unread := [path for path in ignored if _looks_like_an_image(path)]:
-        log.warning("Left out %d image(s) in a format that is not read: %s", len(unread), some_of(unread))
+        log.warning("Left out %s in a format that is not read: %s", so_many(len(unread), "image"), some_of(unread))
 
     passed_over = ""
     if ignored:

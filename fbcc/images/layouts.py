@@ -8,8 +8,8 @@ from collections import Counter
 from pathlib import Path
 
 from fbcc.basics.errors import BadInput
+from fbcc.basics.wording import so_many, some_of
 from fbcc.images.finding import is_hidden
-from fbcc.images.remarks import some_of
 
 log = logging.getLogger(__name__)
 
@@ -41,9 +41,9 @@ def by_class(files: list[Path], folder: Path, advice: str) -> dict[Path, tuple[s
     listing = ", ".join(f"{name} {count:,}" for name, count in sorted(counts.items())[:MOST_PRINTED])
     layout = " and ".join(f"{root / top}/CLASS for {'testing' if test else 'training'}" for top, test in splits.items())
     log.info(
-        "Layout: %s. %d class(es): %s%s",
+        "Layout: %s. %s: %s%s",
         layout or root / "CLASS",
-        len(counts),
+        so_many(len(counts), "class"),
         listing,
         ", ..." * (len(counts) > MOST_PRINTED),
     )
@@ -87,7 +87,7 @@ def _classes(files: list[Path], root: Path, advice: str) -> dict[Path, str]:
         sorted(each for each in root.iterdir() if each.is_dir() and not is_hidden(each.name)) if root.is_dir() else []
     )
     if len(used := set(names.values())) > 1 and (empty := [each for each in folders if each.name not in used]):
-        log.warning("Left out %d class folder(s) without images: %s", len(empty), some_of(empty))
+        log.warning("Left out %s without images: %s", so_many(len(empty), "class folder"), some_of(empty))
     return {file: unicodedata.normalize("NFC", name) for file, name in names.items()}  # macOS stores accents apart.
 
 

@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from fbcc.basics.errors import BadInput
+from fbcc.basics.wording import so_many, some_of
 
 log = logging.getLogger(__name__)
-
-MOST_NAMED = 5
 
 
 class ReadingReport:
@@ -27,14 +26,11 @@ class ReadingReport:
     def deliver(self, skip: bool, how_to_skip: str = "--skip-damaged") -> None:
         """Warn of every remark. Unless told to `skip` them, refuse the files that cannot be read."""
         listing = "".join(f"\n  {name}: {reason}" for name, reason in self.damaged.items())
+        files = so_many(len(self.damaged), "file")
         if self.damaged and not skip:
-            raise BadInput(f"{len(self.damaged)} file(s) cannot be read. Remove them, or add {how_to_skip}:{listing}")
+            raise BadInput(f"{files} cannot be read. Remove what is listed, or add {how_to_skip}:{listing}")
         if self.damaged:
-            log.warning("Skipped %d file(s) that cannot be read:%s", len(self.damaged), listing)
+            log.warning("Skipped %s that cannot be read:%s", files, listing)
         for remark, names in self.by_remark.items():
-            log.warning("%d image(s) were %s: %s", len(names), remark, some_of(names))
-
-
-def some_of(things: Sequence[object]) -> str:
-    more = len(things) - MOST_NAMED
-    return ", ".join(map(str, things[:MOST_NAMED])) + (f" and {more:,} more" if more > 0 else "")
+            images = "1 image was" if len(names) == 1 else f"{len(names):,} images were"
+            log.warning("%s %s: %s", images, remark, some_of(names))

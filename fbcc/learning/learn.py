@@ -14,6 +14,7 @@ import torch
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
+from fbcc.basics.wording import so_many
 from fbcc.config.keys import Flat
 from fbcc.data.cutting import require_enough_images
 from fbcc.data.entries import read_all
@@ -94,7 +95,7 @@ def learn(earlier: Model | None, lesson: Lesson, checkpoints_in: Path | None = N
 
     model.eval().move_to(torch.device("cpu") if config.scale.workers else place(config.scale).device)
     new = len(model.table.of_task(model.task))
-    detail = f"task {model.task}, with {len(inputs):,} image(s) and {new} new cluster(s)"
+    detail = f"task {model.task}, with {so_many(len(inputs), 'image')} and {so_many(new, 'new cluster')}"
     model.succeed(earlier, "learn", detail, signature | {"task": model.task})
     return Learned(model, entries, readable, inputs, run_id)
 

@@ -18,6 +18,7 @@ from fbcc.config import plugins
 from fbcc.data.batches import Batch, TaskInputs
 from fbcc.losses import contrastive as losses
 from fbcc.methods.base import Description, Method, Setup, Trunks, columns
+from fbcc.methods.fbcc_distillation import distillation_of
 from fbcc.methods.fbcc_settings import FBCCSettings
 from fbcc.methods.phases import Learner, Phase, adam
 from fbcc.methods.replay import Replay
@@ -49,7 +50,7 @@ class FBCC(Method):
         self.instance_form = losses.Form(settings.instance_temperature, settings.positive_in_denominator)
         self.cluster_form = losses.Form(settings.cluster_temperature, settings.positive_in_denominator)
         self.from_students = settings.distill_from == "students"
-        self.as_the_authors = self.from_students and settings.distillation_form == "authors"
+        self.distillation = distillation_of(settings, self.instance_form)
         loaded = plugins.named("loss")  # A model that only predicts can do without them.
         self.own_losses = {
             name: (weight, loaded[name]) for name, weight in settings.weights.own.items() if name in loaded
@@ -131,7 +132,7 @@ class FBCC(Method):
         # Backward distillation: this task's student learns the teacher's outputs on the same batch.
         if student := learners.get("student"):
             copied = batch.gather(student(views))
-            contrast = self._student_contrast(self.projector(copied), embeddings)
+            contrast = self.distillation.backward(self.projector(copied), embeddings)
             student.minimise(
                 student_features=(weights.student_features, mse_loss(copied, features.detach())),
                 student_contrastive=(weights.student_contrastive, contrast),
@@ -140,7 +141,8 @@ class FBCC(Method):
     def _terms_about_the_past(self, outputs: dict[str, Tensor], old_clusters: Tensor | None) -> Terms:
         weights, terms = self.settings.weights, {}
         if self.predictors:
-            terms["distillation"] = weights.distillation, self._distillation(outputs["predictions"], outputs["targets"])
+            distillation = self.distillation.forward(outputs["predictions"], outputs["targets"], self.task)
+            terms["distillation"] = weights.distillation, distillation
         if self.old_heads:
             terms["old_heads"] = weights.old_heads, outputs["drift"].mean()
         if old_clusters is not None:
@@ -155,25 +157,6 @@ class FBCC(Method):
                 found = f"the shape {tuple(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
                 raise BadInput(f"the loss {name} must return one number as a tensor, not {found}")
         return terms
-
-    def _distillation(self, predictions: Tensor, targets: Tensor) -> Tensor:
-        """L_dis from (2, B, frozen networks, EMBEDDING) tensors."""
-        if not self.from_students:
-            return losses.cassle_distillation(predictions[:, :, 0], targets[:, :, 0], self.instance_form.temperature)
-        pairs = zip(predictions.unbind(2), targets.unbind(2), strict=True)
-        if self.as_the_authors:
-            return (
-                torch.stack([losses.two_way_distillation(*pair, self.instance_form) for pair in pairs]).sum()
-                / self.task
-            )
-        return torch.stack([losses.distillation(*pair, self.instance_form) for pair in pairs]).mean()
-
-    def _student_contrast(self, copied: Tensor, embeddings: Tensor) -> Tensor:
-        if self.as_the_authors:
-            return losses.two_way_distillation(
-                normalize(copied, dim=2), normalize(embeddings, dim=2), self.instance_form
-            )
-        return losses.distillation(copied, embeddings, self.instance_form)
 
     def finish_task(self, images: TaskInputs) -> None:
         """Eq. 7: a prototype is the mean embedding of the images whose two views both chose its cluster."""
@@ -241,7 +224,7 @@ class TeacherPass(nn.Module):
         super().__init__()
         self.teacher, self.projector = method.teacher, method.projector
         self.clusterer = nn.Sequential(method.cluster_layer, method.heads[-1])
-        self.predictors, self.predict_from_unit = method.predictors, method.as_the_authors
+        self.predictors, self.distillation = method.predictors, method.distillation
         self.past = cast(list[Frozen], method.past if method.predictors else [])  # Otherwise they are only anchors.
         self.old_heads = cast(list[Frozen], method.old_heads)
         self.all_heads = method.heads if method.replay else nn.ModuleList()
@@ -260,8 +243,7 @@ class TeacherPass(nn.Module):
         return outputs
 
     def _against_the_past(self, views: Tensor, features: Tensor, embeddings: Tensor) -> dict[str, Tensor]:
-        if self.predict_from_unit:
-            embeddings = normalize(embeddings, dim=2)
+        embeddings = self.distillation.predictor_input(embeddings)
         predictions = torch.stack([predict(embeddings) for predict in self.predictors], dim=2)
         past_features = [pair[0](views) for pair in self.past]
         targets = torch.stack([pair[1](theirs) for pair, theirs in zip(self.past, past_features, strict=True)], dim=2)

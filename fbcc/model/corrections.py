@@ -16,9 +16,9 @@ import torch
 from torch import Tensor
 
 from fbcc.basics.errors import BadInput
+from fbcc.basics.wording import so_many, some_of
 from fbcc.data.entries import read_one
 from fbcc.data.inputs import chunk_length, in_chunks
-from fbcc.images.remarks import some_of
 from fbcc.model import curation
 from fbcc.model.history import receipts
 from fbcc.model.model import Model
@@ -51,22 +51,23 @@ def correct(model: Model, fixes: Sequence[Fix]) -> Model:
     if not named:
         raise BadInput("no image has a new name to learn from")
     if unnamed := [fix.place for fix in fixes if not fix.name.strip()]:
-        log.warning("Passed over %d without a name: %s", len(unnamed), some_of(unnamed))
+        log.warning("Passed over %s without a name: %s", so_many(len(unnamed), "correction"), some_of(unnamed))
     examples, faults = read(model, named)
     if faults := [*faults, *_naming_faults(model, named)]:
         listing = "".join(f"\n  {fault}" for fault in faults)
-        raise BadInput(f"{len(faults)} correction(s) cannot be used, so none was:{listing}")
+        raise BadInput(f"{so_many(len(faults), 'correction')} cannot be used, so none was:{listing}")
 
     new = _not_yet_learned(model, examples)
-    if len(new) < len(examples):
-        log.warning("Passed over %d correction(s) that the model has already learned", len(examples) - len(new))
+    if repeats := len(examples) - len(new):
+        log.warning("Passed over %s that the model has already learned", so_many(repeats, "correction"))
     if not new:
         return model
     changed = deepcopy(model)
     parts = learn_from(changed, new)
     receipt = {example.digest: [folded(example.fix.name), part] for example, part in zip(new, parts, strict=True)}
     made = len(changed.table.clusters) - len(model.table.clusters)
-    return changed.succeed(model, "correct", f"{len(new):,} image(s), which made {made} new cluster(s)", receipt)
+    detail = f"{so_many(len(new), 'image')}, which made {so_many(made, 'new cluster')}"
+    return changed.succeed(model, "correct", detail, receipt)
 
 
 def read(model: Model, fixes: Sequence[Fix]) -> tuple[list[Example], list[str]]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from numbers import Integral
 
 from fbcc.basics.errors import BadInput
+from fbcc.basics.wording import so_many
 from fbcc.config.keys import nearest
 from fbcc.data.stream import Recurrence
 from fbcc.model.history import Change
@@ -59,7 +60,8 @@ def divide(model: Model, cluster: Cluster, into: int) -> list[Cluster]:
     most, known = model.assigner.most_pieces(cluster), model.table.clusters
     if most is not None and most < into:
         raise BadInput(
-            f"the memory holds only {most} group(s) of images for {cluster.label}, too few to make {into} pieces. "
+            f"the memory holds only {so_many(most, 'group')} of images for {cluster.label}, "
+            f"too few to make {into} pieces. "
             "Correct a few of its images instead, or learn more of them"
         )
     model.adopt(model.assigner.splitting(known, known.index(cluster), into, model.settings.seed))
@@ -77,7 +79,8 @@ def regroup(model: Model, count: int | None = None) -> Model:
     table = changed.table
     changed.table = table.marked(range(table.issued), counted=count is not None)
     moved = sum(images for *_, images in table.moves)
-    detail = f"{len(model.table.clusters)} cluster(s) became {len(table.clusters)}, and {moved:,} image(s) moved"
+    before = so_many(len(model.table.clusters), "cluster")
+    detail = f"{before} became {len(table.clusters)}, and {so_many(moved, 'image')} moved"
     return changed.succeed(model, "regroup", detail)
 
 

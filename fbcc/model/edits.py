@@ -19,6 +19,7 @@ from pydantic import BaseModel
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
+from fbcc.basics.wording import so_many
 from fbcc.images import archives, s3
 from fbcc.model import corrections, curation
 from fbcc.model.corrections import Fix
@@ -102,8 +103,8 @@ def apply(model: Model, file: Path) -> Model:
     if not (merges or names or splits or moved):
         log.warning("%s changes nothing: the model already has every edit in it that can be made", file)
         return model
-    detail = f"{names} name(s), {merges} merge(s) and {moved} moved picture(s)"
-    detail = f"{splits} split(s), {detail}" if splits else detail
+    counts = {"split": splits, "name": names, "merge": merges, "moved picture": moved}
+    detail = ", ".join(so_many(count, edit) for edit, count in counts.items() if count)
     return merger.model.succeed(model, "apply", detail, merger.receipt().model_dump(mode="json"))
 
 
@@ -180,7 +181,8 @@ class _Merger:
         by_fix = {self._fix(move, file): move for move in moves}
         examples, faults = corrections.read(self.model, list(by_fix))
         if faults:
-            log.warning("Left out %d moved picture(s):%s", len(faults), "".join(f"\n  {fault}" for fault in faults))
+            listing = "".join(f"\n  {fault}" for fault in faults)
+            log.warning("Left out %s:%s", so_many(len(faults), "moved picture"), listing)
         parts = corrections.learn_from(self.model, examples) if examples else []
         table = self.model.table
         columns = table.columns_by_part()

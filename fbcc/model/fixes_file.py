@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from fbcc.basics.errors import BadInput
+from fbcc.basics.wording import so_many
 from fbcc.data.entries import listed
 from fbcc.images.finding import named_in
 from fbcc.model.corrections import Fix
@@ -28,7 +29,7 @@ def read_fixes(model: Model, file: Path, embeddings: Path | None = None) -> list
             raise BadInput(f"{place}: {embeddings} has rows 0 to {len(rows) - 1}, and not {path!r}")
         fixes.append(Fix(rows[int(path)] if embeddings else named_in(file, path), name, place))
     if len(fixes) < len(cells):
-        log.info("Passed over %d row(s) that still hold the model's own answer", len(cells) - len(fixes))
+        log.info("Passed over %s with the model's own answer", so_many(len(cells) - len(fixes), "row"))
     return fixes
 
 

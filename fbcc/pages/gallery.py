@@ -19,9 +19,9 @@ from urllib.parse import quote
 from PIL import Image
 
 from fbcc import storage
+from fbcc.basics.wording import some_of
 from fbcc.images import archives, s3
 from fbcc.images.decoding import decode_all
-from fbcc.images.remarks import some_of
 from fbcc.images.shape import Shape
 from fbcc.model.model import Model
 from fbcc.model.prediction import Prediction

@@ -10,6 +10,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from fbcc.basics.errors import BadInput
+from fbcc.basics.wording import so_many
 from fbcc.config.schema import Section
 
 
@@ -85,7 +86,7 @@ class Placement(NamedTuple):
         return min(held, self.parallel or held)
 
     def __str__(self) -> str:
-        text = f"{self.fewest} worker(s) with {self.cpus} core(s)"
+        text = f"{so_many(self.fewest, 'worker')} with {so_many(self.cpus, 'core')}"
         return f"{text} and {self.gpus:g} GPU" if self.gpus else text
 
 
@@ -126,6 +127,6 @@ def place(scale: ScaleSettings, *, alone: bool = False) -> Placement:
     if room < placement.fewest:
         raise BadInput(
             f"scale.workers, scale.cpus and scale.gpu ask for {placement}, but this machine has room for {room}: "
-            f"it has {machine.cpus:g} core(s) and {machine.gpus:g} GPU(s)"
+            f"it has {so_many(machine.cpus, 'core')} and {so_many(machine.gpus, 'GPU')}"
         )
     return placement

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import torch
 
+from fbcc.basics.wording import so_many
 from fbcc.runtime.placement import Placement, ScaleSettings, asked_for, given_cluster, in_ray, place, this_machine
 from fbcc.training.events import Observer
 
@@ -85,8 +86,8 @@ def _place_on_cluster(scale: ScaleSettings, shared: Path | None, tracking_uri: s
         placement = asked_for(scale, nodes.living())
     if not alone and not scale.parallel:
         log.info(
-            "The living nodes hold %d run(s) at once. To make an autoscaling cluster grow, set scale.parallel higher",
-            runs_at_once(placement),
+            "The living nodes hold %s at once. To make an autoscaling cluster grow, set scale.parallel higher",
+            so_many(runs_at_once(placement), "run"),
         )
     return placement._replace(one_machine=one_machine)
 

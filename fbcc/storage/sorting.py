@@ -16,6 +16,7 @@ from pathlib import Path
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
+from fbcc.basics.wording import so_many, some_of
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +98,9 @@ def _earlier_sort(target: Path, files: Sequence[tuple[Path, str]], *, copy: bool
         raise BadInput(f"{min(own)} belongs to the sort that this one would replace. Sort into another folder")
     originals = {place: original_of(place, original) for place, original in listed.items() if os.path.lexists(place)}
     if kept := [place for place, original in originals.items() if not original]:
-        log.warning("Kept %d sorted file(s) that were changed, or whose originals are gone: %s", len(kept), min(kept))
+        log.warning(
+            "Kept %s, changed or without an original: %s", so_many(len(kept), "sorted file"), some_of(sorted(kept))
+        )
     return {place: original for place, original in originals.items() if original}
 
 

@@ -9,6 +9,7 @@ from mlflow.exceptions import MlflowException
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput, RunFailed
+from fbcc.basics.wording import so_many
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
 from fbcc.shipping.trimming import for_prediction
@@ -63,7 +64,9 @@ def register_own(workspace: Workspace, name: str, model: Model) -> dict[str, str
         store.log_metrics(run_id, {"clusters": clusters, "parameters/total": summary["parameters"]})
         with storage.scratch() as scratch:
             model_folder.save(for_prediction(model), scratch)
-            about = f"{clusters} clusters from {summary['tasks']} task(s), by `{summary['method']}`."
+            about = (
+                f"{so_many(clusters, 'cluster')} from {so_many(summary['tasks'], 'task')}, by `{summary['method']}`."
+            )
             version = register(store, name, scratch, run_id, about, {})
         store.set_state(run_id, "complete")
     except MlflowException as error:

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from fbcc.basics import collectives
+from fbcc.basics.wording import so_many
 from fbcc.data.stream import Stream, Task
 from fbcc.evaluation.protocols import evaluate
 from fbcc.model.model import Model
@@ -93,6 +94,6 @@ def _clusters_to_train(model: Model, task: Task, device: torch.device) -> int:
 
 
 def hardware(device: torch.device) -> str:
-    cores = f"{torch.get_num_threads()} core(s) of {torch.cpu.get_capabilities()['cpu_name']}"
+    cores = f"{so_many(torch.get_num_threads(), 'core')} of {torch.cpu.get_capabilities()['cpu_name']}"
     of_one = torch.cuda.get_device_name(device) if device.type == "cuda" else cores
     return f"{collectives.workers()} workers, each with {of_one}" if collectives.workers() > 1 else of_one

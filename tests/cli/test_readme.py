@@ -110,7 +110,7 @@ def test_a_study_trains_and_reports_each_of_its_variants(typed, cli, study, vari
 def test_a_study_of_two_factors_is_forecast_run_and_watched(typed, cli):
     forecast, study, watch = [line for line in commands_in("README.md", "ablate", "status") if "two" in line]
     smaller = [*TWO_TASKS, "seeds=1", "tracking.enabled=false"]
-    assert "0 run(s) are done. Expect 4 more" in typed(forecast, *smaller)
+    assert "With 0 runs done, expect 4 more" in typed(forecast, *smaller)
     assert not list(cli.workspace.glob("studies/*"))
 
     report = file_named("Report", typed(study, *smaller))
@@ -150,7 +150,7 @@ def test_two_folders_are_learned_and_a_third_is_predicted(typed, tmp_path, weigh
     january, june, predict = commands_in("README.md", "learn", "predict")
     typed(january, *small_teacher(weights_file))
     shutil.rmtree(tmp_path / "photos/january")
-    assert "The model has 5 cluster(s), of which 1 are new." in typed(june)
+    assert "The model has 5 clusters, 1 of them new." in typed(june)
     assert all(photo.name in (tmp_path / "june.html").read_text() for photo in (tmp_path / "photos/june").iterdir())
 
     typed(predict)

@@ -16,7 +16,7 @@ from tests.support import LOCAL, TINY, write_pictures
     [
         (["digits", "train.epoch=3"], "Did you mean train.epochs?"),
         (["digits", "method.student=squeezenet1_1"], "cannot take 16x16"),
-        (["digits", "scale.workers=60", "scale.cpus=64"], "ask for 60 worker(s) with 64 core(s)"),
+        (["digits", "scale.workers=60", "scale.cpus=64"], "ask for 60 workers with 64 cores"),
     ],
 )
 def test_bad_input_exits_2_before_ray_starts(cli, words, cause):

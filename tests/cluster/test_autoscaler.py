@@ -98,7 +98,7 @@ def test_a_job_grows_the_cluster_from_no_workers_loses_one_and_finishes(autoscal
             process.kill()
     gate.open()
     log = finish(jobs, job)
-    assert log.count("this needs 2 worker(s) with 1 core(s), and the cluster now has room for 0") == 1
+    assert log.count("this needs 2 workers with 1 core, and the cluster now has room for 0") == 1
     assert "A worker was lost" in log and len(set(worker_nodes(head)) - set(nodes)) == 1
 
 

@@ -169,7 +169,7 @@ def test_a_tracking_store_that_only_one_node_can_use_is_refused(rig, cli):
 
 def test_a_request_beyond_the_living_nodes_waits_and_says_for_what(rig):
     job = rig.submit("train", "digits", *TINY, "scale.workers=3", "tracking.enabled=false")
-    rig.until_logged(job, "this needs 3 worker(s) with 1 core(s), and the cluster now has room for 2")
+    rig.until_logged(job, "this needs 3 workers with 1 core, and the cluster now has room for 2")
     rig.jobs.stop_job(job)
     rig.finish(job, "STOPPED")
 

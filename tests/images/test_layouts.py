@@ -44,7 +44,7 @@ def layout(root, folders):
 def test_layouts(tmp_path, folders, found, caplog):
     with caplog.at_level(logging.INFO):
         assert layout(tmp_path, folders.split()) == set(found.split())
-    assert f"{len(set(found.replace('*', '').split()))} class(es): " in caplog.text
+    assert f"{len(set(found.replace('*', '').split()))} class" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_a_plugged_in_loss_and_student_work_on_features(run, tmp_path):
         ("", {"labels": None}, "lacks the array `labels`. It has: embeddings"),
         ("", {"labels": np.zeros(7)}, "one label, and any test flag, for each of its 240 embeddings"),
         ("", {"labels": np.array([None] * 240)}, "cannot read .*features.npz"),
-        ("", {"embeddings": np.full((240, 4), np.nan)}, r"240 embedding\(s\) are not finite"),
+        ("", {"embeddings": np.full((240, 4), np.nan)}, r"240 embeddings of zeros, or not finite"),
         ("method.student=squeezenet1_1", {}, "squeezenet1_1 needs pixels.*Choose from: tiny, small"),
         (f"method.student=separable plugins={ROOT}/examples/student.py", {}, "separable .* may need pixels"),
         ("method.name=stam", {}, "needs images"),

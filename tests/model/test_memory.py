@@ -10,7 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from fbcc import BadInput, ContinualClusterer
 from fbcc.grouping import upkeep
-from fbcc.grouping.regrouping import heirs
+from fbcc.grouping.pieces import heirs
 from fbcc.model.prediction import predict_inputs
 from tests.support import picture
 

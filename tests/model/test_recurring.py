@@ -152,7 +152,7 @@ def test_without_labels_fewer_clusters_do_not_win_by_default():
 @pytest.mark.parametrize("array", [np.ones(5), np.zeros((5, 3)), np.full((5, 3), np.nan), np.array([[{}]])])
 def test_what_is_not_embeddings_is_refused(array, tmp_path):
     np.save(tmp_path / "bad.npy", array)
-    with pytest.raises(BadInput, match=r"bad\.npy|not finite, or all zeros"):
+    with pytest.raises(BadInput, match=r"bad\.npy|of zeros, or not finite"):
         ContinualClusterer().fit(tmp_path / "bad.npy")
 
 
@@ -165,11 +165,11 @@ def test_learn_says_what_joined_what_is_new_and_what_was_too_rare(cli, tmp_path)
     second = cli.json("learn", model, tmp_path / "b.npy")
     assert (second["clusters"], second["sizes"], [each["images"] for each in second["joined"]]) == ([2], [20], [30])
     assert second["moved"] == []
-    assert "1 image(s) are of kinds too rare" in cli.run("learn", model, tmp_path / "c.npy").stdout
+    assert "too rare to place account for 1 image." in cli.run("learn", model, tmp_path / "c.npy").stdout
     rows = list(csv.DictReader(io.StringIO(cli.run("predict", model, tmp_path / "b.npy").stdout)))
     assert [(row["path"], row["cluster"]) for row in rows[-2:]] == [("48", "2"), ("49", "2")]
 
     assert len(cli.json("model", "split", model, 2, "--into", 3)["clusters"]) == 5
     assert "the memory can give from 3 to" in cli.run("model", "regroup", model, "--clusters", 1, status=2).stderr
     cli.run("model", "undo", model)
-    assert "3 cluster(s) became 2" in cli.run("model", "regroup", model, "--clusters", 2).stdout
+    assert "3 clusters became 2" in cli.run("model", "regroup", model, "--clusters", 2).stdout

@@ -65,7 +65,7 @@ def test_a_request_beyond_the_living_nodes_is_left_to_ray_with_one_message(clust
     with placed(ScaleSettings(workers=4), True) as placement:
         assert not placement.one_machine
     (message,) = caplog.messages
-    assert "4 worker(s) with 1 core(s) and 1 GPU, and the cluster now has room for 1" in message
+    assert "4 workers with 1 core and 1 GPU, and the cluster now has room for 1" in message
 
 
 def test_a_cluster_without_workers_takes_gpus_if_its_first_node_has_one(cluster, monkeypatch):

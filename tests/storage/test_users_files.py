@@ -60,7 +60,7 @@ def test_a_copy_stays_if_it_was_edited_or_is_the_last_one(tmp_path, caplog):
     moved = files[2].rename(tmp_path / "2.jpg")
     sorting.sort_into(tmp_path / "out", [(moved, "new")], copy=True)
     assert contents(tmp_path / "out") == {"edited/1.jpg": "retouched", "deleted/1.jpg": "d", "new/2.jpg": "m"}
-    assert "Kept 2 sorted file(s)" in caplog.text
+    assert "Kept 2 sorted files" in caplog.text
 
 
 def test_originals_within_the_sorted_folder_are_never_taken_for_copies(tmp_path):

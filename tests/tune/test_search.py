@@ -107,7 +107,7 @@ def test_mlflow_ranks_complete_trials_first(mixed):
 def test_the_searchs_own_run_states_the_winner_and_holds_the_files(mixed):
     parent = mixed.runs[mixed.result["run_id"]].data
     assert parent.tags["best.method.student"] == mixed.result["best"]["config"]["method"]["student"]
-    assert "method.student" not in parent.params and "fresh seed(s)" in parent.tags["mlflow.note.content"]
+    assert "method.student" not in parent.params and "fresh seed" in parent.tags["mlflow.note.content"]
     artifacts = {artifact.path for artifact in mixed.cli.mlflow.list_artifacts(mixed.result["run_id"])}
     assert {"history.png", "best.yaml"} <= artifacts
     assert ("importances.png" in artifacts) == bool(mixed.result["importance"])
