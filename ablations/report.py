@@ -57,7 +57,7 @@ class Report:
 def make(
     study: Study,
     outcomes: list[Outcome],
-    earlier: Sequence[tuple[str, Seeds]] = (),
+    earlier: Sequence[EarlierRuns] = (),
     searches: Mapping[str, Result] = {},
 ) -> Report:
     """Every comparison in the report is one family, so its chance of holding any false verdict is 5%.
@@ -75,5 +75,5 @@ def make(
     return Report(study, outcomes, dict(zip(pairs, differences, strict=True)), list(earlier), dict(searches))
 
 
-def _winners_in(earlier: Sequence[tuple[str, Seeds]]) -> int:
+def _winners_in(earlier: Sequence[EarlierRuns]) -> int:
     return sum(runs.was_winner for runs in earlier)

@@ -1,6 +1,6 @@
 """Embed class folders once with the `photos` preset's teacher, so that many streams can be cut from them.
 
-Usage: python benchmarks/embed.py FOLDER TRAIN TEST OUT.npz
+Usage: python benchmarks/embed.py FOLDER TRAIN TEST OUT.npz [key=value ...]
 FOLDER holds train/CLASS/ and test/CLASS/. At most TRAIN and TEST images of each class are drawn.
 """
 
@@ -9,16 +9,17 @@ from pathlib import Path
 
 import numpy as np
 
+from fbcc.config.reading import read_words
 from fbcc.data.entries import listed, read_batches
 from fbcc.learning.settings import new_model
 
-folder, train, test, out = sys.argv[1:]
+folder, train, test, out, *words = sys.argv[1:]
 random, files = np.random.default_rng(0), []
 for part, most in (("train", train), ("test", test)):
     for kind in sorted(Path(folder, part).iterdir()):
         files += list(random.permutation(listed(kind))[: int(most)])
 
-model, _ = new_model("photos", {}, files[0])
+model, _ = new_model("photos", read_words(words), files[0])
 rows = np.concatenate([model.inputs_of(pixels) for _, pixels in read_batches(files, model.shape, skip_damaged=False)])
 embeddings = rows / np.linalg.norm(rows, axis=1, keepdims=True)
 labels, is_test = zip(*((file.parent.name, file.parent.parent.name == "test") for file in files), strict=True)

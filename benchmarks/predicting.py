@@ -1,86 +1,67 @@
-"""`predict` with a frozen teacher, beside a plain timm loop and beside other engines for that teacher.
+"""`fbcc predict` with a frozen transformer: beside a plain timm loop, beside the processor's limit, and in int8.
 
-Usage: python benchmarks/predicting.py MODEL IMAGES [EVERY]
-
-It takes every EVERYth image. Loading the model, and exporting it for another engine, are not timed.
+Usage: python benchmarks/predicting.py MODEL IMAGES
+IMAGES is a folder of JPEG files.
 """
 
+import subprocess
 import sys
-import tempfile
 import time
+from collections.abc import Callable
+from copy import deepcopy
 from pathlib import Path
 
-import fbcc.shipping  # noqa: F401 - It turns ONNX Runtime's telemetry off.
-
-# isort: split
-import onnxruntime
-import timm
+import numpy as np
 import torch
-from onnxruntime.quantization import quantize_dynamic
-from PIL import Image
-from torchvision import transforms
+from torch.ao.quantization import per_channel_dynamic_qconfig, quantize_dynamic
+from torch.utils.flop_counter import FlopCounterMode
 
+from fbcc.bench.sides import matrix_rate
 from fbcc.data.entries import listed
 from fbcc.learning.predict import predict
 from fbcc.model import folder as model_folder
 from fbcc.runtime.placement import ScaleSettings
-from fbcc.storage.workspace import Workspace
 
-model, files = model_folder.load(Path(sys.argv[1])), listed(sys.argv[2])[:: int([*sys.argv, 1][3])]
-settings, teacher = model.settings.teacher, model.backbone.network
-size = {"img_size": settings.input_size} if settings.pretrained.startswith("vit") else {}
-network = timm.create_model(settings.pretrained, pretrained=True, num_classes=0, **size).eval()
-prepare = transforms.Compose(
-    [
-        transforms.Resize(settings.input_size),
-        transforms.CenterCrop(settings.input_size),
-        transforms.ToTensor(),
-        transforms.Normalize(network.pretrained_cfg["mean"], network.pretrained_cfg["std"]),
-    ]
-)
-times, answers = {}, {}
+TURNS = 2
+IN_INT8 = [("qkv", "proj", "fc1", "fc2"), ("qkv", "proj", "fc1"), ("fc1",)]
+CPU = torch.device("cpu")
+
+folder, images = sys.argv[1:]
+model, files = model_folder.load(Path(folder)), listed(images)
+teacher, network = model.settings.teacher, model.backbone.network
 
 
-@torch.no_grad()
-def plain(some: list[Path]) -> None:
-    for first in range(0, len(some), 32):
-        network(torch.stack([prepare(Image.open(file).convert("RGB")) for file in some[first : first + 32]]))
-
-
-def clusters(some: list[Path], **options) -> torch.Tensor:
-    predictions = predict(model, some, ScaleSettings(workers=0), **options)
-    return torch.tensor([prediction.cluster for prediction in predictions.values()])
-
-
-def measure(name: str, work) -> None:
-    work(files[:8])
+def timed(work: Callable, *arguments: object) -> tuple[float, object]:
     started = time.perf_counter()
-    answers[name], times[name] = work(files), time.perf_counter() - started
-    same = "" if name == "plain" else f", {(answers[name] == answers['fbcc']).float().mean():.1%} the same clusters"
-    print(f"{name}: {len(files) / times[name]:.1f} images/s, {times['plain'] / times[name]:.2f}x{same}")
+    result = work(*arguments)
+    return time.perf_counter() - started, result
 
 
-with tempfile.TemporaryDirectory() as scratch:
-    print(f"{len(files)} images, {len(model.table.clusters)} clusters, {settings.pretrained}")
-    measure("plain", plain)
-    measure("fbcc", clusters)
-    workspace = Workspace(Path(scratch, "workspace"))
-    clusters(files, remember_in=workspace)
-    measure("fbcc --remember, again", lambda some: clusters(some, remember_in=workspace))
-    measure("fbcc --fast", lambda some: clusters(some, fast=True))
+def clusters() -> np.ndarray:
+    return np.array([each.cluster for each in predict(model, files, ScaleSettings(workers=0)).values()])
 
-    example = torch.rand(2, 3, model.shape.size, model.shape.size)
-    torch.onnx.export(
-        teacher,
-        (example,),
-        f"{scratch}/float32",
-        dynamo=False,
-        input_names=["x"],
-        output_names=["y"],
-        dynamic_axes={"x": [0], "y": [0]},
+
+print(f"{len(files)} images, {len(model.table.clusters)} clusters, {teacher.pretrained}")
+commands = {
+    "plain timm": [Path(__file__).with_name("plain_timm.py"), teacher.pretrained, str(teacher.input_size), images],
+    "fbcc predict": ["-m", "fbcc", "predict", folder, images],
+}
+for name, words in [*commands.items()] * TURNS:
+    seconds, _ = timed(subprocess.check_output, [sys.executable, *words])
+    print(f"{name}, the whole command: {seconds:.1f} s")
+
+with FlopCounterMode(display=False) as counter, torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+    network(torch.zeros(1, *model.shape.dimensions))  # The counter cannot see into fused attention on a CPU.
+exact_seconds, exact = timed(clusters)
+pace = len(files) / exact_seconds
+share = pace * counter.get_total_flops() / matrix_rate(CPU, torch.float32)
+print(f"predict, once loaded: {pace:.1f} images a second, {share:.0%} of the matrix-product rate")
+
+for layers in IN_INT8:
+    chosen = {name: per_channel_dynamic_qconfig for name, _ in network.named_modules() if name.endswith(layers)}
+    chosen = {name: config for name, config in chosen.items() if ".blocks." in name}
+    model.backbone.network = quantize_dynamic(deepcopy(network), chosen)
+    seconds, found = timed(clusters)
+    print(
+        f"int8 in {', '.join(layers)}: {exact_seconds / seconds:.2f}x, {np.mean(found == exact):.1%} the same clusters"
     )
-    quantize_dynamic(f"{scratch}/float32", f"{scratch}/int8", ["MatMul"], per_channel=True, reduce_range=True)
-    for kind in ["float32", "int8"] if size else ["float32"]:  # Only a transformer is made of matrix products.
-        session = onnxruntime.InferenceSession(f"{scratch}/{kind}")
-        teacher.forward = lambda images, session=session: torch.tensor(session.run(None, {"x": images.numpy()})[0])
-        measure(f"ONNX Runtime, {kind}", clusters)

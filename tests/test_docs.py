@@ -12,7 +12,7 @@ from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")]
 
 
 def test_the_settings_page_is_current(capsys):
@@ -33,15 +33,16 @@ def test_documented_settings_and_links_exist(page):
         linked = page.parent / target if target else page
         assert linked.exists()
         if heading:
-            assert f"# {heading.replace('-', ' ')}\n" in linked.read_text().lower().replace("-", " ")
+            assert f"# {heading.replace('-', ' ')}\n" in linked.read_text().lower().replace("-", " ").replace("'", "")
 
 
 def test_the_example_files_load(tmp_path):
-    def example(page):
-        (tmp_path / "example.yaml").write_text((ROOT / "docs" / page).read_text().split("```yaml")[1].split("```")[0])
+    def example(page, place=1):
+        block = (ROOT / "docs" / page).read_text().split("```yaml")[place].split("```")[0]
+        (tmp_path / "example.yaml").write_text(block)
         return str(tmp_path / "example.yaml")
 
     streams = Streams(Workspace(tmp_path))
     assert make_config(preset_settings(example("training.md"))).method.students == 2
-    assert len(searches.load(example("search.md"), {}, streams).space.dimensions) == 4
-    assert len(studies.load(example("ablations.md"), {"base": "digits"}, streams).variants) == 4
+    assert len(searches.load(example("experiments.md"), {}, streams).space.dimensions) == 4
+    assert len(studies.load(example("experiments.md", 2), {"base": "digits"}, streams).variants) == 4

@@ -106,14 +106,7 @@ class Product(Side):
         return counter.get_total_flops()
 
     def matrix_rate(self) -> float:
-        """The most operations a second that one large matrix product reaches, in the step's precision."""
-        side = 8192 if self.device.type == "cuda" else 2048
-        matrix = torch.randn(side, side, device=self.device, dtype=getattr(torch, self.hardware()["precision"]))
-        times = [self.now()]
-        for _ in range(10):
-            matrix @ matrix
-            times.append(self.now())
-        return 2 * side**3 / float(np.diff(times).min())
+        return matrix_rate(self.device, getattr(torch, self.hardware()["precision"]))
 
 
 class _Timed:
@@ -130,3 +123,14 @@ class _Timed:
         self.mark("losses")
         self.learner.minimise(**terms)
         self.mark(f"{self.name}, backward and update")
+
+
+def matrix_rate(device: torch.device, precision: torch.dtype) -> float:
+    """The most operations a second that one large matrix product reaches."""
+    side = 8192 if device.type == "cuda" else 2048
+    matrix = torch.randn(side, side, device=device, dtype=precision)
+    times = [time.perf_counter()]
+    for _ in range(10):
+        (matrix @ matrix)[0, 0].item()  # Reading a value waits for a GPU.
+        times.append(time.perf_counter())
+    return 2 * side**3 / float(np.diff(times).min())

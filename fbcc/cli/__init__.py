@@ -1,6 +1,5 @@
 """The commands and their options. Each imports its work only when it runs, so that --help is instant."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,7 +11,9 @@ from fbcc.cli.options import (
     WORKSPACE,
     DryRun,
     Gallery,
+    Images,
     Json,
+    ModelFolder,
     Place,
     Price,
     Remember,
@@ -48,14 +49,14 @@ def _options(
 
 @app.command()
 def train(
-    preset: Annotated[str, typer.Argument(metavar="PRESET|FILE")],
+    preset: Annotated[str, typer.Argument(metavar="PRESET|FILE", help="Such as digits or features, or a YAML file.")],
     words: Words = None,
     dry_run: DryRun = False,
     price_per_hour: Price = None,
     workspace: Place = WORKSPACE,
     json: Json = False,
 ) -> None:
-    """One continual run. The same name=NAME resumes it."""
+    """Train one model through a sequence of tasks. The same name=NAME resumes it."""
     with command(json) as output:
         settings = settings_in(words)
         from fbcc.cli import forecast
@@ -67,14 +68,14 @@ def train(
 
 @app.command()
 def tune(
-    search: Annotated[str, typer.Argument(metavar="SEARCH|FILE")],
+    search: Annotated[str, typer.Argument(metavar="SEARCH|FILE", help="Such as demo or features, or a YAML file.")],
     words: Words = None,
     dry_run: DryRun = False,
     price_per_hour: Price = None,
     workspace: Place = WORKSPACE,
     json: Json = False,
 ) -> None:
-    """Search settings, confirm the best on fresh seeds, and register the winner."""
+    """Search for the best settings. It confirms them on fresh seeds, and registers the winner."""
     with command(json) as output:
         settings = settings_in(words)
         from fbcc.cli import forecast
@@ -86,7 +87,7 @@ def tune(
 
 @app.command()
 def ablate(
-    study: Annotated[str, typer.Argument(metavar="STUDY|FILE")],
+    study: Annotated[str, typer.Argument(metavar="STUDY|FILE", help="Such as components, or a YAML file.")],
     words: Words = None,
     dry_run: DryRun = False,
     price_per_hour: Price = None,
@@ -105,7 +106,9 @@ def ablate(
 
 @app.command()
 def status(
-    name: Annotated[str | None, typer.Argument(help="A run, search or study. Default: list them all.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="NAME", help="A run, search or study. Default: list them all.")
+    ] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Follow it until it ends.")] = False,
     workspace: Place = WORKSPACE,
     json: Json = False,
@@ -123,7 +126,7 @@ def clean(
     workspace: Place = WORKSPACE,
     json: Json = False,
 ) -> None:
-    """Free the checkpoints and caches that finished work no longer needs."""
+    """Free the disk. It deletes the checkpoints and caches that finished work no longer needs."""
     with command(json) as output:
         from fbcc.cli.clean import run
 
@@ -132,12 +135,14 @@ def clean(
 
 @app.command()
 def best(
-    experiment: str,
-    max_parameters: Annotated[float | None, typer.Option(metavar="N", help="The best that keeps no more.")] = None,
+    experiment: Annotated[
+        str, typer.Argument(metavar="NAME", help="An experiment, such as features, or a search's name.")
+    ],
+    max_parameters: Annotated[float | None, typer.Option(metavar="N", help="The best that keeps at most N.")] = None,
     workspace: Place = WORKSPACE,
     json: Json = False,
 ) -> None:
-    """Print the config that a search selected, as a file for `fbcc train`."""
+    """Print the settings of a search's winner. They make a file for `fbcc train`."""
     with command(json) as output:
         from fbcc.cli.best import run
 
@@ -146,8 +151,8 @@ def best(
 
 @app.command()
 def learn(
-    model: str,
-    images: Path,
+    model: ModelFolder,
+    images: Images,
     words: Words = None,
     clusters: Annotated[
         str | None,
@@ -156,14 +161,16 @@ def learn(
     new: Annotated[
         int | None, typer.Option(metavar="K", min=0, help="K kinds are new, and the rest are known.")
     ] = None,
-    preset: Annotated[str | None, typer.Option(help="Default: photos, or the model's own settings.")] = None,
+    preset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Default: photos, or the model's own settings.")
+    ] = None,
     gallery: Gallery = None,
     skip_damaged: Skip = False,
     remember: Remember = False,
     workspace: Place = WORKSPACE,
     json: Json = False,
 ) -> None:
-    """Add a folder of images, or an .npy file of embeddings, to a model as one task, or start a model."""
+    """Learn a batch of images as one task. It adds to the model, or starts one."""
     with command(json) as output:
         sources, words = more_images(images, words)
         settings = settings_in(words) | ({"data.skip_damaged": True} if skip_damaged else {})
@@ -177,9 +184,11 @@ def learn(
 
 @app.command()
 def predict(
-    model: str,
-    images: Path,
-    words: Annotated[list[str] | None, typer.Argument(metavar="[scale.workers=N] [plugins=[FILE.py]]")] = None,
+    model: ModelFolder,
+    images: Images,
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="KEY=VALUE", help="scale.workers=N, or plugins=[FILE.py].")
+    ] = None,
     out: Annotated[
         str | None, typer.Option(metavar="FILE.csv", help="Or FILE.parquet. Default: standard output.")
     ] = None,
@@ -196,7 +205,7 @@ def predict(
     workspace: Place = WORKSPACE,
     json: Json = False,
 ) -> None:
-    """Give an image, or every image in a folder, its task and cluster."""
+    """Give each image its cluster."""
     with command(json) as output:
         from fbcc.cli.predict import run
         from fbcc.learning.outputs import Outputs
@@ -212,11 +221,13 @@ def predict(
 
 @app.command()
 def doctor(
-    words: Annotated[list[str] | None, typer.Argument(metavar="[PRESET|FILE] [KEY=VALUE]...")] = None,
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="PRESET KEY=VALUE", help="What to try. Default: digits.")
+    ] = None,
     workspace: Place = WORKSPACE,
     json: Json = False,
 ) -> None:
-    """Try storage, MLflow, the data, each device and several workers, and say how to fix what fails."""
+    """Check a machine or a cluster. It tries storage, MLflow, the data, each device and several workers."""
     with command(json) as output:
         from fbcc.cli.doctor import run
 
@@ -227,7 +238,7 @@ def doctor(
 @app.command()
 def bench(
     words: Words = None,
-    rounds: Annotated[int, typer.Option(min=1, help="How often each side is timed.")] = 5,
+    rounds: Annotated[int, typer.Option(metavar="N", min=1, help="How often each side is timed.")] = 5,
     seconds: Annotated[float, typer.Option(min=0.001, max=3600, help="For how long, each time.")] = 5,
     workspace: Place = WORKSPACE,
     json: Json = False,
@@ -241,8 +252,10 @@ def bench(
 
 @app.command()
 def ui(
-    name: Annotated[str | None, typer.Argument(help="A search, study, run or experiment. Default: the latest.")] = None,
-    port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
+    name: Annotated[
+        str | None, typer.Argument(metavar="NAME", help="A search, study, run or experiment. Default: the latest.")
+    ] = None,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000,
     workspace: Place = WORKSPACE,
     json: Json = False,
 ) -> None:

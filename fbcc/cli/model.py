@@ -9,18 +9,19 @@ import typer
 
 from fbcc.basics.wording import so_many
 from fbcc.cli.console import Output, command, percent, table
-from fbcc.cli.options import WORKSPACE, Json, Place, Plugins, Skip, load_plugins
+from fbcc.cli.options import WORKSPACE, Images, Json, ModelFolder, Place, Plugins, Skip, load_plugins
 
 if TYPE_CHECKING:
     from fbcc.model.model import Model
 
 commands = typer.Typer(help="Look into a model, name and correct its clusters, and ship it.", no_args_is_help=True)
 
+Cluster = Annotated[str, typer.Argument(metavar="CLUSTER", help="Its number or its name.")]
 Clusters = Annotated[list[str], typer.Argument(metavar="CLUSTER...", help="Numbers or names.")]
 
 
 @contextmanager
-def _about(model: str, words: list[str] | None, as_json: bool) -> Iterator[tuple[Path, Output]]:
+def _about(model: ModelFolder, words: list[str] | None, as_json: bool) -> Iterator[tuple[Path, Output]]:
     with command(as_json) as output:
         from fbcc.storage.files import location
 
@@ -53,7 +54,7 @@ def _apart(words: list[str]) -> tuple[list[str], list[str]]:
 
 
 @commands.command()
-def info(model: str, words: Plugins = None, workspace: Place = WORKSPACE, json: Json = False) -> None:
+def info(model: ModelFolder, words: Plugins = None, workspace: Place = WORKSPACE, json: Json = False) -> None:
     """List the clusters, and what was done to the model."""
     with _about(model, words, json) as (folder, output):
         about = _load(folder).summary()
@@ -75,7 +76,12 @@ def info(model: str, words: Plugins = None, workspace: Place = WORKSPACE, json: 
 
 @commands.command()
 def name(
-    model: str, cluster: str, name: str, words: Plugins = None, workspace: Place = WORKSPACE, json: Json = False
+    model: ModelFolder,
+    cluster: Cluster,
+    name: Annotated[str, typer.Argument(metavar="NAME")],
+    words: Plugins = None,
+    workspace: Place = WORKSPACE,
+    json: Json = False,
 ) -> None:
     """Give a cluster a name. An empty one takes its name away."""
     with _about(model, words, json) as (folder, output):
@@ -85,7 +91,7 @@ def name(
 
 
 @commands.command()
-def merge(model: str, clusters: Clusters, workspace: Place = WORKSPACE, json: Json = False) -> None:
+def merge(model: ModelFolder, clusters: Clusters, workspace: Place = WORKSPACE, json: Json = False) -> None:
     """Make several clusters one, under the first's number."""
     clusters, words = _apart(clusters)
     with _about(model, words, json) as (folder, output):
@@ -95,7 +101,7 @@ def merge(model: str, clusters: Clusters, workspace: Place = WORKSPACE, json: Js
 
 
 @commands.command()
-def drop(model: str, clusters: Clusters, workspace: Place = WORKSPACE, json: Json = False) -> None:
+def drop(model: ModelFolder, clusters: Clusters, workspace: Place = WORKSPACE, json: Json = False) -> None:
     """Remove clusters. Their images then go to the next likeliest, or are unfamiliar."""
     clusters, words = _apart(clusters)
     with _about(model, words, json) as (folder, output):
@@ -106,8 +112,8 @@ def drop(model: str, clusters: Clusters, workspace: Place = WORKSPACE, json: Jso
 
 @commands.command()
 def split(
-    model: str,
-    cluster: str,
+    model: ModelFolder,
+    cluster: Cluster,
     words: Plugins = None,
     into: Annotated[int, typer.Option(metavar="K", help="The number of pieces.")] = 2,
     workspace: Place = WORKSPACE,
@@ -122,7 +128,7 @@ def split(
 
 @commands.command()
 def regroup(
-    model: str,
+    model: ModelFolder,
     words: Plugins = None,
     clusters: Annotated[int | None, typer.Option(metavar="K", help="Their number. Default: it is found.")] = None,
     workspace: Place = WORKSPACE,
@@ -137,7 +143,7 @@ def regroup(
 
 @commands.command()
 def correct(
-    model: str,
+    model: ModelFolder,
     fixes: Annotated[Path, typer.Argument(metavar="FIXES.csv", help="With the columns path and name.")],
     words: Plugins = None,
     embeddings: Annotated[Path | None, typer.Option(metavar="FILE.npy", help="Whose rows the paths count.")] = None,
@@ -153,8 +159,8 @@ def correct(
 
 @commands.command()
 def apply(
-    model: str,
-    file: Annotated[Path, typer.Argument(metavar="EDITS.json")],
+    model: ModelFolder,
+    file: Annotated[Path, typer.Argument(metavar="EDITS.json", help="As a gallery saved it.")],
     words: Plugins = None,
     workspace: Place = WORKSPACE,
     json: Json = False,
@@ -167,7 +173,7 @@ def apply(
 
 
 @commands.command()
-def undo(model: str, words: Plugins = None, workspace: Place = WORKSPACE, json: Json = False) -> None:
+def undo(model: ModelFolder, words: Plugins = None, workspace: Place = WORKSPACE, json: Json = False) -> None:
     """Take back the last change, a `learn` included."""
     with _about(model, words, json) as (folder, output):
         from fbcc.model import curation
@@ -177,14 +183,14 @@ def undo(model: str, words: Plugins = None, workspace: Place = WORKSPACE, json: 
 
 @commands.command()
 def evaluate(
-    model: str,
-    images: Path,
+    model: ModelFolder,
+    images: Images,
     words: Plugins = None,
     skip_damaged: Skip = False,
     workspace: Place = WORKSPACE,
     json: Json = False,
 ) -> None:
-    """Score the model on a folder of class folders, or without labels on any other images."""
+    """Score the model. Class folders give its accuracy, and any other images the label-free score."""
     with _about(model, words, json) as (folder, output):
         from fbcc.evaluation import own_images
 
@@ -197,13 +203,13 @@ def evaluate(
 
 @commands.command()
 def export(
-    model: str,
+    model: ModelFolder,
     file: Annotated[str, typer.Argument(metavar="FILE.onnx")],
     words: Plugins = None,
     workspace: Place = WORKSPACE,
     json: Json = False,
 ) -> None:
-    """Write the model as ONNX, with its preprocessing and its clusters' names."""
+    """Write the model as ONNX. The file holds its preprocessing and its clusters' names too."""
     with _about(model, words, json) as (folder, output):
         from fbcc.shipping import onnx_file
         from fbcc.storage import location, outputs
@@ -215,7 +221,7 @@ def export(
 
 @commands.command()
 def serve(
-    model: str,
+    model: ModelFolder,
     words: Plugins = None,
     host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in. There is no password.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
@@ -235,13 +241,13 @@ def serve(
 
 @commands.command()
 def register(
-    model: str,
+    model: ModelFolder,
     words: Plugins = None,
     name: Annotated[str | None, typer.Option(help="In the registry. Default: the folder's name.")] = None,
     workspace: Place = WORKSPACE,
     json: Json = False,
 ) -> None:
-    """Add the model to MLflow's registry, as the newest version and the champion of its name."""
+    """Add the model to MLflow's registry. It becomes the newest version and the champion of its name."""
     with _about(model, words, json) as (folder, output):
         from fbcc.storage.workspace import Workspace
         from fbcc.tracking import registry

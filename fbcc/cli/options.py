@@ -6,8 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-Words = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to override.")]
-Plugins = Annotated[list[str] | None, typer.Argument(metavar="[plugins=[FILE.py]]", help="Code that the model needs.")]
+Words = Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE", help="Settings to override.")]
+Plugins = Annotated[list[str] | None, typer.Argument(metavar="plugins=[FILE.py]", help="Code that the model needs.")]
+ModelFolder = Annotated[str, typer.Argument(metavar="MODEL", help="The model's folder.")]
+Images = Annotated[Path, typer.Argument(metavar="IMAGES", help="A folder, file, pattern, .zip, .txt list or .npy.")]
 Place = Annotated[
     str,
     typer.Option("--workspace", envvar="FBCC_WORKSPACE", metavar="DIR", help="Where results go: a folder or s3://."),

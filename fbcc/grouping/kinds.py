@@ -1,4 +1,4 @@
-"""Finding the kinds among cells, with or without their number. docs/method.md explains each step."""
+"""Finding the kinds among cells, with or without their number. docs/methods.md explains each step."""
 
 from functools import cached_property
 

@@ -1,4 +1,4 @@
-"""FBCC's `method.*` settings. docs/method.md lists where the defaults differ from what the paper's authors ran."""
+"""FBCC's `method.*` settings. docs/methods.md lists where the defaults differ from what the paper's authors ran."""
 
 from typing import Literal, Self
 
@@ -70,7 +70,7 @@ class FBCCSettings(MethodSettings):
     student: StudentName = "squeezenet1_1"
     """The students' architecture. On a frozen backbone the default is `small`."""
     assignment: Literal["heads", "carried", "experts", "gaussians"] = "carried"
-    """[How an image is assigned](method.md#assigning-an-image). On a frozen backbone the default is `gaussians`."""
+    """[How an image is assigned](methods.md#assigning-an-image). On a frozen backbone the default is `gaussians`."""
     split: Literal["best", "head", "features"] = "best"
     """What divides a task: its `head`, clustering of the teacher's `features`, or whichever keeps neighbours `best`."""
     anchors: bool = True
@@ -80,7 +80,7 @@ class FBCCSettings(MethodSettings):
     distill_from: Literal["students", "teacher"] = "students"
     """`teacher` is the paper's ablation: a frozen copy of the last teacher, with CaSSLe's loss."""
     distillation_form: Literal["paper", "authors"] = "paper"
-    """L_dis and L_stu as printed, or [as the authors ran them](method.md#two-forms-of-distillation)."""
+    """L_dis and L_stu as printed, or [as the authors ran them](methods.md#two-forms-of-distillation)."""
     instance_temperature: PositiveFloat = 0.5
     """Temperature of L_con, L_dis and L_stu. The printed equations have 1."""
     cluster_temperature: PositiveFloat = 1.0

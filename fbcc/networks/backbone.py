@@ -9,11 +9,12 @@ import numpy as np
 import torch
 
 from fbcc.basics import seeds
+from fbcc.basics.allocator import keep_freed_memory
 from fbcc.images.shape import Shape
 from fbcc.networks.encoder import Encoder, require_fit
 from fbcc.networks.precision import has_fast_bfloat16, prepare
 from fbcc.networks.pretrained import PretrainedEncoder
-from fbcc.networks.shortcuts import channels_last
+from fbcc.networks.shortcuts import channels_last, finish_class_token_only
 from fbcc.networks.teachers import TeacherSettings, build_teacher
 from fbcc.networks.weights import serialise
 
@@ -24,6 +25,7 @@ class Backbone:
     def __init__(self, network: Encoder):
         self.network = network.requires_grad_(False).eval()
         channels_last(network)
+        finish_class_token_only(network)
 
     @classmethod
     def new(cls, settings: TeacherSettings, shape: Shape, seed: int) -> "Backbone":
@@ -60,6 +62,7 @@ class Backbone:
     def features(self, pixels: np.ndarray, device: torch.device, *, fast: bool = False) -> np.ndarray:
         """(B, width) rows from uint8 (B, C, S, S). `fast` computes in bfloat16 where that is faster."""
         prepare(device)
+        keep_freed_memory()
         images = torch.tensor(pixels, device=device) / 255
         with torch.autocast(device.type, torch.bfloat16, enabled=fast and has_fast_bfloat16(device)):
             return self.network.to(device)(images).float().cpu().numpy()

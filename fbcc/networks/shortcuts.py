@@ -1,6 +1,7 @@
 """Cheaper ways for a stock network to compute exactly the same function. Tensors and their names do not change."""
 
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,23 +10,41 @@ from torch.nn.functional import linear
 from fbcc.networks.encoder import Encoder
 
 LARGEST_SIDE = 2
-
-
 IN_ORDER = ("torch.nn.modules.container.Sequential", "torchvision.models.resnet.ResNet", "timm.models.resnet.ResNet")
 """Classes that run their layers in the order in which they hold them. By name, so that neither library is imported."""
+TRANSFORMER, BLOCK = "timm.models.vision_transformer.VisionTransformer", "timm.models.vision_transformer.Block"
 
 
 def take_shortcuts(model: nn.Module) -> None:
     for layer in (layer for encoder in _stock_encoders(model) for layer in encoder.modules()):
         if type(layer) is nn.Conv2d and _is_ordinary(layer):
             layer.__class__ = SmallMapConv2d
-        if f"{type(layer).__module__}.{type(layer).__name__}" in IN_ORDER:
+        if _class_of(layer) in IN_ORDER:
             _pool_first(layer)
 
 
 def channels_last(model: nn.Module) -> None:
     for encoder in _stock_encoders(model):
         encoder.to(memory_format=torch.channels_last)
+
+
+def finish_class_token_only(network: nn.Module) -> None:
+    """A transformer that reads only its class token needs no other token after its last attention."""
+    transformers: list[Any] = [module for module in network.modules() if _class_of(module) == TRANSFORMER]
+    for transformer in transformers:
+        last = transformer.blocks[-1]
+        if transformer.global_pool == "token" and _class_of(last) == BLOCK:
+            # The block adds their one output to every token, of which the others are never read.
+            last.attn.proj.register_forward_pre_hook(_class_token)
+            last.norm2.register_forward_pre_hook(_class_token)
+
+
+def _class_token(layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+    return inputs[0][:, :1]
+
+
+def _class_of(module: nn.Module) -> str:
+    return f"{type(module).__module__}.{type(module).__name__}"
 
 
 def _stock_encoders(model: nn.Module) -> list[Encoder]:

@@ -1,4 +1,4 @@
-# The paper's CIFAR-10 run. Every other value is a default, and docs/method.md lists what differs from the authors' runs.
+# The paper's CIFAR-10 run. All else is a default, and docs/methods.md lists what differs from the authors' runs.
 data: {name: cifar10, tasks: 5, class_order: label}
 teacher: {arch: resnet18}
 method: {students: 3, student: squeezenet1_1, assignment: heads, distillation_form: authors}

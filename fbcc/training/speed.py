@@ -1,10 +1,7 @@
-"""Ways to run the same step faster. docs/performance.md has what each is worth."""
+"""Ways to run the same step faster."""
 
-import ctypes
 import gc
-import platform
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import torch
@@ -13,16 +10,6 @@ from torch import Tensor
 from fbcc.data.batches import Batch
 
 Step = Callable[[Batch], Tensor]
-
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
-
-
-@cache
-def keep_freed_memory() -> None:
-    """glibc returns large blocks to the system when they are freed, and every step then faults them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        for option in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
-            ctypes.CDLL(None).mallopt(option, 2**30)
 
 
 def compiled(step: Step) -> Step:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from fbcc.basics import collectives, seeds
+from fbcc.basics.allocator import keep_freed_memory
 from fbcc.basics.errors import Diverged
 from fbcc.data.batches import Batch
 from fbcc.data.rows import task_inputs
@@ -74,7 +75,7 @@ class TaskTrainer:
 
     def __init__(self, model: Model, task: Task, device: torch.device):
         take_shortcuts(model.move_to(device))
-        speed.keep_freed_memory()
+        keep_freed_memory()
         if device.type == "cuda" and collectives.workers() > 1:
             batch_norm.synchronise(model)
         method, settings = model.method, model.settings

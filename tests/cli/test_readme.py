@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -13,7 +14,8 @@ import pytest
 import yaml
 
 import fbcc
-from tests.support import PATH, ROOT, TINY, points, write_pictures
+from tests.support import PATH, ROOT, points, write_pictures
+from tests.tracking.test_workspace_database import ui
 
 SHORT = ["data.per_class=20", "train.epochs=1", "train.batch_size=16", "scale.gpu=false", "scale.workers=0"]
 TWO_TASKS = [*SHORT, "data.tasks=[2,2]"]
@@ -54,9 +56,14 @@ def rows_of(file):
 
 
 def test_every_command_in_the_readme_has_a_test():
-    tested_with_a_study = {"ui"}
-    tested_here = {"train", "tune", "best", "ablate", "status", "bench", "learn", "predict"}
-    assert {line.split()[1] for line in commands_in("README.md")} == tested_here | tested_with_a_study
+    tested_here = {"train", "tune", "best", "ablate", "status", "ui", "bench", "learn", "predict"}
+    assert {line.split()[1] for line in commands_in("README.md")} == tested_here
+
+
+def test_help_cuts_no_summary_short(cli):
+    for group in ([], ["model"]):
+        summaries = cli.run(*group, "--help").stdout.partition("Commands:")[2]
+        assert summaries.count("\n") > 10 and "..." not in summaries
 
 
 def test_fbcc_is_a_command_on_the_path(cli):
@@ -74,18 +81,26 @@ def test_train_prints_the_accuracy_matrix_of_the_run_that_it_stores(typed, cli):
     assert fbcc.ContinualClusterer.load(file_named("Model", printed)).clusters_per_task_ == [2, 2]
 
 
-def test_tune_registers_a_winner_that_best_gives_as_a_file_for_train(typed, cli, shared_ray, tmp_path):
+def test_tune_registers_a_winner_that_best_gives_as_a_file_for_train(typed, cli, shared_ray, tmp_path, weights_file):
+    for kind in range(6):
+        write_pictures(tmp_path / "photos" / f"kind-{kind}", [kind], count=20)
     tune, best = commands_in("README.md", "tune", "best")
-    printed = typed(tune, *TINY, "data.tasks=5", "train.epochs=1", *SHORT_SEARCH)
+    printed = typed(tune, *small_teacher(weights_file), "data.tasks=3", "train.epochs=1", *SHORT_SEARCH)
     assert printed.startswith("2 trials: ") and file_named("Report", printed).is_file()
-    champion = cli.mlflow.get_run(cli.mlflow.get_model_version_by_alias("digits", "champion").run_id)
+    champion = cli.mlflow.get_run(cli.mlflow.get_model_version_by_alias("features", "champion").run_id)
 
     winner = int(re.search(r"Selected trial (\d+)", printed)[1])
     assert typed(best).startswith(f"# trial-{winner:03d} ")
     config = cli.json("train", tmp_path / "best.yaml", "scale.workers=0", "tracking.enabled=false")["config"]
-    assert config["data"]["per_class"] == 20
+    assert config["data"]["tasks"] == 3
     assert config["method"] == yaml.safe_load(file_named("Config", printed).read_text())["method"]
-    assert config["augment"]["crop_area"] == float(champion.data.params["augment.crop_area"])
+    assert config["augment"]["neighbours"] == int(champion.data.params["augment.neighbours"])
+
+
+def test_make_demo_ends_in_a_verdict(typed, shared_ray):
+    (line,) = re.findall(r"/(fbcc tune .*)", (ROOT / "Makefile").read_text())
+    printed = typed(line, *SHORT, *SHORT_SEARCH, "tracking.enabled=false")
+    assert re.search(r"global/acc \d+\.\d% .*over 1 fresh seed and on images kept out of the search", printed)
 
 
 @pytest.mark.parametrize(
@@ -107,9 +122,10 @@ def test_a_study_trains_and_reports_each_of_its_variants(typed, cli, study, vari
         assert variant in report
 
 
-def test_a_study_of_two_factors_is_forecast_run_and_watched(typed, cli):
-    forecast, study, watch = [line for line in commands_in("README.md", "ablate", "status") if "two" in line]
-    smaller = [*TWO_TASKS, "seeds=1", "tracking.enabled=false"]
+@pytest.mark.slow
+def test_a_study_of_two_factors_is_forecast_run_watched_and_shown(typed, cli):
+    forecast, study, watch, show = [line for line in commands_in("README.md") if "two" in line]
+    smaller = [*TWO_TASKS, "seeds=1"]
     assert "With 0 runs done, expect 4 more" in typed(forecast, *smaller)
     assert not list(cli.workspace.glob("studies/*"))
 
@@ -119,6 +135,10 @@ def test_a_study_of_two_factors_is_forecast_run_and_watched(typed, cli):
     assert cells == {("heads", 2), ("heads", 5), ("carried", 2), ("carried", 5)}
     assert "\\begin{tabular}" in report.with_name("report.tex").read_text()
     assert "The study two: complete, 100% done\nRuns: 4 complete, of 4" in typed(watch)
+
+    with ui(cli, show.split()[2]) as (link, get):
+        experiment = re.search(r"experiments/(\d+)", link)[1]
+        assert "assignment" in get("api/2.0/mlflow/experiments/get", experiment_id=experiment).text
 
 
 @pytest.mark.slow
@@ -160,11 +180,11 @@ def test_two_folders_are_learned_and_a_third_is_predicted(typed, tmp_path, weigh
 
 
 @pytest.mark.slow
-def test_the_worked_example_of_curating(typed, cli, tmp_path, weights_file):
+def test_the_worked_example_of_photos(typed, cli, tmp_path, weights_file):
     for folder, kinds in {"january": range(4), "june": (0, 5), "new": range(4)}.items():
         write_pictures(tmp_path / "photos" / folder, kinds)
-    page = (ROOT / "docs/curating.md").read_text()
-    learn, rest, python = re.findall(r"```(?:sh|python)\n(.*?)\n```", page, re.DOTALL)
+    page = (ROOT / "docs/photos.md").read_text()
+    learn, rest, python, served, _ = re.findall(r"```(?:sh|python)\n(.*?)\n```", page, re.DOTALL)
 
     typed(learn, "--clusters", 4, *small_teacher(weights_file))
     origin = json.loads((tmp_path / "shop/model.json").read_text())["origin"]
@@ -174,6 +194,30 @@ def test_the_worked_example_of_curating(typed, cli, tmp_path, weights_file):
     clusters = [row["cluster"] for row in rows_of(tmp_path / "new.csv")]
     assert cli.python(python, cwd=tmp_path).stdout.split() == clusters
     assert set(clusters) == {"0", "2", "3", "5"} and (tmp_path / "sorted/pears").is_dir()
+
+    serve, curl = served.splitlines()
+    shutil.copy(min((tmp_path / "photos/new").iterdir()), tmp_path / "photos/new/0001.jpg")
+    server = cli.start(*serve.split()[1:], "--port", 0, cwd=tmp_path)
+    try:
+        address = server.stdout.readline().split()[2].rstrip(".")
+        answer = subprocess.check_output(curl.replace("http://127.0.0.1:8000", address).split(), cwd=tmp_path)
+    finally:
+        server.send_signal(signal.SIGTERM)
+        server.communicate(timeout=60)
+    assert [str(each["cluster"]) for each in json.loads(answer)["predictions"]] == clusters[:1]
+
+
+def test_the_worked_example_of_research_begins_with_features(cli, tmp_path, weights_file):
+    for split, first_seed in {"train": 0, "test": 50}.items():
+        for kind in range(2):
+            write_pictures(tmp_path / "cifar10" / split / f"kind-{kind}", [kind], 5, first_seed)
+    (line,) = re.findall(r"^python (.*)", (ROOT / "docs/experiments.md").read_text(), re.MULTILINE)
+    script, *words = line.split()
+    words += small_teacher(weights_file)
+    cli.python(f"import runpy, sys; sys.argv[1:] = {words}; runpy.run_path('{ROOT / script}')", cwd=tmp_path)
+    made = np.load(tmp_path / "features.npz")
+    similarity = made["embeddings"][made["is_test"]] @ made["embeddings"][~made["is_test"]].T
+    assert list(made["labels"][~made["is_test"]][similarity.argmax(axis=1)]) == ["kind-0"] * 5 + ["kind-1"] * 5
 
 
 def test_the_worked_example_of_research(typed, cli, shared_ray, tmp_path):
@@ -189,7 +233,7 @@ def test_the_worked_example_of_research(typed, cli, shared_ray, tmp_path):
     np.savez(tmp_path / "features.npz", embeddings=points(range(6), 40), labels=kinds, is_test=np.arange(240) % 4 == 0)
 
     brief = ["scale.gpu=false", "scale.workers=0", "tracking.enabled=false"]
-    train, tune, why, with_a_metric, again = commands_in("docs/researching.md")
+    train, tune, why, with_a_metric, again = commands_in("docs/experiments.md")
     assert "after task 2" in typed(train, *brief)
     tex = file_named("Report", typed(tune, *brief)).with_name("report.tex").read_text()
     runs = fbcc.results(cli.workspace).query("group == 'table'")

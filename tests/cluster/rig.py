@@ -1,5 +1,6 @@
 """A Ray cluster on loopback: a head without cores that takes jobs, and two nodes of one core each."""
 
+import re
 import secrets
 import shutil
 import subprocess
@@ -40,14 +41,15 @@ class Rig:
         self.cluster.remove_node(self.nodes.pop(), allow_graceful=False)
 
     def submit(self, *words, **variables):
-        """Submit `python -m fbcc WORDS` from the checkout, as docs/cluster.md says to. Returns the job's id."""
+        """Submit `python -m fbcc WORDS` from the checkout, as the README says to. Returns the job's id."""
         job = secrets.token_hex(4)
         environment = yaml.safe_load((ROOT / "runtime_env.yaml").read_text())
         environment["env_vars"] |= self.variables | variables
         file = self.home / "runtime_env.yaml"
         file.write_text(yaml.safe_dump(environment))
         command = [BIN / "ray", "job", "submit", "--address", self.dashboard, "--no-wait", "--submission-id", job]
-        command += ["--runtime-env", file, "--working-dir", ".", "--", "python", "-m", "fbcc", *words]
+        documented = re.search(r"^ray job submit (.*) doctor$", (ROOT / "README.md").read_text(), re.MULTILINE)[1]
+        command += [*(file if word == file.name else word for word in documented.split()), *words]
         done = subprocess.run(command, cwd=self.checkout, capture_output=True, text=True, timeout=600)
         assert done.returncode == 0, done.stdout + done.stderr
         self.submitted.append(job)

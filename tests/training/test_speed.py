@@ -9,13 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
 
 from fbcc.basics.errors import BadInput
 from fbcc.bench.plain import PlainStep
 from fbcc.config.layers import preset_settings
 from fbcc.config.reading import read_words
 from fbcc.images.shape import Shape
+from fbcc.networks.backbone import Backbone
 from fbcc.networks.encoder import Encoder
+from fbcc.networks.pretrained import timm_network
 from fbcc.networks.shortcuts import take_shortcuts
 from fbcc.runs.config import make_config
 from tests.support import CPU, picture, tiny, trainer_on, untrained_model
@@ -52,6 +55,18 @@ def test_shortcuts_are_exact(height, width, kernel, stride, padding):
         ]
         torch.testing.assert_close(*results)
         assert fast.state_dict().keys() == stock.state_dict().keys() and type(fast[1]) is nn.MaxPool2d
+
+
+@pytest.mark.parametrize(("pooling", "saves"), [("token", True), ("avg", False), ("map", False)])
+def test_a_frozen_transformer_gives_the_same_features_for_fewer_operations(pooling, saves):
+    stock = timm_network("test_vit", 64, global_pool=pooling).eval()
+    images, features, operations = torch.rand(3, 3, 64, 64), [], []
+    for network in (stock, Backbone(deepcopy(stock)).network):
+        with torch.no_grad(), FlopCounterMode(display=False) as counter:
+            features.append(network.requires_grad_(False)(images))
+        operations.append(counter.get_total_flops())
+    torch.testing.assert_close(*features)
+    assert (operations[1] < operations[0]) == saves
 
 
 def test_shortcuts_leave_alone_what_may_run_its_layers_in_another_order():

@@ -1,0 +1,15 @@
+"""How this process's memory is handed out."""
+
+import ctypes
+import platform
+from functools import cache
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
+
+
+@cache
+def keep_freed_memory() -> None:
+    """glibc returns large blocks to the system when they are freed, and every batch then faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        for option in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, 2**30)
