@@ -3,32 +3,18 @@
 from collections.abc import Iterator
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from fbcc.basics import seeds
-from fbcc.data.augment import AugmentSettings
 from fbcc.data.batches import PROBES, TaskInputs, row_views
-from fbcc.data.inputs import are_rows
 from fbcc.grouping.neighbours import ROWS_AT_ONCE, neighbours_among
 
 MOST_CANDIDATES = 5000
 """Neighbours are sought in a sample of this many rows, so the time grows linearly with a task's size."""
 ROWS_PER_NEIGHBOUR = 5
 """A small task has fewer neighbours, or most of them would be of other kinds."""
-
-
-def task_inputs(
-    inputs: np.ndarray,
-    settings: AugmentSettings,
-    device: torch.device,
-    seed: int,
-    task: int,
-    labels: np.ndarray | None = None,
-) -> TaskInputs:
-    return (TaskRows if are_rows(inputs) else TaskInputs)(inputs, settings, device, seed, task, labels)
 
 
 class TaskRows(TaskInputs):

@@ -17,7 +17,7 @@ from fbcc.basics import seeds
 from fbcc.data.batches import Replayed, TaskInputs
 from fbcc.data.embedder import Embedder
 from fbcc.data.inputs import InputShape, RowShape
-from fbcc.data.rows import task_inputs
+from fbcc.data.rows import TaskRows
 from fbcc.data.stream import Recurrence, Task
 from fbcc.grouping.joining import Rule
 from fbcc.images.shape import Framing, Shape
@@ -112,12 +112,16 @@ class Model(nn.Module):
                 joined[:, column] = join(by_part[:, list(cluster.parts)], 1)
         return joined
 
+    def task_inputs(self, task: Task, number: int) -> TaskInputs:
+        kind = TaskRows if self.method.setup.on_rows else TaskInputs
+        return kind(task.inputs, self.settings.augment, self.device, self.settings.seed, number, task.labels)
+
     @torch.no_grad()
     def clusters_to_train(self, task: Task) -> int:
         """How many clusters the method is to learn on its next task."""
         if not task.recurrence:
             return task.clusters
-        inputs = task_inputs(task.inputs, self.settings.augment, self.device, self.settings.seed, self.task + 1)
+        inputs = self.task_inputs(task, self.task + 1)
         return self.assigner.clusters_to_train(self.eval().method, inputs, self.rule(task.recurrence))
 
     def start_task(self, clusters: int) -> None:

@@ -12,7 +12,6 @@ from fbcc.basics import collectives, seeds
 from fbcc.basics.allocator import keep_freed_memory
 from fbcc.basics.errors import Diverged
 from fbcc.data.batches import Batch
-from fbcc.data.rows import task_inputs
 from fbcc.data.stream import Task
 from fbcc.methods.base import Method
 from fbcc.methods.phases import Phase
@@ -80,7 +79,7 @@ class TaskTrainer:
             batch_norm.synchronise(model)
         method, settings = model.method, model.settings
         self.model, self.method, self.task = model, method, task
-        own = task_inputs(task.inputs, settings.augment, device, settings.seed, model.task, task.labels)
+        own = model.task_inputs(task, model.task)
         self.inputs = own.replaying(method.replayed())
         self.learners = {
             name: PhaseLearner(phase, device, settings.train.uses_bfloat16(device))

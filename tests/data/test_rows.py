@@ -4,12 +4,12 @@ import torch
 
 from fbcc.data import rows as module
 from fbcc.data.augment import AugmentSettings
-from fbcc.data.rows import task_inputs
+from fbcc.data.rows import TaskRows
 from tests.support import CPU, points
 
 
 def task_of(rows, **settings):
-    return task_inputs(rows.astype(np.float32), AugmentSettings(**settings), CPU, seed=0, task=1)
+    return TaskRows(rows.astype(np.float32), AugmentSettings(**settings), CPU, seed=0, task=1)
 
 
 @pytest.mark.parametrize("candidates", [5000, 60])
