@@ -15,7 +15,7 @@ from fbcc.model.model import Model
 from fbcc.shipping.trimming import for_prediction
 from fbcc.storage.workspace import Workspace
 from fbcc.tracking import descriptions, served
-from fbcc.tracking.store import Store
+from fbcc.tracking.store import Store, every, made_once
 
 ALIAS = "champion"
 
@@ -26,14 +26,15 @@ def register(store: Store, name: str, model: Path, run_id: str, about: str, tags
     with storage.scratch() as scratch:
         served.package_with_environment(model, scratch)
         client.log_artifacts(run_id, str(scratch), "model")
-    try:
-        client.create_registered_model(name)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":
-            raise
-    if not _versions_of(client, name, run_id):
-        client.create_model_version(name, f"{client.get_run(run_id).info.artifact_uri}/model", run_id, tags=dict(tags))
-    version = _versions_of(client, name, run_id)[0]
+    made_once(
+        lambda: client.create_registered_model(name),
+        lambda: next((each for each in every(client.search_registered_models) if each.name == name), None),
+    )
+    source = f"{client.get_run(run_id).info.artifact_uri}/model"
+    version = _version_of(client, name, run_id) or made_once(
+        lambda: str(client.create_model_version(name, source, run_id, tags=dict(tags)).version),
+        lambda: _version_of(client, name, run_id),
+    )
     description = descriptions.of_version(about, model_folder.load(model), store.uri, name, version)
     client.update_model_version(name, version, description)
     client.update_registered_model(
@@ -43,10 +44,10 @@ def register(store: Store, name: str, model: Path, run_id: str, about: str, tags
     return version
 
 
-def _versions_of(client: MlflowClient, name: str, run_id: str) -> list[str]:
-    """Oldest first. One run may be registered under several names."""
+def _version_of(client: MlflowClient, name: str, run_id: str) -> str | None:
+    """One run may be registered under several names."""
     found = client.search_model_versions(f"run_id = '{run_id}'")
-    return sorted((str(each.version) for each in found if each.name == name), key=int)
+    return min((str(each.version) for each in found if each.name == name), key=int, default=None)
 
 
 def register_own(workspace: Workspace, name: str, model: Model) -> dict[str, str]:
@@ -58,15 +59,13 @@ def register_own(workspace: Workspace, name: str, model: Model) -> dict[str, str
     if not name.strip():
         raise BadInput("a registered model needs a name")
     workspace.prepare()
+    about = f"{so_many(clusters, 'cluster')} from {so_many(summary['tasks'], 'task')}, by `{summary['method']}`."
     tags = {"kind": "register", "method": summary["method"]}
     try:
         run_id = store.new_run(name, name, tags).info.run_id
         store.log_metrics(run_id, {"clusters": clusters, "parameters/total": summary["parameters"]})
         with storage.scratch() as scratch:
             model_folder.save(for_prediction(model), scratch)
-            about = (
-                f"{so_many(clusters, 'cluster')} from {so_many(summary['tasks'], 'task')}, by `{summary['method']}`."
-            )
             version = register(store, name, scratch, run_id, about, {})
         store.set_state(run_id, "complete")
     except MlflowException as error:

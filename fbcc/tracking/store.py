@@ -86,17 +86,16 @@ class Store:
 
     def experiment_id(self, name: str) -> str:
         """The id of the experiment of this name, which is created or restored if need be."""
-        if (experiment := self.client.get_experiment_by_name(name)) is not None:
-            if experiment.lifecycle_stage == "deleted":
+
+        def find() -> str | None:
+            experiment = self.client.get_experiment_by_name(name)
+            if experiment and experiment.lifecycle_stage == "deleted":
                 self.client.restore_experiment(experiment.experiment_id)
-            return experiment.experiment_id
+            return experiment.experiment_id if experiment else None
+
         artifacts = None if self.is_server else (self.home / "artifacts").as_uri()
-        try:
-            return self.client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
-        except MlflowException:
-            if (experiment := self.client.get_experiment_by_name(name)) is None:
-                raise
-            return experiment.experiment_id  # Another process created it first.
+        kind = {"mlflow.experimentKind": "custom_model_development"}
+        return find() or made_once(lambda: self.client.create_experiment(name, artifacts, kind), find)
 
     def recorded_run(self, folder: Path) -> Run | None:
         """The run that records `folder`, unless it is in another store or was deleted."""
@@ -111,14 +110,11 @@ class Store:
         return run if run.info.lifecycle_stage == "active" else None
 
     def new_run(self, experiment: str, name: str, tags: Mapping[str, str] = {}) -> Run:
-        """A request whose reply was lost is sent again, and so makes a twin. That is deleted."""
         experiment_id, request = self.experiment_id(experiment), uuid.uuid4().hex
-        marks = {REQUEST: request} if self.is_server else {}
-        run = self.client.create_run(experiment_id, tags={**tags, **marks}, run_name=name)
-        for twin in self.client.search_runs([experiment_id], f"tags.`{REQUEST}` = '{request}'") if marks else ():
-            if twin.info.run_id != run.info.run_id:
-                self.client.delete_run(twin.info.run_id)
-        return run
+        return made_once(
+            lambda: self.client.create_run(experiment_id, tags={**tags, REQUEST: request}, run_name=name),
+            lambda: next(iter(self.client.search_runs([experiment_id], f"tags.`{REQUEST}` = '{request}'")), None),
+        )
 
     def open_run(
         self, folder: Path, experiment: str, name: str, params: Mapping[str, Any], tags: Mapping[str, str]
@@ -195,6 +191,18 @@ class Store:
         with tolerating_outage("record the plug-ins' metrics"):
             logged = self.client.get_run(run_id).data.metrics
             self.log_metrics(run_id, {name: value for name, value in values.items() if logged.get(name) != value}, step)
+
+
+def made_once(make: Callable[[], T], find: Callable[[], T | None], tries: int = 3) -> T:
+    """MLflow never resends a request that creates something. After an error, it may exist all the same."""
+    try:
+        return make()
+    except MlflowException:
+        if (made := find()) is not None:
+            return made
+        if tries == 1:
+            raise
+    return made_once(make, find, tries - 1)
 
 
 def every(search: Callable[..., PagedList[T]]) -> Iterator[T]:

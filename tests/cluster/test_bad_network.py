@@ -3,15 +3,17 @@
 import io
 import os
 import random
+import re
 from collections import Counter
 from urllib.parse import urlsplit
 
 import boto3
 import pytest
 
+from fbcc import ContinualClusterer
 from tests.cluster.proxy import LOST, proxy
 from tests.cluster.servers import BUCKET, WORKSPACE
-from tests.support import LOCAL, TINY, Cli, as_words, frozen_teacher, on_rows, picture
+from tests.support import LOCAL, TINY, Cli, as_words, frozen_teacher, on_rows, picture, points
 
 pytestmark = [pytest.mark.slow, pytest.mark.cluster]
 EXPIRED = b"<Error><Code>ExpiredToken</Code><Message>The provided token has expired.</Message></Error>"
@@ -52,6 +54,25 @@ def test_odd_keys_are_read_and_an_expired_token_damages_no_image(s3, weights_fil
         cli.env["AWS_ENDPOINT_URL"] = url
         refusal = cli.run("predict", tmp_path / "m", f"s3://{BUCKET}/odd", "--skip-damaged", status=1).stderr
     assert "cannot fetch s3://results/odd/f.png from S3" in refusal and "ExpiredToken" in refusal
+
+
+@pytest.mark.ci
+def test_what_mlflow_made_without_a_reply_is_made_once(cloud_cli, mlflow_server, tmp_path):
+    made = Counter()
+
+    def losing_every_creation(request):
+        if creation := re.match(rb"POST \S+/([\w-]+)/create ", request):
+            made[creation[1].decode()] += 1
+            return LOST
+
+    ContinualClusterer(preset="embeddings").partial_fit(points(range(2), 20), n_clusters=2).save(tmp_path / "unheard")
+    cli, client = Cli(tmp_path / "work"), cloud_cli.mlflow
+    with proxy(mlflow_server.port, losing_every_creation) as url:
+        cli.env["MLFLOW_TRACKING_URI"] = url
+        registered = cli.json("model", "register", tmp_path / "unheard")
+    assert made == {"experiments": 1, "runs": 1, "registered-models": 1, "model-versions": 1}
+    assert client.get_model_version_by_alias("unheard", "champion").run_id == registered["run_id"]
+    assert client.get_run(registered["run_id"]).info.status == "FINISHED"
 
 
 def test_a_search_ends_the_same_when_one_reply_in_twenty_is_lost(cloud_cli, mlflow_server, tmp_path):
