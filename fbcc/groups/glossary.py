@@ -54,9 +54,10 @@ def definition(metric: str) -> str:
 def data_of(config: Config) -> str:
     data = config.data
     files = ", ".join(path.name for path in data.paths)
-    source = files if data.name in ("folder", "embeddings") else f"{data.name} from {files}" if files else data.name
+    data_set = f"the data set {data.name} from {files}" if files else f"the data set {data.name}"
+    source = f"the data in {files}" if data.name in ("folder", "embeddings") else data_set
     tasks = data.tasks if data.labelled else data.paths
-    return f"the data {source}, in {so_many(tasks if isinstance(tasks, int) else len(tasks), 'task')}"
+    return f"{source}, in {so_many(tasks if isinstance(tasks, int) else len(tasks), 'task')}"
 
 
 def what_seeds_vary(config: Config) -> str:

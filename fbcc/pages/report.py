@@ -3,7 +3,7 @@
 import base64
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from fbcc.pages import render
@@ -18,6 +18,8 @@ PLOT_WIDTH = 5.5
 """In inches. A plot's panels go one below another, so that all of it can be read on a phone."""
 NOT_FOR_PRINT = ("verdict", "detectable", "seeds to settle")
 """Columns that repeat p or guide the next study, and would make a table wider than a page."""
+PAGE_WIDTH, COLUMN_GAP = 88, 2
+"""In characters of a table's type, on a page of LaTeX's article class."""
 
 
 class Table(NamedTuple):
@@ -90,15 +92,28 @@ def latex(document: Document) -> str:
 
     comments = [r"Needs \usepackage{booktabs}.", document.command, *document.notes]
     lines = [f"% {' '.join(comment.split())}" for comment in comments]
-    for table in document.tables:
-        kept = [column for column, name in enumerate(table.rows[0]) if name not in NOT_FOR_PRINT]
-        header, *rows = (" & ".join(text(row[column]) for column in kept) + r" \\" for row in table.rows)
+    for table in (piece for whole in document.tables for piece in _for_print(whole)):
+        header, *rows = (" & ".join(map(text, row)) + r" \\" for row in table.rows)
         label = re.sub(r"[^a-z0-9]+", "-", f"{document.title} {table.title}".lower()).strip("-")
         lines += ["", r"\begin{table}", r"\centering\footnotesize\setlength{\tabcolsep}{4pt}"]
         lines += [rf"\caption{{{text(table.caption or table.title)}}}", rf"\label{{tab:{label}}}"]
-        lines += [rf"\begin{{tabular}}{{l{'r' * (len(kept) - 1)}}}", r"\toprule", header, r"\midrule"]
+        lines += [rf"\begin{{tabular}}{{l{'r' * (len(table.rows[0]) - 1)}}}", r"\toprule", header, r"\midrule"]
         lines += [*rows, r"\bottomrule", r"\end{tabular}", r"\end{table}"]
     return "\n".join(lines) + "\n"
+
+
+def _for_print(table: Table) -> Iterator[Table]:
+    """Columns that a page has no room for go on in another table, which repeats the rows' names."""
+    names, *columns = (column for column in zip(*table.rows, strict=True) if column[0] not in NOT_FOR_PRINT)
+    pieces = [[names]]
+    for column in columns:
+        width = sum(max(map(len, each)) + COLUMN_GAP for each in (*pieces[-1], column))
+        if width > PAGE_WIDTH and len(pieces[-1]) > 1:
+            pieces.append([names])
+        pieces[-1].append(column)
+    for number, piece in enumerate(pieces, 1):
+        rows = [list(row) for row in zip(*piece, strict=True)]
+        yield table._replace(rows=rows) if number == 1 else Table(f"{table.title}, part {number}", rows)
 
 
 def marked_down(text: str) -> str:

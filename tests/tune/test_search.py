@@ -115,7 +115,7 @@ def test_the_searchs_own_run_states_the_winner_and_holds_the_files(mixed):
 
 def test_the_report_names_its_base_and_data_and_says_what_to_run_next(mixed):
     page = Path(mixed.result["report"]).read_text()
-    assert "The base preset is digits, on the data digits" in page and "fbcc ablate components base=" in page
+    assert "The base preset is digits, on the data set digits" in page and "fbcc ablate components base=" in page
     assert all(f"{trial['chosen']['method.lr.student']:.3g}" in page for trial in mixed.result["trials"])
 
 
