@@ -3,6 +3,7 @@ base: digits
 scoring.spectral: false
 seeds: 12
 metrics: [heads/known/acc, heads/known/forgetting, heads/global/acc, global/acc, experts/global/acc]
+reference: none
 variants:
   none: {method.weights.distillation: 0}
   paper: {method.distillation_form: paper}

@@ -1,7 +1,7 @@
 """FBCC: Sadeghi, Wang, Armanfard, "Forward-Backward Knowledge Distillation for Continual Clustering", 2024.
 
 One teacher learns every task. A small student copies it on each task and is then frozen; the newest frozen
-students remind the teacher of their tasks. docs/methods.md has the equations.
+students remind the teacher of their tasks. docs/methods.md explains each loss.
 """
 
 from collections.abc import Mapping

@@ -111,8 +111,9 @@ class Store:
 
     def new_run(self, experiment: str, name: str, tags: Mapping[str, str] = {}) -> Run:
         experiment_id, request = self.experiment_id(experiment), uuid.uuid4().hex
+        mark = {REQUEST: request} if self.is_server else {}  # Only a server's reply can be lost.
         return made_once(
-            lambda: self.client.create_run(experiment_id, tags={**tags, REQUEST: request}, run_name=name),
+            lambda: self.client.create_run(experiment_id, tags={**tags, **mark}, run_name=name),
             lambda: next(iter(self.client.search_runs([experiment_id], f"tags.`{REQUEST}` = '{request}'")), None),
         )
 
