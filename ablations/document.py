@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from fbcc.basics.wording import so_many
+from fbcc.evaluation.results import is_score, judged, shown, sign
 from fbcc.evaluation.statistics import Difference
-from fbcc.groups.glossary import background
-from fbcc.pages.report import Document
-from fbcc.training.results import is_score, judged, shown, sign
+from fbcc.experiments.glossary import background
+from fbcc.experiments.report import Document
 
 from . import plots, tables
 from .effects import main_effects, varied

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from fbcc import storage
 from fbcc.config.keys import differences
-from fbcc.groups.group import Seeds
+from fbcc.experiments.experiment import Seeds
 from fbcc.runs import identity
-from fbcc.workspace import walk
-from fbcc.workspace.walk import StoredRun
+from fbcc.runs.workspace import walk
+from fbcc.runs.workspace.walk import StoredRun
 
 from .spec import Study, Variant
 

@@ -13,13 +13,13 @@ from fbcc.basics.errors import BadInput
 from fbcc.config import schema
 from fbcc.config.keys import Flat, flatten, nearest
 from fbcc.config.reading import Source
-from fbcc.groups.plan import RESERVE, Spec, has_effect, no_effect, open_file, read_spec, require_no_bounds, take
+from fbcc.evaluation import results
+from fbcc.experiments.spec import RESERVE, Spec, has_effect, no_effect, open_file, read_spec, require_no_bounds, take
 from fbcc.runs import checks
 from fbcc.runs import plan as plans
 from fbcc.runs.config import Config
 from fbcc.runs.identity import has_begun
 from fbcc.runs.streams import Streams
-from fbcc.training import results
 
 from . import grid as grids
 from . import searches, winner

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from fbcc.pages.report import PLOT_WIDTH, Plot
-from fbcc.training.results import in_its_unit, with_unit
+from fbcc.evaluation.results import in_its_unit, with_unit
+from fbcc.experiments.report import PLOT_WIDTH, Plot
 
 from . import searches
 from .report import Outcome, Report

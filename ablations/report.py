@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from fbcc.evaluation import results
 from fbcc.evaluation.statistics import Difference, compare
-from fbcc.groups.group import Seeds
+from fbcc.experiments.experiment import Seeds
 from fbcc.runs.run import Result
-from fbcc.training import results
 
 from .folders import EarlierRuns
 from .spec import Study, Variant

@@ -17,12 +17,12 @@ from fbcc.config.keys import Flat, flatten
 from fbcc.config.layers import layered
 from fbcc.config.reading import Source
 from fbcc.data.stream import Stream
-from fbcc.groups.group import Group
-from fbcc.groups.plan import RESERVE, Spec, require_none_shared
+from fbcc.evaluation.results import sign
+from fbcc.experiments.experiment import Group
+from fbcc.experiments.spec import RESERVE, Spec, require_none_shared
 from fbcc.runs.config import Config, known_settings
 from fbcc.runs.run import Result
 from fbcc.runs.streams import Streams
-from fbcc.training.results import sign
 
 from .spec import Study, Variant
 

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from fbcc.config.schema import Name
-from fbcc.groups.plan import GroupSettings
+from fbcc.experiments.spec import GroupSettings
 
 MAX_RUNS = 2000
 

@@ -7,7 +7,7 @@ from fbcc.roots.tune.spec import Search
 
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import Flat
-from fbcc.groups.plan import Spec, require_none_shared
+from fbcc.experiments.spec import Spec, require_none_shared
 from fbcc.runs import checks
 from fbcc.runs.config import Config
 from fbcc.runs.inputs import Inputs

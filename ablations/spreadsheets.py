@@ -1,8 +1,8 @@
 """A study's figures as CSV."""
 
 from fbcc.config.keys import flatten
+from fbcc.evaluation.results import judged
 from fbcc.storage.spreadsheets import to_csv
-from fbcc.training.results import judged
 
 from .effects import main_effects
 from .report import COSTS, Report

@@ -8,9 +8,9 @@ from typing import Any
 from fbcc.roots.tune.expected import expected_runs as expected_trials
 
 from fbcc.basics.errors import RunFailed
-from fbcc.groups.forecast import Expected
-from fbcc.groups.glossary import how_to_repeat
-from fbcc.groups.group import Group, Seeds
+from fbcc.experiments.experiment import Group, Seeds
+from fbcc.experiments.forecast import Expected
+from fbcc.experiments.glossary import how_to_repeat
 from fbcc.runs.identity import has_begun
 from fbcc.runs.run import Run
 from fbcc.runs.streams import Streams

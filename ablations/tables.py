@@ -4,11 +4,11 @@ from itertools import product
 
 from fbcc.basics.wording import so_many
 from fbcc.config import plugins
+from fbcc.evaluation.results import is_score, judged, shown, with_unit
 from fbcc.evaluation.statistics import MOST_SEEDS, Difference, Estimate
-from fbcc.groups.glossary import data_of, definition, what_seeds_vary
-from fbcc.groups.group import BESIDE
-from fbcc.pages.report import Table
-from fbcc.training.results import is_score, judged, shown, with_unit
+from fbcc.experiments.experiment import BESIDE
+from fbcc.experiments.glossary import data_of, definition, what_seeds_vary
+from fbcc.experiments.report import Table
 
 from . import searches
 from .effects import main_effects, varied

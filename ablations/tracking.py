@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from mlflow.entities import RunTag
 
 from fbcc.basics.wording import so_many
-from fbcc.groups.group import Group
+from fbcc.evaluation import results
+from fbcc.experiments.experiment import Group
 from fbcc.tracking import views
 from fbcc.tracking.store import Store, tolerating_outage
-from fbcc.training import results
 
 from .report import Outcome, Report
 from .settings import MAX_RUNS

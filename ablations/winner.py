@@ -16,12 +16,12 @@ from fbcc.roots.tune.tables import settings_of
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import Flat, flatten, nest
 from fbcc.config.reading import to_yaml
+from fbcc.evaluation.results import is_score, shown, sign
 from fbcc.evaluation.statistics import Difference
 from fbcc.runs import plan as plans
 from fbcc.runs.inputs import Inputs, naming_plugins
 from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
-from fbcc.training.results import is_score, shown, sign
 
 from .report import Outcome, Report
 from .spec import Study, Variant

@@ -11,7 +11,7 @@ import numpy as np
 
 from fbcc.config.reading import read_words
 from fbcc.data.entries import listed, read_batches
-from fbcc.learning.settings import new_model
+from fbcc.photos.learning.settings import new_model
 
 folder, train, test, out, *words = sys.argv[1:]
 random, files = np.random.default_rng(0), []

@@ -24,8 +24,10 @@ sys.path.insert(0, str(ROOT))
 
 import torch  # noqa: E402
 
-from fbcc.training import checkpoints, results  # noqa: E402
+from fbcc.evaluation import results  # noqa: E402
+from fbcc.training import checkpoints  # noqa: E402
 from fbcc.training.events import EpochDone, TaskDone  # noqa: E402
+from fbcc.training.summary import summarise  # noqa: E402
 
 UNFINISHED, BAD_INPUT = 75, 2
 SECONDS_TO_REPORT = 10
@@ -98,7 +100,7 @@ def trained(stage: str) -> str:
     progress = f"epoch {epochs[-1].epoch} of task {epochs[-1].task} in {seconds:.0f} s, {pace}"
     if not (tasks := [event for event in history if isinstance(event, TaskDone)]):
         return progress
-    metrics = results.metrics(results.summarise(tasks))
+    metrics = results.metrics(summarise(tasks))
     shown = (
         f"{name} {100 * metrics[name]:.2f}"
         for name in ("known/acc", "known/forgetting", "global/acc")

@@ -18,8 +18,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from fbcc.bench.sides import matrix_rate
 from fbcc.data.entries import listed
-from fbcc.learning.predict import predict
 from fbcc.model import folder as model_folder
+from fbcc.photos.predict import predict
 from fbcc.runtime.placement import ScaleSettings
 
 TURNS = 2

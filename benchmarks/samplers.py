@@ -19,10 +19,10 @@ from fbcc.roots.tune.trials import Trial, ranked
 
 import fbcc
 from fbcc.config.reading import read_words
+from fbcc.evaluation.results import metrics
 from fbcc.evaluation.statistics import estimate
 from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
-from fbcc.training.results import metrics
 
 source, old, new, count, seeds = sys.argv[1:6]
 given = read_words([*sys.argv[6:], f"trials={count}", "scale.workers=0", "tracking.enabled=false"])

@@ -10,11 +10,11 @@ from fbcc.basics.errors import BadInput, RunFailed
 from fbcc.basics.version import __version__
 
 if TYPE_CHECKING:
-    from fbcc.api.clusterer import ContinualClusterer
     from fbcc.api.commands import ablate, history, results, train, tune
     from fbcc.api.extending import dataset, loss, method, metric, student
     from fbcc.methods.base import Method
     from fbcc.methods.settings import FeatureSettings as MethodSettings
+    from fbcc.photos.clusterer import ContinualClusterer
 
 __all__ = [
     "BadInput",
@@ -37,7 +37,7 @@ __all__ = [
 
 # Most of these import torch, which `fbcc --help` must not wait for.
 _LAZY = {
-    "ContinualClusterer": "api.clusterer.ContinualClusterer",
+    "ContinualClusterer": "photos.clusterer.ContinualClusterer",
     "Method": "methods.base.Method",
     "MethodSettings": "methods.settings.FeatureSettings",
     **{name: f"api.commands.{name}" for name in ("ablate", "history", "results", "train", "tune")},

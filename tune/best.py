@@ -6,7 +6,7 @@ from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import flatten, nearest, nest
 from fbcc.config.reading import to_yaml
-from fbcc.model.migrations import workspaces as migrations
+from fbcc.migrations import workspaces as migrations
 from fbcc.runs import inputs
 from fbcc.runs.identity import has_begun
 from fbcc.runs.run import Result

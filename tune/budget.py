@@ -5,7 +5,7 @@ import time
 from statistics import fmean
 
 from fbcc import storage
-from fbcc.groups.group import Group
+from fbcc.experiments.experiment import Group
 
 from .spec import Search
 from .trials import Trial, ranked

@@ -7,7 +7,7 @@ from mlflow.exceptions import MlflowException
 from fbcc import storage
 from fbcc.basics.errors import BadInput, RunFailed
 from fbcc.config.keys import Flat, nearest
-from fbcc.pages.report import marked_down
+from fbcc.experiments.report import marked_down
 from fbcc.runs.run import Result
 from fbcc.tracking import descriptions, registry
 from fbcc.tracking.registry import ALIAS, model_name

@@ -3,8 +3,8 @@
 import shlex
 from typing import Any
 
-from fbcc.groups.glossary import background, data_of, how_to_repeat, what_seeds_vary
-from fbcc.pages.report import Document
+from fbcc.experiments.glossary import background, data_of, how_to_repeat, what_seeds_vary
+from fbcc.experiments.report import Document
 from fbcc.runs.inputs import Inputs, naming_plugins
 from fbcc.storage.spreadsheets import to_csv
 

@@ -8,8 +8,8 @@ import optuna
 
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import Flat
-from fbcc.groups.forecast import Allowance, Expected
-from fbcc.groups.group import Group
+from fbcc.experiments.experiment import Group
+from fbcc.experiments.forecast import Allowance, Expected
 from fbcc.runs import checks
 from fbcc.runs.run import Run
 from fbcc.runs.streams import Streams

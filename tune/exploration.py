@@ -12,9 +12,9 @@ from ray.tune.schedulers import FIFOScheduler
 
 from fbcc import storage
 from fbcc.basics.errors import RunFailed
-from fbcc.groups.group import Failure, Group, attempt, lost
+from fbcc.evaluation import results
+from fbcc.experiments.experiment import Failure, Group, attempt, lost
 from fbcc.runtime.placement import Placement
-from fbcc.training import results
 
 from .budget import Budget
 from .searcher import Searcher

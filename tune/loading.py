@@ -10,13 +10,13 @@ from fbcc.config import schema
 from fbcc.config.keys import Flat, flatten, nest
 from fbcc.config.plan import Plan
 from fbcc.config.reading import Source
-from fbcc.groups.plan import Spec, has_effect, no_effect, open_file, read_spec, take
+from fbcc.evaluation import results
+from fbcc.experiments.spec import Spec, has_effect, no_effect, open_file, read_spec, take
 from fbcc.runs import checks
 from fbcc.runs.config import Config
 from fbcc.runs.identity import has_begun
 from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
-from fbcc.training import results
 
 from . import space as spaces
 from . import trials as trial_files

@@ -10,8 +10,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from fbcc.pages.report import PLOT_WIDTH, Plot
-from fbcc.training.results import in_its_unit, sign, with_unit
+from fbcc.evaluation.results import in_its_unit, sign, with_unit
+from fbcc.experiments.report import PLOT_WIDTH, Plot
 
 from .spec import Search
 from .trade_off import SIZE

@@ -9,7 +9,7 @@ from optuna.trial import TrialState
 
 from fbcc.basics import seeds
 from fbcc.config.keys import Flat
-from fbcc.training.results import sign
+from fbcc.evaluation.results import sign
 
 from .spec import STUDENTS, Search
 from .trials import Trial

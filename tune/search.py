@@ -7,9 +7,9 @@ from typing import Any
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import Flat, nest
-from fbcc.groups.group import Group
-from fbcc.model.migrations.workspaces import CODE
-from fbcc.pages.report import Document, description
+from fbcc.experiments.experiment import Group
+from fbcc.experiments.report import Document, description
+from fbcc.migrations.workspaces import CODE
 from fbcc.runs import identity
 from fbcc.runs.inputs import TRIALS, Inputs
 from fbcc.runs.run import FINGERPRINT, IDLE

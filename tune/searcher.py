@@ -7,8 +7,8 @@ import ray
 from ray.tune import search as ray_search
 
 from fbcc.basics.errors import BadInput
-from fbcc.groups.group import Failure, Group
-from fbcc.training.results import is_score, shown
+from fbcc.evaluation.results import is_score, shown
+from fbcc.experiments.experiment import Failure, Group
 
 from .budget import Budget
 from .sampler import Sampler

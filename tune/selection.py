@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 from fbcc.basics.errors import RunFailed
 from fbcc.basics.wording import so_many
+from fbcc.evaluation import results
+from fbcc.evaluation.results import shown, sign
 from fbcc.evaluation.statistics import Difference, compare
-from fbcc.groups.group import Group, Seeds
+from fbcc.experiments.experiment import Group, Seeds
 from fbcc.runs import progress_file
 from fbcc.runs.run import Result, Run
-from fbcc.training import results
-from fbcc.training.results import shown, sign
-from fbcc.workspace import status
+from fbcc.runs.workspace import status
 
 from .budget import Budget
 from .looks import NO_LOOKS, Looks

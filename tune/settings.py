@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from fbcc.config.schema import Name, Section
-from fbcc.groups.plan import GroupSettings
+from fbcc.experiments.spec import GroupSettings
 
 from .space import MOST_TRIALS
 

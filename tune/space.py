@@ -13,7 +13,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from fbcc.basics.errors import BadInput
 from fbcc.config import schema
 from fbcc.config.keys import Flat, flatten, require_known
-from fbcc.groups.plan import SHARED, require_no_bounds
+from fbcc.experiments.spec import SHARED, require_no_bounds
 
 KINDS = ("choices", "range", "log")
 MOST_TRIALS = 10_000

@@ -13,14 +13,14 @@ from fbcc.config import plugins
 from fbcc.config.keys import Flat
 from fbcc.config.plugins import Plugin
 from fbcc.data.stream import Stream
-from fbcc.groups.group import Group
-from fbcc.groups.plan import RESERVE, Spec
+from fbcc.evaluation import results
+from fbcc.experiments.experiment import Group
+from fbcc.experiments.spec import RESERVE, Spec
 from fbcc.runs import checks
 from fbcc.runs.config import Config
 from fbcc.runs.inputs import TRIALS, Inputs
 from fbcc.runs.run import Run
 from fbcc.runtime.placement import ScaleSettings
-from fbcc.training import results
 
 from .precedents import Guide, Script
 from .settings import SearchSettings

@@ -3,8 +3,8 @@
 from typing import Any
 
 from fbcc.config.keys import Flat
-from fbcc.pages.report import Table
-from fbcc.training.results import is_score, shown, with_unit
+from fbcc.evaluation.results import is_score, shown, with_unit
+from fbcc.experiments.report import Table
 
 from .trade_off import SIZE
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fbcc.basics.errors import BadInput
-from fbcc.training.results import sign
+from fbcc.evaluation.results import sign
 
 from .trials import Trial, pareto_front
 

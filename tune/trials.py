@@ -10,7 +10,7 @@ from typing import Literal
 
 from fbcc import storage
 from fbcc.config.keys import Flat
-from fbcc.training.results import sign
+from fbcc.evaluation.results import sign
 
 State = Literal["running", "complete", "pruned", "failed", "rejected"]
 

@@ -36,7 +36,7 @@ def train(
 
     A `dry_run` trains nothing lasting, and returns the expected runs, seconds and bytes, and the cost at that price.
     """
-    from fbcc.groups import forecast
+    from fbcc.experiments import forecast
     from fbcc.runs import single
 
     with _session(workspace, dry_run, price_per_hour) as (streams, warnings):
@@ -58,7 +58,7 @@ def tune(
 ) -> dict[str, Any]:
     """Search settings, confirm the best on fresh seeds, and register the winner."""
     began = time.monotonic()  # A budget counts the imports too.
-    from fbcc.groups.forecast import forecast
+    from fbcc.experiments.forecast import forecast
     from fbcc.roots.tune import loading
 
     with _session(workspace, dry_run, price_per_hour) as (streams, warnings):
@@ -83,7 +83,7 @@ def ablate(
     price_per_hour: float | None = None,
 ) -> dict[str, Any]:
     """Run variants over several seeds, and report how they differ."""
-    from fbcc.groups.forecast import forecast
+    from fbcc.experiments.forecast import forecast
     from fbcc.roots.ablations import loading
     from fbcc.roots.ablations.study import expected_runs, run
 
@@ -98,14 +98,14 @@ def ablate(
 
 def results(workspace: Place | None = None) -> "pd.DataFrame":
     """One row for each run in a workspace, with its settings and final metrics. It needs neither Ray nor MLflow."""
-    from fbcc.workspace import listing
+    from fbcc.runs.workspace import listing
 
     return listing.table(Workspace.at(workspace))
 
 
 def history(workspace: Place | None = None, name: str | None = None) -> "pd.DataFrame":
     """One row for each entry of every accuracy matrix and each point of every curve, or those of the work `name`."""
-    from fbcc.workspace import history
+    from fbcc.runs.workspace import history
 
     return history.table(Workspace.at(workspace), name)
 

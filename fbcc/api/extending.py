@@ -10,13 +10,13 @@ from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.config.plugins import Kind
 from fbcc.data.sources import SOURCES
-from fbcc.groups.glossary import MEASURES
+from fbcc.evaluation.results import LISTS
+from fbcc.experiments.glossary import MEASURES
 from fbcc.methods.base import Method
 from fbcc.methods.fbcc_settings import Weights
 from fbcc.methods.registry import BUILT_IN
 from fbcc.methods.settings import FeatureSettings, MethodSettings
 from fbcc.networks.students import STUDENTS
-from fbcc.training.results import LISTS
 
 F = TypeVar("F", bound=Callable[..., Any])
 M = TypeVar("M", bound=type[Method])

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
 from fbcc.assigners.base import Assigner, Grouping, Scores
+from fbcc.clustering.drift import linear_drift, ridge_solution
 from fbcc.data.batches import TaskInputs
-from fbcc.grouping.drift import linear_drift, ridge_solution
 from fbcc.losses.supervised import BASE_TEMPERATURE
 from fbcc.methods.fnc2 import FNC2
 from fbcc.networks.frozen import Frozen

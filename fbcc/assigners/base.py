@@ -6,14 +6,14 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import torch
 from torch import Tensor, nn
 
+from fbcc.assigners.memory.cells import Cells
 from fbcc.basics import seeds
 from fbcc.basics.errors import BadInput
+from fbcc.clustering.count import likeliest_count
+from fbcc.clustering.joining import Rule
+from fbcc.clustering.neighbours import thumbnails
+from fbcc.clustering.partition import MOST_IMAGES, best_partition
 from fbcc.data.batches import TaskInputs
-from fbcc.grouping.cells import Cells
-from fbcc.grouping.count import likeliest_count
-from fbcc.grouping.joining import Rule
-from fbcc.grouping.neighbours import thumbnails
-from fbcc.grouping.partition import MOST_IMAGES, best_partition
 from fbcc.methods.base import Method
 
 NO_MEMORY = "only a model with a frozen teacher or of embeddings, in which no network trains, remembers enough for that"

@@ -11,8 +11,8 @@ from torch.nn.functional import pad
 
 from fbcc.assigners.base import Assigner, Grouping, Scores, feature_width, outputs_at
 from fbcc.basics import seeds
+from fbcc.clustering.partition import fitted_k_means
 from fbcc.data.batches import TaskInputs
-from fbcc.grouping.partition import fitted_k_means
 from fbcc.methods.base import Method
 from fbcc.networks.weights import resize_on_load
 

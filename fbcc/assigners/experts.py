@@ -12,11 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from fbcc.assigners.base import Assigner, Grouping, KnownCluster, Scores, best_grouping, outputs_at
+from fbcc.clustering.gaussians import Gaussians, radii
+from fbcc.clustering.joining import Rule
+from fbcc.clustering.partition import MOST_IMAGES
 from fbcc.data.batches import TaskInputs
 from fbcc.data.inputs import in_chunks
-from fbcc.grouping.gaussians import Gaussians, radii
-from fbcc.grouping.joining import Rule
-from fbcc.grouping.partition import MOST_IMAGES
 from fbcc.methods.base import Method
 from fbcc.networks.encoder import Encoder
 from fbcc.networks.frozen import Frozen

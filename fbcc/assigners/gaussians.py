@@ -20,13 +20,13 @@ from fbcc.assigners.base import (
     outputs_at,
 )
 from fbcc.basics import seeds
+from fbcc.clustering import calibration
+from fbcc.clustering.coverage import covering_rows
+from fbcc.clustering.gaussians import EMPTY, PooledGaussians
+from fbcc.clustering.joining import Rule
+from fbcc.clustering.partition import MOST_IMAGES
 from fbcc.data.batches import TaskInputs
 from fbcc.data.inputs import in_chunks
-from fbcc.grouping import calibration
-from fbcc.grouping.coverage import covering_rows
-from fbcc.grouping.gaussians import EMPTY, PooledGaussians
-from fbcc.grouping.joining import Rule
-from fbcc.grouping.partition import MOST_IMAGES
 from fbcc.methods.base import Method
 from fbcc.networks.sizes import values_kept
 from fbcc.networks.weights import resize_on_load

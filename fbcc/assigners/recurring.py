@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import torch
 
 from fbcc.assigners.base import Assigner, Homes, KnownCluster, Scores
+from fbcc.clustering import joining
+from fbcc.clustering.joining import Rule
+from fbcc.clustering.partition import MOST_IMAGES
 from fbcc.data.batches import TaskInputs
-from fbcc.grouping import joining
-from fbcc.grouping.joining import Rule
-from fbcc.grouping.partition import MOST_IMAGES
 from fbcc.methods.base import Method
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from fbcc.assigners.class_means import ClassMeans
 from fbcc.assigners.experts import Experts
 from fbcc.assigners.gaussians import SharedGaussians
 from fbcc.assigners.heads import Heads
-from fbcc.assigners.memory import Memory
+from fbcc.assigners.memory.assigner import Memory
 from fbcc.assigners.probe import Probe
 
 ASSIGNERS: dict[str, type[Assigner]] = {

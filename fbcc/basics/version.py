@@ -13,7 +13,7 @@ from pathlib import Path
 
 from fbcc import roots
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 """Raise it for every release. Work resumes under a later release, but not under an edited copy of the same one."""
 EARLIER_VERSION = "0.1.0"
 """Of all that wrote formats 1 and 2, which did not record it."""
@@ -23,12 +23,12 @@ IMPORTED_AT = time.time()
 LEARNING = (
     "assigners",
     "basics",
+    "clustering",
     "data",
     "evaluation",
-    "grouping",
-    "images",
     "losses",
     "methods",
+    "migrations",
     "model",
     "networks",
     "training",

@@ -15,8 +15,8 @@ from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from fbcc.bench import plain
+from fbcc.data.images.shape import Shape
 from fbcc.data.stream import Sample, Task
-from fbcc.images.shape import Shape
 from fbcc.methods.fbcc import FBCC
 from fbcc.methods.phases import Learner
 from fbcc.model.model import Model

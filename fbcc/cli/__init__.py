@@ -208,7 +208,7 @@ def predict(
     """Give each image its cluster."""
     with command(json) as output:
         from fbcc.cli.predict import run
-        from fbcc.learning.outputs import Outputs
+        from fbcc.photos.outputs import Outputs
         from fbcc.storage.files import location
         from fbcc.storage.workspace import Workspace
 

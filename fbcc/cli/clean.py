@@ -3,8 +3,8 @@
 import logging
 
 from fbcc.cli.console import Output, megabytes
+from fbcc.runs.workspace import cleaning
 from fbcc.storage.workspace import Workspace
-from fbcc.workspace import cleaning
 
 log = logging.getLogger(__name__)
 

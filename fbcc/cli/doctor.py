@@ -3,8 +3,8 @@
 from fbcc.basics.errors import RunFailed
 from fbcc.cli.console import Output
 from fbcc.config.keys import Flat
+from fbcc.runs.doctor import examine
 from fbcc.storage.workspace import Workspace
-from fbcc.workspace.doctor import examine
 
 
 def run(preset: str, overrides: Flat, place: str, output: Output) -> None:

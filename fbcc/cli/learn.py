@@ -11,10 +11,10 @@ from fbcc.data import embeddings
 from fbcc.data.cutting import require_enough_images
 from fbcc.data.entries import listed_together
 from fbcc.data.stream import Recurrence
-from fbcc.learning import settings
-from fbcc.learning.learn import Lesson
-from fbcc.learning.stored import learn_into
-from fbcc.pages import gallery
+from fbcc.photos import gallery
+from fbcc.photos.learning import settings
+from fbcc.photos.learning.learn import Lesson
+from fbcc.photos.learning.stored import learn_into
 from fbcc.storage import outputs
 from fbcc.storage.workspace import Workspace
 

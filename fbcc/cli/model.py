@@ -85,9 +85,9 @@ def name(
 ) -> None:
     """Give a cluster a name. An empty one takes its name away."""
     with _about(model, words, json) as (folder, output):
-        from fbcc.model import curation
+        from fbcc.photos.curation import operations
 
-        _change(folder, output, lambda old: curation.name(old, cluster, name))
+        _change(folder, output, lambda old: operations.name(old, cluster, name))
 
 
 @commands.command()
@@ -95,9 +95,9 @@ def merge(model: ModelFolder, clusters: Clusters, workspace: Place = WORKSPACE, 
     """Make several clusters one, under the first's number."""
     clusters, words = _apart(clusters)
     with _about(model, words, json) as (folder, output):
-        from fbcc.model import curation
+        from fbcc.photos.curation import operations
 
-        _change(folder, output, lambda old: curation.merge(old, clusters))
+        _change(folder, output, lambda old: operations.merge(old, clusters))
 
 
 @commands.command()
@@ -105,9 +105,9 @@ def drop(model: ModelFolder, clusters: Clusters, workspace: Place = WORKSPACE, j
     """Remove clusters. Their images then go to the next likeliest, or are unfamiliar."""
     clusters, words = _apart(clusters)
     with _about(model, words, json) as (folder, output):
-        from fbcc.model import curation
+        from fbcc.photos.curation import operations
 
-        _change(folder, output, lambda old: curation.drop(old, clusters))
+        _change(folder, output, lambda old: operations.drop(old, clusters))
 
 
 @commands.command()
@@ -121,9 +121,9 @@ def split(
 ) -> None:
     """Divide a cluster. The largest piece keeps its number and name."""
     with _about(model, words, json) as (folder, output):
-        from fbcc.model import curation
+        from fbcc.photos.curation import operations
 
-        _change(folder, output, lambda old: curation.split(old, cluster, into))
+        _change(folder, output, lambda old: operations.split(old, cluster, into))
 
 
 @commands.command()
@@ -136,9 +136,9 @@ def regroup(
 ) -> None:
     """Group all that was learned afresh. Clusters that you named, merged, split or corrected stay."""
     with _about(model, words, json) as (folder, output):
-        from fbcc.model import curation
+        from fbcc.photos.curation import operations
 
-        _change(folder, output, lambda old: curation.regroup(old, clusters))
+        _change(folder, output, lambda old: operations.regroup(old, clusters))
 
 
 @commands.command()
@@ -152,7 +152,7 @@ def correct(
 ) -> None:
     """Learn from a few images and their right names. A new name makes a new cluster."""
     with _about(model, words, json) as (folder, output):
-        from fbcc.model import corrections, fixes_file
+        from fbcc.photos.curation import corrections, fixes_file
 
         _change(folder, output, lambda old: corrections.correct(old, fixes_file.read_fixes(old, fixes, embeddings)))
 
@@ -167,7 +167,7 @@ def apply(
 ) -> None:
     """Make the edits that were saved from a gallery, as one change."""
     with _about(model, words, json) as (folder, output):
-        from fbcc.model import edits
+        from fbcc.photos.curation import edits
 
         _change(folder, output, lambda old: edits.apply(old, file))
 
@@ -176,9 +176,9 @@ def apply(
 def undo(model: ModelFolder, words: Plugins = None, workspace: Place = WORKSPACE, json: Json = False) -> None:
     """Take back the last change, a `learn` included."""
     with _about(model, words, json) as (folder, output):
-        from fbcc.model import curation
+        from fbcc.photos.curation import operations
 
-        _change(folder, output, curation.undo)
+        _change(folder, output, operations.undo)
 
 
 @commands.command()
@@ -192,10 +192,10 @@ def evaluate(
 ) -> None:
     """Score the model. Class folders give its accuracy, and any other images the label-free score."""
     with _about(model, words, json) as (folder, output):
-        from fbcc.evaluation import own_images
+        from fbcc.photos import scoring
 
-        found = own_images.evaluate(_load(folder), images, skip_damaged=skip_damaged)
-        scores = [(name, percent(found[name])) for name in own_images.SCORES if found[name] is not None]
+        found = scoring.evaluate(_load(folder), images, skip_damaged=skip_damaged)
+        scores = [(name, percent(found[name])) for name in scoring.SCORES if found[name] is not None]
         classes = [(each["class"], each["images"], each["cluster"], percent(each["acc"])) for each in found["classes"]]
         by_class = table([("class", "images", "mostly in cluster", "acc"), *classes]) + "\n\n" if classes else ""
         output.result(found, by_class + table([("images", found["images"]), *scores]))
@@ -211,7 +211,7 @@ def export(
 ) -> None:
     """Write the model as ONNX. The file holds its preprocessing and its clusters' names too."""
     with _about(model, words, json) as (folder, output):
-        from fbcc.shipping import onnx_file
+        from fbcc.photos.shipping import onnx_file
         from fbcc.storage import location, outputs
 
         outputs.require_safe([target := location(file)], folder)
@@ -231,7 +231,7 @@ def serve(
 ) -> None:
     """Answer POST /predict and GET /health over HTTP."""
     with _about(model, words, json) as (folder, output):
-        from fbcc.shipping import server
+        from fbcc.photos.shipping import server
 
         def announce(url: str) -> None:
             output.result({"url": url}, f"Serving at {url}. Try: curl --data-binary @photo.jpg {url}/predict")

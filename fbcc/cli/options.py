@@ -39,7 +39,7 @@ def load_plugins(words: list[str] | None) -> None:
 
 def more_images(first: Path, words: list[str] | None) -> tuple[list[Path], list[str]]:
     """A shell turns one pattern into many words. Returns all the images' paths, and the words that are settings."""
-    from fbcc.images import s3
+    from fbcc.data.images import s3
 
     paths = [word for word in words or [] if os.path.lexists(word) or ("=" not in word and set(word) & set("/*"))]
     taken = set(paths)

@@ -9,9 +9,9 @@ from fbcc.config import plugins
 from fbcc.config.keys import Flat, require_known
 from fbcc.config.schema import fields, validate
 from fbcc.data.entries import listed_together
-from fbcc.learning.outputs import Outputs, as_csv, table_rows
-from fbcc.learning.predict import predict
 from fbcc.model import folder as model_folder
+from fbcc.photos.outputs import Outputs, as_csv, table_rows
+from fbcc.photos.predict import predict
 from fbcc.runtime.placement import ScaleSettings
 from fbcc.storage.workspace import Workspace
 

@@ -4,10 +4,10 @@ import time
 from datetime import timedelta
 
 from fbcc.cli.console import Output, table
+from fbcc.evaluation.results import shown
+from fbcc.runs.workspace import status
+from fbcc.runs.workspace.status import Status
 from fbcc.storage.workspace import Workspace
-from fbcc.training.results import shown
-from fbcc.workspace import status
-from fbcc.workspace.status import Status
 
 SECONDS_BETWEEN_LOOKS = 5
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fbcc.cli.console import percent, table
-from fbcc.training.results import LISTS
+from fbcc.evaluation.results import LISTS
 
 
 def describe(result: dict[str, Any]) -> str:

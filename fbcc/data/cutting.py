@@ -15,12 +15,12 @@ from fbcc.basics.wording import so_many
 from fbcc.config.keys import nearest
 from fbcc.data import embeddings
 from fbcc.data.dealing import deal
+from fbcc.data.images.cache import decoded
+from fbcc.data.images.shape import Shape, squared
 from fbcc.data.inputs import InputShape, RowShape
 from fbcc.data.settings import DataSettings
 from fbcc.data.sources import Source, one_task_each, read_source
 from fbcc.data.stream import Recurrence, Sample, Stream, Task
-from fbcc.images.cache import decoded
-from fbcc.images.shape import Shape, squared
 
 log = logging.getLogger(__name__)
 

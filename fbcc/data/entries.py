@@ -12,9 +12,9 @@ from PIL import Image
 
 from fbcc.basics.errors import BadInput
 from fbcc.data import embeddings
+from fbcc.data.images import reading, s3
+from fbcc.data.images.finding import find_images
 from fbcc.data.inputs import InputShape, RowShape, chunk_length
-from fbcc.images import reading, s3
-from fbcc.images.finding import find_images
 
 Images = str | os.PathLike[str] | Image.Image | np.ndarray | Iterable[Any]
 CHANNELS = (1, 3, 4)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fbcc.images.shape import Shape
+from fbcc.data.images.shape import Shape
 
 PIXELS_PER_CHUNK = 64 * 32 * 32
 GPU_FACTOR = 8

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from fbcc.basics import seeds
+from fbcc.clustering.neighbours import ROWS_AT_ONCE, neighbours_among
 from fbcc.data.batches import PROBES, TaskInputs, row_views
-from fbcc.grouping.neighbours import ROWS_AT_ONCE, neighbours_among
 
 MOST_CANDIDATES = 5000
 """Neighbours are sought in a sample of this many rows, so the time grows linearly with a task's size."""

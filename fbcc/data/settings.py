@@ -9,8 +9,8 @@ from pydantic import AfterValidator, ConfigDict, Field, NonNegativeInt, Positive
 from fbcc.basics import seeds
 from fbcc.config import plugins
 from fbcc.config.schema import Probability, Section, require_among
+from fbcc.data.images.shape import Background, Colours, Fit, Framing
 from fbcc.data.sources import SOURCES
-from fbcc.images.shape import Background, Colours, Fit, Framing
 
 # Ray workers run in another working directory.
 Absolute = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]

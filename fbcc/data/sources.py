@@ -15,12 +15,12 @@ from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.data import embeddings
 from fbcc.data.entries import listed
+from fbcc.data.images.finding import find_images, is_hidden
+from fbcc.data.images.layouts import by_class
+from fbcc.data.images.reading import all_images, as_pil
+from fbcc.data.images.shape import Shape
+from fbcc.data.images.unpacking import unpacked
 from fbcc.data.inputs import InputShape, RowShape
-from fbcc.images.finding import find_images, is_hidden
-from fbcc.images.layouts import by_class
-from fbcc.images.reading import all_images, as_pil
-from fbcc.images.shape import Shape
-from fbcc.images.unpacking import unpacked
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from fbcc.clustering.neighbours import thumbnails
 from fbcc.data.embedder import Embedder, Mapper
 from fbcc.data.inputs import InputShape, are_rows, chunks
-from fbcc.grouping.neighbours import thumbnails
 
 
 class Sample(NamedTuple):

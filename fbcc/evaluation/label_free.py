@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
+from fbcc.clustering.neighbours import modularity, nearest_neighbours
 from fbcc.data.inputs import are_rows
 from fbcc.data.stream import Sample, thumbnails_of
-from fbcc.grouping.neighbours import modularity, nearest_neighbours
 
 MOST_IMAGES = 1000
 NEAREST = 3

@@ -1,9 +1,7 @@
-"""How well clusters agree with classes, and how that changes as tasks arrive.
+"""How well clusters agree with classes.
 
 NMI and ARI are scikit-learn's. Its functions spend so long checking their input that they took a tenth of a short run.
 """
-
-from collections.abc import Sequence
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -37,20 +35,6 @@ def ari(clusters: np.ndarray, labels: np.ndarray) -> float:
     if both == by_class == by_cluster:
         return 1.0
     return 2 * (both * pairs - by_class * by_cluster) / ((by_class + by_cluster) * pairs - 2 * by_class * by_cluster)
-
-
-def forgetting(matrix: Sequence[Sequence[float]]) -> float | None:
-    """Eq. 11: the mean drop of each earlier task from its best earlier score. `matrix[j][i]` is task i after j."""
-    *earlier, final = matrix
-    drops = [max(row[task] for row in earlier[task:]) - final[task] for task in range(len(earlier))]
-    return float(np.mean(drops)) if drops else None
-
-
-def backward_transfer(matrix: Sequence[Sequence[float]]) -> float | None:
-    """The mean gain of each earlier task since it was learned (Lopez-Paz and Ranzato, 2017)."""
-    *earlier, final = matrix
-    gains = [final[task] - row[task] for task, row in enumerate(earlier)]
-    return float(np.mean(gains)) if gains else None
 
 
 def _counts(clusters: np.ndarray, labels: np.ndarray) -> np.ndarray:

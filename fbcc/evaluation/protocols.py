@@ -10,13 +10,13 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from fbcc.basics import seeds
+from fbcc.clustering.neighbours import nearest_neighbours
+from fbcc.clustering.partition import spectral_partition
 from fbcc.data.inputs import chunks
 from fbcc.data.stream import Sample, Task
 from fbcc.evaluation.label_free import agreement, coherence
 from fbcc.evaluation.metrics import ari, matched, nmi
 from fbcc.evaluation.predictions import Pair, packed
-from fbcc.grouping.neighbours import nearest_neighbours
-from fbcc.grouping.partition import spectral_partition
 from fbcc.methods.base import Method
 from fbcc.model.model import Model
 

@@ -10,8 +10,8 @@ from torch.nn.functional import normalize
 from fbcc.basics import seeds
 from fbcc.basics.errors import BadInput
 from fbcc.data.batches import Batch, Replayed, TaskInputs
+from fbcc.data.images.shape import Shape
 from fbcc.data.inputs import InputShape, RowShape
-from fbcc.images.shape import Shape
 from fbcc.methods.memories import Queue, Reservoir
 from fbcc.methods.phases import Learner, Phase, one_phase
 from fbcc.methods.settings import MethodSettings, TrainedSettings

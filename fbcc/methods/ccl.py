@@ -14,10 +14,10 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from fbcc.basics import seeds
+from fbcc.clustering.partition import fitted_k_means
 from fbcc.config.schema import Probability
 from fbcc.data.batches import Batch, Replayed, TaskInputs, two_views
 from fbcc.data.inputs import scaled
-from fbcc.grouping.partition import fitted_k_means
 from fbcc.losses.self_supervised import queue_contrast, relation_distillation, relations
 from fbcc.methods.base import Method, Setup, columns
 from fbcc.methods.memories import Queue

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, one_hot
 
 from fbcc.data.batches import Replayed, TaskInputs
-from fbcc.images.shape import Shape
+from fbcc.data.images.shape import Shape
 
 MOST_KEPT = 100_000
 Items = dict[str, Tensor]

@@ -5,9 +5,9 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 from torch.special import ndtri
 
+from fbcc.clustering.gaussians import PooledGaussians
+from fbcc.clustering.partition import MOST_IMAGES
 from fbcc.data.batches import Batch, TaskInputs
-from fbcc.grouping.gaussians import PooledGaussians
-from fbcc.grouping.partition import MOST_IMAGES
 
 SHRINKAGE = 0.01
 

@@ -16,10 +16,10 @@ from pydantic import ValidationError
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
-from fbcc.images.shape import Shape
+from fbcc.data.images.shape import Shape
+from fbcc.migrations.models import StoredModel, origin_in, upgraded
 from fbcc.model import behaviour
 from fbcc.model.history import Before, Change
-from fbcc.model.migrations.models import StoredModel, origin_in, upgraded
 from fbcc.model.model import Model, shape_in
 from fbcc.model.settings import ModelSettings
 from fbcc.networks.backbone import Backbone
@@ -146,7 +146,7 @@ def _built(stored: StoredModel) -> Model:
     settings, shape = ModelSettings.model_validate(stored.record["settings"]), shape_in(stored.record)
     backbone = None
     if settings.has_backbone and isinstance(shape, Shape):
-        backbone = Backbone.untrained(settings.teacher, shape, settings.seed)
+        backbone = Backbone.untrained(settings.teacher, shape.channels, shape.size, settings.seed)
         backbone.network.load_state_dict(stored.backbone)
     model = Model.from_record(stored.record, backbone, settings)
     model.load_state_dict(stored.tensors)

@@ -14,13 +14,13 @@ from fbcc.assigners import recurring
 from fbcc.assigners.base import Assigner, Homes, Part, Regrouping, Scores
 from fbcc.assigners.registry import ASSIGNERS
 from fbcc.basics import seeds
+from fbcc.clustering.joining import Rule
 from fbcc.data.batches import Replayed, TaskInputs
 from fbcc.data.embedder import Embedder
+from fbcc.data.images.shape import Framing, Shape
 from fbcc.data.inputs import InputShape, RowShape
 from fbcc.data.rows import TaskRows
 from fbcc.data.stream import Recurrence, Task
-from fbcc.grouping.joining import Rule
-from fbcc.images.shape import Framing, Shape
 from fbcc.methods.base import Setup
 from fbcc.methods.registry import build_method
 from fbcc.model.history import Before, Change, altered, trimmed

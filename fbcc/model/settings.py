@@ -17,9 +17,9 @@ from pydantic import (
 from fbcc.config.keys import Flat
 from fbcc.config.schema import OneOf, Section
 from fbcc.data.augment import AugmentSettings
+from fbcc.data.images.shape import Shape
 from fbcc.data.inputs import InputShape
 from fbcc.data.stream import Stream
-from fbcc.images.shape import Shape
 from fbcc.methods.fbcc_settings import FBCCSettings
 from fbcc.methods.identity import FrozenSettings
 from fbcc.methods.registry import method_settings
@@ -103,7 +103,9 @@ class ModelSettings(Section):
 
     def new_backbone(self, shape: InputShape) -> Backbone | None:
         """For a new model on images of this `shape`, if its method has one."""
-        return Backbone.new(self.teacher, shape, self.seed) if self.has_backbone and isinstance(shape, Shape) else None
+        if self.has_backbone and isinstance(shape, Shape):
+            return Backbone.new(self.teacher, shape.channels, shape.size, self.seed)
+        return None
 
     def plugin_names(self) -> list[str]:
         return [f"{kind} {name}" for kind, name in self.method.needed_plugins()]

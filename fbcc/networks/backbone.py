@@ -10,7 +10,6 @@ import torch
 
 from fbcc.basics import seeds
 from fbcc.basics.allocator import keep_freed_memory
-from fbcc.images.shape import Shape
 from fbcc.networks.encoder import Encoder, require_fit
 from fbcc.networks.precision import has_fast_bfloat16, prepare
 from fbcc.networks.pretrained import PretrainedEncoder
@@ -28,18 +27,18 @@ class Backbone:
         finish_class_token_only(network)
 
     @classmethod
-    def new(cls, settings: TeacherSettings, shape: Shape, seed: int) -> "Backbone":
+    def new(cls, settings: TeacherSettings, channels: int, size: int, seed: int) -> "Backbone":
         """With its pretrained weights, if it has any. Every model of a process then shares one."""
         if not settings.pretrained:
-            return cls.untrained(settings, shape, seed)
+            return cls.untrained(settings, channels, size, seed)
         file = Path(settings.file) if settings.file else None
         changed = file.stat().st_ctime_ns if file and file.exists() else None
         return _pretrained(settings.timm_name, settings.file, settings.input_size, settings.crop, changed)
 
     @classmethod
-    def untrained(cls, settings: TeacherSettings, shape: Shape, seed: int) -> "Backbone":
+    def untrained(cls, settings: TeacherSettings, channels: int, size: int, seed: int) -> "Backbone":
         with seeds.seeded(seed, 0, "teacher"):
-            return cls(build_teacher(settings, shape.channels, shape.size))
+            return cls(build_teacher(settings, channels, size))
 
     @property
     def width(self) -> int:

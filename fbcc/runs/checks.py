@@ -10,16 +10,16 @@ from fbcc.config import plugins
 from fbcc.data.stream import Stream
 from fbcc.model.model import Model
 from fbcc.model.settings import ModelSettings
-from fbcc.runs import own_metrics
+from fbcc.runs import plugin_metrics
 from fbcc.runs.config import Config
-from fbcc.runs.trial_run import trial_run
+from fbcc.runs.rehearsal import trial_run
 
 log = logging.getLogger(__name__)
 
 
 def check(config: Config, stream: Stream) -> dict[str, int]:
     """Refuse what cannot train on `stream`. Returns the parameter counts that the run would end with."""
-    own_metrics.require_working()
+    plugin_metrics.require_working()
     require_work_for_each_worker(config, min(len(task.inputs) for task in stream.tasks))
     with _blaming_plugins(config, "cannot build a model with the {}"):
         model = Model.new(config.planned_for(stream), stream.shape)

@@ -7,7 +7,7 @@ from fbcc import storage
 from fbcc.basics.errors import BadInput, RunFailed
 from fbcc.config import code
 from fbcc.config.keys import Flat, differences
-from fbcc.model.migrations import workspaces as migrations
+from fbcc.migrations import workspaces as migrations
 
 IDENTITY = "identity.json"
 CODE = "code.json"

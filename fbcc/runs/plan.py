@@ -10,7 +10,7 @@ from fbcc.config.keys import Flat, require_known
 from fbcc.config.layers import chosen, layered
 from fbcc.config.plan import Plan
 from fbcc.methods.registry import BUILT_IN
-from fbcc.model.migrations.plans import RecoveredPlan
+from fbcc.migrations.plans import RecoveredPlan
 from fbcc.runs.config import Config, known_settings, make_config
 from fbcc.runs.identity import has_begun
 

@@ -14,9 +14,9 @@ from rich.table import Table
 from rich.text import Text
 
 from fbcc.data.stream import Stream
+from fbcc.evaluation.results import shown
 from fbcc.model.settings import TrainSettings
 from fbcc.training.events import EpochDone, Event, Observer
-from fbcc.training.results import shown
 
 log = logging.getLogger(__name__)
 

@@ -23,19 +23,21 @@ from fbcc.config.plugins import Plugin
 from fbcc.config.reading import to_yaml
 from fbcc.data.embedder import Embedder
 from fbcc.data.stream import Stream
+from fbcc.evaluation import results
+from fbcc.migrations import workspaces as migrations
 from fbcc.model import folder as model_folder
-from fbcc.model.migrations import workspaces as migrations
 from fbcc.model.model import Model
-from fbcc.runs import identity, own_metrics, progress_file
+from fbcc.runs import identity, plugin_metrics, progress_file
 from fbcc.runs.config import Config
 from fbcc.runs.progress import progress
 from fbcc.runs.streams import embedded
 from fbcc.runtime.placement import Placement
 from fbcc.runtime.session import perform
 from fbcc.storage.workspace import Workspace
-from fbcc.training import checkpoints, loop, results
+from fbcc.training import checkpoints, loop
 from fbcc.training.checkpoints import Checkpoint
 from fbcc.training.events import Event, Observer, TaskDone
+from fbcc.training.summary import summarise
 
 if TYPE_CHECKING:
     from fbcc.tracking.store import Store
@@ -159,7 +161,7 @@ class Run:
                 "run_id": tracker.run_id if tracker else None,
                 "model": str(self.folder / "model"),
                 "config": self.config.model_dump(mode="json"),
-                **results.summarise(history),
+                **summarise(history),
                 "shared_tasks": shared_tasks(self.folder),
             }
             if state == "complete":
@@ -171,7 +173,7 @@ class Run:
         """They are worked out afresh each time, because their code may have changed. A finished run stores them."""
         if not (self.metrics and history and isinstance(last := history[-1], TaskDone)):
             return result
-        own = own_metrics.after(last, self.metrics)
+        own = plugin_metrics.after(last, self.metrics)
         scores = {protocol: score | own.get(protocol, {}) for protocol, score in result["scores"].items()}
         measured = result | {"scores": scores}
         if self.finished and measured != result:

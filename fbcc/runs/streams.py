@@ -13,7 +13,7 @@ from fbcc.data.embedder import Embedder, FeatureCache, here
 from fbcc.data.sources import read_source
 from fbcc.data.stream import Stream
 from fbcc.runs.config import Config
-from fbcc.runs.trial_run import Preview, preview
+from fbcc.runs.rehearsal import Preview, preview
 from fbcc.runtime.placement import Placement, ScaleSettings
 from fbcc.storage.workspace import Workspace
 

@@ -16,11 +16,11 @@ import torch
 
 from fbcc.basics.errors import RunFailed, out_of_memory
 from fbcc.data.embedder import BatchFunction
+from fbcc.data.images import archives, s3
+from fbcc.data.images.decoding import decode_all
+from fbcc.data.images.remarks import ReadingReport
+from fbcc.data.images.shape import Shape
 from fbcc.data.inputs import chunk_length
-from fbcc.images import archives, s3
-from fbcc.images.decoding import decode_all
-from fbcc.images.remarks import ReadingReport
-from fbcc.images.shape import Shape
 from fbcc.runtime.placement import Placement
 
 log = logging.getLogger(__name__)

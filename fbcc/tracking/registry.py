@@ -12,7 +12,7 @@ from fbcc.basics.errors import BadInput, RunFailed
 from fbcc.basics.wording import so_many
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
-from fbcc.shipping.trimming import for_prediction
+from fbcc.model.trimming import for_prediction
 from fbcc.storage.workspace import Workspace
 from fbcc.tracking import descriptions, served
 from fbcc.tracking.store import Store, every, made_once

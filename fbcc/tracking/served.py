@@ -15,11 +15,11 @@ from mlflow.types import ColSpec, Schema
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
+from fbcc.data import received
 from fbcc.data.entries import as_batch
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
 from fbcc.model.prediction import answers, predict_given
-from fbcc.shipping import received
 from fbcc.tracking import requirements
 
 INPUTS = (

@@ -14,10 +14,11 @@ from mlflow.entities import Metric
 
 from fbcc.basics.version import code_version
 from fbcc.config.schema import Section
+from fbcc.evaluation import results
 from fbcc.tracking import artifacts, views
 from fbcc.tracking.store import Store, tolerating_outage
-from fbcc.training import results
 from fbcc.training.events import EpochDone, Event, TaskDone
+from fbcc.training.summary import summarise
 
 log = logging.getLogger(__name__)
 
@@ -119,18 +120,18 @@ class Tracker:
             values[EPOCH_MARK] = event.images / event.seconds
         else:
             step = event.task
-            values = results.metrics(results.summarise(self._history[: index + 1]))
+            values = results.metrics(summarise(self._history[: index + 1]))
         timestamp = max(self._start_time, int(event.at * 1000))  # A shared prefix was trained before this run began.
         return [Metric(name, value, timestamp, step) for name, value in values.items()]
 
     def _withdraw_scores(self, run_id: str) -> None:
         """End each score with NaN, which sorts last. An early value could sort above every complete trial."""
         if tasks := [event for event in self._history if isinstance(event, TaskDone)]:
-            scores = filter(results.is_score, results.metrics(results.summarise(tasks)))
+            scores = filter(results.is_score, results.metrics(summarise(tasks)))
             self.store.log_metrics(run_id, dict.fromkeys(scores, math.nan), tasks[-1].task + 1)
 
     def _send_artifacts(self, run_id: str) -> None:
-        summary = results.summarise([event for event in self._history if isinstance(event, TaskDone)])
+        summary = summarise([event for event in self._history if isinstance(event, TaskDone)])
         artifacts.log(self.store.client, run_id, self.config, summary["scores"], self.model)
         if "kind" not in self.tags or self.tags["kind"] == "learn":  # No search or study ranks it.
             views.save_ranking(self.store.client, self.store.client.get_run(run_id))

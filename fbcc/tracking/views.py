@@ -9,7 +9,7 @@ import json
 from mlflow import MlflowClient
 from mlflow.entities import Run
 
-from fbcc.training.results import USUAL, sign
+from fbcc.evaluation.results import USUAL, sign
 
 MEMBERS = {"search": "trial", "study": "variant"}
 """For each kind of run that has others to compare, the kind of those others."""

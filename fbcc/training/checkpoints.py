@@ -13,7 +13,7 @@ import torch
 from fbcc import storage
 from fbcc.basics.errors import NewerFormat, RunFailed
 from fbcc.data.stream import Stream
-from fbcc.model.migrations import checkpoints as migrations
+from fbcc.migrations import checkpoints as migrations
 from fbcc.model.model import Model
 from fbcc.networks.weights import Tensors, has_header, header_of, serialise
 from fbcc.storage.records import Record

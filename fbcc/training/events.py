@@ -4,9 +4,12 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from fbcc.basics.version import code_version
-from fbcc.evaluation.protocols import Evaluation
+
+if TYPE_CHECKING:  # It needs torch, which `fbcc status` must not wait for.
+    from fbcc.evaluation.protocols import Evaluation
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class EpochDone:
 @dataclass(frozen=True)
 class TaskDone:
     task: int
-    evaluation: Evaluation
+    evaluation: "Evaluation"
     parameters: dict[str, int]
     seconds: float
     """Spent finishing and scoring the task."""

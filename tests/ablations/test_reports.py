@@ -10,9 +10,9 @@ from fbcc.roots.ablations.report import Outcome, make
 from matplotlib.colors import to_hex
 
 from fbcc.basics.errors import BadInput
+from fbcc.experiments import report as pages
 from fbcc.methods.registry import method_settings
 from fbcc.model.model import Model
-from fbcc.pages import report as pages
 from tests.methods.variants import ON_PIXELS
 from tests.support import stream_of, write_pictures
 

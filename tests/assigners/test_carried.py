@@ -1,11 +1,11 @@
 import torch
 
+from fbcc.clustering.gaussians import PooledGaussians
 from fbcc.config.layers import preset_settings
-from fbcc.grouping.gaussians import PooledGaussians
 from fbcc.model import folder as model_folder
 from fbcc.networks.encoder import trunk_of
 from fbcc.runs.config import make_config
-from fbcc.training.results import summarise
+from fbcc.training.summary import summarise
 from tests.support import run_loop, scored_samples, stream_of, tiny, train, trainer_in_task, untrained_model
 
 CARRIED = "method.assignment=carried"

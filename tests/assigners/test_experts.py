@@ -6,12 +6,12 @@ from scipy.stats import multivariate_normal
 from torch import nn
 
 from fbcc.assigners.experts import Expert
+from fbcc.clustering.gaussians import Gaussians
+from fbcc.clustering.partition import best_partition
 from fbcc.evaluation.metrics import matched
-from fbcc.grouping.gaussians import Gaussians
-from fbcc.grouping.partition import best_partition
 from fbcc.model import folder as model_folder
 from fbcc.networks.encoder import Encoder
-from fbcc.training.results import summarise
+from fbcc.training.summary import summarise
 from tests.support import stream_of, tiny, train
 
 

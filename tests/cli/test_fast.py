@@ -7,7 +7,7 @@ import torch
 from fbcc import ContinualClusterer
 from fbcc.cli.console import Output
 from fbcc.cli.predict import run
-from fbcc.learning.outputs import Outputs
+from fbcc.photos.outputs import Outputs
 from fbcc.storage.workspace import Workspace
 from tests.support import frozen_teacher, write_pictures
 

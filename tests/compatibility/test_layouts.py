@@ -5,8 +5,8 @@ import json
 import torch
 
 from fbcc.config.schema import validate
-from fbcc.images.shape import Shape
-from fbcc.model.migrations import states
+from fbcc.data.images.shape import Shape
+from fbcc.migrations import states
 from fbcc.model.model import Model
 from fbcc.model.settings import ModelSettings
 from tests.support import ROOT

@@ -8,7 +8,7 @@ import pytest
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import fbcc
-from fbcc.training.results import metrics
+from fbcc.evaluation.results import metrics
 from tests.compatibility.releases import (
     ACCURACY_TOLERANCE,
     SEEDED_RUNS,

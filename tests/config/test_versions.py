@@ -8,7 +8,7 @@ import time
 import pytest
 
 from fbcc.config import plugins
-from fbcc.model.migrations import workspaces
+from fbcc.migrations import workspaces
 
 SCRIPT = """
 import dataclasses, threading, fbcc, torch

@@ -9,12 +9,13 @@ from sklearn.datasets import make_moons
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 from fbcc.assigners.base import Scores
+from fbcc.clustering.neighbours import nearest_neighbours
+from fbcc.clustering.partition import k_means, spectral_partition
 from fbcc.data.stream import Sample
 from fbcc.evaluation.label_free import coherence
-from fbcc.evaluation.metrics import ari, forgetting, matched, nmi
+from fbcc.evaluation.metrics import ari, matched, nmi
 from fbcc.evaluation.protocols import Assignment, collapse_warnings, evaluate, score
-from fbcc.grouping.neighbours import nearest_neighbours
-from fbcc.grouping.partition import k_means, spectral_partition
+from fbcc.evaluation.transfer import forgetting
 from tests.support import CPU, stream_of, tiny, trainer_in_task
 
 

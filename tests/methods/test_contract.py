@@ -5,11 +5,13 @@ import pytest
 from sklearn.metrics import normalized_mutual_info_score
 
 from fbcc import BadInput, ContinualClusterer
+from fbcc.evaluation import results
 from fbcc.model import folder as model_folder
 from fbcc.runs import checks
-from fbcc.runs.trial_run import preview
-from fbcc.training import checkpoints, results
+from fbcc.runs.rehearsal import preview
+from fbcc.training import checkpoints
 from fbcc.training.events import EpochDone, TaskDone
+from fbcc.training.summary import summarise
 from tests.methods.variants import ONLY_ON_ROWS, VARIANTS
 from tests.support import Stop, scored_samples, stream_of, tiny, train, untimed, weights
 
@@ -43,7 +45,7 @@ def run(request, tmp_path_factory):
 
 def test_it_grows_over_three_tasks_and_is_scored_under_every_protocol(run):
     words, folder, history = run
-    config, summary = tiny(*words), results.summarise(history)
+    config, summary = tiny(*words), summarise(history)
     by_label = ("class_il", "task_il") if config.method.supervised else ()
     assert ("class_il" in summary["scores"]) == bool(by_label)
     for protocol in (*by_label, "known", "per_task", "global", "spectral", "label_free"):
@@ -75,13 +77,13 @@ def test_the_stored_model_predicts_as_it_was_scored_and_learns_on(run):
     samples = scored_samples(config)
     images = np.concatenate([sample.inputs for sample in samples])
     labels = np.concatenate([sample.labels for sample in samples])
-    nmi = results.summarise(history)["scores"]["global"]["nmi"]
+    nmi = summarise(history)["scores"]["global"]["nmi"]
     assert normalized_mutual_info_score(labels, model.predict(images)) == pytest.approx(nmi)
     np.testing.assert_allclose(model.predict_proba(images).sum(axis=1), 1, atol=1e-5)
     names = np.resize(["x", "y", "z"], len(images))
     if config.method.supervised:
         by_task = [np.mean(model.predict(sample.inputs) == sample.labels.astype(str)) for sample in samples]
-        assert by_task == results.summarise(history)["scores"]["class_il"]["by_task"]
+        assert by_task == summarise(history)["scores"]["class_il"]["by_task"]
     if config.method.offline:
         with pytest.raises(BadInput, match="all its images at once"):
             model.partial_fit(images, names, n_clusters=3)

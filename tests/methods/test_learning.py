@@ -9,7 +9,7 @@ from fbcc import ContinualClusterer
 from fbcc.data.batches import TaskInputs
 from fbcc.evaluation.metrics import matched
 from fbcc.model import folder as model_folder
-from fbcc.training import results
+from fbcc.training.summary import summarise
 from tests.methods.variants import ON_PIXELS
 from tests.support import CPU, frozen_teacher, picture, scored_samples, tiny, train
 
@@ -25,7 +25,7 @@ STEADY = 0.15
 
 def outcome(folder, *words):
     """Held-out accuracy, and the mean cosine between the centred features of an image's two views."""
-    scores = results.summarise(train(folder, *FOUR_DIGITS, *words))["scores"]
+    scores = summarise(train(folder, *FOUR_DIGITS, *words))["scores"]
     config, method = tiny(*FOUR_DIGITS, *words), model_folder.load(folder / "model").method
     (sample,) = scored_samples(config)
     images = TaskInputs(sample.inputs, config.augment, CPU, 0, 1)

@@ -12,12 +12,12 @@ from torch.nn.functional import normalize
 
 from fbcc import BadInput
 from fbcc.basics import seeds
-from fbcc.grouping.partition import fitted_k_means
-from fbcc.images.shape import Shape
+from fbcc.clustering.partition import fitted_k_means
+from fbcc.data.images.shape import Shape
 from fbcc.methods.memories import Queue, Reservoir
 from fbcc.methods.settings import TrainedSettings
 from fbcc.methods.stam import Layer, STAMSettings
-from fbcc.training import results
+from fbcc.training.summary import summarise
 from tests.losses.test_self_supervised import barlow, cos, moco, self_distillation
 from tests.support import tiny, train, trainer_in_task, training_images, untrained_model
 
@@ -94,7 +94,7 @@ def test_lump_learns_from_blends_with_its_reservoir(base):
 @pytest.mark.parametrize(("buffer", "held"), [(0, 0), (3, 3), (100, 100), (1000, 3 * 2 * 32)])
 def test_lump_buffers_from_none_to_larger_than_the_stream(tmp_path, buffer, held):
     history = train(tmp_path, "method.name=lump", f"method.buffer={buffer}")
-    assert results.summarise(history)["stored"]["images"] == held
+    assert summarise(history)["stored"]["images"] == held
 
 
 def test_a_reservoir_holds_every_image_equally_often():
@@ -154,7 +154,7 @@ def test_ccl_keeps_each_clusters_steadiest_images(most):
 
 
 def test_cc_is_scored_on_the_clusters_that_hold_each_tasks_images(tmp_path):
-    scores = results.summarise(train(tmp_path, "method.name=cc", "data.per_class=60", "train.epochs=12"))["scores"]
+    scores = summarise(train(tmp_path, "method.name=cc", "data.per_class=60", "train.epochs=12"))["scores"]
     assert scores["known"]["acc"] > 0.8 and scores["label_free"]["task_recall"] > 0.6
     assert scores["known"]["forgetting"] is None
 

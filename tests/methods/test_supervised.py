@@ -14,7 +14,7 @@ from fbcc.assigners.alignment import Alignment
 from fbcc.config.layers import preset_settings
 from fbcc.data.augment import AugmentSettings
 from fbcc.data.batches import TaskInputs
-from fbcc.images.shape import Shape
+from fbcc.data.images.shape import Shape
 from fbcc.losses import supervised as losses
 from fbcc.methods.fnc2 import FNC2Settings
 from fbcc.methods.gcr import match_gradients
@@ -22,8 +22,8 @@ from fbcc.methods.icarl import herd
 from fbcc.methods.memories import Exemplars
 from fbcc.runs import checks
 from fbcc.runs.config import make_config
-from fbcc.training import results
 from fbcc.training.events import EpochDone
+from fbcc.training.summary import summarise
 from tests.losses.test_supervised import literal_supcon
 from tests.methods.test_rivals import in_task_2, step
 from tests.methods.variants import ON_PIXELS
@@ -91,7 +91,7 @@ def test_fnc2s_first_task_does_not_depend_on_its_distillation(tmp_path):
     [([], (30, 0, 30)), (["method.buffer=12"], (30, 12, 30)), (["method.prediction=prototypes"], (0, 0, 0))],
 )
 def test_both_buffers_are_reported(tmp_path, words, expected):
-    stored = results.summarise(train(tmp_path, "method.name=fnc2", "method.probe_buffer=30", QUICK, *words))["stored"]
+    stored = summarise(train(tmp_path, "method.name=fnc2", "method.probe_buffer=30", QUICK, *words))["stored"]
     assert (stored["images"], stored["training_images"], stored["probe_images"]) == expected
 
 
@@ -114,7 +114,7 @@ def test_alignment_follows_a_drift_that_it_sees_only_in_new_images():
 
 def test_nearest_prototype_keeps_old_classes_and_learns_new_ones(tmp_path):
     history = train(tmp_path, "method.name=fnc2", "method.prediction=prototypes", "data.per_class=50")
-    assert min(results.summarise(history)["scores"]["class_il"]["by_task"]) > 0.6
+    assert min(summarise(history)["scores"]["class_il"]["by_task"]) > 0.6
 
 
 def test_training_never_sees_the_probes_images():

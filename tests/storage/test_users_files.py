@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fbcc import BadInput
-from fbcc.storage import outputs, sorting
+from fbcc.photos import sorting
+from fbcc.storage import outputs
 
 
 @given(st.lists(st.text(max_size=200) | st.sampled_from(["..", "a/b", "A_b", "/etc", "Unfamiliar", "CON", "."])))

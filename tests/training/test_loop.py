@@ -8,7 +8,7 @@ from fbcc.losses import contrastive as losses
 from fbcc.model import folder as model_folder
 from fbcc.training import checkpoints
 from fbcc.training.events import EpochDone
-from fbcc.training.results import summarise
+from fbcc.training.summary import summarise
 from tests.support import Stop, stop_at, stream_of, tiny, train, untimed, weights
 
 OFTEN = "train.checkpoint_seconds=0"

@@ -15,7 +15,7 @@ from fbcc.basics.errors import BadInput
 from fbcc.bench.plain import PlainStep
 from fbcc.config.layers import preset_settings
 from fbcc.config.reading import read_words
-from fbcc.images.shape import Shape
+from fbcc.data.images.shape import Shape
 from fbcc.networks.backbone import Backbone
 from fbcc.networks.encoder import Encoder
 from fbcc.networks.pretrained import timm_network

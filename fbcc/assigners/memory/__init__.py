@@ -1,0 +1,1 @@
+"""The assigner `memory`, and the clustering of the cells that it remembers."""

@@ -1,0 +1,248 @@
+"""A model behind scikit-learn's estimator interface."""
+
+import numbers
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, ClusterMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from fbcc import storage
+from fbcc.basics.errors import BadInput
+from fbcc.config.plugins import load as load_plugins
+from fbcc.config.reading import read_dictionary
+from fbcc.data import embeddings
+from fbcc.data.entries import Images, listed, read_batches
+from fbcc.data.inputs import chunks
+from fbcc.data.stream import Recurrence
+from fbcc.model import folder as model_folder
+from fbcc.model.model import Model
+from fbcc.model.prediction import predict_inputs
+from fbcc.photos import scoring
+from fbcc.photos.curation import corrections, edits, operations
+from fbcc.photos.curation.corrections import Fix
+from fbcc.photos.curation.fixes_file import read_fixes
+from fbcc.photos.learning.learn import Lesson, learn
+from fbcc.photos.learning.settings import load_plugins as load_plugins_named_in
+from fbcc.photos.predict import scores
+from fbcc.runtime.placement import ScaleSettings
+from fbcc.storage import outputs
+from fbcc.storage.workspace import Workspace
+
+
+class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
+    """Learns one set of unlabelled images after another, and keeps the clusters of all of them.
+
+    Images are a file, a folder (its files in sorted order), or a sequence of paths, PIL images or arrays. An array
+    is (height, width) or has 1, 3 or 4 channels, with integers up to 255 or floats up to 1. Bad input raises
+    `fbcc.BadInput`, a ValueError. Embeddings are an .npy file, or with `preset="embeddings"` an (N, D) array.
+
+    Only a supervised method, such as `fnc2`, reads `y`: one class name for each image. Without it, `X` must be a
+    folder of class folders. Such a model predicts class names, as text.
+
+    Args:
+        n_clusters: Clusters in each task, all new; or "auto", in which known kinds join theirs.
+        preset: A preset or settings file. Default: `photos`, or a loaded model's own settings.
+        settings: Overrides, such as {"train.epochs": 20}.
+        workspace: Where a task's run is kept, if the settings give it a `name` or turn `tracking.enabled` on.
+    """
+
+    model_: Model
+
+    def __init__(
+        self,
+        n_clusters: int | Literal["auto"] = "auto",
+        preset: str | None = None,
+        settings: dict[str, Any] | None = None,
+        workspace: str | os.PathLike[str] | None = None,
+    ):
+        self.n_clusters, self.preset, self.settings, self.workspace = n_clusters, preset, settings, workspace
+
+    @property
+    def clusters_per_task_(self) -> list[int]:
+        """How many of its clusters each task brought."""
+        tasks = [cluster.task for cluster in self.model_.table.clusters]
+        return [tasks.count(task) for task in range(1, self.model_.task + 1)]
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """What `predict` gives for each column of `predict_proba`."""
+        numbers = [cluster.number for cluster in self.model_.table.clusters]
+        return np.array(self.model_.classes or numbers)
+
+    @property
+    def labels_(self) -> np.ndarray:
+        """The cluster of each image that was last learned, following later merges. It is -1 for a skipped file."""
+        if not hasattr(self, "_parts"):
+            raise AttributeError("labels_ is set by fit and partial_fit, and is not stored with a model")
+        own = zip(self.model_.table.clusters, self.classes_, strict=True)
+        label: dict[int | None, Any] = {part: label for cluster, label in own for part in cluster.parts}
+        return np.array([label.get(part, -1) for part in self._parts])
+
+    @property
+    def names_(self) -> dict[int, str | None]:
+        """By cluster number."""
+        return {cluster.number: cluster.name for cluster in self.model_.table.clusters}
+
+    def fit(self, X: Images, y: Any = None) -> Self:
+        """Start again, with `X` as the only task."""
+        return self._learn(X, y, _clusters(self.n_clusters), earlier=None)
+
+    def partial_fit(
+        self, X: Images, y: Any = None, *, n_clusters: int | Literal["auto"] | None = None, n_new: int | None = None
+    ) -> Self:
+        """Add `X` as a new task, of which `n_new` kinds are new.
+
+        If this raises, or the model has already learned `X`, the model stays as it was.
+        """
+        if isinstance(y, numbers.Integral | str):
+            raise BadInput(f"pass the number of clusters by name: partial_fit(images, n_clusters={y!r})")
+        if n_new is not None and not (
+            isinstance(n_new, numbers.Integral) and n_new >= 0 and n_clusters in (None, "auto")
+        ):
+            raise BadInput(f"n_new must be a whole number from 0, and cannot go with n_clusters; got {n_new!r}")
+        earlier = getattr(self, "model_", None)
+        if n_new is not None:
+            return self._learn(X, y, Recurrence(int(n_new)), earlier)
+        return self._learn(X, y, _clusters(self.n_clusters if n_clusters is None else n_clusters), earlier)
+
+    def fit_predict(self, X: Images, y: Any = None) -> np.ndarray:
+        return self.fit(X, y).labels_
+
+    def predict(self, X: Images) -> np.ndarray:
+        """Each image's cluster, among those of all tasks."""
+        chosen = self._log_scores(X).argmax(dim=1).numpy()
+        return self.classes_[chosen]
+
+    def predict_proba(self, X: Images) -> np.ndarray:
+        """(images, clusters of all tasks); each row sums to 1."""
+        return self._log_scores(X).softmax(dim=1).numpy()
+
+    @torch.no_grad()
+    def transform(self, X: Images) -> np.ndarray:
+        """The teacher's features. Unless it is frozen, they change with each task."""
+        model = self._model
+        batches = (model.inputs_of(given) for _, given in read_batches(listed(X), model.shape, skip_damaged=False))
+        return torch.cat(
+            [model.method.embed(chunk).cpu() for inputs in batches for chunk in chunks(inputs, model.device)]
+        ).numpy()
+
+    def score(self, X: Images, y: Any = None) -> float:
+        """Accuracy under the best one-to-one matching of clusters to `y`. Without `y`, the label-free score."""
+        return scoring.evaluate(self._model, listed(X), y)["label_free" if y is None else "acc"]
+
+    def evaluate(self, X: Images, y: Any = None) -> dict[str, Any]:
+        """Every score that `fbcc model evaluate --json` gives. Without `y`, class folders give the labels."""
+        return scoring.evaluate(self._model, X, y)
+
+    def info(self) -> dict[str, Any]:
+        """The clusters and the history, as `fbcc model info --json` gives them."""
+        return self._model.summary()
+
+    def name(self, cluster: int | str, name: str) -> Self:
+        """Here and in `merge`, `split` and `drop`, a cluster is its number or its name."""
+        return self._become(operations.name(self._model, cluster, name))
+
+    def merge(self, *clusters: int | str) -> Self:
+        """Into the first."""
+        return self._become(operations.merge(self._model, clusters))
+
+    def drop(self, *clusters: int | str) -> Self:
+        return self._become(operations.drop(self._model, clusters))
+
+    def split(self, cluster: int | str, into: int = 2) -> Self:
+        """The largest piece keeps the cluster's number and name."""
+        return self._become(operations.split(self._model, cluster, into))
+
+    def regroup(self, n_clusters: int | None = None) -> Self:
+        """Group all that was learned afresh. Clusters that were named, merged, split or corrected stay."""
+        return self._become(operations.regroup(self._model, n_clusters))
+
+    def correct(self, X: Images, y: Iterable[int | str] | None = None) -> Self:
+        """Learn that the images `X` belong to the clusters `y`. A new name makes a cluster. `X` may be a CSV file."""
+        if y is None and isinstance(X, str | os.PathLike):
+            return self._become(corrections.correct(self._model, read_fixes(self._model, Path(X).expanduser())))
+        entries, names = listed(X), [] if y is None or isinstance(y, str) else list(y)
+        if len(names) != len(entries):
+            raise BadInput(f"y needs a list of one name or number for each of the {len(entries)} images")
+        labels = [name if isinstance(name, str) else f"cluster {name}" for name in names]
+        fixes = [Fix(*pair, f"image {index}") for index, pair in enumerate(zip(entries, labels, strict=True))]
+        return self._become(corrections.correct(self._model, fixes))
+
+    def apply(self, file: str | os.PathLike[str]) -> Self:
+        """Make the edits that were saved from a gallery."""
+        return self._become(edits.apply(self._model, Path(file).expanduser()))
+
+    def undo(self) -> Self:
+        """Take back the last change, a `partial_fit` included."""
+        return self._become(operations.undo(self._model))
+
+    def export(self, file: str | os.PathLike[str]) -> None:
+        """Write an ONNX file."""
+        from fbcc.photos.shipping import onnx_file
+
+        outputs.require_safe([target := storage.location(file)])
+        onnx_file.export(self._model, target)
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a model folder, as `fbcc learn` and `fbcc predict` use.
+
+        Unless told to `overwrite`, it refuses a folder that holds another model, or changes that this one lacks.
+        """
+        model = self._model
+        with storage.exclusive(target := storage.location(folder)):
+            model_folder.require_replaceable(target, model, overwrite=overwrite)
+            model_folder.save(model, target)
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str], plugins: Sequence[str | os.PathLike[str]] = ()) -> Self:
+        """A model never loads code by itself. If it uses `plugins`, name their files or modules."""
+        load_plugins(plugins)
+        clusterer = cls()
+        clusterer.model_ = model_folder.load(storage.location(folder))
+        return clusterer
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    @property
+    def _model(self) -> Model:
+        check_is_fitted(self)
+        return self.model_
+
+    def _become(self, model: Model) -> Self:
+        self.model_ = model
+        return self
+
+    def _learn(self, X: Images, y: Any, clusters: int | Recurrence, earlier: Model | None) -> Self:
+        entries, overrides, preset = listed(X), read_dictionary(self.settings), self.preset
+        if not (preset or earlier or embeddings.is_file(X)) and np.ndim(entries[0]) == 1:
+            raise BadInput("these are rows of numbers, not images. A model of those has the preset `embeddings`")
+        load_plugins_named_in(preset, overrides)
+        learned = learn(earlier, Lesson(entries, X, clusters, Workspace.at(self.workspace), preset, overrides, y))
+        first_part = {cluster.number: cluster.parts[0] for cluster in learned.model.table.clusters}
+        predictions = dict(zip(learned.readable, predict_inputs(learned.model, learned.inputs), strict=True))
+        self._parts = [  # Parts, because they outlast a merge.
+            first_part[predictions[index].cluster] if index in predictions else None
+            for index in range(len(learned.entries))
+        ]
+        return self._become(learned.model)
+
+    def _log_scores(self, X: Images) -> Tensor:
+        return torch.cat([batch.log_scores for _, batch in scores(self._model, listed(X), self._scale)])
+
+    @property
+    def _scale(self) -> ScaleSettings:
+        """Prediction stays in this process, on the device where the model is."""
+        return ScaleSettings(workers=0, gpu=self._model.device.type == "cuda")
+
+
+def _clusters(n_clusters: int | Literal["auto"]) -> int | Recurrence:
+    if n_clusters != "auto" and not (isinstance(n_clusters, numbers.Integral) and n_clusters >= 1):
+        raise BadInput(f'n_clusters must be a positive whole number or "auto", not {n_clusters!r}')
+    return Recurrence() if n_clusters == "auto" else int(n_clusters)

@@ -1,0 +1,1 @@
+"""The changes that a user makes to a model's clusters."""

@@ -1,0 +1,58 @@
+"""Predicting for a user's images, for `fbcc predict` and the estimator alike."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from fbcc.assigners.base import Scores
+from fbcc.data.embedder import Embedder
+from fbcc.data.inputs import scaled
+from fbcc.model.model import Model
+from fbcc.model.prediction import Prediction, from_scores
+from fbcc.photos.embedding_cache import embedder_for
+from fbcc.photos.passes import map_entries
+from fbcc.runtime.placement import ScaleSettings
+from fbcc.storage.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class _Scorer:
+    """Gives each input one row: its clusters' log-scores, and then any remoteness."""
+
+    model: Model
+    embedder: Embedder | None
+
+    @torch.no_grad()
+    def __call__(self, batch: np.ndarray, device: torch.device) -> np.ndarray:
+        if self.model.device.type != device.type:
+            self.model.move_to(device)
+        inputs = self.embedder(batch, device) if self.embedder else batch
+        scores = self.model(scaled(torch.tensor(inputs, device=device)))
+        return torch.cat([values for values in scores if values is not None], dim=1).cpu().numpy()
+
+
+def scores(
+    model: Model,
+    entries: Any,
+    scale: ScaleSettings,
+    *,
+    skip_damaged: bool = False,
+    fast: bool = False,
+    remember_in: Workspace | None = None,
+) -> Iterator[tuple[list[int], Scores]]:
+    """The readable entries' indices and scores, some at a time."""
+    with embedder_for(model, scale.workers, remember_in, fast=fast) as embedder:
+        scorer = _Scorer(model.eval().move_to(model.device), embedder)
+        for indices, rows in map_entries(scorer, entries, model.shape, scale, skip_damaged=skip_damaged):
+            yield indices, Scores(*torch.tensor(rows).split(len(model.table.clusters), dim=1))
+
+
+def predict(model: Model, entries: Any, scale: ScaleSettings, **options: Any) -> dict[int, Prediction]:
+    """By index in `entries`. A skipped file has none. The options are those of `scores`."""
+    predictions: dict[int, Prediction] = {}
+    for indices, batch in scores(model, entries, scale, **options):
+        predictions.update(zip(indices, from_scores(model, batch), strict=True))
+    return predictions

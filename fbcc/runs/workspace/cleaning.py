@@ -1,0 +1,122 @@
+"""`fbcc clean`: what finished work no longer needs. Each thing is freed under the lock of whatever could use it.
+
+A workspace may be a folder that also holds a user's own files. So every path here is one that only fbcc would make.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from fbcc import storage
+from fbcc.basics.errors import InUse
+from fbcc.model import folder as model_folder
+from fbcc.runs.workspace import walk
+from fbcc.runs.workspace.walk import StoredRun
+from fbcc.storage.workspace import Workspace
+from fbcc.training import checkpoints
+
+DIGEST = "[0-9a-f]" * 24
+CACHES = {
+    "decoded and unpacked images": [
+        f"decoded/{DIGEST}/pixels.uint8",
+        f"decoded/{DIGEST}/index.json",
+        f"unpacked/{DIGEST}",
+    ],
+    "remembered embeddings": [f"embedded/{DIGEST}/{DIGEST}.safetensors"],
+}
+
+
+class Spare(NamedTuple):
+    what: str
+    sizes: dict[Path, int]
+    """Of each file or folder that goes."""
+    delete: Callable[[Path], None]
+    locks: list[Path]
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes.values())
+
+
+def spare(workspace: Workspace) -> list[Spare]:
+    folders = walk.folders(workspace)
+    idle = [folder for folder in folders if not storage.is_held(folder)]
+    is_local = storage.is_local(workspace.root)
+    things = []
+    if is_local:
+        things.append(_spare("what killed commands left", _leftovers(workspace, idle), _delete_unless_held, []))
+    things += [_spare(f"checkpoints of {folder.name}", _checkpoints(folder), _retire, [folder]) for folder in idle]
+    if idle == folders:  # Any running job may be using these.
+        things.append(_spare("shared prefixes", checkpoints.shared_in(workspace.prefixes), _delete, folders))
+    if idle == folders and is_local:  # With S3 the cache is this machine's, for all workspaces.
+        for what, patterns in CACHES.items():
+            paths = [path for pattern in patterns for path in workspace.cache.glob(pattern) if not path.is_symlink()]
+            things.append(_spare(what, paths, _delete, [*folders, workspace.cache]))
+    return [thing for thing in things if thing.sizes]
+
+
+def free(thing: Spare) -> bool:
+    """False if a job has taken it up in the meantime."""
+    with ExitStack() as held:
+        try:
+            for folder in thing.locks:
+                held.enter_context(storage.exclusive(folder))
+        except InUse:
+            return False
+        for path in thing.sizes:
+            thing.delete(path)
+    return True
+
+
+def _spare(what: str, paths: Iterable[Path], delete: Callable[[Path], None], locks: list[Path]) -> Spare:
+    return Spare(what, {path: _size(path) for path in paths}, delete, locks)
+
+
+def _size(path: Path) -> int:
+    files = path.rglob("*") if path.is_dir() else [path]
+    return sum(file.stat().st_size for file in files if file.is_file())
+
+
+def _leftovers(workspace: Workspace, idle: list[Path]) -> list[Path]:
+    """Half-written files, and the locks of idle work."""
+    work = {*idle, *(run.folder for folder in idle for run in walk.runs_in(folder))}
+    locks = [folder / name for folder in work for name in (storage.LOCK, f"model/{storage.LOCK}")]
+    locks += workspace.prefixes.glob(f"{checkpoints.SHARED_KEY}{storage.LOCK}")
+    places = [*idle, workspace.prefixes, workspace.cache]
+    partials = [
+        *workspace.root.glob(storage.PARTIALS),
+        *(path for place in places for path in place.rglob(storage.PARTIALS)),
+    ]
+    return sorted([*partials, *(lock for lock in locks if lock.is_file() and not lock.stat().st_size)])
+
+
+def _checkpoints(folder: Path) -> list[Path]:
+    ended = filter(_has_spare_checkpoints, walk.runs_in(folder))
+    return [file for run in ended for file in checkpoints.files(run.folder / "checkpoints")]
+
+
+def _has_spare_checkpoints(run: StoredRun) -> bool:
+    """A finished run needs them only to rebuild a damaged model, and a trial that was given up not at all."""
+    if not checkpoints.files(run.folder / "checkpoints"):
+        return False
+    if run.ending.get("state") in ("pruned", "failed"):
+        return True
+    return run.finished and model_folder.is_whole(run.folder / "model")
+
+
+def _retire(checkpoint: Path) -> None:
+    if checkpoint.exists():  # Otherwise it went with another of its run's.
+        checkpoints.retire(checkpoint.parent)
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir():
+        storage.remove_tree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _delete_unless_held(path: Path) -> None:
+    with suppress(OSError):
+        storage.delete_unclaimed(path)

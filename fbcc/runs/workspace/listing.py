@@ -1,0 +1,52 @@
+"""Every run in a workspace as one table, read from its files."""
+
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from fbcc.config.keys import Flat, flatten
+from fbcc.evaluation import results
+from fbcc.runs.workspace import walk
+from fbcc.runs.workspace.walk import StoredRun
+from fbcc.storage.workspace import Workspace
+
+ABOUT = ["kind", "group", "name", "trial", "variant", "state", "reason", "run_id", "model", "version"]
+
+
+def table(workspace: Workspace) -> pd.DataFrame:
+    rows = []
+    for folder in sorted(walk.folders(workspace), key=str):
+        group = None if walk.kind_of(folder) == "run" else folder.name
+        rows += [_row(run) | {"group": group} for run in walk.runs_in(folder)]
+    names = dict.fromkeys([*ABOUT, *(key for row in rows for key in row)])
+    return pd.DataFrame({name: _column([row.get(name) for row in rows]) for name in names})
+
+
+def _column(values: list[Any]) -> pd.Series:
+    """A column in its values' own type. `convert_dtypes` would turn a weight of 1.0 into a whole number."""
+    kinds = {type(value) for value in values if value is not None}
+    fitting = (({bool}, "boolean"), ({int}, "Int64"), ({int, float}, "float64"), ({str}, "string"))
+    return pd.Series(values, dtype=next((dtype for held, dtype in fitting if kinds and kinds <= held), object))
+
+
+def _row(run: StoredRun) -> Flat:
+    if run.finished:
+        result = run.result()
+        about = {"state": "complete", "run_id": result["run_id"], "model": str(run.folder / "model")}
+        about["version"] = " ".join(result["versions"])
+        row = flatten(result["config"]) | about | results.metrics(result)
+    else:
+        row = _settings(run) | {"state": "unfinished"}
+    if run.trial:
+        row["trial"] = run.trial["number"]
+    if run.trial and run.kind == "trial":
+        row |= {"state": run.trial["state"], "reason": run.trial["reason"]}
+    return row | {"kind": run.kind, "variant": run.variant}
+
+
+def _settings(run: StoredRun) -> Flat:
+    config = run.folder / "config.yaml"
+    if config.exists():
+        return flatten(yaml.safe_load(config.read_bytes()))
+    return {"name": run.folder.name, **(run.trial["chosen"] if run.trial else {})}

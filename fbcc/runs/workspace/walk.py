@@ -1,0 +1,88 @@
+"""Finding the work in a workspace. This is the one reader that knows where searches and studies keep their runs."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from fbcc import storage
+from fbcc.basics.errors import BadInput
+from fbcc.config.keys import nearest
+from fbcc.migrations import workspaces as migrations
+from fbcc.runs.identity import IDENTITY
+from fbcc.storage.records import Record
+from fbcc.storage.workspace import Workspace
+
+KINDS = {"runs": "run", "searches": "search", "studies": "study"}
+
+
+class StoredRun(NamedTuple):
+    kind: Literal["run", "trial", "rerun", "seed"]
+    folder: Path
+    """A trial that has not trained has none yet."""
+    trial: Record | None = None
+    """The search's record of this trial, or of the one that it reruns."""
+    variant: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.variant}, {self.folder.name}" if self.variant else self.folder.name
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / "result.json").exists()
+
+    @property
+    def ending(self) -> Record:
+        """The `state` and `reason` with which a search ended this trial. Empty for any other run."""
+        if self.kind != "trial" or not self.trial or self.trial["state"] == "running":
+            return {}
+        return {"state": self.trial["state"], "reason": self.trial["reason"]}
+
+    def result(self) -> Record:
+        return storage.read_record(self.folder / "result.json", migrations.result)
+
+
+def folders(workspace: Workspace, name: str | None = None) -> list[Path]:
+    """The folder of every run, search and study, oldest first, or of those with this name."""
+    workspace.require_present()
+    files = [file for kind in KINDS for file in workspace.root.glob(f"{kind}/*/{IDENTITY}")]
+    begun = [file.parent for file in sorted(files, key=lambda file: file.stat().st_mtime)]
+    names = [folder.name for folder in begun]
+    if name is not None and name not in names:
+        raise BadInput(f"there is nothing called {name!r} in {workspace.root}.{nearest(name, names)}")
+    return [folder for folder in begun if name in (None, folder.name)]
+
+
+def kind_of(folder: Path) -> str:
+    return KINDS[folder.parent.name]
+
+
+def runs_in(folder: Path) -> list[StoredRun]:
+    """The runs that one of `folders` has begun."""
+    if kind_of(folder) == "search":
+        return list(_trials(folder))
+    if kind_of(folder) == "study":
+        return _seeds(folder)
+    return [StoredRun("run", folder)]
+
+
+def _trials(search: Path) -> Iterator[StoredRun]:
+    reruns = _begun(search, "runs/trial-*-seed-*")
+    for file in _sorted(search.glob("trials/trial-*.json")):
+        trial = storage.read_record(file)
+        yield StoredRun("trial", search / "runs" / file.stem, trial)
+        yield from (StoredRun("rerun", rerun, trial) for rerun in reruns if rerun.name.startswith(f"{file.stem}-"))
+
+
+def _seeds(study: Path) -> list[StoredRun]:
+    seeds = _begun(study, "*/seed-*")
+    names = {variant: migrations.read_variant(variant)["name"] for variant in {seed.parent for seed in seeds}}
+    return [StoredRun("seed", seed, variant=names[seed.parent]) for seed in seeds]
+
+
+def _begun(root: Path, pattern: str) -> list[Path]:
+    return [file.parent for file in _sorted(root.glob(f"{pattern}/{IDENTITY}"))]
+
+
+def _sorted(paths: Iterable[Path]) -> list[Path]:
+    return sorted(paths, key=str)
