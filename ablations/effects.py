@@ -49,13 +49,13 @@ def _twins(report: Report, factor: str, level: str, reference: str) -> Twins:
 
 
 def _comparison(twins: Twins, metric: str) -> Comparison:
-    kinds = {first.comparison_with(second, metric) for first, second in twins}
+    kinds = {first.choose_comparison(second, metric) for first, second in twins}
     return min(kinds, key=lambda kind: kind == "same computation")
 
 
 def _paired(twins: Twins, metric: str, seeds: list[int]) -> tuple[dict[int, float], dict[int, float]]:
     """Each seed's mean at both levels, over the cells that finished at both, so that a failure tilts neither."""
-    values = [(first.values(metric), second.values(metric)) for first, second in twins]
+    values = [(first.get_values(metric), second.get_values(metric)) for first, second in twins]
     ours, theirs = {}, {}
     for seed in seeds:
         if both := [(first[seed], second[seed]) for first, second in values if seed in first and seed in second]:

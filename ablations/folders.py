@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fbcc import storage
-from fbcc.config.keys import differences
-from fbcc.experiments.experiment import Seeds
-from fbcc.runs import identity
+from fbcc.experiments.seed_results import SeedResults
 from fbcc.runs.workspace import walk
 from fbcc.runs.workspace.walk import StoredRun
 
@@ -16,12 +14,12 @@ from .spec import Study, Variant
 
 
 @dataclass(frozen=True)
-class EarlierRuns(Seeds):
+class EarlierRuns(SeedResults):
     """Finished runs that the study no longer asks for."""
 
     variant: str
     was_winner: bool
-    """Of a search that has since grown, and found another."""
+    """Whether they are of a search that has since grown, and found another winner."""
 
     @property
     def name(self) -> str:
@@ -29,9 +27,9 @@ class EarlierRuns(Seeds):
 
 
 def assign(study: Study, home: Path) -> dict[str, str]:
-    """By variant name: the folder under that name, else one whose runs have its settings, else a new one."""
-    folders = {variant.name: _named(variant) for variant in study.variants}
-    begun = _runs_by_folder(home)
+    """Give each variant the folder under its name, else one whose runs have its key, else a new one."""
+    folders = {variant.name: _name_folder(variant) for variant in study.variants}
+    begun = _group_runs_by_folder(home)
     free = [folder for folder in begun if folder not in folders.values()]
     for variant in study.variants:
         if folders[variant.name] in begun:
@@ -47,11 +45,11 @@ def record_names(folders: dict[str, str], home: Path) -> None:
         storage.write_record(home / folder / "variant.json", {"name": name})
 
 
-def earlier_runs(study: Study, folders: dict[str, str], home: Path) -> list[EarlierRuns]:
+def find_earlier_runs(study: Study, folders: dict[str, str], home: Path) -> list[EarlierRuns]:
     earlier, tuned = [], {variant.name for variant in study.variants if variant.search}
-    for folder, runs in _runs_by_folder(home).items():
+    for folder, runs in _group_runs_by_folder(home).items():
         asked_for = study.seeds if folder in folders.values() else []
-        results = [run.result() for run in runs if run.finished]
+        results = [run.read_result() for run in runs if run.is_finished]
         dropped = {result["config"]["seed"]: result for result in results if result["config"]["seed"] not in asked_for}
         was_winner = runs[0].variant in tuned and not asked_for
         if dropped:
@@ -59,21 +57,19 @@ def earlier_runs(study: Study, folders: dict[str, str], home: Path) -> list[Earl
     return earlier
 
 
-def _runs_by_folder(home: Path) -> dict[str, list[StoredRun]]:
+def _group_runs_by_folder(home: Path) -> dict[str, list[StoredRun]]:
     runs: dict[str, list[StoredRun]] = {}
-    for run in walk.runs_in(home):
+    for run in walk.list_runs(home):
         runs.setdefault(run.folder.parent.name, []).append(run)
     return runs
 
 
-def _named(variant: Variant) -> str:
-    """The digest keeps two names apart that differ only in punctuation, and two winners of a search that grew."""
-    whole = f"{variant.name} {sorted(variant.chosen.items())}" if variant.search else variant.name
-    digest = hashlib.sha256(whole.encode(errors="replace")).hexdigest()[:6]
+def _name_folder(variant: Variant) -> str:
+    """Name a folder. Its digest parts names that differ only in punctuation, and the winners of a search that grew."""
+    full_name = f"{variant.name} {sorted(variant.chosen.items())}" if variant.search else variant.name
+    digest = hashlib.sha256(full_name.encode(errors="replace")).hexdigest()[:6]
     return re.sub(r"[^\w=.]+", "-", variant.name, flags=re.ASCII).strip("-.")[:60] + "_" + digest
 
 
 def _is_run_of(variant: Variant, run: StoredRun) -> bool:
-    before = identity.stored(run.folder)
-    now = variant.config.outcome_settings() | variant.config.contents()
-    return not differences(before, now | {"seed": before["seed"], "data.draw": before.get("data.draw")})
+    return not variant.key.list_changes(run.folder, across_seeds=True)

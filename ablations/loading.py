@@ -19,6 +19,7 @@ from fbcc.runs import checks
 from fbcc.runs import plan as plans
 from fbcc.runs.config import Config
 from fbcc.runs.identity import has_begun
+from fbcc.runs.key import RunKey
 from fbcc.runs.streams import Streams
 
 from . import grid as grids
@@ -57,9 +58,9 @@ def load(source: Source, overrides: Flat, streams: Streams) -> Study:
     require_no_bounds("grid", grid)
     grids.require_apart(named, grid, only_warn=spec.plan.is_recovered)
     grids.require_apart({name: search.space.dimensions for name, search in tuned.items()}, grid, only_warn=False)
-    expanded = grids.expand(named, grid, len(streams.of(spec.base).tasks), settings.seeds)
+    expanded = grids.expand(named, grid, streams.count_tasks(spec.base), settings.seeds)
     variants = [
-        replace(Variant.of(name, changes, levels, spec, streams), search=tuned.get(levels.get("variant", "")))
+        replace(Variant.from_changes(name, changes, levels, spec, streams), search=tuned.get(levels.get("variant", "")))
         for name, (changes, levels) in expanded.items()
     ]
     searches.require_unseen(variants, streams)
@@ -118,7 +119,7 @@ def _warn_of_futile(variants: list[Variant]) -> None:
         twin = next(other for other in fixed if other.computation == variant.computation)
         if twin is not variant:
             log.warning("%s is the same computation as %s, so they cannot differ", variant.name, twin.name)
-    searched = [config for variant in variants if variant.search for config in variant.search.corners()]
+    searched = [config for variant in variants if variant.search for config in variant.search.list_corners()]
     checks.warn_of_unweighted_losses([*(variant.config for variant in fixed), *searched])
 
 
@@ -143,8 +144,8 @@ def _metrics(
 
 
 def _departures(spec: Spec) -> Flat:
-    preset = plans.configure(spec.plan, spec.plan.preset(spec.preset)).outcome_settings()
-    settings = spec.base.outcome_settings()
+    preset = RunKey.from_config(plans.configure(spec.plan, spec.plan.preset(spec.preset))).settings
+    settings = RunKey.from_config(spec.base).settings
     return {key: value for key, value in settings.items() if key != "seed" and preset.get(key, value) != value}
 
 

@@ -47,7 +47,7 @@ def _seeds(report: Report) -> Figure:
         scale = in_its_unit(1, metric)
         for row, outcome in enumerate(outcomes):
             if estimate := outcome.estimate(metric):
-                values = scale * np.array(list(outcome.values(metric).values()))
+                values = scale * np.array(list(outcome.get_values(metric).values()))
                 axes.plot(values, [row + 0.2] * len(values), ".", color="#888888")
                 axes.errorbar(scale * estimate.mean, row, xerr=scale * (estimate.margin or 0), fmt="o", color="#0072b2")
         axes.set_xlabel(with_unit(metric))

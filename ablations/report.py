@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from fbcc.evaluation import results
 from fbcc.evaluation.statistics import Difference, compare
-from fbcc.experiments.experiment import Seeds
+from fbcc.experiments.seed_results import SeedResults
 from fbcc.runs.run import Result
 
 from .folders import EarlierRuns
@@ -15,11 +15,11 @@ COSTS = ["parameters/total", "stored/images", "stored/bytes", "seconds"]
 
 
 @dataclass(frozen=True)
-class Outcome(Seeds):
+class Outcome(SeedResults):
     variant: Variant
 
-    def is_identical_to(self, other: Seeds) -> bool:
-        """Its settings may say so where its results cannot, as on a GPU, whose sums differ from run to run."""
+    def is_identical_to(self, other: SeedResults) -> bool:
+        """Compare their keys too, which can tell where results cannot, as on a GPU, whose sums vary."""
         by_settings = isinstance(other, Outcome) and self.variant.computation == other.variant.computation
         return by_settings or super().is_identical_to(other)
 
@@ -28,25 +28,25 @@ class Outcome(Seeds):
 class Report:
     study: Study
     outcomes: list[Outcome]
-    """The reference first."""
+    """Each variant's outcome, with the reference first."""
     differences: dict[tuple[str, str], Difference]
-    """From the reference, by variant name and metric."""
+    """The differences from the reference, by variant name and metric."""
     earlier: list[EarlierRuns] = field(default_factory=list)
-    """They are listed, and compared with nothing."""
+    """The runs that the study no longer asks for. They are listed, and compared with nothing."""
     searches: dict[str, Result] = field(default_factory=dict)
     """The result of each of the study's searches."""
 
     @property
     def earlier_winners(self) -> int:
-        return _winners_in(self.earlier)
+        return _count_winners(self.earlier)
 
-    def published(self, outcome: Outcome, metric: str) -> float | None:
+    def get_published(self, outcome: Outcome, metric: str) -> float | None:
         return self.study.published.get(outcome.variant.name, {}).get(metric)
 
-    def verdict(self, outcome: Outcome, metric: str) -> str:
+    def get_verdict(self, outcome: Outcome, metric: str) -> str:
         if not outcome.finished:
             return "failed"
-        if not outcome.values(metric):
+        if not outcome.get_values(metric):
             return "not measured"
         difference = self.differences.get((outcome.variant.name, metric))
         if difference is None:
@@ -54,26 +54,26 @@ class Report:
         return results.judged(difference.verdict, metric)
 
 
-def make(
+def compare_variants(
     study: Study,
     outcomes: list[Outcome],
     earlier: Sequence[EarlierRuns] = (),
     searches: Mapping[str, Result] = {},
 ) -> Report:
-    """Every comparison in the report is one family, so its chance of holding any false verdict is 5%.
+    """Compare each variant with the reference. All comparisons are one family, with a 5% chance of any false verdict.
 
     Each time that a search grew and found another winner, all of them may have been made once more.
     """
     reference, *rivals = outcomes
     pairs = {
-        (rival.variant.name, metric): (rival.values(metric), reference.values(metric))
+        (rival.variant.name, metric): (rival.get_values(metric), reference.get_values(metric))
         for rival in rivals
         for metric in study.metrics
     }
-    kinds = [rival.comparison_with(reference, metric) for rival in rivals for metric in study.metrics]
-    differences = compare(list(pairs.values()), kinds=kinds, earlier=_winners_in(earlier) * len(pairs))
+    kinds = [rival.choose_comparison(reference, metric) for rival in rivals for metric in study.metrics]
+    differences = compare(list(pairs.values()), kinds=kinds, earlier=_count_winners(earlier) * len(pairs))
     return Report(study, outcomes, dict(zip(pairs, differences, strict=True)), list(earlier), dict(searches))
 
 
-def _winners_in(earlier: Sequence[EarlierRuns]) -> int:
+def _count_winners(earlier: Sequence[EarlierRuns]) -> int:
     return sum(runs.was_winner for runs in earlier)

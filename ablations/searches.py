@@ -18,7 +18,8 @@ from fbcc.config.layers import layered
 from fbcc.config.reading import Source
 from fbcc.data.stream import Stream
 from fbcc.evaluation.results import sign
-from fbcc.experiments.experiment import Group
+from fbcc.experiments.experiment import Experiment
+from fbcc.experiments.runner import Machines
 from fbcc.experiments.spec import RESERVE, Spec, require_none_shared
 from fbcc.runs.config import Config, known_settings
 from fbcc.runs.run import Result
@@ -44,7 +45,7 @@ def read(
         try:
             words = _words(name, tuning | own, study)
             if str(words.get("trials")) == "0":
-                added = loading.additions(source, words, streams.workspace, study, beside)
+                added = loading.read_additions(source, words, streams.workspace, study, beside)
             else:
                 searches[name] = _keeping_clear(loading.load(source, words, streams, study, beside), study, streams)
                 added = searches[name].added
@@ -108,7 +109,7 @@ def shares_images(search: Search, judging: Config, streams: Streams) -> bool:
     Refuses a search that would see the images that judge it.
     """
     ours, theirs = judging.data, search.base.data
-    judged, tuned = streams.of(judging), streams.of(judging.model_copy(update={"data": theirs}))
+    judged, tuned = streams.load(judging), streams.load(judging.model_copy(update={"data": theirs}))
     is_one_source = (ours.name, ours.path) == (theirs.name, theirs.path)
     # A number of tasks draws other classes on each seed. Only classes that are named stay apart.
     stay_apart = not (search.vary_data and (ours.draws_order or theirs.draws_order))
@@ -123,7 +124,7 @@ def shares_images(search: Search, judging: Config, streams: Streams) -> bool:
         if moved:
             raise BadInput(f"with another data.{moved[0]}, the search would see the images that are to judge it")
         return True
-    seen = {hash(image.tobytes()) for array in tuned.distinct_arrays() for image in array}
+    seen = {hash(image.tobytes()) for array in tuned.list_arrays() for image in array}
     scored = [image for whole in judged.tasks for task in whole.scored_tasks for image in task.scored.inputs]
     if (common := sum(hash(image.tobytes()) in seen for image in scored)) > STRAY_COPIES * len(scored):
         raise BadInput(f"the tuning data holds {common} of the {len(scored)} images that are to judge the winners")
@@ -136,15 +137,14 @@ def _classes(stream: Stream) -> set[int | str]:
     return {name for task in tasks for name in task.classes or np.asarray(task.scored.labels).tolist()}
 
 
-def run_all(study: Study, group: Group) -> dict[str, Result]:
+def run_all(study: Study, experiment: Experiment, machines: Machines) -> dict[str, Result]:
     """One after another, each on all the study's machines."""
     if not study.searches:
         return {}
-    from fbcc.roots.tune.search import run  # It needs Ray and MLflow, which a study without searches may lack.
+    from fbcc.roots.tune.search import run
 
-    return {
-        name: run(search, group.streams, time.monotonic(), group.placement) for name, search in study.searches.items()
-    }
+    lent = machines if study.base.scale.workers else None  # Without Ray, a search chooses its own number of cores.
+    return {name: run(search, experiment.streams, time.monotonic(), lent) for name, search in study.searches.items()}
 
 
 def stored(study: Study, streams: Streams) -> dict[str, Result]:
@@ -158,7 +158,7 @@ def with_winners(study: Study, found: Mapping[str, Result], streams: Streams) ->
         if not (variant.search and variant.levels["variant"] in found):
             return variant
         chosen = effort(found[variant.levels["variant"]])["chosen"]
-        winner = Variant.of(variant.name, layered(variant.changes, chosen), variant.levels, study, streams)
+        winner = Variant.from_changes(variant.name, layered(variant.changes, chosen), variant.levels, study, streams)
         return replace(winner, search=variant.search, chosen=chosen)
 
     return replace(study, variants=list(map(tuned, study.variants)))

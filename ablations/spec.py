@@ -11,6 +11,7 @@ from fbcc.experiments.spec import Spec, require_none_shared
 from fbcc.runs import checks
 from fbcc.runs.config import Config
 from fbcc.runs.inputs import Inputs
+from fbcc.runs.key import RunKey
 from fbcc.runs.streams import Streams
 
 
@@ -20,33 +21,35 @@ class Variant:
     changes: Flat
     config: Config
     refusal: str | None
-    """Why it cannot train on this data."""
+    """The reason why it cannot train on this data."""
     levels: dict[str, str]
     """Its value of each factor. The factors are the grid's settings, and `variant` if there are named ones."""
+    key: RunKey
     computation: str
-    """Equal for variants whose settings show that they must give the same runs."""
+    """A digest that is equal for variants whose keys show that they must give the same runs."""
     search: Search | None = None
     """The search whose winner it is."""
     chosen: Flat = field(default_factory=dict)
     """That winner's settings, once they are known. `changes` include them."""
 
     @classmethod
-    def of(cls, name: str, changes: Flat, levels: Flat, study: Spec, streams: Streams) -> "Variant":
+    def from_changes(cls, name: str, changes: Flat, levels: Flat, study: Spec, streams: Streams) -> "Variant":
         try:
             require_none_shared(changes)
             config = study.config(study.plan.variant(name) | changes)
         except BadInput as error:
             raise BadInput(f"in the variant {name}: {error}") from error
-        stream, refusal = streams.of(config), None
+        stream, refusal = streams.load(config), None
         try:
-            checks.check(config, stream)
+            checks.check_run(config, stream)
         except BadInput as error:
             refusal = str(error)
-        return cls(name, changes, config, refusal, levels, config.computation(len(stream.tasks)))
+        key = study.make_key(config, streams)
+        return cls(name, changes, config, refusal, levels, key, key.digest_prefix(len(stream.tasks)))
 
     @property
     def label(self) -> str:
-        """For MLflow's table, which cuts a name's end off. A long one has its values before their settings."""
+        """Its name in MLflow's table, which cuts ends off. A long one has its values before their settings."""
         words = [word.rpartition("=") for word in self.name.split()]
         keys = ", ".join(key for key, *_ in words if key)
         return f"{' '.join(value for *_, value in words)} ({keys})" if keys and len(self.name) > 12 else self.name
@@ -56,17 +59,17 @@ class Variant:
 class Study(Spec):
     seeds: list[int]
     variants: list[Variant]
-    """The reference first."""
+    """The variants, with the reference first."""
     metrics: list[str]
     published: dict[str, dict[str, float]]
-    """By variant and metric, as fractions."""
+    """The paper's figures by variant and metric, as fractions."""
     departures: Flat
-    """Where the base differs from the preset, and so from what any published figure describes."""
+    """The settings in which the base differs from the preset, and so from what any published figure describes."""
     factors: dict[str, list[str]]
-    """Each one's levels, in the order written."""
+    """Each factor's levels, in the order written."""
     note: str | None = None
     put_back: dict[str, Flat] = field(default_factory=dict)
-    """In a study of a search's winner: for each setting that the search changed, the changes that undo that."""
+    """The changes that undo each setting that a search changed, in a study of its winner."""
 
     @property
     def varied(self) -> list[str]:
@@ -75,15 +78,15 @@ class Study(Spec):
 
     @property
     def searches(self) -> dict[str, Search]:
-        """By the name of the variant, which a grid may have at many points."""
+        """The searches by the name of their variant, which a grid may have at many points."""
         return {variant.levels["variant"]: variant.search for variant in self.variants if variant.search}
 
-    def inputs(self) -> Inputs:
+    def collect_inputs(self) -> Inputs:
         files = [*self.files, *(file for search in self.searches.values() for file in search.files)]
         return Inputs.of(files, [self.base, *(variant.config for variant in self.variants)])
 
-    def repeat_file(self, inputs: Inputs) -> dict[str, Any]:
-        """Each variant is spelled out, so it repeats the comparison and no search. Those have their own inputs."""
+    def make_repeat_file(self, inputs: Inputs) -> dict[str, Any]:
+        """Return the file that repeats the comparison. Its variants are spelled out, so it repeats no search."""
         variants = {variant.name: inputs.repeating(variant.changes) for variant in self.variants}
-        own = {"seed": self.seeds[0], "seeds": len(self.seeds), "metrics": self.metrics, "note": self.note}
-        return self.repeating(inputs) | own | {"reference": self.variants[0].name, "variants": variants}
+        design = {"seed": self.seeds[0], "seeds": len(self.seeds), "metrics": self.metrics, "note": self.note}
+        return self.repeating(inputs) | design | {"reference": self.variants[0].name, "variants": variants}

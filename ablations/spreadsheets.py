@@ -16,9 +16,11 @@ def summary_csv(report: Report) -> str:
         for metric in dict.fromkeys([*report.study.metrics, *COSTS]):
             mean, margin, n = outcome.estimate(metric) or (None, None, 0)
             paired, p, _, *power = report.differences.get((outcome.variant.name, metric), [None] * 5)
-            verdict = report.verdict(outcome, metric) if metric in report.study.metrics else None
+            verdict = report.get_verdict(outcome, metric) if metric in report.study.metrics else None
             figures = [n, len(outcome.failed), mean, margin, *(paired or (None, None))[:2], p]
-            rows.append([outcome.variant.name, metric, *figures, verdict, report.published(outcome, metric), *power])
+            rows.append(
+                [outcome.variant.name, metric, *figures, verdict, report.get_published(outcome, metric), *power]
+            )
     metric = report.study.metrics[0]
     for factor, level, reference, (paired, p, verdict, *power) in main_effects(report, metric):
         mean, margin, n = paired or (None, None, 0)
@@ -34,7 +36,7 @@ def runs_csv(report: Report) -> str:
     rows: list[list[object]] = [["variant", "seed", "run_id", *metrics, "failure", *factors, "version"]]
     current = [(outcome.variant.name, outcome) for outcome in report.outcomes]
     for name, runs in [*current, *((earlier.name, earlier) for earlier in report.earlier)]:
-        values = [runs.values(metric) for metric in metrics]
+        values = [runs.get_values(metric) for metric in metrics]
         for seed in sorted(runs.finished.keys() | runs.failed.keys()):
             result = runs.finished.get(seed, {})
             own = settings.get(name) or flatten(result["config"])

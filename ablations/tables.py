@@ -6,9 +6,9 @@ from fbcc.basics.wording import so_many
 from fbcc.config import plugins
 from fbcc.evaluation.results import is_score, judged, shown, with_unit
 from fbcc.evaluation.statistics import MOST_SEEDS, Difference, Estimate
-from fbcc.experiments.experiment import BESIDE
 from fbcc.experiments.glossary import data_of, definition, what_seeds_vary
 from fbcc.experiments.report import Table
+from fbcc.experiments.seed_results import BESIDE
 
 from . import searches
 from .effects import main_effects, varied
@@ -95,7 +95,7 @@ def _p(difference: Difference) -> str:
 
 def _cells(report: Report, outcome: Outcome, metric: str) -> dict[str, str]:
     difference = report.differences.get((outcome.variant.name, metric)) or Difference(None, None, "too few seeds")
-    published, beside = report.published(outcome, metric), outcome.beside(metric)
+    published, beside = report.get_published(outcome, metric), outcome.estimate_beside(metric)
     is_open = difference.verdict == "not distinguishable" and difference.detectable
     needed = difference.seeds_needed or (f"over {MOST_SEEDS:,}" if is_open else "-")
     return {
@@ -104,7 +104,7 @@ def _cells(report: Report, outcome: Outcome, metric: str) -> dict[str, str]:
         "mean": _interval(outcome.estimate(metric), metric),
         "difference": _interval(difference.estimate, metric, sign="+"),
         "p": _p(difference),
-        "verdict": report.verdict(outcome, metric),
+        "verdict": report.get_verdict(outcome, metric),
         "detectable": shown(difference.detectable, metric),
         "seeds to settle": str(needed),
         **{f"by {name}": shown(beside[name].mean if name in beside else None, metric) for name in BESIDE},
@@ -113,7 +113,7 @@ def _cells(report: Report, outcome: Outcome, metric: str) -> dict[str, str]:
 
 
 def _count(outcome: Outcome, metric: str) -> str:
-    return f"{len(outcome.values(metric))}" + (f" ({len(outcome.failed)} failed)" if outcome.failed else "")
+    return f"{len(outcome.get_values(metric))}" + (f" ({len(outcome.failed)} failed)" if outcome.failed else "")
 
 
 def _interval(estimate: Estimate | None, metric: str, sign: str = "") -> str:

@@ -8,9 +8,11 @@ from mlflow.entities import RunTag
 
 from fbcc.basics.wording import so_many
 from fbcc.evaluation import results
-from fbcc.experiments.experiment import Group
+from fbcc.experiments.experiment import Experiment
 from fbcc.tracking import views
-from fbcc.tracking.store import Store, tolerating_outage
+from fbcc.tracking.record import RunRecord
+from fbcc.tracking.store import Store, quote_as_code, tolerating_outage
+from fbcc.tracking.tracker import Tracker
 
 from .report import Outcome, Report
 from .settings import MAX_RUNS
@@ -18,42 +20,41 @@ from .spec import Variant
 
 
 def open_variants(
-    store: Store, variants: list[Variant], group: Group, folders: dict[str, str], stack: ExitStack
+    tracker: Tracker, variants: list[Variant], experiment: Experiment, folders: dict[str, str], stack: ExitStack
 ) -> dict[str, str | None]:
-    """The id of each variant's summary run. All close when `stack` does."""
-    tags = {"kind": "variant", "study": group.spec.name}
-    if group.run_id:
-        tags["mlflow.parentRunId"] = group.run_id
+    """Open each variant's summary run, and return their ids. All close when `stack` does."""
+    tags = {"kind": "variant", "study": experiment.spec.name}
+    if experiment.mlflow_id:
+        tags["mlflow.parentRunId"] = experiment.mlflow_id
     summaries = {}
     for variant in variants:
-        params = {key: value for key, value in variant.config.outcome_settings().items() if key != "seed"}
-        folder = group.folder / folders[variant.name]
-        own_tags = tags | {"variant": variant.name} | ({"tuned_by": variant.search.name} if variant.search else {})
-        summaries[variant.name] = stack.enter_context(
-            store.parent_run(folder, group.spec.experiment, variant.label, params, own_tags)
-        )
+        params = {key: value for key, value in variant.key.settings.items() if key != "seed"}
+        folder = experiment.folder / folders[variant.name]
+        variant_tags = tags | {"variant": variant.name} | ({"tuned_by": variant.search.name} if variant.search else {})
+        record = RunRecord(folder, experiment.spec.experiment, variant.label, params, variant_tags)
+        summaries[variant.name] = stack.enter_context(tracker.open_parent(record))
     return summaries
 
 
-def record(store: Store, report: Report, summaries: dict[str, str | None], parent: str) -> None:
+def record_variants(store: Store, report: Report, summaries: dict[str, str | None], parent: str) -> None:
     """Give each variant's summary run its means and verdicts, or the reason that all its seeds failed."""
     with tolerating_outage("record the variants' means"):
         for outcome in report.outcomes:
             run_id = summaries[outcome.variant.name]
             if run_id is None:
                 continue
-            verdicts = {f"verdict.{metric}": report.verdict(outcome, metric) for metric in report.study.metrics}
+            verdicts = {f"verdict.{metric}": report.get_verdict(outcome, metric) for metric in report.study.metrics}
             _set_verdicts(store, run_id, verdicts | {"reference": report.outcomes[0].variant.name})
             if outcome.finished:
                 _record_means(store, run_id, report, outcome)
             else:
-                store.set_state(run_id, "failed", next(iter(outcome.failed.values())))
-                store.client.set_terminated(run_id, "FAILED", store.client.get_run(run_id).info.start_time)
+                store.describe(run_id, quote_as_code(next(iter(outcome.failed.values()))))
+                store.end_run(run_id, "failed", store.client.get_run(run_id).info.start_time)
         _set_aside_others(store, parent, summaries.values())
 
 
 def _set_verdicts(store: Store, run_id: str, verdicts: dict[str, str]) -> None:
-    """In place of those from any earlier report."""
+    """Tag a run with these verdicts, in place of those from any earlier report."""
     earlier = store.client.get_run(run_id).data.tags
     for key in earlier.keys() - verdicts.keys():
         if key == "reference" or key.startswith("verdict."):
@@ -62,7 +63,7 @@ def _set_verdicts(store: Store, run_id: str, verdicts: dict[str, str]) -> None:
 
 
 def _set_aside_others(store: Store, parent: str, current: Collection[str | None]) -> None:
-    """Variants that the study no longer has keep their runs, but leave its table and lose their verdicts."""
+    """Take the variants that the study no longer has out of its table. They keep their runs, but no verdict."""
     study = store.client.get_run(parent)
     for run in store.client.search_runs([study.info.experiment_id], views.members_of(study), max_results=MAX_RUNS):
         if run.info.run_id not in current:

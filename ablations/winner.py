@@ -68,7 +68,7 @@ def with_next_variant(study: Study, outcomes: list[Outcome], streams: Streams) -
         if (outcome := _outcome_of(changes, outcomes)) is None:
             name = f"only {', '.join(map(_short, kept))}"
             try:
-                variant = Variant.of(name, changes, {"variant": name}, study, streams)
+                variant = Variant.from_changes(name, changes, {"variant": name}, study, streams)
             except BadInput:  # These changes do not go together without the others.
                 continue
             return replace(study, variants=[*study.variants, variant])
@@ -89,7 +89,7 @@ class Explanation:
     def sentences(self) -> list[str]:
         study, gain = self.report.study, self._difference(BASE)
         metric, values = study.metrics[0], study.base.flat()
-        is_confirmed = self.report.verdict(_named(BASE, self.report.outcomes), metric) == "worse"
+        is_confirmed = self.report.get_verdict(_named(BASE, self.report.outcomes), metric) == "worse"
         doubt = "" if is_confirmed else ", which these seeds do not confirm"
         sentences = [f"The winner gains {self._lost(gain)} in {metric} over the base preset{doubt}."]
         if len(study.put_back) > 1:
@@ -138,7 +138,7 @@ def explain(report: Report) -> Explanation | None:
         return None
     undone = {key: _outcome_of(changes, outcomes) for key, changes in study.put_back.items()}
     carrying = [
-        key for key, outcome in undone.items() if outcome and report.verdict(outcome, study.metrics[0]) == "worse"
+        key for key, outcome in undone.items() if outcome and report.get_verdict(outcome, study.metrics[0]) == "worse"
     ]
     for kept in _simple_configs(study, outcomes):
         outcome = _outcome_of(_keeping(kept, study.put_back), outcomes)
@@ -163,7 +163,7 @@ def _simple_configs(study: Study, outcomes: list[Outcome]) -> list[list[str]]:
 
 def _loss(outcome: Outcome, study: Study, outcomes: list[Outcome]) -> float | None:
     """How far it is behind the winner, over the seeds that both finished."""
-    ours, winners = outcome.values(study.metrics[0]), _named(WINNER, outcomes).values(study.metrics[0])
+    ours, winners = outcome.get_values(study.metrics[0]), _named(WINNER, outcomes).get_values(study.metrics[0])
     behind = [winners[seed] - ours[seed] for seed in ours.keys() & winners.keys()]
     return sign(study.metrics[0]) * fmean(behind) if behind else None
 

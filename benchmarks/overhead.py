@@ -42,7 +42,9 @@ def clocked(owner: object, name: str, part: str, clock=time.perf_counter) -> Non
 
 
 def run(preset: str, words: list[str], workspace: str) -> None:
-    Store.of(Workspace.at(workspace)).experiment_id("earlier")  # The database is made once, not for each run.
+    Store.for_workspace(Workspace.at(workspace)).ensure_experiment(
+        "earlier"
+    )  # The database is made once, not for each run.
     clocked(Run, "execute", "run")
     clocked(loop, "evaluate", "scoring")
     clocked(checkpoints, "save", "checkpoints")

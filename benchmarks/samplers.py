@@ -15,7 +15,7 @@ from fbcc.roots.tune import loading
 from fbcc.roots.tune.looks import NO_LOOKS
 from fbcc.roots.tune.precedents import Guide
 from fbcc.roots.tune.sampler import Sampler
-from fbcc.roots.tune.trials import Trial, ranked
+from fbcc.roots.tune.trials import Trial, rank_trials
 
 import fbcc
 from fbcc.config.reading import read_words
@@ -56,7 +56,7 @@ with tempfile.TemporaryDirectory() as scratch:
     for seed in range(1, 1 + int(seeds)):
         earlier = search(old, 100 + seed)
         objectives = list(earlier[0].values)
-        guide = Guide("old", objectives, ranked(earlier, objectives), NO_LOOKS, "", {})
+        guide = Guide("old", objectives, rank_trials(earlier, objectives), NO_LOOKS, "", {})
         for name, options in {"random": {"sampler": "random"}, "tpe": {}, "warm": {"guide": guide}}.items():
             curves[name].append(best_so_far(search(new, seed, **options)))
 

@@ -10,13 +10,13 @@ from fbcc.config.keys import Flat, nearest
 from fbcc.experiments.report import marked_down
 from fbcc.runs.run import Result
 from fbcc.tracking import descriptions, registry
-from fbcc.tracking.registry import ALIAS, model_name
-from fbcc.tracking.store import Store, every
+from fbcc.tracking.registry import ALIAS, to_model_name
+from fbcc.tracking.store import Store, search_all
 
 
 def register(store: Store, experiment: str, winner: Result, search_run_id: str, outcome: str, searched: Flat) -> str:
     """Returns a link to its page. The experiment's newest search takes the alias, and earlier ones stay as versions."""
-    name, model = model_name(experiment), storage.location(winner["model"])
+    name, model = to_model_name(experiment), storage.location(winner["model"])
     settings = descriptions.as_code("\n".join(f"{key}={value}" for key, value in searched.items()))
     about = f"{marked_down(outcome)}\n\nIts searched settings:\n\n{settings}"
     version = registry.register(store, name, model, winner["run_id"], about, {"search": search_run_id})
@@ -26,11 +26,11 @@ def register(store: Store, experiment: str, winner: Result, search_run_id: str, 
 def summary(store: Store, experiment: str) -> Result:
     """The result of the search that chose the champion."""
     try:
-        names = [model.name for model in every(store.client.search_registered_models) if ALIAS in model.aliases]
-        if model_name(experiment) not in names:
+        names = [model.name for model in search_all(store.client.search_registered_models) if ALIAS in model.aliases]
+        if to_model_name(experiment) not in names:
             known = f"{nearest(experiment, names)} These have one: {', '.join(names)}" if names else ""
             raise BadInput(f"{experiment!r} has no champion: no search has finished in it.{known}")
-        version = store.client.get_model_version_by_alias(model_name(experiment), ALIAS)
+        version = store.client.get_model_version_by_alias(to_model_name(experiment), ALIAS)
         if "search" not in version.tags:
             raise BadInput(f"the champion of {experiment!r} was registered by hand. Give a search's own name instead")
         with storage.scratch() as scratch:

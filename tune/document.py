@@ -22,7 +22,7 @@ def of(search: Search, trials: list[Trial], selection: Selection, summary: dict[
         outcome.append(f"It sets {', '.join(settings_of(selection.winner.trial.chosen))}.")
     outcome += [about_importance(summary), f"The base preset is {search.source}, on {data_of(search.base)}."]
     notes = [
-        f"± is a 95% t interval over fresh seeds. {what_seeds_vary(search.on_fresh_seed({}, 0))}",
+        f"± is a 95% t interval over fresh seeds. {what_seeds_vary(search.configure_rerun({}, 0))}",
         "The verdict is corrected for the number of candidates and of rounds.",
         "Each trial ran on one seed, so the front and the importances are hints, and only the verdict is tested.",
     ]

@@ -8,7 +8,7 @@ import optuna
 
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import Flat
-from fbcc.experiments.experiment import Group
+from fbcc.experiments.experiment import Experiment
 from fbcc.experiments.forecast import Allowance, Expected
 from fbcc.runs import checks
 from fbcc.runs.run import Run
@@ -16,44 +16,50 @@ from fbcc.runs.streams import Streams
 
 from .budget import Budget
 from .spec import Search
-from .trials import Trial, ranked
+from .trials import Trial, rank_trials
 
 STAND_INS = 3
 ANOTHER_ROUND = 0.7  # The chance that a round leaves the verdict open.
 
 
-def expected_runs(search: Search, streams: Streams) -> list[Expected]:
-    """Pruning is not counted on, because early scores often tie."""
-    group, select = Group("search", search, streams), search.settings.select
-    budget, trials = Budget(search, group, time.monotonic()), list(search.begun)
+def list_expected_runs(search: Search, streams: Streams) -> list[Expected]:
+    """List the runs for a dry run. Pruning is not counted on, because early scores often tie."""
+    experiment, select = Experiment("search", search, streams), search.settings.select
+    budget, trials = Budget(search, experiment, time.monotonic()), list(search.begun)
     within = Allowance(search.name, budget.left) if budget.is_set else None
     wanted = len(trials) if budget.is_spent else search.trials
-    finished = len(trials) >= wanted and (group.folder / "result.json").exists()
-    finalists = [trial for trial in ranked(list(filter(search.is_inside, trials)), search.objectives) if trial.number]
-    stand_ins = _stand_ins(search, streams)
+    finished = len(trials) >= wanted and (experiment.folder / "result.json").exists()
+    finalists = [
+        trial for trial in rank_trials(list(filter(search.is_inside, trials)), search.objectives) if trial.number
+    ]
+    stand_ins = _draw_stand_ins(search, streams)
     trials += [Trial(n, stand_ins[n % len(stand_ins) if n else 0]) for n in range(len(trials), wanted)]
     possible = [trial for trial in trials if trial.state != "rejected"]
-    explored = [Expected(_run(search, trial, group), 1, trial.state != "running", within) for trial in possible]
+    explored = [
+        Expected(_plan_run(search, trial, experiment), 1, trial.state != "running", within) for trial in possible
+    ]
 
     finalists += [trial for trial in possible[1:] if trial.state == "running"]
     first_round, later_rounds = list[Expected](), list[Expected]()
     for offset in range(select.seeds * (select.rounds if select.seeds > 1 else 1)):
         for trial in [trials[0], *finalists[: select.top]]:
-            run, turn = _run(search, trial, group, search.base.seed + 1 + offset), offset // select.seeds
-            if run.finished or not finished:
-                (later_rounds if turn else first_round).append(Expected(run, ANOTHER_ROUND**turn, run.finished, within))
+            run, turn = _plan_run(search, trial, experiment, search.base.seed + 1 + offset), offset // select.seeds
+            if run.is_finished or not finished:
+                (later_rounds if turn else first_round).append(
+                    Expected(run, ANOTHER_ROUND**turn, run.is_finished, within)
+                )
     # A budget keeps room for the first round.
     return [*first_round, *explored, *later_rounds] if within else [*explored, *first_round, *later_rounds]
 
 
-def _run(search: Search, trial: Trial, group: Group, seed: int | None = None) -> Run:
-    """A trial that is yet to be chosen shares a prefix with no other, although its stand-in recurs."""
-    run = search.run_of(trial, group, seed)
-    return run if run.folder.exists() else replace(run, cache=None)
+def _plan_run(search: Search, trial: Trial, experiment: Experiment, seed: int | None = None) -> Run:
+    """Return a trial's run. One that is yet to be chosen shares no prefix, although its stand-in recurs."""
+    run = search.plan_run(trial, experiment, seed)
+    return run if run.folder.exists() else replace(run, prefixes=None)
 
 
-def _stand_ins(search: Search, streams: Streams) -> list[Flat]:
-    """The base preset's choices first."""
+def _draw_stand_ins(search: Search, streams: Streams) -> list[Flat]:
+    """Return the base preset's choices, and then a few random ones."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
     stand_ins = [search.space.at(search.base.flat())]
@@ -61,6 +67,6 @@ def _stand_ins(search: Search, streams: Streams) -> list[Flat]:
         chosen = search.space.suggest(study.ask(), search.base.flat())
         with suppress(BadInput):
             config = search.config(chosen)
-            checks.check(config, streams.of(config))
+            checks.check_run(config, streams.load(config))
             stand_ins.append(chosen)
     return stand_ins

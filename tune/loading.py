@@ -31,7 +31,7 @@ OPEN_ENDED = 1000
 
 
 def load(source: Source, overrides: Flat, streams: Streams, study: Spec | None = None, beside: Path = Path()) -> Search:
-    """A search that is part of a `study` is looked for `beside` that one's file."""
+    """Read and check a search. One that is part of a `study` is looked for `beside` that one's file."""
     workspace, overrides = streams.workspace, dict(overrides)
     file = open_file("tune", source, overrides, SEARCHES, workspace, beside)
     entries, limits = _take_blocks(file.content, overrides)
@@ -42,16 +42,16 @@ def load(source: Source, overrides: Flat, streams: Streams, study: Spec | None =
     if settings.sampler == "grid":
         space.require_grid()
 
-    stream = streams.of(spec.base)
-    checks.check(spec.base, stream)
+    stream = streams.load(spec.base)
+    checks.check_run(spec.base, stream)
     metrics = streams.preview(spec.base).metrics
     script_folder = Path() if "follow" in overrides else file.folder
     search = Search(
         **vars(spec),
         settings=settings,
         space=space,
-        objectives=_objectives(settings.objective, metrics, spec.plan),
-        limits=_limits(limits, metrics),
+        objectives=_resolve_objectives(settings.objective, metrics, spec.plan),
+        limits=_resolve_limits(limits, metrics),
         tasks=len(stream.tasks),
         begun=trial_files.load(workspace.search(spec.name)),
         guide=Guide.of(settings.start_from, workspace) if settings.start_from not in (None, spec.name) else None,
@@ -59,16 +59,16 @@ def load(source: Source, overrides: Flat, streams: Streams, study: Spec | None =
     )
     if not has_begun(workspace.search(spec.name)):  # One that has begun can always go on.
         _require_effect(search, streams)
-    for config in search.corners():
+    for config in search.list_corners():
         if config.plugin_names() != spec.base.plugin_names():
-            checks.check(config, streams.of(config))
+            checks.check_run(config, streams.load(config))
     if not study:
-        checks.warn_of_unweighted_losses(search.corners())
+        checks.warn_of_unweighted_losses(search.list_corners())
     return search
 
 
-def additions(source: Source, overrides: Flat, workspace: Workspace, study: Spec, beside: Path) -> Flat:
-    """What a search that is not to run adds to the base of its study."""
+def read_additions(source: Source, overrides: Flat, workspace: Workspace, study: Spec, beside: Path) -> Flat:
+    """Return what a search that is not to run adds to the base of its study."""
     overrides = {key: value for key, value in overrides.items() if key != "trials"}
     file = open_file("tune", source, overrides, SEARCHES, workspace, beside)
     _take_blocks(file.content, overrides)
@@ -76,7 +76,7 @@ def additions(source: Source, overrides: Flat, workspace: Workspace, study: Spec
 
 
 def _take_blocks(content: dict[str, Any], overrides: Flat) -> tuple[Flat, Flat]:
-    """The space's entries and the limits."""
+    """Take the space's entries and the limits out of a file and its overrides."""
     # A setting fixed on the command line is no longer searched, unless that gives its space too.
     entries = {key: entry for key, entry in spaces.entries(content.pop("space", {})).items() if key not in overrides}
     entries |= spaces.entries(nest(take(overrides, "space")))
@@ -86,7 +86,7 @@ def _take_blocks(content: dict[str, Any], overrides: Flat) -> tuple[Flat, Flat]:
 
 
 def _is_open_ended(in_file: Flat, overrides: Flat) -> bool:
-    """A budget or a grid decides how many trials there are, unless `trials` is set in the same place or a later one."""
+    """Return whether a budget or a grid ends the search. `trials` does instead, if it is set there or later."""
 
     def ends_it(layer: Flat) -> bool:
         return bool(layer.get("budget.minutes")) or layer.get("sampler") == "grid"
@@ -95,13 +95,13 @@ def _is_open_ended(in_file: Flat, overrides: Flat) -> bool:
     return ends_it(in_file | overrides) and not has_a_count
 
 
-def _objectives(written: str | list[str] | None, metrics: list[str], plan: Plan) -> list[str]:
+def _resolve_objectives(written: str | list[str] | None, metrics: list[str], plan: Plan) -> list[str]:
     if not written:
         written = plan.defaults["objective"] = next(name for name in results.USUAL if name in metrics)
     return [results.full_name(name, metrics) for name in ([written] if isinstance(written, str) else written)]
 
 
-def _limits(written: Flat, metrics: list[str]) -> dict[str, float]:
+def _resolve_limits(written: Flat, metrics: list[str]) -> dict[str, float]:
     counts = [metric for metric in metrics if metric.startswith("parameters/")]
     return {
         results.full_name(name, counts): schema.typed(FieldInfo(annotation=float), f"limits.{name}", limit)
@@ -110,7 +110,7 @@ def _limits(written: Flat, metrics: list[str]) -> dict[str, float]:
 
 
 def _require_effect(search: Search, streams: Streams) -> None:
-    corners = search.corners()
+    corners = search.list_corners()
     for key, dimension in search.space.dimensions.items():
         if not any(has_effect(key, config, streams) for config in corners if dimension.applies(config.flat())):
             raise BadInput(f"space.{no_effect(key, search.base)}. Leave it out, or give it a `when`")

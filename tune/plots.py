@@ -15,14 +15,14 @@ from fbcc.experiments.report import PLOT_WIDTH, Plot
 
 from .spec import Search
 from .trade_off import SIZE
-from .trials import Trial, pareto_front
+from .trials import Trial, find_pareto_front
 
 GREY, BLUE, ORANGE = "#999999", "#0072b2", "#d55e00"
 HEIGHT = 3.4
 
 
 def of(search: Search, trials: list[Trial], summary: dict[str, Any]) -> list[Plot]:
-    trials = search.contenders(trials)
+    trials = search.list_contenders(trials)
     objectives = search.objectives if len(search.objectives) > 1 else [*search.objectives, SIZE]
     complete = [
         replace(trial, values=trial.values | {SIZE: summary["trials"][trial.number]["parameters"]})
@@ -70,7 +70,7 @@ def _importances(shares: dict[str, float]) -> Figure:
 
 def _pareto(objectives: list[str], complete: list[Trial]) -> Figure:
     first, *others = objectives
-    front = pareto_front(complete, objectives)
+    front = find_pareto_front(complete, objectives)
     figure = Figure(figsize=(PLOT_WIDTH, HEIGHT * len(others)), layout="constrained")
     for axes, other in zip(figure.subplots(len(others), squeeze=False)[:, 0], others, strict=True):
         for group, colour, label in ((complete, GREY, "complete"), (front, ORANGE, "Pareto front")):

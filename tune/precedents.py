@@ -10,13 +10,13 @@ from fbcc.basics.errors import BadInput
 from fbcc.config.keys import Flat, nearest
 from fbcc.runs import identity
 from fbcc.runs.config import Config
-from fbcc.runs.run import FINGERPRINT
+from fbcc.runs.key import FINGERPRINT
 from fbcc.storage.workspace import Workspace
 
 from . import trials as trial_files
 from .looks import Looks
 from .space import Space
-from .trials import Trial, ranked
+from .trials import Trial, rank_trials
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class Guide:
         if not identity.has_begun(folder):
             names = [file.parent.name for file in workspace.root.glob(f"searches/*/{identity.IDENTITY}")]
             raise BadInput(f"start_from: there is no search called {name!r} in {workspace.root}.{nearest(name, names)}")
-        stored, trials = identity.stored(folder), trial_files.load(folder)
-        if not (best := ranked(trials, stored["objective"])):
+        stored, trials = identity.read_identity(folder), trial_files.load(folder)
+        if not (best := rank_trials(trials, stored["objective"])):
             raise BadInput(f"start_from: the search {name!r} has no complete trial")
         data: Flat = {}
         if (folder / "result.json").exists():

@@ -27,11 +27,11 @@ WAVES = 4
 """Trials run in at least this many turns, so that most of them can learn from others."""
 FEWEST_RANDOM, MOST_RANDOM = 4, 10
 TRIES = 3
-"""How often Optuna may suggest what has been tried, before an untried setting is taken at random."""
+"""The number of times that Optuna may suggest what has been tried, before an untried setting is taken at random."""
 
 
 class Sampler:
-    """Optuna's ask and tell, in terms of our trials. It begins by hearing all that the `earlier` ones did."""
+    """Optuna's ask and tell, in terms of our trials. It begins by replaying all that the `earlier` ones did."""
 
     def __init__(self, search: Search, earlier: list[Trial]):
         self.search, self.rungs = search, search.rungs
@@ -58,7 +58,7 @@ class Sampler:
             ),
         )
         for trial in earlier:
-            self._ask_for(trial.number, trial.chosen)
+            self._enqueue(trial.number, trial.chosen)
             for task, value in trial.early:
                 if task in self.rungs:
                     self.is_behind(trial, task, value)
@@ -69,59 +69,59 @@ class Sampler:
     def should_wait(self) -> bool:
         """Whether enough random trials have begun, and the next would be one more because too few have ended.
 
-        The last is not waited for, because Tune ends an idle process, and a new one takes longer to start than that.
+        The last is not waited for, so that no core of a small machine is ever idle.
         """
         ended = len(self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE, TrialState.PRUNED]))
         return self.learns and ended + 1 < self.random_trials <= ended + len(self.asked)
 
     def ask(self, number: int) -> Trial:
-        """A trial that computes something new. The first is the base preset."""
+        """Choose a trial that computes something new. The first is the base preset."""
         search, base = self.search, self.search.base.flat()
         if search.script and number < len(search.script.trials):
-            return self._ask_for(number, search.script.trials[number].chosen)
+            return self._enqueue(number, search.script.trials[number].chosen)
         if number == 0:
-            return self._ask_for(number, search.space.at(base))
+            return self._enqueue(number, search.space.at(base))
         for lead in self.leads:
             chosen = search.space.at(base | lead)
-            if search.computation(chosen) not in self.tried:
-                return self._ask_for(number, chosen)
+            if search.digest_choice(chosen) not in self.tried:
+                return self._enqueue(number, chosen)
         if number >= self.random_trials:
-            self._hear_the_guide()
+            self._add_warm_start_trials()
         for _ in range(TRIES):
             asked = self.study.ask()
             chosen = search.space.suggest(asked, base)
-            if search.computation(chosen) not in self.tried:
+            if search.digest_choice(chosen) not in self.tried:
                 return self._begin(number, chosen, asked)
             self.study.tell(asked, state=TrialState.FAIL)
         anywhere = search.space.combinations(base, self.random)
-        return self._ask_for(
-            number, next(chosen for chosen in anywhere if search.computation(chosen) not in self.tried)
+        return self._enqueue(
+            number, next(chosen for chosen in anywhere if search.digest_choice(chosen) not in self.tried)
         )
 
-    def _hear_the_guide(self) -> None:
-        """Once its leads have run here, which shows how its scores compare with ours."""
+    def _add_warm_start_trials(self) -> None:
+        """Add the earlier search's trials to the study, shifted to our scores by those that have run here too."""
         guide, self.guide = self.guide, None
         if guide is None or guide.objectives != self.search.objectives:
             return
         for trial in guide.on_our_scale(self.search.space, self.ended):
             params = self.search.space.optuna_params(trial.chosen)
             values = [trial.values[name] for name in guide.objectives] if trial.state == "complete" else None
-            self._add(STATES[trial.state], params, values=values)
+            self._add_trial(STATES[trial.state], params, values=values)
 
-    def _add(self, state: TrialState, params: Flat, **outcome: Any) -> None:
+    def _add_trial(self, state: TrialState, params: Flat, **outcome: Any) -> None:
         distributions = self.search.space.distributions(params)
         self.study.add_trial(
             optuna.trial.create_trial(state=state, params=params, distributions=distributions, **outcome)
         )
 
-    def _ask_for(self, number: int, chosen: Flat) -> Trial:
-        params = self.search.space.optuna_params(self.search.point(Trial(number, chosen)))
+    def _enqueue(self, number: int, chosen: Flat) -> Trial:
+        params = self.search.space.optuna_params(self.search.get_point(Trial(number, chosen)))
         self.study.enqueue_trial(params)
         return self._begin(number, chosen, self.study.ask(self.search.space.distributions(params)))
 
     def _begin(self, number: int, chosen: Flat, asked: optuna.Trial) -> Trial:
         self.asked[number] = asked
-        self.tried.add(self.search.computation(chosen))
+        self.tried.add(self.search.digest_choice(chosen))
         return Trial(number, chosen)
 
     def is_behind(self, trial: Trial, task: int, value: float) -> bool:
@@ -135,15 +135,15 @@ class Sampler:
         """Record how a trial ended."""
         asked, space = self.asked.pop(trial.number), self.search.space
         self.ended.append(trial)
-        if not _stopped_before_m_mattered(trial):
+        if not _was_pruned_before_m_mattered(trial):
             values = [trial.values[name] for name in self.search.objectives] if trial.state == "complete" else None
             self.study.tell(asked, values, STATES[trial.state])
             return
         # Optuna cannot take one setting back. So it gets a failed trial, which TPE ignores, and a copy without M.
         reports = self.study.tell(asked, state=TrialState.FAIL).intermediate_values
         others = space.optuna_params({key: value for key, value in trial.chosen.items() if key != STUDENTS})
-        self._add(TrialState.PRUNED, others, intermediate_values=reports)
+        self._add_trial(TrialState.PRUNED, others, intermediate_values=reports)
 
 
-def _stopped_before_m_mattered(trial: Trial) -> bool:
+def _was_pruned_before_m_mattered(trial: Trial) -> bool:
     return trial.state == "pruned" and trial.early[-1][0] <= trial.chosen.get(STUDENTS, 0)

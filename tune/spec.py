@@ -11,15 +11,16 @@ from typing import Any
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.config.keys import Flat
-from fbcc.config.plugins import Plugin
 from fbcc.data.stream import Stream
 from fbcc.evaluation import results
-from fbcc.experiments.experiment import Group
+from fbcc.experiments.experiment import Experiment
 from fbcc.experiments.spec import RESERVE, Spec
 from fbcc.runs import checks
 from fbcc.runs.config import Config
 from fbcc.runs.inputs import TRIALS, Inputs
+from fbcc.runs.key import RunKey
 from fbcc.runs.run import Run
+from fbcc.runs.streams import Streams
 from fbcc.runtime.placement import ScaleSettings
 
 from .precedents import Guide, Script
@@ -45,21 +46,23 @@ class Search(Spec):
 
     @property
     def scale(self) -> ScaleSettings:
-        """A search always runs on Ray."""
-        return self.base.scale.model_copy(update={"workers": max(1, self.base.scale.workers)})
+        """Its trials take one core each without Ray too, and so round their sums as they would on it."""
+        return self.base.scale.model_copy(update={"cpus": self.base.scale.cpus or 1})
 
     @cached_property
     def size(self) -> float:
-        """How many trials there are once every run in the space is tried. Infinite if over `settings.trials`."""
+        """The number of trials once every run in the space is tried. It is infinite if over `settings.trials`."""
         base, dimensions = self.base.flat(), self.space.dimensions
         fixed = [trial.chosen for trial in (self.script.trials if self.script else self.begun)] or [self.space.at(base)]
-        distinct = set(map(self.computation, fixed))
-        repeated = len(fixed) - len(distinct)  # By a search of format 1 or 2.
+        distinct = set(map(self.digest_choice, fixed))
+        repeated = len(fixed) - len(distinct)  # A stored search may have tried one run twice.
         for chosen in self.space.combinations(base, Random(0)):
-            distinct.add(self.computation(chosen))
+            distinct.add(self.digest_choice(chosen))
             # A setting that has yet to matter when the run ends leaves even a continuous range with only one run.
             other = chosen | {key: dimensions[key].values[0] for key in chosen if dimensions[key].is_continuous}
-            if len(distinct) + repeated > self.settings.trials or self.computation(other) != self.computation(chosen):
+            if len(distinct) + repeated > self.settings.trials or self.digest_choice(other) != self.digest_choice(
+                chosen
+            ):
                 return math.inf
         return len(distinct) + repeated
 
@@ -71,50 +74,63 @@ class Search(Spec):
     def is_exhaustive(self) -> bool:
         return self.size <= self.settings.trials
 
-    def computation(self, chosen: Flat) -> str:
-        """Equal for choices that must give the same run."""
+    def digest_choice(self, chosen: Flat, tasks: int | None = None) -> str:
+        """Return a digest that is equal for choices that must give the same run, or the same first `tasks` tasks."""
         try:
-            config = self.config(chosen)
+            key = RunKey.from_config(self.config(chosen))
         except BadInput:
             return repr(sorted(chosen.items()))
-        return config.computation(sys.maxsize if "data.tasks" in chosen else self.tasks)
+        return key.digest_prefix(tasks or (sys.maxsize if "data.tasks" in chosen else self.tasks))
 
-    def point(self, trial: Trial) -> Flat:
-        """Its value of each searched setting. One that was added to the space later has the base preset's."""
+    @cached_property
+    def shares_prefixes(self) -> bool:
+        """Whether two trials can have a first task in common. They cannot if a range that always applies affects it."""
+        ranges = {key: dimension for key, dimension in self.space.dimensions.items() if dimension.is_continuous}
+        return all(
+            dimension.when or len({self.digest_choice({key: end}, 1) for end in dimension.values}) == 1
+            for key, dimension in ranges.items()
+        )
+
+    def get_point(self, trial: Trial) -> Flat:
+        """Return a trial's value of each searched setting. One that joined the space later has the base preset's."""
         return self.space.at(self.base.flat() | trial.chosen)
 
     def is_inside(self, trial: Trial) -> bool:
-        """Whether today's space holds it, so that it may win. The base preset always may."""
-        base, point = self.base.flat(), self.point(trial)
+        """Return whether today's space holds a trial, so that it may win. The base preset always may."""
+        base, point = self.base.flat(), self.get_point(trial)
         return not trial.number or all(
             self.space.dimensions[key].holds(value) if key in point else value == base.get(key)
             for key, value in trial.chosen.items()
         )
 
-    def contenders(self, trials: list[Trial]) -> list[Trial]:
-        return [replace(trial, chosen=self.point(trial)) for trial in trials if self.is_inside(trial)]
+    def list_contenders(self, trials: list[Trial]) -> list[Trial]:
+        return [replace(trial, chosen=self.get_point(trial)) for trial in trials if self.is_inside(trial)]
 
-    def for_selection(self, chosen: Flat) -> Config:
-        """With a holdout, half of it is reserved, so that the winner's score is not the one it was chosen on."""
+    def configure_trial(self, chosen: Flat) -> Config:
+        """Return a trial's config. Half of any holdout is reserved, so that what chose a winner does not judge it."""
         config = self.config(chosen)
         reserve = (config.data.reserve or RESERVE) if config.data.holdout else 0
         return self.config(chosen | {"data.reserve": reserve})
 
-    def on_fresh_seed(self, chosen: Flat, seed: int) -> Config:
-        return self.reseeded(self.for_selection(chosen), seed)
+    def configure_rerun(self, chosen: Flat, seed: int) -> Config:
+        return self.reseeded(self.configure_trial(chosen), seed)
 
-    def run_of(self, trial: Trial, group: Group, seed: int | None = None) -> Run:
-        """With a `seed`, its rerun."""
+    def plan_run(self, trial: Trial, experiment: Experiment, seed: int | None = None) -> Run:
+        """Return a trial's run, or with a `seed` its rerun."""
         name = trial.name if seed is None else f"{trial.name}-seed-{seed}"
-        config = self.for_selection(trial.chosen) if seed is None else self.on_fresh_seed(trial.chosen, seed)
+        config = self.configure_trial(trial.chosen) if seed is None else self.configure_rerun(trial.chosen, seed)
+        config = config.model_copy(update={"name": name})
         tags = {"kind": "trial" if seed is None else "rerun"}
-        return group.run(config.model_copy(update={"name": name}), f"runs/{name}", tags, group.run_id)
+        return experiment.plan_run(
+            config, f"runs/{name}", tags, experiment.mlflow_id, shares_prefixes=self.shares_prefixes
+        )
 
-    def over_limit(self, config: Config, stream: Stream) -> str | None:
-        """Which limit it breaks, if any. Raises BadInput if it cannot train at all."""
-        counts = {f"parameters/{part}": count for part, count in checks.check(config, stream).items()}
-        over = [name for name, limit in self.limits.items() if counts.get(name, 0) > limit]
-        return f"{over[0]} is {counts[over[0]]:,}, over the limit of {self.limits[over[0]]:,.0f}" if over else None
+    def require_within_limits(self, config: Config, stream: Stream) -> None:
+        """Refuse a trial that breaks a limit, or that cannot train at all."""
+        counts = {f"parameters/{part}": count for part, count in checks.check_run(config, stream).items()}
+        for name, limit in self.limits.items():
+            if counts.get(name, 0) > limit:
+                raise BadInput(f"{name} is {counts[name]:,}, over the limit of {limit:,.0f}")
 
     @property
     def rungs(self) -> list[int]:
@@ -136,23 +152,21 @@ class Search(Spec):
         steps = (prune.first_task * prune.factor**power for power in range(self.tasks))
         return [task for task in steps if task < self.tasks and not min(counts) < task <= max(counts)]
 
-    def identity(self) -> Flat:
-        """What a resumed search must share. Its space is free to change."""
-        return self.base.outcome_settings() | {"objective": self.objectives, "limits": self.limits}
-
-    def plugins(self) -> list[Plugin]:
-        """All that a trial could use, or be judged by."""
+    def make_search_key(self, streams: Streams) -> RunKey:
+        """Return what a resumed search must share. Its space is free to change."""
         measures = {objective.rpartition("/")[2] for objective in self.objectives}
-        metrics = [metric for metric in plugins.of_kind("metric") if metric.name in measures]
-        return [*(plugin for config in self.corners() for plugin in config.used_plugins()), *metrics]
+        judging = [metric for metric in plugins.of_kind("metric") if metric.name in measures]
+        searched = [plugin for config in self.list_corners() for plugin in config.find_plugins()]
+        key = self.make_key(self.base, streams, [*searched, *judging])
+        return replace(key, criteria={"objective": self.objectives, "limits": self.limits})
 
-    def repeat_file(self, inputs: Inputs, trials: int) -> dict[str, Any]:
-        """The file that repeats it. Parallel trials are chosen in the order in which others end, so it follows them."""
-        own = {"objective": self.objectives, "limits": self.limits, "select": self.settings.select.model_dump()}
-        return self.repeating(inputs) | own | {"trials": trials, "follow": TRIALS, "space": self.space.written()}
+    def make_repeat_file(self, inputs: Inputs, trials: int) -> dict[str, Any]:
+        """Return the file that repeats the search. It follows the trials, which depended on the order of their ends."""
+        judging = {"objective": self.objectives, "limits": self.limits, "select": self.settings.select.model_dump()}
+        return self.repeating(inputs) | judging | {"trials": trials, "follow": TRIALS, "space": self.space.written()}
 
-    def corners(self) -> list[Config]:
-        """The base, and the base with each choice or end of each dimension, under that dimension's conditions."""
+    def list_corners(self) -> list[Config]:
+        """List the base, and the base with each choice or end of each dimension, under that dimension's conditions."""
         configs = [self.base]
         for key, dimension in self.space.dimensions.items():
             conditions = {other: allowed[0] for other, allowed in dimension.when.items()}

@@ -5,7 +5,7 @@ from typing import Any
 from fbcc.basics.errors import BadInput
 from fbcc.evaluation.results import sign
 
-from .trials import Trial, pareto_front
+from .trials import Trial, find_pareto_front
 
 SIZE = "parameters/total"
 
@@ -17,7 +17,7 @@ def front(trials: list[Trial], sizes: dict[int, int], objective: str) -> list[di
         for trial in trials
         if trial.number in sizes
     ]
-    best = sorted(pareto_front(points, [objective, SIZE]), key=lambda point: point.values[SIZE])
+    best = sorted(find_pareto_front(points, [objective, SIZE]), key=lambda point: point.values[SIZE])
     return [
         {"trial": point.number, "value": point.values[objective], "parameters": point.values[SIZE]} for point in best
     ]

@@ -18,7 +18,7 @@ State = Literal["running", "complete", "pruned", "failed", "rejected"]
 @dataclass
 class Trial:
     number: int
-    """From 0, which is the base preset."""
+    """Its place in the search. Trial 0 is the base preset."""
     chosen: Flat
     state: State = "running"
     values: dict[str, float] = field(default_factory=dict)
@@ -28,7 +28,7 @@ class Trial:
     reason: str | None = None
     run_id: str | None = None
     seconds: float | None = None
-    """Spent training and scoring, once it has ended."""
+    """The time that it spent training and scoring, once it has ended."""
 
     @property
     def name(self) -> str:
@@ -43,22 +43,22 @@ def load(folder: Path) -> list[Trial]:
     return sorted(trials, key=lambda trial: trial.number)
 
 
-def ranked(trials: list[Trial], objectives: list[str]) -> list[Trial]:
-    """Complete trials only: the Pareto front first, and within each part by the objectives in order."""
-    front = {trial.number for trial in pareto_front(trials, objectives)}
+def rank_trials(trials: list[Trial], objectives: list[str]) -> list[Trial]:
+    """Sort the complete trials: the Pareto front first, and within each part by the objectives in order."""
+    front = {trial.number for trial in find_pareto_front(trials, objectives)}
     complete = [trial for trial in trials if trial.state == "complete"]
-    return sorted(complete, key=lambda trial: (trial.number in front, _gains(trial, objectives)), reverse=True)
+    return sorted(complete, key=lambda trial: (trial.number in front, _sign_values(trial, objectives)), reverse=True)
 
 
-def pareto_front(trials: list[Trial], objectives: list[str]) -> list[Trial]:
-    """The complete trials that no other beats on one objective without losing on another."""
-    complete = [(trial, _gains(trial, objectives)) for trial in trials if trial.state == "complete"]
+def find_pareto_front(trials: list[Trial], objectives: list[str]) -> list[Trial]:
+    """Return the complete trials that no other beats on one objective without losing on another."""
+    complete = [(trial, _sign_values(trial, objectives)) for trial in trials if trial.state == "complete"]
 
-    def beaten(gains: list[float]) -> bool:
+    def is_beaten(gains: list[float]) -> bool:
         return any(other != gains and all(map(float.__ge__, other, gains)) for _, other in complete)
 
-    return [trial for trial, gains in complete if not beaten(gains)]
+    return [trial for trial, gains in complete if not is_beaten(gains)]
 
 
-def _gains(trial: Trial, objectives: list[str]) -> list[float]:
+def _sign_values(trial: Trial, objectives: list[str]) -> list[float]:
     return [float(sign(objective) * trial.values[objective]) for objective in objectives]

@@ -43,7 +43,7 @@ def train(
         loaded = single.load(read_source(preset), read_dictionary(settings), streams)
         if dry_run:
             run = loaded.run
-            expected = [forecast.Expected(run, done=run.finished)]
+            expected = [forecast.Expected(run, done=run.is_finished)]
             return warnings.added_to(forecast.forecast(expected, streams, run.config.scale, True, price_per_hour))
         return warnings.added_to(_plain(single.train(loaded, streams)))
 
@@ -64,10 +64,10 @@ def tune(
     with _session(workspace, dry_run, price_per_hour) as (streams, warnings):
         loaded = loading.load(read_source(search), read_dictionary(settings), streams)
         if dry_run:
-            from fbcc.roots.tune.expected import expected_runs
+            from fbcc.roots.tune.expected import list_expected_runs
 
             return warnings.added_to(
-                forecast(expected_runs(loaded, streams), streams, loaded.scale, False, price_per_hour)
+                forecast(list_expected_runs(loaded, streams), streams, loaded.scale, False, price_per_hour)
             )
         from fbcc.roots.tune.search import run  # Slow to import, so bad input is refused first.
 
@@ -85,13 +85,13 @@ def ablate(
     """Run variants over several seeds, and report how they differ."""
     from fbcc.experiments.forecast import forecast
     from fbcc.roots.ablations import loading
-    from fbcc.roots.ablations.study import expected_runs, run
+    from fbcc.roots.ablations.study import list_expected_runs, run
 
     with _session(workspace, dry_run, price_per_hour) as (streams, warnings):
         loaded = loading.load(read_source(study), read_dictionary(settings), streams)
         if dry_run:
             return warnings.added_to(
-                forecast(expected_runs(loaded, streams), streams, loaded.base.scale, False, price_per_hour)
+                forecast(list_expected_runs(loaded, streams), streams, loaded.base.scale, False, price_per_hour)
             )
         return warnings.added_to(_plain(run(loaded, streams)))
 
@@ -100,14 +100,14 @@ def results(workspace: Place | None = None) -> "pd.DataFrame":
     """One row for each run in a workspace, with its settings and final metrics. It needs neither Ray nor MLflow."""
     from fbcc.runs.workspace import listing
 
-    return listing.table(Workspace.at(workspace))
+    return listing.tabulate_runs(Workspace.at(workspace))
 
 
 def history(workspace: Place | None = None, name: str | None = None) -> "pd.DataFrame":
     """One row for each entry of every accuracy matrix and each point of every curve, or those of the work `name`."""
     from fbcc.runs.workspace import history
 
-    return history.table(Workspace.at(workspace), name)
+    return history.tabulate_history(Workspace.at(workspace), name)
 
 
 def _plain(document: dict[str, Any]) -> dict[str, Any]:

@@ -27,7 +27,7 @@ def _summary(experiment: str, workspace: Workspace) -> dict[str, Any]:
     """The result of the search of this name, or else of the search that chose this experiment's champion."""
     if (workspace.search(experiment) / "result.json").exists():
         return best.stored_summary(experiment, workspace)
-    with Store.of(workspace).for_reading() as store:
+    with Store.for_workspace(workspace).for_reading() as store:
         summary = champion.summary(store, experiment)
     # Only the search's own folder has its inputs.
     folder = workspace.search(summary["name"])

@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 def run(dry_run: bool, place: str, output: Output) -> None:
     workspace = Workspace.at(place)
-    spare = cleaning.spare(workspace)
+    spare = cleaning.list_spare(workspace)
     for thing in spare:
         log.info("%12s  %s", megabytes(thing.size), thing.what)
         for path in thing.sizes if dry_run else ():

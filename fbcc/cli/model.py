@@ -252,5 +252,5 @@ def register(
         from fbcc.storage.workspace import Workspace
         from fbcc.tracking import registry
 
-        done = registry.register_own(Workspace.at(workspace), name or folder.name, _load(folder))
+        done = registry.register_user_model(Workspace.at(workspace), name or folder.name, _load(folder))
         output.result(done, f"Registered version {done['version']} of {done['name']}, as {done['uri']}")

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from fbcc.cli.console import Output, table
 from fbcc.evaluation.results import shown
-from fbcc.runs.workspace import status
+from fbcc.runs.workspace import status, walk
 from fbcc.runs.workspace.status import Status
 from fbcc.storage.workspace import Workspace
 
@@ -20,7 +20,7 @@ def run(name: str | None, watch: bool, place: str, output: Output) -> None:
     workspace = Workspace.at(place)
     last_text = None
     while True:
-        statuses = [status.of(folder) for folder in status.folders(workspace, name)]
+        statuses = [status.read_status(folder) for folder in walk.list_work(workspace, name)]
         text = "\n\n".join(map(_details, statuses)) if name else _listing(statuses)
         if not (watch and any(work["state"] == "running" for work in statuses)):
             break

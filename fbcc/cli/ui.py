@@ -13,7 +13,7 @@ from fbcc.tracking.store import Store
 
 def run(name: str | None, port: int, place: str, output: Output) -> None:
     """Serve MLflow's UI until Ctrl-C. Runs can be edited there, so the store is opened as for writing."""
-    store = Store.of(Workspace.at(place))
+    store = Store.for_workspace(Workspace.at(place))
     if store.is_server:
         link = ui.runs_link(store, store.uri, name)
         output.result({"url": link}, f"MLFLOW_TRACKING_URI already serves the UI: {link}")

@@ -2,65 +2,50 @@
 
 import logging
 import unicodedata
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from fbcc.basics import seeds
 from fbcc.basics.errors import BadInput
 from fbcc.basics.wording import so_many
 from fbcc.config.keys import nearest
-from fbcc.data import embeddings
+from fbcc.data.dataset import DAMAGED, Dataset
 from fbcc.data.dealing import deal
-from fbcc.data.images.cache import decoded
-from fbcc.data.images.shape import Shape, squared
-from fbcc.data.inputs import InputShape, RowShape
 from fbcc.data.settings import DataSettings
-from fbcc.data.sources import Source, one_task_each, read_source
-from fbcc.data.stream import Recurrence, Sample, Stream, Task
+from fbcc.data.sources import Source
+from fbcc.data.stream import IndexedStream, Recurrence, Sample, Stream, Task
 
 log = logging.getLogger(__name__)
 
-Reader = Callable[[str, Path | None, Path], Source]
-"""`read_source`, or one that remembers its answers."""
+
+def load_stream(settings: DataSettings, cache: Path, *, supervised: bool = False) -> Stream:
+    """Read a data set for a single stream."""
+    dataset = Dataset(settings, cache)
+    return IndexedStream(cut_stream(dataset, settings, supervised=supervised), dataset.table).load()
 
 
-def load_stream(settings: DataSettings, cache: Path, *, supervised: bool = False, read: Reader = read_source) -> Stream:
-    if settings.labelled:
-        source = read(settings.name, next(iter(settings.paths), None), cache)
-        classes = _classes_per_task(settings, source.classes)
-        clusters = [len(group) for group in classes]
-    else:
-        source = one_task_each(settings.paths, cache)
-        classes = [[index] for index in range(len(source.classes))]
-        clusters = np.broadcast_to(1 if settings.kinds_recur else settings.clusters or 1, len(classes)).tolist()
-    if isinstance(source.shape, RowShape):
-        source = _whole_unit_rows(source, source.shape.width, settings)
+def cut_stream(dataset: Dataset, settings: DataSettings, *, supervised: bool = False) -> Stream:
+    """Return the stream that these settings describe, with positions in the data set's table for its inputs."""
+    source = dataset.source
     if settings.holdout == "test" and not source.is_test.any():
         raise BadInput("data.holdout=test, but this data has no test split")
 
-    keep = np.linspace(1, 0.1, len(classes))[::-1] if settings.imbalanced else np.ones(len(classes))
-    splits = [
-        {label: _split(source, label, share, settings) for label in group}
-        for group, share in zip(classes, keep, strict=True)
-    ]
-    dealt = deal([{label: split[0] for label, split in task.items()} for task in splits], settings)
-    # Each subset is in the source's order, so that it betrays no label. A class is scored in its first task.
-    subsets: list[np.ndarray] = []
-    for training_rows, task_splits in zip(dealt, splits, strict=True):
-        _, *held = map(np.concatenate, zip(*task_splits.values(), strict=True))
-        subsets += map(np.sort, [training_rows, *held])
+    classes = _assign_classes(settings, source.classes)
+    if settings.labelled:
+        clusters = [len(task_classes) for task_classes in classes]
+    else:
+        clusters = np.broadcast_to(1 if settings.kinds_recur else settings.clusters or 1, len(classes)).tolist()
+
+    labels = source.labels
     if supervised:
-        number = np.zeros(len(source.classes), np.int64)
-        number[np.concatenate(classes)] = range(sum(clusters))
-        source = replace(source, labels=number[source.labels])
-    shape = _shape(source, settings)
-    samples = _read(source, subsets, shape, settings, cache)
+        renumbered = np.zeros(len(source.classes), np.int64)
+        renumbered[np.concatenate(classes)] = range(sum(clusters))
+        labels = renumbered[labels]
+    samples = _read_subsets(dataset, _choose_subsets(source, classes, settings), labels if settings.labelled else None)
     if settings.holdout:
-        samples = _without_copies(samples, only_warn=settings.score_copies)
+        samples = _drop_copies(dataset, samples, only_warn=settings.score_copies)
 
     tasks, has_reserved = [], settings.reserve and not (settings.only_reserved or settings.without_reserved)
     for index, count in enumerate(clusters):
@@ -74,33 +59,57 @@ def load_stream(settings: DataSettings, cache: Path, *, supervised: bool = False
             task = replace(task, recurrence=Recurrence(None if settings.clusters == "auto" else count))
         names = tuple(source.classes[label] for label in classes[index])
         tasks.append(replace(task, labels=training.labels, classes=names) if supervised else task)
-    return Stream(tasks, shape)
+    return Stream(tasks, dataset.shape)
 
 
-def _whole_unit_rows(source: Source, width: int, settings: DataSettings) -> Source:
-    is_whole = embeddings.are_whole(source.inputs, width)
-    damaged = []
-    for row in np.flatnonzero(~is_whole):
-        file = 0 if settings.labelled else source.labels[row]
-        first_row = 0 if settings.labelled else np.searchsorted(source.labels, file)
-        damaged.append(f"{row - first_row} of {settings.paths[file]}")
-    embeddings.report_damaged(damaged, skip=settings.skip_damaged, how_to_skip="data.skip_damaged=true")
-    rows = embeddings.unit(np.asarray(source.inputs)[is_whole])
-    return replace(source, inputs=rows, labels=source.labels[is_whole], is_test=source.is_test[is_whole])
+def list_drawable(source: Source, settings: DataSettings) -> list[int]:
+    """Return the index of every image that the stream holds for some value of `data.draw`."""
+    labels = list(range(len(source.classes)))
+    if not settings.draws_order and settings.class_order != "shuffled":
+        labels = [label for task_classes in _assign_classes(settings, source.classes) for label in task_classes]
+    if settings.redraw_cap:
+        return np.flatnonzero(np.isin(source.labels, labels)).tolist()
+    return sorted(index for label in labels for index in _cap_class(source, label, settings)[0].tolist())
 
 
-def _without_copies(samples: list[Sample], *, only_warn: bool) -> list[Sample]:
-    """`samples` are each task's training, scored and reserved inputs in turn. The last two lose copies of the first."""
-    trained = {hash(image.tobytes()) for sample in samples[::3] for image in sample.inputs}
+def _choose_subsets(source: Source, classes: list[list[int]], settings: DataSettings) -> list[np.ndarray]:
+    """Return the indices of each task's training, scored and reserved images in turn."""
+    keep = np.linspace(1, 0.1, len(classes))[::-1] if settings.imbalanced else np.ones(len(classes))
+    splits = [
+        {label: _split_class(source, label, share, settings) for label in task_classes}
+        for task_classes, share in zip(classes, keep, strict=True)
+    ]
+    dealt = deal([{label: split[0] for label, split in task.items()} for task in splits], settings)
+    # Each subset is in the source's order, so that it betrays no label. A class is scored in its first task.
+    subsets: list[np.ndarray] = []
+    for training, task_splits in zip(dealt, splits, strict=True):
+        _, *held_out = map(np.concatenate, zip(*task_splits.values(), strict=True))
+        subsets += map(np.sort, [training, *held_out])
+    return subsets
+
+
+def _read_subsets(dataset: Dataset, subsets: list[np.ndarray], labels: np.ndarray | None) -> list[Sample]:
+    """Return the positions and labels of each subset's readable images."""
+    dataset.read(np.concatenate(subsets))  # In this order, so that each subset of a first stream is a view.
+    samples = []
+    for indices in subsets:
+        readable = indices[dataset.read(indices) != DAMAGED]
+        samples.append(Sample(dataset.read(readable), None if labels is None else labels[readable].astype(np.int64)))
+    return samples
+
+
+def _drop_copies(dataset: Dataset, samples: list[Sample], *, only_warn: bool) -> list[Sample]:
+    """Drop copies of training images from the held-out ones. `samples` are as `_choose_subsets` orders them."""
+    trained = {digest for sample in samples[::3] for digest in dataset.digest_inputs(sample.inputs)}
     kept, held_out, copies = list(samples), 0, 0
-    for index, (inputs, labels, _) in enumerate(samples):
+    for index, (positions, labels, _) in enumerate(samples):
         if index % 3 == 0:
             continue
-        is_new = np.array([hash(image.tobytes()) not in trained for image in inputs], bool)
-        held_out += len(inputs)
+        is_new = np.array([digest not in trained for digest in dataset.digest_inputs(positions)], bool)
+        held_out += len(positions)
         copies += int((~is_new).sum())
-        if not (only_warn or is_new.all()):
-            kept[index] = Sample(inputs[is_new], None if labels is None else labels[is_new])
+        if not only_warn:
+            kept[index] = Sample(positions[is_new], None if labels is None else labels[is_new])
     if copies:
         effect = "which flatters the scores" if only_warn else "so they are not scored"
         log.warning("%d of the %d held-out images are copies of training images, %s", copies, held_out, effect)
@@ -112,24 +121,27 @@ def require_enough_images(images: int, clusters: int, where: object) -> None:
         raise BadInput(f"{where} has {so_many(images, 'training image')}, too few for {so_many(clusters, 'cluster')}")
 
 
-def _classes_per_task(settings: DataSettings, names: list[str]) -> list[list[int]]:
+def _assign_classes(settings: DataSettings, names: list[str]) -> list[list[int]]:
+    """Return the labels of each task's new classes. An unlabelled folder stands as one class."""
     order = list(range(len(names)))
+    if not settings.labelled:
+        return [[label] for label in order]
     if settings.class_order == "shuffled" or (settings.draws_order and settings.draw is not None):
         settings.random("class order").shuffle(order)
     if isinstance(settings.tasks, int):
         if settings.tasks > len(names):
             raise BadInput(f"data.tasks={settings.tasks} is more than the data's {len(names)} classes")
-        return [group.tolist() for group in np.array_split(order, settings.tasks)]
+        return [task.tolist() for task in np.array_split(order, settings.tasks)]
 
     label = {str(index): index for index in order} | {
         unicodedata.normalize("NFC", name): index for index, name in enumerate(names)
     }
-    groups: list[list[int]] = []
+    classes: list[list[int]] = []
     for task in settings.tasks:
         if isinstance(task, int):
             if task > len(order):
                 raise BadInput(f"data.tasks={settings.tasks} needs more than the data's {len(names)} classes")
-            groups.append(order[:task])
+            classes.append(order[:task])
             del order[:task]
             continue
         for name in task:
@@ -138,57 +150,36 @@ def _classes_per_task(settings: DataSettings, names: list[str]) -> list[list[int
             if label[name] not in order:
                 raise BadInput(f"data.tasks names the class {name!r} twice; tasks share no class")
             order.remove(label[name])
-        groups.append([label[name] for name in task])
-    return groups
+        classes.append([label[name] for name in task])
+    return classes
 
 
-def _split(source: Source, label: int, keep: float, settings: DataSettings) -> list[np.ndarray]:
-    """One class's training, scored and reserved rows."""
+def _cap_class(source: Source, label: int, settings: DataSettings) -> tuple[np.ndarray, np.random.Generator]:
+    """Return the images that `data.per_class` keeps of a class, shuffled, and the generator that goes on from there."""
     random = np.random.default_rng(seeds.derive(settings.seed, label, "split"))
-    own = np.flatnonzero(source.labels == label)
-    rows = random.permutation(own)[: settings.per_class]
+    return random.permutation(np.flatnonzero(source.labels == label))[: settings.per_class], random
+
+
+def _split_class(source: Source, label: int, keep: float, settings: DataSettings) -> list[np.ndarray]:
+    """Return the indices of one class's training, scored and reserved images."""
+    capped, random = _cap_class(source, label, settings)
     if settings.holdout == "test":
-        held, training = rows[source.is_test[rows]], rows[~source.is_test[rows]]
+        held_out, training = capped[source.is_test[capped]], capped[~source.is_test[capped]]
     else:
-        held, training = np.split(rows, [round(settings.holdout * len(rows))])
-    reserved, scored = np.split(held, [round(settings.reserve * len(held))])
+        held_out, training = np.split(capped, [round(settings.holdout * len(capped))])
+    reserved, scored = np.split(held_out, [round(settings.reserve * len(held_out))])
+
     if settings.draw is not None:  # As many of each again, from all the images that are not reserved.
         random = settings.random(label, "split")
-        others = random.permutation(np.setdiff1d(own if settings.redraw_cap else rows, reserved))
+        pool = np.flatnonzero(source.labels == label) if settings.redraw_cap else capped
+        others = random.permutation(np.setdiff1d(pool, reserved))
         if settings.holdout == "test":
             for_scoring, for_training = others[source.is_test[others]], others[~source.is_test[others]]
         else:
             for_scoring, for_training = np.split(others, [len(scored)])
         scored, training = for_scoring[: len(scored)], for_training[: len(training)]
+
     training = training[random.random(len(training)) < keep]
     if settings.only_reserved:
         return [training, reserved, reserved[:0]]
     return [training, scored, reserved[:0] if settings.without_reserved else reserved]
-
-
-def _shape(source: Source, settings: DataSettings) -> InputShape:
-    if isinstance(source.shape, RowShape):
-        return source.shape
-    return Shape(source.shape.channels, settings.size or source.shape.size, settings.framing)
-
-
-def _read(
-    source: Source, subsets: list[np.ndarray], shape: InputShape, settings: DataSettings, cache: Path
-) -> list[Sample]:
-    """All subsets are decoded together, so one message lists every damaged file and each subset is a slice."""
-    rows = np.concatenate(subsets)
-    if isinstance(source.inputs, list):
-        assert isinstance(shape, Shape)
-        # Draws that only reorder the same files share one decoded copy, at the price of holding their own in memory.
-        files, order = (rows, slice(None)) if settings.draw is None else np.unique(rows, return_inverse=True)
-        inputs, readable = decoded([source.inputs[row] for row in files], shape, cache, settings.skip_damaged)
-        if settings.draw is not None:
-            inputs, readable = inputs[(readable.cumsum() - 1)[order][readable[order]]], readable[order]
-    else:
-        inputs, readable = source.inputs[rows], np.ones(len(rows), bool)
-        if isinstance(shape, Shape) and shape.dimensions != source.shape.dimensions:
-            inputs = np.stack([squared(Image.fromarray(x.transpose(1, 2, 0).squeeze()), shape) for x in inputs])
-    ends = np.cumsum([0, *readable])[np.cumsum([len(subset) for subset in subsets])[:-1]]
-    labels = np.split(source.labels[rows[readable]].astype(np.int64), ends)
-    pairs = zip(np.split(inputs, ends), labels, strict=True)
-    return [Sample(own, truth if settings.labelled else None) for own, truth in pairs]

@@ -16,39 +16,44 @@ MOST_CACHED_VALUES = 2**27
 FeatureCache = dict[bytes, np.ndarray]
 """One backbone's rows, by the digest of an image's pixels. So a file may move, and a changed one is embedded again."""
 BatchFunction = Callable[[np.ndarray, torch.device], np.ndarray]
-"""Gives one float32 row for each input of a batch, computed on that device."""
+"""A function that gives one float32 row for each input of a batch, computed on that device."""
 Mapper = Callable[[BatchFunction, Iterable[np.ndarray]], Iterable[np.ndarray]]
-"""Applies a function to each batch, in order: in this process, or on other machines."""
+"""A way to apply a function to each batch, in order: in this process, or on other machines."""
 
 
 @dataclass(frozen=True)
 class Embedder:
     backbone: Backbone
     cache: FeatureCache | None = None
-    """Only needed where an image may come again after the call that first embeds it."""
+    """The rows of earlier calls. It is needed only where an image may come again."""
     fast: bool = False
 
     def __call__(self, pixels: np.ndarray, device: torch.device) -> np.ndarray:
-        return self.embed(list(pixels), here(device))
+        return self.embed(list(pixels), map_here(device))
 
     def embed(self, images: Sequence[np.ndarray], mapper: Mapper) -> np.ndarray:
-        """(N, width) rows. Equal images go through the backbone once, and cached ones not at all."""
+        """Return the images' (N, width) rows. Equal images go through the backbone once, and cached ones not at all."""
         cache = {} if self.cache is None else self.cache
-        keys = [hashlib.sha256(np.ascontiguousarray(image).data).digest() for image in images]
+        keys = [digest_image(image) for image in images]
         missing = {key: image for key, image in zip(keys, images, strict=True) if key not in cache}
         features = partial(self.backbone.features, fast=self.fast)
-        batches = mapper(features, _batches(list(missing.values()))) if missing else ()
+        batches = mapper(features, _stack_batches(list(missing.values()))) if missing else ()
         computed = dict(zip(missing, (row for batch in batches for row in batch), strict=True))
         if (len(cache) + len(computed)) * self.backbone.width < MOST_CACHED_VALUES:
             cache.update(computed)
         return np.stack([computed[key] if key in computed else cache[key] for key in keys])
 
 
-def here(device: torch.device) -> Mapper:
+def digest_image(image: np.ndarray) -> bytes:
+    return hashlib.sha256(np.ascontiguousarray(image).data).digest()
+
+
+def map_here(device: torch.device) -> Mapper:
+    """Return the mapper that computes in this process."""
     return lambda function, batches: (function(batch, device) for batch in batches)
 
 
-def _batches(images: list[np.ndarray]) -> Iterator[np.ndarray]:
+def _stack_batches(images: list[np.ndarray]) -> Iterator[np.ndarray]:
     length = chunk_length(images[0].shape)
     for start in range(0, len(images), length):
         yield np.stack(images[start : start + length])

@@ -1,6 +1,7 @@
 """A stream: the sequence of tasks that a model learns and is scored on."""
 
 import hashlib
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -9,8 +10,8 @@ import numpy as np
 import torch
 
 from fbcc.clustering.neighbours import thumbnails
-from fbcc.data.embedder import Embedder, Mapper
-from fbcc.data.inputs import InputShape, are_rows, chunks
+from fbcc.data.inputs import InputShape, chunks
+from fbcc.data.table import Table
 
 
 class Sample(NamedTuple):
@@ -19,31 +20,31 @@ class Sample(NamedTuple):
     inputs: np.ndarray
     labels: np.ndarray | None
     thumbnails: np.ndarray | None = None
-    """Of the images that a backbone made these rows from. The label-free score looks for neighbours among them."""
+    """Thumbnails of the images that a backbone made these rows from. The label-free score finds neighbours there."""
 
 
 class Recurrence(NamedTuple):
-    """Says of a task that some of its kinds may be known ones."""
+    """The mark of a task in which some kinds may be known ones."""
 
     new: int | None = None
-    """How many kinds are new, if that is given."""
+    """The number of new kinds, if that is given."""
 
 
 @dataclass(frozen=True)
 class Task:
     inputs: np.ndarray
-    """To train on: pixels or rows."""
+    """The pixels or rows to train on."""
     clusters: int
     scored: Sample
     reserved: Sample | None = None
     joined: tuple["Task", ...] = ()
-    """For offline training, the tasks that this one joins. They are scored in its place."""
+    """The tasks that this one joins for offline training. They are scored in its place."""
     labels: np.ndarray | None = None
-    """Of the training inputs, in a supervised stream. All its labels count up in the order of tasks."""
+    """The training inputs' labels, in a supervised stream. All its labels count up in the order of tasks."""
     classes: tuple[str, ...] = ()
     """The names of this task's labels, in a supervised stream."""
     recurrence: Recurrence | None = None
-    """With one, `clusters` is only for scoring, and counts the classes that are new."""
+    """The mark of recurring kinds. With it, `clusters` is only for scoring, and counts the classes that are new."""
 
     @property
     def scored_tasks(self) -> tuple["Task", ...]:
@@ -54,70 +55,105 @@ class Task:
 class Stream:
     tasks: list[Task]
     shape: InputShape
-    """Of what the user gave, even after a backbone has made rows of it."""
+    """The shape of what the user gave, even after a backbone has made rows of it."""
     earlier: int = 0
-    """How many tasks the model had learned before these."""
-    embedded_from: str | None = None
-    """The fingerprint of the pixels that a backbone made these rows from."""
+    """The number of tasks that the model had learned before these."""
 
     @property
     def numbered(self) -> dict[int, Task]:
         return dict(enumerate(self.tasks, self.earlier + 1))
 
-    @property
-    def holds_rows(self) -> bool:
-        return are_rows(self.tasks[0].inputs)
+    @cached_property
+    def fingerprint(self) -> str:
+        return _compute_fingerprint(self, self.tasks[0].inputs.shape[1:], lambda inputs: [inputs])
 
-    def all_at_once(self) -> "Stream":
+    def join_tasks(self) -> "Stream":
+        """Return the stream as one task, for a method that learns offline."""
         inputs = np.concatenate([task.inputs for task in self.tasks])
         clusters = sum(task.clusters for task in self.tasks)
-        whole = Task(inputs, clusters, Sample(inputs[:0], None), joined=tuple(self.tasks))
+        joint = Task(inputs, clusters, Sample(inputs[:0], None), joined=tuple(self.tasks))
         if labels := [task.labels for task in self.tasks if task.labels is not None]:
             classes = tuple(name for task in self.tasks for name in task.classes)
-            whole = replace(whole, labels=np.concatenate(labels), classes=classes)
-        return replace(self, tasks=[whole])
+            joint = replace(joint, labels=np.concatenate(labels), classes=classes)
+        return replace(self, tasks=[joint])
 
-    def distinct_arrays(self) -> list[np.ndarray]:
-        """Every task's training and scored inputs. Without a holdout those are one array."""
-        samples = [sample for task in self.tasks for sample in (task.scored, task.reserved) if sample]
+    def list_arrays(self) -> list[np.ndarray]:
+        """Return every task's training inputs, and then the scored ones. Without a holdout those are one array."""
+        scored_tasks = [scored for task in self.tasks for scored in task.scored_tasks]
+        samples = [sample for task in scored_tasks for sample in (task.scored, task.reserved) if sample]
         arrays = [*(task.inputs for task in self.tasks), *(sample.inputs for sample in samples)]
         return list({id(array): array for array in arrays}.values())
 
-    def embedded(self, embedder: Embedder, mapper: Mapper) -> "Stream":
-        """The same stream in rows. All its images go in one call, because a cluster's workers start slowly."""
-        arrays = self.distinct_arrays()
-        features = embedder.embed([image for pixels in arrays for image in pixels], mapper)
-        ends = np.cumsum([len(pixels) for pixels in arrays])
-        rows = dict(zip(map(id, arrays), np.split(features, ends[:-1]), strict=True))
+    def map_inputs(
+        self,
+        function: Callable[[np.ndarray], np.ndarray],
+        to_thumbnails: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> "Stream":
+        """Return the stream with `function` applied once to each array of inputs."""
+        mapped: dict[int, np.ndarray] = {}
 
-        def in_rows(sample: Sample) -> Sample:
-            return Sample(rows[id(sample.inputs)], sample.labels, thumbnails_of(sample.inputs))
+        def map_array(inputs: np.ndarray) -> np.ndarray:
+            if id(inputs) not in mapped:
+                mapped[id(inputs)] = function(inputs)
+            return mapped[id(inputs)]
 
-        tasks = [
-            replace(
+        def map_sample(sample: Sample) -> Sample:
+            small = to_thumbnails(sample.inputs) if to_thumbnails else None
+            return Sample(map_array(sample.inputs), sample.labels, small)
+
+        def map_task(task: Task) -> Task:
+            return replace(
                 task,
-                inputs=rows[id(task.inputs)],
-                scored=in_rows(task.scored),
-                reserved=task.reserved and in_rows(task.reserved),
+                inputs=map_array(task.inputs),
+                scored=map_sample(task.scored),
+                reserved=task.reserved and map_sample(task.reserved),
+                joined=tuple(map(map_task, task.joined)),
             )
-            for task in self.tasks
-        ]
-        return replace(self, tasks=tasks, embedded_from=self.fingerprint)
+
+        return replace(self, tasks=list(map(map_task, self.tasks)))
+
+
+@dataclass(frozen=True)
+class IndexedStream:
+    """A stream that holds only positions in a table. Every seed has its own, and all share the table."""
+
+    positions: Stream
+    inputs: Table
+    thumbnails: Table | None = None
+    """The thumbnail at each position, if a backbone made the inputs."""
 
     @cached_property
     def fingerprint(self) -> str:
-        """Identifies the pixels, labels and split, wherever the files lie. Runs store it, so it must never change."""
-        if self.embedded_from:
-            return self.embedded_from
-        digest = hashlib.sha256()
-        for task in (task for whole in self.tasks for task in whole.scored_tasks):
-            four_sides = (*task.inputs.shape, 1, 1)[:4]
-            digest.update(repr((task.clusters, four_sides, *task.classes, *(task.recurrence or ()))).encode())
-            for array in (task.inputs, task.labels, *task.scored, *(task.reserved or ())):
-                if array is not None:
-                    digest.update(np.ascontiguousarray(array).data)
-        return digest.hexdigest()[:16]
+        """The fingerprint of the loaded stream."""
+        table = self.inputs
+        return _compute_fingerprint(self.positions, table.dimensions, lambda positions: (table[at] for at in positions))
+
+    def map_tables(self, function: Callable[[Table], Table]) -> "IndexedStream":
+        thumbnails = None if self.thumbnails is None else function(self.thumbnails)
+        return IndexedStream(self.positions, function(self.inputs), thumbnails)
+
+    def load(self) -> Stream:
+        return self.positions.map_inputs(self.inputs.take, self.thumbnails.take if self.thumbnails else None)
 
 
-def thumbnails_of(pixels: np.ndarray) -> np.ndarray:
+def compute_thumbnails(pixels: np.ndarray) -> np.ndarray:
     return torch.cat([thumbnails(chunk) for chunk in chunks(pixels, torch.device("cpu"))]).numpy()
+
+
+def _compute_fingerprint(
+    stream: Stream, dimensions: tuple[int, ...], read: Callable[[np.ndarray], Iterable[np.ndarray]]
+) -> str:
+    """Digest a stream's inputs, labels and split, wherever its files lie. Runs store this, so it must never change.
+
+    `read` gives the values behind an array of inputs, in pieces.
+    """
+    digest = hashlib.sha256()
+    for task in (scored for learned in stream.tasks for scored in learned.scored_tasks):
+        four_sides = (len(task.inputs), *dimensions, 1, 1)[:4]
+        digest.update(repr((task.clusters, four_sides, *task.classes, *(task.recurrence or ()))).encode())
+        for sample in filter(None, [Sample(task.inputs, task.labels), task.scored, task.reserved]):
+            for piece in read(sample.inputs):
+                digest.update(np.ascontiguousarray(piece).data)
+            if sample.labels is not None:
+                digest.update(np.ascontiguousarray(sample.labels).data)
+    return digest.hexdigest()[:16]

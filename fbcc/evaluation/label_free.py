@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 
 from fbcc.clustering.neighbours import modularity, nearest_neighbours
 from fbcc.data.inputs import are_rows
-from fbcc.data.stream import Sample, thumbnails_of
+from fbcc.data.stream import Sample, compute_thumbnails
 
 MOST_IMAGES = 1000
 NEAREST = 3
@@ -51,4 +51,4 @@ def agreement(inputs: Sequence[np.ndarray], assigned: Sequence[np.ndarray]) -> l
 
 def _points(inputs: np.ndarray) -> torch.Tensor:
     """Where to look for neighbours: among rows as they are, and among the thumbnails of pixels."""
-    return normalize(torch.tensor(inputs), dim=1) if are_rows(inputs) else torch.from_numpy(thumbnails_of(inputs))
+    return normalize(torch.tensor(inputs), dim=1) if are_rows(inputs) else torch.from_numpy(compute_thumbnails(inputs))

@@ -14,10 +14,11 @@ from fbcc.basics.wording import so_many
 from fbcc.experiments import timing
 from fbcc.experiments.timing import RunCost, TaskCost
 from fbcc.networks.teachers import TeacherSettings
+from fbcc.runs.key import RunKey
 from fbcc.runs.run import Run
 from fbcc.runs.streams import Streams
-from fbcc.runtime.placement import Placement, ScaleSettings, given_cluster, in_ray, place, this_machine
-from fbcc.runtime.session import perform, placed, runs_at_once
+from fbcc.runtime.placement import Placement, ScaleSettings, get_cluster_address, is_in_ray, measure_machine, place
+from fbcc.runtime.session import acquire_machines, count_runs_at_once, run_job
 from fbcc.training import checkpoints
 
 log = logging.getLogger(__name__)
@@ -36,37 +37,37 @@ class Allowance(NamedTuple):
 class Expected(NamedTuple):
     run: Run
     chance: float = 1.0
-    """That it runs at all. A search's later rounds may not."""
+    """The chance that it runs at all. A search's later rounds may not."""
     done: bool = False
     within: Allowance | None = None
-    """It runs only if that has room for it, after the runs that are listed before it."""
+    """The budget that must have room for it, after the runs that are listed before it."""
 
 
 def forecast(
     runs: Sequence[Expected], streams: Streams, scale: ScaleSettings, alone: bool, price: float | None
 ) -> dict[str, Any]:
-    """What `--dry-run --json` prints. `price` is for an hour of all the machines together."""
+    """Return what `--dry-run --json` prints. `price` is for an hour of all the machines together."""
     waiting = [expected for expected in runs if not expected.done]
     count = seconds = most = size = 0.0
     listed = {expected.run.folder: {"name": expected.run.title, "state": "done", "seconds": 0.0} for expected in runs}
     if waiting:
-        costs, placement, at_once = _time(waiting, streams, scale, alone)
-        unit, tracked = _import_seconds(), bool(waiting[0].run.store)
+        costs, placement, at_once = _time_runs(waiting, streams, scale, alone)
+        unit, tracked = _time_import(), waiting[0].run.config.tracking.enabled
         trained_on_workers = placement.workers > (0 if alone else 1)
         shared: dict[str, float] = {}
         embedding: dict[TeacherSettings, float] = {}
         start = unit * (START + RAY * bool(placement.workers) + TRACKING * tracked + REPORT * (not alone))
         spent = defaultdict[Allowance | None, float](lambda: start)
         for run, chance, _, within in waiting:
-            cost = costs[timing.kind_of(run.config)]
-            own = _training(run, cost.tasks, shared) / max(1, placement.workers)
-            own += unit * (TRACKED_RUN * tracked + TRAIN_WORKERS * trained_on_workers)
-            spent[within] += chance * own / at_once
+            cost = costs[timing.classify_cost(run.config)]
+            duration = _estimate_training(run, cost.tasks, shared) / max(1, placement.workers)
+            duration += unit * (TRACKED_RUN * tracked + TRAIN_WORKERS * trained_on_workers)
+            spent[within] += chance * duration / at_once
             if within and spent[within] > within.seconds:
                 del listed[run.folder]
                 continue
-            listed[run.folder] |= {"state": "to run" if chance == 1 else "if needed", "seconds": own}
-            count, seconds, most = count + chance, seconds + chance * own, most + own
+            listed[run.folder] |= {"state": "to run" if chance == 1 else "if needed", "seconds": duration}
+            count, seconds, most = count + chance, seconds + chance * duration, most + duration
             copies_of_the_model = 1 + (tracked and (alone or not run.config.has_backbone))
             size += chance * cost.tasks[-1].size * (checkpoints.KEPT + copies_of_the_model)
             if run.config.teacher not in embedding:  # Runs that lie together share its file.
@@ -86,44 +87,45 @@ def forecast(
     }
 
 
-def _time(
+def _time_runs(
     runs: Sequence[Expected], streams: Streams, scale: ScaleSettings, alone: bool
 ) -> tuple[dict[str, RunCost], Placement, int]:
-    """On one worker of the cluster, if there is one, and else in this process."""
-    kinds = {timing.kind_of(expected.run.config): expected.run for expected in runs}
+    """Time each kind of run on one worker of the cluster, if there is one, and else in this process."""
+    kinds = {timing.classify_cost(expected.run.config): expected.run for expected in runs}
     log.info("Timing a few steps of %s of run", so_many(len(kinds), "kind"))
-    work = [(run.config, streams.of(run.config)) for run in kinds.values()]
-    job = partial(timing.measure_all, work, [plugin for run in kinds.values() for plugin in run.used_plugins])
+    work = [(run.config, streams.load(run.config)) for run in kinds.values()]
+    code = [plugin for run in kinds.values() for plugin in run.plugins]
+    on_rows = not alone and all(streams.gives_rows(run.config) for run in kinds.values())
     with ExitStack() as stack:
-        if scale.workers and (given_cluster() or in_ray()):
-            placement = stack.enter_context(placed(scale, alone))
-            one, at_once = placement._replace(workers=1, min_workers=None), runs_at_once(placement)
+        if on_cluster := bool(scale.workers and (get_cluster_address() or is_in_ray())):
+            placement = stack.enter_context(acquire_machines(scale, alone=alone))
+            one = placement._replace(workers=1, min_workers=None)
         else:
             placement = place(scale, alone=alone)
-            here = scale.model_copy(
-                update={"workers": 0, "min_workers": None, "cpus": placement.cpus} if scale.workers else {}
-            )
-            one = stack.enter_context(placed(here, alone))
-            at_once = placement.runs_on([this_machine()]) if scale.workers else 1
-        return dict(zip(kinds, perform(job, one, lambda event: None), strict=True)), placement, at_once
+            in_process = {"workers": 0, "min_workers": None, "cpus": placement.cpus} if scale.workers else {}
+            one = stack.enter_context(acquire_machines(scale.model_copy(update=in_process), alone=alone))
+        placement = placement.for_rows(scale) if on_rows else placement
+        at_once = count_runs_at_once(placement) if on_cluster else placement.count_runs([measure_machine()])
+        costs = run_job(partial(timing.measure_all, work, code, placement.device), one, lambda event: None)
+        return dict(zip(kinds, costs, strict=True)), placement, at_once
 
 
-def _training(run: Run, costs: list[TaskCost], shared: dict[str, float]) -> float:
-    """Of the tasks that it has not finished, and that no run before it shares. Adds those to `shared`."""
+def _estimate_training(run: Run, costs: list[TaskCost], shared: dict[str, float]) -> float:
+    """Estimate the tasks that a run has not finished, and that no run before it shares. Adds those to `shared`."""
     finished = [
         task for task in range(1, len(costs) + 1) if checkpoints.after_task(run.folder / "checkpoints", task).exists()
     ]
-    seconds = 0.0
+    seconds, key = 0.0, RunKey.from_config(run.config)
     for task, cost in list(enumerate(costs, 1))[max(finished, default=0) :]:
-        prefix = repr([task, run.config.through(task), run.config.stream_key])
+        prefix = key.digest_prefix(task)
         if prefix not in shared:
-            seconds += run.config.train.epochs_in(task) * cost.seconds_an_epoch + cost.seconds_to_finish
-        if run.cache:
+            seconds += run.config.train.epochs_in(task) * cost.seconds_per_epoch + cost.seconds_to_finish
+        if run.prefixes:
             shared[prefix] = cost.size
     return seconds
 
 
-def _import_seconds() -> float:
+def _time_import() -> float:
     started = time.perf_counter()
     subprocess.run([sys.executable, "-P", "-c", "import torch"], check=True)
     return time.perf_counter() - started

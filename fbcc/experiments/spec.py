@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -12,12 +12,13 @@ from fbcc.config import plugins, schema
 from fbcc.config.keys import Flat, flatten, require_known
 from fbcc.config.layers import layered, own_files
 from fbcc.config.plan import Plan
-from fbcc.config.plugins import INPUTS
+from fbcc.config.plugins import INPUTS, Plugin
 from fbcc.config.reading import OwnFile, Source, own_file
 from fbcc.config.schema import Section
 from fbcc.runs import plan as plans
 from fbcc.runs.config import Config, known_settings
 from fbcc.runs.inputs import Inputs
+from fbcc.runs.key import RunKey
 from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace, new_name
 
@@ -86,6 +87,11 @@ class Spec:
         if self.vary_data and (data.draws_order or data.draws_sample):
             data = data.model_copy(update={"draw": seed})
         return config.model_copy(update={"seed": seed, "data": data})
+
+    def make_key(self, config: Config, streams: Streams, more: Iterable[Plugin] = ()) -> RunKey:
+        """Return the key of `config` over all the seeds that it may run on."""
+        is_drawn = self.reseeded(config, config.seed).data.draw is not None
+        return streams.make_key(config, drawn=is_drawn, more=more)
 
     def repeating(self, inputs: Inputs) -> Flat:
         """The part that searches and studies share of the file which repeats them."""

@@ -20,6 +20,7 @@ from fbcc.model.model import Model
 from fbcc.networks.backbone import Backbone
 from fbcc.networks.sizes import bytes_kept
 from fbcc.runs.config import Config
+from fbcc.runs.key import RunKey
 from fbcc.runs.rehearsal import few, trial_run
 from fbcc.training.events import Observer
 from fbcc.training.task import TaskTrainer
@@ -30,58 +31,62 @@ PIXELS_TIMED, MOST_TIMED = 400 * 32 * 32, 1600
 
 
 class TaskCost(NamedTuple):
-    seconds_an_epoch: float
+    seconds_per_epoch: float
     seconds_to_finish: float
     size: float
-    """Of the checkpoint at its end, in bytes."""
+    """The bytes of the checkpoint at its end."""
 
 
 class RunCost(NamedTuple):
     tasks: list[TaskCost]
     seconds_to_embed: float = 0
-    """All of its images. A command does that once, however many runs share them."""
+    """The time to embed all its images. A command does that once, however many runs share them."""
     backbone_size: float = 0
-    """In bytes. The model holds it, and no checkpoint does."""
+    """The backbone's bytes. The model holds it, and no checkpoint does."""
 
 
-def kind_of(config: Config) -> str:
-    """Equal for runs whose steps cost the same: they differ at most in seed, epochs, weights and rates."""
+def classify_cost(config: Config) -> str:
+    """Return a name that is equal for runs whose steps cost the same. They differ in seed, epochs, weights or rates."""
     data = config.data.model_dump_json(exclude={"draw"})
-    flat = {
-        key: value for key, value in config.outcome_settings().items() if not key.endswith(("seed", "draw", "epochs"))
-    }
-    return repr([data, {key: bool(value) if isinstance(value, float) else value for key, value in flat.items()}])
+    settings = RunKey.from_config(config).settings
+    costly = {key: value for key, value in settings.items() if not key.endswith(("seed", "draw", "epochs"))}
+    return repr([data, {key: bool(value) if isinstance(value, float) else value for key, value in costly.items()}])
 
 
 def measure_all(
-    work: Sequence[tuple[Config, Stream]], code: list[Plugin], device: torch.device, observe: Observer
+    work: Sequence[tuple[Config, Stream]],
+    code: list[Plugin],
+    training: torch.device,
+    device: torch.device,
+    observe: Observer,
 ) -> list[RunCost]:
+    """Time each run's steps on the device `training`, and its embedding on `device`."""
     plugins.install(code)
     config, stream = work[0]
     with suppress(Diverged):  # So that nothing that is timed pays for first uses.
-        trial_run(Model.new(config.planned_for(stream), stream.shape, scored=True), stream, device)
-    return [_measure(config, stream, device) for config, stream in work]
+        trial_run(Model.new(config.planned_for(stream), stream.shape, scored=True), stream, training)
+    return [_measure(config, stream, training, device) for config, stream in work]
 
 
-def _measure(config: Config, stream: Stream, device: torch.device) -> RunCost:
+def _measure(config: Config, stream: Stream, training: torch.device, embedding: torch.device) -> RunCost:
     model = Model.new(config.planned_for(stream), stream.shape, scored=True)
-    tasks = _task_costs(model, config, stream, device)
+    tasks = _time_tasks(model, config, stream, training)
     if not model.backbone:
         return RunCost(tasks)
-    return RunCost(tasks, _seconds_to_embed(model.backbone, stream, device), bytes_kept(model.backbone.network))
+    return RunCost(tasks, _time_embedding(model.backbone, stream, embedding), model.backbone.bytes)
 
 
-def _seconds_to_embed(backbone: Backbone, stream: Stream, device: torch.device) -> float:
+def _time_embedding(backbone: Backbone, stream: Stream, device: torch.device) -> float:
     batch = stream.tasks[0].inputs[: chunk_length(stream.shape.dimensions)]
     backbone.features(batch, device)
     started = time.perf_counter()
     backbone.features(batch, device)
-    seconds_an_image = (time.perf_counter() - started) / len(batch)
-    return seconds_an_image * sum(len(inputs) for inputs in stream.distinct_arrays())
+    seconds_per_image = (time.perf_counter() - started) / len(batch)
+    return seconds_per_image * sum(len(inputs) for inputs in stream.list_arrays())
 
 
-def _task_costs(model: Model, config: Config, stream: Stream, device: torch.device) -> list[TaskCost]:
-    """The first two tasks and the last are timed. Those between lie on a line, until the students stop growing."""
+def _time_tasks(model: Model, config: Config, stream: Stream, device: torch.device) -> list[TaskCost]:
+    """Time the first two tasks and the last. Those between lie on a line, until the students stop growing."""
     last = len(stream.tasks)
     count = max(16, PIXELS_TIMED // math.prod(model.method.setup.shape.dimensions[1:]))
     samples = [few(task, model, min(count, MOST_TIMED)) for task in stream.tasks]
@@ -90,7 +95,7 @@ def _task_costs(model: Model, config: Config, stream: Stream, device: torch.devi
         model.start_task(model.move_to(device).clusters_to_train(sample))
         if number not in (1, 2, last):
             continue
-        step = _seconds_a_step(TaskTrainer(model, task, device))
+        step = _time_step(TaskTrainer(model, task, device))
         started = time.perf_counter()
         TaskTrainer(model, sample, device).finish()
         evaluate(model, samples[:number], device, spectral=config.scoring.spectral)
@@ -101,7 +106,7 @@ def _task_costs(model: Model, config: Config, stream: Stream, device: torch.devi
     steps, finishes, sizes = zip(*timed.values(), strict=True)
     return [
         TaskCost(
-            float(np.interp(number, [min(each, full) for each in timed], steps))
+            float(np.interp(number, [min(task, full) for task in timed], steps))
             * max(1, len(task.inputs) // config.train.batch_size),
             float(np.interp(number, list(timed), finishes)) * len(task.inputs),
             float(np.interp(number, list(timed), sizes)),
@@ -110,7 +115,7 @@ def _task_costs(model: Model, config: Config, stream: Stream, device: torch.devi
     ]
 
 
-def _seconds_a_step(trainer: TaskTrainer) -> float:
+def _time_step(trainer: TaskTrainer) -> float:
     if not trainer.epochs:
         return 0
     trainer.model.train()

@@ -6,7 +6,7 @@ Loading it runs no code from the folder.
 import hashlib
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -30,65 +30,63 @@ log = logging.getLogger(__name__)
 
 INDEX = "model.json"
 PENDING = ".pending"
-"""Lists the files that a save may leave unused. Whatever stops it, the next one knows which are its own to delete."""
+"""The list of the files that a save may leave unused. Whatever stops it, the next one knows which it may delete."""
 KINDS = ("weights", "backbone", "undo")
 TENSOR_FILE = re.compile(rf"({'|'.join(KINDS)})-[0-9a-f]{{12}}\.safetensors")
 WAY_OUT = "Put back a copy of it, or learn the model again in a new folder"
 
 
-def save(model: Model, folder: Path, siblings: Iterable[Path] = ()) -> None:
-    """Replacing the index is the only step that changes the model, so an interrupted save leaves the old one.
+def save(model: Model, folder: Path) -> None:
+    """Store a model in a folder that the caller has to itself.
 
-    The caller has the folder to itself. If one of the `siblings` has the same backbone, the two share its file on disk.
+    Replacing the index is the only step that changes the model, so an interrupted save leaves the old one.
     """
     files: dict[str, bytes] = {}
 
     def add(kind: str, tensors: Tensors) -> str:
         content = serialise(tensors)
         checksum = hashlib.sha256(content).hexdigest()
-        files[_file_name(kind, checksum)] = content
+        files[_name_file(kind, checksum)] = content
         return checksum
 
-    def undo_record(before: Before) -> Record:
+    def add_undo(before: Before) -> Record:
         return {"record": before.record, "sha256": add("undo", before.tensors) if before.tensors else None}
 
     checksum = add("weights", model.own_tensors())
     model.origin = model.origin or checksum[:12]
     index = model.to_record() | {
         "origin": model.origin,
-        "history": [
-            vars(change) | {"before": change.before and undo_record(change.before)} for change in model.history
-        ],
+        "history": [vars(change) | {"before": change.before and add_undo(change.before)} for change in model.history],
         "behaviour": behaviour.of(model),
         "backbone": model.backbone and {"sha256": model.backbone.checksum},
         "sha256": checksum,
     }
+    backbone_file = name_backbone_file(model.backbone) if model.backbone else None
+    needed = {*files, *filter(None, [backbone_file])}
+    listed = _list_tensor_files(folder / INDEX) | _list_tensor_files(folder / PENDING) | needed
+    storage.write(folder / PENDING, "\n".join(sorted(listed)))
     if model.backbone:
-        backbone_file = _file_name("backbone", model.backbone.checksum)
-        files[backbone_file] = model.backbone.serialised()
-
-    own = {*_listed_in(folder / INDEX), *_listed_in(folder / PENDING), *files}
-    storage.write(folder / PENDING, "\n".join(sorted(own)))
-    if model.backbone:
-        storage.link_to_any(folder / backbone_file, (sibling / backbone_file for sibling in siblings))
+        model.backbone.save(folder / str(backbone_file))
     for name, content in files.items():
         if not ((folder / name).exists() and (folder / name).read_bytes() == content):
             storage.write(folder / name, content)
     storage.write_record(folder / INDEX, index)
-    for name in [*(own - files.keys()), PENDING]:
+    for name in [*(listed - needed), PENDING]:
         (folder / name).unlink(missing_ok=True)
 
 
 def load(folder: Path) -> Model:
-    """The plug-ins that it names must have been loaded already, except for losses, which only training needs."""
+    """Open a stored model. Its plug-ins must have been loaded, except for losses, which only training needs."""
     _require_index(folder)
     try:
         index, contents = _read(folder)
-        history = [Change(**entry | {"before": _before(folder, entry["before"])}) for entry in index.get("history", [])]
+        history = [
+            Change(**entry | {"before": _read_before(folder, entry["before"])}) for entry in index.get("history", [])
+        ]
         tensors = {kind: safetensors.torch.load(content) for kind, content in contents.items()}
         stored = upgraded(StoredModel(index, tensors["weights"], tensors.get("backbone", {}), history), index["format"])
         plugins.find([name for name in stored.record["plugins"] if not name.startswith("loss ")], folder)
-        model = _built(stored)
+        model = _build(stored)
         behaviour.require_unchanged(model, index.get("behaviour"), folder)
         return model
     except (OSError, KeyError, TypeError, RuntimeError, ValidationError, safetensors.SafetensorError) as error:
@@ -99,7 +97,7 @@ def load(folder: Path) -> Model:
 
 @contextmanager
 def held(folder: Path) -> Iterator[Model]:
-    """A stored model that no other process can change until the block ends."""
+    """Open a stored model, which no other process can change until the block ends."""
     _require_index(folder)
     with storage.exclusive(folder):
         yield load(folder)
@@ -118,12 +116,16 @@ def require_replaceable(folder: Path, model: Model, *, overwrite: bool) -> None:
     way_out = "Choose another folder, or pass overwrite=True to replace it"
     if origin_in(index) != model.origin:
         raise BadInput(f"{folder} holds another model. {way_out}")
-    own = [(change.id, change.time) for change in model.history]
+    changes = [(change.id, change.time) for change in model.history]
     for place, entry in enumerate(index.get("history", [])):
-        if own[place : place + 1] != [(entry.get("id"), entry["time"])]:
+        if changes[place : place + 1] != [(entry.get("id"), entry["time"])]:
             raise BadInput(
                 f"{folder} has a change that this copy lacks ({entry['verb']}: {entry['detail']}). {way_out}"
             )
+
+
+def name_backbone_file(backbone: Backbone) -> str:
+    return _name_file("backbone", backbone.checksum)
 
 
 def weights_checksum(folder: Path) -> str:
@@ -137,12 +139,12 @@ def is_whole(folder: Path) -> bool:
 
 
 def strangers(folder: Path) -> list[Path]:
-    """In a folder without an index, the files that no interrupted save accounts for."""
-    own = _listed_in(folder / PENDING)
-    return [path for path in folder.glob("[!.]*") if path.name not in own]
+    """List the files that no interrupted save accounts for, in a folder without an index."""
+    pending = _list_tensor_files(folder / PENDING)
+    return [path for path in folder.glob("[!.]*") if path.name not in pending]
 
 
-def _built(stored: StoredModel) -> Model:
+def _build(stored: StoredModel) -> Model:
     settings, shape = ModelSettings.model_validate(stored.record["settings"]), shape_in(stored.record)
     backbone = None
     if settings.has_backbone and isinstance(shape, Shape):
@@ -160,12 +162,12 @@ def _require_index(folder: Path) -> None:
 
 
 def _read(folder: Path) -> tuple[Record, dict[str, bytes]]:
-    """The index, and the checked contents of the weights and any backbone."""
+    """Read the index, and the checked contents of the weights and any backbone."""
     index = _read_index(folder)
     checksums = {"weights": index["sha256"]}
     if index.get("backbone"):
         checksums["backbone"] = index["backbone"]["sha256"]
-    files = {kind: folder / _file_name(kind, checksum) for kind, checksum in checksums.items()}
+    files = {kind: folder / _name_file(kind, checksum) for kind, checksum in checksums.items()}
     try:
         contents = {kind: file.read_bytes() for kind, file in files.items()}
     except FileNotFoundError:
@@ -182,13 +184,13 @@ def _read_index(folder: Path) -> Record:
     return storage.read_record(folder / INDEX, lambda record, version: record | {"format": version}, WAY_OUT)
 
 
-def _before(folder: Path, stored: Record | None) -> Before | None:
-    """The model itself needs none of these files, so one that is lost only ends the undoing there."""
+def _read_before(folder: Path, stored: Record | None) -> Before | None:
+    """Read what undoes a change. The model itself does not need it, so a lost file only ends the undoing there."""
     if not stored:
         return None
     if not stored["sha256"]:
         return Before(stored["record"], {})
-    file = folder / _file_name("undo", stored["sha256"])
+    file = folder / _name_file("undo", stored["sha256"])
     try:
         content = file.read_bytes()
     except FileNotFoundError:
@@ -199,13 +201,13 @@ def _before(folder: Path, stored: Record | None) -> Before | None:
     return Before(stored["record"], safetensors.torch.load(content))
 
 
-def _listed_in(file: Path) -> set[str]:
-    """The tensor files that an index or a pending list names. It reads a damaged index as far as that goes."""
+def _list_tensor_files(file: Path) -> set[str]:
+    """List the tensor files that an index or a pending list names. A damaged index is read as far as it goes."""
     text = file.read_text(errors="replace") if file.exists() else ""
     checksums = re.findall(r'"sha256": "([0-9a-f]{64})"', text)
-    names = {_file_name(kind, checksum) for checksum in checksums for kind in KINDS}
+    names = {_name_file(kind, checksum) for checksum in checksums for kind in KINDS}
     return names | set(filter(TENSOR_FILE.fullmatch, text.split()))
 
 
-def _file_name(kind: str, checksum: str) -> str:
+def _name_file(kind: str, checksum: str) -> str:
     return f"{kind}-{checksum[:12]}.safetensors"

@@ -30,7 +30,7 @@ from fbcc.networks import precision
 from fbcc.networks.backbone import Backbone
 from fbcc.networks.pretrained import fetch_weights
 from fbcc.networks.shortcuts import channels_last
-from fbcc.networks.sizes import bytes_kept, count
+from fbcc.networks.sizes import bytes_kept
 from fbcc.networks.weights import Tensors
 from fbcc.storage.records import Record
 
@@ -59,9 +59,11 @@ class Model(nn.Module):
             self.beside = nn.ModuleDict({name: ASSIGNERS[name](self.method) for name in others})
 
     @classmethod
-    def new(cls, settings: ModelSettings, shape: InputShape, *, scored: bool = False) -> Self:
+    def new(
+        cls, settings: ModelSettings, shape: InputShape, backbone: Backbone | None = None, *, scored: bool = False
+    ) -> Self:
         """Ready for its first task, with any pretrained weights fetched."""
-        model = cls(settings, shape, settings.new_backbone(shape), scored=scored)
+        model = cls(settings, shape, backbone or settings.new_backbone(shape), scored=scored)
         fetch_weights(model)
         return model
 
@@ -238,15 +240,15 @@ class Model(nn.Module):
         counts = Counter(self.method.parameter_counts())
         counts.update(self.assigner.parameter_counts())
         if self.backbone:
-            counts["teacher"] += count(self.backbone.network)
+            counts["teacher"] += self.backbone.parameter_count
         return {**counts, "total": counts.total()}
 
     def stored(self) -> dict[str, int]:
         """`bytes` covers everything that the model holds, its images included."""
         images = len(self.method.kept().images)
-        modules = [self.method, self.assigner, *([self.backbone.network] if self.backbone else [])]
+        size = bytes_kept(self.method) + bytes_kept(self.assigner) + (self.backbone.bytes if self.backbone else 0)
         uses = {use: min(most, images) for use, most in self.settings.method.image_uses().items()}
-        return {"images": images, "bytes": sum(map(bytes_kept, modules))} | uses
+        return {"images": images, "bytes": size} | uses
 
 
 def shape_in(record: Record) -> InputShape:

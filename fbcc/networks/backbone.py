@@ -8,58 +8,60 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from fbcc import storage
 from fbcc.basics import seeds
 from fbcc.basics.allocator import keep_freed_memory
 from fbcc.networks.encoder import Encoder, require_fit
 from fbcc.networks.precision import has_fast_bfloat16, prepare
 from fbcc.networks.pretrained import PretrainedEncoder
 from fbcc.networks.shortcuts import channels_last, finish_class_token_only
+from fbcc.networks.sizes import bytes_kept, count
 from fbcc.networks.teachers import TeacherSettings, build_teacher
 from fbcc.networks.weights import serialise
 
 
 class Backbone:
-    """It is no module of the model that it serves. So checkpoints, workers and undoing never copy its weights."""
+    """A frozen network. It is no module of its model, so checkpoints and undoing never copy its weights."""
 
     def __init__(self, network: Encoder):
         self.network = network.requires_grad_(False).eval()
         channels_last(network)
         finish_class_token_only(network)
+        self.width, self.parameter_count, self.bytes = network.width, count(network), bytes_kept(network)
 
     @classmethod
     def new(cls, settings: TeacherSettings, channels: int, size: int, seed: int) -> "Backbone":
-        """With its pretrained weights, if it has any. Every model of a process then shares one."""
+        """Build a backbone with its pretrained weights, if it has any. Every model of a process then shares one."""
         if not settings.pretrained:
             return cls.untrained(settings, channels, size, seed)
         file = Path(settings.file) if settings.file else None
         changed = file.stat().st_ctime_ns if file and file.exists() else None
-        return _pretrained(settings.timm_name, settings.file, settings.input_size, settings.crop, changed)
+        return _load_pretrained(settings.timm_name, settings.file, settings.input_size, settings.crop, changed)
 
     @classmethod
     def untrained(cls, settings: TeacherSettings, channels: int, size: int, seed: int) -> "Backbone":
         with seeds.seeded(seed, 0, "teacher"):
             return cls(build_teacher(settings, channels, size))
 
-    @property
-    def width(self) -> int:
-        return self.network.width
-
     @cached_property
     def checksum(self) -> str:
-        """Of `serialised`."""
-        return hashlib.sha256(self.serialised()).hexdigest()
+        """The SHA-256 of its weights file."""
+        return hashlib.sha256(serialise(self.network.state_dict())).hexdigest()
 
     @cached_property
     def digest(self) -> str:
-        """Equal for backbones that give the same features."""
+        """A digest that is equal for backbones that give the same features."""
         return hashlib.sha256(f"{self.network!r} {self.checksum}".encode()).hexdigest()
 
-    def serialised(self) -> bytes:
-        return serialise(self.network.state_dict())
+    def save(self, file: Path) -> None:
+        """Write the weights, unless `file` holds them already."""
+        content = serialise(self.network.state_dict())
+        if not (file.exists() and file.read_bytes() == content):
+            storage.write(file, content)
 
     @torch.no_grad()
     def features(self, pixels: np.ndarray, device: torch.device, *, fast: bool = False) -> np.ndarray:
-        """(B, width) rows from uint8 (B, C, S, S). `fast` computes in bfloat16 where that is faster."""
+        """Compute (B, width) rows from uint8 (B, C, S, S). `fast` computes in bfloat16 where that is faster."""
         prepare(device)
         keep_freed_memory()
         images = torch.tensor(pixels, device=device) / 255
@@ -67,12 +69,25 @@ class Backbone:
             return self.network.to(device)(images).float().cpu().numpy()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """It never changes."""
-        return self
+        return self  # It never changes.
+
+
+class StoredBackbone(Backbone):
+    """A backbone without its network, for runs whose rows have been computed. It knows its sizes and its file."""
+
+    def __init__(self, backbone: Backbone, file: Path):
+        backbone.save(file)
+        self.file, self.checksum = file, backbone.checksum
+        self.width, self.parameter_count, self.bytes = backbone.width, backbone.parameter_count, backbone.bytes
+
+    def save(self, file: Path) -> None:
+        storage.link_or_copy(self.file, file)
 
 
 @lru_cache(maxsize=2)
-def _pretrained(name: str, file: str | None, input_size: int | None, crop: bool, file_changed: int | None) -> Backbone:
+def _load_pretrained(
+    name: str, file: str | None, input_size: int | None, crop: bool, file_changed: int | None
+) -> Backbone:
     network = PretrainedEncoder(name, file, input_size, crop=crop)
     require_fit(network, 3, network.input_size, f"teacher.arch={name}")
     network.fetch_weights()

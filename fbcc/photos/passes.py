@@ -12,7 +12,7 @@ from fbcc.data.images.s3 import S3Path
 from fbcc.data.images.shape import Shape
 from fbcc.data.inputs import InputShape
 from fbcc.runtime.placement import ScaleSettings
-from fbcc.runtime.session import placed
+from fbcc.runtime.session import acquire_machines
 
 
 def map_entries(
@@ -21,7 +21,7 @@ def map_entries(
     """The readable entries' indices and the function's rows for them, in order, some at a time."""
     if not (isinstance(shape, Shape) and all(isinstance(entry, Path) for entry in entries)):
         scale = in_this_process(scale)  # Arrays are here already, so only files are worth sending to workers.
-    with placed(scale, alone=True, in_cloud=isinstance(entries[0], S3Path)) as placement:
+    with acquire_machines(scale, alone=True, in_cloud=isinstance(entries[0], S3Path)) as placement:
         if placement.workers and isinstance(shape, Shape):
             from fbcc.runtime.shards import map_files
 

@@ -17,13 +17,13 @@ from fbcc.runs.rehearsal import trial_run
 log = logging.getLogger(__name__)
 
 
-def check(config: Config, stream: Stream) -> dict[str, int]:
+def check_run(config: Config, stream: Stream) -> dict[str, int]:
     """Refuse what cannot train on `stream`. Returns the parameter counts that the run would end with."""
     plugin_metrics.require_working()
     require_work_for_each_worker(config, min(len(task.inputs) for task in stream.tasks))
-    with _blaming_plugins(config, "cannot build a model with the {}"):
+    with _blame_plugins(config, "cannot build a model with the {}"):
         model = Model.new(config.planned_for(stream), stream.shape)
-        try_plugins(model, stream)
+        rehearse_plugins(model, stream)
         for task in stream.tasks:
             model.start_task(task.clusters)
         return model.end_task().parameter_counts()
@@ -39,20 +39,20 @@ def require_work_for_each_worker(config: Config, images: int) -> None:
 
 
 def warn_of_unweighted_losses(configs: Iterable[Config]) -> None:
-    """A weight of 0 says that leaving a loss out is meant."""
+    """Warn of each plug-in loss that no config weights. A weight of 0 says that leaving it out is meant."""
     weighted = {name for config in configs for name in config.plugin_names()}
     for name in plugins.named("loss"):
         if f"loss {name}" not in weighted:
             log.warning("The plug-in loss %s has no weight, so it is off. Set method.weights.%s=1, or 0", name, name)
 
 
-def try_plugins(model: Model, stream: Stream) -> None:
-    """Give a copy of a model that uses plug-ins a trial run, so that their faults show before training."""
+def rehearse_plugins(model: Model, stream: Stream) -> None:
+    """Rehearse a copy of a model that uses plug-ins, so that their faults show before training."""
     if model.settings.plugin_names():
-        with _blaming_plugins(model.settings, "a trial step with the {} failed"), suppress(Diverged):
+        with _blame_plugins(model.settings, "a trial step with the {} failed"), suppress(Diverged):
             trial_run(deepcopy(model), stream)
 
 
-def _blaming_plugins(settings: ModelSettings, message: str) -> AbstractContextManager[None]:
+def _blame_plugins(settings: ModelSettings, message: str) -> AbstractContextManager[None]:
     names = settings.plugin_names()
     return plugins.blamed(message.format(" and the ".join(names))) if names else nullcontext()

@@ -20,12 +20,14 @@ from fbcc.basics.errors import RunFailed
 from fbcc.config import plugins
 from fbcc.config.keys import Flat
 from fbcc.config.layers import layered, preset_settings
+from fbcc.data.cutting import load_stream
 from fbcc.model.model import Model
 from fbcc.runs import checks
 from fbcc.runs.config import Config, make_config
-from fbcc.runs.run import store_for
-from fbcc.runtime.placement import Nodes, given_cluster, this_machine
-from fbcc.runtime.session import perform, placed
+from fbcc.runs.streams import Streams
+from fbcc.runs.tracked import open_store
+from fbcc.runtime.placement import Nodes, get_cluster_address, measure_machine
+from fbcc.runtime.session import acquire_machines, run_job
 from fbcc.storage.workspace import Workspace
 from fbcc.training.events import Observer
 from fbcc.training.task import TaskTrainer
@@ -43,7 +45,7 @@ FIXES = {
     "data": "Set data.path to a copy that this machine can read. Without a network, set teacher.pretrained to a file.",
     "device": "Install a build of torch that suits the driver that nvidia-smi shows. In a container, the host needs "
     "the NVIDIA Container Toolkit. Or train without it: scale.gpu=false.",
-    "workers": "Every node needs the same packages, must reach the workspace and MLflow, and must accept the other "
+    "workers": "Every node needs the same packages, must reach the workspace, and must accept the other "
     "nodes' connections on all ports. With GPUs, NCCL_DEBUG=INFO in runtime_env.yaml shows more.",
 }
 
@@ -57,27 +59,29 @@ class Finding(NamedTuple):
 
 
 def examine(preset: str, overrides: Flat, workspace: Workspace) -> list[Finding]:
-    """A failure stops no other check."""
+    """Run every check. A failure stops no other."""
     written = layered(preset_settings(preset), overrides)
     plugins.load(written.get("plugins"))
     config = make_config(written)
     devices = [torch.device("cpu")]
     if config.scale.gpu:
         devices += [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
-    with _borrowed(workspace) as place:
-        trials: dict[str, Callable[[], str]] = {"storage": partial(_storage, place)}
-        trials |= {"mlflow": partial(_mlflow, config, place)} if config.tracking.enabled else {}
-        trials |= {"data": partial(_data, config, place)}
-        trials |= {f"device {device}": partial(_steps, device) for device in devices}
-        trials |= (
-            {"workers": partial(_workers, config, place, "scale.workers" in written)} if config.scale.workers else {}
+    with _borrow(workspace) as place:
+        probes: dict[str, Callable[[], str]] = {"storage": partial(_probe_storage, place)}
+        probes |= {"mlflow": partial(_probe_mlflow, config, place)} if config.tracking.enabled else {}
+        probes |= {"data": partial(_probe_data, config, place)}
+        probes |= {f"device {device}": partial(_probe_device, device) for device in devices}
+        probes |= (
+            {"workers": partial(_probe_workers, config, place, "scale.workers" in written)}
+            if config.scale.workers
+            else {}
         )
-        return [_finding(name, trial) for name, trial in trials.items()]
+        return [_run_probe(name, probe) for name, probe in probes.items()]
 
 
 @contextmanager
-def _borrowed(workspace: Workspace) -> Iterator[Workspace]:
-    """A workspace that was not there is not there afterwards."""
+def _borrow(workspace: Workspace) -> Iterator[Workspace]:
+    """Give a workspace to try things in. One that was not there is not there afterwards."""
     new = storage.is_local(workspace.root) and not workspace.root.exists()
     scratch = Workspace(workspace.root / f".doctor-{uuid.uuid4().hex}") if new else workspace
     try:
@@ -89,31 +93,31 @@ def _borrowed(workspace: Workspace) -> Iterator[Workspace]:
                 workspace.root.rmdir()
 
 
-def _finding(name: str, trial: Callable[[], str]) -> Finding:
+def _run_probe(name: str, probe: Callable[[], str]) -> Finding:
     log.info("Checking %s", name)
     started = time.perf_counter()
     try:
-        detail, fix = trial(), None
+        detail, fix = probe(), None
     except Exception as error:
         detail, fix = str(error) or type(error).__name__, FIXES[name.split()[0]]
     return Finding(name, fix is None, detail, fix, time.perf_counter() - started)
 
 
-def _storage(workspace: Workspace) -> str:
+def _probe_storage(workspace: Workspace) -> str:
     folder = workspace.root / f".doctor-{uuid.uuid4().hex}"
     with storage.exclusive(folder):
         storage.write(folder / "probe", folder.name)
-        found = [file.read_text() for file in folder.glob("probe")]
+        read_back = [file.read_text() for file in folder.glob("probe")]
     storage.remove_tree(folder)
-    if found != [folder.name]:
+    if read_back != [folder.name]:
         raise RunFailed(f"a file written to {folder} did not come back")
     return "locked a folder, and wrote, listed, read and deleted a file"
 
 
-def _mlflow(config: Config, workspace: Workspace) -> str:
-    store = store_for(config, workspace)
+def _probe_mlflow(config: Config, workspace: Workspace) -> str:
+    store = open_store(config, workspace)
     assert store
-    client, experiment = store.client, store.experiment_id("fbcc-doctor")
+    client, experiment = store.client, store.ensure_experiment("fbcc-doctor")
     run_id = client.create_run(experiment).info.run_id
     try:
         store.log_metrics(run_id, {"probe": 1})
@@ -127,16 +131,16 @@ def _mlflow(config: Config, workspace: Workspace) -> str:
     return "recorded a run, a metric and an artifact, and read the artifact back"
 
 
-def _data(config: Config, workspace: Workspace) -> str:
-    checks.check(config, stream := config.load_stream(workspace.cache))
+def _probe_data(config: Config, workspace: Workspace) -> str:
+    checks.check_run(config, stream := Streams(workspace).load(config))
     images = sum(len(task.inputs) for task in stream.tasks)
     return f"read {images:,} images of {config.data.name} in {len(stream.tasks)} tasks, and built the model"
 
 
-def _steps(device: torch.device, observe: Observer | None = None) -> str:
-    """Two short tasks. On several workers, all must end with the same weights."""
+def _probe_device(device: torch.device, observe: Observer | None = None) -> str:
+    """Train two short tasks. On several workers, all must end with the same weights."""
     config = make_config(preset_settings("digits"), BRIEF)
-    stream = config.load_stream(Path())
+    stream = load_stream(config.data, Path())
     model, sums = Model.new(config, stream.shape), []
     for task in stream.tasks:
         model.start_task(task.clusters)
@@ -153,12 +157,11 @@ def _steps(device: torch.device, observe: Observer | None = None) -> str:
     return f"trained two short tasks on {', and '.join(where for where, _ in everyone)}"
 
 
-def _workers(config: Config, workspace: Workspace, as_given: bool) -> str:
-    """Unless their number is given: one for each GPU of this machine, or else two."""
+def _probe_workers(config: Config, workspace: Workspace, as_given: bool) -> str:
+    """Train on several workers: as many as are given, or one for each GPU of this machine, or else two."""
     scale = config.scale
     if not as_given:
-        cpus, gpus, *_ = Nodes(2, 0) if given_cluster() else this_machine()
+        cpus, gpus, *_ = Nodes(2, 0) if get_cluster_address() else measure_machine()
         scale = scale.model_copy(update={"workers": int(min(cpus, gpus if scale.gpu and gpus else 2))})
-    store = store_for(config, workspace)
-    with placed(scale, True, workspace.root, store.uri if store else None) as placement:
-        return perform(_steps, placement._replace(retries=0), lambda event: None)
+    with acquire_machines(scale, alone=True, shared=workspace.root) as placement:
+        return run_job(_probe_device, placement._replace(retries=0), lambda event: None)

@@ -51,7 +51,7 @@ class Inputs:
             inputs._add({file.name: file.given})
         named = {Path(path) for config in configs for path in [*config.data.paths, config.teacher.file] if path}
         inputs.passing_data = set(filter(storage.goes_with_the_job, named))
-        used = [*(plugin for config in configs for plugin in config.used_plugins()), *plugins.of_kind("metric")]
+        used = [*(plugin for config in configs for plugin in config.find_plugins()), *plugins.of_kind("metric")]
         inputs.unkept = sorted({str(plugin) for plugin in used if not plugin.digest})
         return inputs
 

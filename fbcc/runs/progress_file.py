@@ -25,15 +25,15 @@ def write(folder: Path, **changes: Any) -> None:
         storage.write_record(folder / FILE, read(folder) | changes)
 
 
-def of_training(folder: Path, epochs: Mapping[int, int]) -> Observer:
-    """`epochs` is keyed by task number. Finishing a task counts as one more."""
-    whole, written, seconds = sum(epochs.values()) + len(epochs), 0.0, 0.0
+def make_observer(folder: Path, epochs: Mapping[int, int]) -> Observer:
+    """Return an observer that notes a run's progress. `epochs` is by task, whose finish counts as one more."""
+    total, written, seconds = sum(epochs.values()) + len(epochs), 0.0, 0.0
     write(folder, reason=None)
 
     def note(event: Event) -> None:
         nonlocal written, seconds
         epoch = event.epoch if isinstance(event, EpochDone) else epochs[event.task] + 1
-        share = (sum(count + 1 for task, count in epochs.items() if task < event.task) + epoch) / whole
+        share = (sum(count + 1 for task, count in epochs.items() if task < event.task) + epoch) / total
         seconds += event.seconds
         if not isinstance(event, EpochDone) or time.time() - written > SECONDS_BETWEEN_WRITES:
             written = time.time()

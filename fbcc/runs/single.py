@@ -2,26 +2,39 @@
 
 import logging
 from contextlib import nullcontext
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fbcc.config import plugins
 from fbcc.config.keys import Flat
 from fbcc.config.layers import layered, own_files
 from fbcc.config.plan import Plan
 from fbcc.config.reading import Source
+from fbcc.data.stream import Stream
 from fbcc.runs import checks
 from fbcc.runs import plan as plans
 from fbcc.runs.inputs import Inputs
-from fbcc.runs.run import IDLE, Result, Run, store_for
+from fbcc.runs.key import RunKey
+from fbcc.runs.progress import progress
+from fbcc.runs.run import IDLE, Result, Run
 from fbcc.runs.streams import Streams
-from fbcc.runtime.session import placed
+from fbcc.runs.tracked import TrackedRun, open_store, start_tracker
+from fbcc.runtime.placement import Placement
+from fbcc.runtime.session import acquire_machines, make_mapper
 from fbcc.storage.workspace import new_name
+from fbcc.training.events import Event
+
+if TYPE_CHECKING:
+    from fbcc.tracking.store import Store
 
 log = logging.getLogger(__name__)
 
 
 class Single(NamedTuple):
+    """A lone run, ready to train."""
+
     run: Run
+    key: RunKey
+    store: "Store | None"
     plan: Plan
     inputs: Inputs
 
@@ -30,38 +43,64 @@ def load(source: Source, overrides: Flat, streams: Streams) -> Single:
     """Check a run before anything starts. Refuses a name that belongs to a different run."""
     workspace = streams.workspace
     preset, files = own_files(source)
-    own = [*(file.content for file in files), overrides]
-    name = plans.folder_name(layered(*own).get("name"))
+    given = [*(file.content for file in files), overrides]
+    name = plans.folder_name(layered(*given).get("name"))
     plan = plans.load(workspace.run(name) if name else None)
-    written = layered(plan.base(preset), *own)
+    written = layered(plan.base(preset), *given)
     plugins.load(written.get("plugins"))
     config = plans.configure(plan, written)
     name = name or new_name(config.data.name)
     config = config.model_copy(update={"name": name})
-    stream = streams.of(config)
-    checks.check(config, stream)
+    checks.check_run(config, streams.load(config))
     checks.warn_of_unweighted_losses([config])
-    run = Run(config, workspace.run(name), store_for(config, workspace))
-    run.require_unchanged(stream)
-    return Single(run, plan, Inputs.of(files, [config]))
+    run, key = Run(config, workspace.run(name)), streams.make_key(config)
+    key.require_match(run.folder)
+    return Single(run, key, open_store(config, workspace), plan, Inputs.of(files, [config]))
 
 
 def train(single: Single, streams: Streams) -> Result:
-    run, plan, inputs = single
-    name, stream, workspace = run.config.name, streams.of(run.config), streams.workspace
+    """Start or resume a run that `load` has checked. Returns what `fbcc train --json` prints."""
+    run, key, store, plan, inputs = single
+    name, stream, workspace = run.config.name, streams.load(run.config), streams.workspace
     workspace.prepare()
-    tracking_uri = run.store.uri if run.store else None
-    machines = nullcontext(IDLE) if run.finished else placed(run.config.scale, True, workspace.root, tracking_uri)
-    with machines as placement:
+    in_cloud = bool(store and store.is_server)
+    machines = acquire_machines(run.config.scale, alone=True, shared=workspace.root, in_cloud=in_cloud)
+    with nullcontext(IDLE) if run.is_finished else machines as placement:
         plans.save(plan, run.folder)
         images = sum(len(task.inputs) for task in stream.tasks)
         log.info("Run %s: %d tasks, %s images. To resume it, add name=%s", name, len(stream.tasks), f"{images:,}", name)
-        result = run.execute_alone(stream, placement)
+        if run.config.has_backbone and run.has_tasks_left(stream):
+            stream = streams.embed(run.config, make_mapper(placement))[0].load()
+        result = execute_alone(run, key, stream, placement, store)
     repeat = inputs.command("train", run.config.plugins)
     inputs.set_repeat(inputs.repeating(run.config.flat()), repeat)
     inputs.save(run.folder)
-    if run.store and result["run_id"]:
-        inputs.track(run.store, result["run_id"])
+    if store and result["run_id"]:
+        inputs.track(store, result["run_id"])
     for warning in result["warnings"]:
         log.warning(warning)
     return result | {"repeat": repeat}
+
+
+def execute_alone(run: Run, key: RunKey, stream: Stream, placement: Placement, store: "Store | None") -> Result:
+    """Train a run that is no part of an experiment, showing its progress and tracking it."""
+    with run.lock(key):
+        with start_tracker(store) as tracker, progress(run.config.train, stream) as show:
+            tracked = TrackedRun(run, key, tracker)
+
+            def observe(event: Event) -> None:
+                tracked(event)
+                show(event)
+
+            if not run.is_finished:
+                tracked.report("running")
+            try:
+                run.train(key, stream, None, placement, observe)
+            except KeyboardInterrupt:
+                tracked.report("interrupted")
+                raise
+            except Exception as error:
+                tracked.report("failed", str(error))
+                raise
+            tracked.complete()
+        return run.load_result(key)  # Now with its id in MLflow.

@@ -1,99 +1,96 @@
-"""The data of one command: its streams, for which each image is embedded once."""
+"""The data of one command. Each image is decoded once and embedded once, however many streams hold it."""
 
 import logging
-import weakref
+from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import cache, partial
-from typing import Any
 
-import torch
-
-from fbcc.data.cutting import Reader
-from fbcc.data.embedder import Embedder, FeatureCache, here
-from fbcc.data.sources import read_source
-from fbcc.data.stream import Stream
+from fbcc import storage
+from fbcc.config.plugins import Plugin
+from fbcc.data.cutting import cut_stream, list_drawable
+from fbcc.data.dataset import Dataset
+from fbcc.data.embedder import Mapper
+from fbcc.data.features import FeatureTable
+from fbcc.data.inputs import RowShape
+from fbcc.data.settings import DataSettings
+from fbcc.data.stream import IndexedStream, Stream
+from fbcc.networks.backbone import Backbone
 from fbcc.runs.config import Config
+from fbcc.runs.key import RunKey
 from fbcc.runs.rehearsal import Preview, preview
-from fbcc.runtime.placement import Placement, ScaleSettings
 from fbcc.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-MOST_BYTES = 2**29
-"""Of streams as they were read. Every seed of a study may have its own, and one that is dropped is read again."""
+READING = {"name", "path", "size", "fit", "background", "colours", "skip_damaged"}
+"""The data settings that decide how images are read. The others only choose among them."""
 
 
 @dataclass
 class Streams:
     workspace: Workspace
-    loaded: dict[str, Stream] = field(default_factory=dict)
-    """The least recently used first."""
-    read: Reader = field(default_factory=lambda: cache(read_source))
-    """Each seed cuts a stream of its own, from files that are listed only once."""
-    previews: dict[str, Preview] = field(default_factory=dict)
-    features: dict[str, FeatureCache] = field(default_factory=dict)
-    """By backbone."""
-    in_rows: dict[str, Stream] = field(default_factory=dict)
-    references: dict[int, tuple[weakref.ref[Stream], Any]] = field(default_factory=dict)
-    """To Ray's copy of each stream, for as long as the stream is kept here."""
+    _datasets: dict[str, Dataset] = field(default_factory=dict)
+    _streams: dict[str, IndexedStream] = field(default_factory=dict)
+    _drawable: dict[str, str] = field(default_factory=dict)
+    _features: dict[str, FeatureTable] = field(default_factory=dict)
+    _previews: dict[str, Preview] = field(default_factory=dict)
 
-    def of(self, config: Config) -> Stream:
-        """Enough to check and to identify a run. It is in rows only if those are at hand."""
-        return self.in_rows.get(_rows_key(config)) or self._as_read(config)
+    def load(self, config: Config) -> Stream:
+        """Return a run's stream as it is read, before any backbone. It is enough to check the run."""
+        return self.index(config).load()
 
-    def _as_read(self, config: Config) -> Stream:
-        key = config.stream_key
-        self.loaded[key] = (
-            self.loaded.pop(key) if key in self.loaded else config.load_stream(self.workspace.cache, self.read)
-        )
-        while len(self.loaded) > 1 and sum(map(_bytes_in, self.loaded.values())) > MOST_BYTES:
-            del self.loaded[next(iter(self.loaded))]
-        return self.loaded[key]
+    def index(self, config: Config) -> IndexedStream:
+        """Return a run's stream as positions among the data set's images."""
+        method = config.method
+        name = f"{method.offline} {method.supervised} {config.data.model_dump_json()}"
+        if name not in self._streams:
+            if method.supervised and not config.data.holdout:
+                log.warning("data.holdout=0: %s is scored on the images whose labels it was given", method.name)
+            with storage.reading(self.workspace.cache) if config.data.paths else nullcontext():  # Keeps `clean` out.
+                dataset = self._open(config.data)
+                stream = cut_stream(dataset, config.data, supervised=method.supervised)
+            self._streams[name] = IndexedStream(stream.join_tasks() if method.offline else stream, dataset.table)
+        return self._streams[name]
+
+    def embed(self, config: Config, mapper: Mapper) -> tuple[IndexedStream, Backbone | None]:
+        """Return a run's stream as its method takes it, and any backbone. `mapper` embeds the images that are new."""
+        stream = self.index(config)
+        backbone = config.new_backbone(stream.positions.shape)
+        if not backbone:
+            return stream, None
+        if backbone.digest not in self._features:
+            log.info("Embedding the images with the frozen teacher")
+        features = self._features.setdefault(backbone.digest, FeatureTable())
+        return features.index(stream.positions, self._open(config.data), backbone, mapper), backbone
+
+    def make_key(self, config: Config, *, drawn: bool = False, more: Iterable[Plugin] = ()) -> RunKey:
+        """Return a run's key. If its data is `drawn` afresh for each seed, the key covers all that can be drawn."""
+        fingerprint = self.index(config).fingerprint
+        drawable = self._digest_drawable(config.data) if drawn or config.data.draw is not None else None
+        return RunKey.from_config(config, fingerprint, drawable, more)
+
+    def count_tasks(self, config: Config) -> int:
+        return len(self.index(config).positions.tasks)
+
+    def gives_rows(self, config: Config) -> bool:
+        """Return whether a run's method takes rows, from a backbone or from the user."""
+        return config.has_backbone or isinstance(self._open(config.data).shape, RowShape)
 
     def preview(self, config: Config) -> Preview:
-        key = config.model_dump_json()
-        if key not in self.previews:
-            self.previews[key] = preview(config, self.of(config))
-        return self.previews[key]
+        name = config.model_dump_json()
+        if name not in self._previews:
+            self._previews[name] = preview(config, self.load(config))
+        return self._previews[name]
 
-    def to_train_on(self, config: Config, cluster: Placement | None = None) -> Stream:
-        """In rows, if the model has a backbone. Its images are embedded on the `cluster`, or else in this process."""
-        stream = self.of(config)
-        if not stream.holds_rows and (backbone := config.new_backbone(stream.shape)):
-            if backbone.digest not in self.features:
-                log.info("Embedding the images with the frozen teacher")
-            known = self.features.setdefault(backbone.digest, {})
-            stream = embedded(stream, Embedder(backbone, known), config.scale, cluster)
-            self.in_rows[_rows_key(config)] = stream
-        return stream
+    def _open(self, data: DataSettings) -> Dataset:
+        name = f"{data.labelled} {data.model_dump_json(include=READING)}"
+        if name not in self._datasets:
+            self._datasets[name] = Dataset(data, self.workspace.cache)
+        return self._datasets[name]
 
-    def in_ray(self, config: Config) -> Any:
-        """A reference to `to_train_on` in Ray's object store, so that only this process has to find the files."""
-        import ray
-
-        stream = self.to_train_on(config)
-        self.references = {key: kept for key, kept in self.references.items() if kept[0]() is not None}
-        if id(stream) not in self.references:
-            self.references[id(stream)] = weakref.ref(stream), ray.put(stream)
-        return self.references[id(stream)][1]
-
-
-def _rows_key(config: Config) -> str:
-    """Equal for runs whose backbones make the same rows of the same stream. An untrained one depends on the seed."""
-    teacher = config.teacher
-    backbone = [teacher.model_dump(exclude={"width"}), teacher.pretrained or config.seed] if config.has_backbone else []
-    return f"{config.stream_key} {backbone}"
-
-
-def _bytes_in(stream: Stream) -> int:
-    return sum(array.nbytes for array in stream.distinct_arrays())
-
-
-def embedded(stream: Stream, embedder: Embedder, scale: ScaleSettings, cluster: Placement | None) -> Stream:
-    """A cluster of one machine is not used: this process has all its cores, and needs no time to start."""
-    if cluster is None or cluster.one_machine:
-        device = torch.device("cuda" if scale.gpu and torch.cuda.is_available() else "cpu")
-        return stream.embedded(embedder, here(device))
-    from fbcc.runtime.shards import map_batches
-
-    return stream.embedded(embedder, partial(map_batches, placement=cluster))
+    def _digest_drawable(self, data: DataSettings) -> str:
+        name = data.model_dump_json(exclude={"draw"})
+        if name not in self._drawable:
+            dataset = self._open(data)
+            self._drawable[name] = dataset.digest_source(list_drawable(dataset.source, data))
+        return self._drawable[name]

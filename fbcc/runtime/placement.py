@@ -16,9 +16,12 @@ from fbcc.config.schema import Section
 
 class ScaleSettings(Section):
     workers: NonNegativeInt = 1
-    """Ray Train workers. 0 trains in this process, without Ray. A search needs Ray, and takes 0 as 1."""
+    """Ray Train workers. 0 trains in this process, without Ray, and a search or study then takes its runs in turn."""
     gpu: Literal["auto"] | bool | Annotated[float, Field(gt=0, le=1)] = "auto"
-    """A GPU for each worker, or for a lone worker a fraction of one. `auto` takes one each if there are any."""
+    """A GPU for each worker, or for a lone worker a fraction of one. `auto` takes one each if there are any.
+
+    In a search or study whose methods all take features, `auto` lets the GPU embed, and the runs fill the cores.
+    """
     cpus: PositiveInt | None = None
     """Cores for each worker. Default: a lone run shares out the machine's; on a cluster or in a search, 1."""
     min_workers: PositiveInt | None = None
@@ -54,11 +57,11 @@ class Placement(NamedTuple):
     min_workers: int | None = None
     retries: int = 0
     embedded: bool = False
-    """fbcc started Ray itself, on loopback."""
+    """Whether fbcc started Ray itself, on loopback."""
     one_machine: bool = True
-    """Every worker runs on the caller's machine, and so sees its files."""
+    """Whether every worker runs on the caller's machine, and so sees its files."""
     parallel: int | None = None
-    """`scale.parallel`."""
+    """The setting `scale.parallel`."""
 
     @property
     def device(self) -> torch.device:
@@ -68,8 +71,12 @@ class Placement(NamedTuple):
     def fewest(self) -> int:
         return self.min_workers or max(self.workers, 1)
 
-    def room_in(self, machines: Sequence[Nodes]) -> int:
-        """How many such workers fit. A worker cannot span two machines."""
+    def for_rows(self, scale: ScaleSettings) -> "Placement":
+        """Return the placement of many runs on rows. Their networks are tiny, and one GPU would run them in turn."""
+        return self._replace(gpus=0) if scale.gpu == "auto" else self
+
+    def count_workers(self, machines: Sequence[Nodes]) -> int:
+        """Return how many such workers fit. A worker cannot span two machines."""
         room = 0
         for size in machines:
             on_one = size.cpus / self.cpus
@@ -78,36 +85,36 @@ class Placement(NamedTuple):
             room += int(on_one + 1e-9) * size.number  # A share of a GPU may divide it only to within rounding.
         return room
 
-    def runs_on(self, machines: Sequence[Nodes]) -> int:
-        """How many runs go at once on machines that no others will join."""
+    def count_runs(self, machines: Sequence[Nodes]) -> int:
+        """Return how many runs go at once on machines that no others will join."""
         if not self.workers:
             return 1
-        held = max(1, self.room_in(machines) // self.workers)
-        return min(held, self.parallel or held)
+        fitting = max(1, self.count_workers(machines) // self.workers)
+        return min(fitting, self.parallel or fitting)
 
     def __str__(self) -> str:
         text = f"{so_many(self.fewest, 'worker')} with {so_many(self.cpus, 'core')}"
         return f"{text} and {self.gpus:g} GPU" if self.gpus else text
 
 
-def given_cluster() -> str | None:
-    """The address of the cluster to join. `ray job submit` sets it for its jobs."""
+def get_cluster_address() -> str | None:
+    """Return the address of the cluster to join. `ray job submit` sets it for its jobs."""
     address = os.environ.get("RAY_ADDRESS")
     return address if address and address != "local" else None
 
 
-def in_ray() -> bool:
-    """Whether this process has joined a cluster already, as a trial or a user's own program may have."""
+def is_in_ray() -> bool:
+    """Return whether this process has joined a cluster already, as a trial or a user's own program may have."""
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
-def this_machine() -> Nodes:
-    """This machine's size, within a container's limits. A GPU counts only if this build of torch can use it."""
+def measure_machine() -> Nodes:
+    """Return this machine's size, within a container's limits. A GPU counts only if this torch can use it."""
     return Nodes(joblib.cpu_count(), torch.cuda.device_count() if torch.cuda.is_available() else 0)
 
 
-def asked_for(scale: ScaleSettings, machines: Sequence[Nodes], *, alone: bool = False) -> Placement:
-    """`scale` with its defaults resolved. A run that is `alone` shares out all of the cores among its workers."""
+def resolve_scale(scale: ScaleSettings, machines: Sequence[Nodes], *, alone: bool = False) -> Placement:
+    """Resolve the defaults in `scale`. A run that is `alone` shares out all of the cores among its workers."""
     gpus = float(any(size.gpus for size in machines) if scale.gpu == "auto" else scale.gpu)
     if scale.workers > 1 and 0 < gpus < 1:
         raise BadInput(
@@ -120,10 +127,10 @@ def asked_for(scale: ScaleSettings, machines: Sequence[Nodes], *, alone: bool = 
 
 
 def place(scale: ScaleSettings, *, alone: bool = False) -> Placement:
-    """What `scale` asks of this machine, refusing what can never fit."""
-    machine = this_machine()
-    placement = asked_for(scale, [machine], alone=alone)
-    room = placement.room_in([machine])
+    """Return what `scale` asks of this machine, refusing what can never fit."""
+    machine = measure_machine()
+    placement = resolve_scale(scale, [machine], alone=alone)
+    room = placement.count_workers([machine])
     if room < placement.fewest:
         raise BadInput(
             f"scale.workers, scale.cpus and scale.gpu ask for {placement}, but this machine has room for {room}: "

@@ -32,6 +32,9 @@ EMBEDDED_DEFAULTS = {
 TRAIN_DEFAULTS = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # It is one more process, and fbcc does not use it.
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # MLflow is the record.
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # Tune is never restored, and each snapshot holds every trial.
+    "TUNE_MAX_PENDING_TRIALS_PG": "100000",  # The executor decides how many runs to ask for.
 }
 LONGEST_TMPDIR = 35  # Ray puts its sockets some 70 characters below it, and a socket's path may have 107.
 

@@ -32,12 +32,12 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-SECONDS_BEFORE_REMINDER = 60
+SECONDS_BEFORE_REMINDER = SECONDS_TO_STOP = 60
 COLLECTIVE_SECONDS = 7 * 24 * 3600
 """How long the others wait while the first worker finishes and scores a task. Faults are noticed without this."""
 
 
-def on_workers(job: Callable[[torch.device, Observer], T], placement: Placement, observe: Observer) -> T:
+def run_on_workers(job: Callable[[torch.device, Observer], T], placement: Placement, observe: Observer) -> T:
     """Run `job` on every worker of a TorchTrainer (gloo on CPUs, NCCL on GPUs), and return the first one's result.
 
     The job and its images travel through Ray's object store. After a loss it is started again, and must then resume.
@@ -47,10 +47,17 @@ def on_workers(job: Callable[[torch.device, Observer], T], placement: Placement,
     try:
         # Ray Train keeps only its own bookkeeping there. Checkpoints go to the run's folder, with or without Ray.
         with storage.scratch() as scratch:
-            trainer = _trainer(partial(_work, ray.put(job), placement.cpus, mailbox), placement, mailbox, str(scratch))
+            trainer = _build_trainer(
+                partial(_work, ray.put(job), placement.cpus, mailbox), placement, mailbox, str(scratch)
+            )
             # In the main thread, it would take over Ctrl-C and exit with 0.
-            fitting: Future[Any] = _in_background(trainer.fit)
-            _relay(fitting, mailbox, placement, observe)
+            fitting: Future[Any] = _call_in_thread(trainer.fit)
+            try:
+                _relay(fitting, mailbox, placement, observe)
+            except Exception:  # The observer has stopped the run. Only Ray Train itself gives the workers' cores back.
+                ray.kill(mailbox)
+                wait([fitting], SECONDS_TO_STOP)
+                raise
         returned = fitting.result().return_value
         if error := ray.get(mailbox.error.remote()):
             raise pickle.loads(error)
@@ -61,7 +68,7 @@ def on_workers(job: Callable[[torch.device, Observer], T], placement: Placement,
         ray.kill(mailbox)  # After an interrupt, this is also what tells the workers to stop.
 
 
-def _trainer(work: Callable[[], Any], placement: Placement, mailbox: Any, scratch: str) -> TorchTrainer:
+def _build_trainer(work: Callable[[], Any], placement: Placement, mailbox: Any, scratch: str) -> TorchTrainer:
     class CountLosses(UserCallback):
         def after_exception(self, run_context: Any, worker_exceptions: Any) -> None:
             with suppress(ray.exceptions.RayActorError):
@@ -79,11 +86,11 @@ def _trainer(work: Callable[[], Any], placement: Placement, mailbox: Any, scratc
         lambda: work(),
         scaling_config=ScalingConfig(**scaling),
         run_config=RunConfig(**running),
-        torch_config=torch_config(placement, scratch),
+        torch_config=make_torch_config(placement, scratch),
     )
 
 
-def torch_config(placement: Placement, scratch: str) -> TorchConfig:
+def make_torch_config(placement: Placement, scratch: str) -> TorchConfig:
     options: dict[str, Any] = {"backend": "nccl" if placement.gpus else "gloo", "timeout_s": COLLECTIVE_SECONDS}
     return MeetInFile(**options, folder=scratch) if placement.embedded else TorchConfig(**options)
 
@@ -122,12 +129,12 @@ def _work(shared_job: Any, cpus: int, mailbox: Any) -> bytes:
 
     with suppress(ray.exceptions.RayActorError):  # The caller has gone.
         attempt = ray.get(mailbox.arrive.remote())
-        working = _in_background(job)
+        working = _call_in_thread(job)
         while True:
             ended = wait([working], timeout=1).done
             error = working.exception() if ended else None
             if error:
-                mailbox.fail.remote(attempt, pickle.dumps(_for_caller(error)))
+                mailbox.fail.remote(attempt, pickle.dumps(_make_portable(error)))
             if ray.get(mailbox.error.remote()):  # This returns only once every earlier event has arrived.
                 break
             if ended:
@@ -135,14 +142,14 @@ def _work(shared_job: Any, cpus: int, mailbox: Any) -> bytes:
     return b""
 
 
-def _for_caller(error: BaseException) -> Exception:
-    """One of fbcc's own errors as it is, and any other as text, which always survives pickling."""
+def _make_portable(error: BaseException) -> Exception:
+    """Return one of fbcc's own errors as it is, and any other as text, which always survives pickling."""
     if isinstance(error, BadInput | RunFailed | CannotWrite):
         return error
     return RunFailed(out_of_memory(error) or "".join(traceback.format_exception(error)))
 
 
-def _in_background(function: Callable[[], T]) -> Future[T]:
+def _call_in_thread(function: Callable[[], T]) -> Future[T]:
     """Call `function` in a thread that, unlike an executor's, does not hold the process open after an interrupt."""
     outcome: Future[T] = Future()
 

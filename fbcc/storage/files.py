@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
@@ -105,11 +105,13 @@ def write(path: Path, content: bytes | str) -> None:
         file.write(content)
 
 
-def link_to_any(path: Path, others: Iterable[Path]) -> None:
-    """Make `path` a hard link to the first of `others` that exists, where the file system can."""
-    for other in others if is_local(path) else ():
+def link_or_copy(source: Path, path: Path) -> None:
+    """Give `path` the content of `source`, as a hard link where the file system can."""
+    if is_local(path):
         with suppress(OSError):
-            return path.hardlink_to(other)
+            path.unlink(missing_ok=True)
+            return path.hardlink_to(source)
+    write(path, source.read_bytes())
 
 
 def remove_tree(folder: Path) -> None:

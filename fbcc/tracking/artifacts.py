@@ -1,36 +1,34 @@
 """The files of a finished run in MLflow: its config, score table, heat maps and servable model."""
 
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from mlflow import MlflowClient
 
 from fbcc import storage
-from fbcc.config.reading import to_yaml
-from fbcc.config.schema import Section
 from fbcc.evaluation.plots import heat_map
 from fbcc.tracking import served
+from fbcc.tracking.record import RunRecord
+from fbcc.tracking.store import Store
 
 SCORE_TABLE = "scores.json"
 
 
-def log(client: MlflowClient, run_id: str, config: Section, scores: dict[str, Any], model: Path | None) -> None:
+def log_run_files(store: Store, run_id: str, record: RunRecord, scores: dict[str, Any]) -> None:
     """Store them all. Doing it again adds nothing."""
     with storage.scratch() as scratch:
-        (scratch / "config.yaml").write_text(to_yaml(config.model_dump(mode="json")), encoding="utf-8")
+        (scratch / "config.yaml").write_bytes((record.folder / "config.yaml").read_bytes())
         (scratch / "matrices").mkdir()
         for protocol, score in scores.items():
             picture = scratch / "matrices" / f"{protocol.replace('/', '-')}.png"
             picture.write_bytes(heat_map(protocol, score["matrix"]))
-        if model:
-            served.package(model, scratch / "model")
-        client.log_artifacts(run_id, str(scratch))
-    if SCORE_TABLE not in {file.path for file in client.list_artifacts(run_id)}:  # `log_table` appends.
-        client.log_table(run_id, _score_table(scores), SCORE_TABLE)
+        if record.with_model:
+            served.package(record.folder / "model", scratch / "model")
+        store.client.log_artifacts(run_id, str(scratch))
+    if SCORE_TABLE not in {file.path for file in store.client.list_artifacts(run_id)}:  # `log_table` appends.
+        store.client.log_table(run_id, _tabulate_scores(scores), SCORE_TABLE)
 
 
-def _score_table(scores: dict[str, Any]) -> pd.DataFrame:
+def _tabulate_scores(scores: dict[str, Any]) -> pd.DataFrame:
     rows = [
         [protocol, len(row), task, value]
         for protocol, score in scores.items()

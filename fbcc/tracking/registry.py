@@ -15,7 +15,7 @@ from fbcc.model.model import Model
 from fbcc.model.trimming import for_prediction
 from fbcc.storage.workspace import Workspace
 from fbcc.tracking import descriptions, served
-from fbcc.tracking.store import Store, every, made_once
+from fbcc.tracking.store import Store, create_once, search_all
 
 ALIAS = "champion"
 
@@ -26,14 +26,14 @@ def register(store: Store, name: str, model: Path, run_id: str, about: str, tags
     with storage.scratch() as scratch:
         served.package_with_environment(model, scratch)
         client.log_artifacts(run_id, str(scratch), "model")
-    made_once(
+    create_once(
         lambda: client.create_registered_model(name),
-        lambda: next((each for each in every(client.search_registered_models) if each.name == name), None),
+        lambda: next((entry for entry in search_all(client.search_registered_models) if entry.name == name), None),
     )
     source = f"{client.get_run(run_id).info.artifact_uri}/model"
-    version = _version_of(client, name, run_id) or made_once(
+    version = _find_version(client, name, run_id) or create_once(
         lambda: str(client.create_model_version(name, source, run_id, tags=dict(tags)).version),
-        lambda: _version_of(client, name, run_id),
+        lambda: _find_version(client, name, run_id),
     )
     description = descriptions.of_version(about, model_folder.load(model), store.uri, name, version)
     client.update_model_version(name, version, description)
@@ -44,16 +44,16 @@ def register(store: Store, name: str, model: Path, run_id: str, about: str, tags
     return version
 
 
-def _version_of(client: MlflowClient, name: str, run_id: str) -> str | None:
-    """One run may be registered under several names."""
-    found = client.search_model_versions(f"run_id = '{run_id}'")
-    return min((str(each.version) for each in found if each.name == name), key=int, default=None)
+def _find_version(client: MlflowClient, name: str, run_id: str) -> str | None:
+    """Return the version that holds this run's model. One run may be registered under several names."""
+    versions = client.search_model_versions(f"run_id = '{run_id}'")
+    return min((str(version.version) for version in versions if version.name == name), key=int, default=None)
 
 
-def register_own(workspace: Workspace, name: str, model: Model) -> dict[str, str]:
+def register_user_model(workspace: Workspace, name: str, model: Model) -> dict[str, str]:
     """Register a model that no search chose, in a run of its own. Only what prediction needs goes in."""
-    name = model_name(name)
-    store = Store.of(workspace)
+    name = to_model_name(name)
+    store = Store.for_workspace(workspace)
     summary = model.summary()
     clusters = len(summary["clusters"])
     if not name.strip():
@@ -62,17 +62,17 @@ def register_own(workspace: Workspace, name: str, model: Model) -> dict[str, str
     about = f"{so_many(clusters, 'cluster')} from {so_many(summary['tasks'], 'task')}, by `{summary['method']}`."
     tags = {"kind": "register", "method": summary["method"]}
     try:
-        run_id = store.new_run(name, name, tags).info.run_id
+        run_id = store.create_run(name, name, tags).info.run_id
         store.log_metrics(run_id, {"clusters": clusters, "parameters/total": summary["parameters"]})
         with storage.scratch() as scratch:
             model_folder.save(for_prediction(model), scratch)
             version = register(store, name, scratch, run_id, about, {})
-        store.set_state(run_id, "complete")
+        store.end_run(run_id, "complete")
     except MlflowException as error:
         raise RunFailed(f"cannot register {name} in MLflow: {error}") from error
     return {"name": name, "version": version, "run_id": run_id, "uri": f"models:/{name}@{ALIAS}"}
 
 
-def model_name(text: str) -> str:
-    """A name that the registry accepts."""
+def to_model_name(text: str) -> str:
+    """Return a name that the registry accepts."""
     return re.sub("[/:]", "-", text)

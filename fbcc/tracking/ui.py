@@ -17,7 +17,7 @@ from mlflow.entities import Run
 
 from fbcc.basics.errors import BadInput, RunFailed
 from fbcc.tracking import views
-from fbcc.tracking.store import Store, every
+from fbcc.tracking.store import Store, search_all
 
 HOST = "127.0.0.1"
 WHILE_INPUT_IS_OPEN = ["sh", "-c", 'exec 3<&0; (read _ <&3; kill 0) & exec "$@"', "sh"]
@@ -27,7 +27,7 @@ WHILE_INPUT_IS_OPEN = ["sh", "-c", 'exec 3<&0; (read _ <&3; kill 0) & exec "$@"'
 def runs_link(store: Store, server: str, name: str | None) -> str:
     """A link to the search, study or run of this name. For an experiment or no name, to its newest work."""
     client = store.client
-    experiments = {experiment.name: experiment.experiment_id for experiment in every(client.search_experiments)}
+    experiments = {experiment.name: experiment.experiment_id for experiment in search_all(client.search_experiments)}
     everywhere = list(experiments.values())
     query = {"workflowType": "machine_learning"}  # Otherwise the UI opens on its pages for language models.
     if name and (run := _run_named(client, everywhere, name)):

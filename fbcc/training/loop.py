@@ -20,19 +20,18 @@ from fbcc.training.task import TaskTrainer
 def train(
     model: Model,
     stream: Stream,
-    saved: Path | None,
+    folder: Path | None,
     device: torch.device,
     observe: Observer,
-    last_task: int | None = None,
     most_epochs: int | None = None,
 ) -> Checkpoint:
-    """Take `model` through `stream`, or as far as `last_task`, and return where the first worker then stands.
+    """Take `model` through `stream`, and return where the first worker then stands.
 
-    Checkpoints go to the folder `saved`. Training resumes from the newest, whose history `observe` hears first.
-    A trial run gives `most_epochs`, and each task then ends after that many.
+    Checkpoints go to `folder`. Training resumes from the newest, whose history `observe` hears first.
+    An observer stops the run by raising. A rehearsal gives `most_epochs`, after which each task ends.
     """
     first_worker, settings = collectives.rank() == 0, model.settings
-    resumed = checkpoints.newest(saved) if saved else Checkpoint()
+    resumed = checkpoints.newest(folder) if folder else Checkpoint()
     resumed.restore(model, stream)
     history: list[Event] = []
 
@@ -42,17 +41,17 @@ def train(
             observe(event)
 
     def save(events: list[Event], optimisers: dict[str, Tensors]) -> None:
-        if first_worker and saved:
-            checkpoints.save(Checkpoint.of(model, events, optimisers), saved)
+        if first_worker and folder:
+            checkpoints.save(Checkpoint.of(model, events, optimisers), folder)
 
     for event in resumed.history:
         record(event)
     epochs_done = history[-1].epoch if history and isinstance(history[-1], EpochDone) else 0
 
-    for number in range(model.task + (not epochs_done), (last_task or max(stream.numbered)) + 1):
+    for number in range(model.task + (not epochs_done), max(stream.numbered) + 1):
         task = stream.numbered[number]
         if not epochs_done:
-            model.start_task(_clusters_to_train(model, task, device))
+            model.start_task(_agree_on_clusters(model, task, device))
         trainer = TaskTrainer(model, task, device)
         for name, state in resumed.optimisers.items():
             trainer.learners[name].load(state)
@@ -75,7 +74,7 @@ def train(
                 seconds=time.perf_counter() - started,
                 parameters=model.parameter_counts(),
                 stored=model.stored(),
-                hardware=hardware(device),
+                hardware=describe_hardware(device),
                 clusters=len(model.table.clusters),
             )
             save([*history, done], {})
@@ -84,8 +83,8 @@ def train(
     return Checkpoint.of(model, history, {})
 
 
-def _clusters_to_train(model: Model, task: Task, device: torch.device) -> int:
-    """The first worker decides, because another device might round its way to another count."""
+def _agree_on_clusters(model: Model, task: Task, device: torch.device) -> int:
+    """Return the count that the first worker finds, because another device might round its way to another."""
     count = torch.zeros((), dtype=torch.long, device=device)
     if collectives.rank() == 0:
         count += model.move_to(device).clusters_to_train(task)
@@ -93,7 +92,7 @@ def _clusters_to_train(model: Model, task: Task, device: torch.device) -> int:
     return int(count)
 
 
-def hardware(device: torch.device) -> str:
+def describe_hardware(device: torch.device) -> str:
     cores = f"{so_many(torch.get_num_threads(), 'core')} of {torch.cpu.get_capabilities()['cpu_name']}"
-    of_one = torch.cuda.get_device_name(device) if device.type == "cuda" else cores
-    return f"{collectives.workers()} workers, each with {of_one}" if collectives.workers() > 1 else of_one
+    per_worker = torch.cuda.get_device_name(device) if device.type == "cuda" else cores
+    return f"{collectives.workers()} workers, each with {per_worker}" if collectives.workers() > 1 else per_worker

@@ -41,7 +41,7 @@ def test_the_winners_meet_on_seeds_and_images_that_no_search_has(load):
     for search in study.searches.values():
         select = search.settings.select
         assert study.seeds[0] > search.base.seed + select.seeds * select.rounds
-        for config in (search.for_selection({}), search.on_fresh_seed({}, 1), search.on_fresh_seed({}, 2)):
+        for config in (search.configure_trial({}), search.configure_rerun({}, 1), search.configure_rerun({}, 2)):
             assert judged and judged.isdisjoint(set().union(*images_in(config)))
 
 

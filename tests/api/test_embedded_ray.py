@@ -15,11 +15,11 @@ from types import SimpleNamespace
 import pytest
 
 import fbcc
-from fbcc.runtime.placement import this_machine
+from fbcc.runtime.placement import measure_machine
 from tests.support import ROOT, TINY, write_pictures
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("embedded_ray")]
-WORKERS = min(2, int(this_machine().cpus))
+WORKERS = min(2, int(measure_machine().cpus))
 SEARCH = """
 plugins: [student.py]
 trials: 3

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from fbcc.roots.ablations import loading as studies
 from fbcc.roots.tune import loading as searches
-from fbcc.roots.tune.selection import in_rounds
+from fbcc.roots.tune.selection import select_in_rounds
 from fbcc.roots.tune.trials import Trial
 
 from fbcc.evaluation.statistics import compare
@@ -46,7 +46,7 @@ def test_equal_variants(tmp_path, vary_data, low, high):
 
 def test_equal_candidates(tmp_path):
     search = searches.load("digits", SMALL, Streams(Workspace(tmp_path)))
-    pairs = pairs_in(search.on_fresh_seed({}, seed) for seed in range(1, 61))
+    pairs = pairs_in(search.configure_rerun({}, seed) for seed in range(1, 61))
     random, finalists = np.random.default_rng(0), [Trial(number, {}, "complete") for number in range(3)]
 
     def is_settled():
@@ -57,6 +57,6 @@ def test_equal_candidates(tmp_path):
             numbers = [trial.number for trial in trials]
             return {n: candidate(n, 0, fresh[n, :seeds], reserved[n, :seeds]) for n in numbers}
 
-        return in_rounds(finalists, rerun, ACC, search.settings.select).settled
+        return select_in_rounds(finalists, rerun, ACC, search.settings.select).is_settled
 
     assert np.mean([is_settled() for _ in range(200)]) < 0.06

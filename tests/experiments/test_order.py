@@ -1,6 +1,6 @@
 import pytest
 
-from fbcc.experiments.experiment import starting_order
+from fbcc.experiments.experiment import order_starts
 
 TASKS = 10
 
@@ -27,7 +27,7 @@ def ticks_spent_waiting(runs, order, cores):
 
 
 def order_of(runs, cores):
-    return starting_order({run: seed for run, (seed, _) in runs.items()}, cores)
+    return order_starts({run: seed for run, (seed, _) in runs.items()}, cores)
 
 
 @pytest.mark.parametrize(("seeds", "cores"), [(2, 2), (5, 2), (5, 4)])

@@ -39,7 +39,7 @@ def execute(folder, cache, *words, store=None, last_task=None):
 
 
 def test_a_run_from_a_shared_prefix_equals_one_without_and_has_its_whole_history(tmp_path, trained):
-    cache, store = PrefixCache(tmp_path / "prefixes", 1e9), Store.of(Workspace(tmp_path))
+    cache, store = PrefixCache(tmp_path / "prefixes", 1e9), Store.for_workspace(Workspace(tmp_path))
     execute(tmp_path / "other", cache, "method.students=2")
     alone = execute(tmp_path / "alone", None, store=store)
     trained.clear()

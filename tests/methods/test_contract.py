@@ -109,4 +109,4 @@ def test_the_settings_that_a_trial_run_never_reads_change_nothing(run, tmp_path)
 def test_stam_refuses_several_workers_with_the_reason():
     config = tiny("method.name=stam", "scale.workers=2")
     with pytest.raises(BadInput, match=r"stam cannot use scale.workers=2: each image changes the memory"):
-        checks.check(config, stream_of(config))
+        checks.check_run(config, stream_of(config))

@@ -266,7 +266,7 @@ def test_exemplars_are_as_balanced_as_the_classes_allow(size, tasks):
 )
 def test_refusals(words, message):
     with pytest.raises(BadInput, match=message):
-        checks.check(config := tiny(*words), stream_of(config))
+        checks.check_run(config := tiny(*words), stream_of(config))
 
 
 def test_a_method_brings_its_published_schedule_unless_one_is_given():

@@ -78,11 +78,11 @@ def test_cleaning_spares_running_and_unfinished_work_and_every_result(tmp_path):
     fbcc.ablate("student-count", BRIEF | {"seeds": 1}, workspace=tmp_path)
     (shutil.copytree(workspace.run("s"), workspace.run("unfinished")) / "result.json").unlink()
     before = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
-    planned = cleaning.spare(workspace)
+    planned = cleaning.list_spare(workspace)
     with storage.exclusive(workspace.study("s")):
-        assert len(cleaning.spare(workspace)) == 1
+        assert len(cleaning.list_spare(workspace)) == 1
         assert sorted(map(cleaning.free, planned)) == [False, False, True]
-    assert all(map(cleaning.free, cleaning.spare(workspace))) and not cleaning.spare(workspace)
+    assert all(map(cleaning.free, cleaning.list_spare(workspace))) and not cleaning.spare(workspace)
 
     gone = {file for file, content in before.items() if not file.exists() or file.read_bytes() != content}
     spare = {
@@ -122,7 +122,7 @@ def test_a_run_is_followed_from_another_process_until_it_is_killed(cli):
     training = cli.start("train", "digits", *TINY, *LOCAL, "train.epochs=100000", "name=one")
     folder = cli.workspace / "runs/one"
     try:
-        wait_for(lambda: (folder / "identity.json").exists() and status.of(folder)["seconds_left"], training)
+        wait_for(lambda: (folder / "identity.json").exists() and status.read_status(folder)["seconds_left"], training)
         watching = cli.start("status", "one", "--watch", "--json")
         wait_for(lambda: "The run one: running" in watching.stderr.readline(), watching)
     finally:

@@ -3,9 +3,9 @@
 import pytest
 
 from fbcc.basics.errors import BadInput
-from fbcc.runtime.placement import Nodes, Placement, ScaleSettings, asked_for, place, this_machine
-from fbcc.runtime.session import placed, runs_at_once
-from fbcc.runtime.workers import torch_config
+from fbcc.runtime.placement import Nodes, Placement, ScaleSettings, measure_machine, place, resolve_scale
+from fbcc.runtime.session import acquire_machines, count_runs_at_once
+from fbcc.runtime.workers import make_torch_config
 
 HEAD, GPU_NODE = {}, {"CPU": 8, "GPU": 1}
 
@@ -25,26 +25,26 @@ def cluster(monkeypatch, caplog):
 
 
 def test_a_lone_run_shares_out_the_cores_and_workers_do_not_span_machines():
-    assert asked_for(ScaleSettings(workers=2), [Nodes(8, 0)], alone=True)[:3] == (2, 4, 0)
-    assert asked_for(ScaleSettings(gpu="0.25"), [Nodes(8, 1)]).room_in([Nodes(8, 1)]) == 4
+    assert resolve_scale(ScaleSettings(workers=2), [Nodes(8, 0)], alone=True)[:3] == (2, 4, 0)
+    assert resolve_scale(ScaleSettings(gpu="0.25"), [Nodes(8, 1)]).count_workers([Nodes(8, 1)]) == 4
     mixed = [Nodes(0, 0), Nodes(4, 1, number=3), Nodes(48, 4)]
-    assert asked_for(ScaleSettings(), mixed).room_in(mixed) == 7
-    assert asked_for(ScaleSettings(cpus=5, gpu=False), mixed).room_in(mixed) == 9
+    assert resolve_scale(ScaleSettings(), mixed).count_workers(mixed) == 7
+    assert resolve_scale(ScaleSettings(cpus=5, gpu=False), mixed).count_workers(mixed) == 9
 
 
 @pytest.mark.parametrize("too_much", [{"workers": 9}, {"workers": 2, "cpus": 5}, {"gpu": True}])
 def test_what_can_never_fit_on_this_machine_is_refused_before_ray_starts(too_much, monkeypatch):
-    monkeypatch.setattr("fbcc.runtime.placement.this_machine", lambda: Nodes(8, 0))
+    monkeypatch.setattr("fbcc.runtime.placement.measure_machine", lambda: Nodes(8, 0))
     monkeypatch.setattr("ray.is_initialized", lambda: False)
     monkeypatch.setattr("ray.init", lambda *arguments, **options: pytest.fail("Ray was started"))
-    with pytest.raises(BadInput, match="this machine has room for"), placed(ScaleSettings(**too_much), True):
+    with pytest.raises(BadInput, match="this machine has room for"), acquire_machines(ScaleSettings(**too_much), True):
         pass
     assert place(ScaleSettings(workers=9, min_workers=2)).fewest == 2
 
 
 def test_workers_of_one_run_cannot_share_a_gpu():
     with pytest.raises(BadInput, match="NCCL refuses"):
-        asked_for(ScaleSettings(workers=2, gpu=0.5), [Nodes(8, 1)])
+        resolve_scale(ScaleSettings(workers=2, gpu=0.5), [Nodes(8, 1)])
 
 
 def test_a_gpu_that_torch_cannot_use_and_cores_beyond_a_limit_do_not_count(monkeypatch):
@@ -52,17 +52,17 @@ def test_a_gpu_that_torch_cannot_use_and_cores_beyond_a_limit_do_not_count(monke
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     # joblib takes the least of this, the affinity and the cgroup's quota.
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
-    assert this_machine()[:2] == (1, 0)
+    assert measure_machine()[:2] == (1, 0)
 
 
 @pytest.mark.parametrize("embedded", [False, True])
 def test_workers_wait_more_than_a_day_for_the_first_one(embedded):
-    assert torch_config(Placement(2, 1, 1, embedded=embedded), "").timeout_s > 24 * 3600
+    assert make_torch_config(Placement(2, 1, 1, embedded=embedded), "").timeout_s > 24 * 3600
 
 
 def test_a_request_beyond_the_living_nodes_is_left_to_ray_with_one_message(cluster, caplog):
     cluster += [HEAD, GPU_NODE]
-    with placed(ScaleSettings(workers=4), True) as placement:
+    with acquire_machines(ScaleSettings(workers=4), True) as placement:
         assert not placement.one_machine
     (message,) = caplog.messages
     assert "4 workers with 1 core and 1 GPU, and the cluster now has room for 1" in message
@@ -71,22 +71,25 @@ def test_a_request_beyond_the_living_nodes_is_left_to_ray_with_one_message(clust
 def test_a_cluster_without_workers_takes_gpus_if_its_first_node_has_one(cluster, monkeypatch):
     cluster += [HEAD]
     monkeypatch.setattr("fbcc.runtime.nodes.wait_for_a_core", lambda: cluster.append(GPU_NODE))
-    with placed(ScaleSettings(workers=2), True) as placement:
+    with acquire_machines(ScaleSettings(workers=2), True) as placement:
         assert placement.gpus == 1 and not placement.one_machine
 
 
 @pytest.mark.parametrize(("parallel", "on_a_cluster", "embedded"), [(None, 4, 4), (2, 2, 2), (20, 20, 4)])
 def test_only_a_cluster_is_asked_for_more_runs_than_it_holds(cluster, parallel, on_a_cluster, embedded):
     cluster += [{"CPU": 8}]
-    with placed(ScaleSettings(workers=2, parallel=parallel), False) as placement:
-        assert runs_at_once(placement) == on_a_cluster
-        assert runs_at_once(placement._replace(embedded=True)) == embedded
+    with acquire_machines(ScaleSettings(workers=2, parallel=parallel), False) as placement:
+        assert count_runs_at_once(placement) == on_a_cluster
+        assert count_runs_at_once(placement._replace(embedded=True)) == embedded
 
 
 def test_a_search_that_would_grow_a_lone_node_needs_a_tracking_server(cluster, tmp_path):
     cluster += [{"CPU": 8}]
     store = f"sqlite:///{tmp_path}/mlflow.db"
-    with placed(ScaleSettings(parallel=8), False, tmp_path, store) as placement:
+    with acquire_machines(ScaleSettings(parallel=8), False, tmp_path, store) as placement:
         assert placement.one_machine
-    with pytest.raises(BadInput, match="only one can use"), placed(ScaleSettings(parallel=9), False, tmp_path, store):
+    with (
+        pytest.raises(BadInput, match="only one can use"),
+        acquire_machines(ScaleSettings(parallel=9), False, tmp_path, store),
+    ):
         pass

@@ -7,10 +7,10 @@ import torch.distributed as dist
 
 from fbcc.basics import collectives
 from fbcc.basics.errors import RunFailed
-from fbcc.runtime.placement import ScaleSettings, this_machine
-from fbcc.runtime.session import perform, placed
+from fbcc.runtime.placement import ScaleSettings, measure_machine
+from fbcc.runtime.session import acquire_machines, run_job
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(this_machine().cpus < 2, reason="needs two cores")]
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(measure_machine().cpus < 2, reason="needs two cores")]
 
 
 @pytest.mark.cluster
@@ -25,8 +25,8 @@ def test_a_lost_worker_is_retried_and_an_error_in_one_worker_is_not(tmp_path):
         dist.barrier()
 
     with (
-        placed(ScaleSettings(workers=2, gpu=False), alone=True) as placement,
+        acquire_machines(ScaleSettings(workers=2, gpu=False), alone=True) as placement,
         pytest.raises(RunFailed, match="NCCL: Connection reset"),
     ):
-        perform(job, placement, print)
+        run_job(job, placement, print)
     assert len(list(tmp_path.iterdir())) == 2

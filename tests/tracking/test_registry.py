@@ -14,7 +14,6 @@ from fbcc import ContinualClusterer
 from fbcc.model import folder as model_folder
 from fbcc.storage.workspace import Workspace
 from fbcc.tracking import registry, requirements, served
-from fbcc.tracking.store import every
 from tests.support import picture
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
@@ -48,7 +47,7 @@ def from_git(url, **more):
 
 @pytest.mark.parametrize("kind, inputs", [("images", IMAGES), ("embeddings", EMBEDDINGS)])
 def test_a_registered_model_answers_as_its_folder_does_and_takes_its_own_example(models, store, kind, inputs):
-    registry.register_own(Workspace(store.home), kind, model_folder.load(models / kind))
+    registry.register_user_model(Workspace(store.home), kind, model_folder.load(models / kind))
     version = store.client.get_model_version_by_alias(kind, "champion")
     model = mlflow.pyfunc.load_model(version.source)
     assert model.predict(inputs)["cluster"].tolist() == ContinualClusterer.load(models / kind).predict(inputs).tolist()
@@ -118,5 +117,5 @@ def test_a_run_that_is_registered_under_a_second_name_is_the_champion_there(mode
 def test_a_listing_goes_on_past_its_first_page(store):
     names = {f"page {number}" for number in range(5)}
     for name in names:
-        store.experiment_id(name)
-    assert names <= {each.name for each in every(partial(store.client.search_experiments, max_results=2))}
+        store.ensure_experiment(name)
+    assert names <= {each.name for each in search_all(partial(store.client.search_experiments, max_results=2))}

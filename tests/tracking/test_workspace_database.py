@@ -59,7 +59,7 @@ def ui(cli, name, ending=signal.SIGTERM):
 @pytest.mark.parametrize("corrected", [False, True])
 def test_status_best_and_results_leave_the_database_as_it_was(moved, corrected):
     if corrected:
-        Store.of(Workspace(moved.workspace)).experiment_id("search")
+        Store.for_workspace(Workspace(moved.workspace)).ensure_experiment("search")
     search = moved.workspace / "searches/search"
     winner = json.loads((search / "result.json").read_text())["best"]["run_id"]
     before = database_bytes(moved)
@@ -80,7 +80,7 @@ def test_a_copy_that_is_written_to_uses_its_own_files(moved, tmp_path):
         moved.python(f"""
 from fbcc.storage.workspace import Workspace
 from fbcc.tracking.store import Store
-Store.of(Workspace.at({str(workspace)!r})).log_files({run_id!r}, {{"note.txt": {workspace.name.encode()!r}}})
+Store.for_workspace(Workspace.at({str(workspace)!r})).log_files({run_id!r}, {{"note.txt": {workspace.name.encode()!r}}})
 """)
 
     write_note(moved.workspace)
@@ -108,7 +108,9 @@ def test_the_ui_corrects_a_moved_workspace_and_otherwise_writes_nothing(moved):
     assert len(mlflow.pyfunc.load_model(champion(moved).source).predict(np.zeros((3, 8, 8), np.uint8))) == 3
 
     tags = {"kind": "search", "search": "new", "metric": "global/acc", "varied": "train.epochs method.student"}
-    with Store.of(Workspace(moved.workspace)).parent_run(moved.workspace / "new", "new", "new", {}, tags) as run_id:
+    with Store.for_workspace(Workspace(moved.workspace)).parent_run(
+        moved.workspace / "new", "new", "new", {}, tags
+    ) as run_id:
         experiment = moved.mlflow.get_experiment_by_name("new")
     before = database_bytes(moved)
     with ui(moved, "new", ending=signal.SIGKILL) as (link, get):

@@ -10,9 +10,9 @@ from fbcc.roots.tune import budget as budgets
 from fbcc.roots.tune.looks import NO_LOOKS
 from fbcc.roots.tune.precedents import Guide
 from fbcc.roots.tune.sampler import Sampler
-from fbcc.roots.tune.selection import finalists_of, in_rounds
+from fbcc.roots.tune.selection import choose_finalists, select_in_rounds
 from fbcc.roots.tune.settings import SelectSettings
-from fbcc.roots.tune.trials import Trial, ranked
+from fbcc.roots.tune.trials import Trial, rank_trials
 
 from fbcc.basics.errors import BadInput
 from tests.tune.test_parts import candidate
@@ -46,11 +46,11 @@ EARLIER = [
 )
 def test_a_changed_space_keeps_its_trials_and_only_those_inside_can_win(load, space, contenders, untried):
     search = replace(load(source=f"trials: 20\nspace: {{{space}}}"), begun=EARLIER)
-    assert [trial.number for trial in finalists_of(search, EARLIER, result_of=None)] == contenders
+    assert [trial.number for trial in choose_finalists(search, EARLIER, load_result=None)] == contenders
     assert search.trials == len(EARLIER) + untried
     sampler = Sampler(search, EARLIER)
     new = [sampler.ask(number) for number in range(len(EARLIER), search.trials)]
-    assert len({search.computation(trial.chosen) for trial in EARLIER + new}) == search.trials
+    assert len({search.digest_choice(trial.chosen) for trial in EARLIER + new}) == search.trials
 
 
 def selection_of(numbers, earlier, random, gain=0.0, **options):
@@ -59,7 +59,7 @@ def selection_of(numbers, earlier, random, gain=0.0, **options):
 
     scores = {n: random(n).normal(0.5 + gain * bool(n), 0.02, (2, 10)) for n in (0, *numbers)}
     finalists = [Trial(number, {}, "complete") for number in (0, *numbers)]
-    return in_rounds(finalists, rerun, ACC, SelectSettings(seeds=5, rounds=1), earlier=earlier, **options)
+    return select_in_rounds(finalists, rerun, ACC, SelectSettings(seeds=5, rounds=1), earlier=earlier, **options)
 
 
 def test_every_look_at_the_reserved_images_is_paid_for_once():
@@ -95,7 +95,7 @@ def best_of(search, score):
 
 def test_a_warm_start_finds_the_peak_sooner_whatever_the_level_of_the_old_scores(load):
     _, old = best_of(load(source=f"trials: 30\n{WIDE}"), peak(20, level=50))
-    guide = Guide("old", [ACC], ranked(old, [ACC]), NO_LOOKS, "", {})
+    guide = Guide("old", [ACC], rank_trials(old, [ACC]), NO_LOOKS, "", {})
     warm, cold = [], []
     for seed in range(1, 6):
         search = load(f"seed={seed}", source=f"trials: 8\n{WIDE}")
@@ -137,7 +137,7 @@ def test_a_budget_keeps_room_for_the_selection_and_adds_up_over_commands(load, t
         budget.begin(trials[-1])
         clock.now += 12  # Two of which are overhead.
         budget.end(trials[-1])
-    assert budget.affords(trials[:3] * 4) and not budget.affords(trials[:3] * 5)
+    assert budget.can_afford(trials[:3] * 4) and not budget.can_afford(trials[:3] * 5)
 
     resumed = budgets.Budget(search, group, began=clock.now)
     assert resumed.left == budget.left and not resumed.is_spent

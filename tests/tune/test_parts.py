@@ -3,9 +3,9 @@ import optuna
 import pytest
 from fbcc.roots.tune import trade_off
 from fbcc.roots.tune.sampler import Sampler
-from fbcc.roots.tune.selection import Candidate, choose, finalists_of, in_rounds
+from fbcc.roots.tune.selection import Candidate, choose, choose_finalists, select_in_rounds
 from fbcc.roots.tune.settings import SelectSettings
-from fbcc.roots.tune.trials import Trial, pareto_front, ranked
+from fbcc.roots.tune.trials import Trial, find_pareto_front, rank_trials
 
 from fbcc.basics.errors import BadInput
 from fbcc.networks.students import build_student
@@ -132,9 +132,9 @@ def test_only_complete_trials_rank_and_the_front_comes_first(load):
         for n, point in enumerate(points)
     ]
     trials += [Trial(4, {}, "pruned", early=[(2, 1.0)]), Trial(5, {}, "failed", early=[(2, 1.0)])]
-    assert [trial.number for trial in pareto_front(trials, objectives)] == [0, 1, 3]
-    assert [trial.number for trial in ranked(trials, objectives)] == [1, 0, 3, 2]
-    assert [trial.number for trial in finalists_of(load("select.top=1"), trials, result_of=None)] == [0, 1]
+    assert [trial.number for trial in find_pareto_front(trials, objectives)] == [0, 1, 3]
+    assert [trial.number for trial in rank_trials(trials, objectives)] == [1, 0, 3, 2]
+    assert [trial.number for trial in choose_finalists(load("select.top=1"), trials, load_result=None)] == [0, 1]
 
 
 def candidate(number, in_search, fresh, reserved):
@@ -170,7 +170,7 @@ def test_m_is_searched_only_where_the_teacher_trains(load, weights_file):
 
 def test_every_student_of_the_paper_fits_the_search_for_a_cpu(load):
     search = load("data.name=digits", source="students")
-    students = [config.method.student for config in search.corners()]
+    students = [config.method.student for config in search.list_corners()]
     assert {"squeezenet1_1", "squeezenet1_0", "mobilenet_v3_small", "shufflenet_v2_x0_5"} <= set(students)
     assert all(build_student(name, 128, 1, search.base.data.size) for name in set(students))
 
@@ -183,7 +183,7 @@ def simulated(means, random, noise=0.01):
         return {n: candidate(n, 0, fresh[n, :count], reserved[n, :count]) for n in (each.number for each in trials)}
 
     finalists = [Trial(number, {}, "complete") for number in range(len(means))]
-    selection = in_rounds(finalists, rerun, ACC, SelectSettings(seeds=5, rounds=4))
+    selection = select_in_rounds(finalists, rerun, ACC, SelectSettings(seeds=5, rounds=4))
     return selection, [len(each.finished) for each in selection.candidates]
 
 
@@ -191,14 +191,14 @@ def test_seeds_go_to_the_close_candidates_until_the_verdict_is_settled():
     clear, seeds = simulated([0.5, 0.7, 0.6], np.random.default_rng(0))
     assert seeds == [5, 5, 5] and clear.sentence.startswith("Trial 1 is better than the base preset: global/acc")
     close, seeds = simulated([0.5, 0.5, 0.3], np.random.default_rng(0))
-    assert seeds == [20, 20, 5] and not close.settled
+    assert seeds == [20, 20, 5] and not close.is_settled
     assert simulated([0.5, 0.3, 0.3], np.random.default_rng(0))[1] == [5, 5, 5]
 
 
 def test_looking_after_every_round_keeps_false_verdicts_under_one_in_twenty():
     random = np.random.default_rng(0)
-    assert 0.01 < np.mean([simulated([0.5, 0.5], random)[0].settled for _ in range(300)]) < 0.06
-    assert np.mean([simulated([0.5, 0.515], random)[0].settled for _ in range(50)]) > 0.85
+    assert 0.01 < np.mean([simulated([0.5, 0.5], random)[0].is_settled for _ in range(300)]) < 0.06
+    assert np.mean([simulated([0.5, 0.515], random)[0].is_settled for _ in range(50)]) > 0.85
 
 
 def test_the_best_within_a_parameter_budget():

@@ -154,7 +154,7 @@ def test_the_champion_is_served_after_the_workspace_has_moved(mixed, tmp_path):
     try:
         copy = Cli(shutil.copytree(cli.workspace, tmp_path / "copy"))
         assert copy.json("best", "mixed")["run_id"] == best["run_id"]
-        champion = Store.of(Workspace(copy.workspace)).client.get_model_version_by_alias("mixed", "champion")
+        champion = Store.for_workspace(Workspace(copy.workspace)).client.get_model_version_by_alias("mixed", "champion")
         served = mlflow.pyfunc.load_model(champion.source)
     finally:
         cli.workspace.rename(mixed.cli.workspace)

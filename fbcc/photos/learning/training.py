@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 
 from fbcc import storage
-from fbcc.config import code
 from fbcc.data.stream import Stream, Task
 from fbcc.migrations.checkpoints import interrupted_learning
 from fbcc.model import folder as model_folder
@@ -15,10 +14,13 @@ from fbcc.networks.weights import serialise
 from fbcc.photos.passes import in_this_process
 from fbcc.runs import checks
 from fbcc.runs.config import Config
-from fbcc.runs.identity import claim, edited_code
+from fbcc.runs.identity import has_begun
+from fbcc.runs.key import RunKey
 from fbcc.runs.progress import progress
-from fbcc.runs.run import Run, identity_of, store_for
-from fbcc.runtime.session import perform, placed
+from fbcc.runs.run import Run
+from fbcc.runs.single import execute_alone
+from fbcc.runs.tracked import open_store
+from fbcc.runtime.session import acquire_machines, run_job
 from fbcc.storage.workspace import Workspace
 from fbcc.training import loop
 from fbcc.training.task import TaskTrainer
@@ -27,71 +29,71 @@ from fbcc.training.task import TaskTrainer
 def train_task(
     model: Model, config: Config, task: Task, workspace: Workspace, checkpoints_in: Path | None
 ) -> tuple[Model, str | None]:
-    """The trained model, which may be `model` itself, and its run in MLflow if it has one."""
+    """Return the trained model, which may be `model` itself, and its run in MLflow if it has one."""
     if not config.method.takes_steps:  # Any workers were for embedding, and what is left is quick.
-        own_cores = {"gpu": False, "cpus": None} if config.scale.workers else {}
-        config = config.model_copy(update={"scale": in_this_process(config.scale).model_copy(update=own_cores)})
+        local_cores = {"gpu": False, "cpus": None} if config.scale.workers else {}
+        config = config.model_copy(update={"scale": in_this_process(config.scale).model_copy(update=local_cores)})
     checks.require_work_for_each_worker(config, len(task.inputs))
     stream = Stream([task], model.shape, earlier=model.task)
-    checks.try_plugins(model.cpu(), stream)
+    checks.rehearse_plugins(model.cpu(), stream)
     if config.method.takes_steps:
         checks.warn_of_unweighted_losses([config])
 
     if config.name or config.tracking.enabled:
         label = config.name or (checkpoints_in.parent.name if checkpoints_in else "model")
-        return _as_a_run(model, config, stream, workspace, label)
+        return _train_as_run(model, config, stream, workspace, label)
     if config.method.takes_steps:
-        _with_checkpoints(model, config, stream, checkpoints_in)
+        _train_with_checkpoints(model, config, stream, checkpoints_in)
     else:
-        _at_once(model, config, task)
+        _finish_at_once(model, config, task)
     return model, None
 
 
-def _at_once(model: Model, config: Config, task: Task) -> None:
-    with placed(config.scale, alone=True) as placement:
+def _finish_at_once(model: Model, config: Config, task: Task) -> None:
+    with acquire_machines(config.scale, alone=True) as placement:
         model.start_task(model.move_to(placement.device).clusters_to_train(task))
         TaskTrainer(model, task, placement.device).finish()
 
 
-def _with_checkpoints(model: Model, config: Config, stream: Stream, checkpoints_in: Path | None) -> None:
-    """Without a place for them, they are kept only so that workers outlast the loss of one."""
+def _train_with_checkpoints(model: Model, config: Config, stream: Stream, checkpoints_in: Path | None) -> None:
+    """Train through the loop. Without a place for checkpoints, they only let workers outlast the loss of one."""
+    key = RunKey.from_config(config, stream.fingerprint)
     with storage.scratch() as scratch:
-        folder = _folder(checkpoints_in or scratch, "", model, config, stream)
-        claim(folder, identity_of(config, config.contents(), stream), code.digests(config.used_plugins()))
+        folder = _choose_folder(checkpoints_in or scratch, "", model, key)
+        key.store(folder)
         in_cloud = not storage.is_local(folder)
         with (
-            placed(config.scale, alone=True, in_cloud=in_cloud) as placement,
+            acquire_machines(config.scale, alone=True, in_cloud=in_cloud) as placement,
             progress(config.train, stream) as show,
         ):
             seen_by_all = placement.one_machine or in_cloud
             saved = folder / "checkpoints" if seen_by_all and (checkpoints_in or placement.workers) else None
-            perform(partial(loop.train, model, stream, saved), placement, show).restore(model, stream)
+            run_job(partial(loop.train, model, stream, saved), placement, show).restore(model, stream)
 
 
-def _as_a_run(
+def _train_as_run(
     model: Model, config: Config, stream: Stream, workspace: Workspace, label: str
 ) -> tuple[Model, str | None]:
-    store = store_for(config, workspace)
+    store, key = open_store(config, workspace), RunKey.from_config(config, stream.fingerprint)
     workspace.prepare()
-    folder = _folder(workspace.run(label).parent, f"{label}-", model, config, stream)
+    folder = _choose_folder(workspace.run(label).parent, f"{label}-", model, key)
     tracking = config.tracking.model_copy(update={"experiment": config.tracking.experiment or label})
-    named = config.model_copy(update={"name": folder.name, "tracking": tracking})
-    run = Run(named, folder, store, {"kind": "learn"}, initial=model)
-    with placed(
-        config.scale, alone=True, shared=workspace.root, tracking_uri=store.uri if store else None
-    ) as placement:
-        result = run.execute_alone(stream, placement)
+    run = Run(
+        config.model_copy(update={"name": folder.name, "tracking": tracking}), folder, {"kind": "learn"}, initial=model
+    )
+    in_cloud = bool(store and store.is_server)
+    with acquire_machines(config.scale, alone=True, shared=workspace.root, in_cloud=in_cloud) as placement:
+        result = execute_alone(run, key, stream, placement, store)
     return model_folder.load(folder / "model"), result["run_id"]
 
 
-def _folder(parent: Path, prefix: str, model: Model, config: Config, stream: Stream) -> Path:
-    """The same call finds the same folder again, and so resumes. After an edit of the code it finds another."""
-    identity, stem = identity_of(config, config.contents(), stream), f"{prefix}task-{model.task + 1}-"
-    digest = hashlib.sha256(json.dumps([identity, model.structure()]).encode() + serialise(model.state_dict()))
+def _choose_folder(parent: Path, prefix: str, model: Model, key: RunKey) -> Path:
+    """Name the folder of a task, so that the same call resumes. After an edit of the code it finds another."""
+    stem = f"{prefix}task-{model.task + 1}-"
+    digest = hashlib.sha256(json.dumps([key.identity, model.structure()]).encode() + serialise(model.state_dict()))
     others = [folder for folder in parent.glob("*") if folder.name.startswith(stem)]
-    folder = interrupted_learning(others, identity, model.table) or parent / f"{stem}{digest.hexdigest()[:10]}"
-    digests = code.digests(config.used_plugins())
-    if edited_code(folder, digests):
-        digest.update(json.dumps(digests).encode())
+    folder = interrupted_learning(others, key.identity, model.table) or parent / f"{stem}{digest.hexdigest()[:10]}"
+    if has_begun(folder) and key.list_changes(folder):
+        digest.update(json.dumps(key.digests).encode())
         return parent / f"{stem}{digest.hexdigest()[:10]}"
     return folder

@@ -30,7 +30,7 @@ CACHES = {
 class Spare(NamedTuple):
     what: str
     sizes: dict[Path, int]
-    """Of each file or folder that goes."""
+    """The size of each file or folder that goes."""
     delete: Callable[[Path], None]
     locks: list[Path]
 
@@ -39,48 +39,53 @@ class Spare(NamedTuple):
         return sum(self.sizes.values())
 
 
-def spare(workspace: Workspace) -> list[Spare]:
-    folders = walk.folders(workspace)
+def list_spare(workspace: Workspace) -> list[Spare]:
+    folders = walk.list_work(workspace)
     idle = [folder for folder in folders if not storage.is_held(folder)]
     is_local = storage.is_local(workspace.root)
-    things = []
+    spares = []
     if is_local:
-        things.append(_spare("what killed commands left", _leftovers(workspace, idle), _delete_unless_held, []))
-    things += [_spare(f"checkpoints of {folder.name}", _checkpoints(folder), _retire, [folder]) for folder in idle]
+        spares.append(
+            _measure_spare("what killed commands left", _list_leftovers(workspace, idle), _delete_unless_held, [])
+        )
+    spares += [
+        _measure_spare(f"checkpoints of {folder.name}", _list_spare_checkpoints(folder), _retire, [folder])
+        for folder in idle
+    ]
     if idle == folders:  # Any running job may be using these.
-        things.append(_spare("shared prefixes", checkpoints.shared_in(workspace.prefixes), _delete, folders))
+        spares.append(_measure_spare("shared prefixes", checkpoints.shared_in(workspace.prefixes), _delete, folders))
     if idle == folders and is_local:  # With S3 the cache is this machine's, for all workspaces.
         for what, patterns in CACHES.items():
             paths = [path for pattern in patterns for path in workspace.cache.glob(pattern) if not path.is_symlink()]
-            things.append(_spare(what, paths, _delete, [*folders, workspace.cache]))
-    return [thing for thing in things if thing.sizes]
+            spares.append(_measure_spare(what, paths, _delete, [*folders, workspace.cache]))
+    return [spare for spare in spares if spare.sizes]
 
 
-def free(thing: Spare) -> bool:
-    """False if a job has taken it up in the meantime."""
+def free(spare: Spare) -> bool:
+    """Delete what is spare, and return whether that was done. A job may have taken it up in the meantime."""
     with ExitStack() as held:
         try:
-            for folder in thing.locks:
+            for folder in spare.locks:
                 held.enter_context(storage.exclusive(folder))
         except InUse:
             return False
-        for path in thing.sizes:
-            thing.delete(path)
+        for path in spare.sizes:
+            spare.delete(path)
     return True
 
 
-def _spare(what: str, paths: Iterable[Path], delete: Callable[[Path], None], locks: list[Path]) -> Spare:
-    return Spare(what, {path: _size(path) for path in paths}, delete, locks)
+def _measure_spare(what: str, paths: Iterable[Path], delete: Callable[[Path], None], locks: list[Path]) -> Spare:
+    return Spare(what, {path: _measure_size(path) for path in paths}, delete, locks)
 
 
-def _size(path: Path) -> int:
+def _measure_size(path: Path) -> int:
     files = path.rglob("*") if path.is_dir() else [path]
     return sum(file.stat().st_size for file in files if file.is_file())
 
 
-def _leftovers(workspace: Workspace, idle: list[Path]) -> list[Path]:
-    """Half-written files, and the locks of idle work."""
-    work = {*idle, *(run.folder for folder in idle for run in walk.runs_in(folder))}
+def _list_leftovers(workspace: Workspace, idle: list[Path]) -> list[Path]:
+    """List half-written files, and the locks of idle work."""
+    work = {*idle, *(run.folder for folder in idle for run in walk.list_runs(folder))}
     locks = [folder / name for folder in work for name in (storage.LOCK, f"model/{storage.LOCK}")]
     locks += workspace.prefixes.glob(f"{checkpoints.SHARED_KEY}{storage.LOCK}")
     places = [*idle, workspace.prefixes, workspace.cache]
@@ -91,18 +96,18 @@ def _leftovers(workspace: Workspace, idle: list[Path]) -> list[Path]:
     return sorted([*partials, *(lock for lock in locks if lock.is_file() and not lock.stat().st_size)])
 
 
-def _checkpoints(folder: Path) -> list[Path]:
-    ended = filter(_has_spare_checkpoints, walk.runs_in(folder))
+def _list_spare_checkpoints(folder: Path) -> list[Path]:
+    ended = filter(_has_spare_checkpoints, walk.list_runs(folder))
     return [file for run in ended for file in checkpoints.files(run.folder / "checkpoints")]
 
 
 def _has_spare_checkpoints(run: StoredRun) -> bool:
-    """A finished run needs them only to rebuild a damaged model, and a trial that was given up not at all."""
+    """Return whether a run can do without them. A finished run needs them only to rebuild a damaged model."""
     if not checkpoints.files(run.folder / "checkpoints"):
         return False
     if run.ending.get("state") in ("pruned", "failed"):
         return True
-    return run.finished and model_folder.is_whole(run.folder / "model")
+    return run.is_finished and model_folder.is_whole(run.folder / "model")
 
 
 def _retire(checkpoint: Path) -> None:

@@ -20,10 +20,10 @@ COLUMNS = {
 }
 
 
-def table(workspace: Workspace, name: str | None) -> pd.DataFrame:
+def tabulate_history(workspace: Workspace, name: str | None) -> pd.DataFrame:
     rows = []
-    for folder in sorted(walk.folders(workspace, name), key=str):
-        for run in walk.runs_in(folder):
+    for folder in sorted(walk.list_work(workspace, name), key=str):
+        for run in walk.list_runs(folder):
             if not identity.has_begun(run.folder):
                 continue
             about = {
@@ -32,21 +32,21 @@ def table(workspace: Workspace, name: str | None) -> pd.DataFrame:
                 "name": run.name,
                 "variant": run.variant,
                 "trial": run.trial and run.trial["number"],
-                "seed": identity.stored(run.folder)["seed"],
+                "seed": identity.read_identity(run.folder)["seed"],
             }
             for event in checkpoints.history(run.folder / "checkpoints"):
-                rows += [about | {"task": event.task} | figure for figure in _figures(event)]
+                rows += [about | {"task": event.task} | figure for figure in _list_figures(event)]
     return pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
 
 
-def _figures(event: Event) -> Iterator[dict[str, Any]]:
+def _list_figures(event: Event) -> Iterator[dict[str, Any]]:
     if isinstance(event, EpochDone):
         for term, loss in event.losses.items():
             yield {"metric": f"loss/{term}", "epoch": event.epoch, "value": loss}
         return
-    own = plugin_metrics.after(event, plugins.of_kind("metric"))
+    added = plugin_metrics.after(event, plugins.of_kind("metric"))
     for protocol, row in event.evaluation["rows"].items():
         for task, score in enumerate(row["tasks"], 1):
             yield {"metric": protocol, "on_task": task, "value": score}
-        for measure, overall in (row["overall"] | own.get(protocol, {})).items():
+        for measure, overall in (row["overall"] | added.get(protocol, {})).items():
             yield {"metric": f"{protocol}/{measure}", "value": overall}

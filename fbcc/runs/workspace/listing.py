@@ -14,30 +14,30 @@ from fbcc.storage.workspace import Workspace
 ABOUT = ["kind", "group", "name", "trial", "variant", "state", "reason", "run_id", "model", "version"]
 
 
-def table(workspace: Workspace) -> pd.DataFrame:
+def tabulate_runs(workspace: Workspace) -> pd.DataFrame:
     rows = []
-    for folder in sorted(walk.folders(workspace), key=str):
-        group = None if walk.kind_of(folder) == "run" else folder.name
-        rows += [_row(run) | {"group": group} for run in walk.runs_in(folder)]
+    for folder in sorted(walk.list_work(workspace), key=str):
+        experiment = None if walk.get_kind(folder) == "run" else folder.name
+        rows += [_read_row(run) | {"group": experiment} for run in walk.list_runs(folder)]
     names = dict.fromkeys([*ABOUT, *(key for row in rows for key in row)])
-    return pd.DataFrame({name: _column([row.get(name) for row in rows]) for name in names})
+    return pd.DataFrame({name: _make_column([row.get(name) for row in rows]) for name in names})
 
 
-def _column(values: list[Any]) -> pd.Series:
-    """A column in its values' own type. `convert_dtypes` would turn a weight of 1.0 into a whole number."""
+def _make_column(values: list[Any]) -> pd.Series:
+    """Make a column of its values' own type. `convert_dtypes` would turn a weight of 1.0 into a whole number."""
     kinds = {type(value) for value in values if value is not None}
     fitting = (({bool}, "boolean"), ({int}, "Int64"), ({int, float}, "float64"), ({str}, "string"))
-    return pd.Series(values, dtype=next((dtype for held, dtype in fitting if kinds and kinds <= held), object))
+    return pd.Series(values, dtype=next((dtype for types, dtype in fitting if kinds and kinds <= types), object))
 
 
-def _row(run: StoredRun) -> Flat:
-    if run.finished:
-        result = run.result()
+def _read_row(run: StoredRun) -> Flat:
+    if run.is_finished:
+        result = run.read_result()
         about = {"state": "complete", "run_id": result["run_id"], "model": str(run.folder / "model")}
         about["version"] = " ".join(result["versions"])
         row = flatten(result["config"]) | about | results.metrics(result)
     else:
-        row = _settings(run) | {"state": "unfinished"}
+        row = _read_settings(run) | {"state": "unfinished"}
     if run.trial:
         row["trial"] = run.trial["number"]
     if run.trial and run.kind == "trial":
@@ -45,7 +45,7 @@ def _row(run: StoredRun) -> Flat:
     return row | {"kind": run.kind, "variant": run.variant}
 
 
-def _settings(run: StoredRun) -> Flat:
+def _read_settings(run: StoredRun) -> Flat:
     config = run.folder / "config.yaml"
     if config.exists():
         return flatten(yaml.safe_load(config.read_bytes()))

@@ -18,7 +18,7 @@ KINDS = {"runs": "run", "searches": "search", "studies": "study"}
 class StoredRun(NamedTuple):
     kind: Literal["run", "trial", "rerun", "seed"]
     folder: Path
-    """A trial that has not trained has none yet."""
+    """The run's folder, which a trial that has not trained lacks."""
     trial: Record | None = None
     """The search's record of this trial, or of the one that it reruns."""
     variant: str | None = None
@@ -28,7 +28,7 @@ class StoredRun(NamedTuple):
         return f"{self.variant}, {self.folder.name}" if self.variant else self.folder.name
 
     @property
-    def finished(self) -> bool:
+    def is_finished(self) -> bool:
         return (self.folder / "result.json").exists()
 
     @property
@@ -38,12 +38,12 @@ class StoredRun(NamedTuple):
             return {}
         return {"state": self.trial["state"], "reason": self.trial["reason"]}
 
-    def result(self) -> Record:
+    def read_result(self) -> Record:
         return storage.read_record(self.folder / "result.json", migrations.result)
 
 
-def folders(workspace: Workspace, name: str | None = None) -> list[Path]:
-    """The folder of every run, search and study, oldest first, or of those with this name."""
+def list_work(workspace: Workspace, name: str | None = None) -> list[Path]:
+    """List the folder of every run, search and study, oldest first, or of those with this name."""
     workspace.require_present()
     files = [file for kind in KINDS for file in workspace.root.glob(f"{kind}/*/{IDENTITY}")]
     begun = [file.parent for file in sorted(files, key=lambda file: file.stat().st_mtime)]
@@ -53,36 +53,36 @@ def folders(workspace: Workspace, name: str | None = None) -> list[Path]:
     return [folder for folder in begun if name in (None, folder.name)]
 
 
-def kind_of(folder: Path) -> str:
+def get_kind(folder: Path) -> str:
     return KINDS[folder.parent.name]
 
 
-def runs_in(folder: Path) -> list[StoredRun]:
-    """The runs that one of `folders` has begun."""
-    if kind_of(folder) == "search":
-        return list(_trials(folder))
-    if kind_of(folder) == "study":
-        return _seeds(folder)
+def list_runs(folder: Path) -> list[StoredRun]:
+    """List the runs that have begun in the folder of a run, search or study."""
+    if get_kind(folder) == "search":
+        return list(_list_trials(folder))
+    if get_kind(folder) == "study":
+        return _list_seeds(folder)
     return [StoredRun("run", folder)]
 
 
-def _trials(search: Path) -> Iterator[StoredRun]:
-    reruns = _begun(search, "runs/trial-*-seed-*")
-    for file in _sorted(search.glob("trials/trial-*.json")):
+def _list_trials(search: Path) -> Iterator[StoredRun]:
+    reruns = _list_begun(search, "runs/trial-*-seed-*")
+    for file in _sort(search.glob("trials/trial-*.json")):
         trial = storage.read_record(file)
         yield StoredRun("trial", search / "runs" / file.stem, trial)
         yield from (StoredRun("rerun", rerun, trial) for rerun in reruns if rerun.name.startswith(f"{file.stem}-"))
 
 
-def _seeds(study: Path) -> list[StoredRun]:
-    seeds = _begun(study, "*/seed-*")
+def _list_seeds(study: Path) -> list[StoredRun]:
+    seeds = _list_begun(study, "*/seed-*")
     names = {variant: migrations.read_variant(variant)["name"] for variant in {seed.parent for seed in seeds}}
     return [StoredRun("seed", seed, variant=names[seed.parent]) for seed in seeds]
 
 
-def _begun(root: Path, pattern: str) -> list[Path]:
-    return [file.parent for file in _sorted(root.glob(f"{pattern}/{IDENTITY}"))]
+def _list_begun(root: Path, pattern: str) -> list[Path]:
+    return [file.parent for file in _sort(root.glob(f"{pattern}/{IDENTITY}"))]
 
 
-def _sorted(paths: Iterable[Path]) -> list[Path]:
+def _sort(paths: Iterable[Path]) -> list[Path]:
     return sorted(paths, key=str)

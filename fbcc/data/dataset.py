@@ -1,0 +1,103 @@
+"""A data set as a run reads it. Each image is decoded once, when a stream first asks for it."""
+
+import hashlib
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+from PIL import Image
+
+from fbcc.data import embeddings
+from fbcc.data.embedder import digest_image
+from fbcc.data.images import archives
+from fbcc.data.images.cache import decoded
+from fbcc.data.images.shape import Shape, squared
+from fbcc.data.inputs import InputShape, RowShape
+from fbcc.data.settings import DataSettings
+from fbcc.data.sources import Source, one_task_each, read_source
+from fbcc.data.table import Table
+
+UNREAD, DAMAGED = -2, -1
+"""What stands for the position of an image that is not in the table."""
+
+
+class Dataset:
+    """A source's images at one shape. An image has an *index* in the source and, once read, a *position* in `table`."""
+
+    def __init__(self, settings: DataSettings, cache: Path):
+        self.cache, self.skip_damaged = cache, settings.skip_damaged
+        if settings.labelled:
+            source = read_source(settings.name, next(iter(settings.paths), None), cache)
+        else:
+            source = one_task_each(settings.paths, cache)
+
+        self.shape: InputShape = source.shape
+        if isinstance(source.shape, RowShape):
+            source = _keep_valid_rows(source, source.shape.width, settings)
+        else:
+            self.shape = Shape(source.shape.channels, settings.size or source.shape.size, settings.framing)
+        self.source = source
+        self.table = Table()
+        self._positions = np.full(len(source.labels), UNREAD)
+        self._input_digests: dict[int, bytes] = {}
+        self._source_digests: dict[int, bytes] = {}
+
+    def read(self, indices: np.ndarray) -> np.ndarray:
+        """Return these images' positions. New ones are decoded together, so one message lists every damaged file."""
+        unread = indices[self._positions[indices] == UNREAD]
+        if len(unread):
+            inputs, is_readable = self._decode(unread)
+            self._positions[unread] = DAMAGED
+            self._positions[unread[is_readable]] = self.table.append(inputs)
+        return self._positions[indices]
+
+    def digest_inputs(self, positions: np.ndarray) -> list[bytes]:
+        """Return a digest of the pixels or the row at each position."""
+        for position in set(positions.tolist()) - self._input_digests.keys():
+            self._input_digests[position] = digest_image(self.table[position])
+        return [self._input_digests[position] for position in positions.tolist()]
+
+    def digest_source(self, indices: Iterable[int]) -> str:
+        """Return one digest of these images as they are stored, with their labels and splits. None is decoded."""
+        source, digest = self.source, hashlib.sha256()
+        for index in indices:
+            if index not in self._source_digests:
+                self._source_digests[index] = _digest_entry(source.inputs[index])
+            digest.update(self._source_digests[index])
+            digest.update(f"{source.labels[index]} {bool(source.is_test[index])}".encode())
+        return digest.hexdigest()[:16]
+
+    def _decode(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the readable images' inputs, and a mask of which those are."""
+        source, shape = self.source, self.shape
+        if isinstance(source.inputs, list):
+            assert isinstance(shape, Shape)
+            return decoded([source.inputs[index] for index in indices], shape, self.cache, self.skip_damaged)
+        inputs = source.inputs[indices]
+        if isinstance(shape, Shape) and shape.dimensions != source.shape.dimensions:
+            inputs = np.stack([squared(Image.fromarray(x.transpose(1, 2, 0).squeeze()), shape) for x in inputs])
+        return inputs, np.ones(len(indices), bool)
+
+
+def _digest_entry(entry: Path | np.ndarray) -> bytes:
+    if isinstance(entry, np.ndarray):
+        return digest_image(entry)
+    with suppress(OSError, BadZipFile), archives.opened(entry) as file:
+        return hashlib.sha256(file.read()).digest()
+    return b"unreadable"  # It is reported if a stream takes it.
+
+
+def _keep_valid_rows(source: Source, width: int, settings: DataSettings) -> Source:
+    """Return the source without its damaged rows, and with the others at unit length."""
+    is_valid = embeddings.are_whole(source.inputs, width)
+    damaged = []
+    for row in np.flatnonzero(~is_valid):
+        file = 0 if settings.labelled else source.labels[row]
+        first_row = 0 if settings.labelled else np.searchsorted(source.labels, file)
+        damaged.append(f"{row - first_row} of {settings.paths[file]}")
+    embeddings.report_damaged(damaged, skip=settings.skip_damaged, how_to_skip="data.skip_damaged=true")
+    rows = embeddings.unit(np.asarray(source.inputs)[is_valid])
+    return replace(source, inputs=rows, labels=source.labels[is_valid], is_test=source.is_test[is_valid])

@@ -1,0 +1,165 @@
+"""The way of every run of an experiment: its key and its rows, the executor, and its record in MLflow."""
+
+import logging
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+import numpy as np
+
+from fbcc.basics.allocator import release_freed_memory
+from fbcc.basics.wording import so_many
+from fbcc.data.embedder import BatchFunction
+from fbcc.experiments.executor import Ending, Executor, Job
+from fbcc.experiments.seed_results import SeedResults
+from fbcc.model.folder import name_backbone_file
+from fbcc.networks.backbone import Backbone, StoredBackbone
+from fbcc.runs import progress_file
+from fbcc.runs.config import Config
+from fbcc.runs.identity import has_begun
+from fbcc.runs.run import Result, Run
+from fbcc.runs.streams import Streams
+from fbcc.runs.tracked import TrackedRun
+from fbcc.runtime.placement import Placement
+from fbcc.runtime.session import count_runs_at_once, make_mapper
+from fbcc.training.events import Event, TaskDone
+
+if TYPE_CHECKING:
+    from fbcc.tracking.tracker import Tracker
+
+log = logging.getLogger(__name__)
+
+K = TypeVar("K")
+
+
+class Machines(NamedTuple):
+    """What an experiment computes on. A study lends its own to its searches."""
+
+    executor: Executor
+    embedding: Placement
+    """What each run would get if it took pixels. That embeds, even where the runs train on cores."""
+
+
+class Runner:
+    def __init__(self, machines: Machines, streams: Streams, tracker: "Tracker | None", home: Path):
+        self.executor, self.embedding = machines
+        self.streams, self.tracker, self.home = streams, tracker, home
+        self.running: dict[Job, TrackedRun] = {}
+        self._backbones: dict[str, StoredBackbone] = {}
+
+    def track(self, run: Run) -> TrackedRun:
+        """Return the observer of a run. A folder that holds another run is refused."""
+        key = self.streams.make_key(run.config)
+        key.require_match(run.folder)
+        return TrackedRun(run, key, self.tracker)
+
+    def embed(self, configs: Iterable[Config]) -> None:
+        """Embed the images that these runs lack, on all the machines. No run may be under way."""
+
+        def map_on_all_machines(function: BatchFunction, batches: Iterable[np.ndarray]) -> Iterable[np.ndarray]:
+            pool = self.embedding
+            if not pool.one_machine:
+                self.executor.release()  # Its idle processes hold the cores.
+                pool = pool._replace(workers=count_runs_at_once(pool) * pool.workers, min_workers=1)
+            return make_mapper(pool)(function, batches)
+
+        for config in configs:
+            self.streams.embed(config, map_on_all_machines)
+        release_freed_memory()
+
+    def submit(
+        self, run: Run, rungs: Sequence[int] = (), judge: Callable[[list[Event]], None] = lambda history: None
+    ) -> None:
+        """Start a run. After each task in `rungs`, `judge` gets its history, and may raise `Pruned`."""
+        tracked = self.track(run)
+        stream, backbone = self.streams.embed(run.config, make_mapper(self.embedding._replace(one_machine=True)))
+        job = Job(run, tracked.key, stream, self._store(backbone) if backbone else None, self.home, rungs)
+
+        def observe(event: Event) -> None:
+            tracked(event)
+            if isinstance(event, TaskDone) and event.task in rungs:
+                judge([heard for heard in tracked.history if heard.task <= event.task])
+
+        self.running[job] = tracked
+        self.executor.submit(job, observe)
+
+    def wait(self) -> tuple[TrackedRun, Ending]:
+        """Return the next run to end. The caller reports how, because a search may yet fail a complete run."""
+        job, ending = self.executor.wait()
+        if ending.state == "failed":  # A process that was lost could not note it.
+            progress_file.write(job.run.folder, reason=ending.reason)
+        return self.running.pop(job), ending
+
+    def flush(self) -> None:
+        """Wait until MLflow has every run, so that their ids are known."""
+        if self.tracker:
+            self.tracker.flush()
+
+    def interrupt(self) -> None:
+        """Report the runs that are still under way as interrupted."""
+        for tracked in self.running.values():
+            if has_begun(tracked.run.folder):
+                tracked.report("interrupted")
+
+    def run_all(self, runs: Sequence[tuple[K, Run]]) -> dict[K, SeedResults]:
+        """Finish these runs, of which those under one key differ only in seed. A failure stops no other."""
+        all_tracked = [self.track(run) for _, run in runs]
+        unfinished = [run for _, run in runs if not run.is_finished]
+        for tracked in all_tracked:
+            if tracked.run.is_finished:
+                tracked.complete()
+        if done := len(runs) - len(unfinished):
+            log.info("%d of %d runs have already finished", done, len(runs))
+
+        self.embed(run.config for run in unfinished)
+        slots, failures = self.executor.count_slots(), dict[Path, str]()
+        order = order_starts({index: run.config.seed for index, run in enumerate(unfinished)}, slots)
+        queue = deque(unfinished[index] for index in order)
+        while queue or self.running:
+            while queue and len(self.running) < slots:
+                self.submit(queue.popleft())
+            tracked, ending = self.wait()
+            if ending.state == "complete":
+                outcome = _describe_result(tracked.complete())
+            else:
+                tracked.report("failed", ending.reason)
+                failures[tracked.run.folder], outcome = str(ending.reason), f"failed: {ending.reason}"
+            done += 1
+            log.info("[%d/%d] %s %s", done, len(runs), tracked.run.title, outcome)
+        self.flush()
+
+        by_key = {key: SeedResults({}, {}) for key, _ in runs}
+        for (key, run), tracked in zip(runs, all_tracked, strict=True):
+            if run.folder in failures:
+                by_key[key].failed[run.config.seed] = failures[run.folder]
+            else:
+                by_key[key].finished[run.config.seed] = run.load_result(tracked.key)
+        return by_key
+
+    def _store(self, backbone: Backbone) -> StoredBackbone:
+        """Write a backbone's weights once, for every run's model folder to link to."""
+        if backbone.checksum not in self._backbones:
+            self._backbones[backbone.checksum] = StoredBackbone(backbone, self.home / name_backbone_file(backbone))
+        return self._backbones[backbone.checksum]
+
+
+def order_starts(seeds: Mapping[int, int], at_once: int) -> list[int]:
+    """Return the order in which to start runs, given each one's seed by its index.
+
+    Only runs with the same seed share prefixes, so those that start together should differ in seed, or one would
+    wait for the other. The seeds go in batches of `at_once`, which keeps their pairs whole and their prefixes fresh.
+    """
+    distinct = sorted(set(seeds.values()))
+    last_batch = max(0, len(distinct) // at_once - 1)  # It takes in the seeds that are too few for another.
+    batch = {seed: min(position // at_once, last_batch) for position, seed in enumerate(distinct)}
+    turns, turn = Counter[int](), {}
+    for index, seed in seeds.items():
+        turn[index] = turns[seed]
+        turns[seed] += 1
+    return sorted(seeds, key=lambda index: (batch[seeds[index]], turn[index]))
+
+
+def _describe_result(result: Result) -> str:
+    finished, shared = f"finished in {result['seconds']:.0f} s", len(result["shared_tasks"])
+    return f"{finished}, counting {so_many(shared, 'task')} shared with other runs" if shared else finished

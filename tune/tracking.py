@@ -1,0 +1,32 @@
+"""A search's own run in MLflow: its files, its verdict and its registered winner."""
+
+from pathlib import Path
+
+from fbcc.experiments.report import Document, description
+from fbcc.tracking.store import Store
+
+from . import best, champion
+from . import trials as trial_files
+from .selection import Selection
+from .spec import Search
+
+
+def record_selection(
+    store: Store, parent: str, search: Search, written: Document, selection: Selection, folder: Path
+) -> None:
+    for name in (best.FILE, "result.json"):
+        store.client.log_text(parent, (folder / name).read_text(encoding="utf-8"), name)
+    for name, _, figure in written.plots:
+        store.client.log_figure(parent, figure, f"{name}.png")
+    selection_step = len(trial_files.load(folder))  # MLflow shows the value at the highest step.
+    means = {name: selection.winner.estimate(name) for name in (selection.chosen_on, selection.reported_on)}
+    store.log_metrics(
+        parent, {f"best/{name}": estimate.mean for name, estimate in means.items() if estimate}, selection_step
+    )
+    winner = search.config(selection.winner.trial.chosen).flat()
+    for key in search.space.dimensions:
+        store.client.set_tag(parent, f"best.{key}", winner.get(key))
+    store.client.set_tag(parent, "verdict", f"{selection.winner.trial.name}: {selection.verdict}")
+    searched = {key: winner[key] for key in search.space.dimensions if key in winner}
+    link = champion.register(store, search.experiment, selection.model, parent, selection.sentence, searched)
+    store.describe(parent, f"[The winner's model, with lines that predict]({link})\n\n{description(written)}")
