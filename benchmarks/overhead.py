@@ -1,96 +1,89 @@
-"""What the platform adds to training.
+"""What the platform adds to the training and scoring of a search.
 
-Usage: python benchmarks/overhead.py train PRESET [key=value ...]   a run's tracking, checkpoints and scoring
-       python benchmarks/overhead.py tune SEARCH [key=value ...]    a search's time beyond its training, and its memory
+Usage: python benchmarks/overhead.py SEARCH [key=value ...]
+
+It reads only the public interface and the stored files, and times the backbone, so it can measure any release.
 """
 
+import json
 import os
 import sys
 import tempfile
 import threading
 import time
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-from fbcc.roots.tune import search
+STARTED = time.time()
 
-import fbcc
-from fbcc.config.reading import read_words
-from fbcc.model import folder as model_folder
-from fbcc.runs import streams
-from fbcc.runs.run import Run, shared_tasks
-from fbcc.storage.workspace import Workspace
-from fbcc.tracking.store import Store
-from fbcc.tracking.tracker import Tracker
-from fbcc.training import checkpoints, loop
+import psutil  # noqa: E402
+from safetensors import safe_open  # noqa: E402
 
-spent = Counter()
+import fbcc  # noqa: E402
+from fbcc.config.reading import read_words  # noqa: E402
+from fbcc.networks.backbone import Backbone  # noqa: E402
+
+SECONDS_BETWEEN_SAMPLES = 5
 
 
-def clocked(owner: object, name: str, part: str, clock=time.perf_counter) -> None:
-    function = getattr(owner, name)
+class Meter:
+    """The time that the backbone takes, and the peak memory of all processes while it is not running."""
 
-    def timed(*arguments, **options):
-        started = clock()
-        result = function(*arguments, **options)
-        spent[part] += clock() - started
-        return result
+    def __init__(self):
+        self.embedding_seconds, self.last_embedded, self.peak_bytes = 0.0, 0.0, 0
+        compute = Backbone.features
 
-    setattr(owner, name, timed)
+        def timed(*arguments, **options):
+            started = time.time()
+            rows = compute(*arguments, **options)
+            self.last_embedded = time.time()
+            self.embedding_seconds += self.last_embedded - started
+            return rows
 
+        Backbone.features = timed
+        threading.Thread(target=self.watch_memory, daemon=True).start()
 
-def run(preset: str, words: list[str], workspace: str) -> None:
-    Store.for_workspace(Workspace.at(workspace)).ensure_experiment(
-        "earlier"
-    )  # The database is made once, not for each run.
-    clocked(Run, "execute", "run")
-    clocked(loop, "evaluate", "scoring")
-    clocked(checkpoints, "save", "checkpoints")
-    clocked(model_folder, "save", "checkpoints")
-    clocked(Tracker, "close", "tracking, at the end")
-    clocked(Tracker, "_keep_sending", "tracking, in its thread", time.thread_time)
-    fbcc.train(preset, read_words([*words, "scale.workers=0"]), workspace=workspace)
-    whole = spent.pop("run")
-    for part, seconds in {**spent, "together": spent.total()}.items():
-        print(f"{part:25} {seconds:5.1f} s, {seconds / whole:.1%} of {whole:.0f} s")
-
-
-def whole_search(source: str, words: list[str], workspace: str) -> None:
-    def embedding(*arguments):
-        started = time.perf_counter()
-        stream = embedded(*arguments)
-        spent["embedding"] += time.perf_counter() - started
-        return stream
-
-    def trained(pattern: str) -> float:
-        """Without the tasks that a run took from another."""
-        runs = [(run, shared_tasks(run)) for run in Path(summary["report"]).parent.glob(f"runs/{pattern}")]
-        histories = [(checkpoints.history(run / "checkpoints"), shared) for run, shared in runs]
-        return sum(event.seconds for history, shared in histories for event in history if event.task not in shared)
-
-    def watch_memory() -> None:
+    def watch_memory(self):
         while True:
-            with suppress(psutil.Error):
-                processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-                spent["bytes"] = max(spent["bytes"], sum(each.memory_full_info().pss for each in processes))
-            time.sleep(20)
+            time.sleep(SECONDS_BETWEEN_SAMPLES)
+            if time.time() - self.last_embedded > SECONDS_BETWEEN_SAMPLES:
+                with suppress(psutil.Error):
+                    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+                    self.peak_bytes = max(self.peak_bytes, sum(each.memory_full_info().pss for each in processes))
 
-    threading.Thread(target=watch_memory, daemon=True).start()
-    embedded, streams.embedded = streams.embedded, embedding
-    clocked(search, "explore", "trials")
-    started = time.perf_counter()
+
+def read_events(run):
+    """Return the events of the tasks that a run did not take from another."""
+    shared = json.loads((run / "shared.json").read_text())["tasks"] if (run / "shared.json").exists() else []
+    with safe_open(max(run.glob("checkpoints/task-*")), "np") as checkpoint:
+        history = json.loads(checkpoint.metadata()["fbcc"])["history"]
+    return [event for event in history if event["task"] not in shared]
+
+
+def count_seconds(events):
+    return sum(event["seconds"] for event in events)
+
+
+def main(source, words, workspace):
+    meter, cores = Meter(), os.cpu_count()
     summary = fbcc.tune(source, read_words(words), workspace=workspace)
-    whole, cores = time.perf_counter() - started - spent["embedding"], os.cpu_count() or 1
-    beyond = ((spent["trials"] - spent["embedding"]) * cores - trained("trial-???")) / len(summary["trials"])
+    seconds = time.time() - STARTED - meter.embedding_seconds
+
+    runs = {run.name: read_events(run) for run in Path(summary["folder"]).glob("runs/*")}
+    trials = [events for name, events in runs.items() if "seed" not in name]
+    # From the first trial's first step to each core's last event, so that starting up is not shared among the trials.
+    began = sorted(events[0]["at"] - events[0]["seconds"] for events in trials)[:cores]
+    ended = sorted(events[-1]["at"] for events in trials)[-cores:]
+    beyond = (sum(ended) - sum(began) - sum(map(count_seconds, trials))) / (len(trials) - cores)
+    trained = sum(map(count_seconds, runs.values()))
+
     print(summary["best"]["sentence"])
-    print(f"Embedding took {spent['embedding']:.0f} s, and the rest {whole:.0f} s, with {spent['bytes'] / 1e9:.1f} GB")
-    print(f"Training and scoring were {trained('*') / cores / whole:.0%} of the cores' time after embedding")
-    print(f"A trial held its core {beyond:.1f} s beyond its training and scoring")
+    print(f"Embedding took {meter.embedding_seconds:.0f} s, which the figures below leave out")
+    print(f"{len(trials)} trials and {len(runs) - len(trials)} reruns took {seconds:.0f} s")
+    print(f"Training and scoring were {trained:.0f} s, or {trained / cores / seconds:.0%} of the cores' time")
+    print(f"All processes together held at most {meter.peak_bytes / 1e9:.1f} GB")
+    print(f"A core spent {beyond:.2f} s between one trial's training and scoring and the next's")
 
 
 with tempfile.TemporaryDirectory() as scratch:
-    {"train": run, "tune": whole_search}[sys.argv[1]](
-        sys.argv[2], sys.argv[3:], os.environ.get("FBCC_WORKSPACE", scratch)
-    )
+    main(sys.argv[1], sys.argv[2:], os.environ.get("FBCC_WORKSPACE", scratch))

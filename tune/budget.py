@@ -64,19 +64,17 @@ class Budget:
         if not (complete := rank_trials(trials, self.search.objectives)):
             return self.left > kept + CLOSING
         candidates = [trials[0], *(complete * select.top)[: select.top]]
-        first_round = (
-            select.seeds * sum(map(self._estimate_seconds, candidates)) / self.experiment.runner.executor.count_slots()
-        )
+        first_round = select.seeds * sum(map(self._estimate_seconds, candidates)) / self._count_slots()
         return self.left > fmean(map(self._estimate_seconds, complete)) + min(first_round, kept) + CLOSING
 
     def can_afford(self, reruns: list[Trial]) -> bool:
         """Return whether these reruns fit. They list a trial once for each seed."""
         if not (self.is_set and reruns):
             return True
-        return (
-            self.left
-            > sum(map(self._estimate_seconds, reruns)) / self.experiment.runner.executor.count_slots() + CLOSING
-        )
+        return self.left > sum(map(self._estimate_seconds, reruns)) / self._count_slots() + CLOSING
+
+    def _count_slots(self) -> int:
+        return self.experiment.runner.executor.count_slots()
 
     def _estimate_seconds(self, trial: Trial) -> float:
         """Estimate one run. The least overhead counts, because a process's first run also pays for its imports."""

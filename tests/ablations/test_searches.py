@@ -77,7 +77,7 @@ def test_other_data_that_holds_the_same_images_is_refused(load, tmp_path):
         load("variants: {ours: {search: digit}}\n")
 
 
-def test_from_a_ray_jobs_plug_in_to_a_table_that_grows_and_is_repeated(cli, shared_ray, tmp_path):
+def test_from_a_ray_jobs_plug_in_to_a_table_that_grows_and_is_repeated(cli, tmp_path):
     job = tmp_path / "working_dir_files/job"
     job.mkdir(parents=True)
     shutil.copy(ROOT / "examples/loss.py", job)
@@ -95,8 +95,8 @@ def test_from_a_ray_jobs_plug_in_to_a_table_that_grows_and_is_repeated(cli, shar
           mine: {search: mine.yaml}
     """)
     rows = ["data.name=embeddings", "data.path=rows.npz", "teacher.width=32", "method.assignment=heads"]
-    words = [*TINY, *rows, "method.split=head", "data.tasks=[4,4]", "train.epochs=1", "scale.parallel=1", "name=t"]
-    cli.env |= shared_ray | {"RAY_JOB_CONFIG_JSON_ENV_VAR": "{}"}
+    words = [*TINY, *rows, "method.split=head", "data.tasks=[4,4]", "train.epochs=1", "scale.workers=0", "name=t"]
+    cli.env |= {"RAY_JOB_CONFIG_JSON_ENV_VAR": "{}"}
     first = cli.json("ablate", "table.yaml", *words, cwd=job)
     floor, mine = first["variants"]
     assert floor["search"] is None and mine["search"]["trials"] == 3 and mine["search"]["seconds"] > 0
@@ -128,7 +128,6 @@ def test_from_a_ray_jobs_plug_in_to_a_table_that_grows_and_is_repeated(cli, shar
 
     shutil.copytree(folder / "inputs", tmp_path / "copy/inputs")
     elsewhere = Cli(tmp_path / "other")
-    elsewhere.env |= shared_ray
     again = elsewhere.json(*shlex.split(search["repeat"])[1:], "tracking.enabled=false", cwd=tmp_path / "copy")
     assert again["best"]["sentence"] == search["best"]["sentence"]
     np.testing.assert_array_equal(*([trial["value"] for trial in each["trials"]] for each in (again, search)))

@@ -161,12 +161,6 @@ def test_a_search_and_a_study_are_stopped_and_resume(rig, tmp_path):
     assert subprocess.check_output([sys.executable, "-c", load], env=bare, cwd=tmp_path, text=True).strip() == "3"
 
 
-@pytest.mark.ci
-def test_a_tracking_store_that_only_one_node_can_use_is_refused(rig, cli):
-    cli.env["RAY_ADDRESS"] = rig.cluster.address
-    assert "only one can use the tracking store" in cli.run("tune", "digits", *TINY, status=2).stderr
-
-
 def test_a_request_beyond_the_living_nodes_waits_and_says_for_what(rig):
     job = rig.submit("train", "digits", *TINY, "scale.workers=3", "tracking.enabled=false")
     rig.until_logged(job, "this needs 3 workers with 1 core, and the cluster now has room for 2")

@@ -1,6 +1,6 @@
 import pytest
 
-from fbcc.experiments.experiment import order_starts
+from fbcc.experiments.runner import order_starts
 
 TASKS = 10
 

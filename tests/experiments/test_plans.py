@@ -123,12 +123,13 @@ def test_an_older_shipped_search_keeps_its_base_space_and_objective(shipped):
     streams = Streams(Workspace(shipped))
     words = BRIEF | {"space.method.lr.student": {"log": [1e-4, 1e-2], "when": {"method.student": "tiny"}}}
     before = searches.load("digits", words, streams)
-    identity = {key: value for key, value in before.identity().items() if key != "data.colours"}
+    identity = before.make_search_key(streams).identity
+    del identity["data.colours"]
     storage.write(shipped / "searches/x/identity.json", json.dumps({"format": 1} | identity))
     edit(shipped / "searches/digits.yaml", "trials: 20", "trials: 20\nmethod.assignment: heads")
     edit(shipped / "searches/digits.yaml", "space:", "objective: known\nspace:\n  augment.flip: [0, 0.5]")
     after = searches.load("digits", words, streams)
-    assert after.identity() == before.identity() | {"data.colours": "raw"}
+    assert after.make_search_key(streams).identity == identity | {"data.colours": "raw"}
     assert (before.settings.select.rounds, after.settings.select.rounds) == (4, 1)
 
 
@@ -142,7 +143,8 @@ print(json.dumps({"search": search, "study": study, "run": runs[0], "new": runs[
 """
 
 
-def test_a_release_may_change_presets_defaults_and_shipped_files(tmp_path, shared_ray):
+@pytest.mark.slow
+def test_a_release_may_change_presets_defaults_and_shipped_files(tmp_path):
     release = tmp_path / "release"
     for package in ("fbcc", "tune", "ablations"):
         shutil.copytree(ROOT / package, release / package)

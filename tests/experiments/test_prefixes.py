@@ -9,15 +9,17 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
 from fbcc.basics.errors import BadInput, RunFailed
-from fbcc.experiments import prefixes
-from fbcc.experiments.prefixes import PrefixCache
-from fbcc.model.folder import serialise
+from fbcc.experiments.prefixes import PrefixCache, name_prefix
 from fbcc.model.model import Model
+from fbcc.networks.weights import serialise
 from fbcc.runs.config import make_config
-from fbcc.runs.run import IDLE, Run
+from fbcc.runs.key import RunKey
+from fbcc.runs.run import IDLE, Pruned, Run, read_shared_tasks
+from fbcc.runs.single import execute_alone
 from fbcc.storage.workspace import Workspace
 from fbcc.tracking.store import Store
 from fbcc.training import checkpoints, loop
+from fbcc.training.events import TaskDone
 from fbcc.training.task import TaskTrainer
 from tests.support import CPU, stream_of, tiny, train, weights
 
@@ -33,9 +35,27 @@ def trained(monkeypatch):
     return tasks
 
 
+def key_of(config, stream=None):
+    return RunKey.from_config(config, (stream or stream_of(config)).fingerprint)
+
+
+def prune_after(task):
+    def observe(event):
+        if isinstance(event, TaskDone) and event.task == task:
+            raise Pruned
+
+    return observe
+
+
 def execute(folder, cache, *words, store=None, last_task=None):
+    """The run's result, or for one that stops after `last_task` only its shared tasks."""
     config = tiny(*FOUR_TASKS, f"name={folder.name}", *words)
-    return Run(config, folder, store, cache=cache).execute(stream_of(config), IDLE, last_task=last_task)
+    run, key = Run(config, folder, prefixes=cache), key_of(config)
+    if last_task is None:
+        return execute_alone(run, key, stream_of(config), IDLE, store)
+    with pytest.raises(Pruned), run.lock(key):
+        run.train(key, stream_of(config), None, IDLE, prune_after(last_task))
+    return {"shared_tasks": read_shared_tasks(folder)}
 
 
 def test_a_run_from_a_shared_prefix_equals_one_without_and_has_its_whole_history(tmp_path, trained):
@@ -58,25 +78,23 @@ def test_a_run_from_a_shared_prefix_equals_one_without_and_has_its_whole_history
 def test_a_ten_task_sweep_of_m_has_19_000_distinct_epochs_of_41_400():
     paper = ["data.tasks=10", "train.first_epochs=1000", "train.epochs=400"]
     stream, configs = stream_of(tiny(*paper)), [tiny(*paper, f"method.students={m}") for m in range(2, 11)]
-    epochs = [(prefixes.key(c, {}, stream, IDLE, t), c.train.epochs_in(t)) for c in configs for t in range(1, 11)]
+    epochs = [(name_prefix(key_of(c, stream), IDLE, t), c.train.epochs_in(t)) for c in configs for t in range(1, 11)]
     assert (sum(dict(epochs).values()), sum(count for _, count in epochs)) == (19_000, 41_400)
 
 
 def test_runs_that_need_a_prefix_at_once_train_it_once(tmp_path):
-    cache, config = PrefixCache(tmp_path / "prefixes", 1e9), tiny(*FOUR_TASKS)
-    stream = stream_of(config)
-    keys, arrived = [prefixes.key(config, {}, stream, IDLE, task) for task in (1, 2)], threading.Event()
+    cache, arrived = PrefixCache(tmp_path / "prefixes", 1e9), threading.Event()
 
     def follow():
-        with cache.sharing_keys([*keys, "its own"], tmp_path / "follower"):
+        with cache.share(key_of(tiny(*FOUR_TASKS, "method.students=2")), tmp_path / "follower", 4, IDLE):
             arrived.set()
 
-    with cache.sharing_keys(keys, tmp_path / "leader") as offer:
+    with cache.share(key_of(tiny(*FOUR_TASKS)), tmp_path / "leader", 4, IDLE) as offer:
         (follower := threading.Thread(target=follow)).start()
         train(tmp_path / "leader", *FOUR_TASKS, observe=offer, last_task=2)
         assert arrived.wait(60)  # Before the leader has ended.
     follower.join()
-    assert prefixes.shared_tasks(tmp_path / "follower") == [1, 2]
+    assert read_shared_tasks(tmp_path / "follower") == [1, 2]
 
 
 def test_a_failed_run_and_a_damaged_entry_hold_nobody_up(tmp_path, trained):
@@ -102,20 +120,20 @@ def test_the_cache_keeps_the_most_recently_used_entries_that_fit(tmp_path):
     ]
     assert found == [False, False, True, False, True, False]
     assert len(list(cache.folder.glob("*.safetensors"))) == 2
-    assert PrefixCache.of(tiny("scale.prefix_cache_gb=0"), Workspace(tmp_path)) is None
+    assert PrefixCache.from_config(tiny("scale.prefix_cache_gb=0"), Workspace(tmp_path)) is None
 
 
 def test_only_the_declared_settings_can_differ_within_a_prefix():
     config = tiny()
-    ignored = config.outcome_settings().keys() - config.through(1).keys()
+    ignored = config.flat().keys() - config.through(1).keys()
     assert ignored == {
         f"method.{key}" for key in ("anchors", "prototypes", "weights.distillation", "weights.old_heads", "lr.teacher")
     }
-    assert config.through(3).keys() == config.outcome_settings().keys()
+    assert config.through(3).keys() == config.flat().keys()
     stream = stream_of(config)
     other_pixels = replace(stream, tasks=[replace(stream.tasks[0], inputs=255 - stream.tasks[0].inputs)])
     others = [(stream, IDLE), (other_pixels, IDLE), (stream, IDLE._replace(workers=2)), (stream, IDLE._replace(cpus=2))]
-    assert len({prefixes.key(config, {}, *other, 1) for other in others}) == 4
+    assert len({name_prefix(key_of(config, stream), placement, 1) for stream, placement in others}) == 4
 
 
 LATE = {
@@ -149,7 +167,7 @@ def configs_and_shared_tasks(base, change):
     configs = [make_config(tiny(*FOUR_TASKS).flat() | base | extra) for extra in ({}, change)]
     streams = [stream_of(config) for config in configs]
     first, second = (
-        [prefixes.key(config, {}, stream, IDLE, task) for task in range(1, 5)]
+        [name_prefix(key_of(config, stream), IDLE, task) for task in range(1, 5)]
         for config, stream in zip(configs, streams, strict=True)
     )
     same = [one == other for one, other in zip(first, second, strict=True)]
@@ -187,7 +205,8 @@ def test_equal_keys_mean_equal_checkpoints(base, change, expected):
 
     def state(config):
         stream = stream_of(config)
-        reached = loop.train(Model(config, stream.shape), stream, None, CPU, lambda event: None, last_task=shared)
+        prefix = replace(stream, tasks=stream.tasks[:shared])
+        reached = loop.train(Model(config, stream.shape), prefix, None, CPU, lambda event: None)
         return [replace(event, seconds=0) for event in reached.history], serialise(reached.weights)
 
     assert state(configs[0]) == state(configs[1])

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -20,7 +22,7 @@ BRIEF = read_words([*TINY, *LOCAL, "name=s", "method.assignment=heads", "scoring
 
 @pytest.fixture(autouse=True)
 def no_time_to_start(monkeypatch):
-    monkeypatch.setattr(forecast, "_import_seconds", lambda: 0)
+    monkeypatch.setattr(forecast, "_time_import", lambda: 0)
 
 
 def test_a_dry_run_counts_each_shared_prefix_once_and_nothing_that_is_done(tmp_path, monkeypatch):
@@ -82,7 +84,7 @@ def test_cleaning_spares_running_and_unfinished_work_and_every_result(tmp_path):
     with storage.exclusive(workspace.study("s")):
         assert len(cleaning.list_spare(workspace)) == 1
         assert sorted(map(cleaning.free, planned)) == [False, False, True]
-    assert all(map(cleaning.free, cleaning.list_spare(workspace))) and not cleaning.spare(workspace)
+    assert all(map(cleaning.free, cleaning.list_spare(workspace))) and not cleaning.list_spare(workspace)
 
     gone = {file for file, content in before.items() if not file.exists() or file.read_bytes() != content}
     spare = {
@@ -135,3 +137,13 @@ def test_a_run_is_followed_from_another_process_until_it_is_killed(cli):
 def test_looking_in_an_unrelated_folder_makes_no_database(cli, tmp_path, words):
     assert "no workspace" in cli.run(*words, "--workspace", tmp_path, status=2).stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_the_status_imports_no_library_that_takes_seconds(tmp_path):
+    fbcc.ablate("student-count", BRIEF | {"seeds": 1}, workspace=tmp_path)
+    blocked = "torch=None, scipy=None, sklearn=None, pandas=None, mlflow=None, ray=None, matplotlib=None"
+    program = f"import runpy, sys; sys.modules.update({blocked}); runpy.run_module('fbcc', run_name='__main__')"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", program, "status", "s", "--workspace", tmp_path], text=True
+    )
+    assert "The study s: complete" in printed

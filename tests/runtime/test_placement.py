@@ -1,11 +1,17 @@
 """What a run is given, on this machine and on a cluster whose nodes are made up."""
 
 import pytest
+from fbcc.roots.ablations import loading as studies
 
 from fbcc.basics.errors import BadInput
+from fbcc.config.reading import read_words
+from fbcc.experiments.experiment import Experiment
+from fbcc.runs.streams import Streams
 from fbcc.runtime.placement import Nodes, Placement, ScaleSettings, measure_machine, place, resolve_scale
 from fbcc.runtime.session import acquire_machines, count_runs_at_once
 from fbcc.runtime.workers import make_torch_config
+from fbcc.storage.workspace import Workspace
+from tests.support import TINY, on_rows
 
 HEAD, GPU_NODE = {}, {"CPU": 8, "GPU": 1}
 
@@ -37,7 +43,10 @@ def test_what_can_never_fit_on_this_machine_is_refused_before_ray_starts(too_muc
     monkeypatch.setattr("fbcc.runtime.placement.measure_machine", lambda: Nodes(8, 0))
     monkeypatch.setattr("ray.is_initialized", lambda: False)
     monkeypatch.setattr("ray.init", lambda *arguments, **options: pytest.fail("Ray was started"))
-    with pytest.raises(BadInput, match="this machine has room for"), acquire_machines(ScaleSettings(**too_much), True):
+    with (
+        pytest.raises(BadInput, match="this machine has room for"),
+        acquire_machines(ScaleSettings(**too_much), alone=True),
+    ):
         pass
     assert place(ScaleSettings(workers=9, min_workers=2)).fewest == 2
 
@@ -62,7 +71,7 @@ def test_workers_wait_more_than_a_day_for_the_first_one(embedded):
 
 def test_a_request_beyond_the_living_nodes_is_left_to_ray_with_one_message(cluster, caplog):
     cluster += [HEAD, GPU_NODE]
-    with acquire_machines(ScaleSettings(workers=4), True) as placement:
+    with acquire_machines(ScaleSettings(workers=4), alone=True) as placement:
         assert not placement.one_machine
     (message,) = caplog.messages
     assert "4 workers with 1 core and 1 GPU, and the cluster now has room for 1" in message
@@ -71,25 +80,26 @@ def test_a_request_beyond_the_living_nodes_is_left_to_ray_with_one_message(clust
 def test_a_cluster_without_workers_takes_gpus_if_its_first_node_has_one(cluster, monkeypatch):
     cluster += [HEAD]
     monkeypatch.setattr("fbcc.runtime.nodes.wait_for_a_core", lambda: cluster.append(GPU_NODE))
-    with acquire_machines(ScaleSettings(workers=2), True) as placement:
+    with acquire_machines(ScaleSettings(workers=2), alone=True) as placement:
         assert placement.gpus == 1 and not placement.one_machine
 
 
 @pytest.mark.parametrize(("parallel", "on_a_cluster", "embedded"), [(None, 4, 4), (2, 2, 2), (20, 20, 4)])
 def test_only_a_cluster_is_asked_for_more_runs_than_it_holds(cluster, parallel, on_a_cluster, embedded):
     cluster += [{"CPU": 8}]
-    with acquire_machines(ScaleSettings(workers=2, parallel=parallel), False) as placement:
+    with acquire_machines(ScaleSettings(workers=2, parallel=parallel), alone=False) as placement:
         assert count_runs_at_once(placement) == on_a_cluster
         assert count_runs_at_once(placement._replace(embedded=True)) == embedded
 
 
-def test_a_search_that_would_grow_a_lone_node_needs_a_tracking_server(cluster, tmp_path):
-    cluster += [{"CPU": 8}]
-    store = f"sqlite:///{tmp_path}/mlflow.db"
-    with acquire_machines(ScaleSettings(parallel=8), False, tmp_path, store) as placement:
-        assert placement.one_machine
-    with (
-        pytest.raises(BadInput, match="only one can use"),
-        acquire_machines(ScaleSettings(parallel=9), False, tmp_path, store),
-    ):
-        pass
+@pytest.mark.parametrize(
+    ("words", "at_once"),
+    [(on_rows(), 8), ([*on_rows(), "scale.gpu=0.5"], 2), ([], 1)],
+    ids=["rows", "rows on half a GPU", "pixels"],
+)
+def test_with_one_gpu_it_embeds_and_runs_on_rows_fill_the_cores(cluster, tmp_path, words, at_once):
+    cluster += [GPU_NODE]
+    study, streams = {"variants": {"base": {}}}, Streams(Workspace(tmp_path))
+    study = studies.load(study, read_words([*TINY, "scale.gpu=auto", "tracking.enabled=false", *words]), streams)
+    with Experiment("study", study, streams).acquire(study.base.scale, [study.base]) as machines:
+        assert machines.executor.count_slots() == at_once and machines.embedding.gpus

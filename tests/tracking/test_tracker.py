@@ -1,14 +1,18 @@
 import json
+import math
 import shutil
 import time
 from dataclasses import replace
 
 import pytest
+from hypothesis import HealthCheck, example, given, settings
+from hypothesis import strategies as st
 
 import fbcc
-from fbcc.tracking.tracker import Tracker
+from fbcc.tracking.record import RunRecord
+from fbcc.tracking.sync import sync
 from fbcc.training.events import EpochDone
-from tests.support import picture, tiny, train
+from tests.support import picture, train
 
 
 @pytest.fixture(scope="module")
@@ -27,13 +31,11 @@ def history(trained):
 def track(trained, store, tmp_path):
     """A function that makes one attempt at recording the same run, and returns the run's id."""
     shutil.copytree(trained[0] / "model", tmp_path / "model")
+    (tmp_path / "config.yaml").write_text("seed: 0")
 
-    def attempt(events, state, reason=None):
-        tracker = Tracker(store, "digits", tiny(), tmp_path, {"mlflow.runName": "one"})
-        for event in events:
-            tracker(event)
-        tracker.close(state, reason)
-        return tracker.run_id
+    def attempt(events, state, reason=None, **more):
+        record = RunRecord(tmp_path, "digits", "one", {"seed": 0}, {"kind": "trial"}, state, reason, events)
+        return sync(store, replace(record, **more))
 
     return attempt
 
@@ -54,7 +56,7 @@ def test_a_task_added_to_a_model_is_a_run_in_mlflow_and_in_the_workspace(store):
 
 def test_a_history_that_is_sent_again_is_stored_once(store, track, history):
     track(history[:4], "interrupted")
-    run_id = track([*history[:2], *history], "interrupted")
+    run_id = track(history, "interrupted")
     stored = [metric.value for metric in store.client.get_metric_history(run_id, "loss/entropy")]
     assert stored == [event.losses["entropy"] for event in history if isinstance(event, EpochDone)]
 
@@ -84,3 +86,40 @@ def test_a_later_success_drops_the_failure_from_the_description(store, track, hi
     assert description(track(history, "failed", "it broke")).strip() == "it broke"
     after_success = description(track(history, "complete"))
     assert "it broke" not in after_success and "is an epoch" in after_success
+
+
+def describe_run(store, run_id):
+    run = store.client.get_run(run_id)
+    curves = {name: store.client.get_metric_history(run_id, name) for name in ("loss/entropy", "known/acc", "seconds")}
+    points = {name: [(point.step, point.value) for point in curve] for name, curve in curves.items()}
+    files = [file.path for file in store.client.list_artifacts(run_id)]
+    return run.info.status, run.data.tags, run.data.params, run.data.metrics, points, files
+
+
+ATTEMPTS = st.tuples(st.integers(0, 9), st.sampled_from(["running", "interrupted", "failed"]))
+
+
+@settings(max_examples=6, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@example([(9, "failed"), (3, "running")])
+@given(st.lists(ATTEMPTS, min_size=1, max_size=3))
+def test_whatever_was_sent_before_a_complete_run_looks_the_same(store, track, history, tmp_path, attempts):
+    def complete_after(attempts):
+        (tmp_path / "mlflow.json").unlink(missing_ok=True)
+        for count, state in attempts:
+            track(history[:count], state, "it broke" if state == "failed" else None, tags={})
+        return describe_run(store, track(history, "complete", tags={}))
+
+    assert complete_after(attempts) == complete_after([])
+
+
+@pytest.mark.parametrize(("state", "reason"), [("running", None), ("pruned", "behind"), ("complete", None)])
+def test_syncing_again_writes_nothing(store, track, history, state, reason):
+    track(history, state, reason, metrics={"known/mine": 0.5})
+    before = (store.home / "mlflow.db").read_bytes()
+    track(history, state, reason, metrics={"known/mine": 0.5})
+    assert (store.home / "mlflow.db").read_bytes() == before
+
+
+def test_a_pruned_trials_scores_are_withdrawn_and_its_costs_stay(store, track, history):
+    metrics = store.client.get_run(track(history[:3], "pruned", "behind")).data.metrics
+    assert math.isnan(metrics["known/acc"]) and metrics["parameters/total"] > 0

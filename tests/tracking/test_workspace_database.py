@@ -14,7 +14,9 @@ import requests
 
 import fbcc
 from fbcc.storage.workspace import Workspace
+from fbcc.tracking.record import RunRecord
 from fbcc.tracking.store import Store
+from fbcc.tracking.tracker import Tracker
 from tests.support import ROOT, Cli, free_port, is_listening, wait_for
 
 
@@ -79,6 +81,8 @@ def test_a_copy_that_is_written_to_uses_its_own_files(moved, tmp_path):
         """In another process, because MLflow remembers where a run's files are for as long as one lives."""
         moved.python(f"""
 from fbcc.storage.workspace import Workspace
+from fbcc.tracking.record import RunRecord
+from fbcc.tracking.tracker import Tracker
 from fbcc.tracking.store import Store
 Store.for_workspace(Workspace.at({str(workspace)!r})).log_files({run_id!r}, {{"note.txt": {workspace.name.encode()!r}}})
 """)
@@ -108,9 +112,8 @@ def test_the_ui_corrects_a_moved_workspace_and_otherwise_writes_nothing(moved):
     assert len(mlflow.pyfunc.load_model(champion(moved).source).predict(np.zeros((3, 8, 8), np.uint8))) == 3
 
     tags = {"kind": "search", "search": "new", "metric": "global/acc", "varied": "train.epochs method.student"}
-    with Store.for_workspace(Workspace(moved.workspace)).parent_run(
-        moved.workspace / "new", "new", "new", {}, tags
-    ) as run_id:
+    record = RunRecord(moved.workspace / "new", "new", "new", {}, tags)
+    with Tracker(Store.for_workspace(Workspace(moved.workspace))) as tracker, tracker.open_parent(record) as run_id:
         experiment = moved.mlflow.get_experiment_by_name("new")
     before = database_bytes(moved)
     with ui(moved, "new", ending=signal.SIGKILL) as (link, get):

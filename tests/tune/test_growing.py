@@ -15,6 +15,8 @@ from fbcc.roots.tune.settings import SelectSettings
 from fbcc.roots.tune.trials import Trial, rank_trials
 
 from fbcc.basics.errors import BadInput
+from fbcc.experiments.executor import LocalExecutor
+from fbcc.runs.run import IDLE
 from tests.tune.test_parts import candidate
 from tests.tune.test_sampler import ACC, in_parallel
 
@@ -129,9 +131,9 @@ def test_a_budget_keeps_room_for_the_selection_and_adds_up_over_commands(load, t
     monkeypatch.setattr(budgets, "time", SimpleNamespace(monotonic=lambda: clock.now))
     search = load("budget.minutes=10", "select.top=2", "select.seeds=4", source=f"trials: 5\n{WIDE}")
     assert search.trials > 100 and load("budget.minutes=10", "trials=7", source=WIDE).trials == 7
-    group = SimpleNamespace(folder=tmp_path, at_once=lambda: 1)
+    experiment = SimpleNamespace(folder=tmp_path, runner=SimpleNamespace(executor=LocalExecutor(IDLE)))
 
-    budget, trials = budgets.Budget(search, group, began=0), []
+    budget, trials = budgets.Budget(search, experiment, began=0), []
     while budget.has_room_after(trials):
         trials.append(complete(len(trials), 0.5, {}))
         budget.begin(trials[-1])
@@ -139,7 +141,7 @@ def test_a_budget_keeps_room_for_the_selection_and_adds_up_over_commands(load, t
         budget.end(trials[-1])
     assert budget.can_afford(trials[:3] * 4) and not budget.can_afford(trials[:3] * 5)
 
-    resumed = budgets.Budget(search, group, began=clock.now)
+    resumed = budgets.Budget(search, experiment, began=clock.now)
     assert resumed.left == budget.left and not resumed.is_spent
     resumed.use_up()
-    assert budgets.Budget(search, group, began=clock.now).is_spent
+    assert budgets.Budget(search, experiment, began=clock.now).is_spent

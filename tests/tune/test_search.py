@@ -186,8 +186,7 @@ def test_a_killed_search_resumes_and_then_extends(cli, shared_ray):
             victim.kill()
     process.communicate()
     before = trial_files(cli, "s")
-    assert "space" in cli.run(*words, "trials=5", "space.method.students=[2,3]", status=2).stderr
-
+    assert "train.epochs was 2, now 3" in cli.run(*words, "trials=5", "train.epochs=3", status=2).stderr
     for count in (5, 6):
         result = cli.json(*words, f"trials={count}")
         after = trial_files(cli, "s")
@@ -226,7 +225,7 @@ def test_two_worker_trials_run_on_two_cores_and_a_stopped_one_frees_them(cli, sh
     assert Counter(run.info.status for run in cli.mlflow_runs()) == {"FINISHED": 3, "KILLED": 1}
 
 
-def test_an_error_that_will_recur_stops_the_search_with_its_cause_and_costs_no_trial(cli, tmp_path, shared_ray):
+def test_an_error_that_will_recur_stops_the_search_with_its_cause_and_costs_no_trial(cli, tmp_path):
     (tmp_path / "my.py").write_text(f"""
 import os, fbcc
 @fbcc.loss("fussy")
@@ -241,11 +240,11 @@ def fussy(step):
         *BRIEF,
         f"plugins={tmp_path}/my.py",
         "method.weights.fussy=0",
-        "tracking.enabled=false",
+        *LOCAL,
         "name=s",
     ]
     stopped = cli.run(*words, "trials=40", status=1).stderr
     assert "Error: OSError: no licence\nThat would recur" in stopped and "lost" not in stopped
-    assert {trial["state"] for trial in trial_files(cli, "s")} == {"running"} and len(trial_files(cli, "s")) <= 5
+    assert {trial["state"] for trial in trial_files(cli, "s")} == {"running"} and len(trial_files(cli, "s")) == 3
     (tmp_path / "licence").touch()
     assert {trial["state"] for trial in cli.json(*words, "trials=5")["trials"]} <= {"complete", "pruned"}
