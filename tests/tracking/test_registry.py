@@ -14,6 +14,7 @@ from fbcc import ContinualClusterer
 from fbcc.model import folder as model_folder
 from fbcc.storage.workspace import Workspace
 from fbcc.tracking import registry, requirements, served
+from fbcc.tracking.store import search_all
 from tests.support import picture
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
