@@ -35,31 +35,34 @@ class AugmentSettings(Section):
 
 
 def augment(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:
-    """One view of each image, decided by its row of uniform `draws` (N, DRAWS_PER_VIEW)."""
+    """Return one view of each image, decided by its row of uniform `draws` (N, DRAWS_PER_VIEW)."""
     area, ratio, corner, amounts, order, coins = draws.split(list(_DRAWS.values()), dim=1)
     boxes = crop_boxes(images.shape[-1], settings.crop_area, area, ratio, corner)
     views = resized_crop(images, boxes, flip=coins[:, 0] < settings.flip)
     if settings.jitter:
         changes = torch.stack([(2 * amounts[:, i] - 1) * limit for i, limit in enumerate(JITTER_RANGES)], dim=1)
-        views = colour_jitter(views, changes * (coins[:, 1:2] < settings.jitter), order.argsort(dim=1))
+        is_jittered = coins[:, 1:2] < settings.jitter
+        views = colour_jitter(views, changes * is_jittered, order.argsort(dim=1))
     if settings.greyscale and views.shape[1] == 3:
-        views = torch.where(_each(coins[:, 2] < settings.greyscale), _grey(views), views)
+        views = torch.where(_per_image(coins[:, 2] < settings.greyscale), _to_grey(views), views)
     return views
 
 
 def weak(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:
-    """A crop of each image after padding it with black, and a flip. The padding is 4, or less on images under 32."""
+    """Pad each image with black, then crop it and perhaps flip it. The padding is 4, or less on images under 32."""
     *_, corner, _, _, coins = draws.split(list(_DRAWS.values()), dim=1)
     size = images.shape[-1]
-    padding, pixel = min(4, size // 8), torch.arange(size, device=images.device)
+    padding = min(4, size // 8)
+    pixel = torch.arange(size, device=images.device)
     top, left = (corner * (2 * padding + 1)).long().split(1, dim=1)
-    rows, columns = top + pixel, left + torch.where(coins[:, :1] < settings.flip, size - 1 - pixel, pixel)
+    rows = top + pixel
+    columns = left + torch.where(coins[:, :1] < settings.flip, size - 1 - pixel, pixel)
     padded = torch.nn.functional.pad(images, [padding] * 4)
     return padded.take_along_dim(rows[:, None, :, None], dim=2).take_along_dim(columns[:, None, None, :], dim=3)
 
 
 def rotated_crop(images: Tensor, draws: Tensor, quarter_turns: Tensor) -> Tensor:
-    """Two thirds of each image, at full size and turned."""
+    """Crop two thirds of each image, resize that to the full size, and turn it."""
     area, ratio, corner, *_ = draws.split(list(_DRAWS.values()), dim=1)
     boxes = crop_boxes(images.shape[-1], 2 / 3, 0 * area, ratio, corner)
     crops = resized_crop(images, boxes, flip=torch.zeros_like(quarter_turns).bool())
@@ -67,9 +70,9 @@ def rotated_crop(images: Tensor, draws: Tensor, quarter_turns: Tensor) -> Tensor
     return turned[torch.arange(len(crops)), quarter_turns]
 
 
-def crop_boxes(size: int, least_area: float, area: Tensor, ratio: Tensor, corner: Tensor) -> Tensor:
-    """(N, 4) top, left, height, width: the first attempt that fits, or else the whole image."""
-    area = size**2 * (least_area + (1 - least_area) * area)
+def crop_boxes(size: int, min_area: float, area: Tensor, ratio: Tensor, corner: Tensor) -> Tensor:
+    """Return (N, 4) boxes of top, left, height and width: the first attempt that fits, or else the whole image."""
+    area = size**2 * (min_area + (1 - min_area) * area)
     ratio = ((2 * ratio - 1) * math.log(ASPECT_RATIO)).exp()
     attempts = torch.stack([area / ratio, area * ratio], dim=2).sqrt().round().clamp_min(1)
     fits = (attempts <= size).all(dim=2)
@@ -79,17 +82,17 @@ def crop_boxes(size: int, least_area: float, area: Tensor, ratio: Tensor, corner
 
 
 def resized_crop(images: Tensor, boxes: Tensor, flip: Tensor) -> Tensor:
-    """Bilinear resizing is separable, so cropping, resizing and flipping are two matrix products."""
+    """Crop, resize and flip each image. Bilinear resizing is separable, so all three are two matrix products."""
     size = images.shape[-1]
     pixel = torch.arange(size, device=images.device)
 
-    def interpolation(start: Tensor, length: Tensor, output_pixel: Tensor) -> Tensor:
+    def interpolation_matrix(start: Tensor, length: Tensor, output_pixel: Tensor) -> Tensor:
         inside = ((output_pixel + 0.5) * length / size - 0.5).clamp_min(0).minimum(length - 1)
         return (1 - ((start + inside)[:, None, :, None] - pixel).abs()).clamp_min(0)
 
     top, left, height, width = boxes.split(1, dim=1)
-    rows = interpolation(top, height, pixel)
-    columns = interpolation(left, width, torch.where(flip[:, None], size - 1 - pixel, pixel))
+    rows = interpolation_matrix(top, height, pixel)
+    columns = interpolation_matrix(left, width, torch.where(flip[:, None], size - 1 - pixel, pixel))
     return rows @ images @ columns.transpose(2, 3)
 
 
@@ -102,11 +105,11 @@ def colour_jitter(images: Tensor, changes: Tensor, order: Tensor) -> Tensor:
     hue_turn = (order == 3).byte().argmax(dim=1)
     blends = [order[:, turn] for turn in range(4)]
 
-    def blend(images: Tensor, operation: Tensor, due: Tensor) -> Tensor:
-        change = changes.gather(1, operation[:, None])[:, 0] * due
-        grey = _grey(images)
-        towards = _each(operation == 1) * grey.mean(dim=(2, 3), keepdim=True) + _each(operation == 2) * grey
-        return torch.addcmul(-_each(change) * towards, images, _each(1 + change)).clamp_(0, 1)
+    def blend(images: Tensor, operation: Tensor, is_due: Tensor) -> Tensor:
+        change = changes.gather(1, operation[:, None])[:, 0] * is_due
+        grey = _to_grey(images)
+        towards = _per_image(operation == 1) * grey.mean(dim=(2, 3), keepdim=True) + _per_image(operation == 2) * grey
+        return torch.addcmul(-_per_image(change) * towards, images, _per_image(1 + change)).clamp_(0, 1)
 
     if images.shape[1] == 1:
         for operation in blends:
@@ -126,17 +129,17 @@ def _shift_hue(images: Tensor, turns: Tensor) -> Tensor:
     chroma = value - images.amin(dim=1, keepdim=True)
     unit = chroma.clamp_min(1e-12)
     not_red = torch.where(value == green, (blue - red) / unit + 2, (red - green) / unit + 4)
-    sextant = torch.where(value == red, (green - blue) / unit, not_red) + 6 * _each(turns)
+    sextant = torch.where(value == red, (green - blue) / unit, not_red) + 6 * _per_image(turns)
     position = (sextant + torch.arange(5, 0, -2, device=images.device)[:, None, None]) % 6
     return value - chroma * position.minimum(4 - position).clamp_(0, 1)
 
 
-def _grey(images: Tensor) -> Tensor:
+def _to_grey(images: Tensor) -> Tensor:
     if images.shape[1] == 1:
         return images
     red, green, blue = images.split(1, dim=1)
     return (0.2989 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
 
 
-def _each(values: Tensor) -> Tensor:
+def _per_image(values: Tensor) -> Tensor:
     return values[:, None, None, None]

@@ -1,6 +1,11 @@
-"""What a method sees of a task: its inputs, whole or in batches. Only a supervised method's have labels."""
+"""What a method sees of a task: its inputs, in chunks or in batches. Only a supervised method gets labels.
 
-from collections.abc import Iterator
+`TaskInputs` is the one interface to pixels and rows. `pixels.py` and `rows.py` implement it.
+Shapes: 2 views, B inputs. One input is (C, S, S) for pixels and (D,) for rows.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from copy import copy
 from typing import NamedTuple, Self
 
@@ -9,31 +14,28 @@ import torch
 from torch import Tensor
 
 from fbcc.basics import collectives, seeds
-from fbcc.data.augment import DRAWS_PER_VIEW, AugmentSettings, augment, rotated_crop, weak
-from fbcc.data.inputs import are_rows, chunk_length, chunks, scaled
+from fbcc.data.augment import AugmentSettings, rotated_crop, weak
+from fbcc.data.inputs import chunk_length, chunks, scaled
+from fbcc.data.stream import Task
 
 PROBES = 2000
-"""Of each kind: turned images, and patchworks."""
+"""The number of drift probes of each sort."""
 NO_LABELS = torch.zeros(0, dtype=torch.long)
 
 
 def fits_on(device: torch.device, size: int) -> bool:
-    """Whether that many bytes of images are worth keeping there."""
+    """Return whether `size` bytes of inputs are worth keeping on the device."""
     return device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] // 4
 
 
-def two_views(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:
-    """(2, B, C, S, S) from (B, C, S, S) images in [0, 1] and their (2, B, DRAWS_PER_VIEW) draws."""
-    return augment(images.repeat(2, 1, 1, 1), draws.flatten(0, 1), settings).unflatten(0, (2, -1))
-
-
-def row_views(rows: Tensor, neighbours: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:
-    """(2, B, D) from (B, D) rows, a neighbour of each, and their (2, B, D) draws."""
-    return torch.stack([rows, neighbours]) * (draws >= settings.dropout)
+def repeat_for_views(inputs: Tensor) -> Tensor:
+    """Return (B, ...) inputs as the (2, B, ...) sources of their own two views."""
+    # A real copy: a compiled step must meet the same strides in a CUDA graph's buffers as it did in its warm-up.
+    return inputs.expand(2, *inputs.shape).contiguous()
 
 
 class Replayed(NamedTuple):
-    """Images kept from earlier tasks, as bytes, to shuffle in among a task's own."""
+    """The images that a method kept from earlier tasks, as bytes, and their labels if it is supervised."""
 
     images: Tensor = torch.zeros(0)
     labels: Tensor = NO_LABELS
@@ -49,21 +51,24 @@ class Batch(NamedTuple):
     """The global batch. Every worker holds all of it, and augments only its share."""
 
     images: Tensor
-    """(rows, C, S, S) bytes, or (rows, D) features."""
+    """The (B, ...) inputs as they are stored: bytes for pixels, and floats for rows."""
+    view_sources: Tensor
+    """The (2, B, ...) stored inputs from which the views are made."""
     draws: Tensor
+    """The (2, B, draws) uniform random numbers that decide each view."""
+    make_views: Callable[[Tensor, Tensor, AugmentSettings], Tensor]
+    """The task's `TaskInputs.make_views`."""
     settings: AugmentSettings
     replayed: Tensor
-    """(rows,) true for images that the method kept from earlier tasks."""
+    """A (B,) mask of the images that the method kept from earlier tasks."""
     name: tuple[int, ...]
-    """(seed, task, epoch, step), for random choices that all workers must share."""
+    """The (seed, task, epoch, step) that seed the random choices which all workers must share."""
     labels: Tensor = NO_LABELS
-    """(rows,) each image's class, for a supervised method."""
+    """The (B,) classes, for a supervised method."""
     epochs: int = 1
-    """In this task."""
+    """The number of epochs in this task."""
     progress: float = 0.0
     """The share of this task's steps that came before."""
-    neighbours: Tensor | None = None
-    """Where the images are rows, a near neighbour of each."""
 
     @property
     def epoch(self) -> int:
@@ -71,40 +76,45 @@ class Batch(NamedTuple):
 
     @property
     def rows(self) -> int:
+        """The size of the global batch."""
         return len(self.images)
 
     def views(self) -> Tensor:
-        """(2, B, C, S, S) or (2, B, D): two views of each image in this worker's share."""
-        mine = collectives.share(self.rows)
-        if self.neighbours is not None:
-            return row_views(self.images[mine], self.neighbours[mine], self.draws[:, mine], self.settings)
-        return two_views(scaled(self.images[mine]), self.draws[:, mine], self.settings)
+        """Return two views of each input in this worker's share, as (2, share, ...)."""
+        share = collectives.share(self.rows)
+        return self.make_views(self.view_sources[:, share], self.draws[:, share], self.settings)
 
     def weak_view(self) -> Tensor:
-        """(1, B, C, S, S): each image in this worker's share, shifted and perhaps flipped."""
-        mine = collectives.share(self.rows)
-        return weak(scaled(self.images[mine]), self.draws[0, mine], self.settings)[None]
+        """Return each image in this worker's share, shifted and perhaps flipped, as (1, share, C, S, S)."""
+        share = collectives.share(self.rows)
+        return weak(scaled(self.images[share]), self.draws[0, share], self.settings)[None]
 
     def weak_and_rotated(self, quarter_turns: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, C, S, S) each: the weak view, and a crop of it turned by the global batch's `quarter_turns`."""
-        mine, (view,) = collectives.share(self.rows), self.weak_view()
-        return view, rotated_crop(view, self.draws[1, mine], quarter_turns[mine])
+        """Return the (share, C, S, S) weak view, and a crop of it turned by the global batch's `quarter_turns`."""
+        share = collectives.share(self.rows)
+        (view,) = self.weak_view()
+        return view, rotated_crop(view, self.draws[1, share], quarter_turns[share])
 
     def choices(self, purpose: str) -> np.random.Generator:
+        """Return a generator for this step and `purpose`, which is the same on every worker."""
         return np.random.default_rng(seeds.derive(*self.name, purpose))
 
     def of(self, images: Tensor, purpose: str = "other views") -> "Batch":
-        """A batch of other images, such as replayed ones, with augmentations drawn apart for this `purpose`."""
-        randomness = seeds.generator(*self.name, purpose, device=images.device)
-        return self._replace(images=images, draws=_draws(len(images), randomness), labels=NO_LABELS)
+        """Return a batch of other images, such as replayed ones. Each `purpose` draws other augmentations."""
+        generator = seeds.generator(*self.name, purpose, device=images.device)
+        draws = torch.rand(2, len(images), self.draws.shape[2], generator=generator, device=generator.device)
+        return self._replace(images=images, view_sources=repeat_for_views(images), draws=draws, labels=NO_LABELS)
 
-    def gather(self, local: Tensor) -> Tensor:
-        """Every worker's (views, share, ...) outputs as one (views, rows, ...) tensor, with gradients."""
-        return collectives.gather(local, self.rows)
+    def gather(self, outputs: Tensor) -> Tensor:
+        """Join every worker's (views, share, ...) outputs into one (views, B, ...) tensor, with gradients."""
+        return collectives.gather(outputs, self.rows)
 
 
-class TaskInputs:
-    """One task's training pixels, which may be a memory-mapped file larger than memory. `TaskRows` holds rows."""
+class TaskInputs(ABC):
+    """One task's training inputs, which may be a memory-mapped file larger than memory.
+
+    This class orders and batches them. A subclass says what depends on their kind: above all, what a view is.
+    """
 
     def __init__(
         self,
@@ -115,114 +125,118 @@ class TaskInputs:
         task: int,
         labels: np.ndarray | None = None,
     ):
-        self.replayed = Replayed().to(device)
-        self.labels = NO_LABELS.to(device) if labels is None else torch.tensor(labels, device=device)
         self.inputs, self.settings, self.device = inputs, settings, device
+        self.labels = NO_LABELS.to(device) if labels is None else torch.tensor(labels, device=device)
+        self.replayed = Replayed().to(device)
         self.name = (seed, task)
-        self.chunk_length = chunk_length(inputs.shape[1:])
-        self.on_device = torch.tensor(inputs, device=device) if fits_on(device, inputs.nbytes) else None
+        self.chunk_size = chunk_length(inputs.shape[1:])
+        self.device_copy = torch.tensor(inputs, device=device) if fits_on(device, inputs.nbytes) else None
+
+    @classmethod
+    def from_task(cls, task: Task, settings: AugmentSettings, device: torch.device, seed: int, number: int) -> Self:
+        """Take from the stream's task, whose place in it is `number`, what this kind of input trains on."""
+        return cls(task.inputs, settings, device, seed, number, task.labels)
+
+    @abstractmethod
+    def draw_views(self, inputs: Tensor, indices: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """Return the `Batch.view_sources` and `Batch.draws` for the stored `inputs`, which lie at `indices`."""
+
+    @staticmethod
+    @abstractmethod
+    def make_views(sources: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:
+        """Turn (views, B, ...) stored sources into views that a network takes.
+
+        It runs inside a step, which may be compiled or captured. So it draws nothing and reads no value back.
+        """
+
+    @abstractmethod
+    def drift_probes(self) -> Tensor:
+        """Return stored inputs on which to watch features drift. They cover more directions than the task's own."""
+
+    @abstractmethod
+    def embed_before_training(self, embed: Callable[[Tensor], Tensor], chunk: Tensor) -> Tensor:
+        """Return points among which similar inputs are neighbours, while `embed` has yet to learn this task."""
 
     def __len__(self) -> int:
         return len(self.inputs)
 
-    @property
-    def are_rows(self) -> bool:
-        return are_rows(self.inputs)
+    def take(self, indices: Tensor) -> Tensor:
+        """Return the inputs at `indices` as they are stored, on the device."""
+        if self.device_copy is None:
+            return torch.from_numpy(self.inputs[indices.numpy()]).to(self.device)
+        return self.device_copy[indices]
+
+    def sample(self, at_most: int) -> Tensor:
+        """Return random indices in ascending order, or all of them if they are few enough."""
+        order = torch.randperm(len(self), generator=seeds.generator(*self.name, "sample"))
+        return order[:at_most].sort().values
+
+    def rows_by_class(self) -> list[Tensor]:
+        """Return the indices of each class's inputs."""
+        return [(self.labels == label).nonzero()[:, 0].cpu() for label in self.labels.unique()]
+
+    def plain(self) -> Iterator[Tensor]:
+        """Yield every input once, scaled but not augmented, in chunks on this worker alone."""
+        return chunks(self.inputs, self.device)
+
+    def at(self, indices: Tensor) -> Iterator[Tensor]:
+        """Yield the inputs at `indices`, as `iter_chunks` does."""
+        return (scaled(self.take(chunk)) for chunk in indices.split(self.chunk_size))
+
+    def labelled(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield each of `iter_chunks` with its labels."""
+        return zip(self.plain(), self.labels.split(self.chunk_size), strict=True)
+
+    def views(self, *key: int) -> Iterator[Tensor]:
+        """Yield two views of every input, in (2, B, ...) chunks on this worker alone. Another `key` gives others."""
+        generator = seeds.generator(*self.name, "final views", *key, device=self.device)
+        for indices in torch.arange(len(self)).split(self.chunk_size):
+            sources, draws = self.draw_views(self.take(indices), indices, generator)
+            yield self.make_views(sources, draws, self.settings)
 
     def replaying(self, replayed: Replayed) -> Self:
-        """The same images, with these mixed into `epoch` and `balanced`."""
+        """Return the same inputs, with `replayed` mixed into `iter_batches` and `iter_balanced_views`."""
         mixed = copy(self)
         mixed.replayed = replayed.to(self.device)
         return mixed
 
-    def steps(self, batch_size: int) -> int:
-        """In an epoch."""
-        return max(1, (len(self) + len(self.replayed.images)) // batch_size)
-
     def epoch(self, epoch: int, batch_size: int, epochs: int = 1) -> Iterator[Batch]:
-        """Full batches in a new order; a task smaller than a batch is one batch.
+        """Yield an epoch's full batches in a new order. A task smaller than a batch is one batch.
 
         Order and views are drawn for the global batch, so they do not depend on the number of workers.
         """
-        order = torch.randperm(
-            len(self) + len(self.replayed.images), generator=seeds.generator(*self.name, epoch, "order")
-        )
-        if self.on_device is not None:
+        total = len(self) + len(self.replayed.images)
+        steps = max(1, total // batch_size)
+        order = torch.randperm(total, generator=seeds.generator(*self.name, epoch, "order"))
+        if self.device_copy is not None:
             order = order.to(self.device)
-        randomness = seeds.generator(*self.name, epoch, "views", device=self.device)
-        for step, rows in enumerate(order.split(batch_size)[: self.steps(batch_size)]):
-            (images, labels), old = self._mixed(rows), (rows >= len(self)).to(self.device)
-            draws, neighbours = self.for_views(rows, randomness)
-            name, progress = (*self.name, epoch, step), (epoch - 1 + step / self.steps(batch_size)) / epochs
-            yield Batch(images, draws, self.settings, old, name, labels, epochs, progress, neighbours)
-
-    def for_views(self, rows: Tensor, randomness: torch.Generator) -> tuple[Tensor, Tensor | None]:
-        """The `draws` and `neighbours` of a batch of these rows."""
-        return _draws(len(rows), randomness), None
+        generator = seeds.generator(*self.name, epoch, "views", device=self.device)
+        for step, indices in enumerate(order.split(batch_size)[:steps]):
+            inputs, labels = self._take_with_replay(indices)
+            sources, draws = self.draw_views(inputs, indices, generator)
+            is_replayed = (indices >= len(self)).to(self.device)
+            seed_key = (*self.name, epoch, step)
+            progress = (epoch - 1 + step / steps) / epochs
+            yield Batch(
+                inputs, sources, draws, self.make_views, self.settings, is_replayed, seed_key, labels, epochs, progress
+            )
 
     def balanced(self, epoch: int, batch_size: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """An epoch's worth of views and labels on this worker alone, drawn so that every class is equally likely."""
-        labels = torch.cat([self.labels, self.replayed.labels]).cpu()
-        order = seeds.generator(*self.name, epoch, "balanced order")
-        randomness = seeds.generator(*self.name, epoch, "balanced views", device=self.device)
-        for rows in (1 / labels.bincount()[labels]).multinomial(len(labels), True, generator=order).split(batch_size):
-            images, drawn = self._mixed(rows)
-            yield augment(scaled(images), _draws(len(rows), randomness)[0], self.settings), drawn
+        """Yield an epoch's worth of single views and labels on this worker alone. Every class is equally likely."""
+        all_labels = torch.cat([self.labels, self.replayed.labels]).cpu()
+        weights = 1 / all_labels.bincount()[all_labels]
+        order = weights.multinomial(len(weights), True, generator=seeds.generator(*self.name, epoch, "balanced order"))
+        generator = seeds.generator(*self.name, epoch, "balanced views", device=self.device)
+        for indices in order.split(batch_size):
+            inputs, labels = self._take_with_replay(indices)
+            sources, draws = self.draw_views(inputs, indices, generator)
+            yield self.make_views(sources[:1], draws[:1], self.settings)[0], labels
 
-    def rows_by_class(self) -> list[Tensor]:
-        return [(self.labels == label).nonzero()[:, 0].cpu() for label in self.labels.unique()]
-
-    def _mixed(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Images and labels. Rows past the task's own are replayed ones."""
-        images, old = self.take(rows.clamp_max(len(self) - 1)), rows >= len(self)
+    def _take_with_replay(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the stored inputs and their labels. The replayed images are numbered after the task's own."""
+        inputs = self.take(indices.clamp_max(len(self) - 1))
         if len(self.replayed.images):
-            images[old] = self.replayed.images[rows[old] - len(self)]
-        return images, torch.cat([self.labels, self.replayed.labels])[rows] if len(self.labels) else NO_LABELS
-
-    def plain(self) -> Iterator[Tensor]:
-        """Every input once, scaled but not augmented, in chunks on this worker alone."""
-        return chunks(self.inputs, self.device)
-
-    def at(self, rows: Tensor) -> Iterator[Tensor]:
-        """`plain`, for these rows."""
-        return (scaled(self.take(some)) for some in rows.split(self.chunk_length))
-
-    def sample(self, at_most: int) -> Tensor:
-        """Random rows in ascending order, or all of them if they are few enough."""
-        return torch.randperm(len(self), generator=seeds.generator(*self.name, "sample"))[:at_most].sort().values
-
-    def labelled(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """`plain`, with the labels."""
-        return zip(self.plain(), self.labels.split(self.chunk_length), strict=True)
-
-    def views(self, *name: int) -> Iterator[Tensor]:
-        """Every image once, as (2, B, C, S, S) views, on this worker alone. Another `name` gives other views."""
-        randomness = seeds.generator(*self.name, "final views", *name, device=self.device)
-        for images in self.plain():
-            yield two_views(images, _draws(len(images), randomness), self.settings)
-
-    def drift_probes(self) -> Tensor:
-        """Images on which to watch features drift, as bytes.
-
-        A task's own cover few of the directions that earlier tasks' parts lie in. So they are flipped and transposed,
-        and also cut into four and patched together.
-        """
-        own = self.take(torch.randperm(len(self))[: PROBES // 8])
-        flips = ((), (2,), (3,), (2, 3))
-        turned = torch.cat([images.flip(axes) for images in (own, own.transpose(2, 3)) for axes in flips])
-        side = own.shape[-1]
-        pieces = turned[torch.randint(len(turned), (4, PROBES))]
-        row, column = torch.randint(side // 4, 3 * side // 4 + 1, (2, PROBES, 1, 1, 1)).to(self.device)
-        pixel = torch.arange(side, device=self.device)
-        above, left = pixel[:, None] < row, pixel < column
-        top, bottom = pieces[0].where(left, pieces[1]), pieces[2].where(left, pieces[3])
-        return torch.cat([turned, top.where(above, bottom)])
-
-    def take(self, rows: Tensor) -> Tensor:
-        """These rows' inputs as they are stored."""
-        stored = torch.from_numpy(self.inputs[rows.numpy()]) if self.on_device is None else self.on_device[rows]
-        return stored.to(self.device)
-
-
-def _draws(rows: int, randomness: torch.Generator) -> Tensor:
-    return torch.rand(2, rows, DRAWS_PER_VIEW, generator=randomness, device=randomness.device)
+            is_replayed = indices >= len(self)
+            inputs[is_replayed] = self.replayed.images[indices[is_replayed] - len(self)]
+        labels = torch.cat([self.labels, self.replayed.labels])[indices] if len(self.labels) else NO_LABELS
+        return inputs, labels

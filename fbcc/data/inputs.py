@@ -16,7 +16,7 @@ from fbcc.data.images.shape import Shape
 
 PIXELS_PER_CHUNK = 64 * 32 * 32
 GPU_FACTOR = 8
-"""A chunk that suits a processor's cache would leave a GPU idle."""
+"""How many times larger a chunk is on a GPU, which a chunk that suits a CPU's cache would leave idle."""
 
 
 class RowShape(NamedTuple):
@@ -24,7 +24,7 @@ class RowShape(NamedTuple):
 
     @property
     def dimensions(self) -> tuple[int, ...]:
-        """Of one input."""
+        """The shape of one row."""
         return (self.width,)
 
 
@@ -36,23 +36,23 @@ def are_rows(inputs: np.ndarray) -> bool:
 
 
 def scaled(stored: Tensor) -> Tensor:
-    """Stored inputs as a network takes them."""
+    """Return stored inputs as a network takes them."""
     return stored / 255 if stored.dtype == torch.uint8 else stored
 
 
 def chunk_length(dimensions: Sequence[int]) -> int:
-    """How many inputs of these dimensions go through a network at once outside training."""
-    for_a_cpu = min(128, max(16, PIXELS_PER_CHUNK // math.prod(dimensions[1:])))
-    return for_a_cpu * GPU_FACTOR if torch.cuda.is_available() else for_a_cpu
+    """Return how many inputs of these dimensions go through a network at once outside training."""
+    cpu_size = min(128, max(16, PIXELS_PER_CHUNK // math.prod(dimensions[1:])))
+    return cpu_size * GPU_FACTOR if torch.cuda.is_available() else cpu_size
 
 
 def chunks(inputs: np.ndarray, device: torch.device) -> Iterator[Tensor]:
-    """Every input once, in order and scaled, in pieces of bounded size."""
-    length = chunk_length(inputs.shape[1:])
-    for start in range(0, len(inputs), length):
-        yield scaled(torch.tensor(inputs[start : start + length], device=device))
+    """Yield every input once, in order and scaled, in chunks of bounded size."""
+    size = chunk_length(inputs.shape[1:])
+    for start in range(0, len(inputs), size):
+        yield scaled(torch.tensor(inputs[start : start + size], device=device))
 
 
 def in_chunks(network: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
-    """A network's outputs for inputs that are already on its device, stored or scaled."""
+    """Return a network's outputs for inputs that are already on its device, stored or scaled."""
     return torch.cat([network(scaled(chunk)) for chunk in inputs.split(chunk_length(inputs.shape[1:]))])

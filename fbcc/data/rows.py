@@ -1,51 +1,57 @@
 """A task that holds rows. A row cannot be cropped or recoloured, so its second view is a near neighbour."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fbcc.basics import seeds
 from fbcc.clustering.neighbours import ROWS_AT_ONCE, neighbours_among
-from fbcc.data.batches import PROBES, TaskInputs, row_views
+from fbcc.data.augment import AugmentSettings
+from fbcc.data.batches import PROBES, TaskInputs
 
 MOST_CANDIDATES = 5000
-"""Neighbours are sought in a sample of this many rows, so the time grows linearly with a task's size."""
+"""The number of rows among which neighbours are sought. With a limit, the time grows linearly with a task's size."""
 ROWS_PER_NEIGHBOUR = 5
-"""A small task has fewer neighbours, or most of them would be of other kinds."""
+"""The rows that a task needs for each neighbour. With fewer, most neighbours would be of other kinds."""
 
 
 class TaskRows(TaskInputs):
     @cached_property
     def neighbours(self) -> Tensor:
-        """(N, k) each row's nearest others. With none, each row stands in for its own neighbour."""
-        sample, everyone = self.sample(MOST_CANDIDATES), torch.arange(len(self))
-        count = min(self.settings.neighbours, len(sample) // ROWS_PER_NEIGHBOUR)
+        """The (N, k) indices of each row's nearest others. With none, each row stands in for its own neighbour."""
+        all_indices = torch.arange(len(self))
+        candidate_indices = self.sample(MOST_CANDIDATES)
+        count = min(self.settings.neighbours, len(candidate_indices) // ROWS_PER_NEIGHBOUR)
         if not count:
-            return everyone[:, None]
-        candidates = normalize(self.take(sample), dim=1)
-        middle = candidates.mean(dim=0)  # What all of a task's images share says nothing about which are alike.
-        places = torch.full((len(self),), -1).index_put((sample,), torch.arange(len(sample))).to(self.device)
+            return all_indices[:, None]
+        candidates = normalize(self.take(candidate_indices), dim=1)
+        mean = candidates.mean(dim=0)  # What all of a task's images share says nothing about which are alike.
+        positions = torch.full((len(self),), -1)  # Where each row is among the candidates, if it is one.
+        positions[candidate_indices] = torch.arange(len(candidate_indices))
+        positions = positions.to(self.device)
         nearest = [
-            neighbours_among(normalize(self.take(rows), dim=1) - middle, places[rows], candidates - middle, count)
-            for rows in everyone.split(ROWS_AT_ONCE)
+            neighbours_among(normalize(self.take(indices), dim=1) - mean, positions[indices], candidates - mean, count)
+            for indices in all_indices.split(ROWS_AT_ONCE)
         ]
-        return sample[torch.cat(nearest).cpu()]
+        return candidate_indices[torch.cat(nearest).cpu()]
 
-    def for_views(self, rows: Tensor, randomness: torch.Generator) -> tuple[Tensor, Tensor]:
-        choices = torch.randint(self.neighbours.shape[1], (len(rows),), generator=randomness, device=self.device)
-        draws = torch.rand(2, len(rows), self.inputs.shape[1], generator=randomness, device=self.device)
-        return draws, self.take(self.neighbours[rows.cpu(), choices.cpu()])
+    def draw_views(self, inputs: Tensor, indices: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        ranks = torch.randint(self.neighbours.shape[1], (len(inputs),), generator=generator, device=self.device)
+        neighbours = self.take(self.neighbours[indices.cpu(), ranks.cpu()])
+        draws = torch.rand(2, *inputs.shape, generator=generator, device=self.device)
+        return torch.stack([inputs, neighbours]), draws
 
-    def views(self, *name: int) -> Iterator[Tensor]:
-        randomness = seeds.generator(*self.name, "final views", *name, device=self.device)
-        for rows in torch.arange(len(self)).split(self.chunk_length):
-            draws, neighbours = self.for_views(rows, randomness)
-            yield row_views(self.take(rows), neighbours, draws, self.settings)
+    @staticmethod
+    def make_views(sources: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:
+        return sources * (draws >= settings.dropout)
 
     def drift_probes(self) -> Tensor:
-        """The task's own rows cover few directions, so each gets noise of its own length."""
-        own = normalize(self.take(torch.randint(len(self), (PROBES,))), dim=1)
-        return own + normalize(torch.randn(own.shape), dim=1).to(self.device)
+        """Return unit rows of the task, each with noise of the same length. Alone, they cover few directions."""
+        rows = normalize(self.take(torch.randint(len(self), (PROBES,))), dim=1)
+        return rows + normalize(torch.randn(rows.shape), dim=1).to(self.device)
+
+    def embed_before_training(self, embed: Callable[[Tensor], Tensor], chunk: Tensor) -> Tensor:
+        """Return the method's features, because rows describe their images already."""
+        return embed(chunk)

@@ -2,7 +2,6 @@
 
 import gc
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,16 +9,19 @@ from torch import Tensor
 from fbcc.data.batches import Batch
 
 Step = Callable[[Batch], Tensor]
+"""A training step, which returns its losses."""
+CAPTURED_FIELDS = ("images", "view_sources", "draws")
+"""The fields of a `Batch` that a captured step may read. They are copied into the graph's buffers for each step."""
 
 
-def compiled(step: Step) -> Step:
-    """One graph for each phase, from the augmentation to the losses. Only the optimisers' updates lie between them."""
+def compile_step(step: Step) -> Step:
+    """Compile one graph for each phase, from the augmentation to the losses. Only the updates lie between them."""
     torch.compiler.reset()  # Each task has new modules, and would use up the limit on recompiling.
     return torch.compile(step, dynamic=False)
 
 
-class Captured:
-    """Replays the whole step, updates included, as one CUDA graph. Small networks otherwise wait on kernel launches."""
+class CapturedStep:
+    """A whole step, updates included, replayed as one CUDA graph. Small networks otherwise wait on kernel launches."""
 
     WARM_UP_STEPS = 3  # Real steps, in which optimisers and libraries allocate what they keep.
 
@@ -36,16 +38,11 @@ class Captured:
             torch.cuda.current_stream().wait_stream(self.stream)
             return losses
         if self.steps_taken == self.WARM_UP_STEPS + 1:
-            self.batch = batch._replace(**{name: tensor.clone() for name, tensor in _inputs_of(batch).items()})
+            self.batch = batch._replace(**{field: getattr(batch, field).clone() for field in CAPTURED_FIELDS})
             gc.collect()  # Freeing an earlier graph during the capture would spoil it.
             with torch.cuda.graph(self.graph, stream=self.stream):
                 self.losses = self.step(self.batch)
-        for name, tensor in _inputs_of(batch).items():
-            getattr(self.batch, name).copy_(tensor)
+        for field in CAPTURED_FIELDS:
+            getattr(self.batch, field).copy_(getattr(batch, field))
         self.graph.replay()
         return self.losses.clone()
-
-
-def _inputs_of(batch: Batch) -> dict[str, Any]:
-    inputs = {"images": batch.images, "draws": batch.draws}
-    return inputs if batch.neighbours is None else inputs | {"neighbours": batch.neighbours}

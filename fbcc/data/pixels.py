@@ -1,0 +1,43 @@
+"""A task that holds pixels. Both views of an image are random crops of it, recoloured."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from fbcc.clustering.neighbours import thumbnails
+from fbcc.data.augment import DRAWS_PER_VIEW, AugmentSettings, augment
+from fbcc.data.batches import PROBES, TaskInputs, repeat_for_views
+from fbcc.data.inputs import scaled
+
+
+class TaskPixels(TaskInputs):
+    def draw_views(self, inputs: Tensor, indices: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        draws = torch.rand(2, len(inputs), DRAWS_PER_VIEW, generator=generator, device=generator.device)
+        return repeat_for_views(inputs), draws
+
+    @staticmethod
+    def make_views(sources: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:
+        views = augment(scaled(sources.flatten(0, 1)), draws.flatten(0, 1), settings)
+        return views.unflatten(0, sources.shape[:2])
+
+    def drift_probes(self) -> Tensor:
+        """Return flipped and transposed images of the task, and patchworks of four of those.
+
+        The task's images alone cover few of the directions that earlier tasks' parts lie in.
+        """
+        images = self.take(torch.randperm(len(self))[: PROBES // 8])
+        flips = ((), (2,), (3,), (2, 3))
+        turned = torch.cat([oriented.flip(axes) for oriented in (images, images.transpose(2, 3)) for axes in flips])
+
+        side = images.shape[-1]
+        top_left, top_right, bottom_left, bottom_right = turned[torch.randint(len(turned), (4, PROBES))]
+        seam_row, seam_column = torch.randint(side // 4, 3 * side // 4 + 1, (2, PROBES, 1, 1, 1)).to(self.device)
+        pixel = torch.arange(side, device=self.device)
+        is_above, is_left = pixel[:, None] < seam_row, pixel < seam_column
+        top, bottom = top_left.where(is_left, top_right), bottom_left.where(is_left, bottom_right)
+        return torch.cat([turned, top.where(is_above, bottom)])
+
+    def embed_before_training(self, embed: Callable[[Tensor], Tensor], chunk: Tensor) -> Tensor:
+        """Return thumbnails, because a network that has yet to learn these images describes them poorly."""
+        return thumbnails(chunk)
