@@ -20,7 +20,7 @@ from fbcc.methods.fbcc import FBCC
 from fbcc.networks.frozen import Frozen
 
 
-class Views(Dataset[tuple[Tensor, Tensor]]):
+class TwoViewDataset(Dataset[tuple[Tensor, Tensor]]):
     def __init__(self, images: np.ndarray, settings: AugmentSettings):
         self.images = np.ascontiguousarray(images.transpose(0, 2, 3, 1))
         self.transform = transforms.Compose(
@@ -41,8 +41,8 @@ class Views(Dataset[tuple[Tensor, Tensor]]):
         return self.transform(image), self.transform(image)
 
 
-def batches(views: Views, batch_size: int, workers: int, device: torch.device) -> Iterator[list[Tensor]]:
-    """Without end, so that the baseline never pays for starting an epoch."""
+def iter_batches(views: TwoViewDataset, batch_size: int, workers: int, device: torch.device) -> Iterator[list[Tensor]]:
+    """Yield batches without end, so that the baseline never pays for starting an epoch."""
     sampler = RandomSampler(views, replacement=True, num_samples=10**9)
     on_gpu = device.type == "cuda"
     loader = DataLoader(
@@ -52,11 +52,12 @@ def batches(views: Views, batch_size: int, workers: int, device: torch.device) -
 
 
 class PlainStep:
-    """Trains `method`, which is in a task after the first and has the settings that the paper's authors ran."""
+    """A step of `method`, which is in a task after the first and has the settings that the paper's authors ran."""
 
     def __init__(self, method: FBCC):
         assert method.student is not None
-        self.method, self.student, lr = method.train(), method.student, method.settings.lr
+        self.method, self.student = method.train(), method.student
+        lr = method.settings.lr
         self.negatives = method.prototypes[method.prototypes.any(dim=1)]
         body = nn.ModuleList([method.teacher, method.cluster_layer])
         heads = nn.ModuleList([method.heads[-1], method.projector, method.predictors])
@@ -68,33 +69,35 @@ class PlainStep:
     def __call__(self, views: list[Tensor]) -> dict[str, Tensor]:
         method, form = self.method, self.method.instance_form
 
-        def each_view(network: nn.Module, inputs: list[Tensor] | Tensor = views) -> Tensor:
+        def run(network: nn.Module, inputs: list[Tensor] | Tensor = views) -> Tensor:
+            """Pass each view through the network by itself."""
             bare = getattr(network, "network", network)  # An Encoder would turn its input channels-last.
             return torch.stack([bare(view) for view in inputs])
 
-        features = each_view(method.teacher)
-        embeddings = each_view(method.projector, features)
-        probabilities = each_view(nn.Sequential(method.cluster_layer, method.heads[-1]), features).softmax(dim=2)
-        unit = normalize(embeddings, dim=2)
+        features = run(method.teacher)
+        embeddings = run(method.projector, features)
+        probabilities = run(nn.Sequential(method.cluster_layer, method.heads[-1]), features).softmax(dim=2)
+        unit_embeddings = normalize(embeddings, dim=2)
         distillation = [
-            losses.two_way_distillation(each_view(predictor, unit), projector(each_view(student)), form)
+            losses.two_way_distillation(run(predictor, unit_embeddings), projector(run(student)), form)
             for predictor, (student, projector) in zip(method.predictors, cast(list[Frozen], method.past), strict=True)
         ]
-        forward = {
+        teacher_losses = {
             "contrastive": losses.instance_contrast(embeddings, self.negatives, form),
             "clustering": losses.cluster_contrast(probabilities, method.cluster_form),
             "distillation": torch.stack(distillation).sum() / method.task,
         }
         entropy = losses.entropy(probabilities)
-        _update(self.teacher_optimiser, torch.stack(list(forward.values())).sum() - entropy)
+        _update(self.teacher_optimiser, torch.stack(list(teacher_losses.values())).sum() - entropy)
 
-        copied = each_view(self.student)
-        backward = {
-            "student_features": mse_loss(copied, features.detach()),
-            "student_contrastive": losses.two_way_distillation(normalize(method.projector(copied), dim=2), unit, form),
+        student_features = run(self.student)
+        student_embeddings = normalize(method.projector(student_features), dim=2)
+        student_losses = {
+            "student_features": mse_loss(student_features, features.detach()),
+            "student_contrastive": losses.two_way_distillation(student_embeddings, unit_embeddings, form),
         }
-        _update(self.student_optimiser, torch.stack(list(backward.values())).sum())
-        return forward | backward | {"entropy": entropy}
+        _update(self.student_optimiser, torch.stack(list(student_losses.values())).sum())
+        return teacher_losses | student_losses | {"entropy": entropy}
 
 
 def _update(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:

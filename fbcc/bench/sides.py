@@ -27,10 +27,12 @@ from fbcc.training.task import TaskTrainer
 SHAPE = Shape(3, 32)
 TASK_IMAGES = 12_000  # As in a task of CIFAR-10. They are noise, because speed does not depend on content.
 WARM_UP_STEPS = 5
-MOST_LOADERS = 4
+MAX_LOADERS = 4
 
 
 class Side:
+    """One implementation of FBCC's step, with a model that is in its third task."""
+
     step: Callable[[], object]
 
     def __init__(self, config: Config):
@@ -45,18 +47,20 @@ class Side:
         self.method = cast(FBCC, self.model.method)
         self.method.prototypes[:4] = torch.eye(4, self.method.prototypes.shape[1])
 
-    def now(self) -> float:
+    def read_clock(self) -> float:
+        """Return the time once the device has finished its work."""
         if self.device.type == "cuda":
             torch.cuda.synchronize()
         return time.perf_counter()
 
-    def seconds_a_step(self, steps: int) -> float:
-        started = self.now()
+    def time_step(self, steps: int) -> float:
+        """Return the mean seconds of that many steps."""
+        started = self.read_clock()
         for _ in range(steps):
             self.step()
-        return (self.now() - started) / steps
+        return (self.read_clock() - started) / steps
 
-    def peak_bytes(self) -> int:
+    def read_peak_bytes(self) -> int:
         if self.device.type == "cuda":
             return torch.cuda.max_memory_allocated()
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
@@ -65,68 +69,69 @@ class Side:
 class Baseline(Side):
     def __init__(self, config: Config):
         super().__init__(config)
-        views, loaders = plain.Views(self.images, config.augment), min(MOST_LOADERS, self.cores)
-        batches, step = (
-            plain.batches(views, config.train.batch_size, loaders, self.device),
-            plain.PlainStep(self.method),
-        )
+        dataset = plain.TwoViewDataset(self.images, config.augment)
+        batches = plain.iter_batches(dataset, config.train.batch_size, min(MAX_LOADERS, self.cores), self.device)
+        step = plain.PlainStep(self.method)
         self.step = lambda: step(next(batches))
 
 
 class Product(Side):
     def __init__(self, config: Config):
         super().__init__(config)
-        self.trainer = trainer = TaskTrainer(self.model, Task(self.images, 2, Sample(self.images, None)), self.device)
-        self.batches = (b for epoch in itertools.count(1) for b in trainer.inputs.epoch(epoch, config.train.batch_size))
-        self.step = lambda: trainer.step(next(self.batches))
+        self.trainer = TaskTrainer(self.model, Task(self.images, 2, Sample(self.images, None)), self.device)
+        epochs = (self.trainer.inputs.epoch(epoch, config.train.batch_size) for epoch in itertools.count(1))
+        self.batches = itertools.chain.from_iterable(epochs)
+        self.step = lambda: self.trainer.step(next(self.batches))
 
-    def hardware(self) -> dict[str, Any]:
+    def describe_hardware(self) -> dict[str, Any]:
         on_gpu = self.device.type == "cuda"
         cpu = f"{self.cores} {os.uname().machine} cores ({torch.backends.cpu.get_cpu_capability()})"
         precision = "bfloat16" if self.config.train.uses_bfloat16(self.device) else "float32"
         return {"device": torch.cuda.get_device_name() if on_gpu else cpu, "precision": precision}
 
-    def phases(self, steps: int) -> dict[str, float]:
-        """Seconds in each part of an eager step. A compiled or captured one has no parts to time."""
-        spent, last = defaultdict[str, float](float), self.now()
+    def time_phases(self, steps: int) -> dict[str, float]:
+        """Return the mean seconds in each stage of an eager step. A compiled or captured one has no stages to time."""
+        seconds = defaultdict[str, float](float)
+        stage_started = self.read_clock()
 
-        def mark(part: str) -> None:
-            nonlocal last
-            spent[part] += ((now := self.now()) - last) / steps
-            last = now
+        def end_stage(stage: str) -> None:
+            nonlocal stage_started
+            now = self.read_clock()
+            seconds[stage] += (now - stage_started) / steps
+            stage_started = now
 
-        learners = {name: _Timed(name, learner, mark) for name, learner in self.trainer.learners.items()}
+        learners = {name: _TimedLearner(name, learner, end_stage) for name, learner in self.trainer.learners.items()}
         for batch in itertools.islice(self.batches, steps):
             self.method.step(batch, learners)
-        return dict(spent)
+        return dict(seconds)
 
-    def operations_a_step(self) -> int:
+    def count_step_operations(self) -> int:
         with FlopCounterMode(display=False) as counter:
             self.method.step(next(self.batches), self.trainer.learners)
         return counter.get_total_flops()
 
-    def matrix_rate(self) -> float:
-        return matrix_rate(self.device, getattr(torch, self.hardware()["precision"]))
+    def measure_peak_rate(self) -> float:
+        return matrix_rate(self.device, getattr(torch, self.describe_hardware()["precision"]))
 
 
-class _Timed:
-    def __init__(self, name: str, learner: Learner, mark: Callable[[str], None]):
-        self.name, self.learner, self.mark = name, learner, mark
+class _TimedLearner:
+    def __init__(self, name: str, learner: Learner, end_stage: Callable[[str], None]):
+        self.name, self.learner, self.end_stage = name, learner, end_stage
 
     def __call__(self, *inputs: Tensor | None) -> Any:
-        self.mark("data and views")
+        self.end_stage("data and views")
         outputs = self.learner(*inputs)
-        self.mark("teacher and frozen students, forward" if self.name == "teacher" else f"{self.name}, forward")
+        self.end_stage("teacher and frozen students, forward" if self.name == "teacher" else f"{self.name}, forward")
         return outputs
 
     def minimise(self, **terms: tuple[float, Tensor]) -> None:
-        self.mark("losses")
+        self.end_stage("losses")
         self.learner.minimise(**terms)
-        self.mark(f"{self.name}, backward and update")
+        self.end_stage(f"{self.name}, backward and update")
 
 
 def matrix_rate(device: torch.device, precision: torch.dtype) -> float:
-    """The most operations a second that one large matrix product reaches."""
+    """Return the most operations a second that one large matrix product reaches."""
     side = 8192 if device.type == "cuda" else 2048
     matrix = torch.randn(side, side, device=device, dtype=precision)
     times = [time.perf_counter()]

@@ -12,21 +12,26 @@ from torch.nn.functional import cross_entropy, normalize
 
 
 class Form(NamedTuple):
-    """The paper prints Form(1, False). Its authors ran Form(0.5, True) for images and Form(1, True) for clusters."""
+    """The variant of InfoNCE that a loss uses.
+
+    The paper prints (1, False). Its authors ran (0.5, True) for images and (1, True) for clusters.
+    """
 
     temperature: float
     positive_in_denominator: bool
 
 
 def nce(
-    anchors: Tensor, positives: Tensor, form: Form, more_negatives: Tensor | None = None, *, by_cosine: bool = True
+    anchors: Tensor, positives: Tensor, form: Form, extra_negatives: Tensor | None = None, *, by_cosine: bool = True
 ) -> Tensor:
-    """Mean of -log(similarity to the positive / sum of similarities to the negatives) over (2, B, D) anchors.
+    """Return the mean over (2, B, D) anchors of -log(similarity to the positive / summed similarity to the negatives).
 
-    An anchor's negatives are the positives of every other image, in both views, and `more_negatives` (P, D).
+    An anchor's negatives are the positives of every other image, in both views, and `extra_negatives` (P, D).
     """
     images = anchors.shape[1]
-    keys = positives.flatten(0, 1) if more_negatives is None else torch.cat([positives.flatten(0, 1), more_negatives])
+    keys = positives.flatten(0, 1)
+    if extra_negatives is not None:
+        keys = torch.cat([keys, extra_negatives])
     queries = anchors.flatten(0, 1)
     if by_cosine:
         queries, keys = normalize(queries, dim=1), normalize(keys, dim=1)
@@ -43,17 +48,17 @@ def nce(
 
 
 def instance_contrast(embeddings: Tensor, prototypes: Tensor | None, form: Form) -> Tensor:
-    """L_con, eq. 1-2: an image's two views attract; other images and earlier tasks' prototypes repel."""
+    """Return L_con (eq. 1-2): an image's two views attract; other images and earlier tasks' prototypes repel."""
     return nce(embeddings, embeddings.flip(0), form, prototypes)
 
 
 def distillation(embeddings: Tensor, targets: Tensor, form: Form) -> Tensor:
-    """One student's part of L_dis (eq. 3-4), and L_stu's contrast (eq. 9). The positive is the same view."""
+    """Return one student's part of L_dis (eq. 3-4), and L_stu's contrast (eq. 9). The positive is the same view."""
     return nce(embeddings, targets.detach(), form)
 
 
 def two_way_distillation(embeddings: Tensor, targets: Tensor, form: Form) -> Tensor:
-    """`distillation` as the authors ran it, on plain dot products.
+    """Return `distillation_loss` as the authors ran it, on plain dot products.
 
     Within each view, an embedding and its target are a pair, as an image's two views are in L_con.
     """
@@ -62,45 +67,46 @@ def two_way_distillation(embeddings: Tensor, targets: Tensor, form: Form) -> Ten
 
 
 def cluster_contrast(probabilities: Tensor, form: Form) -> Tensor:
-    """L_clu before the entropy, eq. 5: each column of the (2, B, K) probabilities attracts its other view."""
+    """Return L_clu before the entropy (eq. 5): each column of the (2, B, K) probabilities attracts its other view."""
     columns = probabilities.transpose(1, 2)
     return nce(columns, columns.flip(0), form)
 
 
 def entropy(probabilities: Tensor) -> Tensor:
-    """H, eq. 6: the entropy of the batch's mean (2, B, K) probabilities, summed over the views."""
+    """Return H (eq. 6): the entropy of the batch's mean (2, B, K) probabilities, summed over the views."""
     sizes = probabilities.mean(dim=1)
     return -(sizes * sizes.clamp_min(torch.finfo(sizes.dtype).tiny).log()).sum()
 
 
 def entropy_with_slack(probabilities: Tensor, slack: float) -> Tensor:
-    """H, except that a cluster may be `slack` times larger or smaller than an even share at no cost.
+    """Return H, except that a cluster may be `slack` times larger or smaller than an even share at no cost.
 
     H is log K less the divergence of the sizes from even shares. This measures it from the nearest allowed sizes.
     """
     if slack == 1:
         return entropy(probabilities)
-    sizes, clusters = probabilities.mean(dim=1).clamp_min(torch.finfo(probabilities.dtype).tiny), probabilities.shape[2]
+    clusters = probabilities.shape[2]
+    sizes = probabilities.mean(dim=1).clamp_min(torch.finfo(probabilities.dtype).tiny)
     allowed = sizes.detach().clamp(1 / (slack * clusters), slack / clusters)
     divergence = (sizes * (sizes / allowed).log() - sizes + allowed).sum(dim=1)
     return (math.log(clusters) - divergence).sum()
 
 
-def task_contrast(logits: Tensor, own: slice) -> Tensor:
-    """The negative log of the probability that all heads' (2, B, K) logits give to the task's `own` columns."""
-    return (logits.logsumexp(dim=2) - logits[..., own].logsumexp(dim=2)).mean()
+def task_contrast(logits: Tensor, columns: slice) -> Tensor:
+    """Return the negative log of the probability that all heads' (2, B, K) logits give to the task's `columns`."""
+    return (logits.logsumexp(dim=2) - logits[..., columns].logsumexp(dim=2)).mean()
 
 
 def cassle_distillation(predictions: Tensor, targets: Tensor, temperature: float) -> Tensor:
-    """CaSSLe's contrastive distillation (Fini et al., arXiv 2112.04215) between (2, B, D) embeddings.
+    """Return CaSSLe's contrastive distillation (Fini et al., arXiv 2112.04215) between (2, B, D) embeddings.
 
-    Unlike `distillation` it is symmetric, and an image's other view counts as a negative.
+    Unlike `distillation_loss` it is symmetric, and an image's other view counts as a negative.
     """
     logits = normalize(predictions.flatten(0, 1), dim=1) @ normalize(targets.detach().flatten(0, 1), dim=1).T
-    same = torch.arange(len(logits), device=logits.device)
-    return (cross_entropy(logits / temperature, same) + cross_entropy(logits.T / temperature, same)) / 2
+    diagonal = torch.arange(len(logits), device=logits.device)
+    return (cross_entropy(logits / temperature, diagonal) + cross_entropy(logits.T / temperature, diagonal)) / 2
 
 
 def disagreement(logits: Tensor, targets: Tensor) -> Tensor:
-    """Each image's cross-entropy between two (2, B, K) outputs of one head, with the targets held fixed."""
+    """Return each image's cross-entropy between two (2, B, K) outputs of one head, with the targets held fixed."""
     return -(targets.detach().float().softmax(dim=2) * logits.float().log_softmax(dim=2)).sum(dim=2)

@@ -6,26 +6,26 @@ from torch import Tensor
 
 @torch.no_grad()
 def sinkhorn(scores: Tensor, epsilon: float, iterations: int) -> Tensor:
-    """Soft (..., B, K) assignments that follow the scores, and fill every cluster about equally (Cuturi, 2013)."""
-    logarithms = scores / epsilon
+    """Return soft (..., B, K) assignments that follow the scores, and fill all clusters alike (Cuturi, 2013)."""
+    log_assignments = scores / epsilon
     for _ in range(iterations):
-        logarithms = logarithms.log_softmax(dim=-2).log_softmax(dim=-1)
-    return logarithms.exp()
+        log_assignments = log_assignments.log_softmax(dim=-2).log_softmax(dim=-1)
+    return log_assignments.exp()
 
 
 def swapped_prediction(cosines: Tensor, temperature: float, epsilon: float, iterations: int) -> Tensor:
-    """The cross-entropy between each view's (2, B, K) prediction and the other view's balanced assignment."""
+    """Return the cross-entropy between each view's (2, B, K) prediction and the other view's balanced assignment."""
     targets = sinkhorn(cosines, epsilon, iterations).flip(0)
     return -(targets * (cosines / temperature).log_softmax(dim=2)).sum(dim=2).mean()
 
 
 def weighted_mutual_information(student: Tensor, teacher: Tensor, prior: Tensor, beta: float) -> Tensor:
-    """(H,) TEMI's loss for each head, from (2, B, H, K) log-probabilities and each head's (H, K) cluster sizes.
+    """Return TEMI's loss for each head, from (2, B, H, K) log-probabilities and each head's (H, K) cluster sizes.
 
     It is the negative pointwise mutual information of a pair, weighted by how sure the teachers are that the pair
     shares a cluster.
     """
     teacher = teacher.detach()
-    together = (teacher[0] + teacher[1]).exp().sum(dim=2).mean(dim=1, keepdim=True)
+    pair_weights = (teacher[0] + teacher[1]).exp().sum(dim=2).mean(dim=1, keepdim=True)
     information = (beta * (student + teacher.flip(0)) - prior.log()).logsumexp(dim=3)
-    return -(together * information).mean(dim=(0, 1))
+    return -(pair_weights * information).mean(dim=(0, 1))

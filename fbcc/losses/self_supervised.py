@@ -4,33 +4,33 @@ import torch
 from torch import Tensor
 from torch.nn.functional import batch_norm, cosine_similarity, kl_div, normalize
 
-REDUNDANCY = 0.005
+REDUNDANCY_WEIGHT = 0.005
 
 
 def barlow_twins(first: Tensor, second: Tensor) -> Tensor:
-    """Zbontar et al., arXiv 2103.03230: the cross-correlation of two (B, D) embeddings should be the identity."""
+    """Return how far two (B, D) embeddings' cross-correlation is from the identity (Zbontar et al., 2103.03230)."""
     first, second = (batch_norm(embeddings, None, None, training=True) for embeddings in (first, second))
     correlation = first.T @ second / len(first)
-    own = correlation.diagonal()
-    return (1 - own).square().sum() + REDUNDANCY * (correlation.square().sum() - own.square().sum())
+    diagonal = correlation.diagonal()
+    return (1 - diagonal).square().sum() + REDUNDANCY_WEIGHT * (correlation.square().sum() - diagonal.square().sum())
 
 
 def agreement(predictions: Tensor, targets: Tensor) -> Tensor:
-    """The mean cosine between predictions and fixed targets. SimSiam and BYOL both maximise it."""
+    """Return the mean cosine between predictions and fixed targets. SimSiam and BYOL both maximise it."""
     return cosine_similarity(predictions, targets.detach(), dim=-1).mean()
 
 
 def queue_contrast(queries: Tensor, keys: Tensor, queue: Tensor, temperature: float) -> Tensor:
-    """MoCo's loss (He et al., arXiv 1911.05722) on unit vectors: each query picks its own key from among the queue."""
+    """Return MoCo's loss (He et al., arXiv 1911.05722) on unit vectors: each query picks its key among the queue's."""
     logits = torch.cat([(queries * keys).sum(dim=1, keepdim=True), queries @ queue.T], dim=1) / temperature
     return -logits.log_softmax(dim=1)[:, 0].mean()
 
 
 def relations(augmented: Tensor, plain: Tensor, temperature: float) -> Tensor:
-    """(B, B) log-probabilities with which each augmented image picks each plain one."""
+    """Return the (B, B) log-probabilities with which each augmented image picks each plain one."""
     return (normalize(augmented, dim=1) @ normalize(plain, dim=1).T / temperature).log_softmax(dim=1)
 
 
-def relation_distillation(ours: Tensor, targets: Tensor) -> Tensor:
-    """The mean Kullback-Leibler divergence of two sets of `relations`, with the targets held fixed."""
-    return kl_div(ours, targets.detach(), reduction="batchmean", log_target=True)
+def relation_distillation(current: Tensor, targets: Tensor) -> Tensor:
+    """Return the mean Kullback-Leibler divergence of two `relation_log_probabilities`, with the targets held fixed."""
+    return kl_div(current, targets.detach(), reduction="batchmean", log_target=True)

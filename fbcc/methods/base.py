@@ -13,7 +13,7 @@ from fbcc.data.batches import Batch, Replayed, TaskInputs
 from fbcc.data.images.shape import Shape
 from fbcc.data.inputs import InputShape, RowShape
 from fbcc.methods.memories import Queue, Reservoir
-from fbcc.methods.phases import Learner, Phase, one_phase
+from fbcc.methods.phases import Learner, Phase, build_phase
 from fbcc.methods.settings import MethodSettings, TrainedSettings
 from fbcc.networks.encoder import Encoder, trunk_of
 from fbcc.networks.sizes import count
@@ -21,15 +21,16 @@ from fbcc.networks.teachers import TeacherSettings, build_row_teacher, build_tea
 
 
 class Setup(NamedTuple):
-    """What every method is built for."""
+    """The context that every method is built for."""
 
     teacher: TeacherSettings
     shape: InputShape
-    """Of one of its inputs."""
+    """The shape of one of the method's inputs."""
     seed: int
 
     @property
     def image_shape(self) -> Shape:
+        """The shape, for a method that needs pixels. Raises BadInput on rows."""
         if not isinstance(self.shape, Shape):
             raise BadInput("this method needs images, and it was given embeddings")
         return self.shape
@@ -40,33 +41,36 @@ class Setup(NamedTuple):
 
     @property
     def row_width(self) -> int:
+        """The width, for a method that needs rows. Raises BadInput on pixels."""
         if not isinstance(self.shape, RowShape):
             raise BadInput("these settings need a frozen backbone's features or embeddings, as in the preset features")
         return self.shape.width
 
 
 class Description(NamedTuple):
-    """What a method can say about B inputs, for an assigner that has to group them."""
+    """The evidence that a method offers about B inputs, for an assigner that has to cluster them."""
 
     spaces: list[Tensor]
-    """(B, D) each: features among which alike inputs are neighbours. With none, its one split is final."""
+    """The (B, D) features among which similar inputs are neighbours. With none, the one partition is final."""
     splits: list[Tensor]
-    """(B,) each: the method's own choice among the newest task's clusters."""
+    """The (B,) labels that the method itself chooses among the newest task's clusters."""
 
 
 class Trunks(NamedTuple):
     """The convolutions of the networks that a method holds, on whose features an assigner may describe parts."""
 
     training: list[Encoder]
-    """The teacher's first, and the lightest last."""
+    """The trunks that still train, with the teacher's first and the lightest last."""
     past: Sequence[Encoder] = ()
-    """Frozen copies from earlier tasks, oldest first."""
+    """The frozen copies from earlier tasks, oldest first."""
     copied: int = 0
-    """Which of `training` those are copies of."""
+    """The index in `training` of the trunk that `past` holds copies of."""
 
 
 class Method(nn.Module):
-    """Learns features. For each task the loop calls `start_task`, `phases`, `step` on every batch, and `finish_task`.
+    """A way of learning features.
+
+    For each task the loop calls `start_task`, `phases`, `step` on every batch, and `finish_task`.
 
     Only `start_task` adds or drops modules and tensors. Replaying it therefore gives the shapes that a checkpoint
     fills, and one worker's `finish_task` can be copied to the others.
@@ -82,21 +86,33 @@ class Method(nn.Module):
     def __init__(self, settings: MethodSettings, setup: Setup):
         super().__init__()
         self.settings, self.setup = settings, setup
-        self.clusters: list[int] = []  # In each task so far.
+        self.clusters: list[int] = []  # The number of clusters in each task so far.
 
     @property
     def task(self) -> int:
         """The newest task's number, from 1."""
         return len(self.clusters)
 
+    @property
+    def task_columns(self) -> slice:
+        """The place of the newest task's outputs among those of all tasks."""
+        return self.get_columns(self.task)
+
+    def get_columns(self, task: int) -> slice:
+        """Return where a task's outputs are among those of all tasks. Later tasks never move them."""
+        return slice(sum(self.clusters[: task - 1]), sum(self.clusters[:task]))
+
     def seeded(self, purpose: str) -> AbstractContextManager[None]:
+        """Return a context in which torch's global random stream depends only on the seed, task and `purpose`."""
         return seeds.seeded(self.setup.seed, self.task, purpose)
 
     def new_teacher(self) -> Encoder:
+        """Build the network that `teacher.*` describes, for this method's inputs."""
+        setup = self.setup
         with self.seeded("teacher"):
-            if self.setup.on_rows and self.settings.takes_rows:
-                return build_row_teacher(self.setup.teacher, self.setup.row_width)
-            return build_teacher(self.setup.teacher, self.setup.image_shape.channels, self.setup.image_shape.size)
+            if setup.on_rows and self.settings.takes_rows:
+                return build_row_teacher(setup.teacher, setup.row_width)
+            return build_teacher(setup.teacher, setup.image_shape.channels, setup.image_shape.size)
 
     def start_task(self, clusters: int) -> None:
         if self.task and self.settings.offline:
@@ -104,26 +120,26 @@ class Method(nn.Module):
         self.clusters.append(clusters)
 
     def phases(self) -> dict[str, Phase]:
-        """What the current task trains, with fresh optimisers. With none, the loop takes no step."""
-        return {"network": one_phase(self, self.settings)} if isinstance(self.settings, TrainedSettings) else {}
+        """Return what the current task trains, with fresh optimisers. With no phase, the loop takes no step."""
+        return {"network": build_phase(self, self.settings)} if isinstance(self.settings, TrainedSettings) else {}
 
     def replayed(self) -> Replayed:
-        """Old images to shuffle in among the task's own."""
+        """Return the old images to shuffle in among the task's own."""
         return Replayed()
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
         raise NotImplementedError(f"{self.settings.name} defines no step")
 
-    def finish_epoch(self, last: Batch) -> dict[str, float]:
-        """Runs on every worker. Returns any loss weights that are not settings, to record beside the losses."""
+    def finish_epoch(self, last_batch: Batch) -> dict[str, float]:
+        """Return any loss weights that are not settings, to record beside the losses. Runs on every worker."""
         return {}
 
-    def finish_task(self, images: TaskInputs) -> None:
+    def finish_task(self, inputs: TaskInputs) -> None:
         """Keep what outlives the task. Runs on one worker, in eval mode, without gradients."""
 
-    def embed(self, images: Tensor) -> Tensor:
-        """(B, width) features of (B, C, S, S) images in [0, 1]."""
-        return normalize(self.encoder(images), dim=1)
+    def embed(self, inputs: Tensor) -> Tensor:
+        """Return the (B, width) features of B scaled inputs."""
+        return normalize(self.encoder(inputs), dim=1)
 
     def describe(self, inputs: Tensor) -> Description:
         return Description([self.embed(inputs)], [])
@@ -132,31 +148,26 @@ class Method(nn.Module):
         return Trunks([trunk_of(self.encoder)])
 
     def widened(self, features: Tensor) -> Tensor:
-        """Features from before the newest task, at today's width. Only a method whose features grow changes them."""
+        """Return features from before the newest task at today's width, which differs only where features grow."""
         return features
 
     def by_network(self, inputs: Tensor) -> dict[str, Tensor]:
-        """Each network's logits for the newest task's clusters, if there are several to compare."""
+        """Return each network's logits for the newest task's clusters, if there are several to compare."""
         return {}
 
     def kept(self) -> Replayed:
-        """Every image that it holds."""
+        """Return every image that the method holds."""
         return Replayed()
 
     def erase_memories(self) -> None:
-        """Wipe what it remembers of its images only in order to train on later tasks."""
+        """Wipe what the method remembers of its images only in order to train on later tasks."""
         for module in self.modules():
             if isinstance(module, Reservoir | Queue):
                 module.erase()
 
     def parameter_counts(self) -> dict[str, int]:
-        """The number of values kept, by what they are for."""
+        """Return the number of values kept, by what they are for."""
         copies = sum(parameter.numel() for parameter in self.parameters() if not parameter.requires_grad)
         heads = count(self.head) if hasattr(self, "head") else 0  # type: ignore[arg-type]
         counts = {"teacher": count(self.encoder), "students": 0, "heads": heads, "copies": copies}
         return counts | {"projectors": count(self) - sum(counts.values())}
-
-
-def columns(clusters: Sequence[int], task: int) -> slice:
-    """Where a task's outputs are among those of all tasks. Later tasks never move them."""
-    return slice(sum(clusters[: task - 1]), sum(clusters[:task]))

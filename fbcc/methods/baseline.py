@@ -23,11 +23,11 @@ from fbcc.networks.sizes import count
 class BaselineSettings(OnRowsSettings):
     name: Literal["baseline"] = "baseline"
     temperature: PositiveFloat = 0.1
-    """Of a head's predictions."""
+    """Temperature of a head's predictions."""
     epsilon: PositiveFloat = 0.05
-    """Of Sinkhorn's assignments. Lower makes them harder."""
+    """Temperature of Sinkhorn's assignments. Lower makes them harder."""
     iterations: PositiveInt = 3
-    """Of Sinkhorn's algorithm. More make the clusters more equal in size."""
+    """Iterations of Sinkhorn's algorithm. More make the clusters more equal in size."""
     learning_rate: PositiveFloat = 0.1
     schedule: Schedule = "cosine"
 

@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy
 
 from fbcc.basics import collectives
 from fbcc.data.batches import Batch, TaskInputs
-from fbcc.methods.base import Setup, columns
+from fbcc.methods.base import Setup
 from fbcc.methods.baseline import Baseline, BaselineSettings
 from fbcc.methods.phases import Learner
 from fbcc.methods.replay import Replay
@@ -45,26 +45,27 @@ class BaselinePlus(Baseline):
         return [self.heads[-1](views), *map(self.by_heads, (views, *replayed))]
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
-        network, inputs = learners["network"], [batch.views()]
+        network = learners["network"]
+        inputs = [batch.views()]
         if self.task > 1:
-            old_rows, old_clusters = self.replay.sample(batch)
+            old_rows, old_labels = self.replay.sample(batch)
             inputs.append(old_rows[None, collectives.share(batch.rows)])
-        cosines, joint, *replayed = map(batch.gather, network(*inputs))
+        cosines, joint_logits, *replay_logits = map(batch.gather, network(*inputs))
 
-        found = cosines.argmax(dim=2) + columns(self.clusters, self.task).start
+        pseudo_labels = cosines.argmax(dim=2) + self.task_columns.start
         terms = {
             "swapped": (1.0, self.swapped_loss(cosines)),
-            "joint": (1.0, cross_entropy(joint.flatten(0, 1), found.flatten())),
+            "joint": (1.0, cross_entropy(joint_logits.flatten(0, 1), pseudo_labels.flatten())),
         }
-        if replayed:
-            terms["replay"] = (self.settings.replay, cross_entropy(replayed[0][0], old_clusters))
+        if replay_logits:
+            terms["replay"] = (self.settings.replay, cross_entropy(replay_logits[0][0], old_labels))
         network.minimise(**terms)
 
     def finish_task(self, inputs: TaskInputs) -> None:
-        self.replay.remember(inputs, self.heads[-1], columns(self.clusters, self.task))
+        self.replay.fit(inputs, self.heads[-1], self.task_columns)
 
     def by_heads(self, rows: Tensor) -> Tensor:
-        return torch.cat([piece(rows) for piece in self.joint], dim=-1) / self.settings.temperature
+        return torch.cat([head(rows) for head in self.joint], dim=-1) / self.settings.temperature
 
     def erase_memories(self) -> None:
         self.replay.erase()

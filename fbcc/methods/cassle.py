@@ -16,7 +16,7 @@ from fbcc.data.batches import Batch
 from fbcc.losses.contrastive import Form, cassle_distillation, instance_contrast
 from fbcc.losses.self_supervised import agreement, barlow_twins
 from fbcc.methods.base import Method, Setup
-from fbcc.methods.phases import Learner
+from fbcc.methods.phases import Learner, LossTerms
 from fbcc.methods.settings import FeatureSettings, Optimiser, Schedule
 from fbcc.networks.frozen import Frozen, follow
 from fbcc.networks.heads import MLP
@@ -37,9 +37,9 @@ class CaSSLeSettings(FeatureSettings):
     distillation: NonNegativeFloat = 1.0
     """Weight of the distillation. 0 is plain fine-tuning, and keeps no past model."""
     temperature: PositiveFloat = 0.2
-    """SimCLR's."""
+    """Temperature of SimCLR's loss."""
     momentum: Probability = 0.99
-    """Of BYOL's target network when a task starts. It rises to 1."""
+    """Momentum of BYOL's target network when a task starts. It rises to 1."""
     hidden: PositiveInt = 2048
     """Width inside the projector, and inside BYOL's predictor."""
     embedding: PositiveInt = 256
@@ -54,8 +54,8 @@ class CaSSLeSettings(FeatureSettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _defaults_by_base(cls, given: Any) -> Any:
-        return DEFAULTS_BY_BASE.get(str(given.get("base")), {}) | given if isinstance(given, dict) else given
+    def _apply_base_defaults(cls, values: Any) -> Any:
+        return DEFAULTS_BY_BASE.get(str(values.get("base")), {}) | values if isinstance(values, dict) else values
 
 
 class CaSSLe(Method):
@@ -69,49 +69,52 @@ class CaSSLe(Method):
             inner = [hidden, hidden] if base == "barlow" else [hidden]
             self.projector = MLP(self.encoder.width, *inner, embedding, norm=base != "simclr")
             self.byol_predictor = MLP(embedding, hidden, embedding) if base == "byol" else None
-        self.byol_target = Frozen(*deepcopy(self._online())) if base == "byol" else None
+        self.byol_target = Frozen(*deepcopy(self.online_network)) if base == "byol" else None
         self.past: Frozen | None = None
         self.predictor: MLP | None = None
 
-    def _online(self) -> nn.Sequential:
+    @property
+    def online_network(self) -> nn.Sequential:
         return nn.Sequential(self.encoder, self.projector)
 
     def start_task(self, clusters: int) -> None:
         super().start_task(clusters)
         settings = self.settings
         if self.task > 1 and settings.distillation:
-            self.past = Frozen(*deepcopy(self._online()))
-            with self.seeded("predictor"):
-                self.predictor = self.predictor or MLP(
-                    settings.embedding, settings.predictor_hidden, settings.embedding
-                )
+            self.past = Frozen(*deepcopy(self.online_network))
+            if not self.predictor:
+                with self.seeded("predictor"):
+                    self.predictor = MLP(settings.embedding, settings.predictor_hidden, settings.embedding)
 
     def forward(self, views: Tensor) -> list[Tensor]:
+        """Return the base method's outputs and targets, and then the distillation's if there is a past model."""
         embeddings = self.projector(self.encoder(views))
         outputs = [embeddings, embeddings]
         if self.byol_predictor and self.byol_target:
             outputs = [self.byol_predictor(embeddings), self.byol_target(views)]
-        return [*outputs, self.predictor(embeddings), self.past(views)] if self.predictor and self.past else outputs
+        if self.predictor and self.past:
+            outputs += [self.predictor(embeddings), self.past(views)]
+        return outputs
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
         settings, network = self.settings, learners["network"]
-        outputs, targets, *past = map(batch.gather, network(batch.views()))
-        terms: dict[str, tuple[float, Tensor]] = {settings.base: (1.0, self._base_loss(outputs, targets))}
-        if past:
-            terms["distillation"] = (settings.distillation, self._distillation(*past))
+        outputs, targets, *distilled = map(batch.gather, network(batch.views()))
+        terms: LossTerms = {settings.base: (1.0, self._base_loss(outputs, targets))}
+        if distilled:
+            terms["distillation"] = (settings.distillation, self._distillation_loss(*distilled))
         network.minimise(**terms)
         if self.byol_target:
             momentum = 1 - (1 - settings.momentum) * (1 + math.cos(math.pi * batch.progress)) / 2
-            follow(self.byol_target, self._online(), momentum)
+            follow(self.byol_target, self.online_network, momentum)
 
     def _base_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if self.settings.base == "simclr":
-            return instance_contrast(outputs, None, Form(self.settings.temperature, True))
+            return instance_contrast(outputs, None, Form(self.settings.temperature, positive_in_denominator=True))
         if self.settings.base == "barlow":
             return BARLOW_SCALE * barlow_twins(*outputs)
         return 2 * (2 - 2 * agreement(outputs, targets.flip(0)))  # Summed over the two directions.
 
-    def _distillation(self, predictions: Tensor, past: Tensor) -> Tensor:
+    def _distillation_loss(self, predictions: Tensor, past: Tensor) -> Tensor:
         if self.settings.base == "simclr":
             return cassle_distillation(predictions, past, self.settings.temperature)
         if self.settings.base == "barlow":

@@ -25,9 +25,9 @@ class CCSettings(TrainedSettings):
     optimiser: Optimiser = "adam"
     learning_rate: PositiveFloat = 3e-4
     instance_temperature: PositiveFloat = 0.5
-    """Of the contrast between images."""
+    """Temperature of the contrast between images."""
     cluster_temperature: PositiveFloat = 1.0
-    """Of the contrast between clusters."""
+    """Temperature of the contrast between clusters."""
 
     @property
     def assigners(self) -> list[str]:
@@ -55,12 +55,11 @@ class CC(Method):
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
         settings, network = self.settings, learners["network"]
         embeddings, probabilities = map(batch.gather, network(batch.views()))
+        instance_form = losses.Form(settings.instance_temperature, positive_in_denominator=True)
+        cluster_form = losses.Form(settings.cluster_temperature, positive_in_denominator=True)
         network.minimise(
-            contrastive=(
-                1,
-                losses.instance_contrast(embeddings, None, losses.Form(settings.instance_temperature, True)),
-            ),
-            clustering=(1, losses.cluster_contrast(probabilities, losses.Form(settings.cluster_temperature, True))),
+            contrastive=(1, losses.instance_contrast(embeddings, None, instance_form)),
+            clustering=(1, losses.cluster_contrast(probabilities, cluster_form)),
             entropy=(-1, losses.entropy(probabilities)),
         )
 
@@ -71,5 +70,9 @@ class CC(Method):
         return self.head(self.encoder(images)).log_softmax(dim=1)
 
     def parameter_counts(self) -> dict[str, int]:
-        counts = {"teacher": count(self.encoder), "students": 0, "heads": count(self.head)}
-        return counts | {"projectors": count(self.projector)}
+        return {
+            "teacher": count(self.encoder),
+            "students": 0,
+            "heads": count(self.head),
+            "projectors": count(self.projector),
+        }

@@ -16,17 +16,18 @@ from torch.nn.functional import normalize
 from fbcc.basics import seeds
 from fbcc.clustering.partition import fitted_k_means
 from fbcc.config.schema import Probability
-from fbcc.data.batches import Batch, Replayed, TaskInputs, two_views
+from fbcc.data.batches import Batch, Replayed, TaskInputs
 from fbcc.data.inputs import scaled
 from fbcc.losses.self_supervised import queue_contrast, relation_distillation, relations
-from fbcc.methods.base import Method, Setup, columns
+from fbcc.methods.base import Method, Setup
 from fbcc.methods.memories import Queue
 from fbcc.methods.phases import Learner
 from fbcc.methods.settings import FeatureSettings, Schedule
 from fbcc.networks.frozen import Frozen, follow
 from fbcc.networks.heads import EMBEDDING, instance_projector
 
-RELATION_TEMPERATURE, PAST_TEMPERATURE = 0.07, 0.04
+RELATION_TEMPERATURE = 0.07
+PAST_TEMPERATURE = 0.04
 PAST_MOMENTUM = 0.996
 PAIRS_OF_VIEWS = 3  # To judge how steady an image's embedding is.
 
@@ -40,13 +41,13 @@ class CCLSettings(FeatureSettings):
     old_queue: int = Field(256, ge=1, le=2**20)
     """Keys of kept images held as further negatives."""
     old_contrast: NonNegativeFloat = 0.1
-    """Weight of the contrast with those."""
+    """Weight of the contrast with the keys of kept images."""
     distillation: NonNegativeFloat = 0.1
     """Weight of the self-distillation on kept images."""
     temperature: PositiveFloat = 0.2
-    """Of both contrasts."""
+    """Temperature of both contrasts."""
     momentum: Probability = 0.999
-    """Of the key encoder, at each step."""
+    """Momentum of the key encoder, at each step."""
     weight_decay: NonNegativeFloat = 1e-4
     schedule: Schedule = "cosine"
 
@@ -54,9 +55,9 @@ class CCLSettings(FeatureSettings):
 class CCL(Method):
     settings: CCLSettings
     exemplars: Tensor
-    """(slots, C, S, S) bytes, with the same number of slots for every cluster."""
+    """The (slots, C, S, S) kept images as bytes, with the same number of slots for every cluster."""
     filled: Tensor
-    """Which of those hold an image: a cluster may have too few."""
+    """A mask of the slots that hold an image, because a cluster may have too few."""
 
     def __init__(self, settings: CCLSettings, setup: Setup):
         super().__init__(settings, setup)
@@ -68,12 +69,13 @@ class CCL(Method):
         self.register_buffer("exemplars", torch.zeros(0, *setup.image_shape.dimensions, dtype=torch.uint8))
         self.register_buffer("filled", torch.zeros(0, dtype=torch.bool))
 
-    def _query(self) -> nn.Sequential:
+    @property
+    def query_network(self) -> nn.Sequential:
         return nn.Sequential(self.encoder, self.projector)
 
     def start_task(self, clusters: int) -> None:
         super().start_task(clusters)
-        self.key = Frozen(*deepcopy(self._query()))
+        self.key = Frozen(*deepcopy(self.query_network))
         if self.task > 1:
             self.past = deepcopy(self.key)
         if self.task == 2:
@@ -85,16 +87,20 @@ class CCL(Method):
     def replayed(self) -> Replayed:
         return self.kept()
 
-    def forward(self, views: Tensor, old: Tensor) -> list[Tensor]:
-        """`old` is the first view and the plain image of every kept image in the global batch."""
-        queries, plain = self._query()(torch.cat([views[0], old[1]])).split([views.shape[1], old.shape[1]])
+    def forward(self, views: Tensor, old_images: Tensor) -> list[Tensor]:
+        """Return the queries and keys, and then what distillation needs if the batch has replayed images.
+
+        `old_images` holds the first view and the plain image of every replayed image in the global batch.
+        """
+        embeddings = self.query_network(torch.cat([views[0], old_images[1]]))
+        queries, plain_queries = embeddings.split([views.shape[1], old_images.shape[1]])
         pairs = torch.stack([queries, self.key(views[1])])
-        return [pairs, plain, self.past(old)] if self.past and len(plain) else [pairs]
+        return [pairs, plain_queries, self.past(old_images)] if self.past and len(plain_queries) else [pairs]
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
-        settings, network, old = self.settings, learners["network"], batch.replayed
-        follow(self.key, self._query(), settings.momentum)
-        pairs, *kept = network(batch.views(), self._old_images(batch))
+        settings, network = self.settings, learners["network"]
+        follow(self.key, self.query_network, settings.momentum)
+        pairs, *distilled = network(batch.views(), self._stack_old_images(batch))
         queries, keys = normalize(batch.gather(pairs), dim=2)
         keys = keys.detach()
 
@@ -102,45 +108,48 @@ class CCL(Method):
         if self.past:
             old_contrast = queue_contrast(queries, keys, self.old_queue.keys, settings.temperature)
             terms["old_contrast"] = (settings.old_contrast, old_contrast)
-            drift = self._distillation(queries[old], *kept) if kept else queries.new_zeros(())
-            terms["distillation"] = (settings.distillation, drift)
+            loss = self._distillation_loss(queries[batch.replayed], *distilled) if distilled else queries.new_zeros(())
+            terms["distillation"] = (settings.distillation, loss)
         network.minimise(**terms)
         self.queue.push(keys)
-        self.old_queue.push(keys[old])
+        self.old_queue.push(keys[batch.replayed])
 
-    def _old_images(self, batch: Batch) -> Tensor:
+    def _stack_old_images(self, batch: Batch) -> Tensor:
         plain = scaled(batch.images[batch.replayed])
-        first = two_views(plain, batch.draws[:, batch.replayed], batch.settings)[0] if len(plain) else plain
-        return torch.stack([first, plain])
+        sources, draws = batch.view_sources[:, batch.replayed], batch.draws[:, batch.replayed]
+        first_views = batch.make_views(sources, draws, batch.settings)[0] if len(plain) else plain
+        return torch.stack([first_views, plain])
 
-    def _distillation(self, queries: Tensor, plain: Tensor, past: Tensor) -> Tensor:
-        ours = relations(queries, plain, RELATION_TEMPERATURE)
-        return relation_distillation(ours, relations(past[0], past[1], PAST_TEMPERATURE))
+    def _distillation_loss(self, queries: Tensor, plain_queries: Tensor, past: Tensor) -> Tensor:
+        current = relations(queries, plain_queries, RELATION_TEMPERATURE)
+        return relation_distillation(current, relations(past[0], past[1], PAST_TEMPERATURE))
 
-    def finish_epoch(self, last: Batch) -> dict[str, float]:
+    def finish_epoch(self, last_batch: Batch) -> dict[str, float]:
         if self.past:
-            follow(self.past, self._query(), PAST_MOMENTUM)
+            follow(self.past, self.query_network, PAST_MOMENTUM)
         return {}
 
-    def finish_task(self, images: TaskInputs) -> None:
-        plain, variance = self._steadiness(images)
+    def finish_task(self, inputs: TaskInputs) -> None:
+        """Cluster the task with k-means, and keep the images of each cluster whose views vary least."""
+        embeddings, variances = self._steadiness(inputs)
         seed = seeds.derive(self.setup.seed, self.task)
-        assigned = torch.from_numpy(fitted_k_means(plain, self.clusters[-1], seed, starts=10).labels_)
+        labels = torch.from_numpy(fitted_k_means(embeddings, self.clusters[-1], seed, starts=10).labels_)
         for cluster in range(self.clusters[-1]):
-            members = (assigned == cluster).nonzero()[:, 0]
-            steadiest = members[variance[members].argsort(stable=True)[: self.settings.exemplars]]
-            first = (columns(self.clusters, self.task).start + cluster) * self.settings.exemplars
-            slots = slice(first, first + len(steadiest))
-            self.exemplars[slots], self.filled[slots] = images.take(steadiest), True
+            members = (labels == cluster).nonzero()[:, 0]
+            steadiest = members[variances[members].argsort(stable=True)[: self.settings.exemplars]]
+            first_slot = (self.task_columns.start + cluster) * self.settings.exemplars
+            slots = slice(first_slot, first_slot + len(steadiest))
+            self.exemplars[slots] = inputs.take(steadiest)
+            self.filled[slots] = True
 
-    def _steadiness(self, images: TaskInputs) -> tuple[Tensor, Tensor]:
-        """Each image's plain embedding, and how far that and its views' lie from their mean."""
-        plain, variance = [], []
-        for chunk, *pairs in zip(images.plain(), *map(images.views, range(PAIRS_OF_VIEWS)), strict=True):
-            embeddings = normalize(self._query()(torch.cat([chunk[None], *pairs])), dim=2).cpu()
+    def _steadiness(self, inputs: TaskInputs) -> tuple[Tensor, Tensor]:
+        """Return each image's plain embedding, and how far that and its views' lie from their mean."""
+        plain, variances = [], []
+        for chunk, *pairs in zip(inputs.plain(), *map(inputs.views, range(PAIRS_OF_VIEWS)), strict=True):
+            embeddings = normalize(self.query_network(torch.cat([chunk[None], *pairs])), dim=2).cpu()
             plain.append(embeddings[0])
-            variance.append((embeddings - normalize(embeddings.mean(dim=0), dim=1)).square().sum(dim=(0, 2)))
-        return torch.cat(plain), torch.cat(variance)
+            variances.append((embeddings - normalize(embeddings.mean(dim=0), dim=1)).square().sum(dim=(0, 2)))
+        return torch.cat(plain), torch.cat(variances)
 
     def kept(self) -> Replayed:
         return Replayed(self.exemplars[self.filled])

@@ -27,9 +27,9 @@ class CILASettings(ProbedSettings):
 class CILA(Co2L):
     settings: CILASettings
     earlier: Tensor
-    """Contrast and distillation: the means of each finished task from the second on, summed."""
+    """The mean contrast and mean distillation of each finished task from the second on, summed over those tasks."""
     current: Tensor
-    """Their sums in this task, and its steps."""
+    """This task's summed contrast, summed distillation, and number of steps."""
 
     def __init__(self, settings: CILASettings, setup: Setup):
         super().__init__(settings, setup)
@@ -38,24 +38,25 @@ class CILA(Co2L):
 
     @property
     def distillation_weight(self) -> float:
-        """Lambda. The contrast counts without its factor temperature / 0.07, which would hold this at 1."""
+        """The paper's lambda. The contrast counts without its factor temperature / 0.07, which would hold this at 1."""
         contrast, distillation = self.earlier.tolist()
         contrast *= BASE_TEMPERATURE / self.settings.temperature
         ratio = distillation / contrast if contrast else 0
         return self.settings.distillation * max(1, self.settings.balance * ratio)
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
-        terms = self.terms(batch, learners["network"])
+        terms = self.compute_terms(batch, learners["network"])
         if self.past:
-            (_, contrast), (_, distillation) = terms.values()
+            _, contrast = terms["supcon"]
+            _, distillation = terms["ird"]
             terms["ird"] = self.distillation_weight, distillation
             self.current += torch.stack([contrast, distillation, torch.ones_like(contrast)]).detach()
         learners["network"].minimise(**terms)
 
-    def finish_epoch(self, last: Batch) -> dict[str, float]:
+    def finish_epoch(self, last_batch: Batch) -> dict[str, float]:
         return {"lambda": self.distillation_weight} if self.past else {}
 
-    def finish_task(self, images: TaskInputs) -> None:
-        super().finish_task(images)
+    def finish_task(self, inputs: TaskInputs) -> None:
+        super().finish_task(inputs)
         self.earlier += self.current[:2] / self.current[2].clamp_min(1)
         self.current.zero_()

@@ -25,10 +25,10 @@ class Classifier(Method):
 
     def start_task(self, clusters: int) -> None:
         super().start_task(clusters)
-        self.settings.require_room(sum(self.clusters))
+        self.settings.check_capacity(sum(self.clusters))
 
     def forward(self, *passes: Tensor) -> list[Tensor]:
-        """The logits of each (views, B, C, S, S) apart, so that each has batch statistics of its own."""
+        """Return the logits of each (views, B, C, S, S) pass apart, so that each has batch statistics of its own."""
         return [self.head(self.encoder(views)) for views in passes]
 
     def embed(self, images: Tensor) -> Tensor:

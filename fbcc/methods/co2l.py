@@ -14,28 +14,28 @@ from torch.nn.functional import normalize
 from fbcc.data.batches import Batch, Replayed, TaskInputs
 from fbcc.losses.supervised import asymmetric, instance_relations, supervised_contrast
 from fbcc.methods.base import Method, Setup
-from fbcc.methods.memories import MOST_KEPT, Exemplars
-from fbcc.methods.phases import Learner
+from fbcc.methods.memories import MAX_BUFFER, Exemplars
+from fbcc.methods.phases import Learner, LossTerms
 from fbcc.methods.settings import Optimiser, Schedule, SupervisedSettings
 from fbcc.networks.frozen import still_normalising
 from fbcc.networks.heads import MLP
 
 
 class ProbedSettings(SupervisedSettings):
-    """Of Co2L and of the two methods that build on it."""
+    """The settings of Co2L and of the two methods that build on it."""
 
-    buffer: int = Field(200, ge=0, le=MOST_KEPT)
+    buffer: int = Field(200, ge=0, le=MAX_BUFFER)
     """Old images, equally many of each class, that are shuffled into each task."""
-    probe_buffer: int = Field(200, ge=0, le=MOST_KEPT)
+    probe_buffer: int = Field(200, ge=0, le=MAX_BUFFER)
     """Old images that the probe learns from. The smaller of the two buffers is part of the larger."""
     probe_epochs: PositiveInt = 100
-    """The last one is scored."""
+    """Epochs for which the probe trains. The last one is scored."""
     probe_learning_rate: PositiveFloat = 0.1
-    """Of SGD with momentum."""
+    """Learning rate of the probe's SGD with momentum."""
     embedding: PositiveInt = 128
     """d: width of the projector's output."""
     temperature: PositiveFloat = 0.5
-    """Tau, of the contrast."""
+    """Tau: temperature of the contrast."""
     kappa: PositiveFloat = 0.2
     """IRD's temperature for today's model."""
     kappa_past: PositiveFloat = 0.01
@@ -72,7 +72,7 @@ class Co2LSettings(ProbedSettings):
 class Co2L(Method):
     settings: ProbedSettings
 
-    def __init__(self, settings: ProbedSettings, setup: Setup, norm: bool = False):
+    def __init__(self, settings: ProbedSettings, setup: Setup, *, norm: bool = False):
         super().__init__(settings, setup)
         self.encoder = self.new_teacher()
         self.exemplars = Exemplars(max(settings.buffer, settings.probed_images), setup.image_shape)
@@ -89,24 +89,28 @@ class Co2L(Method):
         return self.kept().first(self.settings.buffer)
 
     def forward(self, views: Tensor) -> list[Tensor]:
-        z = self.projector(self.encoder(views))
-        return [z, self.past(views)] if self.past else [z]
+        embeddings = self.projector(self.encoder(views))
+        return [embeddings, self.past(views)] if self.past else [embeddings]
 
-    def terms(self, batch: Batch, network: Learner) -> dict[str, tuple[float, Tensor]]:
+    def compute_terms(self, batch: Batch, network: Learner) -> LossTerms:
         settings = self.settings
-        labels, anchors, (z, *past) = of_all_views(batch, network(batch.views()))
-        contrast = supervised_contrast(z, labels, settings.temperature)
-        terms = {"supcon": (1.0, asymmetric(contrast, anchors, settings.temperature))}
+        labels, is_anchor = label_views(batch)
+        embeddings, *past = gather_unit_vectors(batch, network(batch.views()))
+        contrast = supervised_contrast(embeddings, labels, settings.temperature)
+        terms = {"supcon": (1.0, asymmetric(contrast, is_anchor, settings.temperature))}
         if past:
-            terms["ird"] = settings.distillation, instance_relations(z, past[0], settings.kappa, settings.kappa_past)
+            distillation = instance_relations(embeddings, past[0], settings.kappa, settings.kappa_past)
+            terms["ird"] = settings.distillation, distillation
         return terms
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
-        learners["network"].minimise(**self.terms(batch, learners["network"]))
+        network = learners["network"]
+        network.minimise(**self.compute_terms(batch, network))
 
-    def finish_task(self, images: TaskInputs) -> None:
+    def finish_task(self, inputs: TaskInputs) -> None:
         with self.seeded("exemplars"):
-            self.exemplars.admit(images, [rows[torch.randperm(len(rows))] for rows in images.rows_by_class()])
+            rankings = [indices[torch.randperm(len(indices))] for indices in inputs.rows_by_class()]
+            self.exemplars.admit(inputs, rankings)
 
     def embed(self, images: Tensor) -> Tensor:
         return self.encoder(images)
@@ -115,7 +119,11 @@ class Co2L(Method):
         return self.exemplars.all()
 
 
-def of_all_views(batch: Batch, outputs: list[Tensor]) -> tuple[Tensor, Tensor, list[Tensor]]:
-    """Over the global batch's 2B views: their labels, which are anchors, and each output as unit vectors."""
-    unit = [normalize(batch.gather(each).flatten(0, 1), dim=1) for each in outputs]
-    return batch.labels.repeat(2), ~batch.replayed.repeat(2), unit
+def label_views(batch: Batch) -> tuple[Tensor, Tensor]:
+    """Return the labels of the global batch's 2B views, and a mask of the anchors, which are the task's own."""
+    return batch.labels.repeat(2), ~batch.replayed.repeat(2)
+
+
+def gather_unit_vectors(batch: Batch, outputs: list[Tensor]) -> list[Tensor]:
+    """Return each of a worker's (2, share, D) outputs as the global batch's (2B, D) unit vectors."""
+    return [normalize(batch.gather(output).flatten(0, 1), dim=1) for output in outputs]

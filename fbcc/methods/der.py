@@ -14,13 +14,13 @@ from fbcc.data.batches import Batch, Replayed
 from fbcc.losses.supervised import logit_error
 from fbcc.methods.base import Setup
 from fbcc.methods.classifier import Classifier, ClassifierSettings
-from fbcc.methods.memories import MOST_KEPT, Reservoir
+from fbcc.methods.memories import MAX_BUFFER, Reservoir
 from fbcc.methods.phases import Learner
 
 
 class DERSettings(ClassifierSettings):
     name: Literal["der"] = "der"
-    buffer: int = Field(200, ge=0, le=MOST_KEPT)
+    buffer: int = Field(200, ge=0, le=MAX_BUFFER)
     """Images in the reservoir. 0 is plain fine-tuning."""
     logit_replay: NonNegativeFloat = 0.3
     """Alpha: weight of the error against stored logits."""
@@ -38,24 +38,27 @@ class DER(Classifier):
         )
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
-        settings, network, random = self.settings, learners["network"], batch.choices("replay")
-        weights = (
-            {"logit_replay": settings.logit_replay, "label_replay": settings.label_replay} if settings.buffer else {}
-        )
-        draws = {t: self.reservoir.draw(batch.rows, random) for t in weights if weights[t] and self.reservoir.held}
-        views = [batch.of(draw["images"], term).weak_view() for term, draw in draws.items()]
-        logits, *replayed = (batch.gather(outputs)[0] for outputs in network(batch.weak_view(), *views))
+        settings, network, rng = self.settings, learners["network"], batch.choices("replay")
+        weights = {}
+        if settings.buffer:
+            weights = {"logit_replay": settings.logit_replay, "label_replay": settings.label_replay}
+        weights = {term: weight for term, weight in weights.items() if weight}
+
+        # Each replay term draws its own images from the reservoir.
+        replays = {term: self.reservoir.draw(batch.rows, rng) for term in weights if self.reservoir.held}
+        old_views = [batch.of(items["images"], term).weak_view() for term, items in replays.items()]
+        logits, *old_logits = (batch.gather(outputs)[0] for outputs in network(batch.weak_view(), *old_views))
 
         losses = dict.fromkeys(weights, logits.new_zeros(()))
-        if "logit_replay" in draws:
-            losses["logit_replay"] = logit_error(replayed[0], draws["logit_replay"]["logits"]).mean()
-        if "label_replay" in draws:
-            losses["label_replay"] = cross_entropy(replayed[-1], draws["label_replay"]["labels"])
+        if "logit_replay" in replays:
+            losses["logit_replay"] = logit_error(old_logits[0], replays["logit_replay"]["logits"]).mean()
+        if "label_replay" in replays:
+            losses["label_replay"] = cross_entropy(old_logits[-1], replays["label_replay"]["labels"])
         network.minimise(
             classification=(1, cross_entropy(logits, batch.labels)),
-            **{term: (weight, losses[term]) for term, weight in weights.items() if weight},
+            **{term: (weight, losses[term]) for term, weight in weights.items()},
         )
-        self.reservoir.offer(batch.images, random, labels=batch.labels, logits=logits.detach())
+        self.reservoir.offer(batch.images, rng, labels=batch.labels, logits=logits.detach())
 
     def kept(self) -> Replayed:
         return Replayed(self.reservoir.items()["images"])

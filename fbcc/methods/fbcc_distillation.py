@@ -15,43 +15,45 @@ from fbcc.methods.fbcc_settings import FBCCSettings
 
 @dataclass(frozen=True)
 class Distillation:
-    """As the paper prints it."""
+    """The distillation as the paper prints it."""
 
     form: losses.Form
 
-    def predictor_input(self, embeddings: Tensor) -> Tensor:
+    def prepare_for_predictors(self, embeddings: Tensor) -> Tensor:
         return embeddings
 
-    def forward(self, predictions: Tensor, targets: Tensor, task: int) -> Tensor:
-        """L_dis, from (2, B, F, D) tensors."""
+    def teacher_loss(self, predictions: Tensor, targets: Tensor, task: int) -> Tensor:
+        """Return L_dis, the forward distillation, from (2, B, F, D) tensors."""
         pairs = zip(predictions.unbind(2), targets.unbind(2), strict=True)
         return torch.stack([losses.distillation(*pair, self.form) for pair in pairs]).mean()
 
-    def backward(self, copied: Tensor, embeddings: Tensor) -> Tensor:
-        """L_stu's contrast, between the student's and the teacher's (2, B, D) embeddings."""
-        return losses.distillation(copied, embeddings, self.form)
+    def student_loss(self, student: Tensor, teacher: Tensor) -> Tensor:
+        """Return L_stu's contrast, the backward distillation, between the two networks' (2, B, D) embeddings."""
+        return losses.distillation(student, teacher, self.form)
 
 
-class AsTheAuthorsRan(Distillation):
-    def predictor_input(self, embeddings: Tensor) -> Tensor:
+class AuthorsDistillation(Distillation):
+    """The distillation as the paper's authors ran it."""
+
+    def prepare_for_predictors(self, embeddings: Tensor) -> Tensor:
         return normalize(embeddings, dim=2)
 
-    def forward(self, predictions: Tensor, targets: Tensor, task: int) -> Tensor:
+    def teacher_loss(self, predictions: Tensor, targets: Tensor, task: int) -> Tensor:
         pairs = zip(predictions.unbind(2), targets.unbind(2), strict=True)
         return torch.stack([losses.two_way_distillation(*pair, self.form) for pair in pairs]).sum() / task
 
-    def backward(self, copied: Tensor, embeddings: Tensor) -> Tensor:
-        return losses.two_way_distillation(normalize(copied, dim=2), normalize(embeddings, dim=2), self.form)
+    def student_loss(self, student: Tensor, teacher: Tensor) -> Tensor:
+        return losses.two_way_distillation(normalize(student, dim=2), normalize(teacher, dim=2), self.form)
 
 
-class FromTheTeacher(Distillation):
+class TeacherCopyDistillation(Distillation):
     """The paper's ablation, in which the one frozen network is a copy of the teacher."""
 
-    def forward(self, predictions: Tensor, targets: Tensor, task: int) -> Tensor:
+    def teacher_loss(self, predictions: Tensor, targets: Tensor, task: int) -> Tensor:
         return losses.cassle_distillation(predictions[:, :, 0], targets[:, :, 0], self.form.temperature)
 
 
-def distillation_of(settings: FBCCSettings, form: losses.Form) -> Distillation:
+def choose_distillation(settings: FBCCSettings, form: losses.Form) -> Distillation:
     if settings.distill_from == "teacher":
-        return FromTheTeacher(form)
-    return AsTheAuthorsRan(form) if settings.distillation_form == "authors" else Distillation(form)
+        return TeacherCopyDistillation(form)
+    return AuthorsDistillation(form) if settings.distillation_form == "authors" else Distillation(form)

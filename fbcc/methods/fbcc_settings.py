@@ -12,9 +12,9 @@ from fbcc.methods.settings import MethodSettings
 from fbcc.networks.students import STUDENTS, StudentName
 from fbcc.networks.teachers import TeacherSettings
 
-ABOUT_THE_PAST = ("anchors", "prototypes", "weights.distillation", "weights.old_heads", "lr.teacher")
-ON_A_BACKBONE = {"student": "small", "assignment": "gaussians"}
-"""In place of the defaults, which are for pixels."""
+UNUSED_IN_TASK_1 = ("anchors", "prototypes", "weights.distillation", "weights.old_heads", "lr.teacher")
+BACKBONE_DEFAULTS = {"student": "small", "assignment": "gaussians"}
+"""The defaults on a frozen backbone. Those of the fields are for pixels."""
 
 
 class Weights(Section):
@@ -94,8 +94,8 @@ class FBCCSettings(MethodSettings):
 
     @property
     def assigners(self) -> list[str]:
-        beside = {"heads": [], "experts": ["heads"], "gaussians": ["heads"], "carried": ["heads", "experts"]}
-        return [self.assignment, *beside[self.assignment]]
+        also_scored = {"heads": [], "experts": ["heads"], "gaussians": ["heads"], "carried": ["heads", "experts"]}
+        return [self.assignment, *also_scored[self.assignment]]
 
     @property
     def has_student(self) -> bool:
@@ -110,16 +110,16 @@ class FBCCSettings(MethodSettings):
         return [*student, *(("loss", name) for name in self.weights.own)]
 
     def suited_to(self, teacher: TeacherSettings) -> Self:
-        unset = {name: value for name, value in ON_A_BACKBONE.items() if name not in self.model_fields_set}
+        unset = {name: value for name, value in BACKBONE_DEFAULTS.items() if name not in self.model_fields_set}
         return self.model_copy(update=unset) if teacher.is_frozen else self
 
     def through(self, task: int) -> Flat:
-        about_the_past = ABOUT_THE_PAST if task == 1 else ()
-        mattered = {key: value for key, value in super().through(task).items() if key not in about_the_past}
-        return mattered | {"students": min(self.students, task)}  # The first student is dropped in task M + 1.
+        unused = UNUSED_IN_TASK_1 if task == 1 else ()
+        used = {key: value for key, value in super().through(task).items() if key not in unused}
+        return used | {"students": min(self.students, task)}  # The first student is dropped in task M + 1.
 
     @model_validator(mode="after")
-    def _old_heads_need_frozen_students(self) -> Self:
+    def _check_old_heads_have_distillation(self) -> Self:
         if self.weights.old_heads and not self.weights.distillation:
             raise ValueError("weights.old_heads is a kind of distillation, so it cannot go with weights.distillation=0")
         return self

@@ -17,18 +17,18 @@ from fbcc.config.schema import Probability
 from fbcc.data.batches import Batch
 from fbcc.losses import supervised as losses
 from fbcc.methods.base import Setup
-from fbcc.methods.co2l import Co2L, ProbedSettings, of_all_views
-from fbcc.methods.memories import MOST_KEPT
-from fbcc.methods.phases import Learner
+from fbcc.methods.co2l import Co2L, ProbedSettings, gather_unit_vectors, label_views
+from fbcc.methods.memories import MAX_BUFFER
+from fbcc.methods.phases import Learner, LossTerms
 from fbcc.methods.settings import FixedClassesSettings
 from fbcc.networks.heads import MLP
 
-FROM_TASK_2 = ("stability", "distillation", "predictor", "kappa", "zeta", "alpha")
+UNUSED_IN_TASK_1 = ("stability", "distillation", "predictor", "kappa", "zeta", "alpha")
 
 
 class FNC2Settings(ProbedSettings, FixedClassesSettings):
     name: Literal["fnc2"] = "fnc2"
-    buffer: int = Field(0, ge=0, le=MOST_KEPT)
+    buffer: int = Field(0, ge=0, le=MAX_BUFFER)
     plasticity: Literal["fnc2", "supcon"] = "fnc2"
     """`supcon` is Co2L's asymmetric loss, which knows no prototype."""
     stability: Literal["hsd", "ird", "sprd", "none"] = "hsd"
@@ -61,13 +61,13 @@ class FNC2Settings(ProbedSettings, FixedClassesSettings):
         return self.stability != "none"
 
     def alpha(self, epoch: int, epochs: int) -> float:
-        """S-PRD's part of the distillation."""
+        """Return S-PRD's share of the distillation."""
         if self.stability != "hsd":
             return 1 if self.stability == "sprd" else 0
         return max(0, min(epoch / epochs, self.alpha_stop) - self.alpha_start)
 
     def through(self, task: int) -> Flat:
-        return {key: value for key, value in self.flat().items() if task > 1 or not key.startswith(FROM_TASK_2)}
+        return {key: value for key, value in self.flat().items() if task > 1 or not key.startswith(UNUSED_IN_TASK_1)}
 
 
 class FNC2(Co2L):
@@ -88,37 +88,42 @@ class FNC2(Co2L):
     def start_task(self, clusters: int) -> None:
         super().start_task(clusters)
         settings = self.settings
-        settings.require_room(sum(self.clusters))
+        settings.check_capacity(sum(self.clusters))
         if self.task == 2 and self.past and settings.predictor:
             with self.seeded("predictor"):
                 self.predictor = MLP(settings.embedding, settings.embedding, settings.embedding)
 
     def forward(self, views: Tensor) -> list[Tensor]:
-        z = normalize(self.projector(self.encoder(views)).float(), dim=2)
-        return [z, self.predictor(z), self.past(views)] if self.past else [z]
+        embeddings = normalize(self.projector(self.encoder(views)).float(), dim=2)
+        return [embeddings, self.predictor(embeddings), self.past(views)] if self.past else [embeddings]
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
-        s, network, prototypes = self.settings, learners["network"], self.prototypes[: sum(self.clusters)]
-        labels, anchors, (z, *distilled) = of_all_views(batch, network(batch.views()))
-        if s.plasticity == "fnc2":
-            contrast = losses.focal_contrast(z, labels, prototypes, sum(self.clusters[:-1]), s.temperature, s.gamma)
+        settings, network = self.settings, learners["network"]
+        temperature = settings.temperature
+        prototypes = self.prototypes[: sum(self.clusters)]
+        labels, is_anchor = label_views(batch)
+        embeddings, *distilled = gather_unit_vectors(batch, network(batch.views()))
+
+        if settings.plasticity == "fnc2":
+            old_classes = self.task_columns.start
+            contrast = losses.focal_contrast(embeddings, labels, prototypes, old_classes, temperature, settings.gamma)
         else:
-            contrast = losses.supervised_contrast(z, labels, s.temperature)
-        terms: dict[str, tuple[float, Tensor]] = {
-            s.plasticity: (1, losses.asymmetric(contrast, anchors, s.temperature))
-        }
+            contrast = losses.supervised_contrast(embeddings, labels, temperature)
+        terms: LossTerms = {settings.plasticity: (1, losses.asymmetric(contrast, is_anchor, temperature))}
+
         if distilled:
-            (u, past), alpha = distilled, s.alpha(batch.epoch, batch.epochs)
-            if s.stability != "sprd":
-                relations = losses.instance_relations(u, past, s.kappa, s.kappa_past)
-                terms["ird"] = s.distillation * (1 - alpha), relations
-            if s.stability != "ird":
-                relations = losses.prototype_relations(u, past, prototypes, s.zeta, s.zeta_past)
-                terms["sprd"] = s.distillation * alpha, relations
+            predictions, past = distilled
+            alpha = settings.alpha(batch.epoch, batch.epochs)
+            if settings.stability != "sprd":
+                ird = losses.instance_relations(predictions, past, settings.kappa, settings.kappa_past)
+                terms["ird"] = settings.distillation * (1 - alpha), ird
+            if settings.stability != "ird":
+                sprd = losses.prototype_relations(predictions, past, prototypes, settings.zeta, settings.zeta_past)
+                terms["sprd"] = settings.distillation * alpha, sprd
         network.minimise(**terms)
 
-    def finish_epoch(self, last: Batch) -> dict[str, float]:
-        return {"alpha": self.settings.alpha(last.epoch, last.epochs)} if self.past else {}
+    def finish_epoch(self, last_batch: Batch) -> dict[str, float]:
+        return {"alpha": self.settings.alpha(last_batch.epoch, last_batch.epochs)} if self.past else {}
 
     def parameter_counts(self) -> dict[str, int]:
         return super().parameter_counts() | {"prototypes": self.prototypes.numel()}

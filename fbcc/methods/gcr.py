@@ -18,12 +18,13 @@ from torch.nn.functional import cross_entropy, normalize, one_hot
 from fbcc.data.batches import Batch, Replayed, TaskInputs
 from fbcc.data.inputs import in_chunks
 from fbcc.losses.supervised import BASE_TEMPERATURE, logit_error, supervised_contrast
-from fbcc.methods.base import Setup, columns
+from fbcc.methods.base import Setup
 from fbcc.methods.classifier import Classifier, ClassifierSettings
 from fbcc.methods.memories import Items, Reservoir
 from fbcc.methods.phases import Learner
 
 RIDGE = 0.5
+REPLAY_TERMS = ("logit_replay", "label_replay", "contrast_replay")
 
 
 class GCRSettings(ClassifierSettings):
@@ -41,106 +42,124 @@ class GCRSettings(ClassifierSettings):
 class GCR(Classifier):
     settings: GCRSettings
     offered_before: Tensor
+    """The number of images that earlier tasks offered to the pool."""
 
     def __init__(self, settings: GCRSettings, setup: Setup):
         super().__init__(settings, setup)
-        known = {"labels": torch.tensor(0), "logits": torch.zeros(settings.capacity), "weights": torch.zeros(())}
-        self.coreset, self.pool = (
-            Reservoir(settings.buffer, setup.image_shape, **known),
-            Reservoir(settings.buffer, setup.image_shape, **known),
-        )
+        extras = {"labels": torch.tensor(0), "logits": torch.zeros(settings.capacity), "weights": torch.zeros(())}
+        self.coreset = Reservoir(settings.buffer, setup.image_shape, **extras)
+        self.pool = Reservoir(settings.buffer, setup.image_shape, **extras)
         self.register_buffer("offered_before", torch.tensor(0))
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
-        settings, network, random = self.settings, learners["network"], batch.choices("replay")
-        weights = {t: w for t in ("logit_replay", "label_replay", "contrast_replay") if (w := getattr(settings, t))}
-        draws = {term: self._draw(batch.rows, random) for term in weights if self.coreset.held or self.pool.held}
-        drawn = {term: batch.of(draw["images"], term) for term, draw in draws.items()}
-        views = [each.views() if term == "contrast_replay" else each.weak_view() for term, each in drawn.items()]
-        (logits,), *replayed = map(batch.gather, network(batch.weak_view(), *views))
+        settings, network, rng = self.settings, learners["network"], batch.choices("replay")
+        weights = {term: getattr(settings, term) for term in REPLAY_TERMS if getattr(settings, term)}
+
+        # Each replay term draws its own images.
+        replays = {term: self._draw(batch.rows, rng) for term in weights if self.coreset.held or self.pool.held}
+        old_batches = {term: batch.of(items["images"], term) for term, items in replays.items()}
+        old_views = [old.views() if term == "contrast_replay" else old.weak_view() for term, old in old_batches.items()]
+        (logits,), *old_logits = map(batch.gather, network(batch.weak_view(), *old_views))
 
         terms = {term: (weight, logits.new_zeros(())) for term, weight in weights.items()}
-        for (term, draw), outputs in zip(draws.items(), replayed, strict=True):
-            terms[term] = weights[term], _replay_losses(term, outputs, draw) @ normalize(draw["weights"], p=1, dim=0)
+        for (term, items), outputs in zip(replays.items(), old_logits, strict=True):
+            terms[term] = weights[term], _replay_losses(term, outputs, items) @ normalize(items["weights"], p=1, dim=0)
         network.minimise(classification=(1, cross_entropy(logits, batch.labels)), **terms)
 
-        fit = (logits.argmax(dim=1) == batch.labels) | (batch.epochs == 1)
-        known = {"labels": batch.labels, "logits": logits.detach(), "weights": logits.new_ones(batch.rows)}
-        self.pool.offer(batch.images[fit], random, **{name: values[fit] for name, values in known.items()})
+        is_candidate = (logits.argmax(dim=1) == batch.labels) | (batch.epochs == 1)
+        extras = {"labels": batch.labels, "logits": logits.detach(), "weights": logits.new_ones(batch.rows)}
+        self.pool.offer(batch.images[is_candidate], rng, **_select(extras, is_candidate))
 
-    def _draw(self, count: int, random: np.random.Generator) -> Items:
+    def _draw(self, count: int, rng: np.random.Generator) -> Items:
+        """Draw from the pool and the coreset, in proportion to the images that each has been offered."""
         if not self.coreset.held:
-            return self.pool.draw(count, random)
+            return self.pool.draw(count, rng)
         now, before = int(self.pool.offered), int(self.offered_before)
         from_pool = min(count * now // (now + before), math.ceil(self.settings.buffer / self.task))
-        return _joined([self.pool.draw(from_pool, random), self.coreset.draw(count - from_pool, random)])
+        return _concatenate([self.pool.draw(from_pool, rng), self.coreset.draw(count - from_pool, rng)])
 
-    def finish_task(self, images: TaskInputs) -> None:
-        candidates, kept = _joined([self.coreset.items(), self.pool.items()]), []
-        room = self.settings.buffer
+    def finish_task(self, inputs: TaskInputs) -> None:
+        """Choose the coreset class by class. Every task has an equal share of it, and the newest takes what is left."""
+        candidates = _concatenate([self.coreset.items(), self.pool.items()])
+        chosen = [_select(candidates, slice(0))]  # An empty start, which gives the result its shapes and device.
+        free_places = self.settings.buffer
         for task in range(1, self.task + 1):
-            classes, share = (
-                columns(self.clusters, task),
-                room if task == self.task else self.settings.buffer // self.task,
-            )
-            for label, quota in _quotas(candidates["labels"], classes, share).items():
-                members = {name: values[candidates["labels"] == label] for name, values in candidates.items()}
+            places = free_places if task == self.task else self.settings.buffer // self.task
+            for label, quota in _allot_places(candidates["labels"], self.get_columns(task), places).items():
+                members = _select(candidates, candidates["labels"] == label)
                 with self.seeded(f"coreset {label}"):
-                    rows, weights = match_gradients(self._gradient_products(members), quota)
-                kept.append({name: values[rows] for name, values in members.items()} | {"weights": weights})
-                room -= quota
+                    indices, weights = match_gradients(self._gradient_products(members), quota)
+                chosen.append(_select(members, indices) | {"weights": weights})
+                free_places -= quota
         self.offered_before += self.pool.offered
-        self.pool.refill(_joined([], like=candidates))
-        self.coreset.refill(_joined(kept, like=candidates))
+        self.pool.erase()
+        self.coreset.refill(_concatenate(chosen))
 
     def _gradient_products(self, items: Items) -> Tensor:
-        """Between the items' gradients for the head. Those are outer products, so they need never be formed."""
-        settings, features = self.settings, in_chunks(self.encoder, items["images"])
+        """Return the dot products of the items' gradients for the head. As outer products, those are never formed."""
+        settings = self.settings
+        features = in_chunks(self.encoder, items["images"])
         logits = self.head(features)
-        by_label = settings.label_replay * (logits.softmax(dim=1) - one_hot(items["labels"], settings.capacity))
-        by_logits = settings.logit_replay * 2 * (logits - items["logits"]) / settings.capacity
-        slopes, features = (items["weights"][:, None] * (by_label + by_logits)).double(), features.double()
-        return ((slopes @ slopes.T) * (1 + features @ features.T)).cpu()
+        from_labels = settings.label_replay * (logits.softmax(dim=1) - one_hot(items["labels"], settings.capacity))
+        from_logits = settings.logit_replay * 2 * (logits - items["logits"]) / settings.capacity
+        logit_gradients = (items["weights"][:, None] * (from_labels + from_logits)).double()
+        features = features.double()
+        return ((logit_gradients @ logit_gradients.T) * (1 + features @ features.T)).cpu()
 
     def kept(self) -> Replayed:
         return Replayed(torch.cat([self.coreset.items()["images"], self.pool.items()["images"]]))
 
 
-def _replay_losses(term: str, logits: Tensor, draw: Items) -> Tensor:
-    """(rows,) from (views, rows, classes) logits."""
+def _replay_losses(term: str, logits: Tensor, items: Items) -> Tensor:
+    """Return each item's loss, from (views, items, classes) logits."""
     if term == "logit_replay":
-        return logit_error(logits[0], draw["logits"])
+        return logit_error(logits[0], items["logits"])
     if term == "label_replay":
-        return cross_entropy(logits[0], draw["labels"], reduction="none")
-    unit = normalize(logits.flatten(0, 1), dim=1)
-    return supervised_contrast(unit, draw["labels"].repeat(2), BASE_TEMPERATURE).view(2, -1).sum(dim=0)
+        return cross_entropy(logits[0], items["labels"], reduction="none")
+    embeddings = normalize(logits.flatten(0, 1), dim=1)
+    return supervised_contrast(embeddings, items["labels"].repeat(2), BASE_TEMPERATURE).view(2, -1).sum(dim=0)
 
 
-def _quotas(labels: Tensor, classes: slice, places: int) -> dict[int, int]:
-    """One for each class first, and the rest in proportion to their counts."""
+def _allot_places(labels: Tensor, classes: slice, places: int) -> dict[int, int]:
+    """Give each class one place first, and share the rest in proportion to their counts."""
     counts = labels.bincount(minlength=classes.stop).tolist()
-    claims = sorted((rank / counts[c], c) for c in range(classes.start, classes.stop) for rank in range(counts[c]))
-    return Counter(label for _, label in claims[:places])
+    queue = sorted(
+        (rank / counts[label], label) for label in range(classes.start, classes.stop) for rank in range(counts[label])
+    )
+    return Counter(label for _, label in queue[:places])
 
 
 def match_gradients(products: Tensor, quota: int) -> tuple[list[int], Tensor]:
-    """`quota` rows, and weights with which their gradients approach the sum of all: orthogonal matching pursuit."""
-    to_target, weights = products.sum(dim=1), products.new_zeros(0)
+    """Choose `quota` indices, and weights with which their gradients approach the sum of all.
+
+    This is orthogonal matching pursuit, on the `products` of the gradients. Random indices fill what it leaves open.
+    """
+    target = products.sum(dim=1)
+    weights = products.new_zeros(0)
     chosen: list[int] = []
     tried = set()
-    while len(chosen) < quota and (best := int((to_target - products[:, chosen] @ weights).argmax())) not in tried:
+    while len(chosen) < quota:
+        best = int((target - products[:, chosen] @ weights).argmax())
+        if best in tried:
+            break
         tried.add(best)
         chosen.append(best)
         while True:
-            ridged = products[chosen][:, chosen] + RIDGE * torch.eye(len(chosen))
-            weights = torch.linalg.solve(ridged, to_target[chosen])
+            regularised = products[chosen][:, chosen] + RIDGE * torch.eye(len(chosen))
+            weights = torch.linalg.solve(regularised, target[chosen])
             if (weights >= 0).all():
                 break
             del chosen[int(weights.argmin())]
-    others = [row for row in torch.randperm(len(products)).tolist() if row not in chosen][: quota - len(chosen)]
-    return chosen + others, torch.cat([weights, torch.ones(len(others))]).float()
+    unchosen = [index for index in torch.randperm(len(products)).tolist() if index not in chosen]
+    filling = unchosen[: quota - len(chosen)]
+    return chosen + filling, torch.cat([weights, torch.ones(len(filling))]).float()
 
 
-def _joined(parts: list[Items], like: Items | None = None) -> Items:
-    empty = {name: values[:0] for name, values in (like or parts[0]).items()}
-    return {name: torch.cat([none, *(part[name].to(none.device) for part in parts)]) for name, none in empty.items()}
+def _select(items: Items, selection: Tensor | list[int] | slice) -> Items:
+    return {name: values[selection] for name, values in items.items()}
+
+
+def _concatenate(collections: list[Items]) -> Items:
+    """Join the collections, on the first one's device."""
+    first = collections[0]
+    return {name: torch.cat([items[name].to(first[name].device) for items in collections]) for name in first}

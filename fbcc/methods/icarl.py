@@ -16,14 +16,14 @@ from fbcc.basics.errors import BadInput
 from fbcc.data.batches import Batch, Replayed, TaskInputs
 from fbcc.methods.base import Setup
 from fbcc.methods.classifier import Classifier, ClassifierSettings
-from fbcc.methods.memories import MOST_KEPT, Exemplars
+from fbcc.methods.memories import MAX_BUFFER, Exemplars
 from fbcc.methods.phases import Learner
 from fbcc.networks.frozen import Frozen
 
 
 class ICaRLSettings(ClassifierSettings):
     name: Literal["icarl"] = "icarl"
-    buffer: int = Field(200, ge=0, le=MOST_KEPT)
+    buffer: int = Field(200, ge=0, le=MAX_BUFFER)
     """Exemplars in all. Every class needs at least one."""
     learning_rate: PositiveFloat = 0.1
     weight_decay: NonNegativeFloat = 2e-5
@@ -42,7 +42,8 @@ class ICaRL(Classifier):
         self.past: Frozen | None = None
 
     def start_task(self, clusters: int) -> None:
-        if (classes := sum(self.clusters) + clusters) > self.settings.buffer:
+        classes = sum(self.clusters) + clusters
+        if classes > self.settings.buffer:
             raise BadInput(
                 f"method.buffer={self.settings.buffer} is too small: icarl predicts from exemplars, "
                 f"so it needs one for each of {classes} classes"
@@ -55,28 +56,31 @@ class ICaRL(Classifier):
         return self.kept()
 
     def forward(self, *passes: Tensor) -> list[Tensor]:
-        return [*super().forward(*passes), *(map(self.past, passes) if self.past else ())]
+        logits = super().forward(*passes)
+        return [*logits, *map(self.past, passes)] if self.past else logits
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
-        network, seen, old = learners["network"], sum(self.clusters), sum(self.clusters[:-1])
-        logits, *past = (batch.gather(outputs)[0, :, :seen] for outputs in network(batch.weak_view()))
-        targets = one_hot(batch.labels, seen).float()
-        if past:
-            targets[:, :old] = past[0][:, :old].detach().sigmoid()
+        network = learners["network"]
+        classes, old_classes = sum(self.clusters), self.task_columns.start
+        logits, *past_logits = (batch.gather(outputs)[0, :, :classes] for outputs in network(batch.weak_view()))
+        targets = one_hot(batch.labels, classes).float()
+        if past_logits:
+            targets[:, :old_classes] = past_logits[0][:, :old_classes].detach().sigmoid()
         network.minimise(classification=(1, binary_cross_entropy_with_logits(logits, targets)))
 
-    def finish_task(self, images: TaskInputs) -> None:
-        each = self.settings.buffer // sum(self.clusters)
-        features = torch.cat([normalize(self.encoder(chunk), dim=1).cpu() for chunk in images.plain()])
+    def finish_task(self, inputs: TaskInputs) -> None:
+        per_class = self.settings.buffer // sum(self.clusters)
+        features = torch.cat([normalize(self.encoder(chunk), dim=1).cpu() for chunk in inputs.plain()])
+        rankings = [indices[herd(features[indices], per_class)] for indices in inputs.rows_by_class()]
         with self.seeded("exemplars"):
-            self.exemplars.admit(images, [rows[herd(features[rows], each)] for rows in images.rows_by_class()], each)
+            self.exemplars.admit(inputs, rankings, per_class)
 
     def kept(self) -> Replayed:
         return self.exemplars.all()
 
 
 def herd(features: Tensor, count: int) -> list[int]:
-    """Rows in the order that keeps the mean of those picked so far closest to the mean of all."""
+    """Return `count` indices in the order that keeps the mean of those picked so far closest to the mean of all."""
     picked: list[int] = []
     mean = features.mean(dim=0)
     for size in range(1, min(count, len(features)) + 1):

@@ -12,7 +12,7 @@ from torch import Tensor
 from fbcc.data.batches import Batch, Replayed
 from fbcc.losses.self_supervised import agreement, barlow_twins
 from fbcc.methods.base import Method, Setup
-from fbcc.methods.memories import MOST_KEPT, Reservoir
+from fbcc.methods.memories import MAX_BUFFER, Reservoir
 from fbcc.methods.phases import Learner
 from fbcc.methods.settings import FeatureSettings
 from fbcc.networks.heads import MLP
@@ -22,7 +22,7 @@ class LUMPSettings(FeatureSettings):
     name: Literal["lump"] = "lump"
     base: Literal["simsiam", "barlow"] = "simsiam"
     """The self-supervised method."""
-    buffer: int = Field(256, ge=0, le=MOST_KEPT)
+    buffer: int = Field(256, ge=0, le=MAX_BUFFER)
     """Images in the reservoir. 0 is plain fine-tuning."""
     mixup: PositiveFloat = 0.4
     """Both parameters of the Beta distribution that each batch's blend is drawn from."""
@@ -36,7 +36,8 @@ class LUMP(Method):
 
     def __init__(self, settings: LUMPSettings, setup: Setup):
         super().__init__(settings, setup)
-        self.encoder, width = self.new_teacher(), settings.embedding
+        width = settings.embedding
+        self.encoder = self.new_teacher()
         self.reservoir = Reservoir(settings.buffer, setup.image_shape)
         with self.seeded("projector"):
             self.projector = MLP(self.encoder.width, width, width, width, last_norm=True)
@@ -47,14 +48,16 @@ class LUMP(Method):
         return [embeddings, self.predictor(embeddings)] if self.predictor else [embeddings]
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
-        views, random, network = batch.views(), batch.choices("mixup"), learners["network"]
+        network, rng = learners["network"], batch.choices("mixup")
+        views = batch.views()
         if self.reservoir.held:
-            share = random.beta(self.settings.mixup, self.settings.mixup)
-            views = share * views + (1 - share) * batch.of(self.reservoir.draw(batch.rows, random)["images"]).views()
+            blend = rng.beta(self.settings.mixup, self.settings.mixup)
+            old_batch = batch.of(self.reservoir.draw(batch.rows, rng)["images"])
+            views = blend * views + (1 - blend) * old_batch.views()
         embeddings, *predictions = map(batch.gather, network(views))
         loss = -agreement(predictions[0], embeddings.flip(0)) if predictions else barlow_twins(*embeddings)
         network.minimise(**{self.settings.base: (1, loss)})
-        self.reservoir.offer(batch.images, random)
+        self.reservoir.offer(batch.images, rng)
 
     def kept(self) -> Replayed:
         return Replayed(self.reservoir.items()["images"])

@@ -8,9 +8,9 @@ from torch.nn.functional import normalize, one_hot
 from fbcc.data.batches import Replayed, TaskInputs
 from fbcc.data.images.shape import Shape
 
-MOST_KEPT = 100_000
+MAX_BUFFER = 100_000
 Items = dict[str, Tensor]
-"""`images`, and what else is known of each by name."""
+"""A tensor named `images`, and any others with an entry for each image, such as `labels`."""
 
 
 class Reservoir(nn.Module):
@@ -19,10 +19,10 @@ class Reservoir(nn.Module):
     images: Tensor
     offered: Tensor
 
-    def __init__(self, size: int, shape: Shape, **known: Tensor):
-        """`known` has one example of everything that is kept beside each image."""
+    def __init__(self, size: int, shape: Shape, **extras: Tensor):
+        """Make room for `size` images. `extras` has one example of everything that is kept beside each."""
         super().__init__()
-        examples = {"images": torch.zeros(shape.dimensions, dtype=torch.uint8)} | known
+        examples = {"images": torch.zeros(shape.dimensions, dtype=torch.uint8)} | extras
         self.names = list(examples)
         for name, example in examples.items():
             self.register_buffer(name, example.new_zeros(size, *example.shape))
@@ -30,26 +30,29 @@ class Reservoir(nn.Module):
 
     @property
     def held(self) -> int:
+        """The number of images in the reservoir."""
         return min(int(self.offered), len(self.images))
 
     def items(self) -> Items:
         return {name: self.get_buffer(name)[: self.held] for name in self.names}
 
-    def offer(self, images: Tensor, random: np.random.Generator, **known: Tensor) -> None:
-        before, size = int(self.offered) + np.arange(len(images)), len(self.images)
-        slots = np.where(before < size, before, random.integers(0, before + 1))
-        last_to_claim = {slot: row for row, slot in enumerate(slots.tolist()) if slot < size}
-        for name, values in ({"images": images} | known).items():
-            self.get_buffer(name)[list(last_to_claim)] = values[list(last_to_claim.values())]
+    def offer(self, images: Tensor, rng: np.random.Generator, **extras: Tensor) -> None:
+        """Give each image its chance of a slot, by reservoir sampling."""
+        size = len(self.images)
+        offered_before = int(self.offered) + np.arange(len(images))
+        slots = np.where(offered_before < size, offered_before, rng.integers(0, offered_before + 1))
+        index_by_slot = {slot: index for index, slot in enumerate(slots.tolist()) if slot < size}  # The last one wins.
+        for name, values in ({"images": images} | extras).items():
+            self.get_buffer(name)[list(index_by_slot)] = values[list(index_by_slot.values())]
         self.offered += len(images)
 
-    def draw(self, count: int, random: np.random.Generator) -> Items:
-        """Without replacement, unless it holds too few."""
-        rows = random.choice(self.held, count, replace=count > self.held).tolist()
-        return {name: self.get_buffer(name)[rows] for name in self.names}
+    def draw(self, count: int, rng: np.random.Generator) -> Items:
+        """Draw `count` items, without replacement unless the reservoir holds too few."""
+        indices = rng.choice(self.held, count, replace=count > self.held).tolist()
+        return {name: self.get_buffer(name)[indices] for name in self.names}
 
     def refill(self, items: Items) -> None:
-        """Hold these, and no trace of any other."""
+        """Replace the contents with `items`, and leave no trace of any other."""
         for name, values in items.items():
             self.get_buffer(name).zero_()[: len(values)] = values
         self.offered.fill_(len(items["images"]))
@@ -59,7 +62,7 @@ class Reservoir(nn.Module):
 
 
 class Exemplars(nn.Module):
-    """Labelled images. The classes take turns in it, so its first n are balanced for any n."""
+    """A list of labelled images. The classes take turns in it, so its first n are balanced for any n."""
 
     def __init__(self, size: int, shape: Shape):
         super().__init__()
@@ -68,15 +71,17 @@ class Exemplars(nn.Module):
     def all(self) -> Replayed:
         return Replayed(**self.store.items())
 
-    def admit(self, task: TaskInputs, best_first: list[Tensor], per_class: int | None = None) -> None:
-        """Make room for a task's classes, given as rows of `task`. Old classes lose their last images."""
-        size, old = len(self.store.images), self.all()
-        rows = torch.cat([each[:size] for each in best_first])
-        images, labels = torch.cat([old.images, task.take(rows)]), torch.cat([old.labels, task.labels[rows]])
-        turn = (one_hot(labels).cumsum(dim=0).gather(1, labels[:, None])[:, 0] - 1).cpu() if size else rows
-        # Within a turn the order is random, so chance decides which classes get a place that not all can have.
-        order = (turn + torch.rand(len(turn), dtype=torch.float64)).argsort()
-        order = order[turn[order] < (per_class or size)][:size]
+    def admit(self, inputs: TaskInputs, rankings: list[Tensor], per_class: int | None = None) -> None:
+        """Add a task's classes, each ranked as indices of `inputs`, best first. Old classes lose their last images."""
+        size = len(self.store.images)
+        old = self.all()
+        indices = torch.cat([ranking[:size] for ranking in rankings])
+        images = torch.cat([old.images, inputs.take(indices)])
+        labels = torch.cat([old.labels, inputs.labels[indices]])
+        ranks = (one_hot(labels).cumsum(dim=0).gather(1, labels[:, None])[:, 0] - 1).cpu() if size else indices
+        # Within a rank the order is random, so chance decides which classes get a place that not all can have.
+        order = (ranks + torch.rand(len(ranks), dtype=torch.float64)).argsort()
+        order = order[ranks[order] < (per_class or size)][:size]
         self.store.refill({"images": images[order], "labels": labels[order]})
 
 

@@ -17,17 +17,17 @@ from fbcc.data.batches import Batch, Replayed
 from fbcc.losses.supervised import BASE_TEMPERATURE, contrastive_relations, logit_error, supervised_contrast
 from fbcc.methods.base import Setup
 from fbcc.methods.classifier import Classifier, ClassifierSettings
-from fbcc.methods.memories import MOST_KEPT, Reservoir
+from fbcc.methods.memories import MAX_BUFFER, Reservoir
 from fbcc.methods.phases import Learner
 from fbcc.networks.frozen import still_normalising
 from fbcc.networks.heads import MLP
 
-EMBEDDING = 64
+PROJECTOR_WIDTH = 64
 
 
 class OCDNetSettings(ClassifierSettings):
     name: Literal["ocdnet"] = "ocdnet"
-    buffer: int = Field(200, ge=1, le=MOST_KEPT)
+    buffer: int = Field(200, ge=1, le=MAX_BUFFER)
     """Images in the reservoir."""
     label_replay: NonNegativeFloat = 0.5
     """Weight of the cross-entropy on stored labels."""
@@ -51,61 +51,70 @@ class OCDNet(Classifier):
         width = self.encoder.width
         with self.seeded("heads"):
             self.head = nn.Linear(width, settings.capacity, bias=False)
-            self.projector, self.rotation = MLP(width, width, width, EMBEDDING), MLP(width, width, width, 4)
-        self.teacher = still_normalising(self._student())
+            self.projector = MLP(width, width, width, PROJECTOR_WIDTH)
+            self.rotation = MLP(width, width, width, 4)
+        self.teacher = still_normalising(self.student)
         self.reservoir = Reservoir(settings.buffer, setup.image_shape, labels=torch.tensor(0))
         self.register_buffer("steps", torch.tensor(0))
 
-    def _student(self) -> nn.ModuleDict:
+    @property
+    def student(self) -> nn.ModuleDict:
         return nn.ModuleDict({"encoder": self.encoder, "head": self.head, "projector": self.projector})
 
     def forward(self, *passes: Tensor) -> list[Tensor]:
-        """Plain and rotated views. Both hold the task's images, and then the stored ones if there are any yet."""
-        views = passes[0]
-        features, of_rotated = both = self.encoder(torch.stack(passes))
-        outputs = [self.head(features), self.projector(both).flatten(0, 1), self.rotation(of_rotated)]
+        """Run the weak and the rotated views. Both hold the task's images, and then any stored ones."""
+        views, _ = passes
+        all_features = self.encoder(torch.stack(passes))
+        features, rotated_features = all_features
+        outputs = [self.head(features), self.projector(all_features).flatten(0, 1), self.rotation(rotated_features)]
         if len(views) > 1:
-            features = self.teacher["encoder"](views[1:])
-            outputs += [self.teacher["head"](features), self.teacher["projector"](features)]
+            teacher_features = self.teacher["encoder"](views[1:])
+            outputs += [self.teacher["head"](teacher_features), self.teacher["projector"](teacher_features)]
         return outputs
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
-        settings, network, random = self.settings, learners["network"], batch.choices("replay")
-        draws = [self.reservoir.draw(batch.rows, random)] if self.reservoir.held else []
-        batches = [batch, *(batch.of(draw["images"]) for draw in draws)]
-        labels = torch.stack([batch.labels, *(draw["labels"] for draw in draws)])
-        turns = torch.tensor(random.permutation(labels.numel()) % 4, device=labels.device).view_as(labels)
-        pairs = zip(*(each.weak_and_rotated(own) for each, own in zip(batches, turns, strict=True)), strict=True)
-        logits, z, rotation, *teachers = map(batch.gather, network(*map(torch.stack, pairs)))
-        z = normalize(z, dim=2)
+        settings, network, rng = self.settings, learners["network"], batch.choices("replay")
+
+        # Along the first axis, 0 is the task's batch and 1 is the stored one.
+        batches, labels = [batch], batch.labels[None]
+        if self.reservoir.held:
+            stored = self.reservoir.draw(batch.rows, rng)
+            batches.append(batch.of(stored["images"]))
+            labels = torch.stack([batch.labels, stored["labels"]])
+        turns = torch.tensor(rng.permutation(labels.numel()) % 4, device=labels.device).view_as(labels)
+        views, rotated_views = zip(*map(Batch.weak_and_rotated, batches, turns), strict=True)
+        outputs = network(torch.stack(views), torch.stack(rotated_views))
+        logits, embeddings, rotation_logits, *teacher_outputs = map(batch.gather, outputs)
+        embeddings = normalize(embeddings, dim=2)
 
         replay = responses = relations = logits.new_zeros(())
-        if teachers:
-            (teacher_logits,), (teacher_z,) = teachers
-            trust = teacher_logits.detach().softmax(dim=1).gather(1, labels[1, :, None])[:, 0]
+        if teacher_outputs:
+            (teacher_logits,), (teacher_embeddings,) = teacher_outputs
+            confidence = teacher_logits.detach().softmax(dim=1).gather(1, labels[1, :, None])[:, 0]
             replay = cross_entropy(logits[1], labels[1])
-            responses = (trust * logit_error(logits[1], teacher_logits)).mean()
-            relations = contrastive_relations(z[1], normalize(teacher_z, dim=1), labels[1], BASE_TEMPERATURE)
-        contrast = supervised_contrast(z.flatten(0, 1), labels.flatten().repeat(2), BASE_TEMPERATURE)
+            responses = (confidence * logit_error(logits[1], teacher_logits)).mean()
+            teacher_embeddings = normalize(teacher_embeddings, dim=1)
+            relations = contrastive_relations(embeddings[1], teacher_embeddings, labels[1], BASE_TEMPERATURE)
+        contrast = supervised_contrast(embeddings.flatten(0, 1), labels.flatten().repeat(2), BASE_TEMPERATURE)
         network.minimise(
             classification=(1, cross_entropy(logits[0], labels[0])),
             label_replay=(settings.label_replay, replay),
             responses=(settings.distillation, responses),
             relations=(settings.distillation, relations),
             supcon=(settings.self_supervision, contrast.mean()),
-            rotation=(settings.self_supervision, cross_entropy(rotation.flatten(0, 1), turns.flatten())),
+            rotation=(settings.self_supervision, cross_entropy(rotation_logits.flatten(0, 1), turns.flatten())),
         )
-        self.reservoir.offer(batch.images, random, labels=batch.labels)
+        self.reservoir.offer(batch.images, rng, labels=batch.labels)
         self.steps += 1
         momentum = min(1 - 1 / (int(self.steps) + 1), settings.momentum)
-        if random.random() < settings.update_chance:
+        if rng.random() < settings.update_chance:
             self._update_teacher(momentum)
 
     @torch.no_grad()
     def _update_teacher(self, momentum: float) -> None:
-        """Parameters only: it gathers its own batch statistics, from stored images."""
-        for teachers, students in zip(self.teacher.parameters(), self._student().parameters(), strict=True):
-            teachers.lerp_(students, 1 - momentum)
+        """Move only the teacher's parameters. It gathers its own batch statistics, from stored images."""
+        for average, parameter in zip(self.teacher.parameters(), self.student.parameters(), strict=True):
+            average.lerp_(parameter, 1 - momentum)
 
     def embed(self, images: Tensor) -> Tensor:
         return self.teacher["encoder"](images)

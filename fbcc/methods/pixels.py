@@ -22,7 +22,8 @@ class PixelsSettings(MethodSettings):
 class Pixels(Method):
     def __init__(self, settings: PixelsSettings, setup: Setup):
         super().__init__(settings, setup)
-        channels, side = setup.image_shape.channels, min(setup.image_shape.size, LARGEST_SIDE)
+        channels = setup.image_shape.channels
+        side = min(setup.image_shape.size, LARGEST_SIDE)
         flat = nn.Sequential(nn.AdaptiveAvgPool2d(side), nn.Flatten())
         self.encoder = Encoder(flat, channels * side**2, channels, stock=False)
 

@@ -56,12 +56,14 @@ BUILT_IN = {section.model_fields["name"].default: (section, method) for section,
 
 
 def method_settings() -> dict[str, type[MethodSettings]]:
-    return {name: section for name, (section, _) in _all().items()}
+    """Return the class of each method's settings by the method's name, plug-ins included."""
+    return {name: section for name, (section, _) in _list_methods().items()}
 
 
 def build_method(settings: MethodSettings, setup: Setup) -> Method:
-    return _all()[settings.name][1](settings, setup)
+    _, method_class = _list_methods()[settings.name]
+    return method_class(settings, setup)
 
 
-def _all() -> dict[str, tuple[type[MethodSettings], type[Method]]]:
+def _list_methods() -> dict[str, tuple[type[MethodSettings], type[Method]]]:
     return BUILT_IN | {name: (method.Settings, method) for name, method in plugins.named("method").items()}

@@ -24,21 +24,22 @@ class Replay(nn.Module):
         self.density.grow(clusters)
 
     def sample(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """As many rows as the global batch has, and their clusters. Every cluster that has images is equally likely.
+        """Draw as many rows as the global batch has, with their labels. Every cluster with images is equally likely.
 
         The batch's own draws decide both, so every worker gets the same, and so does a step that is captured.
         """
-        density, (for_noise, for_choice) = self.density, batch.draws
-        filled = (density.sizes > 0).cumsum(dim=0)
-        clusters = torch.searchsorted(filled, (for_choice[:, 0] * filled[-1]).long(), right=True)
-        noise = ndtri(for_noise.clamp_min(1e-6))
+        density = self.density
+        noise_draws, label_draws = batch.draws
+        filled_so_far = (density.sizes > 0).cumsum(dim=0)
+        labels = torch.searchsorted(filled_so_far, (label_draws[:, 0] * filled_so_far[-1]).long(), right=True)
+        noise = ndtri(noise_draws.clamp_min(1e-6))
         offsets = noise * density.factor.norm(dim=1) if self.diagonal else noise @ density.factor.T
-        return density.means[clusters] + offsets, clusters
+        return density.means[labels] + offsets, labels
 
-    def remember(self, inputs: TaskInputs, head: nn.Module, columns: slice) -> None:
-        """Fit the task's Gaussians, which are in `columns`, to the clusters that `head` gives its rows."""
+    def fit(self, inputs: TaskInputs, classifier: nn.Module, columns: slice) -> None:
+        """Fit the task's Gaussians, which are in `columns`, to the labels that `classifier` gives its rows."""
         rows = normalize(inputs.take(inputs.sample(MOST_IMAGES)), dim=1)
-        self.density.add(rows, head(rows).argmax(dim=1), range(columns.start, columns.stop))
+        self.density.add(rows, classifier(rows).argmax(dim=1), range(columns.start, columns.stop))
 
     def erase(self) -> None:
         self.density.means.zero_()

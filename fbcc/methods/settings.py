@@ -15,9 +15,9 @@ Optimiser = Literal["sgd", "plain_sgd", "lars", "adam"]
 
 Schedule = Literal["constant", "cosine", "steps"]
 
-WARM_UP_START = 0.01  # of the learning rate
-
-UNKNOWN_CLASSES = 100
+WARM_UP_START = 0.01
+"""The share of the peak learning rate at which a warm-up begins."""
+DEFAULT_MAX_CLASSES = 100
 
 
 class MethodSettings(Section):
@@ -26,55 +26,56 @@ class MethodSettings(Section):
     name: str
 
     offline: ClassVar[bool] = False
-    """It gets every task's images at once."""
+    """Whether the method gets every task's images at once."""
     supervised: ClassVar[bool] = False
-    """It gets labels. No other method does."""
+    """Whether the method gets labels."""
     fixed_step: ClassVar[bool] = False
-    """Every step runs the same operations and reads nothing back, so it can be compiled or captured."""
+    """Whether every step runs the same operations and reads nothing back, so that it can be compiled or captured."""
     takes_steps: ClassVar[bool] = False
-    """It trains by gradient descent, so a task takes long enough to need checkpoints and workers."""
+    """Whether the method trains by gradient descent, so that a task is long enough to need checkpoints and workers."""
     takes_rows: ClassVar[bool] = False
-    """It can learn from a frozen backbone's features, or from embeddings."""
+    """Whether the method can learn from a frozen backbone's features, or from embeddings."""
     why_one_worker: ClassVar[str | None] = None
+    """The reason to show a user, if the method cannot train on several workers."""
 
     @property
     def assigners(self) -> list[str]:
-        """The one that the model predicts with, and then any that are only scored beside it."""
+        """The assigner that the model predicts with, and then any that are only scored beside it."""
         return ["centres"]
 
     def has_backbone(self, teacher: TeacherSettings) -> bool:
-        """Whether the teacher stands frozen in front of the method, which then takes its features as rows."""
+        """Return whether the teacher stands frozen in front of the method, which then takes its features as rows."""
         return self.takes_rows and teacher.is_frozen
 
     def image_uses(self) -> dict[str, int]:
-        """The most of its kept images that serve each purpose, where a report should tell those apart."""
+        """Return the most kept images that serve each purpose, where a report should tell those apart."""
         return {}
 
     def needed_plugins(self) -> list[tuple[Kind, str]]:
-        """The plug-ins that these settings name."""
+        """Return the plug-ins that these settings name."""
         return [("method", self.name)] if self.name in plugins.named("method") else []
 
     def check(self, teacher: TeacherSettings) -> None:
         """Raise ValueError if the method cannot work with this teacher."""
 
     def suited_to(self, teacher: TeacherSettings) -> Self:
-        """These settings, with any defaults that depend on the teacher."""
+        """Return these settings, with any defaults that depend on the teacher."""
         return self
 
     def planned_for(self, classes: int) -> Self:
-        """These settings once the number of classes in all tasks is known."""
+        """Return these settings, completed once the number of classes in all tasks is known."""
         return self
 
 
 class TrainedSettings(MethodSettings):
-    """Of a method that trains one network by gradient descent."""
+    """The settings of a method that trains one network by gradient descent."""
 
     takes_steps = True
 
     optimiser: Optimiser = "sgd"
     """`sgd` and `lars` have momentum 0.9, and `plain_sgd` none. It and its schedule start afresh in each task."""
     learning_rate: PositiveFloat = 0.03
-    """At its peak."""
+    """The learning rate at its peak."""
     weight_decay: NonNegativeFloat = 0.0
     """`lars` exempts biases and norm layers."""
     schedule: Schedule = "constant"
@@ -99,7 +100,7 @@ class TrainedSettings(MethodSettings):
 
 
 class FeatureSettings(TrainedSettings):
-    """Of a method that only learns features, without labels."""
+    """The settings of a method that only learns features, without labels."""
 
     assignment: Literal["centres", "carried"] = "centres"
     """`centres` stay where each task left them. `carried` Gaussians follow the features as they drift."""
@@ -110,7 +111,7 @@ class FeatureSettings(TrainedSettings):
 
 
 class OnRowsSettings(TrainedSettings):
-    """Of a method that only trains heads, on a frozen backbone's features or on embeddings."""
+    """The settings of a method that only trains heads, on a frozen backbone's features or on embeddings."""
 
     takes_rows = True
 
@@ -129,19 +130,19 @@ class SupervisedSettings(TrainedSettings):
 
 
 class FixedClassesSettings(SupervisedSettings):
-    """For a method whose outputs are all made before its first task."""
+    """The settings of a method whose outputs are all made before its first task."""
 
     max_classes: int | None = Field(None, ge=2, le=10_000)
     """The most classes that the model can ever learn. Default: the data's, or 100 in `fbcc learn`."""
 
     @property
     def capacity(self) -> int:
-        return self.max_classes or UNKNOWN_CLASSES
+        return self.max_classes or DEFAULT_MAX_CLASSES
 
     def planned_for(self, classes: int) -> Self:
         return self.model_copy(update={"max_classes": self.max_classes or max(2, classes)})
 
-    def require_room(self, classes: int) -> None:
+    def check_capacity(self, classes: int) -> None:
         if classes > self.capacity:
             raise BadInput(
                 f"{classes} classes do not fit: this {self.name} model has room for {self.capacity}. "

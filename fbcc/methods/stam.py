@@ -4,7 +4,7 @@ No network and no gradients. Each layer clusters patches of one size online, in 
 matched often is copied to a long-term memory for good. An image is described by the long-term centroids it matches.
 """
 
-from itertools import chain
+import math
 from typing import Literal, cast
 
 import torch
@@ -46,12 +46,16 @@ class STAMSettings(MethodSettings):
 
 
 class Layer(nn.Module):
+    """The short-term and long-term centroids for patches of one size."""
+
     short: Tensor
     long: Tensor
     matches: Tensor
-    """How many images have matched each short-term centroid. It is frozen once that reaches theta."""
+    """The number of images that have matched each short-term centroid, which is frozen once that reaches theta."""
     last_matched: Tensor
+    """The time, counted in images, at which each short-term centroid was last matched."""
     window: Tensor
+    """The most recent match distances."""
 
     def __init__(self, settings: STAMSettings, side: int, channels: int):
         super().__init__()
@@ -64,45 +68,50 @@ class Layer(nn.Module):
         resize_on_load(self, "long")
 
     def patches(self, images: Tensor) -> Tensor:
-        """(B, patches, values), each standardised. A blank patch is all zeros."""
+        """Return the images' (B, patches, values), each standardised. A blank patch is all zeros."""
         patches = unfold(images, self.side, stride=self.settings.stride).transpose(1, 2)
         deviation, mean = torch.std_mean(patches, dim=2, correction=0, keepdim=True)
         return (patches - mean) / deviation.clamp_min(1e-3)
 
     def begin(self, images: Tensor) -> None:
         """Fill the short-term memory with random patches, and the window with the distances between them."""
-        drawn = torch.cat([each[torch.randperm(len(each))[:SAMPLED]] for each in self.patches(images)])
+        drawn = torch.cat([patches[torch.randperm(len(patches))[:SAMPLED]] for patches in self.patches(images)])
         distinct = drawn[: len(self.short)].unique(dim=0)
         self.short.copy_(distinct[torch.arange(len(self.short)) % len(distinct)])
         gaps = torch.cdist(distinct, distinct).fill_diagonal_(torch.inf).amin(dim=1).nan_to_num(posinf=0)
         self.window.copy_(gaps[torch.randint(len(gaps), (WINDOW,))])
 
     def learn(self, patches: Tensor) -> None:
-        """One image's (patches, values), all at once."""
-        settings, now = self.settings, self.last_matched.max() + 1
+        """Update the memories with one image's (patches, values), all at once."""
+        settings = self.settings
+        now = self.last_matched.max() + 1
         distances, nearest = torch.cdist(patches, torch.cat([self.short, self.long])).min(dim=1)
-        novel = distances > self.window.quantile(settings.novelty)
+        is_novel = distances > self.window.quantile(settings.novelty)
 
         # Each matched short-term centroid moves once, towards its closest patch.
-        to_matched = distances.where(~novel, torch.inf)[:, None].where(nearest[:, None] == nearest, torch.inf)
-        closest = to_matched.argmin(dim=0) == torch.arange(len(patches), device=patches.device)
-        closest &= ~novel & (nearest < len(self.short))
-        matched, towards = nearest[closest], patches[closest]
-        free = self.matches[matched] < settings.matches
-        self.short[matched[free]] = self.short[matched[free]].lerp(towards[free], settings.learning_rate)
+        share_a_centroid = nearest[:, None] == nearest
+        rival_distances = distances.where(~is_novel, torch.inf)[:, None].where(share_a_centroid, torch.inf)
+        is_closest = rival_distances.argmin(dim=0) == torch.arange(len(patches), device=patches.device)
+        is_closest &= ~is_novel & (nearest < len(self.short))
+        matched, targets = nearest[is_closest], patches[is_closest]
+        can_move = self.matches[matched] < settings.matches
+        self.short[matched[can_move]] = self.short[matched[can_move]].lerp(targets[can_move], settings.learning_rate)
         self.matches[matched] += 1
         self.last_matched[matched] = now
-        if len(proven := matched[self.matches[matched] == settings.matches]):
-            self.long = torch.cat([self.long, self.short[proven]])
+        promoted = matched[self.matches[matched] == settings.matches]
+        if len(promoted):
+            self.long = torch.cat([self.long, self.short[promoted]])
 
         # Novel patches replace the centroids that have gone unmatched for longest.
-        if room := min(int(novel.sum()), len(self.short) - len(matched)):
-            evicted = self.last_matched.argsort(stable=True)[:room]
-            self.short[evicted], self.matches[evicted], self.last_matched[evicted] = patches[novel][:room], 0, now
+        if replacements := min(int(is_novel.sum()), len(self.short) - len(matched)):
+            evicted = self.last_matched.argsort(stable=True)[:replacements]
+            self.short[evicted] = patches[is_novel][:replacements]
+            self.matches[evicted] = 0
+            self.last_matched[evicted] = now
         self.window.copy_(torch.cat([self.window[SAMPLED:], distances[torch.randint(len(patches), (SAMPLED,))]]))
 
-    def describe(self, images: Tensor) -> Tensor:
-        """(B, 1 + long-term centroids): 1 for each that is nearest to some patch. The first stands for having none."""
+    def encode(self, images: Tensor) -> Tensor:
+        """Return (B, 1 + long-term centroids), with 1 for each that is nearest to a patch. The first means none."""
         if not len(self.long):
             return images.new_ones(images.shape[0], 1)
         nearest = torch.cdist(self.patches(images), self.long).argmin(dim=2)
@@ -114,42 +123,43 @@ class STAM(Method):
 
     def __init__(self, settings: STAMSettings, setup: Setup):
         super().__init__(settings, setup)
-        if not all(2 <= side <= setup.image_shape.size for side in settings.patches):
-            raise BadInput(
-                f"method.patches={settings.patches} must lie between 2 and the images' side, {setup.image_shape.size}"
-            )
-        self.layers = cast(
-            list[Layer], nn.ModuleList(Layer(settings, s, setup.image_shape.channels) for s in settings.patches)
-        )
-        self.describing = list(self.layers)[-1 if settings.described_by == "last" else 0 :]
+        channels, size = setup.image_shape.channels, setup.image_shape.size
+        if not all(2 <= side <= size for side in settings.patches):
+            raise BadInput(f"method.patches={settings.patches} must lie between 2 and the images' side, {size}")
+        self.layers = cast(list[Layer], nn.ModuleList(Layer(settings, side, channels) for side in settings.patches))
+        self.output_layers = [self.layers[-1]] if settings.described_by == "last" else list(self.layers)
 
-    def finish_task(self, images: TaskInputs) -> None:
-        """All learning happens here, in one pass over the images in a random order."""
-        self.earlier_widths = self._widths()
+    def finish_task(self, inputs: TaskInputs) -> None:
+        """Learn the whole task, in one pass over the images in a random order."""
+        self.earlier_widths = self.widths
         with self.seeded("pass"):
-            order = torch.randperm(len(images), generator=seeds.generator(self.setup.seed, self.task, "order"))
+            order = torch.randperm(len(inputs), generator=seeds.generator(self.setup.seed, self.task, "order"))
             for layer in self.layers:
                 if self.task == 1:
-                    layer.begin(scaled(images.take(order[: -(-self.settings.short_term // SAMPLED)])))
-                for patches in chain.from_iterable(
-                    layer.patches(scaled(images.take(rows))) for rows in order.split(64)
-                ):
-                    layer.learn(patches)
+                    first_images = order[: math.ceil(self.settings.short_term / SAMPLED)]
+                    layer.begin(scaled(inputs.take(first_images)))
+                for indices in order.split(64):
+                    for patches in layer.patches(scaled(inputs.take(indices))):
+                        layer.learn(patches)
 
     def widened(self, features: Tensor) -> Tensor:
-        """No earlier image matched the new centroids, so their columns are zeros."""
-        grown = zip(features.split(self.earlier_widths, dim=1), self._widths(), strict=True)
-        return torch.cat([pad(part, (0, width - part.shape[1])) for part, width in grown], dim=1)
+        """Add zeros for the new centroids, which no earlier image matched."""
+        blocks = zip(features.split(self.earlier_widths, dim=1), self.widths, strict=True)
+        return torch.cat([pad(block, (0, width - block.shape[1])) for block, width in blocks], dim=1)
 
-    def _widths(self) -> list[int]:
-        return [1 + len(layer.long) for layer in self.describing]
+    @property
+    def widths(self) -> list[int]:
+        """The number of features that each output layer gives."""
+        return [1 + len(layer.long) for layer in self.output_layers]
 
     def embed(self, images: Tensor) -> Tensor:
-        return normalize(torch.cat([layer.describe(images) for layer in self.describing], dim=1), dim=1)
+        return normalize(torch.cat([layer.encode(images) for layer in self.output_layers], dim=1), dim=1)
 
     def parameter_counts(self) -> dict[str, int]:
-        counts = {"teacher": 0, "students": 0, "heads": 0}
-        return counts | {
+        return {
+            "teacher": 0,
+            "students": 0,
+            "heads": 0,
             "short_term": sum(layer.short.numel() for layer in self.layers),
             "long_term": sum(layer.long.numel() for layer in self.layers),
         }

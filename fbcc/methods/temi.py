@@ -20,7 +20,7 @@ from fbcc.methods.base import Description, Method, Setup
 from fbcc.methods.phases import Learner
 from fbcc.methods.settings import OnRowsSettings, Optimiser
 from fbcc.networks.frozen import Frozen, follow
-from fbcc.networks.on_rows import RowEncoder, perceptron
+from fbcc.networks.on_rows import RowEncoder, build_perceptron
 from fbcc.networks.sizes import count
 
 SMOOTHING = 0.9
@@ -32,20 +32,20 @@ class TEMISettings(OnRowsSettings):
 
     name: Literal["temi"] = "temi"
     heads: PositiveInt = 16
-    """How many are trained side by side."""
+    """Number of heads that are trained side by side."""
     hidden: PositiveInt = 128
     """Width inside each head."""
     beta: float = Field(0.6, gt=0.5, le=1)
-    """Higher rewards confidence more, and equal cluster sizes less."""
+    """The exponent in the loss. Higher rewards confidence more, and equal cluster sizes less."""
     temperature: PositiveFloat = 0.1
-    """Of all the heads' predictions."""
+    """Temperature of all the heads' predictions."""
     momentum: Probability = 0.996
-    """Of the slow copies."""
+    """Momentum of the slow copies."""
     optimiser: Optimiser = "adam"
     learning_rate: PositiveFloat = 1e-4
 
 
-class SideBySide(nn.ModuleList):
+class ParallelHeads(nn.ModuleList):
     def forward(self, rows: Tensor) -> Tensor:
         return torch.stack([head(rows) for head in self], dim=1)
 
@@ -53,9 +53,9 @@ class SideBySide(nn.ModuleList):
 class TEMI(Method):
     settings: TEMISettings
     sizes: Tensor
-    """(heads, clusters) the share of the rows that each slow copy gives each cluster."""
+    """The (heads, clusters) running share of the rows that each slow copy gives each cluster."""
     losses: Tensor
-    """(heads,)."""
+    """The (heads,) running loss of each head."""
 
     def __init__(self, settings: TEMISettings, setup: Setup):
         super().__init__(settings, setup)
@@ -65,8 +65,8 @@ class TEMI(Method):
         super().start_task(clusters)
         settings = self.settings
         with self.seeded("heads"):
-            heads = [perceptron(self.setup.row_width, clusters, settings.hidden) for _ in range(settings.heads)]
-        self.heads = RowEncoder(SideBySide(heads), clusters)
+            heads = [build_perceptron(self.setup.row_width, clusters, settings.hidden) for _ in range(settings.heads)]
+        self.heads = RowEncoder(ParallelHeads(heads), clusters)
         self.slow = Frozen(deepcopy(self.heads))
         self.register_buffer("sizes", torch.full((settings.heads, clusters), 1 / clusters))
 
@@ -77,9 +77,9 @@ class TEMI(Method):
         network = learners["network"]
         fast, slow = map(batch.gather, network(batch.views()))
         self.sizes.lerp_(slow.exp().mean(dim=(0, 1)), 1 - SMOOTHING).clamp_(min=1e-8)
-        by_head = weighted_mutual_information(fast, slow, self.sizes, self.settings.beta)
-        network.minimise(information=(1.0, by_head.mean()))
-        self.losses.lerp_(by_head.detach(), 1 - SMOOTHING)
+        head_losses = weighted_mutual_information(fast, slow, self.sizes, self.settings.beta)
+        network.minimise(information=(1.0, head_losses.mean()))
+        self.losses.lerp_(head_losses.detach(), 1 - SMOOTHING)
         follow(self.slow, self.heads, self.settings.momentum)
 
     def _log_probabilities(self, heads: nn.Module, rows: Tensor) -> Tensor:
@@ -92,7 +92,8 @@ class TEMI(Method):
         return Description([], [self.by_heads(rows).argmax(dim=1)])
 
     def by_heads(self, rows: Tensor) -> Tensor:
-        return self._log_probabilities(self.slow, rows).index_select(1, self.losses.argmin(keepdim=True, dim=0))[:, 0]
+        best_head = self.losses.argmin(keepdim=True, dim=0)
+        return self._log_probabilities(self.slow, rows).index_select(1, best_head)[:, 0]
 
     def parameter_counts(self) -> dict[str, int]:
         return {"teacher": 0, "students": 0, "heads": count(self.heads), "copies": count(self.slow)}

@@ -4,7 +4,7 @@ from torch import nn
 
 
 def synchronise(model: nn.Module) -> None:
-    """In place, and harmless to repeat after a task has added layers.
+    """Make the model's batch norms synchronised ones, in place. It is harmless to repeat after a task adds layers.
 
     torch's converter would drop the activation that timm keeps inside a norm layer, and timm's would on its second
     call. So timm's is given one plain layer at a time. Anyone else's subclass may do more too, and is left as it is.

@@ -7,7 +7,7 @@ from fbcc.basics.errors import BadInput
 
 
 class Encoder(nn.Module):
-    """Takes (..., C, S, S) and returns (..., width), so both views of a batch share one pass.
+    """A network from (..., C, S, S) to (..., width), so that both views of a batch share one pass.
 
     Only a `stock` network is sped up. A user's own may depend on the layout of its maps and the order of its layers.
     """
@@ -23,13 +23,13 @@ class Encoder(nn.Module):
         return features.unflatten(0, images.shape[:-3])
 
 
-class TwoPart(Encoder):
-    """Its network is a pair: the convolutions, and the layers from there to the output."""
+class TrunkAndTop(Encoder):
+    """An encoder whose network is a pair: the convolutions, and the layers from there to the output."""
 
 
 def trunk_of(encoder: Encoder) -> Encoder:
-    """The network's convolutions, pooled. They tell tasks apart better than its output does."""
-    if not isinstance(encoder, TwoPart):
+    """Return the network's convolutions, pooled. They tell tasks apart better than its output does."""
+    if not isinstance(encoder, TrunkAndTop):
         return encoder  # Stock teachers end in pooled convolutions anyway. Where a user's end is not known.
     convolutions = next(encoder.network.children())
     channels = [layer.out_channels for layer in convolutions.modules() if isinstance(layer, nn.Conv2d)][-1]
@@ -40,13 +40,13 @@ def trunk_of(encoder: Encoder) -> Encoder:
     return Encoder(pooled, channels * side**2, encoder.channels)
 
 
-def small_network(channels: int, width: int, features: int) -> Encoder:
-    """Three stride-2 convolutions. Pooling stops at 2x2, because layout tells small images apart."""
+def build_small_network(channels: int, width: int, features: int) -> Encoder:
+    """Build three stride-2 convolutions. Pooling stops at 2x2, because layout tells small images apart."""
     layers: list[nn.Module] = []
     for inputs, outputs in ((channels, width), (width, 2 * width), (2 * width, 4 * width)):
         layers += [nn.Conv2d(inputs, outputs, 3, stride=2, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
     top = nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(16 * width, features))
-    return TwoPart(nn.Sequential(nn.Sequential(*layers), top), features, channels)
+    return TrunkAndTop(nn.Sequential(nn.Sequential(*layers), top), features, channels)
 
 
 @torch.no_grad()

@@ -22,7 +22,7 @@ class Frozen(nn.Sequential):
 
 
 def still_normalising(network: M) -> M:
-    """A copy without gradients that, unlike a `Frozen` one, normalises by each training batch."""
+    """Return a copy without gradients that, unlike a `Frozen` one, normalises by each training batch."""
     copy = deepcopy(network)
     copy.zero_grad()
     return copy.requires_grad_(False)
@@ -34,6 +34,6 @@ def follow(average: nn.Module, network: nn.Module, momentum: float) -> None:
 
     The copy then never normalises by its batch, so no shuffling between workers is needed to hide a positive pair.
     """
-    for ours, theirs in zip(average.state_dict().values(), network.state_dict().values(), strict=True):
-        if ours.is_floating_point():
-            ours.lerp_(theirs, 1 - momentum)
+    for averaged, current in zip(average.state_dict().values(), network.state_dict().values(), strict=True):
+        if averaged.is_floating_point():
+            averaged.lerp_(current, 1 - momentum)

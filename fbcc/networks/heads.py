@@ -9,12 +9,12 @@ EMBEDDING = 128
 
 
 def cluster_layer(width: int) -> nn.Module:
-    """C, shared by every task's head."""
+    """Build C, which is shared by every task's head."""
     return nn.Sequential(nn.Linear(width, width), nn.ReLU())
 
 
 def instance_projector(width: int) -> nn.Module:
-    """I_t, shared by the teacher and the task's student."""
+    """Build I_t, which is shared by the teacher and the task's student."""
     return nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, EMBEDDING))
 
 
@@ -25,15 +25,19 @@ class MLP(nn.Module):
         super().__init__()
         layers: list[nn.Module] = [nn.Linear(widths[0], widths[1])]
         for inputs, outputs in pairwise(widths[1:]):
-            layers += [*([nn.BatchNorm1d(inputs)] if norm else []), nn.ReLU(), nn.Linear(inputs, outputs)]
-        self.layers = nn.Sequential(*layers, *([nn.BatchNorm1d(widths[-1])] if last_norm else []))
+            if norm:
+                layers.append(nn.BatchNorm1d(inputs))
+            layers += [nn.ReLU(), nn.Linear(inputs, outputs)]
+        if last_norm:
+            layers.append(nn.BatchNorm1d(widths[-1]))
+        self.layers = nn.Sequential(*layers)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.layers(inputs.flatten(0, -2)).unflatten(0, inputs.shape[:-1])
 
 
 class CosineHead(nn.Linear):
-    """Gives the cosine between a row and each cluster's direction."""
+    """A head that gives the cosine between a row and each cluster's direction."""
 
     def __init__(self, width: int, clusters: int):
         super().__init__(width, clusters, bias=False)
@@ -42,6 +46,11 @@ class CosineHead(nn.Linear):
         return linear(normalize(rows, dim=-1), normalize(self.weight, dim=1))
 
 
-def predictor(*, on_rows: bool = False) -> nn.Module:
-    """g_r, which maps today's embedding onto a frozen network's."""
-    return MLP(EMBEDDING, EMBEDDING, EMBEDDING, norm=False) if on_rows else MLP(EMBEDDING, 512, EMBEDDING)
+def build_predictor() -> nn.Module:
+    """Build g_r, which maps today's embedding onto a frozen network's."""
+    return MLP(EMBEDDING, 512, EMBEDDING)
+
+
+def build_row_predictor() -> nn.Module:
+    """Build g_r for a method on rows, where no network has a batch norm."""
+    return MLP(EMBEDDING, EMBEDDING, EMBEDDING, norm=False)

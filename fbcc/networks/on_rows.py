@@ -16,7 +16,7 @@ RANK = 32
 
 
 class RowEncoder(Encoder):
-    """Takes (..., D) and returns (..., width). Only a row's direction counts."""
+    """A network from (..., D) to (..., width). Only a row's direction counts."""
 
     def __init__(self, network: nn.Module, width: int):
         super().__init__(network, width, stock=False)
@@ -27,24 +27,24 @@ class RowEncoder(Encoder):
         return self.network(flat).unflatten(0, rows.shape[:-1])
 
 
-def perceptron(inputs: int, outputs: int, hidden: int) -> nn.Module:
+def build_perceptron(inputs: int, outputs: int, hidden: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
 
 
-def low_rank(inputs: int, outputs: int) -> nn.Module:
+def build_low_rank(inputs: int, outputs: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, RANK, bias=False), nn.Linear(RANK, outputs))
 
 
-def gated(inputs: int, outputs: int) -> nn.Module:
+def build_gated(inputs: int, outputs: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, 2 * RANK), nn.GLU(), nn.Linear(RANK, outputs))
 
 
 ROW_STUDENTS: dict[str, Callable[[int, int], nn.Module]] = {
-    "tiny": partial(perceptron, hidden=16),
-    "small": partial(perceptron, hidden=64),
-    "medium": partial(perceptron, hidden=128),
-    "low_rank": low_rank,
-    "gated": gated,
+    "tiny": partial(build_perceptron, hidden=16),
+    "small": partial(build_perceptron, hidden=64),
+    "medium": partial(build_perceptron, hidden=128),
+    "low_rank": build_low_rank,
+    "gated": build_gated,
     "linear": nn.Linear,
 }
-"""Each is built from the widths of its input and its output."""
+"""The students on rows, each as a function of the widths of its input and its output."""

@@ -4,7 +4,7 @@ import torch
 
 
 def prepare(device: torch.device) -> None:
-    """On a GPU, float32 is to mean float32. A step's shapes never change, so timing its kernels once pays."""
+    """Make float32 mean float32 on a GPU, and let it time its kernels once, since a step's shapes never change."""
     if device.type == "cuda":
         torch.backends.cudnn.allow_tf32 = False
         torch.backends.cudnn.benchmark = True

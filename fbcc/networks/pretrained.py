@@ -15,7 +15,7 @@ from fbcc.networks.encoder import Encoder
 
 WEIGHT_FILES = (".safetensors", ".pth", ".pt", ".bin")
 
-OFFLINE = (
+OFFLINE_HINT = (
     "without a network, fetch model.safetensors from huggingface.co/timm/{name} elsewhere, "
     "and add teacher.arch={name} teacher.pretrained=model.safetensors"
 )
@@ -23,7 +23,7 @@ OFFLINE = (
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
-def _require_timm(name: str) -> None:
+def _check_timm_name(name: str) -> None:
     import timm
 
     # This also keeps out timm's `hf-hub:` and `local-dir:` names, which a model folder must not be able to follow.
@@ -34,7 +34,7 @@ def _require_timm(name: str) -> None:
 def timm_network(name: str, size: int, **options: Any) -> Encoder:
     import timm
 
-    _require_timm(name)
+    _check_timm_name(name)
     try:
         network = timm.create_model(name, num_classes=0, img_size=size, **options)
     except TypeError:  # Only networks with position embeddings take a size.
@@ -49,53 +49,57 @@ class Preprocessing(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, published: dict[str, Any], size: int, *, crop: bool = True):
+    def __init__(self, config: dict[str, Any], size: int, *, crop: bool = True):
         super().__init__()
-        self.size, self.crop = size, (crop and published.get("crop_pct")) or 1.0
-        self.mode = "bicubic" if published.get("interpolation") == "bicubic" else "bilinear"
+        self.size = size
+        self.crop = (config.get("crop_pct") or 1.0) if crop else 1.0
+        self.mode = "bicubic" if config.get("interpolation") == "bicubic" else "bilinear"
         for name in ("mean", "std"):
-            self.register_buffer(name, torch.tensor(published[name])[:, None, None])
+            self.register_buffer(name, torch.tensor(config[name])[:, None, None])
 
     def extra_repr(self) -> str:
         return f"size={self.size}, crop={self.crop}, mode={self.mode}"
 
     def forward(self, images: Tensor) -> Tensor:
-        scaled = int(self.size / self.crop)
-        if images.shape[-1] != scaled:
-            images = interpolate(images, scaled, mode=self.mode, antialias=images.shape[-1] > scaled).clamp(0, 1)
-        margin = round((scaled - self.size) / 2)
+        uncropped = int(self.size / self.crop)
+        if images.shape[-1] != uncropped:
+            images = interpolate(images, uncropped, mode=self.mode, antialias=images.shape[-1] > uncropped).clamp(0, 1)
+        margin = round((uncropped - self.size) / 2)
         return (images[:, :, margin : margin + self.size, margin : margin + self.size] - self.mean) / self.std
 
 
 class PretrainedEncoder(Encoder):
-    """Built with random weights, so that opening a stored model needs neither the network nor the original file."""
+    """A timm network behind its preprocessing.
+
+    It is built with random weights, so that opening a stored model needs neither a download nor the original file.
+    """
 
     network: nn.Sequential
 
     def __init__(self, name: str, file: str | None, input_size: int | None, *, crop: bool = True):
         import timm
 
-        _require_timm(name)
-        published = vars(timm.get_pretrained_cfg(name))
-        size = input_size or published["input_size"][-1]
+        _check_timm_name(name)
+        config = vars(timm.get_pretrained_cfg(name))
+        size = input_size or config["input_size"][-1]
         bare = timm_network(name, size)
-        super().__init__(nn.Sequential(Preprocessing(published, size, crop=crop), bare.network), bare.width)
+        super().__init__(nn.Sequential(Preprocessing(config, size, crop=crop), bare.network), bare.width)
         self.name, self.file, self.input_size = name, file, size
 
     def fetch_weights(self) -> None:
         if self.file and not Path(self.file).is_file():
             raise BadInput(f"teacher.pretrained: {self.file} does not exist")
         try:
-            missing = self.network[1].load_state_dict(self._weights(), strict=False).missing_keys
+            missing = self.network[1].load_state_dict(self._read_weights(), strict=False).missing_keys
         except Exception as error:  # A download, an unpickler and a shape check each fail in their own way.
-            hint = f"into teacher.arch={self.name}" if self.file else f"({OFFLINE.format(name=self.name)})"
+            hint = f"into teacher.arch={self.name}" if self.file else f"({OFFLINE_HINT.format(name=self.name)})"
             raise BadInput(
                 f"cannot load teacher.pretrained={self.file or self.name} {hint}: {str(error)[:300]}"
             ) from error
         if missing:
             raise BadInput(f"{self.file} does not fit teacher.arch={self.name}: it lacks {missing[0]}")
 
-    def _weights(self) -> dict[str, Tensor]:
+    def _read_weights(self) -> dict[str, Tensor]:
         import timm
 
         if self.file:
@@ -107,7 +111,7 @@ class PretrainedEncoder(Encoder):
 
 
 def fetch_weights(model: nn.Module) -> None:
-    """For a new model only: a stored one holds its own."""
+    """Load the weights of a new model's pretrained encoders. A stored model holds its own."""
     for module in model.modules():
         if isinstance(module, PretrainedEncoder):
             module.fetch_weights()

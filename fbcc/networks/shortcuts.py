@@ -10,44 +10,50 @@ from torch.nn.functional import linear
 from fbcc.networks.encoder import Encoder
 
 LARGEST_SIDE = 2
-IN_ORDER = ("torch.nn.modules.container.Sequential", "torchvision.models.resnet.ResNet", "timm.models.resnet.ResNet")
-"""Classes that run their layers in the order in which they hold them. By name, so that neither library is imported."""
-TRANSFORMER, BLOCK = "timm.models.vision_transformer.VisionTransformer", "timm.models.vision_transformer.Block"
+SEQUENTIAL_CLASSES = (
+    "torch.nn.modules.container.Sequential",
+    "torchvision.models.resnet.ResNet",
+    "timm.models.resnet.ResNet",
+)
+"""The classes that run their layers in the order in which they hold them: by name, so that no library is imported."""
+TRANSFORMER = "timm.models.vision_transformer.VisionTransformer"
+BLOCK = "timm.models.vision_transformer.Block"
 
 
 def take_shortcuts(model: nn.Module) -> None:
-    for layer in (layer for encoder in _stock_encoders(model) for layer in encoder.modules()):
-        if type(layer) is nn.Conv2d and _is_ordinary(layer):
-            layer.__class__ = SmallMapConv2d
-        if _class_of(layer) in IN_ORDER:
-            _pool_first(layer)
+    for encoder in _find_stock_encoders(model):
+        for layer in encoder.modules():
+            if type(layer) is nn.Conv2d and _is_ordinary(layer):
+                layer.__class__ = SmallMapConv2d
+            if _get_class_name(layer) in SEQUENTIAL_CLASSES:
+                _pool_first(layer)
 
 
 def channels_last(model: nn.Module) -> None:
-    for encoder in _stock_encoders(model):
+    for encoder in _find_stock_encoders(model):
         encoder.to(memory_format=torch.channels_last)
 
 
 def finish_class_token_only(network: nn.Module) -> None:
-    """A transformer that reads only its class token needs no other token after its last attention."""
-    transformers: list[Any] = [module for module in network.modules() if _class_of(module) == TRANSFORMER]
+    """Skip all other tokens after the last attention of a transformer that reads only its class token."""
+    transformers: list[Any] = [module for module in network.modules() if _get_class_name(module) == TRANSFORMER]
     for transformer in transformers:
         last = transformer.blocks[-1]
-        if transformer.global_pool == "token" and _class_of(last) == BLOCK:
+        if transformer.global_pool == "token" and _get_class_name(last) == BLOCK:
             # The block adds their one output to every token, of which the others are never read.
-            last.attn.proj.register_forward_pre_hook(_class_token)
-            last.norm2.register_forward_pre_hook(_class_token)
+            last.attn.proj.register_forward_pre_hook(_keep_class_token)
+            last.norm2.register_forward_pre_hook(_keep_class_token)
 
 
-def _class_token(layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+def _keep_class_token(layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
     return inputs[0][:, :1]
 
 
-def _class_of(module: nn.Module) -> str:
+def _get_class_name(module: nn.Module) -> str:
     return f"{type(module).__module__}.{type(module).__name__}"
 
 
-def _stock_encoders(model: nn.Module) -> list[Encoder]:
+def _find_stock_encoders(model: nn.Module) -> list[Encoder]:
     return [module for module in model.modules() if isinstance(module, Encoder) and module.stock]
 
 
@@ -57,7 +63,7 @@ def _is_ordinary(layer: nn.Conv2d) -> bool:
 
 
 def _pool_first(layers: nn.Module) -> None:
-    """ReLU and max pooling commute, and after the pooling there are a quarter as many values."""
+    """Move max pooling before its ReLU. They commute, and after the pooling there are a quarter as many values."""
     for (name, layer), (next_name, next_layer) in pairwise(list(layers.named_children())):
         if type(layer) is nn.ReLU and type(next_layer) is nn.MaxPool2d:
             layers.add_module(name, next_layer)
@@ -65,21 +71,25 @@ def _pool_first(layers: nn.Module) -> None:
 
 
 class SmallMapConv2d(nn.Conv2d):
-    """ImageNet networks shrink a 32x32 image to 2x2 and 1x1 maps, where most of a kernel sees only padding.
+    """A convolution that is cheaper on the 2x2 and 1x1 maps to which ImageNet networks shrink a 32x32 image.
 
-    There the convolution is a matrix product with the taps that touch a pixel: 4 of 9, or the centre alone.
+    There most of a kernel sees only padding. The convolution is then a matrix product with the taps that touch a
+    pixel: 4 of 9, or the centre alone.
     """
 
     def forward(self, maps: Tensor) -> Tensor:
-        side, kernel, stride, padding = maps.shape[-1], self.kernel_size[0], self.stride[0], int(self.padding[0])
+        side = maps.shape[-1]
+        kernel, stride, padding = self.kernel_size[0], self.stride[0], int(self.padding[0])
         pixels, taps = maps.permute(0, 2, 3, 1), self.weight.permute(0, 2, 3, 1)
         if kernel == 1 and padding == 0 and stride > 1:
             return linear(pixels[:, ::stride, ::stride], taps.flatten(1), self.bias).permute(0, 3, 1, 2)
         # For each output row or column, the tap that meets the first pixel.
-        firsts = range(padding, kernel - side - padding - 1, -stride)
-        covers_the_map = len(firsts) > 0 and firsts[-1] >= 0 and padding + side <= kernel
+        first_taps = range(padding, kernel - side - padding - 1, -stride)
+        covers_the_map = len(first_taps) > 0 and first_taps[-1] >= 0 and padding + side <= kernel
         if not (side == maps.shape[-2] <= LARGEST_SIDE and covers_the_map):
             return super().forward(maps)
-        matrix = torch.cat([taps[:, y : y + side, x : x + side].flatten(1) for y in firsts for x in firsts])
-        outputs = linear(pixels.flatten(1), matrix, None if self.bias is None else self.bias.repeat(len(firsts) ** 2))
-        return outputs.unflatten(1, (len(firsts), len(firsts), -1)).permute(0, 3, 1, 2)
+        matrix = torch.cat([taps[:, y : y + side, x : x + side].flatten(1) for y in first_taps for x in first_taps])
+        outputs = linear(
+            pixels.flatten(1), matrix, None if self.bias is None else self.bias.repeat(len(first_taps) ** 2)
+        )
+        return outputs.unflatten(1, (len(first_taps), len(first_taps), -1)).permute(0, 3, 1, 2)

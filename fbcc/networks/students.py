@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.config.schema import require_among
-from fbcc.networks.encoder import Encoder, TwoPart, require_fit, small_network
+from fbcc.networks.encoder import Encoder, TrunkAndTop, build_small_network, require_fit
 from fbcc.networks.on_rows import ROW_STUDENTS, RowEncoder
 
 PIXEL_STUDENTS = (
@@ -32,12 +32,12 @@ SMALL_WIDTHS = {"tiny": 4, "small": 8, "medium": 12}  # The small teacher has 16
 def build_student(name: str, width: int, channels: int, size: int) -> Encoder:
     if name not in STUDENTS:
         with plugins.blamed(f"the student {name} cannot take images of shape (B, {channels}, {size}, {size})"):
-            network = _plugged_in(name, channels, size, width, example=torch.zeros(3, channels, size, size))
+            network = _build_plugin_student(name, channels, size, width, example=torch.zeros(3, channels, size, size))
         return Encoder(network, width, channels, stock=False)
     if name not in PIXEL_STUDENTS:
         raise BadInput(f"method.student={name} takes a frozen backbone's features, as in the preset features")
     if name in SMALL_WIDTHS:
-        return small_network(channels, SMALL_WIDTHS[name], width)
+        return build_small_network(channels, SMALL_WIDTHS[name], width)
     from torchvision.models import get_model
 
     if name.startswith("squeezenet"):
@@ -48,7 +48,7 @@ def build_student(name: str, width: int, channels: int, size: int) -> Encoder:
         *layers, classifier = get_model(name, num_classes=width).children()
         convolutions = nn.Sequential(*(layer for layer in layers if not isinstance(layer, nn.AdaptiveAvgPool2d)))
         top = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), classifier]
-    student = TwoPart(nn.Sequential(convolutions, nn.Sequential(*top)), width)
+    student = TrunkAndTop(nn.Sequential(convolutions, nn.Sequential(*top)), width)
     return require_fit(student, channels, size, f"method.student={name}")
 
 
@@ -60,12 +60,12 @@ def build_row_student(name: str, width: int, inputs: int) -> Encoder:
             f"method.student={name} needs pixels, and would get features. Choose from: {', '.join(ROW_STUDENTS)}"
         )
     with plugins.blamed(f"the student {name} cannot take features of shape (B, {inputs}); it may need pixels"):
-        return RowEncoder(_plugged_in(name, inputs, 1, width, example=torch.zeros(3, inputs)), width)
+        return RowEncoder(_build_plugin_student(name, inputs, 1, width, example=torch.zeros(3, inputs)), width)
 
 
-def _plugged_in(name: str, channels: int, size: int, width: int, example: Tensor) -> nn.Module:
+def _build_plugin_student(name: str, channels: int, size: int, width: int, example: Tensor) -> nn.Module:
     network = plugins.named("student")[name](channels, size, width)
-    if not (isinstance(network, nn.Module) and any(each.requires_grad for each in network.parameters())):
+    if not (isinstance(network, nn.Module) and any(parameter.requires_grad for parameter in network.parameters())):
         raise BadInput(f"the student {name} must be an nn.Module with parameters to train")
     with torch.no_grad():
         shape = tuple(network.eval()(example).shape)

@@ -7,8 +7,8 @@ from pydantic import Field, field_validator
 from torch import nn
 
 from fbcc.config.schema import Section
-from fbcc.networks.encoder import Encoder, require_fit, small_network
-from fbcc.networks.on_rows import RowEncoder, perceptron
+from fbcc.networks.encoder import Encoder, build_small_network, require_fit
+from fbcc.networks.on_rows import RowEncoder, build_perceptron
 from fbcc.networks.pretrained import WEIGHT_FILES, PretrainedEncoder, timm_network
 
 RESNETS = ("resnet18", "resnet34", "resnet50")
@@ -28,11 +28,11 @@ class TeacherSettings(Section):
     crop: bool = True
     """Cut off the margin that a pretrained teacher's checkpoint does. With `data.fit=pad` the default is `false`."""
     width: int = Field(128, ge=2, le=4096)
-    """Of the two layers that train as the teacher on a frozen backbone's features, or on embeddings."""
+    """Width of the two layers that train as the teacher on a frozen backbone's features, or on embeddings."""
 
     @field_validator("pretrained")
     @classmethod
-    def _absolute(cls, source: str | None) -> str | None:
+    def _make_path_absolute(cls, source: str | None) -> str | None:
         return str(Path(source).expanduser().absolute()) if source and source.endswith(WEIGHT_FILES) else source
 
     @property
@@ -45,7 +45,7 @@ class TeacherSettings(Section):
 
     @property
     def timm_name(self) -> str:
-        """Of a pretrained teacher's architecture."""
+        """The name of a pretrained teacher's architecture."""
         return self.arch if self.file else str(self.pretrained)
 
 
@@ -54,9 +54,9 @@ def build_teacher(settings: TeacherSettings, channels: int, size: int) -> Encode
     if settings.pretrained:
         teacher = PretrainedEncoder(settings.timm_name, settings.file, settings.input_size, crop=settings.crop)
     elif settings.arch == "small":
-        teacher = small_network(channels, width=16, features=128)
+        teacher = build_small_network(channels, width=16, features=128)
     elif settings.arch in RESNETS:
-        teacher = _resnet(settings)
+        teacher = _build_resnet(settings)
     else:
         teacher = timm_network(settings.arch, size)
     name = settings.timm_name if settings.pretrained else settings.arch
@@ -64,10 +64,10 @@ def build_teacher(settings: TeacherSettings, channels: int, size: int) -> Encode
 
 
 def build_row_teacher(settings: TeacherSettings, inputs: int) -> Encoder:
-    return RowEncoder(perceptron(inputs, settings.width, hidden=settings.width), settings.width)
+    return RowEncoder(build_perceptron(inputs, settings.width, hidden=settings.width), settings.width)
 
 
-def _resnet(settings: TeacherSettings) -> Encoder:
+def _build_resnet(settings: TeacherSettings) -> Encoder:
     from torchvision.models import get_model
 
     network = get_model(settings.arch)

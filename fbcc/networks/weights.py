@@ -11,19 +11,19 @@ Tensors = dict[str, Tensor]
 
 
 def serialise(tensors: Tensors, header: dict[str, Any] | None = None) -> bytes:
-    """The content of a safetensors file, with `header` as JSON in its metadata."""
+    """Return the content of a safetensors file, with `header` as JSON in its metadata."""
     dense = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
     return safetensors.torch.save(dense, {"fbcc": json.dumps(header)} if header else None)
 
 
 def header_of(content: bytes) -> dict[str, Any]:
-    """What `serialise` was given. safetensors reads metadata only from local files, and these may be in S3."""
+    """Return the header that `serialise` stored. safetensors reads only a local file's, and these may be in S3."""
     length = int.from_bytes(content[:8], "little")
     return json.loads(json.loads(content[8 : 8 + length])["__metadata__"]["fbcc"])
 
 
 def has_header(file: Path) -> bool:
-    """Whether `serialise` made this file, with a header. Other programs write safetensors too."""
+    """Return whether `serialise` made this file, with a header. Other programs write safetensors too."""
     try:
         with file.open("rb") as content:
             return b'{"__metadata__":{"fbcc":' in content.read(32)
@@ -37,7 +37,7 @@ def resize_on_load(module: nn.Module, *buffers: str) -> None:
 
 
 class _Resizer:
-    """A class and not a closure, so that its module can be pickled."""
+    """The hook of `resize_on_load`. It is a class and not a closure, so that its module can be pickled."""
 
     def __init__(self, buffers: tuple[str, ...]):
         self.buffers = buffers
