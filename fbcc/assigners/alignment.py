@@ -10,19 +10,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
-from fbcc.assigners.base import Assigner, Grouping, Scores
-from fbcc.clustering.drift import linear_drift, ridge_solution
+from fbcc.assigners.base import Assigner, Partition, Scores
+from fbcc.clustering.drift import fit_linear_drift, solve_ridge
 from fbcc.data.batches import TaskInputs
 from fbcc.losses.supervised import BASE_TEMPERATURE
 from fbcc.methods.fnc2 import FNC2
 from fbcc.networks.frozen import Frozen
 from fbcc.networks.sizes import count, values_kept
 
-RIDGE = 0.01  # Of the mean variance. On Fashion-MNIST, anything from 1e-4 to this scores within two points.
+RIDGE = 0.01  # A share of the mean variance. On Fashion-MNIST, anything from 1e-4 to this scores within two points.
 
 
 class Aligned(Assigner):
-    """The parts are FNC2's prototypes, reached through a fitted linear map.
+    """An assigner whose parts are FNC2's prototypes, reached through a fitted linear map.
 
     FNC2's own projector is not used for this: after distillation, its nearest prototype is right only by chance.
     """
@@ -37,11 +37,13 @@ class Aligned(Assigner):
         if method.task > 1:
             self.last_encoder = Frozen(deepcopy(method.encoder))
 
-    def fit(self, method: FNC2, images: TaskInputs, grouping: Grouping) -> None:
+    def fit(self, method: FNC2, images: TaskInputs, partition: Partition) -> None:
         if self.last_encoder:
             self.alignment.follow((self.last_encoder(chunk), method.encoder(chunk)) for chunk in images.plain())
         sizes = images.labels.bincount()
-        self.alignment.learn((method.encoder(x), method.prototypes[y], 1 / sizes[y]) for x, y in images.labelled())
+        self.alignment.learn(
+            (method.encoder(chunk), method.prototypes[labels], 1 / sizes[labels]) for chunk, labels in images.labelled()
+        )
 
     def forward(self, method: FNC2, images: Tensor) -> Scores:
         prototypes = method.prototypes[: len(self.parts)]
@@ -55,9 +57,9 @@ class Alignment(nn.Module):
     """Least squares over every image so far, from two sums that follow the features as they drift."""
 
     moments: Tensor
-    """(F, F) the sum of each feature vector's product with itself."""
+    """The (F, F) sum of each feature vector's product with itself."""
     targets: Tensor
-    """(F, D) the sum of its product with its prototype."""
+    """The (F, D) sum of each feature vector's product with its prototype."""
     weight: Tensor
 
     def __init__(self, features: int, embedding: int):
@@ -67,23 +69,24 @@ class Alignment(nn.Module):
         self.register_buffer("weight", torch.zeros(features + 1, embedding))
 
     def forward(self, features: Tensor) -> Tensor:
-        return normalize(_affine(features) @ self.weight, dim=1)
+        return normalize(_append_constant(features) @ self.weight, dim=1)
 
     def follow(self, chunks: Iterable[tuple[Tensor, Tensor]]) -> None:
         """Move the sums by the linear map that best explains the same images' features (before, after) a task."""
-        drift = linear_drift(((_affine(before), _affine(after)) for before, after in chunks), RIDGE)
+        pairs = ((_append_constant(before), _append_constant(after)) for before, after in chunks)
+        drift = fit_linear_drift(pairs, RIDGE)
         self.moments.copy_(drift.T @ self.moments @ drift)
         self.targets.copy_(drift.T @ self.targets)
 
     def learn(self, chunks: Iterable[tuple[Tensor, Tensor, Tensor]]) -> None:
-        """Add (features, prototypes, weights) of new images."""
+        """Add chunks of new images, as (features, prototypes, weights), and fit the map again."""
         for features, prototypes, weights in chunks:
-            affine = _affine(features)
+            affine = _append_constant(features)
             weighted = affine.T * weights
             self.moments += weighted @ affine
             self.targets += weighted @ prototypes
-        self.weight.copy_(ridge_solution(self.moments, self.targets, RIDGE))
+        self.weight.copy_(solve_ridge(self.moments, self.targets, RIDGE))
 
 
-def _affine(features: Tensor) -> Tensor:
+def _append_constant(features: Tensor) -> Tensor:
     return pad(normalize(features, dim=1), (0, 1), value=1)

@@ -1,132 +1,143 @@
-"""The interface between an assigner and a model. Shapes: B inputs, N sampled inputs, P parts over all tasks."""
+"""The interface between an assigner and a model, and the words that both use.
+
+part         One thing that an assigner scores inputs against, such as a head's output, a centre or a Gaussian.
+cluster      What the user sees. It has one or more parts, and a *number* that never changes.
+index        A cluster's position in the cluster table, and so its column in a model's scores. It may change.
+destination  The index of the cluster that a part is to be in.
+partition    The division of one task's inputs into parts.
+class        The true category of an image, which clustering never sees. The manual calls it a kind.
+radius       The squared distance from a part within which most of its images lie.
+remoteness   A squared distance from a part, divided by its radius. Above 1, the input is unfamiliar to that part.
+
+Shapes: B inputs, N sampled inputs, P parts over all tasks.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
 
-from fbcc.assigners.memory.cells import Cells
 from fbcc.basics import seeds
 from fbcc.basics.errors import BadInput
-from fbcc.clustering.count import likeliest_count
-from fbcc.clustering.joining import Rule
+from fbcc.clustering.count import estimate_cluster_count
+from fbcc.clustering.joining import JoiningRule
 from fbcc.clustering.neighbours import thumbnails
 from fbcc.clustering.partition import MOST_IMAGES, best_partition
 from fbcc.data.batches import TaskInputs
 from fbcc.methods.base import Method
 
-NO_MEMORY = "only a model with a frozen teacher or of embeddings, in which no network trains, remembers enough for that"
-Homes = Mapping[int, int | None]
-"""For any parts, old or new: a known cluster's column, a column past those for a new cluster, or None for none."""
+Destinations = Mapping[int, int | None]
+"""The destinations of old or new parts: a known cluster's index, a later index for a new cluster, or None for none."""
+Moves = Sequence[tuple[int, int | None, int]]
+"""The images of earlier tasks that change their cluster, as (old index, new index or None, number of images)."""
 
 
 class Part(NamedTuple):
     """One thing that an assigner scores inputs against. Parts are numbered from 0 in the order in which they came."""
 
     task: int
-    """The task that fitted it. For a correction, that of the part which it leans towards."""
+    """The task that fitted the part. A correction has the task of the part that it leans towards."""
     is_correction: bool = False
     images: int | None = None
-    """How many of its task's images chose it, if that was recorded."""
+    """The number of its task's images that chose the part, if that was recorded."""
 
 
 class KnownCluster(Protocol):
+    """What an assigner needs to know of a cluster that the model already has."""
+
     @property
     def parts(self) -> tuple[int, ...]: ...
 
     @property
-    def is_shaped(self) -> bool:
-        """A user named, merged, split or corrected it."""
+    def is_edited(self) -> bool:
+        """Whether a user named, merged, split or corrected the cluster."""
 
     @property
     def counted(self) -> bool:
-        """It is one of a number that a user gave."""
+        """Whether the cluster was made to meet a count that a user gave."""
 
 
-class Regrouping(NamedTuple):
-    """Where all that an assigner remembers is to go."""
+@dataclass(frozen=True)
+class Partition:
+    """The division of a task's inputs into parts. It is found once, and every assigner of the model is fitted to it."""
 
-    cells: Cells
-    homes: Homes
-    moves: Sequence[tuple[int, int | None, int]] = ()
-    """From one column to another or to none, so many images that were learned earlier."""
-    old: Cells | None = None
-    """The cells as they were."""
-    arrived: Cells | None = None
-    """A task's pictures, one cell each."""
-    is_counted: bool = False
-
-
-class Grouping(NamedTuple):
-    """Which of a task's inputs belong together. It is found once, and every assigner of the model is fitted to it."""
-
-    rows: Tensor
-    """(N,) the sample of the task on which it was found."""
+    sample: Tensor
+    """The (N,) positions in the task of the inputs on which the partition was found."""
     labels: Tensor
-    """(N,) each one's part, counted from the task's first. Empty where the parts are the method's own outputs."""
-    homes: Homes | None = None
-    """If they are known before the fit."""
-    regrouping: Regrouping | None = None
-    """From an assigner with a memory. Its `labels` are the parts' own numbers."""
+    """The (N,) parts of those inputs, counted from the task's first. Empty if the parts are the method's outputs."""
+    destinations: Destinations | None = None
+    """The parts' destinations, if they are known before the fit."""
+    moves: Moves = ()
 
 
 class Scores(NamedTuple):
     log_scores: Tensor
-    """(B, P). The largest is the input's part when its task is unknown."""
+    """The (B, P) scores. The largest gives an input's part when its task is unknown."""
     remoteness: Tensor | None = None
-    """(B, P) distances in units of each part's radius, if the assigner can tell."""
+    """The (B, P) remoteness, if the assigner's parts have radii."""
 
 
 class Assigner(nn.Module):
-    """Owns a model's parts, fits them when a task ends, and scores inputs against them.
+    """The owner of a model's parts, which fits them when a task ends and scores inputs against them.
 
     It is handed the method in each call and never holds it, so their tensors are stored apart. Each of its hooks runs
-    right after the method's.
+    right after the method's. `curation.py` has the interfaces through which a user changes the parts.
     """
 
     finds_its_own_count: ClassVar[bool] = False
-    """It needs no count to group a task, so a method that takes no step needs none either."""
+    """Whether the assigner can cluster a task without a count. A method that takes no step then needs none either."""
     learns_corrections: ClassVar[bool] = False
 
     def __init__(self, method: Any):
         super().__init__()
         self.parts: list[Part] = []
 
-    def parts_of(self, task: int) -> list[int]:
-        """The numbers of the parts that a task fitted."""
+    def get_task_parts(self, task: int) -> list[int]:
+        """Return the numbers of the parts that a task fitted."""
         return [number for number, part in enumerate(self.parts) if part.task == task and not part.is_correction]
 
-    def clusters_to_train(self, method: Method, inputs: TaskInputs, rule: Rule) -> int:
-        """How many clusters the method is to learn on a task that came without a count."""
+    def clusters_to_train(self, method: Method, inputs: TaskInputs, rule: JoiningRule) -> int:
+        """Return how many clusters the method is to learn on a task that came without a count."""
         # A teacher that has yet to learn these images describes them poorly, unless it is pretrained.
         describe = method.embed if method.setup.teacher.pretrained or inputs.are_rows else thumbnails
-        points = outputs_at(describe, inputs, inputs.sample(MOST_IMAGES))
-        return max(likeliest_count(points, method.setup.seed), rule.new or 1)
+        points = embed_sample(describe, inputs, inputs.sample(MOST_IMAGES))
+        return max(estimate_cluster_count(points, method.setup.seed), rule.new_clusters or 1)
 
     def start_task(self, method: Any) -> None:
         """Make room for one part for each of the task's clusters."""
         self.parts += [Part(method.task)] * method.clusters[-1]
 
-    def group(self, method: Any, inputs: TaskInputs, known: Sequence[KnownCluster], rule: Rule | None) -> Grouping:
-        """Split the task's inputs. With a `rule`, some of its kinds may be `known` ones."""
-        return Grouping(inputs.sample(MOST_IMAGES), torch.zeros(0, dtype=torch.long))
+    def cluster_task(
+        self, method: Any, inputs: TaskInputs, known: Sequence[KnownCluster], rule: JoiningRule | None
+    ) -> Partition:
+        """Divide the task's inputs into parts. With a `rule`, some of them may belong to `known` clusters."""
+        return Partition(inputs.sample(MOST_IMAGES), torch.zeros(0, dtype=torch.long))
 
-    def fit(self, method: Any, inputs: TaskInputs, grouping: Grouping) -> None:
+    def fit(self, method: Any, inputs: TaskInputs, partition: Partition) -> None:
         """Fit the task's parts. `inputs.replayed` holds the images that the method had kept before this task."""
 
-    def count_images(self, method: Any, inputs: TaskInputs, grouping: Grouping) -> dict[int, int]:
-        """Record how many of the task's inputs choose each of its parts, and return that."""
-        own = self.parts_of(method.task)
-        choices = torch.cat([self(method, chunk).log_scores[:, own].argmax(dim=1) for chunk in inputs.plain()])
-        for number, images in zip(own, choices.bincount(minlength=len(own)).tolist(), strict=True):
-            self.parts[number] = Part(method.task, images=images)
-        return {number: self.parts[number].images or 0 for number in own}
+    def count_images(self, method: Any, inputs: TaskInputs, partition: Partition) -> dict[int, int]:
+        """Record how many of the task's inputs choose each of its parts, and return those counts by part."""
+        task_parts = self.get_task_parts(method.task)
+        counts = self._choose_among(task_parts, method, inputs).bincount(minlength=len(task_parts))
+        images_by_part = dict(zip(task_parts, counts.tolist(), strict=True))
+        for part, images in images_by_part.items():
+            self.parts[part] = Part(method.task, images=images)
+        return images_by_part
 
-    def temperature(
-        self, method: Any, inputs: TaskInputs, grouping: Grouping, columns: Mapping[int, int]
+    def _choose_among(self, parts: list[int], method: Any, inputs: TaskInputs) -> Tensor:
+        """Return each input's likeliest part, as a position in `parts`."""
+        return torch.cat([self(method, chunk).log_scores[:, parts].argmax(dim=1) for chunk in inputs.plain()])
+
+    def compress(self) -> None:
+        """Cut what the assigner remembers of its images to size, once the task's images are counted."""
+
+    def fit_temperature(
+        self, method: Any, inputs: TaskInputs, partition: Partition, index_by_part: Mapping[int, int]
     ) -> float | None:
-        """The divisor of the scores that makes confidence true, if the assigner can tell. `columns` are by part."""
+        """Return the divisor of the scores that calibrates confidence, or None if the assigner cannot tell."""
         return None
 
     def end_task(self) -> None:
@@ -135,64 +146,41 @@ class Assigner(nn.Module):
     def forward(self, method: Any, inputs: Tensor) -> Scores:
         raise NotImplementedError
 
-    def as_if_unseen(self, method: Any, inputs: Tensor) -> Scores:
-        """Scores for inputs of the newest task. The plain ones, unless the assigner can leave each out of its fit."""
+    def score_as_unseen(self, method: Any, inputs: Tensor) -> Scores:
+        """Score inputs of the newest task as if each had been left out of the fit, where the assigner can do that."""
         return self(method, inputs)
 
-    def remoteness_for_joining(self, scores: Scores) -> Tensor | None:
-        """By which a new part is judged to be of a known kind."""
+    def get_joining_remoteness(self, scores: Scores) -> Tensor | None:
+        """Return the remoteness that decides whether a new part joins a known cluster."""
         return scores.remoteness
 
-    def explains(self, inputs: Tensor, part: int) -> bool:
-        """Whether these inputs, taken together, could be ordinary ones of that part."""
-        return False
-
-    def add_correction(self, method: Method, inputs: Tensor, towards: int, *, closely: bool) -> int:
-        """Add a part for a few inputs, and return its number. It leans `towards` that part, or follows `closely`."""
-        self.fit_correction(method, inputs, towards, closely=closely)
-        self.parts.append(Part(self.parts[towards].task, is_correction=True, images=0))
-        return len(self.parts) - 1
-
-    def fit_correction(self, method: Method, inputs: Tensor, towards: int, *, closely: bool) -> None:
-        raise NotImplementedError
-
-    def regrouping(self, known: Sequence[KnownCluster], rule: Rule, count: int | None, seed: int) -> Regrouping:
-        """All that was learned, grouped afresh."""
-        raise BadInput(NO_MEMORY)
-
-    def splitting(self, known: Sequence[KnownCluster], column: int, count: int, seed: int) -> Regrouping:
-        raise BadInput(NO_MEMORY)
-
     def most_pieces(self, cluster: KnownCluster) -> int | None:
-        """Into which it can be split. None without a memory."""
         return None
 
-    def adopt(self, regrouping: Regrouping, task: int) -> None:
-        raise NotImplementedError
-
     def erase(self, parts: Sequence[int]) -> None:
-        """Wipe what these parts say of their images. No cluster holds them, so no prediction changes."""
+        """Wipe what these parts say of their images. They are in no cluster, so no prediction changes."""
 
     def parameter_counts(self) -> dict[str, int]:
-        """Added to the method's."""
+        """Return the numbers of values kept, by what they are for. The model adds them to the method's."""
         return {}
 
 
-def best_grouping(method: Method, inputs: TaskInputs, rows: Tensor) -> Grouping:
-    """Of the method's own split and those found on its features, the one that best keeps neighbours together."""
-    described = [method.describe(chunk) for chunk in inputs.at(rows)]
+def cluster_sample(method: Method, inputs: TaskInputs, sample: Tensor) -> Partition:
+    """Return the partition that best keeps neighbours together: the method's own, or one found on its features."""
+    described = [method.describe(chunk) for chunk in inputs.at(sample)]
     spaces = [torch.cat(pieces) for pieces in zip(*(chunk.spaces for chunk in described), strict=True)]
-    splits = [torch.cat(pieces) for pieces in zip(*(chunk.splits for chunk in described), strict=True)]
+    proposals = [torch.cat(pieces) for pieces in zip(*(chunk.splits for chunk in described), strict=True)]
     seed = seeds.derive(method.setup.seed, method.task)
-    return Grouping(rows, best_partition(spaces, method.clusters[-1], seed, splits).to(inputs.device))
+    return Partition(sample, best_partition(spaces, method.clusters[-1], seed, proposals).to(inputs.device))
 
 
-def outputs_at(network: Callable[[Tensor], Tensor], inputs: TaskInputs, rows: Tensor) -> Tensor:
-    return torch.cat([network(chunk) for chunk in inputs.at(rows)])
+def embed_sample(network: Callable[[Tensor], Tensor], inputs: TaskInputs, sample: Tensor) -> Tensor:
+    """Return the network's outputs for the task's inputs at the positions in `sample`."""
+    return torch.cat([network(chunk) for chunk in inputs.at(sample)])
 
 
 @torch.no_grad()
-def feature_width(method: Method) -> int:
+def measure_feature_width(method: Method) -> int:
     features = method.eval().embed(torch.zeros(2, *method.setup.shape.dimensions))
     method.train()
     if features.shape[:-1] != (2,):

@@ -14,9 +14,10 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from fbcc.assigners.base import Assigner, Grouping, KnownCluster, Scores, best_grouping, outputs_at
-from fbcc.clustering.gaussians import USUAL_SHARE, PooledGaussians
-from fbcc.clustering.joining import Rule
+from fbcc.assigners.base import KnownCluster, Partition, Scores, cluster_sample, embed_sample
+from fbcc.assigners.curation import Correctable
+from fbcc.clustering.gaussians import RADIUS_QUANTILE, PooledGaussians
+from fbcc.clustering.joining import JoiningRule
 from fbcc.clustering.partition import MOST_IMAGES
 from fbcc.data.batches import TaskInputs
 from fbcc.data.inputs import in_chunks
@@ -26,16 +27,14 @@ from fbcc.networks.frozen import Frozen
 from fbcc.networks.sizes import values_kept
 
 SHRINKAGE = 0.03
-PULL = 1e-3
+DRIFT_RIDGE = 1e-3
 
 
-class Carried(Assigner):
-    learns_corrections = True
-
+class Carried(Correctable):
     radius: Tensor
-    """Within which the newest task's images usually lie. The parts share it, as they share their covariance."""
+    """The radius of the newest task's images. All parts share it, as they share their covariance."""
     widening: Tensor
-    """Of that radius, so that it also holds the earlier tasks' images, and images that the fit did not see."""
+    """The factor on that radius that also takes in earlier tasks' images, and images that the fit did not see."""
 
     def __init__(self, method: Method):
         super().__init__(method)
@@ -54,33 +53,36 @@ class Carried(Assigner):
             # The newest frozen network is a copy of one in training, so that one's Gaussians are true of it.
             self.anchored.append(deepcopy(self.moving[trunks.copied]))
             del self.anchored[: -len(trunks.past)]
-        for density, _ in self._densities(method):
+        for density, _ in self._pair_densities(method):
             density.grow(method.clusters[-1])
 
-    def group(self, method: Method, inputs: TaskInputs, known: Sequence[KnownCluster], rule: Rule | None) -> Grouping:
-        return best_grouping(method, inputs, inputs.sample(MOST_IMAGES))
+    def cluster_task(
+        self, method: Method, inputs: TaskInputs, known: Sequence[KnownCluster], rule: JoiningRule | None
+    ) -> Partition:
+        return cluster_sample(method, inputs, inputs.sample(MOST_IMAGES))
 
-    def fit(self, method: Method, inputs: TaskInputs, grouping: Grouping) -> None:
-        earlier_reach = self.radius * self.widening + self._carry(method, inputs)
-        own = self.parts_of(method.task)
-        seen, unseen = [], []
-        for density, trunk in self._densities(method):
-            features = outputs_at(trunk, inputs, grouping.rows)
-            density.add(features, grouping.labels, own)
-            seen.append(density.distances(features))
-            unseen.append(density.left_out(seen[-1], grouping.labels + own[0]))
-        self.radius.copy_(_radius(seen))
-        newest_reach = _radius(unseen)
-        reach = earlier_reach.lerp(newest_reach, len(own) / len(self.parts)).maximum(newest_reach)
-        self.widening.copy_(reach / self.radius)
+    def fit(self, method: Method, inputs: TaskInputs, partition: Partition) -> None:
+        earlier_radius = self.radius * self.widening + self._carry(method, inputs)
+        task_parts = self.get_task_parts(method.task)
+        distances, unseen_distances = [], []
+        for density, trunk in self._pair_densities(method):
+            features = embed_sample(trunk, inputs, partition.sample)
+            density.add(features, partition.labels, task_parts)
+            distances.append(density.distances(features))
+            unseen_distances.append(density.left_out(distances[-1], partition.labels + task_parts[0]))
+        self.radius.copy_(_fit_radius(distances))
+        unseen_radius = _fit_radius(unseen_distances)
+        wide_radius = earlier_radius.lerp(unseen_radius, len(task_parts) / len(self.parts)).maximum(unseen_radius)
+        self.widening.copy_(wide_radius / self.radius)
 
     def _carry(self, method: Method, inputs: TaskInputs) -> float:
         """Move the earlier parts with the features. Returns how much further that leaves them from their images."""
         if not self.previous:
             return 0.0
-        probes, densities = inputs.drift_probes(), self._densities(method)
+        probes = inputs.drift_probes()
+        densities = self._pair_densities(method)
         errors = [
-            density.carry(in_chunks(previous, probes), in_chunks(trunk, probes), PULL)
+            density.carry(in_chunks(previous, probes), in_chunks(trunk, probes), DRIFT_RIDGE)
             for (density, trunk), previous in zip(densities, self.previous, strict=False)
         ]
         return sum(errors) / len(densities)
@@ -89,19 +91,20 @@ class Carried(Assigner):
         self.previous = nn.ModuleList()
 
     def forward(self, method: Method, inputs: Tensor) -> Scores:
-        densities, distances = [density for density, _ in self._densities(method)], self._distances(method, inputs)
+        densities = [density for density, _ in self._pair_densities(method)]
+        distances = self._measure_distances(method, inputs)
         by_network = [density.log_likelihoods(distances[index]) for index, density in enumerate(densities)]
         # The networks see the same image, so they are far from independent witnesses: average them.
         log_likelihoods = torch.stack(by_network).mean(dim=0)
         width = fmean(len(density.factor) for density in densities)
         return Scores(log_likelihoods / (math.sqrt(width) / 2), distances.mean(dim=0) / (self.radius * self.widening))
 
-    def remoteness_for_joining(self, scores: Scores) -> Tensor | None:
-        """Without the widening, within which a new kind would pass for a known one."""
+    def get_joining_remoteness(self, scores: Scores) -> Tensor | None:
+        """Return the remoteness without the widening, within which a new class would pass for a known one."""
         return None if scores.remoteness is None else scores.remoteness * self.widening
 
-    def fit_correction(self, method: Method, inputs: Tensor, towards: int, *, closely: bool) -> None:
-        for density, trunk in self._densities(method):
+    def _fit_correction(self, method: Method, inputs: Tensor, towards: int, *, closely: bool) -> None:
+        for density, trunk in self._pair_densities(method):
             density.add_correction(in_chunks(trunk, inputs), towards, closely=closely)
 
     def erase(self, parts: Sequence[int]) -> None:
@@ -111,17 +114,17 @@ class Carried(Assigner):
     def parameter_counts(self) -> dict[str, int]:
         return {"carried": values_kept(self) - self.widening.numel()}
 
-    def _distances(self, method: Method, inputs: Tensor) -> Tensor:
-        """(networks, B, P)."""
-        return torch.stack([density.distances(trunk(inputs)) for density, trunk in self._densities(method)])
+    def _measure_distances(self, method: Method, inputs: Tensor) -> Tensor:
+        """Return the (networks, B, P) squared distances."""
+        return torch.stack([density.distances(trunk(inputs)) for density, trunk in self._pair_densities(method)])
 
-    def _densities(self, method: Method) -> list[tuple[PooledGaussians, Encoder]]:
-        """Each with the network whose features it describes. Those in training come first."""
+    def _pair_densities(self, method: Method) -> list[tuple[PooledGaussians, Encoder]]:
+        """Return each density with the network whose features it describes. Those in training come first."""
         trunks = method.trunks()
         densities = cast(list[PooledGaussians], [*self.moving, *self.anchored])
         return list(zip(densities, [*trunks.training, *trunks.past], strict=True))
 
 
-def _radius(distances: list[Tensor]) -> Tensor:
-    """From each network's (N, P) distances."""
-    return torch.stack(distances).mean(dim=0).amin(dim=1).quantile(USUAL_SHARE).clamp_min(1e-8)
+def _fit_radius(distances: list[Tensor]) -> Tensor:
+    """Return the radius that the parts share, from each network's (N, P) distances."""
+    return torch.stack(distances).mean(dim=0).amin(dim=1).quantile(RADIUS_QUANTILE).clamp_min(1e-8)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fbcc.assigners.base import Assigner, Grouping, Scores, feature_width, outputs_at
+from fbcc.assigners.base import Assigner, Partition, Scores, embed_sample, measure_feature_width
 from fbcc.basics import seeds
 from fbcc.clustering.partition import fitted_k_means
 from fbcc.data.batches import TaskInputs
@@ -26,7 +26,7 @@ class Centres(Assigner):
 
     def __init__(self, method: Method):
         super().__init__(method)
-        self.register_buffer("centres", torch.zeros(0, feature_width(method)))
+        self.register_buffer("centres", torch.zeros(0, measure_feature_width(method)))
         self.register_buffer("spread", torch.ones(()))
         resize_on_load(self, "centres")
 
@@ -34,11 +34,12 @@ class Centres(Assigner):
         super().start_task(method)
         self.centres = pad(self.centres, (0, 0, 0, method.clusters[-1]))
 
-    def fit(self, method: Method, inputs: TaskInputs, grouping: Grouping) -> None:
+    def fit(self, method: Method, inputs: TaskInputs, partition: Partition) -> None:
         self.centres = method.widened(self.centres)
-        own, features = self.parts_of(method.task), outputs_at(method.embed, inputs, grouping.rows)
-        k_means = fitted_k_means(features, len(own), seeds.derive(method.setup.seed, method.task), starts=10)
-        self.centres[own] = torch.from_numpy(k_means.cluster_centers_).to(self.centres)
+        task_parts = self.get_task_parts(method.task)
+        features = embed_sample(method.embed, inputs, partition.sample)
+        k_means = fitted_k_means(features, len(task_parts), seeds.derive(method.setup.seed, method.task), starts=10)
+        self.centres[task_parts] = torch.from_numpy(k_means.cluster_centers_).to(self.centres)
         self.spread.fill_(max(k_means.inertia_ / len(features), 1e-8))
 
     def forward(self, method: Method, inputs: Tensor) -> Scores:

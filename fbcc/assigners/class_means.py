@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
-from fbcc.assigners.base import Assigner, Grouping, Scores
+from fbcc.assigners.base import Assigner, Partition, Scores
 from fbcc.data.batches import TaskInputs
 from fbcc.data.inputs import in_chunks
 from fbcc.methods.base import Method
@@ -22,15 +22,16 @@ class ClassMeans(Assigner):
         super().__init__(method)
         self.register_buffer("means", torch.zeros(method.settings.capacity, method.encoder.width))
 
-    def fit(self, method: Method, images: TaskInputs, grouping: Grouping) -> None:
+    def fit(self, method: Method, images: TaskInputs, partition: Partition) -> None:
         kept, labels = method.kept()
         if images.settings.flip:  # Mirror images count where the augmentation says that they keep their class.
             kept, labels = torch.cat([kept, kept.flip(3)]), labels.repeat(2)
         features = in_chunks(method.embed, kept)
-        self.means.copy_(normalize(one_hot(labels, len(self.means)).T.float() @ normalize(features, dim=1), dim=1))
+        sums = one_hot(labels, len(self.means)).T.float() @ normalize(features, dim=1)
+        self.means.copy_(normalize(sums, dim=1))
 
     def forward(self, method: Method, images: Tensor) -> Scores:
-        """Among unit vectors, the nearest has the largest product."""
+        # Among unit vectors, the nearest has the largest product.
         return Scores(SHARPNESS * normalize(method.embed(images), dim=1) @ self.means[: len(self.parts)].T)
 
     def erase(self, parts: Sequence[int]) -> None:

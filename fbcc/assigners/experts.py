@@ -11,9 +11,10 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from fbcc.assigners.base import Assigner, Grouping, KnownCluster, Scores, best_grouping, outputs_at
-from fbcc.clustering.gaussians import Gaussians, radii
-from fbcc.clustering.joining import Rule
+from fbcc.assigners.base import KnownCluster, Partition, Scores, cluster_sample, embed_sample
+from fbcc.assigners.curation import Correctable
+from fbcc.clustering.gaussians import Gaussians, fit_quantile_radii
+from fbcc.clustering.joining import JoiningRule
 from fbcc.clustering.partition import MOST_IMAGES
 from fbcc.data.batches import TaskInputs
 from fbcc.data.inputs import in_chunks
@@ -37,7 +38,7 @@ class Expert(nn.Module):
         resize_on_load(self, "radii")
 
     def fit(self, trunk: Encoder, features: Tensor, labels: Tensor) -> None:
-        """Take on the trained `trunk`, given its (N, D) features of the task's images and their parts."""
+        """Copy the trained `trunk`, and fit the Gaussians to its (N, D) features of the task's images."""
         self.trunk[0].load_state_dict(trunk.state_dict())
         offsets = self.density.fit_means(features, labels, range(len(self.radii)))
         count, width = offsets.shape
@@ -45,11 +46,11 @@ class Expert(nn.Module):
 
         # A density fits its own images too well, the more so the fewer they are, and would lose new ones to larger
         # tasks. So rescale it to each image's distance when left out of the covariance (Sherman-Morrison).
-        inside = self.density.distances(features).gather(1, labels[:, None])[:, 0]
-        left_out = inside / (1 - inside / count).clamp_min(1e-4)
+        distances = self.density.distances(features).gather(1, labels[:, None])[:, 0]
+        left_out = distances / (1 - distances / count).clamp_min(1e-4)
         scale = (left_out.mean() / width).clamp_min(1e-4)
         self.density.factor *= scale.sqrt()
-        self.radii.copy_(radii(left_out / scale, labels, len(self.radii)))
+        self.radii.copy_(fit_quantile_radii(left_out / scale, labels, len(self.radii)))
 
     def add_correction(self, images: Tensor, towards: int, *, closely: bool) -> None:
         features = in_chunks(self.trunk, images)
@@ -62,9 +63,7 @@ class Expert(nn.Module):
         return Scores(self.density.log_scores(distances), distances / self.radii)
 
 
-class Experts(Assigner):
-    learns_corrections = True
-
+class Experts(Correctable):
     def __init__(self, method: Method):
         super().__init__(method)
         self.experts = cast(list[Expert], nn.ModuleList())
@@ -73,31 +72,35 @@ class Experts(Assigner):
         super().start_task(method)
         self.experts.append(Expert(method.trunks().training[-1], method.clusters[-1]))
 
-    def group(self, method: Method, inputs: TaskInputs, known: Sequence[KnownCluster], rule: Rule | None) -> Grouping:
-        return best_grouping(method, inputs, inputs.sample(MOST_IMAGES))
+    def cluster_task(
+        self, method: Method, inputs: TaskInputs, known: Sequence[KnownCluster], rule: JoiningRule | None
+    ) -> Partition:
+        return cluster_sample(method, inputs, inputs.sample(MOST_IMAGES))
 
-    def fit(self, method: Method, inputs: TaskInputs, grouping: Grouping) -> None:
+    def fit(self, method: Method, inputs: TaskInputs, partition: Partition) -> None:
         trunk = method.trunks().training[-1]
-        self.experts[-1].fit(trunk, outputs_at(trunk, inputs, grouping.rows), grouping.labels)
+        self.experts[-1].fit(trunk, embed_sample(trunk, inputs, partition.sample), partition.labels)
 
     def forward(self, method: Method, images: Tensor) -> Scores:
         scores, remoteness = zip(*(expert(images) for expert in self.experts), strict=True)
+        # A correction comes last by its number, but its score lies among those of its expert.
         by_expert = sorted(range(len(self.parts)), key=lambda number: self.parts[number].task)
         by_number = sorted(range(len(self.parts)), key=by_expert.__getitem__)
         return Scores(torch.cat(scores, dim=1)[:, by_number], torch.cat(remoteness, dim=1)[:, by_number])
 
-    def fit_correction(self, method: Method, images: Tensor, towards: int, *, closely: bool) -> None:
-        expert, row = self._place_of(towards)
-        expert.add_correction(images, row, closely=closely)
+    def _fit_correction(self, method: Method, images: Tensor, towards: int, *, closely: bool) -> None:
+        expert, position = self._locate_part(towards)
+        expert.add_correction(images, position, closely=closely)
 
-    def _place_of(self, part: int) -> tuple[Expert, int]:
+    def _locate_part(self, part: int) -> tuple[Expert, int]:
+        """Return the part's expert, and its position among that expert's Gaussians."""
         task = self.parts[part].task
         return self.experts[task - 1], sum(earlier.task == task for earlier in self.parts[:part])
 
     def erase(self, parts: Sequence[int]) -> None:
         for part in parts:
-            expert, row = self._place_of(part)
-            expert.density.means[row] = 0
+            expert, position = self._locate_part(part)
+            expert.density.means[position] = 0
 
     def parameter_counts(self) -> dict[str, int]:
         return {"experts": values_kept(self)}

@@ -1,6 +1,6 @@
 """The parts are Gaussians on the rows, which never move. All tasks share that space, so they share one covariance too.
 
-A method that trains on the rows decides only how each task is split.
+A method that trains on the rows decides only how each task is partitioned.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,20 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from fbcc.assigners.base import (
-    Assigner,
-    Grouping,
-    KnownCluster,
-    Part,
-    Scores,
-    best_grouping,
-    outputs_at,
-)
+from fbcc.assigners.base import KnownCluster, Part, Partition, Scores, cluster_sample, embed_sample
+from fbcc.assigners.curation import Correctable
 from fbcc.basics import seeds
 from fbcc.clustering import calibration
-from fbcc.clustering.coverage import covering_rows
-from fbcc.clustering.gaussians import EMPTY, PooledGaussians
-from fbcc.clustering.joining import Rule
+from fbcc.clustering.coverage import choose_covering_sample
+from fbcc.clustering.gaussians import EMPTY_LOG_SCORE, PooledGaussians
+from fbcc.clustering.joining import JoiningRule
 from fbcc.clustering.partition import MOST_IMAGES
 from fbcc.data.batches import TaskInputs
 from fbcc.data.inputs import in_chunks
@@ -32,19 +25,17 @@ from fbcc.networks.sizes import values_kept
 from fbcc.networks.weights import resize_on_load
 
 SHRINKAGE = 1.0  # Thousands of features, and often only hundreds of images.
-FEWEST_TO_WIDEN = 3
-ORDINARY_SHIFT = 0.3
+MIN_IMAGES_TO_WIDEN = 3
+MAX_TYPICAL_SHIFT = 0.3
 
 
-def unit(rows: Tensor) -> Tensor:
+def normalise_rows(rows: Tensor) -> Tensor:
     return normalize(rows, dim=1)
 
 
-class SharedGaussians(Assigner):
-    learns_corrections = True
-
+class SharedGaussians(Correctable):
     radii: Tensor
-    """In plain distances, because later tasks change the covariance and the images will be gone by then."""
+    """The parts' radii, in Euclidean distances: later tasks change the covariance, and the images are gone by then."""
 
     def __init__(self, method: Method):
         super().__init__(method)
@@ -60,74 +51,78 @@ class SharedGaussians(Assigner):
         self.density.grow(count)
         self.radii = pad(self.radii, (0, count), value=1)
 
-    def group(self, method: Method, inputs: TaskInputs, known: Sequence[KnownCluster], rule: Rule | None) -> Grouping:
-        rows = self._sample(inputs)
+    def cluster_task(
+        self, method: Method, inputs: TaskInputs, known: Sequence[KnownCluster], rule: JoiningRule | None
+    ) -> Partition:
+        sample = self._choose_sample(inputs)
         if method.settings.supervised:
-            return Grouping(rows, inputs.labels[rows] - sum(method.clusters[:-1]))
-        return best_grouping(method, inputs, rows)
+            return Partition(sample, inputs.labels[sample] - sum(method.clusters[:-1]))
+        return cluster_sample(method, inputs, sample)
 
-    def _sample(self, inputs: TaskInputs) -> Tensor:
-        """These features are cheap, so it looks at all of them and misses no rare kind."""
+    def _choose_sample(self, inputs: TaskInputs) -> Tensor:
+        """Choose a sample that misses no rare class. Rows are cheap, so all of them are looked at."""
         if len(inputs) <= MOST_IMAGES:
             return torch.arange(len(inputs))
-        return covering_rows(partial(outputs_at, unit, inputs), len(inputs), seeds.generator(*inputs.name, "sample"))
+        embed = partial(embed_sample, normalise_rows, inputs)
+        return choose_covering_sample(embed, len(inputs), seeds.generator(*inputs.name, "sample"))
 
-    def fit(self, method: Method, inputs: TaskInputs, grouping: Grouping) -> None:
-        own, features = self.parts_of(method.task), outputs_at(unit, inputs, grouping.rows)
-        self.density.add(features, grouping.labels, own)
-        means, sizes = self.density.means[own], self.density.sizes[own]
-        distances = calibration.held_out_distances(features, grouping.labels, means, sizes)
-        self.radii[own] = calibration.radii(distances, grouping.labels)
+    def fit(self, method: Method, inputs: TaskInputs, partition: Partition) -> None:
+        task_parts = self.get_task_parts(method.task)
+        features = embed_sample(normalise_rows, inputs, partition.sample)
+        self.density.add(features, partition.labels, task_parts)
+        means, sizes = self.density.means[task_parts], self.density.sizes[task_parts]
+        distances = calibration.held_out_distances(features, partition.labels, means, sizes)
+        self.radii[task_parts] = calibration.fit_radii(distances, partition.labels)
 
-    def temperature(
-        self, method: Method, inputs: TaskInputs, grouping: Grouping, columns: Mapping[int, int]
+    def fit_temperature(
+        self, method: Method, inputs: TaskInputs, partition: Partition, index_by_part: Mapping[int, int]
     ) -> float | None:
-        """Under which the task's images, had they been unseen, are on average as sure as they are right."""
-        features, parts = self._fitted_to(method, inputs, grouping)
-        home = torch.tensor([columns.get(part, -1) for part in range(len(self.parts))], device=parts.device)
-        if (home[parts] >= 0).sum() < calibration.LEAST_CASES:
+        """Return the temperature at which the task's images, held out, are on average as sure as they are right."""
+        features, parts = self._get_fitted_features(method, inputs, partition)
+        indices = torch.tensor([index_by_part.get(part, -1) for part in range(len(self.parts))], device=parts.device)
+        if (indices[parts] >= 0).sum() < calibration.MIN_IMAGES:
             return None
         density = self.density
         whitened, means = density.whiten(features), density.whiten(density.means)
-        by_part = density.log_scores(calibration.held_out_distances(whitened, parts, means, density.sizes)).clamp_min(
-            EMPTY
-        )
-        known = home[home >= 0].unique()
-        scores = torch.stack([by_part[:, home == column].logsumexp(dim=1) for column in known], dim=1)
-        return calibration.temperature(
-            scores, self._share_right(known[scores.argmax(dim=1)] == home[parts], grouping, home)
-        )
+        distances = calibration.held_out_distances(whitened, parts, means, density.sizes)
+        part_scores = density.log_scores(distances).clamp_min(EMPTY_LOG_SCORE)
+        clusters = indices[indices >= 0].unique()
+        scores = torch.stack([part_scores[:, indices == index].logsumexp(dim=1) for index in clusters], dim=1)
+        keeps_cluster = clusters[scores.argmax(dim=1)] == indices[parts]
+        return calibration.temperature(scores, self._estimate_accuracy(keeps_cluster, partition, indices))
 
-    def _fitted_to(self, method: Method, inputs: TaskInputs, grouping: Grouping) -> tuple[Tensor, Tensor]:
-        """The task's unit features that have a part, and their parts."""
-        own = torch.tensor(self.parts_of(method.task), device=inputs.device)
-        return outputs_at(unit, inputs, grouping.rows), own[grouping.labels]
+    def _get_fitted_features(self, method: Method, inputs: TaskInputs, partition: Partition) -> tuple[Tensor, Tensor]:
+        """Return the task's unit features that have a part, and their parts."""
+        task_parts = torch.tensor(self.get_task_parts(method.task), device=inputs.device)
+        return embed_sample(normalise_rows, inputs, partition.sample), task_parts[partition.labels]
 
-    def _share_right(self, stay: Tensor, grouping: Grouping, home: Tensor) -> float:
-        """`stay` says which images would choose their own cluster unseen. `home` has each part's column."""
-        return float(stay.float().mean())
+    def _estimate_accuracy(self, keeps_cluster: Tensor, partition: Partition, indices: Tensor) -> float:
+        """Return the share of images that keep their cluster when held out. `indices` has each part's cluster."""
+        return float(keeps_cluster.float().mean())
 
     def forward(self, method: Method, inputs: Tensor) -> Scores:
-        return Scores(*self._scores(unit(inputs)))
+        return Scores(*self._score_features(normalise_rows(inputs)))
 
-    def _scores(self, features: Tensor) -> tuple[Tensor, Tensor]:
+    def _score_features(self, features: Tensor) -> tuple[Tensor, Tensor]:
         remoteness = torch.cdist(features, self.density.means).square() / self.radii
         return self.density.log_scores(self.density.distances(features)), remoteness
 
-    def as_if_unseen(self, method: Method, inputs: Tensor) -> Scores:
-        distances = self.density.distances(unit(inputs))
-        own = torch.tensor(self.parts_of(method.task), device=inputs.device)
-        parts = own[self.density.log_scores(distances)[:, own].argmax(dim=1)]
+    def score_as_unseen(self, method: Method, inputs: Tensor) -> Scores:
+        distances = self.density.distances(normalise_rows(inputs))
+        task_parts = torch.tensor(self.get_task_parts(method.task), device=inputs.device)
+        parts = task_parts[self.density.log_scores(distances)[:, task_parts].argmax(dim=1)]
         return Scores(self.density.log_scores(self.density.left_out(distances, parts)))
 
-    def explains(self, inputs: Tensor, part: int) -> bool:
-        return self.density.shift(in_chunks(unit, inputs), part) < 1 / len(inputs) + ORDINARY_SHIFT
+    def are_typical(self, inputs: Tensor, part: int) -> bool:
+        shift = self.density.measure_shift(in_chunks(normalise_rows, inputs), part)
+        return shift < 1 / len(inputs) + MAX_TYPICAL_SHIFT
 
-    def fit_correction(self, method: Method, inputs: Tensor, towards: int, *, closely: bool) -> None:
-        features = in_chunks(unit, inputs)
+    def _fit_correction(self, method: Method, inputs: Tensor, towards: int, *, closely: bool) -> None:
+        features = in_chunks(normalise_rows, inputs)
         self.density.add_correction(features, towards, closely=closely)
         # A mean of few images strays, but one or two must not make a whole region familiar.
-        radius = self.radii[towards] * (1 + (len(features) >= FEWEST_TO_WIDEN) / len(features))
+        widening = 1 + 1 / len(features) if len(features) >= MIN_IMAGES_TO_WIDEN else 1.0
+        radius = self.radii[towards] * widening
         self.radii = torch.cat([self.radii, radius[None]])
 
     def erase(self, parts: Sequence[int]) -> None:

@@ -9,7 +9,7 @@ from fbcc.assigners.base import Assigner, Scores
 
 class HasHeads(Protocol):
     def by_heads(self, inputs: Tensor) -> Tensor:
-        """(B, the clusters of all tasks) log-scores."""
+        """Return the (B, clusters of all tasks) log-scores."""
 
 
 class Heads(Assigner):

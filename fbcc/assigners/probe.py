@@ -6,16 +6,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from fbcc.assigners.base import Assigner, Grouping, Scores
+from fbcc.assigners.base import Assigner, Partition, Scores
 from fbcc.data.batches import TaskInputs
 from fbcc.methods.base import Method
 from fbcc.methods.co2l import Co2L
 from fbcc.methods.phases import MOMENTUM
 from fbcc.networks.sizes import count
 
-PROBE_BATCH = 256
-PROBE_DROPS = (0.6, 0.75, 0.9)  # Shares of its epochs after which the learning rate falls.
-PROBE_DECAY = 0.2
+BATCH_SIZE = 256
+MILESTONES = (0.6, 0.75, 0.9)  # The shares of the epochs after which the learning rate falls.
+DECAY = 0.2
 
 
 class Probe(Assigner):
@@ -24,14 +24,14 @@ class Probe(Assigner):
         with method.seeded("probe"):
             self.head = nn.Linear(method.encoder.width, len(self.parts))
 
-    def fit(self, method: Co2L, images: TaskInputs, grouping: Grouping) -> None:
+    def fit(self, method: Co2L, images: TaskInputs, partition: Partition) -> None:
         settings = method.settings
         images = images.replaying(images.replayed.first(settings.probe_buffer))
         optimiser = torch.optim.SGD(self.head.parameters(), momentum=MOMENTUM)
         for epoch in range(settings.probe_epochs):
-            drops = sum(epoch >= share * settings.probe_epochs for share in PROBE_DROPS)
-            optimiser.param_groups[0]["lr"] = settings.probe_learning_rate * PROBE_DECAY**drops
-            for views, labels in images.balanced(epoch, PROBE_BATCH):
+            drops = sum(epoch >= share * settings.probe_epochs for share in MILESTONES)
+            optimiser.param_groups[0]["lr"] = settings.probe_learning_rate * DECAY**drops
+            for views, labels in images.balanced(epoch, BATCH_SIZE):
                 features = method.embed(views)
                 with torch.enable_grad():
                     cross_entropy(self.head(features), labels).backward()

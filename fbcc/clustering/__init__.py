@@ -1,1 +1,1 @@
-"""Splitting points into groups, and judging a split without labels."""
+"""Clustering points, and judging a partition without true labels."""

@@ -1,38 +1,47 @@
-"""Which of a task's groups are known kinds, which are new, and which are too rare to tell.
-
-A group's home is a known cluster's place, a place past those for a new one, or None.
-"""
+"""Deciding which of a task's parts join a known cluster, which start a new one, and which are too rare to tell."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-FAMILIAR, SIBLING = 0.7, 0.85
-"""Of a known cluster's radius, and of a new one's. A median image lies at 0.5, or further if its kind was split."""
+MAX_KNOWN_REMOTENESS, MAX_NEW_REMOTENESS = 0.7, 0.85
+"""The remoteness within which a part's median image joins a known cluster, and a new one.
+
+A cluster's own median image lies at 0.5, or further if its class was split.
+"""
 
 
-class Rule(NamedTuple):
-    new: int | None
-    """How many clusters must be new. If that is given, fineness does not matter."""
+class JoiningRule(NamedTuple):
+    """The settings for a task whose classes may be known ones."""
+
+    new_clusters: int | None
+    """The number of clusters that must be new. If that is given, `fineness` does not matter."""
     fineness: float
-    smallest: int
+    min_size: int
+    """The fewest images that get a new cluster."""
 
 
-def by_remoteness(to_known: Tensor, to_groups: Tensor, sizes: Tensor, rule: Rule) -> list[int | None]:
-    """From how remote each group's median image is from each known cluster, and from each group, in their radii."""
-    known, homes = to_known.shape[1], dict[int, int | None]()
-    strangeness = to_known.amin(dim=1) if known else sizes.float()
-    founders: list[int] = []
-    for group in (sizes if rule.new is None else strangeness).argsort(descending=True).tolist():
-        remoteness = torch.cat([to_known[group] / FAMILIAR, to_groups[group, founders] / SIBLING])
-        if rule.new is None:
-            strange = not len(remoteness) or float(remoteness.min()) > 1 / rule.fineness
+def choose_destinations(to_known: Tensor, to_parts: Tensor, sizes: Tensor, rule: JoiningRule) -> list[int | None]:
+    """Return each part's destination: a known cluster's index, a later index for a new cluster, or None.
+
+    `to_known` and `to_parts` have the remoteness of each part's median image from each known cluster and each part.
+    """
+    known_count = to_known.shape[1]
+    novelty = to_known.amin(dim=1) if known_count else sizes.float()
+    destinations: list[int | None] = [None] * len(sizes)
+    first_parts: list[int] = []  # The part that started each new cluster.
+    for part in (sizes if rule.new_clusters is None else novelty).argsort(descending=True).tolist():
+        remoteness = torch.cat(
+            [to_known[part] / MAX_KNOWN_REMOTENESS, to_parts[part, first_parts] / MAX_NEW_REMOTENESS]
+        )
+        if rule.new_clusters is None:
+            is_new = not len(remoteness) or float(remoteness.min()) > 1 / rule.fineness
         else:
-            strange = len(founders) < rule.new
-        if not strange:
-            homes[group] = int(remoteness.argmin())
-        elif rule.new or sizes[group] >= rule.smallest or not len(remoteness):
-            homes[group] = known + len(founders)
-            founders.append(group)
-    return [homes.get(group) for group in range(len(sizes))]
+            is_new = len(first_parts) < rule.new_clusters
+        if not is_new:
+            destinations[part] = int(remoteness.argmin())
+        elif rule.new_clusters or sizes[part] >= rule.min_size or not len(remoteness):
+            destinations[part] = known_count + len(first_parts)
+            first_parts.append(part)
+    return destinations

@@ -1,7 +1,7 @@
-"""Splitting a task's images into clusters, and choosing among splits without labels.
+"""Clustering a task's images, and choosing among partitions without true labels.
 
-A cluster head sometimes settles on a poor split of features that are themselves good. So k-means and spectral
-clustering propose splits too, and the one that best keeps nearest neighbours together wins.
+A cluster head sometimes settles on a poor partition of features that are themselves good. So k-means and spectral
+clustering propose partitions too, and the one that best keeps nearest neighbours together wins.
 """
 
 import warnings
@@ -19,20 +19,20 @@ if TYPE_CHECKING:
     from sklearn.cluster import KMeans
 
 MOST_IMAGES = 5000
-"""Clusters are found on a sample of this many, which bounds time and memory for a task of any size."""
+"""The most images on which clusters are found, which bounds time and memory for a task of any size."""
 
 
 def best_partition(spaces: Sequence[Tensor], clusters: int, seed: int, proposed: Sequence[Tensor] = ()) -> Tensor:
-    """Each image's cluster, from several (N, D) descriptions of the same images."""
+    """Return each image's cluster, from several (N, D) descriptions of the same images and any `proposed` labels."""
     if not spaces:
         return proposed[0]
     spaces = [space.cpu() for space in spaces]
     graphs = [nearest_neighbours(space - space.mean(dim=0)) for space in spaces]
-    candidates = [assigned.cpu() for assigned in proposed]
+    candidates = [labels.cpu() for labels in proposed]
     candidates += [k_means(space, clusters, seed) for space in spaces]
     if 1 < clusters < len(spaces[0]) // 2:
         candidates += [spectral_partition(graph, clusters, seed) for graph in graphs]
-    return max(candidates, key=lambda assigned: sum(modularity(graph, assigned, clusters) for graph in graphs))
+    return max(candidates, key=lambda labels: sum(modularity(graph, labels, clusters) for graph in graphs))
 
 
 def k_means(points: Tensor, clusters: int, seed: int) -> Tensor:
@@ -50,18 +50,18 @@ def spectral_partition(neighbours: Tensor, clusters: int, seed: int) -> Tensor:
     from scipy.sparse import csr_array
     from sklearn.cluster import spectral_clustering
 
-    count, each = neighbours.shape
+    count, degree = neighbours.shape
     if not 1 < clusters < count:
         return torch.arange(count) % clusters
     solver = "arpack" if count <= MOST_IMAGES else "lobpcg"  # ARPACK factorises the graph, which fills in.
-    ends = np.repeat(np.arange(count, dtype=np.int32), each), neighbours.flatten().int().numpy()
-    graph = csr_array((np.ones(count * each), ends), shape=(count, count))
+    ends = np.repeat(np.arange(count, dtype=np.int32), degree), neighbours.flatten().int().numpy()
+    graph = csr_array((np.ones(count * degree), ends), shape=(count, count))
     with warnings.catch_warnings(action="ignore"):  # Well-separated clusters make the graph disconnected.
-        found = spectral_clustering(
+        labels = spectral_clustering(
             graph + graph.T,
             n_clusters=clusters,
             eigen_solver=solver,
             random_state=seed % 2**32,
             assign_labels="cluster_qr",
         )
-    return torch.from_numpy(found).long()
+    return torch.from_numpy(labels).long()

@@ -14,37 +14,41 @@ from fbcc.config import code, plugins
 from fbcc.model.model import Model
 from fbcc.storage.records import Record
 
-MOST_PARTS = 8
+MAX_PARTS = 8
 TOLERANCE = 0.02
-"""Of the scores' size. It allows for another device's rounding."""
+"""The change that is allowed, as a share of the scores' norm. It allows for another device's rounding."""
 
 
 def of(model: Model) -> Record:
-    return {"code": _code(model), "scores": _scores(model).tolist()}
+    """Return what `require_unchanged` needs: digests of the code, and the scores that it gives."""
+    return {"code": _digest_code(model), "scores": _score_made_up_inputs(model).tolist()}
 
 
 def require_unchanged(model: Model, stored: Record | None, folder: Path) -> None:
-    """Formats 1 and 2 have nothing `stored`."""
-    if not (stored and (edited := code.edited(stored["code"], _code(model)))):
+    """Refuse a model whose scores an edit of the code has changed. Formats 1 and 2 have nothing `stored`."""
+    if not stored:
+        return
+    edited = code.edited(stored["code"], _digest_code(model))
+    if not edited:
         return
     before = np.array(stored["scores"])
-    if not np.linalg.norm(_scores(model) - before) <= TOLERANCE * np.linalg.norm(before):
+    if not np.linalg.norm(_score_made_up_inputs(model) - before) <= TOLERANCE * np.linalg.norm(before):
         raise BadInput(
             f"{folder} no longer gives the answers that it gave, because {' and '.join(edited)} changed. "
             "Undo that edit, or train the model again"
         )
 
 
-def _code(model: Model) -> code.Digests:
-    """Prediction needs no loss."""
+def _digest_code(model: Model) -> code.Digests:
+    """Return digests of the code that predicts, which includes no loss."""
     used = plugins.find([name for name in model.settings.plugin_names() if not name.startswith("loss ")], "this model")
     return code.digests(used) | {f"the plug-in {plugin}": plugin.version for plugin in used}
 
 
 @torch.no_grad()
-def _scores(model: Model) -> np.ndarray:
-    """Of its first parts that have images. They lie in a cluster, so trimming the model leaves them as they are."""
-    parts = sorted(model.table.columns_by_part())[:MOST_PARTS]
+def _score_made_up_inputs(model: Model) -> np.ndarray:
+    """Return the scores of the first parts that are in a cluster. Trimming the model leaves those as they are."""
+    parts = sorted(model.table.index_by_part)[:MAX_PARTS]
     if not parts:
         return np.zeros(0)
     made_up = np.random.RandomState(0).uniform(size=(2, *model.method.setup.shape.dimensions))

@@ -1,4 +1,4 @@
-"""What was done to a model, and what it takes to go back."""
+"""The changes that were made to a model, and what it takes to undo them."""
 
 import secrets
 from collections.abc import Iterable
@@ -8,17 +8,19 @@ from typing import Any
 
 from torch import Tensor
 
-MOST_UNDOS = 50
+MAX_UNDOS = 50
 LEAST_ROOM = 20_000_000
 """The tensors for undoing may take as many bytes as the model's own, or this many if that is more."""
 
 
 @dataclass(frozen=True)
 class Before:
+    """A model as it was before a change."""
+
     record: dict[str, Any]
-    """From `Model.to_record`."""
+    """The result of `Model.to_record`."""
     tensors: dict[str, Tensor]
-    """Only those that the change altered or removed."""
+    """Only those tensors that the change altered or removed."""
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,11 @@ class Change:
     time: str
     undone: bool = False
     before: Before | None = None
-    """None if it cannot be undone."""
+    """The state to go back to, or None if the change cannot be undone."""
     id: str | None = None
-    """Tells it from a like change to another copy of the model. Formats 1 and 2 have none."""
+    """A token that tells the change from a like one to another copy of the model. Formats 1 and 2 have none."""
     receipt: dict[str, Any] | None = None
-    """What its verb needs in order to recognise a repeat of it."""
+    """The data by which the verb recognises a repeat of this change."""
 
     @classmethod
     def now(
@@ -46,25 +48,25 @@ class Change:
 
 
 def receipts(history: Iterable[Change], verb: str) -> list[dict[str, Any]]:
-    """Of the changes by this verb that still stand, oldest first."""
+    """Return the receipts of the changes by this verb that still stand, oldest first."""
     return [change.receipt for change in history if change.verb == verb and change.receipt and not change.undone]
 
 
 def altered(old: dict[str, Tensor], new: dict[str, Tensor]) -> dict[str, Tensor]:
-    held = {name: tensor.cpu() for name, tensor in old.items()}
-    return {
-        name: tensor.clone() for name, tensor in held.items() if name not in new or not tensor.equal(new[name].cpu())
-    }
+    """Return copies, on the CPU, of the `old` tensors that `new` lacks or has with other values."""
+    altered_names = [name for name in old if name not in new or not old[name].cpu().equal(new[name].cpu())]
+    return {name: old[name].cpu().clone() for name in altered_names}
 
 
-def trimmed(history: list[Change], model_bytes: int) -> list[Change]:
-    """The oldest changes stay on record, but can no longer be undone. The newest that altered tensors always can."""
+def limit_undo_states(history: list[Change], model_bytes: int) -> list[Change]:
+    """Drop the oldest changes' undo states, but not their entries. The newest that altered tensors keeps its own."""
     sizes: list[int] = []
-    kept = []
+    newest_first = []
     for change in reversed(history):
         if change.before:
             sizes.append(sum(tensor.nbytes for tensor in change.before.tensors.values()))
             too_large = sum(sizes) > max(model_bytes, LEAST_ROOM) and sum(map(bool, sizes)) > 1
-            change = replace(change, before=None) if too_large or len(sizes) > MOST_UNDOS else change
-        kept.append(change)
-    return kept[::-1]
+            if too_large or len(sizes) > MAX_UNDOS:
+                change = replace(change, before=None)
+        newest_first.append(change)
+    return newest_first[::-1]

@@ -13,66 +13,69 @@ from fbcc.model.model import Model
 
 class Prediction(NamedTuple):
     task: int
-    """From 1."""
+    """The task that brought the cluster, from 1."""
     cluster: int
-    """From 0, and unique across tasks."""
+    """The cluster's number, from 0 and unique across tasks."""
     confidence: float
     remoteness: float | None
-    """Distance to that cluster in units of its radius. None if the model keeps no densities."""
+    """The distance to that cluster in units of its radius. None if the model keeps no densities."""
     unfamiliar: bool | None
-    """Outside every cluster's radius."""
+    """Whether the input lies outside every cluster's radius."""
     second: int | None = None
     """The likeliest other cluster."""
 
 
 @torch.no_grad()
 def predict_inputs(model: Model, inputs: np.ndarray) -> list[Prediction]:
-    """For what the method takes: rows, if the model has a backbone."""
-    return [prediction for chunk in chunks(inputs, model.device) for prediction in from_scores(model, model(chunk))]
+    """Predict for the method's inputs, which are rows if the model has a backbone."""
+    by_chunk = (from_scores(model, model(chunk)) for chunk in chunks(inputs, model.device))
+    return [prediction for predictions in by_chunk for prediction in predictions]
 
 
-def predict_given(model: Model, given: Sequence[np.ndarray]) -> list[Prediction]:
-    """For images or embeddings that already have the model's shape."""
-    return predict_inputs(model, model.inputs_of(np.stack(given))) if given else []
+def predict_given(model: Model, arrays: Sequence[np.ndarray]) -> list[Prediction]:
+    """Predict for images or embeddings that already have the model's shape."""
+    return predict_inputs(model, model.inputs_of(np.stack(arrays))) if arrays else []
 
 
 @torch.no_grad()
 def predict_just_learned(model: Model, inputs: np.ndarray) -> list[Prediction]:
-    """For the newest task's own inputs. They choose among the clusters that it made or joined.
+    """Predict for the newest task's own inputs, which choose among the clusters that it made or joined.
 
     Their confidence is, where the model can tell, what it would be had it not seen them.
     """
-    among, predictions = model.columns_of(model.task), []
+    task_indices = model.columns_of(model.task)
+    predictions = []
     for chunk in chunks(inputs, model.device):
         scores, remoteness = model(chunk)
-        columns = [among[place] for place in scores[:, among].argmax(dim=1).tolist()]
-        modest_scores = model(chunk, model.assigner.as_if_unseen).log_scores
-        predictions += from_scores(model, Scores(modest_scores, remoteness), columns)
+        indices = [task_indices[choice] for choice in scores[:, task_indices].argmax(dim=1).tolist()]
+        unseen_scores = model(chunk, model.assigner.score_as_unseen).log_scores
+        predictions += from_scores(model, Scores(unseen_scores, remoteness), indices)
     return predictions
 
 
-def from_scores(model: Model, scores: Scores, columns: Sequence[int] | None = None) -> list[Prediction]:
-    """Each input gets its likeliest cluster, unless `columns` gives it another."""
-    clusters, (log_scores, remoteness) = model.table.clusters, scores
-    columns = columns or log_scores.argmax(dim=1).tolist()
-    confidences = log_scores.softmax(dim=1)[range(len(columns)), columns].tolist()
+def from_scores(model: Model, scores: Scores, indices: Sequence[int] | None = None) -> list[Prediction]:
+    """Give each input its likeliest cluster, unless `indices` gives it another."""
+    clusters = model.table.clusters
+    log_scores, remoteness = scores
+    indices = indices or log_scores.argmax(dim=1).tolist()
+    confidences = log_scores.softmax(dim=1)[range(len(indices)), indices].tolist()
     likeliest = log_scores.topk(min(2, len(clusters)), dim=1).indices.tolist()
     predictions = []
-    for row, column in enumerate(columns):
+    for row, index in enumerate(indices):
         distance, unfamiliar = None, None
         if remoteness is not None:
             distances = remoteness[row].tolist()
-            distance, unfamiliar = distances[column], min(distances) > 1
-        second = next((clusters[other].number for other in likeliest[row] if other != column), None)
-        cluster = clusters[column]
+            distance, unfamiliar = distances[index], min(distances) > 1
+        second = next((clusters[other].number for other in likeliest[row] if other != index), None)
+        cluster = clusters[index]
         predictions.append(Prediction(cluster.task, cluster.number, confidences[row], distance, unfamiliar, second))
     return predictions
 
 
 def answers(model: Model, predictions: Iterable[Prediction]) -> Iterator[dict[str, Any]]:
-    """Predictions as a user gets them, in a table or over HTTP. A cluster without a name has an empty one."""
+    """Yield predictions as a user gets them, in a table or over HTTP. A cluster without a name has an empty one."""
     names = {cluster.number: cluster.name or "" for cluster in model.table.clusters}
-    name_columns = ("class", "name") if model.classes else ("name",)
+    name_keys = ("class", "name") if model.classes else ("name",)
     for prediction in predictions:
         answer = {key: getattr(prediction, key) for key in ("task", "cluster", "confidence", "unfamiliar")}
-        yield answer | dict.fromkeys(name_columns, names[prediction.cluster])
+        yield answer | dict.fromkeys(name_keys, names[prediction.cluster])

@@ -71,8 +71,8 @@ class ClusteringSettings(Section):
     """A new kind with fewer images than this is too rare to get a cluster."""
 
 
-def _usual_method(settings: dict[str, Any]) -> MethodSettings:
-    """For settings that say nothing about the method."""
+def _choose_default_method(settings: dict[str, Any]) -> MethodSettings:
+    """Return the method for settings that say nothing about the method."""
     teacher = settings.get("teacher")  # Absent if it was refused.
     return FrozenSettings() if teacher and teacher.is_frozen else FBCCSettings()
 
@@ -82,7 +82,7 @@ class ModelSettings(Section):
     """Seeds weights, batches and views."""
     teacher: TeacherSettings = TeacherSettings()
     method: Annotated[SerializeAsAny[MethodSettings], OneOf(method_settings)] = Field(
-        default_factory=_usual_method, validate_default=True
+        default_factory=_choose_default_method, validate_default=True
     )
     augment: AugmentSettings = AugmentSettings()
     train: TrainSettings = TrainSettings()
@@ -91,8 +91,8 @@ class ModelSettings(Section):
 
     @field_validator("method")
     @classmethod
-    def _suits_the_teacher(cls, method: MethodSettings, given: ValidationInfo) -> MethodSettings:
-        if teacher := given.data.get("teacher"):
+    def _adapt_method_to_teacher(cls, method: MethodSettings, info: ValidationInfo) -> MethodSettings:
+        if teacher := info.data.get("teacher"):
             method.check(teacher)
             return method.suited_to(teacher)
         return method
@@ -102,7 +102,7 @@ class ModelSettings(Section):
         return self.method.has_backbone(self.teacher)
 
     def new_backbone(self, shape: InputShape) -> Backbone | None:
-        """For a new model on images of this `shape`, if its method has one."""
+        """Build the backbone for a new model on images of this `shape`, if its method has one."""
         if self.has_backbone and isinstance(shape, Shape):
             return Backbone.new(self.teacher, shape.channels, shape.size, self.seed)
         return None

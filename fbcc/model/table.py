@@ -1,4 +1,4 @@
-"""Which of an assigner's parts make each cluster. It is plain data, so changing it needs no image."""
+"""The table of which parts make each cluster. It is plain data, so changing it needs no image."""
 
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
@@ -8,26 +8,26 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from fbcc.assigners.base import Homes, Part
+from fbcc.assigners.base import Destinations, Moves, Part
 
 
 @dataclass(frozen=True)
 class Cluster:
     number: int
-    """From 0. It never changes, and is never given to another cluster."""
+    """The number that a user sees, from 0. It never changes, and is never given to another cluster."""
     task: int
-    """The task that brought it, from 1."""
+    """The task that brought the cluster, from 1."""
     parts: tuple[int, ...]
     name: str | None = None
     images: int | None = None
-    """How many of the training images chose it, if that was recorded."""
+    """The number of training images that chose the cluster, if that was recorded."""
     curated: bool = False
-    """A user merged, split or corrected it."""
+    """Whether a user merged, split or corrected the cluster."""
     counted: bool = False
-    """It is one of a number that a user gave."""
+    """Whether the cluster was made to meet a count that a user gave."""
 
     @property
-    def is_shaped(self) -> bool:
+    def is_edited(self) -> bool:
         return self.curated or self.name is not None
 
     @property
@@ -37,74 +37,77 @@ class Cluster:
 
 @dataclass(frozen=True)
 class ClusterTable:
-    """A cluster's place in `clusters` is its column in a model's scores."""
+    """A model's clusters. A cluster's index in `clusters` is its column in the model's scores."""
 
     clusters: tuple[Cluster, ...] = ()
     issued: int = 0
-    """How many numbers have been given out."""
+    """The count of cluster numbers that have been given out."""
     arrivals: tuple[tuple[int, int], ...] = ()
-    """(cluster number, images) for each cluster that the newest task made or joined."""
+    """The (cluster number, images) of each cluster that the newest task made or joined."""
     moves: tuple[tuple[int, int | None, int], ...] = ()
-    """(from, to, images) by cluster number, for the earlier images that the last regrouping moved, perhaps to none."""
+    """The earlier images that the last regrouping moved, as (old cluster number, new number or None, images)."""
     temperature: float = 1.0
-    """Divides the scores, so that confidence is calibrated."""
+    """The divisor of the scores that calibrates confidence."""
 
     def of_task(self, task: int) -> list[Cluster]:
-        """The clusters that it brought."""
+        """Return the clusters that the task brought."""
         return [cluster for cluster in self.clusters if cluster.task == task]
 
-    def columns_by_part(self) -> dict[int, int]:
-        """A part that is in no cluster is left out."""
-        return {part: column for column, cluster in enumerate(self.clusters) for part in cluster.parts}
+    @property
+    def index_by_part(self) -> dict[int, int]:
+        """The index of each part's cluster. A part that is in no cluster is left out."""
+        return {part: index for index, cluster in enumerate(self.clusters) for part in cluster.parts}
 
     def regrouped(
         self,
-        homes: Homes,
+        destinations: Destinations,
         parts: Sequence[Part],
         task: int,
         names: Sequence[str] = (),
         *,
-        before: Sequence[Part] = (),
-        moves: Sequence[tuple[int, int | None, int]] = (),
+        old_parts: Sequence[Part] = (),
+        moves: Moves = (),
     ) -> "ClusterTable":
-        """With each part in `homes` moved there, and its images with it. A cluster that is left without parts goes.
+        """Return the table with parts moved to their destinations, images and all. A cluster without parts goes.
 
-        The new clusters belong to `task`, and take the `names` in order. `before` has the parts as they were, if
-        any has been fitted again, and `moves` are by column.
+        The new clusters belong to `task`, and take the `names` in order. `old_parts` has the parts as they were, if
+        any has been fitted again.
         """
-        columns = max((home + 1 for home in homes.values() if home is not None), default=0)
-        numbers = range(self.issued, self.issued + columns - len(self.clusters))
-        new = [Cluster(number, task, (), name, images=0) for number, name in zip_longest(numbers, names)]
-        clusters, before = [], before or parts
-        for column, cluster in enumerate([*self.clusters, *new]):
-            leaving = [part for part in cluster.parts if homes.get(part, column) != column]
-            coming = [part for part, home in homes.items() if home == column and part not in cluster.parts]
-            own = (*(part for part in cluster.parts if part not in leaving), *coming)
-            refitted = [part for part in cluster.parts if part not in leaving and parts[part] != before[part]]
-            gained = total_images([cluster.images, *(parts[part].images for part in (*coming, *refitted))])
-            lost = total_images([before[part].images for part in (*leaving, *refitted)])
-            images = None if gained is None or lost is None else max(0, gained - lost)
-            if own:
-                clusters.append(replace(cluster, parts=own, images=images))
-        number_at = dict(enumerate(cluster.number for cluster in [*self.clusters, *new]))
-        by_number = tuple((number_at[old], None if to is None else number_at[to], images) for old, to, images in moves)
+        old_parts = old_parts or parts
+        count = max((index + 1 for index in destinations.values() if index is not None), default=0)
+        new_numbers = range(self.issued, self.issued + count - len(self.clusters))
+        new = [Cluster(number, task, (), name, images=0) for number, name in zip_longest(new_numbers, names)]
+        clusters = []
+        for index, cluster in enumerate([*self.clusters, *new]):
+            leaving = [part for part in cluster.parts if destinations.get(part, index) != index]
+            staying = [part for part in cluster.parts if part not in leaving]
+            coming = [part for part in destinations if destinations[part] == index and part not in cluster.parts]
+            refitted = [part for part in staying if parts[part] != old_parts[part]]
+            with_gains = sum_image_counts([cluster.images, *(parts[part].images for part in (*coming, *refitted))])
+            losses = sum_image_counts([old_parts[part].images for part in (*leaving, *refitted)])
+            images = None if with_gains is None or losses is None else max(0, with_gains - losses)
+            if staying or coming:
+                clusters.append(replace(cluster, parts=(*staying, *coming), images=images))
+        numbers = [cluster.number for cluster in [*self.clusters, *new]]
+        by_number = tuple((numbers[old], None if to is None else numbers[to], images) for old, to, images in moves)
         return replace(self, clusters=tuple(clusters), issued=self.issued + len(new), moves=by_number)
 
-    def marked(self, numbers: Collection[int], **marks: bool) -> "ClusterTable":
-        clusters = [replace(each, **marks) if each.number in numbers else each for each in self.clusters]  # type: ignore[arg-type]
+    def with_flags(self, numbers: Collection[int], **flags: Any) -> "ClusterTable":
+        """Return the table with `curated` or `counted` set in the clusters that have these numbers."""
+        clusters = [replace(cluster, **flags) if cluster.number in numbers else cluster for cluster in self.clusters]
         return replace(self, clusters=tuple(clusters))
 
-    def with_arrivals(self, images: Mapping[int, int]) -> "ClusterTable":
-        """`images` is keyed by each of the newest task's parts."""
+    def with_arrivals(self, images_by_part: Mapping[int, int]) -> "ClusterTable":
+        """Return the table with `arrivals` summed from the newest task's images in each of its parts."""
         arrivals = [
-            (cluster.number, sum(images.get(part, 0) for part in cluster.parts))
+            (cluster.number, sum(images_by_part.get(part, 0) for part in cluster.parts))
             for cluster in self.clusters
-            if images.keys() & set(cluster.parts)
+            if images_by_part.keys() & set(cluster.parts)
         ]
         return replace(self, arrivals=tuple(arrivals))
 
-    def resized(self, gains: Mapping[int, int]) -> "ClusterTable":
-        """`gains` are in images, by cluster number, and may be negative."""
+    def with_added_images(self, gains: Mapping[int, int]) -> "ClusterTable":
+        """Return the table with the `gains` added to the sizes. They are by cluster number, and may be negative."""
         clusters = [
             cluster
             if cluster.images is None
@@ -114,7 +117,7 @@ class ClusterTable:
         return replace(self, clusters=tuple(clusters))
 
     def find(self, label: str) -> Cluster | None:
-        """The cluster with this name, or this `cluster N`."""
+        """Return the cluster with this name, or this `cluster N`."""
         exact = [cluster for cluster in self.clusters if cluster.name == label.strip()]
         alike = [
             cluster
@@ -124,11 +127,11 @@ class ClusterTable:
         return next(iter(exact + alike), None)
 
     def with_cluster(self, cluster: Cluster) -> "ClusterTable":
-        """In the place of the one with its number, or as a new one."""
+        """Return the table with the cluster in place of the one that has its number, or as a new one."""
         by_number = {other.number: other for other in (*self.clusters, cluster)}
         return replace(self, clusters=tuple(by_number.values()), issued=max(self.issued, cluster.number + 1))
 
-    def without(self, numbers: Collection[int]) -> "ClusterTable":
+    def without_clusters(self, numbers: Collection[int]) -> "ClusterTable":
         return replace(self, clusters=tuple(cluster for cluster in self.clusters if cluster.number not in numbers))
 
     def to_record(self) -> dict[str, Any]:
@@ -139,12 +142,12 @@ class ClusterTable:
         return TypeAdapter(cls).validate_python(record)
 
 
-def total_images(counts: Sequence[int | None]) -> int | None:
-    """None if any of them was not recorded."""
+def sum_image_counts(counts: Sequence[int | None]) -> int | None:
+    """Return the sum, or None if any count was not recorded."""
     recorded = [count for count in counts if count is not None]
     return sum(recorded) if len(recorded) == len(counts) else None
 
 
 def folded(name: str) -> str:
-    """Equal for names that a person, or a Mac's file system, takes for the same."""
+    """Return a form that is equal for names that a person, or a Mac's file system, takes for the same."""
     return unicodedata.normalize("NFC", name.strip().casefold())

@@ -10,11 +10,11 @@ from fbcc.model.model import Model
 
 @torch.no_grad()
 def for_prediction(model: Model) -> Model:
-    """A copy that gives the same answers. It has no history, kept image or path, and no part outside its clusters."""
+    """Return a copy that gives the same answers, with no history, kept image, path, or part outside its clusters."""
     trimmed = deepcopy(model)
     trimmed.history = []
-    in_clusters = model.table.columns_by_part()
-    trimmed.assigner.erase([part for part in range(len(model.assigner.parts)) if part not in in_clusters])
+    clustered_parts = model.table.index_by_part
+    trimmed.assigner.erase([part for part in range(len(model.assigner.parts)) if part not in clustered_parts])
     trimmed.method.erase_memories()
     teacher = model.settings.teacher
     if teacher.file:

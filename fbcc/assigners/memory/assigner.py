@@ -1,42 +1,60 @@
-"""Gaussians on rows that never move, with a memory from which all that was learned is grouped again after each task.
+"""Gaussians on rows that never move, with a memory from which all that was learned is clustered again after each task.
 
-The memory is a bounded number of cells. Each belongs to a part, or to none while its kind is too rare.
+The memory is a bounded number of cells. Each belongs to a part, or to none while its class is too rare.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fbcc.assigners.base import Grouping, KnownCluster, Regrouping, outputs_at
-from fbcc.assigners.gaussians import SharedGaussians, unit
+from fbcc.assigners.base import KnownCluster, Partition, embed_sample
+from fbcc.assigners.curation import Reassignment
+from fbcc.assigners.gaussians import SharedGaussians, normalise_rows
 from fbcc.assigners.memory import upkeep
+from fbcc.assigners.memory.candidates import neighbour_purity
 from fbcc.assigners.memory.cells import NO_PART, Cells
-from fbcc.assigners.memory.copies import without_copies
-from fbcc.assigners.memory.kinds import purity
-from fbcc.assigners.memory.regrouping import Known, regrouped, split, with_new_clusters
+from fbcc.assigners.memory.duplicates import pool_duplicates
+from fbcc.assigners.memory.regrouping import CurrentClusters, Regrouping, add_clusters, regroup_cells, split_cluster
 from fbcc.basics import seeds
 from fbcc.clustering import calibration
-from fbcc.clustering.gaussians import USUAL_SHARE
-from fbcc.clustering.joining import Rule
+from fbcc.clustering.gaussians import RADIUS_QUANTILE
+from fbcc.clustering.joining import JoiningRule
 from fbcc.data.batches import TaskInputs
 from fbcc.methods.base import Method
 from fbcc.networks.weights import resize_on_load
 
 FIRST_REACH, FIRST_IMAGES = 1.5, 2
-"""Until images say otherwise, a radius is so many usual distances, as if so many images had said so."""
-LEAST_REACH = 1.15
-"""A cluster that is looser than the others still has a radius of so many of its own usual distances."""
-LEAST_RADIUS, FURTHEST = 1e-6, 4
-TAKES_WITHIN = 2
-"""A correction's mean rests on few images, so it takes in a kind from this many radii away."""
+"""The first estimate of a radius, in mean spreads, and the number of images that this estimate counts as."""
+MIN_REACH = 1.15
+"""The smallest radius of a part that is looser than the others, in its own spreads."""
+MIN_RADIUS = 1e-6
+MAX_DISTANCE = 4
+"""The largest squared distance between unit vectors."""
+CORRECTION_REACH = 2
+"""The remoteness within which a correction attracts cells. It is above 1, because its mean rests on few images."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemoryPartition(Partition):
+    """A partition that also places the cells of earlier tasks. Its `labels` are the parts' own numbers."""
+
+    old_cells: Cells
+    """The memory as it was before the task."""
+    task_cells: Cells
+    """The task's images in their parts, with one cell for each image or set of near-duplicates."""
+    regrouping: Regrouping
+    has_given_count: bool
 
 
 class StoredCells(nn.Module):
+    """The cells as buffers, so that a state dict holds them."""
+
     def __init__(self, width: int):
         super().__init__()
-        for name, array in Cells.of_rows(np.zeros((0, width), np.float32), 0).arrays().items():
+        for name, array in Cells.from_rows(np.zeros((0, width), np.float32), 0).to_arrays().items():
             self.register_buffer(name, torch.from_numpy(array))
         resize_on_load(self, *self._buffers)
 
@@ -44,153 +62,189 @@ class StoredCells(nn.Module):
         return Cells(**{name: tensor.cpu().numpy() for name, tensor in self.named_buffers()})
 
     def write(self, cells: Cells) -> None:
-        for name, array in cells.arrays().items():
+        for name, array in cells.to_arrays().items():
             setattr(self, name, self.get_buffer(name).new_tensor(array))
 
 
 class Memory(SharedGaussians):
+    """The assigner that is `Regroupable`."""
+
     finds_its_own_count = True
 
     reach: Tensor
-    """The radius in usual distances, as the images so far have shown it, and how many those were."""
+    """Two values: the radius in mean spreads, as the images so far have shown it, and the number of those images."""
 
     def __init__(self, method: Method):
         super().__init__(method)
         self.cells = StoredCells(method.setup.row_width)
         self.register_buffer("reach", torch.tensor([FIRST_REACH, FIRST_IMAGES]))
 
-    def clusters_to_train(self, method: Method, inputs: TaskInputs, rule: Rule) -> int:
+    def clusters_to_train(self, method: Method, inputs: TaskInputs, rule: JoiningRule) -> int:
         return 0
 
     def start_task(self, method: Method) -> None:
-        """Its parts are known only once the task is grouped."""
+        """Add no part, because their number is known only once the task is clustered."""
 
-    def parts_of(self, task: int) -> list[int]:
-        """Those that may hold images of the task."""
+    def get_task_parts(self, task: int) -> list[int]:
+        """Return the parts that may hold images of the task."""
         cells = self.cells.read()
-        reached = cells.parts[(cells.first_tasks <= task) & (task <= cells.last_tasks)]
-        return sorted(set(reached.tolist()) - {NO_PART})
+        parts = cells.parts[(cells.first_tasks <= task) & (task <= cells.last_tasks)]
+        return sorted(set(parts.tolist()) - {NO_PART})
 
-    def group(self, method: Method, inputs: TaskInputs, known: Sequence[KnownCluster], rule: Rule | None) -> Grouping:
-        rows, seed, count = self._sample(inputs), seeds.derive(*inputs.name), method.clusters[-1]
-        old, images = self._remembered(known), outputs_at(unit, inputs, rows).cpu().numpy()
-        fewest = count if rule is None else rule.new or 0
-        pictures, picture_of_row = without_copies(Cells.of_rows(images, method.task), old, fewest)
-        cells, cell_of = old + pictures, np.arange(len(old) + len(pictures))
+    def cluster_task(
+        self, method: Method, inputs: TaskInputs, known: Sequence[KnownCluster], rule: JoiningRule | None
+    ) -> MemoryPartition:
+        sample = self._choose_sample(inputs)
+        seed, count = seeds.derive(*inputs.name), method.clusters[-1]
+        min_cells = count if rule is None else rule.new_clusters or 0
+        old_cells = self._read_cells(known)
+        rows = embed_sample(normalise_rows, inputs, sample).cpu().numpy()
+        task_cells, cell_by_row = pool_duplicates(Cells.from_rows(rows, method.task), old_cells, min_cells)
+        cells = old_cells + task_cells
+        positions = np.arange(len(cells))  # Where each of the old cells and the task's lies in `cells`.
         if rule is None:
-            regrouping = with_new_clusters(old, pictures, self._known(known, old), count, seed)
+            regrouping = add_clusters(old_cells, task_cells, self._describe_clusters(known, old_cells), count, seed)
         else:
-            fewer = upkeep.before_grouping(cells)
-            pooled = cells.pooled(fewer)
-            if np.count_nonzero(pooled.parts == NO_PART) >= fewest:
-                cells, cell_of = pooled, fewer
-            regrouping = regrouped(cells, self._known(known, cells), rule, seed)
-        parts = regrouping.cells.parts[cell_of[len(old) :]]
-        regrouping = regrouping._replace(old=old, arrived=pictures.in_parts(parts))
-        return Grouping(rows, torch.from_numpy(parts[picture_of_row]), regrouping.homes, regrouping)
+            labels = upkeep.plan_pooling_by_island(cells)
+            pooled = cells.pool(labels)
+            if np.count_nonzero(pooled.parts == NO_PART) >= min_cells:
+                cells, positions = pooled, labels
+            regrouping = regroup_cells(cells, self._describe_clusters(known, cells), rule, seed)
+        parts = regrouping.cells.parts[positions[len(old_cells) :]]
+        return MemoryPartition(
+            sample,
+            torch.from_numpy(parts[cell_by_row]),
+            regrouping.destinations,
+            regrouping.moves,
+            old_cells=old_cells,
+            task_cells=task_cells.with_parts(parts),
+            regrouping=regrouping,
+            has_given_count=rule is None,
+        )
 
-    def fit(self, method: Method, inputs: TaskInputs, grouping: Grouping) -> None:
-        assert grouping.regrouping
-        self.adopt(grouping.regrouping, method.task)
+    def fit(self, method: Method, inputs: TaskInputs, partition: Partition) -> None:
+        assert isinstance(partition, MemoryPartition)
+        self._refit(partition.regrouping, partition.old_cells, partition.task_cells, method.task)
 
-    def count_images(self, method: Method, inputs: TaskInputs, grouping: Grouping) -> dict[int, int]:
-        """They are added to the cells, and the memory is then cut to size."""
-        own, arrivals = self.parts_of(method.task), {}
-        if own:
-            choices = torch.cat([self(method, chunk).log_scores[:, own].argmax(dim=1) for chunk in inputs.plain()])
-            is_placed = torch.ones(len(inputs), dtype=torch.bool)
-            is_placed[grouping.rows] = grouping.labels != NO_PART
-            arrivals = dict(zip(own, choices.cpu()[is_placed].bincount(minlength=len(own)).tolist(), strict=True))
-        too_rare = {NO_PART: len(inputs) - sum(arrivals.values())}
-        cells = upkeep.counted(self.cells.read(), arrivals | too_rare, method.task)
-        self._keep(cells.pooled(upkeep.after_grouping(cells)))
-        return arrivals
+    def count_images(self, method: Method, inputs: TaskInputs, partition: Partition) -> dict[int, int]:
+        """Add the task's images to the counts of the cells, and return how many chose each part."""
+        task_parts = self.get_task_parts(method.task)
+        images_by_part = {}
+        if task_parts:
+            has_part = torch.ones(len(inputs), dtype=torch.bool)
+            has_part[partition.sample] = partition.labels != NO_PART
+            choices = self._choose_among(task_parts, method, inputs).cpu()[has_part]
+            images_by_part = dict(zip(task_parts, choices.bincount(minlength=len(task_parts)).tolist(), strict=True))
+        too_rare = {NO_PART: len(inputs) - sum(images_by_part.values())}
+        self._write_cells(upkeep.add_counts(self.cells.read(), images_by_part | too_rare, method.task))
+        return images_by_part
 
-    def _fitted_to(self, method: Method, inputs: TaskInputs, grouping: Grouping) -> tuple[Tensor, Tensor]:
-        assert grouping.regrouping and grouping.regrouping.arrived
-        return self._placed(grouping.regrouping.arrived)
+    def compress(self) -> None:
+        cells = self.cells.read()
+        self._write_cells(cells.pool(upkeep.plan_pooling_by_part(cells)))
 
-    def _placed(self, pictures: Cells) -> tuple[Tensor, Tensor]:
-        placed = pictures[pictures.parts != NO_PART]
-        return self.radii.new_tensor(placed.means), torch.tensor(placed.parts, device=self.radii.device)
+    def _get_fitted_features(self, method: Method, inputs: TaskInputs, partition: Partition) -> tuple[Tensor, Tensor]:
+        assert isinstance(partition, MemoryPartition)
+        return self._to_tensors(partition.task_cells)
 
-    def _share_right(self, stay: Tensor, grouping: Grouping, home: Tensor) -> float:
-        """With no count given, a cluster may also be half a kind, or two. Its purity shows that."""
-        assert grouping.regrouping
-        share = super()._share_right(stay, grouping, home)
-        if grouping.regrouping.is_counted:
-            return share
+    def _to_tensors(self, cells: Cells) -> tuple[Tensor, Tensor]:
+        """Return the means and the parts of those cells that have a part."""
+        cells = cells[cells.parts != NO_PART]
+        return self.radii.new_tensor(cells.means), torch.tensor(cells.parts, device=self.radii.device)
+
+    def _estimate_accuracy(self, keeps_cluster: Tensor, partition: Partition, indices: Tensor) -> float:
+        """Cap the estimate by the purity if no count was given, because a cluster may then be half a class, or two."""
+        assert isinstance(partition, MemoryPartition)
+        accuracy = super()._estimate_accuracy(keeps_cluster, partition, indices)
+        if partition.has_given_count:
+            return accuracy
         cells = self.cells.read()
         cells = cells[cells.parts != NO_PART]
-        return min(share, purity(cells, home.cpu().numpy()[cells.parts]))
+        return min(accuracy, neighbour_purity(cells, indices.cpu().numpy()[cells.parts]))
 
-    def regrouping(self, known: Sequence[KnownCluster], rule: Rule, count: int | None, seed: int) -> Regrouping:
-        cells = self._remembered(known)
-        return regrouped(cells, self._known(known, cells), rule, seed, in_all=count, afresh=True)._replace(old=cells)
+    def regroup(
+        self, known: Sequence[KnownCluster], rule: JoiningRule, count: int | None, *, task: int, seed: int
+    ) -> Reassignment:
+        cells = self._read_cells(known)
+        current = self._describe_clusters(known, cells)
+        regrouping = regroup_cells(cells, current, rule, seed, total=count, protect_counted=False)
+        self._refit(regrouping, cells, cells[:0], task)
+        return Reassignment(regrouping.destinations, regrouping.moves)
 
-    def splitting(self, known: Sequence[KnownCluster], column: int, count: int, seed: int) -> Regrouping:
-        cells = self._remembered(known)
-        return split(cells, self._known(known, cells), column, count, seed)._replace(old=cells)
+    def split(self, known: Sequence[KnownCluster], index: int, count: int, *, task: int, seed: int) -> Reassignment:
+        cells = self._read_cells(known)
+        regrouping = split_cluster(cells, self._describe_clusters(known, cells), index, count, seed)
+        self._refit(regrouping, cells, cells[:0], task)
+        return Reassignment(regrouping.destinations, regrouping.moves)
 
     def most_pieces(self, cluster: KnownCluster) -> int:
+        return self.count_cells(cluster)
+
+    def count_cells(self, cluster: KnownCluster) -> int:
         return int(np.isin(self.cells.read().parts, cluster.parts).sum())
 
-    def adopt(self, regrouping: Regrouping, task: int) -> None:
-        """Fit every part that is no correction to its cells."""
-        assert regrouping.old is not None
+    @torch.no_grad()
+    def _refit(self, regrouping: Regrouping, old_cells: Cells, task_cells: Cells, task: int) -> None:
+        """Store the regrouped cells, and fit every part that is no correction to them."""
         cells, density = regrouping.cells, self.density
-        arrived = regrouping.arrived or cells[:0]
-        self._add_parts(task, max(0, max(regrouping.homes) + 1 - len(self.parts)))
-        covariance = upkeep.covariance_after(density.covariance().cpu().numpy(), regrouping.old, arrived, cells)
-        density.keep(torch.from_numpy(covariance).to(density.factor.device))
+        self._add_parts(task, max(0, max(regrouping.destinations) + 1 - len(self.parts)))
+        covariance = upkeep.update_covariance(density.covariance().cpu().numpy(), old_cells, task_cells, cells)
+        density.replace_covariance(torch.from_numpy(covariance).to(density.factor.device))
 
-        groups = upkeep.by_part(cells[cells.parts != NO_PART])
-        fitted = [number for number, part in enumerate(self.parts) if not part.is_correction]
-        density.means[fitted], density.sizes[fitted] = 0, 0
+        groups = upkeep.pool_by_part(cells[cells.parts != NO_PART])
+        fitted_parts = [number for number, part in enumerate(self.parts) if not part.is_correction]
+        density.means[fitted_parts] = 0
+        density.sizes[fitted_parts] = 0
         density.means[groups.parts] = density.means.new_tensor(groups.means)
         density.sizes[groups.parts] = density.sizes.new_tensor(groups.weights)
-        self._fit_radii(groups, arrived)
-        self._keep(cells)
+        self._fit_radii(groups, task_cells)
+        self._write_cells(cells)
 
-    def _fit_radii(self, groups: Cells, arrived: Cells) -> None:
-        """Nearly all share one, because a loose cluster's own would take in most strangers."""
+    def _fit_radii(self, groups: Cells, task_cells: Cells) -> None:
+        """Give nearly all parts one radius, because a loose part's own would take in most unfamiliar images."""
         if not (groups.weights > 1).any():
-            self.radii[groups.parts] = LEAST_RADIUS
+            self.radii[groups.parts] = MIN_RADIUS
             return
-        left_out = groups.spreads * np.square(groups.weights / np.maximum(groups.weights - 1, 1))
-        usual = max(float(np.average(left_out, weights=groups.weights * (groups.weights > 1))), LEAST_RADIUS)
-        features, parts = self._placed(arrived)
-        if len(parts) >= calibration.LEAST_CASES:
+        # The spreads as they would be if each image were left out of its mean.
+        spreads = groups.spreads * np.square(groups.weights / np.maximum(groups.weights - 1, 1))
+        mean_spread = max(float(np.average(spreads, weights=groups.weights * (groups.weights > 1))), MIN_RADIUS)
+        features, parts = self._to_tensors(task_cells)
+        if len(parts) >= calibration.MIN_IMAGES:
             distances = calibration.held_out_distances(features, parts, self.density.means, self.density.sizes)
-            shown = distances.amin(dim=1).clamp_max(FURTHEST).quantile(USUAL_SHARE) / usual
-            reach, images = self.reach
-            self.reach = torch.stack([reach.lerp(shown, len(parts) / (images + len(parts))), images + len(parts)])
-        of_loose_ones = LEAST_REACH * left_out * (groups.weights > calibration.PRIOR_IMAGES)
-        self.radii[groups.parts] = self.radii.new_tensor(np.maximum(float(self.reach[0]) * usual, of_loose_ones))
+            task_reach = distances.amin(dim=1).clamp_max(MAX_DISTANCE).quantile(RADIUS_QUANTILE) / mean_spread
+            reach, earlier_images = self.reach
+            all_images = earlier_images + len(parts)
+            self.reach = torch.stack([reach.lerp(task_reach, len(parts) / all_images), all_images])
+        min_radii = MIN_REACH * spreads * (groups.weights > calibration.PRIOR_IMAGES)
+        self.radii[groups.parts] = self.radii.new_tensor(np.maximum(float(self.reach[0]) * mean_spread, min_radii))
 
-    def _keep(self, cells: Cells) -> None:
+    def _write_cells(self, cells: Cells) -> None:
+        """Store the cells, and give each part the number of images in its cells."""
         self.cells.write(cells)
         images = np.bincount(cells.parts + 1, cells.images, len(self.parts) + 1)[1:]
-        whole = np.diff(np.round(images.cumsum()), prepend=0)  # So that the rounding loses no image.
-        self.parts = [part._replace(images=int(own)) for part, own in zip(self.parts, whole, strict=True)]
+        rounded = np.diff(np.round(images.cumsum()), prepend=0)  # So that the rounding loses no image.
+        self.parts = [part._replace(images=int(count)) for part, count in zip(self.parts, rounded, strict=True)]
 
-    def _remembered(self, known: Sequence[KnownCluster]) -> Cells:
-        """The cells of a cluster that was dropped are forgotten, so that it cannot come back."""
+    def _read_cells(self, known: Sequence[KnownCluster]) -> Cells:
+        """Return the cells, without those of any cluster that was dropped, so that it cannot come back."""
         cells = self.cells.read()
         return cells[np.isin(cells.parts, [NO_PART, *(part for cluster in known for part in cluster.parts)])]
 
-    def _known(self, clusters: Sequence[KnownCluster], cells: Cells) -> Known:
+    def _describe_clusters(self, known: Sequence[KnownCluster], cells: Cells) -> CurrentClusters:
         corrections = [number for number, part in enumerate(self.parts) if part.is_correction]
-        in_clusters = [part for cluster in clusters for part in cluster.parts]
-        taken = np.full(len(cells), NO_PART)
-        if set(corrections) & set(in_clusters):
-            log_scores, remoteness = (each.cpu().numpy() for each in self._scores(self.radii.new_tensor(cells.means)))
-            likeliest = np.array(in_clusters)[log_scores[:, in_clusters].argmax(axis=1)]
-            remote = remoteness[np.arange(len(cells)), likeliest] + cells.spreads / self.radii.cpu().numpy()[likeliest]
-            taken = np.where(np.isin(likeliest, corrections) & (remote <= TAKES_WITHIN), likeliest, NO_PART)
-        return Known(clusters, len(self.parts), corrections, taken)
+        clustered_parts = [part for cluster in known for part in cluster.parts]
+        correction_by_cell = np.full(len(cells), NO_PART)
+        if set(corrections) & set(clustered_parts):
+            scores = self._score_features(self.radii.new_tensor(cells.means))
+            log_scores, remoteness = (tensor.cpu().numpy() for tensor in scores)
+            likeliest = np.array(clustered_parts)[log_scores[:, clustered_parts].argmax(axis=1)]
+            radii = self.radii.cpu().numpy()[likeliest]
+            image_remoteness = remoteness[np.arange(len(cells)), likeliest] + cells.spreads / radii
+            is_attracted = np.isin(likeliest, corrections) & (image_remoteness <= CORRECTION_REACH)
+            correction_by_cell = np.where(is_attracted, likeliest, NO_PART)
+        return CurrentClusters(known, len(self.parts), corrections, correction_by_cell)
 
     def erase(self, parts: Sequence[int]) -> None:
-        """Prediction needs no cell."""
+        """Wipe the parts, and all the cells too, because prediction needs none."""
         super().erase(parts)
         self.cells.write(self.cells.read()[:0])

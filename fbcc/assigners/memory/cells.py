@@ -13,46 +13,46 @@ NO_PART = -1
 @dataclass(frozen=True)
 class Cells:
     means: np.ndarray
-    """(N, D) of unit features, so a mean's length also tells how far its images lie from it."""
+    """The (N, D) means of unit features. A mean's length therefore also tells how far its images lie from it."""
     weights: np.ndarray
-    """Images, where copies of one count once."""
+    """The number of images in each cell, where near-duplicates count once."""
     images: np.ndarray
-    """As a user counts them: with the copies, and with those of a large task that were not sampled."""
+    """The number as a user counts it: with near-duplicates, and with a large task's images that were not sampled."""
     parts: np.ndarray
     first_tasks: np.ndarray
     last_tasks: np.ndarray
 
     @classmethod
-    def of_rows(cls, rows: np.ndarray, task: int) -> "Cells":
-        """One for each image. They are counted once it is known where they go."""
-        ones, tasks = np.ones(len(rows), np.float32), np.full(len(rows), task)
-        return cls(rows, ones, np.zeros(len(rows)), np.full(len(rows), NO_PART), tasks, tasks)
+    def from_rows(cls, rows: np.ndarray, task: int) -> "Cells":
+        """Make one cell for each row. Their `images` stay 0 until it is known where they go."""
+        weights, tasks = np.ones(len(rows), np.float32), np.full(len(rows), task)
+        return cls(rows, weights, np.zeros(len(rows)), np.full(len(rows), NO_PART), tasks, tasks)
 
     def __len__(self) -> int:
         return len(self.weights)
 
-    def __getitem__(self, chosen: Any) -> "Cells":
-        return Cells(*(array[chosen] for array in self.arrays().values()))
+    def __getitem__(self, selection: Any) -> "Cells":
+        return Cells(*(array[selection] for array in self.to_arrays().values()))
 
     def __add__(self, other: "Cells") -> "Cells":
-        return Cells(*map(np.concatenate, zip(self.arrays().values(), other.arrays().values(), strict=True)))
+        return Cells(*map(np.concatenate, zip(self.to_arrays().values(), other.to_arrays().values(), strict=True)))
 
-    def arrays(self) -> dict[str, np.ndarray]:
+    def to_arrays(self) -> dict[str, np.ndarray]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def pooled(self, labels: np.ndarray) -> "Cells":
-        """One cell for each label, which are numbered without gaps."""
+    def pool(self, labels: np.ndarray) -> "Cells":
+        """Return one cell for each label. The labels must be consecutive from 0."""
         weights = np.bincount(labels, self.weights).astype(np.float32)
         return Cells(
-            means=sums_by(labels, self.means, self.weights / weights[labels]),
+            means=sum_by_label(labels, self.means, self.weights / weights[labels]),
             weights=weights,
             images=np.bincount(labels, self.images),
-            parts=_highest(labels, self.parts),
-            first_tasks=-_highest(labels, -self.first_tasks),
-            last_tasks=_highest(labels, self.last_tasks),
+            parts=_max_by_label(labels, self.parts),
+            first_tasks=-_max_by_label(labels, -self.first_tasks),
+            last_tasks=_max_by_label(labels, self.last_tasks),
         )
 
-    def in_parts(self, parts: np.ndarray) -> "Cells":
+    def with_parts(self, parts: np.ndarray) -> "Cells":
         return replace(self, parts=parts)
 
     @cached_property
@@ -61,74 +61,85 @@ class Cells:
         return np.maximum(1 - np.square(self.means).sum(axis=1), 0)
 
     @cached_property
-    def middle(self) -> np.ndarray:
+    def total_mean(self) -> np.ndarray:
         return self.weights @ self.means / self.weights.sum()
 
     @property
-    def whole_spread(self) -> float:
-        """Of all the images around their middle."""
-        return max(1 - float(self.middle @ self.middle), 1e-6)
+    def total_spread(self) -> float:
+        """The spread of all the images around `total_mean`."""
+        return max(1 - float(self.total_mean @ self.total_mean), 1e-6)
 
-    def distances_to(self, centres: np.ndarray) -> np.ndarray:
-        """The mean squared distance from each cell's images to its own row of `centres`."""
+    def measure_distances(self, centres: np.ndarray) -> np.ndarray:
+        """Return the mean squared distance from each cell's images to its own row of `centres`."""
         return np.square(self.means - centres).sum(axis=1) + self.spreads
 
 
-def numbered(labels: np.ndarray) -> np.ndarray:
-    """The same groups, counted from 0 without gaps. With several columns, each distinct row is a group."""
+def renumber(labels: np.ndarray) -> np.ndarray:
+    """Return labels for the same groups that are consecutive from 0. In a matrix, each distinct row is a group."""
     return np.unique(labels, axis=0, return_inverse=True)[1].reshape(-1)
 
 
-def sums_by(labels: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def intersect_labels(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return consecutive labels that two cells share only if they share both their `first` and their `second`."""
+    return renumber(np.stack([first, second], axis=1))
+
+
+def sum_by_label(labels: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     members = csr_array((weights.astype(rows.dtype), (labels, np.arange(len(labels)))))
     return members @ rows
 
 
 def squared_distances(points: np.ndarray) -> np.ndarray:
-    """(N, N), with infinity from a point to itself."""
+    """Return the (N, N) squared distances, with infinity from a point to itself."""
     centred = points - points.mean(axis=0)  # Near the origin, the three terms cancel less.
     distances = centred @ centred.T
-    lengths = distances.diagonal().copy()
+    squared_lengths = distances.diagonal().copy()
     distances *= -2
-    distances += lengths
-    distances += lengths[:, None]
+    distances += squared_lengths
+    distances += squared_lengths[:, None]
     np.fill_diagonal(distances, np.inf)
     return np.maximum(distances, 0, out=distances)
 
 
-def nearest_of(points: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """(N, up to `most`) each of several points' nearest others in order, and their squared distances."""
-    distances, count = squared_distances(points), min(most, len(points) - 1)
-    nearest = np.argpartition(distances, count - 1, axis=1)[:, :count]
-    nearest = np.take_along_axis(nearest, np.take_along_axis(distances, nearest, 1).argsort(axis=1), 1)
-    return nearest, np.take_along_axis(distances, nearest, 1)
+def find_neighbours(points: np.ndarray, max_count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each of several points' nearest others in order, and their squared distances, as (N, <= `max_count`)."""
+    distances = squared_distances(points)
+    count = min(max_count, len(points) - 1)
+    neighbours = np.argpartition(distances, count - 1, axis=1)[:, :count]
+    order = np.take_along_axis(distances, neighbours, 1).argsort(axis=1)
+    neighbours = np.take_along_axis(neighbours, order, 1)
+    return neighbours, np.take_along_axis(distances, neighbours, 1)
 
 
-def compressed(cells: Cells, count: int, sets: np.ndarray) -> np.ndarray:
-    """The labels that pool the cells into so many, by Ward's rule. Cells stay apart if their `sets` or parts differ.
+def plan_ward_pooling(cells: Cells, count: int, blocks: np.ndarray) -> np.ndarray:
+    """Return the labels that pool the cells into `count` by Ward's rule, and never across `blocks` or parts.
 
-    One without a part may go with any. Each round joins many pairs that are each other's cheapest, so few are needed.
+    A cell without a part may go with any. Each round merges many pairs that are each other's cheapest, so few rounds
+    are needed.
     """
     labels = np.arange(len(cells))
     while (excess := len(cells) - count) > 0:
         costs = squared_distances(cells.means)
         costs /= 1 / cells.weights + 1 / cells.weights[:, None]
         has_part = cells.parts != NO_PART
-        costs[(sets != sets[:, None]) | ((cells.parts != cells.parts[:, None]) & has_part & has_part[:, None])] = np.inf
-        everyone, partners, least = np.arange(len(cells)), costs.argmin(axis=1), costs.min(axis=1)
-        pairs = everyone[(partners[partners] == everyone) & (everyone < partners) & np.isfinite(least)]
+        parts_differ = (cells.parts != cells.parts[:, None]) & has_part & has_part[:, None]
+        costs[(blocks != blocks[:, None]) | parts_differ] = np.inf
+        partners, min_costs = costs.argmin(axis=1), costs.min(axis=1)
+        positions = np.arange(len(cells))
+        # A pair is named by its first cell.
+        pairs = positions[(partners[partners] == positions) & (positions < partners) & np.isfinite(min_costs)]
         if not len(pairs):
             break
-        # A dear pair waits, because cheaper ones may appear among the cells that this round makes.
-        cheap = np.count_nonzero(least[pairs] <= np.sort(least)[min(excess, len(cells) - 1)])
-        pairs = pairs[np.argsort(least[pairs], kind="stable")][: np.clip(cheap, 1, excess)]
-        everyone[partners[pairs]] = pairs
-        joined = numbered(everyone)
-        cells, sets, labels = cells.pooled(joined), _highest(joined, sets), joined[labels]
+        # A costly pair waits, because cheaper ones may appear among the cells that this round makes.
+        cheap_count = np.count_nonzero(min_costs[pairs] <= np.sort(min_costs)[min(excess, len(cells) - 1)])
+        pairs = pairs[np.argsort(min_costs[pairs], kind="stable")][: np.clip(cheap_count, 1, excess)]
+        positions[partners[pairs]] = pairs
+        merged = renumber(positions)
+        cells, blocks, labels = cells.pool(merged), _max_by_label(merged, blocks), merged[labels]
     return labels
 
 
-def _highest(labels: np.ndarray, values: np.ndarray) -> np.ndarray:
-    highest = np.full(labels.max() + 1, values.min())
-    np.maximum.at(highest, labels, values)
-    return highest
+def _max_by_label(labels: np.ndarray, values: np.ndarray) -> np.ndarray:
+    maxima = np.full(labels.max() + 1, values.min())
+    np.maximum.at(maxima, labels, values)
+    return maxima

@@ -1,53 +1,59 @@
-"""How different two groups of cells are, and joining those that differ least. Shapes: G groups."""
+"""Measuring how different two groups of cells are, and merging those that differ least. Shapes: G groups."""
 
 import numpy as np
 
-from fbcc.assigners.memory.cells import Cells, numbered, squared_distances
+from fbcc.assigners.memory.cells import Cells, renumber, squared_distances
 
-BY_CHANCE = 1.6
-"""A group's mean strays from its kind's by this many spreads over its size. It would be 1 for a random sample."""
+CHANCE_FACTOR = 1.6
+"""How far a group's mean strays from its class's, in spreads over its size. It would be 1 for a random sample."""
 PRIOR_IMAGES = 3
-OF_WHOLE, OF_DIRECTIONS = 0.1, 10
-"""A gap is real above this share of all the images' spread, and above a group's variance in so many directions."""
+MIN_GAP_SHARE, MIN_GAP_DIRECTIONS = 0.1, 10
+"""A gap is real above this share of the total spread, and above a group's variance in this many directions."""
 
 
-def gaps(groups: Cells) -> np.ndarray:
-    """(G, G) the squared distances between their means, less what chance alone would give."""
-    freedom = np.maximum(groups.weights - 1, 0)
-    variances = (groups.spreads * groups.weights + PRIOR_IMAGES * usual_spread(groups)) / (freedom + PRIOR_IMAGES)
-    chance = BY_CHANCE * variances / groups.weights
+def measure_gaps(groups: Cells) -> np.ndarray:
+    """Return the (G, G) squared distances between the groups' means, less what chance alone would give."""
+    degrees_of_freedom = np.maximum(groups.weights - 1, 0)
+    scatters = groups.spreads * groups.weights + PRIOR_IMAGES * pooled_spread(groups)
+    variances = scatters / (degrees_of_freedom + PRIOR_IMAGES)
+    chance = CHANCE_FACTOR * variances / groups.weights
     return squared_distances(groups.means) - chance - chance[:, None]
 
 
-def least_real_gap(groups: Cells) -> float:
-    """In few dimensions even one kind can be cut into pieces that lie well apart."""
-    return max(OF_WHOLE * groups.whole_spread, OF_DIRECTIONS * usual_spread(groups) / groups.means.shape[1])
+def min_real_gap(groups: Cells) -> float:
+    """Return the gap above which groups differ. In few dimensions, even halves of one class can lie well apart."""
+    width = groups.means.shape[1]
+    return max(MIN_GAP_SHARE * groups.total_spread, MIN_GAP_DIRECTIONS * pooled_spread(groups) / width)
 
 
-def usual_spread(groups: Cells) -> float:
-    """From a new image to the true mean of its group."""
+def pooled_spread(groups: Cells) -> float:
+    """Return the expected squared distance from a new image to the true mean of its group."""
     return float(groups.spreads @ groups.weights / max(np.maximum(groups.weights - 1, 0).sum(), 1))
 
 
-def joined(groups: Cells, ease: np.ndarray, *, limit: float = np.inf, count: int = 1) -> np.ndarray:
-    """Join the two with the least gap, again and again, until that is over `limit` or only `count` are left.
+def merge_groups(groups: Cells, merge_weights: np.ndarray, *, max_gap: float = np.inf, count: int = 1) -> np.ndarray:
+    """Merge the two groups with the least gap, until that is over `max_gap` or only `count` are left.
 
-    A gap is first divided by its entry in the (G, G) `ease`, and 0 there forbids the join. Returns the new labels.
+    A gap is first divided by its entry in the (G, G) `merge_weights`, and 0 there forbids the merge. Returns each
+    group's new label.
     """
-    labels, ease = np.arange(len(groups)), ease.astype(float)
+    labels = np.arange(len(groups))
+    weights = merge_weights.astype(float)
     while len(groups) > count:
-        eased = np.where(ease > 0, gaps(groups) / np.where(ease > 0, ease, 1), np.inf)
-        kept, other = sorted(np.unravel_index(eased.argmin(), eased.shape))
-        if eased[kept, other] > limit or np.isinf(eased[kept, other]):
+        gaps = np.where(weights > 0, measure_gaps(groups) / np.where(weights > 0, weights, 1), np.inf)
+        first, second = sorted(np.unravel_index(gaps.argmin(), gaps.shape))
+        if gaps[first, second] > max_gap or np.isinf(gaps[first, second]):
             break
-        both = np.where(ease[[kept, other]].all(axis=0), ease[[kept, other]].max(axis=0), 0)
-        ease[kept], ease[:, kept] = both, both
-        ease = np.delete(np.delete(ease, other, 0), other, 1)
-        step = numbered(np.where(np.arange(len(groups)) == other, kept, np.arange(len(groups))))
-        groups, labels = groups.pooled(step), step[labels]
+        pair_weights = weights[[first, second]]
+        weights[first] = weights[:, first] = np.where(pair_weights.all(axis=0), pair_weights.max(axis=0), 0)
+        weights = np.delete(np.delete(weights, second, 0), second, 1)
+        positions = np.arange(len(groups))
+        merged = renumber(np.where(positions == second, first, positions))
+        groups, labels = groups.pool(merged), merged[labels]
     return labels
 
 
-def joined_freely(cells: Cells, labels: np.ndarray, *, limit: float = np.inf, count: int = 1) -> np.ndarray:
-    groups = cells.pooled(labels)
-    return joined(groups, np.ones((len(groups), len(groups))), limit=limit, count=count)[labels]
+def merge_labels(cells: Cells, labels: np.ndarray, *, max_gap: float = np.inf, count: int = 1) -> np.ndarray:
+    """Return the cells' labels after `merge_groups`, with every merge allowed."""
+    groups = cells.pool(labels)
+    return merge_groups(groups, np.ones((len(groups), len(groups))), max_gap=max_gap, count=count)[labels]

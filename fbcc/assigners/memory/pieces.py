@@ -1,74 +1,81 @@
-"""Grouping all cells afresh, while the clusters that a user has shaped keep what they hold.
-
-Known clusters are named by their columns. Each function gives every cell a piece, and every piece its home.
-"""
+"""Turning candidates into parts, while each pinned cell stays in its cluster, and matching new groups to old ones."""
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
 
-from fbcc.assigners.memory.cells import Cells, numbered
-from fbcc.assigners.memory.gaps import joined, least_real_gap
-from fbcc.assigners.memory.kinds import so_many_kinds
+from fbcc.assigners.memory.candidates import cluster_with_count
+from fbcc.assigners.memory.cells import Cells, intersect_labels
+from fbcc.assigners.memory.gaps import merge_groups, min_real_gap
 
 NONE = -1
-SAY = 0.25
-"""A cluster that holds this share of a kind may take in the rest of it."""
-WITHIN_A_KIND = 3
+"""The value that stands for no cluster or no group in an array."""
+MIN_PINNED_SHARE = 0.25
+"""The share of a candidate that must be pinned to a cluster before that cluster may take in the rest."""
+SAME_CANDIDATE_WEIGHT = 3
 """The gap to that rest may be this many times what would otherwise be real."""
 
 
-class Pieces(NamedTuple):
+class Groups(NamedTuple):
     labels: np.ndarray
-    """Each cell's piece, which will be one part."""
-    owners: np.ndarray
-    """Each piece's cluster, or NONE if no cluster holds it."""
+    """Each cell's group, which will be one part."""
+    destinations: np.ndarray
+    """Each group's cluster index, or NONE."""
 
 
-def around_the_held(
-    cells: Cells, kinds: np.ndarray, holders: np.ndarray, fineness: float, count: int | None, seed: int
-) -> Pieces:
-    """`holders` has the cluster that must keep each cell, or NONE. With a `count`, so many pieces have no owner."""
-    is_held = holders != NONE
-    kinds = _without_strays(cells, kinds, holders)
-    if count and len(np.unique(kinds[~is_held])) < count and not is_held.all():
-        kinds[~is_held] = kinds.max() + 1 + so_many_kinds(cells[~is_held], count, seed)
-    labels = numbered(np.stack([kinds, holders], axis=1))
-    first = np.unique(labels, return_index=True)[1]
-    groups, owners, kind = cells.pooled(labels), holders[first], kinds[first]
+def cluster_with_constraints(
+    cells: Cells, candidates: np.ndarray, pins: np.ndarray, fineness: float, count: int | None, seed: int
+) -> Groups:
+    """Divide and merge the candidates so that no group has cells that are pinned to different clusters.
 
-    is_owned = owners != NONE
-    ease = np.where(kind == kind[:, None], WITHIN_A_KIND, 1) * ~(is_owned & is_owned[:, None])
-    if count is None:  # The kinds are as they should be, so only an owner may take in a piece.
-        homes = joined(groups, ease * (is_owned | is_owned[:, None]), limit=least_real_gap(groups) / fineness)
+    `pins` has the index of the cluster to which each cell is pinned, or NONE. Only pinned groups get a destination.
+    With a `count`, that many groups are not pinned.
+    """
+    is_free = pins == NONE
+    candidates = _move_stray_pins(cells, candidates, pins)
+    if count and len(np.unique(candidates[is_free])) < count and is_free.any():
+        candidates[is_free] = candidates.max() + 1 + cluster_with_count(cells[is_free], count, seed)
+    labels = intersect_labels(candidates, pins)
+    groups = cells.pool(labels)
+    first_cells = np.unique(labels, return_index=True)[1]
+    group_pins, group_candidates = pins[first_cells], candidates[first_cells]
+
+    is_pinned = group_pins != NONE
+    merge_weights = np.where(group_candidates == group_candidates[:, None], SAME_CANDIDATE_WEIGHT, 1)
+    merge_weights[is_pinned & is_pinned[:, None]] = 0
+    if count is None:  # The candidates are as they should be, so only a pinned group may take in another.
+        merge_weights[~is_pinned & ~is_pinned[:, None]] = 0
+        merged = merge_groups(groups, merge_weights, max_gap=min_real_gap(groups) / fineness)
     else:
-        homes = joined(groups, ease, count=max(1, count + int(is_owned.sum())))
-    new_owners = np.full(homes.max() + 1, NONE)
-    new_owners[homes[is_owned]] = owners[is_owned]
-    return Pieces(homes[labels], new_owners)
+        merged = merge_groups(groups, merge_weights, count=max(1, count + int(is_pinned.sum())))
+    destinations = np.full(merged.max() + 1, NONE)
+    destinations[merged[is_pinned]] = group_pins[is_pinned]
+    return Groups(merged[labels], destinations)
 
 
-def _without_strays(cells: Cells, kinds: np.ndarray, holders: np.ndarray) -> np.ndarray:
-    """A few held cells in another kind must not claim it. They go to the kind that has most of their part."""
-    kinds, is_held = kinds.copy(), holders != NONE
-    pairs = numbered(np.stack([kinds, holders], axis=1))
-    has_a_say = np.bincount(pairs, cells.weights)[pairs] >= SAY * np.bincount(kinds, cells.weights)[kinds]
-    for part in np.unique(cells.parts[is_held]):
-        own = is_held & (cells.parts == part)
-        kinds[own & ~has_a_say] = np.bincount(kinds[own], cells.weights[own]).argmax()
-    return kinds
+def _move_stray_pins(cells: Cells, candidates: np.ndarray, pins: np.ndarray) -> np.ndarray:
+    """Move pinned cells that are too few to claim their candidate into the one that has most of their part."""
+    candidates = candidates.copy()
+    is_pinned = pins != NONE
+    pairs = intersect_labels(candidates, pins)
+    candidate_weights = np.bincount(candidates, cells.weights)[candidates]
+    is_stray = np.bincount(pairs, cells.weights)[pairs] < MIN_PINNED_SHARE * candidate_weights
+    for part in np.unique(cells.parts[is_pinned]):
+        in_part = is_pinned & (cells.parts == part)
+        candidates[in_part & is_stray] = np.bincount(candidates[in_part], cells.weights[in_part]).argmax()
+    return candidates
 
 
 def heirs(before: np.ndarray, after: np.ndarray, weights: np.ndarray) -> dict[int, int]:
-    """For each new group that has one, the old group that it succeeds. Labels may be NONE.
+    """Return the old label that each new one continues, where there is one. Labels may be NONE.
 
-    An old group goes on in the new one that has the greatest part of it. Where several would, the largest does.
+    An old group goes on in the new one that has the greatest share of it. Where several would, the largest does.
     """
     is_in_both = (before != NONE) & (after != NONE)
     if not is_in_both.any():
         return {}
-    shared = coo_array((weights[is_in_both], (before[is_in_both], after[is_in_both]))).toarray()
-    present = np.flatnonzero(shared.any(axis=1))
-    smallest_first = present[np.argsort(shared[present].max(axis=1), kind="stable")]
-    return {int(shared[old].argmax()): int(old) for old in smallest_first}
+    overlaps = coo_array((weights[is_in_both], (before[is_in_both], after[is_in_both]))).toarray()
+    old_labels = np.flatnonzero(overlaps.any(axis=1))
+    smallest_first = old_labels[np.argsort(overlaps[old_labels].max(axis=1), kind="stable")]
+    return {int(overlaps[old].argmax()): int(old) for old in smallest_first}

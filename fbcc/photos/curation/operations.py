@@ -7,77 +7,88 @@ from copy import deepcopy
 from dataclasses import replace
 from numbers import Integral
 
+from fbcc.assigners.base import Part
+from fbcc.assigners.curation import Reassignment, Regroupable
 from fbcc.basics.errors import BadInput
 from fbcc.basics.wording import so_many
 from fbcc.config.keys import nearest
 from fbcc.data.stream import Recurrence
 from fbcc.model.history import Change
 from fbcc.model.model import Model
-from fbcc.model.table import Cluster, ClusterTable, folded, total_images
+from fbcc.model.table import Cluster, ClusterTable, folded, sum_image_counts
 from fbcc.photos.sorting import UNFAMILIAR
 
 Reference = int | str
 """A cluster's number or its name."""
-LONGEST_NAME = 200
-BY_NUMBER = re.compile(r"cluster [0-9]+")
+MAX_NAME_LENGTH = 200
+NUMBER_LABEL = re.compile(r"cluster [0-9]+")
+NO_MEMORY = "only a model with a frozen teacher or of embeddings, in which no network trains, remembers enough for that"
 
 
 def name(model: Model, cluster: Reference, text: str) -> Model:
-    """An empty `text` takes the name away."""
+    """Name a cluster. An empty `text` takes the name away."""
     before = resolve(model.table, cluster)
-    table = named(model, model.table, {before.number: text})
-    return _with_table(model, table, "name", f"{before.label} is now {resolve(table, before.number).label}")
+    table = rename_clusters(model, model.table, {before.number: text})
+    return _replace_table(model, table, "name", f"{before.label} is now {resolve(table, before.number).label}")
 
 
 def merge(model: Model, references: Sequence[Reference]) -> Model:
-    clusters = _distinct(model.table, references)
+    clusters = _resolve_distinct(model.table, references)
     if len(clusters) < 2:
         raise BadInput("merging needs at least two different clusters")
     first, *others = clusters
-    return _with_table(model, merged(model.table, first, others), "merge", f"{_labels(others)} into {first.label}")
+    table = merge_clusters(model.table, first, others)
+    return _replace_table(model, table, "merge", f"{_join_labels(others)} into {first.label}")
 
 
 def drop(model: Model, references: Sequence[Reference]) -> Model:
-    """Images that would have chosen these clusters then get their next choice."""
-    clusters = _distinct(model.table, references)
+    """Remove clusters. Images that would have chosen them then get their next choice."""
+    clusters = _resolve_distinct(model.table, references)
     if not 0 < len(clusters) < len(model.table.clusters):
         raise BadInput("name at least one cluster to drop, and leave at least one")
-    table = model.table.without([cluster.number for cluster in clusters])
-    return _with_table(model, table, "drop", _labels(clusters))
+    table = model.table.without_clusters([cluster.number for cluster in clusters])
+    return _replace_table(model, table, "drop", _join_labels(clusters))
 
 
 def split(model: Model, reference: Reference, into: int = 2) -> Model:
-    """The largest piece keeps the cluster's number and name."""
-    cluster, changed = resolve(model.table, reference), deepcopy(model)
-    new = divide(changed, cluster, into)
-    return changed.succeed(model, "split", f"{cluster.label} gave {_labels(new)}")
+    """Split a cluster. The largest subcluster keeps its number and name."""
+    cluster = resolve(model.table, reference)
+    changed = deepcopy(model)
+    new = split_in_place(changed, cluster, into)
+    return changed.succeed(model, "split", f"{cluster.label} gave {_join_labels(new)}")
 
 
-def divide(model: Model, cluster: Cluster, into: int) -> list[Cluster]:
-    """Changes `model`, and returns its new clusters."""
+def split_in_place(model: Model, cluster: Cluster, into: int) -> list[Cluster]:
+    """Split a cluster of `model` itself, and return the new clusters."""
     if not (isinstance(into, Integral) and into >= 2):
         raise BadInput(f"a cluster is split into at least 2 pieces, not {into!r}")
-    most, known = model.assigner.most_pieces(cluster), model.table.clusters
-    if most is not None and most < into:
+    memory = _require_memory(model)
+    cell_count = memory.count_cells(cluster)
+    if cell_count < into:
         raise BadInput(
-            f"the memory holds only {so_many(most, 'group')} of images for {cluster.label}, "
+            f"the memory holds only {so_many(cell_count, 'group')} of images for {cluster.label}, "
             f"too few to make {into} pieces. "
             "Correct a few of its images instead, or learn more of them"
         )
-    model.adopt(model.assigner.splitting(known, known.index(cluster), into, model.settings.seed))
+    known, old_parts = model.table.clusters, list(model.assigner.parts)
+    reassignment = memory.split(known, known.index(cluster), into, task=model.task, seed=model.settings.seed)
+    _update_table(model, reassignment, old_parts)
     new = model.table.clusters[len(known) :]
-    model.table = model.table.marked([each.number for each in (cluster, *new)], curated=True)
+    model.table = model.table.with_flags([subcluster.number for subcluster in (cluster, *new)], curated=True)
     return list(new)
 
 
 def regroup(model: Model, count: int | None = None) -> Model:
-    """Group all that was learned afresh. A cluster that the user named, merged, split or corrected stays."""
+    """Cluster all that was learned afresh. A cluster that the user named, merged, split or corrected stays."""
     if not (count is None or (isinstance(count, Integral) and count >= 1)):
         raise BadInput(f"the number of clusters must be a positive whole number, not {count!r}")
-    changed, rule = deepcopy(model), model.rule(Recurrence())
-    changed.adopt(changed.assigner.regrouping(model.table.clusters, rule, count, model.settings.seed))
+    changed = deepcopy(model)
+    memory = _require_memory(changed)
+    rule = model.make_joining_rule(Recurrence())
+    reassignment = memory.regroup(model.table.clusters, rule, count, task=model.task, seed=model.settings.seed)
+    _update_table(changed, reassignment, model.assigner.parts)
     table = changed.table
-    changed.table = table.marked(range(table.issued), counted=count is not None)
+    changed.table = table.with_flags(range(table.issued), counted=count is not None)
     moved = sum(images for *_, images in table.moves)
     before = so_many(len(model.table.clusters), "cluster")
     detail = f"{before} became {len(table.clusters)}, and {so_many(moved, 'image')} moved"
@@ -86,7 +97,7 @@ def regroup(model: Model, count: int | None = None) -> Model:
 
 def undo(model: Model) -> Model:
     """Take back the last change that still stands. The numbers of clusters that go with it are not given out again."""
-    standing = [place for place, change in enumerate(model.history) if not change.undone and change.verb != "undo"]
+    standing = [index for index, change in enumerate(model.history) if not change.undone and change.verb != "undo"]
     last = model.history[standing[-1]] if standing else None
     if not (last and last.before):
         raise BadInput("there is nothing to undo: this is the earliest state that the model still holds")
@@ -100,18 +111,30 @@ def undo(model: Model) -> Model:
     return earlier.move_to(model.device)
 
 
-def _with_table(model: Model, table: ClusterTable, verb: str, detail: str) -> Model:
+def _require_memory(model: Model) -> Regroupable:
+    if not isinstance(model.assigner, Regroupable):
+        raise BadInput(NO_MEMORY)
+    return model.assigner
+
+
+def _update_table(model: Model, reassignment: Reassignment, old_parts: Sequence[Part]) -> None:
+    model.table = model.table.regrouped(
+        reassignment.destinations, model.assigner.parts, model.task, old_parts=old_parts, moves=reassignment.moves
+    )
+
+
+def _replace_table(model: Model, table: ClusterTable, verb: str, detail: str) -> Model:
     changed = deepcopy(model)
     changed.table = table
     return changed.succeed(model, verb, detail)
 
 
-def _distinct(table: ClusterTable, references: Sequence[Reference]) -> list[Cluster]:
+def _resolve_distinct(table: ClusterTable, references: Sequence[Reference]) -> list[Cluster]:
     return list(dict.fromkeys(resolve(table, reference) for reference in references))
 
 
 def resolve(table: ClusterTable, reference: Reference) -> Cluster:
-    """The cluster that a user means. Digits may be its number or its name, but not one's number and another's name."""
+    """Return the cluster that a user means. Digits may be its number or name, but must not fit two clusters."""
     text = str(reference).strip()
     by_number = next((cluster for cluster in table.clusters if str(cluster.number) == text), None)
     by_name = table.find(reference) if isinstance(reference, str) else None
@@ -126,42 +149,41 @@ def resolve(table: ClusterTable, reference: Reference) -> Cluster:
     raise BadInput(f"the model has no cluster {reference!r}.{hint} `fbcc model info` lists its clusters")
 
 
-def named(model: Model, table: ClusterTable, names: Mapping[int, str]) -> ClusterTable:
-    """All at once, so that two clusters can swap their names."""
+def rename_clusters(model: Model, table: ClusterTable, names: Mapping[int, str]) -> ClusterTable:
+    """Return the table with new names, by number. They are given at once, so that two clusters can swap theirs."""
     for number, text in names.items():
         if model.classes and not text.strip():
             raise BadInput("a class must keep a name")
-        table = table.with_cluster(replace(resolve(table, number), name=checked_name(text) or None))
+        table = table.with_cluster(replace(resolve(table, number), name=validate_name(text) or None))
     for cluster in (resolve(table, number) for number in names):
-        if same := [
-            other for other in table.clusters if other != cluster and folded(other.label) == folded(cluster.label)
-        ]:
-            raise BadInput(
-                f"cluster {same[0].number} is already called {same[0].name!r}. If cluster {cluster.number} is of the "
-                "same kind, merge the two"
-            )
+        for other in table.clusters:
+            if other != cluster and folded(other.label) == folded(cluster.label):
+                raise BadInput(
+                    f"cluster {other.number} is already called {other.name!r}. If cluster {cluster.number} is of the "
+                    "same kind, merge the two"
+                )
     return table
 
 
-def merged(table: ClusterTable, first: Cluster, others: Sequence[Cluster]) -> ClusterTable:
-    """The first keeps its number, its task, and its name if it has one."""
-    group = [first, *others]
-    whole = replace(
+def merge_clusters(table: ClusterTable, first: Cluster, others: Sequence[Cluster]) -> ClusterTable:
+    """Return the table with the others merged into `first`, which keeps its number, task and any name."""
+    clusters = [first, *others]
+    merged = replace(
         first,
-        parts=tuple(part for cluster in group for part in cluster.parts),
-        name=next((cluster.name for cluster in group if cluster.name), None),
-        images=total_images([cluster.images for cluster in group]),
+        parts=tuple(part for cluster in clusters for part in cluster.parts),
+        name=next((cluster.name for cluster in clusters if cluster.name), None),
+        images=sum_image_counts([cluster.images for cluster in clusters]),
         curated=first.curated or bool(others),
     )
-    return table.with_cluster(whole).without([cluster.number for cluster in others])
+    return table.with_cluster(merged).without_clusters([cluster.number for cluster in others])
 
 
-def checked_name(text: str) -> str:
-    if not isinstance(text, str) or len(text) > LONGEST_NAME:
-        raise BadInput(f"a name must be text of up to {LONGEST_NAME} characters")
+def validate_name(text: str) -> str:
+    if not isinstance(text, str) or len(text) > MAX_NAME_LENGTH:
+        raise BadInput(f"a name must be text of up to {MAX_NAME_LENGTH} characters")
     if any(unicodedata.category(character) in ("Cc", "Cs") for character in text.strip()):
         raise BadInput(f"the name {text!r} has a line break or another character that cannot be shown")
-    if BY_NUMBER.fullmatch(folded(text)):
+    if NUMBER_LABEL.fullmatch(folded(text)):
         raise BadInput(f"{text.strip()!r} stands for the cluster with that number, so it cannot be given as a name")
     if folded(text) == UNFAMILIAR:
         raise BadInput(
@@ -170,5 +192,5 @@ def checked_name(text: str) -> str:
     return text.strip()
 
 
-def _labels(clusters: Sequence[Cluster]) -> str:
+def _join_labels(clusters: Sequence[Cluster]) -> str:
     return ", ".join(cluster.label for cluster in clusters)
