@@ -23,46 +23,57 @@ M = TypeVar("M", bound=type[Method])
 
 
 def student(name: str) -> Callable[[F], F]:
-    """For `method.student=NAME`: (channels, size, width) -> a module from (B, channels, size, size) to (B, width)."""
-    return _registering("student", name, STUDENTS)
+    """Register a student for `method.student=NAME`.
+
+    The function takes (channels, size, width), and returns a module from (B, channels, size, size) to (B, width).
+    """
+    return _make_decorator("student", name, STUDENTS)
 
 
 def loss(name: str) -> Callable[[F], F]:
-    """A term of FBCC's teacher's loss, weighted by `method.weights.NAME`: step -> one number.
+    """Register a term of FBCC's teacher's loss, weighted by `method.weights.NAME`.
 
+    The function takes a step, and returns one number.
     `step.features`, `step.embeddings` and `step.probabilities` are each (2, B, ...), over the whole batch.
     """
-    return _registering("loss", name, Weights.model_fields)
+    return _make_decorator("loss", name, Weights.model_fields)
 
 
 def dataset(name: str) -> Callable[[F], F]:
-    """For `data.name=NAME`: `data.path` or None -> (images, labels), or (images, labels, is_test)."""
-    return _registering("dataset", name, SOURCES)
+    """Register a data set for `data.name=NAME`.
+
+    The function takes `data.path` or None, and returns (images, labels) or (images, labels, is_test).
+    """
+    return _make_decorator("dataset", name, SOURCES)
 
 
 def metric(name: str) -> Callable[[F], F]:
-    """Adds `global/NAME`, `known/NAME` and so on: (truth, found) -> a fraction, where higher is better.
+    """Register a metric, which adds the scores `global/NAME`, `known/NAME` and so on.
 
-    The two integer arrays hold each scored image's class and its cluster.
+    The function takes two integer arrays, of each scored image's class and its cluster. It returns a fraction, where
+    higher is better.
     """
-    return _registering("metric", name, [*MEASURES, *LISTS])
+    return _make_decorator("metric", name, [*MEASURES, *LISTS])
 
 
 def method(name: str, settings: type[MethodSettings] = FeatureSettings) -> Callable[[M], M]:
-    """For `method.name=NAME`: a subclass of `fbcc.Method`, and one of `fbcc.MethodSettings` for its `method.*`."""
-    register = _registering("method", name, BUILT_IN)
+    """Register a subclass of `fbcc.Method` for `method.name=NAME`, with `settings` as its `method.*` settings."""
+    register = _make_decorator("method", name, BUILT_IN)
 
-    def decorate(own: M) -> M:
-        if not (isinstance(own, type) and issubclass(own, Method) and issubclass(settings, MethodSettings)):
+    def decorate(method_class: M) -> M:
+        is_method = isinstance(method_class, type) and issubclass(method_class, Method)
+        if not (is_method and issubclass(settings, MethodSettings)):
             raise BadInput(f"the method {name} must be an fbcc.Method, and its settings fbcc.MethodSettings")
-        named = create_model(settings.__name__, __base__=settings, __module__=own.__module__, name=(str, name))
-        own.Settings = named  # type: ignore[attr-defined]
-        return register(own)
+        named_settings = create_model(
+            settings.__name__, __base__=settings, __module__=method_class.__module__, name=(str, name)
+        )
+        method_class.Settings = named_settings  # type: ignore[attr-defined]
+        return register(method_class)
 
     return decorate
 
 
-def _registering(kind: Kind, name: str, built_in: Collection[str]) -> Callable[[F], F]:
+def _make_decorator(kind: Kind, name: str, built_in: Collection[str]) -> Callable[[F], F]:
     if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII)):
         raise BadInput(f'a {kind} needs a name of letters, digits, - and _, as in @fbcc.{kind}("mine")')
     if name in built_in:

@@ -1,29 +1,35 @@
-"""Dealing classes' training images out to tasks, where classes return and come in unequal numbers."""
+"""Allocating classes' training images to tasks, where classes return and come in unequal numbers."""
 
 import numpy as np
 
 from fbcc.data.settings import DataSettings
 
 
-def deal(rows: list[dict[int, np.ndarray]], settings: DataSettings) -> list[np.ndarray]:
-    """Each task's training rows, given those of its new classes in a random order. No image is dealt twice."""
-    random = settings.random("dealing")
-    pool = {label: own for task in rows for label, own in task.items()}
-    earlier, shares = list[int](), []
-    for task in rows:
-        present = [*task, *(label for label in earlier if random.random() < settings.recurring)]
-        sizes = random.permutation(np.geomspace(1, 1 / settings.skew, len(present)))
-        shares.append(dict(zip(present, sizes, strict=True)))
-        earlier += task
+def deal(new_classes: list[dict[int, np.ndarray]], settings: DataSettings) -> list[np.ndarray]:
+    """Return the indices of each task's training images. No image goes to two tasks.
+
+    For each task, `new_classes` maps the labels that first appear in it to their images' indices, in a random order.
+    """
+    rng = settings.random("dealing")
+    indices_by_label = {label: indices for task in new_classes for label, indices in task.items()}
+    earlier_labels: list[int] = []
+    shares_by_task = []
+    for task in new_classes:
+        recurring = [label for label in earlier_labels if rng.random() < settings.recurring]
+        labels = [*task, *recurring]
+        sizes = rng.permutation(np.geomspace(1, 1 / settings.skew, len(labels)))
+        shares_by_task.append(dict(zip(labels, sizes, strict=True)))
+        earlier_labels += task
 
     # The class that is asked for most is used up. One scale for all keeps the skew exact.
-    scale = 1 / max(sum(task.get(label, 0) for task in shares) for label in pool)
-    dealt, used = [], dict.fromkeys(pool, 0)
-    for present_shares in shares:
+    scale = 1 / max(sum(shares.get(label, 0) for shares in shares_by_task) for label in indices_by_label)
+    used = dict.fromkeys(indices_by_label, 0)
+    indices_by_task = []
+    for shares in shares_by_task:
         taken = []
-        for label, share in present_shares.items():
+        for label, share in shares.items():
             start = used[label]
-            used[label] += max(1, int(share * scale * len(pool[label]) + 1e-9))
-            taken.append(pool[label][start : used[label]])
-        dealt.append(np.concatenate(taken))
-    return dealt
+            used[label] += max(1, int(share * scale * len(indices_by_label[label]) + 1e-9))
+            taken.append(indices_by_label[label][start : used[label]])
+        indices_by_task.append(np.concatenate(taken))
+    return indices_by_task

@@ -14,10 +14,10 @@ from fbcc.basics.wording import so_many, some_of
 
 log = logging.getLogger(__name__)
 
-ROWS_AT_ONCE = 8192
+ROWS_PER_BLOCK = 8192
 
 
-def is_file(source: object) -> bool:
+def is_npy_file(source: object) -> bool:
     return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npy"
 
 
@@ -28,7 +28,7 @@ def load(path: Path) -> Any:
         raise BadInput(f"cannot read embeddings from {path}: {error}") from error
 
 
-def as_table(array: Any, source: object) -> np.ndarray:
+def require_matrix(array: Any, source: object) -> np.ndarray:
     if not (isinstance(array, np.ndarray) and array.ndim == 2 and array.size and array.dtype.kind in "fiu"):
         raise BadInput(
             f"{source} must hold numbers in the shape (images, width), not {getattr(array, 'shape', 'that')}"
@@ -37,11 +37,12 @@ def as_table(array: Any, source: object) -> np.ndarray:
 
 
 def are_whole(entries: Any, width: int) -> np.ndarray:
-    """For each row, whether it is not damaged. Refuses rows of another width."""
-    return np.concatenate([np.isfinite(rows).all(axis=1) & rows.any(axis=1) for rows in _blocks(entries, width)])
+    """Return a mask of the rows that are not damaged. Raise BadInput for rows of another width."""
+    return np.concatenate([np.isfinite(rows).all(axis=1) & rows.any(axis=1) for rows in _iter_blocks(entries, width)])
 
 
 def report_damaged(rows: Sequence[object], *, skip: bool, how_to_skip: str = "--skip-damaged") -> None:
+    """Raise BadInput if there are any damaged `rows`, or with `skip` only warn of them."""
     listing = some_of([f"row {row}" for row in rows])
     damaged = f"{so_many(len(rows), 'embedding')} of zeros, or not finite: {listing}"
     if rows and not skip:
@@ -51,43 +52,46 @@ def report_damaged(rows: Sequence[object], *, skip: bool, how_to_skip: str = "--
 
 
 def unit(rows: np.ndarray) -> np.ndarray:
-    """(N, D) unit vectors in float32."""
+    """Return (N, D) rows as unit vectors in float32."""
     return (rows / np.linalg.norm(rows.astype(np.float64), axis=1, keepdims=True)).astype(np.float32)
 
 
-def each_row(entries: Any, width: int, *, skip_damaged: bool) -> Iterator[tuple[int, np.ndarray]]:
-    """(index, unit vector) for every whole row, holding few at a time."""
-    indices = _whole_rows(entries, width, skip_damaged=skip_damaged)
-    return zip(indices, (row for block in _unit_blocks(entries, indices) for row in block), strict=True)
+def iter_rows(entries: Any, width: int, *, skip_damaged: bool) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield (index, unit vector) for each valid row, holding few at a time."""
+    indices = _find_valid_indices(entries, width, skip_damaged=skip_damaged)
+    rows = (row for block in _iter_normalised_blocks(entries, indices) for row in block)
+    return zip(indices, rows, strict=True)
 
 
-def all_rows(entries: Any, width: int, *, skip_damaged: bool = False) -> tuple[list[int], np.ndarray]:
-    """The whole rows' indices, and those rows.
+def read_rows(entries: Any, width: int, *, skip_damaged: bool = False) -> tuple[list[int], np.ndarray]:
+    """Return the valid rows' indices, and those rows.
 
     A float32 array, which may be a mapped file of gigabytes, is checked but not copied. The method normalises it.
     """
-    indices = _whole_rows(entries, width, skip_damaged=skip_damaged)
-    if isinstance(entries, np.ndarray) and entries.dtype == np.float32 and len(entries) == len(indices) > ROWS_AT_ONCE:
+    indices = _find_valid_indices(entries, width, skip_damaged=skip_damaged)
+    is_float32_array = isinstance(entries, np.ndarray) and entries.dtype == np.float32
+    if is_float32_array and len(entries) == len(indices) > ROWS_PER_BLOCK:
         return indices, entries
-    return indices, np.concatenate([np.zeros((0, width), np.float32), *_unit_blocks(entries, indices)])
+    return indices, np.concatenate([np.zeros((0, width), np.float32), *_iter_normalised_blocks(entries, indices)])
 
 
-def _whole_rows(entries: Any, width: int, *, skip_damaged: bool) -> list[int]:
-    is_whole = are_whole(entries, width)
-    report_damaged(np.flatnonzero(~is_whole).tolist(), skip=skip_damaged)
-    return np.flatnonzero(is_whole).tolist()
+def _find_valid_indices(entries: Any, width: int, *, skip_damaged: bool) -> list[int]:
+    is_valid = are_whole(entries, width)
+    report_damaged(np.flatnonzero(~is_valid).tolist(), skip=skip_damaged)
+    return np.flatnonzero(is_valid).tolist()
 
 
-def _unit_blocks(entries: Any, indices: list[int]) -> Iterator[np.ndarray]:
-    for start in range(0, len(indices), ROWS_AT_ONCE):
-        yield unit(np.asarray([entries[index] for index in indices[start : start + ROWS_AT_ONCE]]))
+def _iter_normalised_blocks(entries: Any, indices: list[int]) -> Iterator[np.ndarray]:
+    for start in range(0, len(indices), ROWS_PER_BLOCK):
+        yield unit(np.asarray([entries[index] for index in indices[start : start + ROWS_PER_BLOCK]]))
 
 
-def _blocks(entries: Any, width: int) -> Iterator[np.ndarray]:
-    for start in range(0, len(entries), ROWS_AT_ONCE):
-        rows = entries[start : start + ROWS_AT_ONCE]
-        if any(np.shape(row) != (width,) for row in (rows[:1] if isinstance(rows, np.ndarray) else rows)):
+def _iter_blocks(entries: Any, width: int) -> Iterator[np.ndarray]:
+    for start in range(0, len(entries), ROWS_PER_BLOCK):
+        rows = entries[start : start + ROWS_PER_BLOCK]
+        rows_to_check = rows[:1] if isinstance(rows, np.ndarray) else rows
+        if any(np.shape(row) != (width,) for row in rows_to_check):
             raise BadInput(
                 f"this model takes embeddings that are {width} wide, as an .npy file or an (N, {width}) array"
             )
-        yield as_table(np.asarray(rows), "the embeddings")
+        yield require_matrix(np.asarray(rows), "the embeddings")

@@ -1,4 +1,4 @@
-"""A user's images or embeddings as inputs. An entry is one of them: a path, an array or a PIL image."""
+"""Reading a user's images or embeddings as inputs. An entry is one of them: a path, an array or a PIL image."""
 
 import itertools
 import os
@@ -17,13 +17,13 @@ from fbcc.data.images.finding import find_images
 from fbcc.data.inputs import InputShape, RowShape, chunk_length
 
 Images = str | os.PathLike[str] | Image.Image | np.ndarray | Iterable[Any]
-CHANNELS = (1, 3, 4)
+CHANNEL_COUNTS = (1, 3, 4)
 
 
 def listed(images: Images) -> Any:
-    """A list or array of entries. A folder gives its files, and an .npy file its embeddings."""
-    if isinstance(images, str | os.PathLike) and embeddings.is_file(images):
-        return embeddings.as_table(embeddings.load(Path(images).expanduser()), images)
+    """Return a list or array of entries. A folder gives its files, and an .npy file its embeddings."""
+    if isinstance(images, str | os.PathLike) and embeddings.is_npy_file(images):
+        return embeddings.require_matrix(embeddings.load(Path(images).expanduser()), images)
     if isinstance(images, str | os.PathLike):
         return find_images(s3.path(images))
     if isinstance(images, Image.Image):
@@ -33,48 +33,49 @@ def listed(images: Images) -> Any:
         images = table[:, 0] if table.shape[1:] == (1,) else table
     if isinstance(images, np.ndarray) and images.ndim > 1 and images.size and images.dtype.kind == "f":
         return as_batch(images)
-    if not isinstance(images, Iterable) or not (entries := list(images)):
+    entries = list(images) if isinstance(images, Iterable) else []
+    if not entries:
         raise BadInput("expected at least one image, as a path, an array or a PIL image")
     return as_batch([s3.path(entry) if isinstance(entry, str | os.PathLike) else entry for entry in entries])
 
 
 def as_batch(entries: Any) -> Any:
-    """The same entries, unless they are really the lines of one (height, width, channels) image."""
+    """Return `entries`, as a batch of one image if they are really the lines of a (height, width, channels) array."""
     if not len(entries) or isinstance(entries[0], Image.Image):
         return entries
     with suppress(ValueError):  # Lines of unequal lengths are refused when they are read.
-        line = np.shape(entries[0])
-        if len(line) == 2 and line[1] in CHANNELS and line[0] > max(CHANNELS):
+        line_shape = np.shape(entries[0])
+        if len(line_shape) == 2 and line_shape[1] in CHANNEL_COUNTS and line_shape[0] > max(CHANNEL_COUNTS):
             return [np.asarray(entries)]
     return entries
 
 
-def listed_together(sources: Sequence[Path]) -> Any:
-    """`listed` for a command line, where a shell turns one pattern into many words."""
+def list_entries_in_sources(sources: Sequence[Path]) -> Any:
+    """Return the entries that a command line names, where a shell turns one pattern into many words."""
     return listed(sources[0]) if len(sources) == 1 else find_images(*sources)
 
 
 def read_one(entry: Any, shape: InputShape) -> np.ndarray:
-    """The input of one entry, or of an image file's content as BytesIO."""
+    """Return the input of one entry, or of an image file's content as BytesIO."""
     if isinstance(shape, RowShape):
         if not embeddings.are_whole([entry], shape.width).all():
             raise BadInput("the embedding is not finite, or is all zeros")
         return embeddings.unit(np.asarray([entry]))[0]
-    return reading.one_image(entry, shape)
+    return reading.read_image(entry, shape)
 
 
 def read_batches(entries: Any, shape: InputShape, *, skip_damaged: bool) -> Iterator[tuple[list[int], np.ndarray]]:
-    """The readable entries' indices and inputs, a few at a time."""
+    """Yield the readable entries' indices and inputs, a few at a time."""
     if isinstance(shape, RowShape):
-        numbered = embeddings.each_row(entries, shape.width, skip_damaged=skip_damaged)
+        indexed_inputs = embeddings.iter_rows(entries, shape.width, skip_damaged=skip_damaged)
     else:
-        numbered = reading.each_image(entries, shape, skip_damaged=skip_damaged)
-    while batch := dict(itertools.islice(numbered, chunk_length(shape.dimensions))):
+        indexed_inputs = reading.each_image(entries, shape, skip_damaged=skip_damaged)
+    while batch := dict(itertools.islice(indexed_inputs, chunk_length(shape.dimensions))):
         yield list(batch), np.stack(list(batch.values()))
 
 
-def read_all(entries: Any, shape: InputShape, *, skip_damaged: bool) -> tuple[list[int], np.ndarray]:
-    """The readable entries' indices and inputs. Those of files are mapped from disk."""
+def read_entries(entries: Any, shape: InputShape, *, skip_damaged: bool) -> tuple[list[int], np.ndarray]:
+    """Return the readable entries' indices and inputs. Those of files are mapped from disk."""
     if isinstance(shape, RowShape):
-        return embeddings.all_rows(entries, shape.width, skip_damaged=skip_damaged)
-    return reading.all_images(entries, shape, cache=None, skip_damaged=skip_damaged)
+        return embeddings.read_rows(entries, shape.width, skip_damaged=skip_damaged)
+    return reading.read_images(entries, shape, cache=None, skip_damaged=skip_damaged)

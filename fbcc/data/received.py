@@ -1,4 +1,4 @@
-"""Images that arrive over a network. Text is never taken for a path: a request must not read the server's files."""
+"""Inputs that arrive in a request. Text is never taken for a path: a request must not read the server's files."""
 
 import base64
 import io
@@ -13,7 +13,7 @@ from fbcc.data.inputs import InputShape
 
 
 def pixels(entry: Any, shape: InputShape) -> np.ndarray:
-    """From an array, or from an image file's content as bytes or base64."""
+    """Return the input for an array, or for an image file's content as bytes or base64."""
     if isinstance(entry, str | bytes) and isinstance(shape, Shape):
         try:
             entry = io.BytesIO(base64.b64decode(entry) if isinstance(entry, str) else entry)

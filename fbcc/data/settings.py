@@ -13,7 +13,7 @@ from fbcc.data.images.shape import Background, Colours, Fit, Framing
 from fbcc.data.sources import SOURCES
 
 # Ray workers run in another working directory.
-Absolute = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 DataName = Annotated[str, AfterValidator(lambda name: require_among(name, [*SOURCES, *plugins.named("dataset")]))]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
@@ -23,7 +23,7 @@ class DataSettings(Section):
 
     name: DataName = "digits"
     """The data set."""
-    path: Absolute | list[Absolute] | None = None
+    path: AbsolutePath | list[AbsolutePath] | None = None
     """A folder, archive or `.npz` file; or, with `data.clusters`, a list of one unlabelled folder per task."""
     tasks: PositiveInt | list[PositiveInt] | list[list[str]] = 5
     """A number of tasks; classes per task, as `[4,3,3]`; or each task's classes, as `[[cat,dog],[0,1]]`."""
@@ -72,7 +72,7 @@ class DataSettings(Section):
 
     @property
     def kinds_recur(self) -> bool:
-        """Whether a task's kinds may be known ones."""
+        """Whether a task may hold kinds of image that earlier tasks had."""
         return self.clusters == "auto" or self.recurring > 0
 
     @property
@@ -89,8 +89,9 @@ class DataSettings(Section):
         return bool(is_capped_by_chance or is_split_by_chance or self.imbalanced or self.recurring or self.skew > 1)
 
     def random(self, *purpose: int | str) -> np.random.Generator:
-        """For anything that `draw` changes."""
-        return np.random.default_rng(seeds.derive(self.seed, *purpose, *([] if self.draw is None else [self.draw])))
+        """Return the random generator for a choice that `draw` changes."""
+        draw = [] if self.draw is None else [self.draw]
+        return np.random.default_rng(seeds.derive(self.seed, *purpose, *draw))
 
     @property
     def framing(self) -> Framing:
@@ -98,10 +99,12 @@ class DataSettings(Section):
 
     @property
     def paths(self) -> list[Path]:
-        return self.path if isinstance(self.path, list) else [self.path] if self.path else []
+        if isinstance(self.path, list):
+            return self.path
+        return [self.path] if self.path else []
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         if self.name == "digits" and self.path:
             raise ValueError("digits are built in; set data.name=folder to read data.path")
         if isinstance(self.path, list) and self.labelled:

@@ -1,4 +1,4 @@
-"""The labelled data sets, each read into the same plain form."""
+"""The built-in and plug-in data sets, each loaded into the same plain form."""
 
 import gzip
 import logging
@@ -15,11 +15,11 @@ from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.data import embeddings
 from fbcc.data.entries import listed
-from fbcc.data.images.finding import find_images, is_hidden
-from fbcc.data.images.layouts import by_class
-from fbcc.data.images.reading import all_images, as_pil
+from fbcc.data.images.finding import find_images
+from fbcc.data.images.layouts import FileClasses, by_class, list_subfolders
+from fbcc.data.images.reading import read_images, to_pil_image
 from fbcc.data.images.shape import Shape
-from fbcc.data.images.unpacking import unpacked
+from fbcc.data.images.unpacking import unpack_if_archive
 from fbcc.data.inputs import InputShape, RowShape
 
 log = logging.getLogger(__name__)
@@ -29,81 +29,84 @@ FASHION_CLASSES = ["t-shirt", "trouser", "pullover", "dress", "coat", "sandal", 
 
 @dataclass(frozen=True)
 class Source:
+    """A data set before it is cut into tasks."""
+
     inputs: np.ndarray | list[Path]
     """Pixels, rows, or files that are decoded only if the stream takes them."""
     labels: np.ndarray
     classes: list[str]
     is_test: np.ndarray
     shape: InputShape
-    """What the images are decoded to unless `data.size` says otherwise."""
+    """The shape that the images are decoded to, unless `data.size` says otherwise."""
 
 
-def digits(path: Path | None, cache: Path) -> Source:
-    from sklearn.datasets import load_digits
+def load_digits(path: Path | None, cache: Path) -> Source:
+    from sklearn import datasets
 
-    data = load_digits()
+    data = datasets.load_digits()
     images = (data.images[:, None] * (255 / 16)).round().astype(np.uint8)
     return Source(images, data.target, list("0123456789"), np.zeros(len(images), bool), Shape(1, 8))
 
 
-def fashion_mnist(path: Path | None, cache: Path) -> Source:
+def load_fashion_mnist(path: Path | None, cache: Path) -> Source:
     if path is None:
         path = Path(_download("FashionMNIST", cache).raw_folder)
 
-    def idx(name: str, header: int) -> np.ndarray:
+    def read_idx(name: str, header_bytes: int) -> np.ndarray:
         files = sorted(path.rglob(f"{name}-idx?-ubyte*"))
         if not files:
             raise BadInput(f"{path} lacks Fashion-MNIST's {name} IDX file")
         try:
             content = gzip.decompress(files[0].read_bytes()) if files[0].suffix == ".gz" else files[0].read_bytes()
-            sides = np.frombuffer(content, ">u4", count=header // 4)[1:]
-            return np.frombuffer(content, np.uint8, offset=header).reshape(sides)
+            dimensions = np.frombuffer(content, ">u4", count=header_bytes // 4)[1:]
+            return np.frombuffer(content, np.uint8, offset=header_bytes).reshape(dimensions)
         except (OSError, EOFError, ValueError) as error:
             raise BadInput(f"{files[0]} is damaged: {error}") from error
 
-    images = [idx(f"{part}-images", header=16)[:, None] for part in ("train", "t10k")]
-    labels = [idx(f"{part}-labels", header=8) for part in ("train", "t10k")]
-    return _train_and_test(images, labels, FASHION_CLASSES)
+    images = [read_idx(f"{split}-images", header_bytes=16)[:, None] for split in ("train", "t10k")]
+    labels = [read_idx(f"{split}-labels", header_bytes=8) for split in ("train", "t10k")]
+    return _from_train_and_test(images, labels, FASHION_CLASSES)
 
 
-def cifar(classes: int) -> Callable[[Path | None, Path], Source]:
+def make_cifar_loader(class_count: int) -> Callable[[Path | None, Path], Source]:
     def load(path: Path | None, cache: Path) -> Source:
         from torchvision import datasets
 
-        dataset = getattr(datasets, f"CIFAR{classes}")
-        root = Path(_download(dataset.__name__, cache).root) if path is None else path
-        batches = root if root.name == dataset.base_folder else root / dataset.base_folder
+        dataset_class = getattr(datasets, f"CIFAR{class_count}")
+        root = Path(_download(dataset_class.__name__, cache).root) if path is None else path
+        batches = root if root.name == dataset_class.base_folder else root / dataset_class.base_folder
         if not batches.is_dir():
-            source = class_folders(root, cache)
-            if len(source.classes) != classes:
-                raise BadInput(f"CIFAR-{classes} has {classes} classes, but {root} has {len(source.classes)}")
+            source = load_class_folders(root, cache)
+            if len(source.classes) != class_count:
+                raise BadInput(f"CIFAR-{class_count} has {class_count} classes, but {root} has {len(source.classes)}")
             return source
         try:  # torchvision checks these pickles against the published checksums before it opens them.
-            parts = [dataset(batches.parent, train=train) for train in (True, False)]
+            splits = [dataset_class(batches.parent, train=train) for train in (True, False)]
         except RuntimeError as error:
-            raise BadInput(f"{batches} is not an intact copy of CIFAR-{classes}") from error
-        images = [part.data.transpose(0, 3, 1, 2) for part in parts]
-        return _train_and_test(images, [np.array(part.targets) for part in parts], parts[0].classes)
+            raise BadInput(f"{batches} is not an intact copy of CIFAR-{class_count}") from error
+        images = [split.data.transpose(0, 3, 1, 2) for split in splits]
+        return _from_train_and_test(images, [np.array(split.targets) for split in splits], splits[0].classes)
 
     return load
 
 
-def tiny_imagenet(path: Path | None, cache: Path) -> Source:
-    """The archive's layout. Its test images have no labels, so val/ serves as the test split."""
+def load_tiny_imagenet(path: Path | None, cache: Path) -> Source:
+    """Load Tiny-ImageNet as its archive lays it out. Its test images have no labels, so val/ is the test split."""
     if path is None:
         raise BadInput("Tiny-ImageNet is not downloaded for you: set data.path to tiny-imagenet-200 or its zip file")
-    root = _inside_wrappers(path)
+    root = _skip_wrapper_folders(path)
     annotations = root / "val" / "val_annotations.txt"
     if not annotations.is_file():
         raise BadInput(f"{path} is not in Tiny-ImageNet's layout: val/val_annotations.txt is missing")
     files = {file: (file.relative_to(root).parts[1], False) for file in find_images(root / "train")}
-    for line in filter(None, map(str.split, annotations.read_text().splitlines())):
-        files[root / "val" / "images" / line[0]] = (line[1], True)
+    for line in annotations.read_text().splitlines():
+        if columns := line.split():
+            files[root / "val" / "images" / columns[0]] = (columns[1], True)
     return _from_files(files, Shape(3, 64))
 
 
-def class_folders(path: Path | None, cache: Path) -> Source:
-    """CLASS/..., or train/CLASS/... beside test/CLASS/... or val/CLASS/..., nested to any depth."""
+def load_class_folders(path: Path | None, cache: Path) -> Source:
+    """Load CLASS/..., or train/CLASS/... beside test/CLASS/... or val/CLASS/..., nested to any depth."""
     if path is None:
         raise BadInput("data.name=folder needs data.path")
     advice = "For unlabelled images give one folder per task: data.path=[FOLDER,...] data.clusters=K"
@@ -113,68 +116,74 @@ def class_folders(path: Path | None, cache: Path) -> Source:
     return source
 
 
-def labelled_embeddings(path: Path | None) -> Source:
-    """An .npz file with `embeddings`, `labels`, and perhaps `is_test`."""
+def load_labelled_embeddings(path: Path | None) -> Source:
+    """Load an .npz file with `embeddings`, `labels`, and perhaps `is_test`."""
     arrays = embeddings.load(path) if path else {}
     if not hasattr(arrays, "files"):
         raise BadInput("data.name=embeddings needs an .npz file of `embeddings` and `labels`, or a list of .npy files")
     if missing := [name for name in ("embeddings", "labels") if name not in arrays]:
         raise BadInput(f"{path} lacks the array `{missing[0]}`. It has: {', '.join(arrays.files)}")
     with storage.refusing_errors(Path(str(path)), "read"):  # Such as labels that only a pickle can hold.
-        rows, names = embeddings.as_table(arrays["embeddings"], path), arrays["labels"].astype(str)
+        rows = embeddings.require_matrix(arrays["embeddings"], path)
+        names = arrays["labels"].astype(str)
         is_test = np.asarray(arrays.get("is_test", np.zeros(len(rows))), bool)
     if not names.shape == is_test.shape == (len(rows),):
         raise BadInput(f"{path} must have one label, and any test flag, for each of its {len(rows)} embeddings")
-    return Source(rows, *_numbered(names.tolist()), is_test, RowShape(rows.shape[1]))
+    return Source(rows, *_encode_labels(names.tolist()), is_test, RowShape(rows.shape[1]))
 
 
 def one_task_each(paths: list[Path], cache: Path) -> Source:
-    """Unlabelled folders or .npy files. Each stands as one class."""
-    entries = [listed(path if embeddings.is_file(path) else unpacked(path, cache)) for path in paths]
-    task = np.repeat(range(len(paths)), list(map(len, entries)))
-    everything = [entry for of_task in entries for entry in of_task]
-    about = task, list(map(str, paths)), np.zeros(len(task), bool)
-    if not any(map(embeddings.is_file, paths)):
-        return Source(everything, *about, Shape(3, 32))
-    if not all(map(embeddings.is_file, paths)) or len({rows.shape[1] for rows in entries}) > 1:
+    """Load one unlabelled folder or .npy file for each task. Each of them stands as one class."""
+    tasks = [listed(path if embeddings.is_npy_file(path) else unpack_if_archive(path, cache)) for path in paths]
+    labels = np.repeat(range(len(tasks)), [len(entries) for entries in tasks])
+    classes = [str(path) for path in paths]
+    is_test = np.zeros(len(labels), bool)
+    if not any(map(embeddings.is_npy_file, paths)):
+        return Source([file for files in tasks for file in files], labels, classes, is_test, Shape(3, 32))
+    if not all(map(embeddings.is_npy_file, paths)) or len({rows.shape[1] for rows in tasks}) > 1:
         raise BadInput("if data.path lists embeddings, all its entries must be .npy files of one width")
-    return Source(np.concatenate(entries), *about, RowShape(entries[0].shape[1]))
+    return Source(np.concatenate(tasks), labels, classes, is_test, RowShape(tasks[0].shape[1]))
 
 
 SOURCES: dict[str, Callable[[Path | None, Path], Source]] = {
-    "digits": digits,
-    "fashion-mnist": fashion_mnist,
-    "cifar10": cifar(10),
-    "cifar100": cifar(100),
-    "tiny-imagenet": tiny_imagenet,
-    "folder": class_folders,
-    "embeddings": lambda path, cache: labelled_embeddings(path),
+    "digits": load_digits,
+    "fashion-mnist": load_fashion_mnist,
+    "cifar10": make_cifar_loader(10),
+    "cifar100": make_cifar_loader(100),
+    "tiny-imagenet": load_tiny_imagenet,
+    "folder": load_class_folders,
+    "embeddings": lambda path, cache: load_labelled_embeddings(path),
 }
 
 
 def read_source(name: str, path: Path | None, cache: Path) -> Source:
     if name == "embeddings" or (name in SOURCES and path and path.suffix.lower() == ".npz"):
-        return labelled_embeddings(path)
+        return load_labelled_embeddings(path)
     if name in SOURCES:
-        return SOURCES[name](path and unpacked(path, cache), cache)
+        return SOURCES[name](path and unpack_if_archive(path, cache), cache)
+    return _load_plugin_dataset(name, path, cache)
+
+
+def _load_plugin_dataset(name: str, path: Path | None, cache: Path) -> Source:
     with plugins.blamed(f"the data set {name} cannot be read"):
-        images, labels, *split = plugins.named("dataset")[name](path)
-        entries, names = listed(images), np.asarray(labels).astype(str)
-        is_test = np.asarray(split[0], bool) if split else np.zeros(len(entries), bool)
+        images, labels, *test_flags = plugins.named("dataset")[name](path)
+        entries = listed(images)
+        names = np.asarray(labels).astype(str)
+        is_test = np.asarray(test_flags[0], bool) if test_flags else np.zeros(len(entries), bool)
     if not names.shape == is_test.shape == (len(entries),):
         raise BadInput(
             f"the data set {name} must give one label, and any test flag, for each of its {len(entries)} images"
         )
     if all(isinstance(entry, Path) for entry in entries):
-        return Source(entries, *_numbered(names.tolist()), is_test, Shape(3, 32))
-    first = as_pil(entries[0])
+        return Source(entries, *_encode_labels(names.tolist()), is_test, Shape(3, 32))
+    first = to_pil_image(entries[0])
     shape = Shape(1 if first.mode == "L" else 3, min(first.size))
-    _, pixels = all_images(entries, shape, cache)
-    return Source(pixels, *_numbered(names.tolist()), is_test, shape)
+    _, pixels = read_images(entries, shape, cache)
+    return Source(pixels, *_encode_labels(names.tolist()), is_test, shape)
 
 
-def _inside_wrappers(root: Path) -> Path:
-    while len(folders := [each for each in root.iterdir() if each.is_dir() and not is_hidden(each.name)]) == 1:
+def _skip_wrapper_folders(root: Path) -> Path:
+    while len(folders := list_subfolders(root)) == 1:
         root = folders[0]
     return root
 
@@ -191,18 +200,19 @@ def _download(name: str, cache: Path) -> Any:
         raise BadInput(f"could not download {name}; set data.path to a copy of it. {error}") from error
 
 
-def _train_and_test(images: list[np.ndarray], labels: list[np.ndarray], classes: list[str]) -> Source:
-    is_test = np.repeat([False, True], [len(part) for part in labels])
+def _from_train_and_test(images: list[np.ndarray], labels: list[np.ndarray], classes: list[str]) -> Source:
+    is_test = np.repeat([False, True], [len(split) for split in labels])
     return Source(np.concatenate(images), np.concatenate(labels), classes, is_test, Shape(*images[0].shape[1:3]))
 
 
-def _from_files(files: dict[Path, tuple[str, bool]], shape: Shape) -> Source:
+def _from_files(files: FileClasses, shape: Shape) -> Source:
     names, is_test = zip(*files.values(), strict=True)
-    return Source(list(files), *_numbered(names), np.array(is_test), shape)
+    return Source(list(files), *_encode_labels(names), np.array(is_test), shape)
 
 
-def _numbered(names: Sequence[str]) -> tuple[np.ndarray, list[str]]:
+def _encode_labels(names: Sequence[str]) -> tuple[np.ndarray, list[str]]:
+    """Return the label of each name, and the class that each label stands for."""
     # Classes named 0, 1, ... 10 are in label order only when sorted as numbers.
     classes = sorted(set(names), key=lambda name: (int(name) if name.isdecimal() else -1, name))
-    label = {name: index for index, name in enumerate(classes)}
-    return np.array([label[name] for name in names]), classes
+    label_by_name = {name: index for index, name in enumerate(classes)}
+    return np.array([label_by_name[name] for name in names]), classes

@@ -11,7 +11,7 @@ from PIL import Image
 
 from fbcc.basics.errors import BadInput
 from fbcc.data.images.cache import decoded
-from fbcc.data.images.decoding import decode, decode_all, from_memory
+from fbcc.data.images.decoding import convert_pil_image, decode, decode_all
 from fbcc.data.images.remarks import ReadingReport
 from fbcc.data.images.shape import Shape
 
@@ -19,12 +19,15 @@ log = logging.getLogger(__name__)
 
 
 def each_image(entries: list[Any], shape: Shape, *, skip_damaged: bool) -> Iterator[tuple[int, np.ndarray]]:
-    """(index, pixels) for every readable entry, holding few at a time. Damaged files are reported at the end."""
-    from_files = decode_all([entry for entry in entries if isinstance(entry, Path)], shape)
+    """Yield (index, pixels) for each readable entry, holding few at a time. Damaged files are reported at the end."""
+    decoded_files = decode_all([entry for entry in entries if isinstance(entry, Path)], shape)
     report = ReadingReport()
     _warn_if_dark(entries)
     for index, entry in enumerate(entries):
-        pixels, remarks = next(from_files) if isinstance(entry, Path) else from_memory(as_pil(entry), shape)
+        if isinstance(entry, Path):
+            pixels, remarks = next(decoded_files)
+        else:
+            pixels, remarks = convert_pil_image(to_pil_image(entry), shape)
         report.add(entry if isinstance(entry, Path) else f"image {index}", pixels is not None, remarks)
         # After a refusal is certain, only the list of files still matters.
         if pixels is not None and (skip_damaged or not report.damaged):
@@ -32,8 +35,8 @@ def each_image(entries: list[Any], shape: Shape, *, skip_damaged: bool) -> Itera
     report.deliver(skip_damaged)
 
 
-def one_image(entry: Any, shape: Shape) -> np.ndarray:
-    """The pixels of one entry, or of a file's content as BytesIO."""
+def read_image(entry: Any, shape: Shape) -> np.ndarray:
+    """Return the pixels of one entry, or of a file's content as BytesIO."""
     if not isinstance(entry, Path | io.BytesIO):
         ((_, pixels),) = each_image([entry], shape, skip_damaged=False)
         return pixels
@@ -43,18 +46,18 @@ def one_image(entry: Any, shape: Shape) -> np.ndarray:
     return image.pixels
 
 
-def all_images(
+def read_images(
     entries: list[Any], shape: Shape, cache: Path | None, *, skip_damaged: bool = False
 ) -> tuple[list[int], np.ndarray]:
-    """The readable entries' indices and pixels, which are mapped from disk if they come from files."""
+    """Return the readable entries' indices and pixels, which are mapped from disk if they come from files."""
     if all(isinstance(entry, Path) for entry in entries):
         pixels, readable = decoded(entries, shape, cache, skip_damaged)
         return np.flatnonzero(readable).tolist(), pixels
-    by_index = dict(each_image(entries, shape, skip_damaged=skip_damaged))
-    return list(by_index), np.stack(list(by_index.values()))
+    pixels_by_index = dict(each_image(entries, shape, skip_damaged=skip_damaged))
+    return list(pixels_by_index), np.stack(list(pixels_by_index.values()))
 
 
-def as_pil(entry: Any) -> Image.Image:
+def to_pil_image(entry: Any) -> Image.Image:
     if isinstance(entry, Image.Image):
         return entry
     array = np.asarray(entry)
@@ -68,14 +71,16 @@ def as_pil(entry: Any) -> Image.Image:
         array = array[:, :, 0]
     if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))):
         raise BadInput(f"each image must be (height, width) or have 1, 3 or 4 channels, not the shape {array.shape}")
-    white = 65535 if array.dtype == np.uint16 else 255 if array.dtype.kind in "iu" else 1
+    white = 1
+    if array.dtype.kind in "iu":
+        white = 65535 if array.dtype == np.uint16 else 255
     if array.dtype.kind not in "iufb" or not 0 <= array.min() <= array.max() <= white:
         raise BadInput(f"pixels must be integers from 0 to 255 or floats from 0 to 1; scale this {array.dtype} array")
     return Image.fromarray((array * (255 / white)).round().astype(np.uint8))
 
 
 def _warn_if_dark(entries: list[Any]) -> None:
-    """Some data sets, such as scikit-learn's digits, count only to 16."""
+    """Warn of integer pixels that are nearly black. Those of scikit-learn's digits, for example, reach only 16."""
     arrays = [np.asarray(entry) for entry in entries[:100] if not isinstance(entry, Path | Image.Image)]
     brightest = max((array.max() for array in arrays if array.size and array.dtype.kind in "iu"), default=0)
     if 0 < brightest < 32:

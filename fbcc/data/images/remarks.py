@@ -1,4 +1,4 @@
-"""The remarks on many images, such as why one cannot be read. They are gathered, and reported once at the end."""
+"""Reporting the remarks on many images, such as why one cannot be read, once after all have been read."""
 
 import logging
 from collections import defaultdict
@@ -13,24 +13,24 @@ log = logging.getLogger(__name__)
 class ReadingReport:
     def __init__(self) -> None:
         self.damaged: dict[object, str] = {}
-        self.by_remark: dict[str, list[object]] = defaultdict(list)
+        self.names_by_remark: dict[str, list[object]] = defaultdict(list)
 
     def add(self, name: object, readable: bool, remarks: Sequence[str]) -> None:
-        """An image that is not `readable` has one remark, which says why."""
+        """Record an image's remarks. An image that is not `readable` has one remark, which says why."""
         if not readable:
             self.damaged[name] = remarks[0]
             return
         for remark in remarks:
-            self.by_remark[remark].append(name)
+            self.names_by_remark[remark].append(name)
 
-    def deliver(self, skip: bool, how_to_skip: str = "--skip-damaged") -> None:
-        """Warn of every remark. Unless told to `skip` them, refuse the files that cannot be read."""
+    def deliver(self, skip_damaged: bool, how_to_skip: str = "--skip-damaged") -> None:
+        """Warn of every remark. Without `skip_damaged`, raise BadInput if any file cannot be read."""
         listing = "".join(f"\n  {name}: {reason}" for name, reason in self.damaged.items())
         files = so_many(len(self.damaged), "file")
-        if self.damaged and not skip:
+        if self.damaged and not skip_damaged:
             raise BadInput(f"{files} cannot be read. Remove what is listed, or add {how_to_skip}:{listing}")
         if self.damaged:
             log.warning("Skipped %s that cannot be read:%s", files, listing)
-        for remark, names in self.by_remark.items():
+        for remark, names in self.names_by_remark.items():
             images = "1 image was" if len(names) == 1 else f"{len(names):,} images were"
             log.warning("%s %s: %s", images, remark, some_of(names))

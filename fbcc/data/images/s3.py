@@ -9,39 +9,41 @@ from fbcc import storage
 from fbcc.basics.errors import RunFailed
 
 SCHEME = "s3:"
-KEPT = "\uf8ff"
-"""Marks the pieces of a key that a path would fold away: the nothing in `a//b`, and a lone dot."""
+ESCAPE = "\uf8ff"
+"""The prefix that protects a key's segments that a path would drop: the empty one in `a//b`, and a lone dot."""
 
 
 class S3Path(PosixPath):
-    """It only names an object. It prints with the two slashes that a plain path would fold into one."""
+    """The name of an S3 object, without access to it. It prints with the two slashes that a plain path would join."""
 
     def __str__(self) -> str:
-        pieces = [piece.removeprefix(KEPT) if piece in (KEPT, f"{KEPT}.") else piece for piece in self.parts]
-        return f"{SCHEME}//{'/'.join(pieces[1:])}" if pieces[:1] == [SCHEME] else "/".join(pieces)
+        segments = [
+            segment.removeprefix(ESCAPE) if segment in (ESCAPE, f"{ESCAPE}.") else segment for segment in self.parts
+        ]
+        return f"{SCHEME}//{'/'.join(segments[1:])}" if segments[:1] == [SCHEME] else "/".join(segments)
 
     def absolute(self) -> "S3Path":
         return self
 
 
 def path(text: str | os.PathLike[str]) -> Path:
-    """Of an image or a folder of them, wherever it lies."""
-    whole = os.path.expanduser(text)  # noqa: PTH111 - Path.expanduser refuses a file called ~draft.jpg.
-    if not whole.startswith(f"{SCHEME}/"):
-        return Path(whole)
-    pieces = whole.removeprefix(SCHEME).strip("/").split("/")
-    return S3Path(SCHEME, *(KEPT + piece if piece in ("", ".") else piece for piece in pieces))
+    """Return the path of an image or a folder of images, which is an S3Path if `text` is an s3:// address."""
+    expanded = os.path.expanduser(text)  # noqa: PTH111 - Path.expanduser refuses a file called ~draft.jpg.
+    if not expanded.startswith(f"{SCHEME}/"):
+        return Path(expanded)
+    segments = expanded.removeprefix(SCHEME).strip("/").split("/")
+    return S3Path(SCHEME, *(ESCAPE + segment if segment in ("", ".") else segment for segment in segments))
 
 
-def objects(prefix: S3Path) -> list[Path]:
+def list_objects(prefix: S3Path) -> list[Path]:
     with storage.refusing_errors(prefix, "read"):
-        return [path(f"{SCHEME}//{key}") for key in _client(prefix).find(str(prefix)) if not key.endswith("/")]
+        return [path(f"{SCHEME}//{key}") for key in _get_filesystem(prefix).find(str(prefix)) if not key.endswith("/")]
 
 
 def opened(image: S3Path) -> IO[bytes]:
-    """Only a missing object is the image's own fault. After any other error, nobody should remove or skip it."""
+    """Fetch an image. Only a missing object counts as damaged: after any other error, it should not be skipped."""
     try:
-        return io.BytesIO(_client(image).cat_file(str(image)))
+        return io.BytesIO(_get_filesystem(image).cat_file(str(image)))
     except FileNotFoundError:
         raise
     except Exception as error:  # Missing credentials and dead endpoints are not OSErrors.
@@ -49,7 +51,7 @@ def opened(image: S3Path) -> IO[bytes]:
         raise RunFailed(f"cannot fetch {image} from S3: {cause}. Check the service and your credentials") from error
 
 
-def _client(place: S3Path) -> Any:
-    """Made from the bucket alone, because fsspec would take `::` in a key for a chain of file systems."""
-    bucket: Any = storage.location(f"{SCHEME}//{place.parts[1]}")
+def _get_filesystem(s3_path: S3Path) -> Any:
+    """Return the bucket's file system. The key is left out, because fsspec takes `::` for a chain of file systems."""
+    bucket: Any = storage.location(f"{SCHEME}//{s3_path.parts[1]}")
     return bucket.fs

@@ -1,6 +1,5 @@
 """A data set's archive, unpacked once into the cache."""
 
-import glob
 import hashlib
 import logging
 import shutil
@@ -13,16 +12,16 @@ from filelock import FileLock
 
 from fbcc.basics.errors import BadInput
 from fbcc.data.images import archives
-from fbcc.data.images.finding import LISTS
+from fbcc.data.images.finding import LIST_SUFFIXES, is_pattern
 
 log = logging.getLogger(__name__)
 
 
-def unpacked(path: Path, cache: Path) -> Path:
-    """For an archive, the folder in the cache that holds its content. A folder, list or pattern stays as it is."""
-    if not (path.exists() or glob.escape(str(path)) != str(path)):
+def unpack_if_archive(path: Path, cache: Path) -> Path:
+    """Return the folder in the cache that holds an archive's content. A folder, list or pattern stays as it is."""
+    if not (path.exists() or is_pattern(path)):
         raise BadInput(f"data.path: {path} does not exist")
-    if not path.is_file() or path.suffix.lower() in LISTS:
+    if not path.is_file() or path.suffix.lower() in LIST_SUFFIXES:
         return path
     with path.open("rb") as file:
         target = cache / "unpacked" / hashlib.file_digest(file, "sha256").hexdigest()[:24]
@@ -41,6 +40,7 @@ def unpacked(path: Path, cache: Path) -> Path:
 def _unpack(archive: Path, target: Path) -> None:
     if not archives.is_zip(archive):
         return shutil.unpack_archive(archive, target, filter="data")
-    for member in archives.members(archive):
-        (file := target / member.relative_to(archive)).parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(archives.opened(member).read())
+    for member in archives.list_members(archive):
+        file = target / member.relative_to(archive)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(archives.open_file(member).read())
