@@ -5,22 +5,22 @@ from typing import Annotated
 import typer
 
 import fbcc
-from fbcc.cli.console import command
+from fbcc.cli.console import command_context
 from fbcc.cli.model import commands as model_commands
 from fbcc.cli.options import (
-    WORKSPACE,
+    DEFAULT_WORKSPACE,
     DryRun,
-    Gallery,
+    GalleryFile,
     Images,
     Json,
     ModelFolder,
-    Place,
-    Price,
+    Overrides,
+    PricePerHour,
     Remember,
-    Skip,
-    Words,
-    more_images,
-    settings_in,
+    SkipDamaged,
+    WorkspaceFolder,
+    parse_settings,
+    split_image_arguments,
 )
 
 app = typer.Typer(
@@ -34,15 +34,15 @@ app = typer.Typer(
 app.add_typer(model_commands, name="model")
 
 
-def _version(wanted: bool) -> None:
-    if wanted:
+def _print_version(requested: bool) -> None:
+    if requested:
         print(f"fbcc {fbcc.__version__}")
         raise typer.Exit
 
 
 @app.callback()
-def _options(
-    version: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
+def _global_options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     pass
 
@@ -50,58 +50,55 @@ def _options(
 @app.command()
 def train(
     preset: Annotated[str, typer.Argument(metavar="PRESET|FILE", help="Such as digits or features, or a YAML file.")],
-    words: Words = None,
+    words: Overrides = None,
     dry_run: DryRun = False,
-    price_per_hour: Price = None,
-    workspace: Place = WORKSPACE,
+    price_per_hour: PricePerHour = None,
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     json: Json = False,
 ) -> None:
     """Train one model through a sequence of tasks. The same name=NAME resumes it."""
-    with command(json) as output:
-        settings = settings_in(words)
-        from fbcc.cli import forecast
-        from fbcc.cli.train import describe
+    with command_context(json) as output:
+        settings = parse_settings(words)
+        from fbcc.cli.summaries import describe_forecast, describe_run
 
         result = fbcc.train(preset, settings, workspace=workspace, dry_run=dry_run, price_per_hour=price_per_hour)
-        output.result(result, (forecast.describe if dry_run else describe)(result))
+        output.print_result(result, describe_forecast(result) if dry_run else describe_run(result))
 
 
 @app.command()
 def tune(
     search: Annotated[str, typer.Argument(metavar="SEARCH|FILE", help="Such as demo or features, or a YAML file.")],
-    words: Words = None,
+    words: Overrides = None,
     dry_run: DryRun = False,
-    price_per_hour: Price = None,
-    workspace: Place = WORKSPACE,
+    price_per_hour: PricePerHour = None,
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     json: Json = False,
 ) -> None:
     """Search for the best settings. It confirms them on fresh seeds, and registers the winner."""
-    with command(json) as output:
-        settings = settings_in(words)
-        from fbcc.cli import forecast
-        from fbcc.cli.tune import describe
+    with command_context(json) as output:
+        settings = parse_settings(words)
+        from fbcc.cli.summaries import describe_forecast, describe_search
 
         result = fbcc.tune(search, settings, workspace=workspace, dry_run=dry_run, price_per_hour=price_per_hour)
-        output.result(result, (forecast.describe if dry_run else describe)(result))
+        output.print_result(result, describe_forecast(result) if dry_run else describe_search(result))
 
 
 @app.command()
 def ablate(
     study: Annotated[str, typer.Argument(metavar="STUDY|FILE", help="Such as components, or a YAML file.")],
-    words: Words = None,
+    words: Overrides = None,
     dry_run: DryRun = False,
-    price_per_hour: Price = None,
-    workspace: Place = WORKSPACE,
+    price_per_hour: PricePerHour = None,
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     json: Json = False,
 ) -> None:
     """Run variants over several seeds, and report how they differ."""
-    with command(json) as output:
-        settings = settings_in(words)
-        from fbcc.cli import forecast
-        from fbcc.cli.ablate import describe
+    with command_context(json) as output:
+        settings = parse_settings(words)
+        from fbcc.cli.summaries import describe_forecast, describe_study
 
         result = fbcc.ablate(study, settings, workspace=workspace, dry_run=dry_run, price_per_hour=price_per_hour)
-        output.result(result, (forecast.describe if dry_run else describe)(result))
+        output.print_result(result, describe_forecast(result) if dry_run else describe_study(result))
 
 
 @app.command()
@@ -110,11 +107,11 @@ def status(
         str | None, typer.Argument(metavar="NAME", help="A run, search or study. Default: list them all.")
     ] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Follow it until it ends.")] = False,
-    workspace: Place = WORKSPACE,
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     json: Json = False,
 ) -> None:
     """Show progress, the best so far, failures and the time left."""
-    with command(json) as output:
+    with command_context(json) as output:
         from fbcc.cli.status import run
 
         run(name, watch, workspace, output)
@@ -123,11 +120,11 @@ def status(
 @app.command()
 def clean(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be freed.")] = False,
-    workspace: Place = WORKSPACE,
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     json: Json = False,
 ) -> None:
     """Free the disk. It deletes the checkpoints and caches that finished work no longer needs."""
-    with command(json) as output:
+    with command_context(json) as output:
         from fbcc.cli.clean import run
 
         run(dry_run, workspace, output)
@@ -139,11 +136,11 @@ def best(
         str, typer.Argument(metavar="NAME", help="An experiment, such as features, or a search's name.")
     ],
     max_parameters: Annotated[float | None, typer.Option(metavar="N", help="The best that keeps at most N.")] = None,
-    workspace: Place = WORKSPACE,
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     json: Json = False,
 ) -> None:
     """Print the settings of a search's winner. They make a file for `fbcc train`."""
-    with command(json) as output:
+    with command_context(json) as output:
         from fbcc.cli.best import run
 
         run(experiment, max_parameters, workspace, output)
@@ -153,7 +150,7 @@ def best(
 def learn(
     model: ModelFolder,
     images: Images,
-    words: Words = None,
+    words: Overrides = None,
     clusters: Annotated[
         str | None,
         typer.Option(metavar="K|auto", help="K clusters, all new. Default: auto, in which known kinds join theirs."),
@@ -164,22 +161,32 @@ def learn(
     preset: Annotated[
         str | None, typer.Option(metavar="NAME", help="Default: photos, or the model's own settings.")
     ] = None,
-    gallery: Gallery = None,
-    skip_damaged: Skip = False,
+    gallery: GalleryFile = None,
+    skip_damaged: SkipDamaged = False,
     remember: Remember = False,
-    workspace: Place = WORKSPACE,
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     json: Json = False,
 ) -> None:
     """Learn a batch of images as one task. It adds to the model, or starts one."""
-    with command(json) as output:
-        sources, words = more_images(images, words)
-        settings = settings_in(words) | ({"data.skip_damaged": True} if skip_damaged else {})
-        from fbcc.cli.learn import run
+    with command_context(json) as output:
+        sources, words = split_image_arguments(images, words)
+        settings = parse_settings(words) | ({"data.skip_damaged": True} if skip_damaged else {})
+        from fbcc.cli.learn import describe_learning, parse_cluster_options
+        from fbcc.photos.learning.saved_model import learn_into_folder
         from fbcc.storage.files import location
         from fbcc.storage.workspace import Workspace
 
-        page = location(gallery) if gallery else None
-        run(location(model), sources, clusters, new, preset, settings, page, Workspace.at(workspace), remember, output)
+        summary = learn_into_folder(
+            location(model),
+            sources,
+            parse_cluster_options(clusters, new),
+            preset=preset,
+            overrides=settings,
+            workspace=Workspace.at(workspace),
+            gallery_file=location(gallery) if gallery else None,
+            cache_embeddings=remember,
+        )
+        output.print_result(summary, describe_learning(summary))
 
 
 @app.command()
@@ -192,7 +199,7 @@ def predict(
     out: Annotated[
         str | None, typer.Option(metavar="FILE.csv", help="Or FILE.parquet. Default: standard output.")
     ] = None,
-    gallery: Gallery = None,
+    gallery: GalleryFile = None,
     sort_into: Annotated[
         str | None, typer.Option(metavar="DIR", help="Link the files into a folder for each cluster.")
     ] = None,
@@ -200,23 +207,23 @@ def predict(
     fast: Annotated[
         bool, typer.Option("--fast", help="Use bfloat16 where it is faster. A few images may change cluster.")
     ] = False,
-    skip_damaged: Skip = False,
+    skip_damaged: SkipDamaged = False,
     remember: Remember = False,
-    workspace: Place = WORKSPACE,
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     json: Json = False,
 ) -> None:
     """Give each image its cluster."""
-    with command(json) as output:
+    with command_context(json) as output:
         from fbcc.cli.predict import run
         from fbcc.photos.outputs import Outputs
         from fbcc.storage.files import location
         from fbcc.storage.workspace import Workspace
 
-        sources, words = more_images(images, words)
-        memory = Workspace.at(workspace) if remember else None
-        table, page, folder = (location(place) if place else None for place in (out, gallery, sort_into))
-        outputs = Outputs(location(model), sources, table, page, folder, copy)
-        run(outputs, settings_in(words), memory, output, skip_damaged=skip_damaged, fast=fast)
+        sources, words = split_image_arguments(images, words)
+        remember_in = Workspace.at(workspace) if remember else None
+        table, gallery_file, sorted_folder = (location(path) if path else None for path in (out, gallery, sort_into))
+        files = Outputs(location(model), sources, table, gallery_file, sorted_folder, copy)
+        run(files, parse_settings(words), remember_in, output, skip_damaged=skip_damaged, fast=fast)
 
 
 @app.command()
@@ -224,30 +231,30 @@ def doctor(
     words: Annotated[
         list[str] | None, typer.Argument(metavar="PRESET KEY=VALUE", help="What to try. Default: digits.")
     ] = None,
-    workspace: Place = WORKSPACE,
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     json: Json = False,
 ) -> None:
     """Check a machine or a cluster. It tries storage, MLflow, the data, each device and several workers."""
-    with command(json) as output:
+    with command_context(json) as output:
         from fbcc.cli.doctor import run
 
-        preset, *rest = words if words and "=" not in words[0] else ["digits", *(words or [])]
-        run(preset, settings_in(rest), workspace, output)
+        preset, *overrides = words if words and "=" not in words[0] else ["digits", *(words or [])]
+        run(preset, parse_settings(overrides), workspace, output)
 
 
 @app.command()
 def bench(
-    words: Words = None,
+    words: Overrides = None,
     rounds: Annotated[int, typer.Option(metavar="N", min=1, help="How often each side is timed.")] = 5,
     seconds: Annotated[float, typer.Option(min=0.001, max=3600, help="For how long, each time.")] = 5,
-    workspace: Place = WORKSPACE,
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     json: Json = False,
 ) -> None:
     """Time FBCC's training step beside a plain implementation."""
-    with command(json) as output:
+    with command_context(json) as output:
         from fbcc.cli.bench import run
 
-        run(settings_in(words), rounds, seconds, output)
+        run(parse_settings(words), rounds, seconds, output)
 
 
 @app.command()
@@ -256,11 +263,11 @@ def ui(
         str | None, typer.Argument(metavar="NAME", help="A search, study, run or experiment. Default: the latest.")
     ] = None,
     port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000,
-    workspace: Place = WORKSPACE,
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     json: Json = False,
 ) -> None:
     """Serve the MLflow UI on this workspace."""
-    with command(json) as output:
+    with command_context(json) as output:
         from fbcc.cli.ui import run
 
         run(name, port, workspace, output)

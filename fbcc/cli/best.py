@@ -9,27 +9,27 @@ from fbcc.storage.workspace import Workspace
 from fbcc.tracking.store import Store
 
 
-def run(experiment: str, most: float | None, place: str, output: Output) -> None:
-    """Print the settings of a search's winner, or of its best trial with at `most` so many parameters."""
-    summary = _summary(experiment, Workspace.at(place))
+def run(experiment: str, max_parameters: float | None, workspace_folder: str, output: Output) -> None:
+    """Print the settings of a search's winner, or of its best trial with at most `max_parameters`."""
+    summary = _load_summary(experiment, Workspace.at(workspace_folder))
     winner = summary["best"]
-    trial = None if most is None else trade_off.best_within(summary, most)
+    trial = None if max_parameters is None else trade_off.best_within(summary, max_parameters)
     if trial and trial["number"] != winner["trial"]:
         number, run_id = trial["number"], trial["run_id"]
-        verdict = f"the best within {most:,.0f} parameters, judged on one seed"
+        verdict = f"the best within {max_parameters:,.0f} parameters, judged on one seed"
     else:
         number, run_id, verdict = winner["trial"], winner["run_id"], winner["verdict"]
     text = best.settings_file(summary, number, verdict)
-    output.result({"config": best.tuned_config(summary, number), "run_id": run_id}, text.rstrip())
+    output.print_result({"config": best.tuned_config(summary, number), "run_id": run_id}, text.rstrip())
 
 
-def _summary(experiment: str, workspace: Workspace) -> dict[str, Any]:
-    """The result of the search of this name, or else of the search that chose this experiment's champion."""
+def _load_summary(experiment: str, workspace: Workspace) -> dict[str, Any]:
+    """Load the result of the search of this name, or else of the search that chose this experiment's champion."""
     if (workspace.search(experiment) / "result.json").exists():
         return best.stored_summary(experiment, workspace)
     with Store.of(workspace).for_reading() as store:
         summary = champion.summary(store, experiment)
     # Only the search's own folder has its inputs.
     folder = workspace.search(summary["name"])
-    is_here = (folder / "result.json").exists() and storage.read_record(folder / "result.json") == summary
-    return best.stored_summary(summary["name"], workspace) if is_here else summary
+    is_in_workspace = (folder / "result.json").exists() and storage.read_record(folder / "result.json") == summary
+    return best.stored_summary(summary["name"], workspace) if is_in_workspace else summary

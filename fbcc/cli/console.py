@@ -9,6 +9,7 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any, TextIO
 
 import typer
@@ -16,24 +17,24 @@ import typer
 from fbcc.basics.errors import BadInput, RunFailed, out_of_memory
 from fbcc.basics.messages import ToStandardError, Warnings
 
-INTERRUPTED = 130
+INTERRUPTED_STATUS = 130
 CLEAR_SCREEN = "\033[H\033[J"
 
 
 class Output:
-    """Where a command prints its result, as text or as JSON."""
+    """The stream to which a command prints its result, as text or as JSON."""
 
     def __init__(self, file: TextIO, as_json: bool):
         self.file = file
         self.as_json = as_json
         self.warnings = Warnings()
 
-    def result(self, document: dict[str, Any], text: str) -> None:
+    def print_result(self, document: dict[str, Any], text: str) -> None:
         if self.warnings.texts:
             document = self.warnings.added_to(document)
         print(json.dumps(document, indent=1) if self.as_json else text, file=self.file, flush=True)
 
-    def progress(self, text: str) -> None:
+    def print_progress(self, text: str) -> None:
         """Print an interim result. On a terminal it replaces the last one."""
         file = sys.stderr if self.as_json else self.file
         if file.isatty():
@@ -42,13 +43,13 @@ class Output:
 
 
 @contextmanager
-def command(as_json: bool) -> Iterator[Output]:
+def command_context(as_json: bool) -> Iterator[Output]:
     """Set the process up for one command, and turn its errors into a message and an exit status."""
     # Libraries and child processes print freely. Point their standard output at standard error.
-    results = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="surrogateescape")  # Any path is printed as it is.
+    stdout = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="surrogateescape")  # Any path is printed as it is.
     os.dup2(2, 1)
     logger = logging.getLogger("fbcc")
-    output = Output(results, as_json)
+    output = Output(stdout, as_json)
     logger.handlers = [ToStandardError(), output.warnings]
     logger.propagate = False
     logger.setLevel(logging.INFO)
@@ -69,20 +70,24 @@ def command(as_json: bool) -> Iterator[Output]:
         raise typer.Exit(1) from None
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
-        raise typer.Exit(INTERRUPTED) from None
+        raise typer.Exit(INTERRUPTED_STATUS) from None
 
 
-def table(rows: Sequence[Sequence[object]]) -> str:
-    """Plain aligned columns: the first to the left, the others to the right."""
+def format_table(rows: Sequence[Sequence[object]]) -> str:
+    """Align rows in plain columns: the first to the left, the others to the right."""
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(len(row[column]) for row in cells if column < len(row)) for column in range(max(map(len, cells)))]
     lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells)
     return "\n".join("  ".join(line).rstrip() for line in lines)
 
 
-def percent(value: float | None) -> str:
+def format_percent(value: float | None) -> str:
     return "-" if value is None else f"{100 * value:.1f}"
 
 
-def megabytes(size: float) -> str:
+def format_duration(seconds: float | None) -> str:
+    return "-" if seconds is None else str(timedelta(seconds=round(seconds)))
+
+
+def format_megabytes(size: float) -> str:
     return f"{size / 1e6:,.1f} MB"

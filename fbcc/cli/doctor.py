@@ -7,13 +7,14 @@ from fbcc.runs.doctor import examine
 from fbcc.storage.workspace import Workspace
 
 
-def run(preset: str, overrides: Flat, place: str, output: Output) -> None:
-    findings = examine(preset, overrides, Workspace.at(place))
-    lines = [
-        f"{'ok' if each.ok else 'FAILED':7}{each.name}: {each.detail}" + (f"\n       Fix: {each.fix}" * (not each.ok))
-        for each in findings
-    ]
-    failed = [each.name for each in findings if not each.ok]
-    output.result({"ok": not failed, "checks": [each._asdict() for each in findings]}, "\n".join(lines))
+def run(preset: str, overrides: Flat, workspace_folder: str, output: Output) -> None:
+    checks = examine(preset, overrides, Workspace.at(workspace_folder))
+    lines = []
+    for check in checks:
+        lines.append(f"{'ok' if check.ok else 'FAILED':7}{check.name}: {check.detail}")
+        if not check.ok:
+            lines.append(f"       Fix: {check.fix}")
+    failed = [check.name for check in checks if not check.ok]
+    output.print_result({"ok": not failed, "checks": [check._asdict() for check in checks]}, "\n".join(lines))
     if failed:
         raise RunFailed(f"these checks failed: {', '.join(failed)}")

@@ -23,20 +23,20 @@ from fbcc.data.stream import Recurrence
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
 from fbcc.model.prediction import predict_inputs
-from fbcc.photos import scoring
 from fbcc.photos.curation import corrections, edits, operations
 from fbcc.photos.curation.corrections import Fix
 from fbcc.photos.curation.fixes_file import read_fixes
-from fbcc.photos.learning.learn import Lesson, learn
-from fbcc.photos.learning.settings import load_plugins as load_plugins_named_in
-from fbcc.photos.predict import scores
+from fbcc.photos.evaluation import evaluate_model
+from fbcc.photos.learning.learn import LearnRequest, learn
+from fbcc.photos.learning.settings import load_named_plugins
+from fbcc.photos.predict import iter_scores
 from fbcc.runtime.placement import ScaleSettings
 from fbcc.storage import outputs
 from fbcc.storage.workspace import Workspace
 
 
 class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
-    """Learns one set of unlabelled images after another, and keeps the clusters of all of them.
+    """An estimator that learns one set of unlabelled images after another, and keeps the clusters of all of them.
 
     Images are a file, a folder (its files in sorted order), or a sequence of paths, PIL images or arrays. An array
     is (height, width) or has 1, 3 or 4 channels, with integers up to 255 or floats up to 1. Bad input raises
@@ -61,37 +61,40 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
         settings: dict[str, Any] | None = None,
         workspace: str | os.PathLike[str] | None = None,
     ):
-        self.n_clusters, self.preset, self.settings, self.workspace = n_clusters, preset, settings, workspace
+        self.n_clusters = n_clusters
+        self.preset = preset
+        self.settings = settings
+        self.workspace = workspace
 
     @property
     def clusters_per_task_(self) -> list[int]:
-        """How many of its clusters each task brought."""
+        """The number of the model's clusters that each task brought."""
         tasks = [cluster.task for cluster in self.model_.table.clusters]
         return [tasks.count(task) for task in range(1, self.model_.task + 1)]
 
     @property
     def classes_(self) -> np.ndarray:
-        """What `predict` gives for each column of `predict_proba`."""
+        """The label that `predict` gives for each column of `predict_proba`."""
         numbers = [cluster.number for cluster in self.model_.table.clusters]
         return np.array(self.model_.classes or numbers)
 
     @property
     def labels_(self) -> np.ndarray:
         """The cluster of each image that was last learned, following later merges. It is -1 for a skipped file."""
-        if not hasattr(self, "_parts"):
+        if not hasattr(self, "_learned_parts"):
             raise AttributeError("labels_ is set by fit and partial_fit, and is not stored with a model")
-        own = zip(self.model_.table.clusters, self.classes_, strict=True)
-        label: dict[int | None, Any] = {part: label for cluster, label in own for part in cluster.parts}
-        return np.array([label.get(part, -1) for part in self._parts])
+        clusters = zip(self.model_.table.clusters, self.classes_, strict=True)
+        label_by_part: dict[int | None, Any] = {part: label for cluster, label in clusters for part in cluster.parts}
+        return np.array([label_by_part.get(part, -1) for part in self._learned_parts])
 
     @property
     def names_(self) -> dict[int, str | None]:
-        """By cluster number."""
+        """The name of each cluster, by its number."""
         return {cluster.number: cluster.name for cluster in self.model_.table.clusters}
 
     def fit(self, X: Images, y: Any = None) -> Self:
         """Start again, with `X` as the only task."""
-        return self._learn(X, y, _clusters(self.n_clusters), earlier=None)
+        return self._learn(X, y, _parse_n_clusters(self.n_clusters), previous=None)
 
     def partial_fit(
         self, X: Images, y: Any = None, *, n_clusters: int | Literal["auto"] | None = None, n_new: int | None = None
@@ -102,92 +105,93 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
         """
         if isinstance(y, numbers.Integral | str):
             raise BadInput(f"pass the number of clusters by name: partial_fit(images, n_clusters={y!r})")
-        if n_new is not None and not (
-            isinstance(n_new, numbers.Integral) and n_new >= 0 and n_clusters in (None, "auto")
-        ):
+        if n_new is None:
+            clusters = _parse_n_clusters(self.n_clusters if n_clusters is None else n_clusters)
+        elif isinstance(n_new, numbers.Integral) and n_new >= 0 and n_clusters in (None, "auto"):
+            clusters = Recurrence(int(n_new))
+        else:
             raise BadInput(f"n_new must be a whole number from 0, and cannot go with n_clusters; got {n_new!r}")
-        earlier = getattr(self, "model_", None)
-        if n_new is not None:
-            return self._learn(X, y, Recurrence(int(n_new)), earlier)
-        return self._learn(X, y, _clusters(self.n_clusters if n_clusters is None else n_clusters), earlier)
+        return self._learn(X, y, clusters, previous=getattr(self, "model_", None))
 
     def fit_predict(self, X: Images, y: Any = None) -> np.ndarray:
         return self.fit(X, y).labels_
 
     def predict(self, X: Images) -> np.ndarray:
-        """Each image's cluster, among those of all tasks."""
-        chosen = self._log_scores(X).argmax(dim=1).numpy()
-        return self.classes_[chosen]
+        """Return each image's cluster, among those of all tasks."""
+        columns = self._compute_log_scores(X).argmax(dim=1).numpy()
+        return self.classes_[columns]
 
     def predict_proba(self, X: Images) -> np.ndarray:
-        """(images, clusters of all tasks); each row sums to 1."""
-        return self._log_scores(X).softmax(dim=1).numpy()
+        """Return probabilities in the shape (images, clusters of all tasks). Each row sums to 1."""
+        return self._compute_log_scores(X).softmax(dim=1).numpy()
 
     @torch.no_grad()
     def transform(self, X: Images) -> np.ndarray:
-        """The teacher's features. Unless it is frozen, they change with each task."""
+        """Return the teacher's features. Unless the teacher is frozen, they change with each task."""
         model = self._model
-        batches = (model.inputs_of(given) for _, given in read_batches(listed(X), model.shape, skip_damaged=False))
-        return torch.cat(
-            [model.method.embed(chunk).cpu() for inputs in batches for chunk in chunks(inputs, model.device)]
-        ).numpy()
+        batches = (model.inputs_of(batch) for _, batch in read_batches(listed(X), model.shape, skip_damaged=False))
+        features = [model.method.embed(chunk).cpu() for inputs in batches for chunk in chunks(inputs, model.device)]
+        return torch.cat(features).numpy()
 
     def score(self, X: Images, y: Any = None) -> float:
-        """Accuracy under the best one-to-one matching of clusters to `y`. Without `y`, the label-free score."""
-        return scoring.evaluate(self._model, listed(X), y)["label_free" if y is None else "acc"]
+        """Return the accuracy under the best one-to-one matching of clusters to `y`, or else the label-free score."""
+        return evaluate_model(self._model, listed(X), y)["label_free" if y is None else "acc"]
 
     def evaluate(self, X: Images, y: Any = None) -> dict[str, Any]:
-        """Every score that `fbcc model evaluate --json` gives. Without `y`, class folders give the labels."""
-        return scoring.evaluate(self._model, X, y)
+        """Return every score that `fbcc model evaluate --json` gives. Without `y`, class folders give the labels."""
+        return evaluate_model(self._model, X, y)
 
     def info(self) -> dict[str, Any]:
-        """The clusters and the history, as `fbcc model info --json` gives them."""
+        """Return the clusters and the history, as `fbcc model info --json` gives them."""
         return self._model.summary()
 
     def name(self, cluster: int | str, name: str) -> Self:
-        """Here and in `merge`, `split` and `drop`, a cluster is its number or its name."""
-        return self._become(operations.name(self._model, cluster, name))
+        """Name a cluster. Here and in `merge`, `split` and `drop`, a cluster is given by its number or its name."""
+        return self._set_model(operations.name(self._model, cluster, name))
 
     def merge(self, *clusters: int | str) -> Self:
-        """Into the first."""
-        return self._become(operations.merge(self._model, clusters))
+        """Merge the clusters into the first of them."""
+        return self._set_model(operations.merge(self._model, clusters))
 
     def drop(self, *clusters: int | str) -> Self:
-        return self._become(operations.drop(self._model, clusters))
+        """Remove clusters. Their images then go to the next likeliest, or are unfamiliar."""
+        return self._set_model(operations.drop(self._model, clusters))
 
     def split(self, cluster: int | str, into: int = 2) -> Self:
-        """The largest piece keeps the cluster's number and name."""
-        return self._become(operations.split(self._model, cluster, into))
+        """Split a cluster into pieces. The largest piece keeps the cluster's number and name."""
+        return self._set_model(operations.split(self._model, cluster, into))
 
     def regroup(self, n_clusters: int | None = None) -> Self:
-        """Group all that was learned afresh. Clusters that were named, merged, split or corrected stay."""
-        return self._become(operations.regroup(self._model, n_clusters))
+        """Cluster all that was learned afresh. Clusters that were named, merged, split or corrected stay."""
+        return self._set_model(operations.regroup(self._model, n_clusters))
 
     def correct(self, X: Images, y: Iterable[int | str] | None = None) -> Self:
         """Learn that the images `X` belong to the clusters `y`. A new name makes a cluster. `X` may be a CSV file."""
         if y is None and isinstance(X, str | os.PathLike):
-            return self._become(corrections.correct(self._model, read_fixes(self._model, Path(X).expanduser())))
-        entries, names = listed(X), [] if y is None or isinstance(y, str) else list(y)
+            return self._set_model(corrections.correct(self._model, read_fixes(self._model, Path(X).expanduser())))
+        entries = listed(X)
+        names = [] if y is None or isinstance(y, str) else list(y)
         if len(names) != len(entries):
             raise BadInput(f"y needs a list of one name or number for each of the {len(entries)} images")
         labels = [name if isinstance(name, str) else f"cluster {name}" for name in names]
         fixes = [Fix(*pair, f"image {index}") for index, pair in enumerate(zip(entries, labels, strict=True))]
-        return self._become(corrections.correct(self._model, fixes))
+        return self._set_model(corrections.correct(self._model, fixes))
 
     def apply(self, file: str | os.PathLike[str]) -> Self:
         """Make the edits that were saved from a gallery."""
-        return self._become(edits.apply(self._model, Path(file).expanduser()))
+        return self._set_model(edits.apply(self._model, Path(file).expanduser()))
 
     def undo(self) -> Self:
         """Take back the last change, a `partial_fit` included."""
-        return self._become(operations.undo(self._model))
+        return self._set_model(operations.undo(self._model))
 
     def export(self, file: str | os.PathLike[str]) -> None:
         """Write an ONNX file."""
-        from fbcc.photos.shipping import onnx_file
+        from fbcc.photos.shipping import onnx_export
 
-        outputs.require_safe([target := storage.location(file)])
-        onnx_file.export(self._model, target)
+        target = storage.location(file)
+        outputs.require_safe([target])
+        onnx_export.export_onnx(self._model, target)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a model folder, as `fbcc learn` and `fbcc predict` use.
@@ -195,13 +199,14 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
         Unless told to `overwrite`, it refuses a folder that holds another model, or changes that this one lacks.
         """
         model = self._model
-        with storage.exclusive(target := storage.location(folder)):
+        target = storage.location(folder)
+        with storage.exclusive(target):
             model_folder.require_replaceable(target, model, overwrite=overwrite)
             model_folder.save(model, target)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], plugins: Sequence[str | os.PathLike[str]] = ()) -> Self:
-        """A model never loads code by itself. If it uses `plugins`, name their files or modules."""
+        """Load a model folder. A model never loads code by itself, so name the files or modules of its `plugins`."""
         load_plugins(plugins)
         clusterer = cls()
         clusterer.model_ = model_folder.load(storage.location(folder))
@@ -215,34 +220,36 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         return self.model_
 
-    def _become(self, model: Model) -> Self:
+    def _set_model(self, model: Model) -> Self:
         self.model_ = model
         return self
 
-    def _learn(self, X: Images, y: Any, clusters: int | Recurrence, earlier: Model | None) -> Self:
-        entries, overrides, preset = listed(X), read_dictionary(self.settings), self.preset
-        if not (preset or earlier or embeddings.is_file(X)) and np.ndim(entries[0]) == 1:
+    def _learn(self, X: Images, y: Any, clusters: int | Recurrence, previous: Model | None) -> Self:
+        entries = listed(X)
+        overrides = read_dictionary(self.settings)
+        if not (self.preset or previous or embeddings.is_npy_file(X)) and np.ndim(entries[0]) == 1:
             raise BadInput("these are rows of numbers, not images. A model of those has the preset `embeddings`")
-        load_plugins_named_in(preset, overrides)
-        learned = learn(earlier, Lesson(entries, X, clusters, Workspace.at(self.workspace), preset, overrides, y))
-        first_part = {cluster.number: cluster.parts[0] for cluster in learned.model.table.clusters}
-        predictions = dict(zip(learned.readable, predict_inputs(learned.model, learned.inputs), strict=True))
-        self._parts = [  # Parts, because they outlast a merge.
+        load_named_plugins(self.preset, overrides)
+        request = LearnRequest(entries, X, clusters, Workspace.at(self.workspace), self.preset, overrides, labels=y)
+        result = learn(previous, request)
+        first_part = {cluster.number: cluster.parts[0] for cluster in result.model.table.clusters}
+        predictions = dict(zip(result.readable, predict_inputs(result.model, result.inputs), strict=True))
+        self._learned_parts = [  # Parts, because they outlast a merge.
             first_part[predictions[index].cluster] if index in predictions else None
-            for index in range(len(learned.entries))
+            for index in range(len(result.entries))
         ]
-        return self._become(learned.model)
+        return self._set_model(result.model)
 
-    def _log_scores(self, X: Images) -> Tensor:
-        return torch.cat([batch.log_scores for _, batch in scores(self._model, listed(X), self._scale)])
+    def _compute_log_scores(self, X: Images) -> Tensor:
+        return torch.cat([batch.log_scores for _, batch in iter_scores(self._model, listed(X), self._scale)])
 
     @property
     def _scale(self) -> ScaleSettings:
-        """Prediction stays in this process, on the device where the model is."""
+        """The settings that keep prediction in this process, on the device where the model is."""
         return ScaleSettings(workers=0, gpu=self._model.device.type == "cuda")
 
 
-def _clusters(n_clusters: int | Literal["auto"]) -> int | Recurrence:
+def _parse_n_clusters(n_clusters: int | Literal["auto"]) -> int | Recurrence:
     if n_clusters != "auto" and not (isinstance(n_clusters, numbers.Integral) and n_clusters >= 1):
         raise BadInput(f'n_clusters must be a positive whole number or "auto", not {n_clusters!r}')
     return Recurrence() if n_clusters == "auto" else int(n_clusters)

@@ -20,10 +20,13 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def embedder_for(
+def open_embedder(
     model: Model, workers: int, remember_in: Workspace | None, *, fast: bool = False
 ) -> Iterator[Embedder | None]:
-    """None for a model without a backbone. What was embedded before an error or an interrupt is remembered too."""
+    """Yield an embedder for the model's backbone, or None if it has none.
+
+    With `remember_in`, its cache is kept in that workspace, even after an error or an interrupt.
+    """
     if fast and not model.backbone:
         raise BadInput("--fast needs a model with a frozen teacher")
     if not remember_in:
@@ -32,23 +35,24 @@ def embedder_for(
     if not model.backbone or workers:
         raise BadInput("--remember needs a model with a frozen teacher, and scale.workers=0")
     remember_in.prepare()
-    folder = remember_in.cache / "embedded" / _digest(f"{model.backbone.digest} {fast} {code.digests([])}".encode())
+    cache_key = _hash(f"{model.backbone.digest} {fast} {code.digests([])}".encode())
+    folder = remember_in.cache / "embedded" / cache_key
     with storage.reading(remember_in.cache):  # Keeps `fbcc clean` out.
-        earlier = _read(folder)
-        cache = dict(earlier)
+        loaded = _load_cache(folder)
+        cache = dict(loaded)
         try:
             yield Embedder(model.backbone, cache, fast)
         finally:
-            _write({key: row for key, row in cache.items() if key not in earlier}, folder)
+            _save_new_rows({key: row for key, row in cache.items() if key not in loaded}, folder)
 
 
-def _read(folder: Path) -> FeatureCache:
-    """The newest files, until half of the cache's room is taken. A damaged one is passed over."""
+def _load_cache(folder: Path) -> FeatureCache:
+    """Load the newest files, until half of the cache's room is taken. A damaged file is skipped."""
     cache: FeatureCache = {}
     for file in sorted(folder.glob("*.safetensors"), key=lambda file: -file.stat().st_mtime):
         with suppress(OSError):
             content = file.read_bytes()
-            if _digest(content) == file.stem:
+            if _hash(content) == file.stem:
                 stored = safetensors.numpy.load(content)
                 cache.update(zip(map(bytes, stored["images"]), stored["features"], strict=True))
                 if len(cache) * stored["features"].shape[1] > MOST_CACHED_VALUES // 2:
@@ -56,16 +60,16 @@ def _read(folder: Path) -> FeatureCache:
     return cache
 
 
-def _write(new: FeatureCache, folder: Path) -> None:
-    if not new:
+def _save_new_rows(new_rows: FeatureCache, folder: Path) -> None:
+    if not new_rows:
         return
-    images = np.frombuffer(b"".join(new), np.uint8).reshape(len(new), -1)
-    content = safetensors.numpy.save({"images": images, "features": np.stack(list(new.values()))})
+    images = np.frombuffer(b"".join(new_rows), np.uint8).reshape(len(new_rows), -1)
+    content = safetensors.numpy.save({"images": images, "features": np.stack(list(new_rows.values()))})
     try:
-        storage.write(folder / f"{_digest(content)}.safetensors", content)
+        storage.write(folder / f"{_hash(content)}.safetensors", content)
     except OSError as error:
         log.warning("The images will be embedded again next time: %s", error)
 
 
-def _digest(content: bytes) -> str:
+def _hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:24]

@@ -1,4 +1,4 @@
-"""One pass of a function over a user's images: in this process, or with `scale.workers` above 0 on Ray Data."""
+"""Mapping a function over a user's images in batches: in this process, or with `scale.workers` above 0 on Ray Data."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +18,7 @@ from fbcc.runtime.session import placed
 def map_entries(
     function: BatchFunction, entries: Any, shape: InputShape, scale: ScaleSettings, *, skip_damaged: bool
 ) -> Iterator[tuple[list[int], np.ndarray]]:
-    """The readable entries' indices and the function's rows for them, in order, some at a time."""
+    """Yield the readable entries' indices and the function's rows for them, in order, a batch at a time."""
     if not (isinstance(shape, Shape) and all(isinstance(entry, Path) for entry in entries)):
         scale = in_this_process(scale)  # Arrays are here already, so only files are worth sending to workers.
     with placed(scale, alone=True, in_cloud=isinstance(entries[0], S3Path)) as placement:

@@ -12,15 +12,15 @@ from fbcc.data.embedder import Embedder
 from fbcc.data.inputs import scaled
 from fbcc.model.model import Model
 from fbcc.model.prediction import Prediction, from_scores
-from fbcc.photos.embedding_cache import embedder_for
+from fbcc.photos.embedding_cache import open_embedder
 from fbcc.photos.passes import map_entries
 from fbcc.runtime.placement import ScaleSettings
 from fbcc.storage.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class _Scorer:
-    """Gives each input one row: its clusters' log-scores, and then any remoteness."""
+class _BatchScorer:
+    """A batch function that gives each input one row: its clusters' log-scores, and then any remoteness."""
 
     model: Model
     embedder: Embedder | None
@@ -34,7 +34,7 @@ class _Scorer:
         return torch.cat([values for values in scores if values is not None], dim=1).cpu().numpy()
 
 
-def scores(
+def iter_scores(
     model: Model,
     entries: Any,
     scale: ScaleSettings,
@@ -43,16 +43,16 @@ def scores(
     fast: bool = False,
     remember_in: Workspace | None = None,
 ) -> Iterator[tuple[list[int], Scores]]:
-    """The readable entries' indices and scores, some at a time."""
-    with embedder_for(model, scale.workers, remember_in, fast=fast) as embedder:
-        scorer = _Scorer(model.eval().move_to(model.device), embedder)
+    """Yield the readable entries' indices and scores, a batch at a time."""
+    with open_embedder(model, scale.workers, remember_in, fast=fast) as embedder:
+        scorer = _BatchScorer(model.eval().move_to(model.device), embedder)
         for indices, rows in map_entries(scorer, entries, model.shape, scale, skip_damaged=skip_damaged):
             yield indices, Scores(*torch.tensor(rows).split(len(model.table.clusters), dim=1))
 
 
 def predict(model: Model, entries: Any, scale: ScaleSettings, **options: Any) -> dict[int, Prediction]:
-    """By index in `entries`. A skipped file has none. The options are those of `scores`."""
+    """Return each readable entry's prediction, by its index in `entries`. The options are those of `iter_scores`."""
     predictions: dict[int, Prediction] = {}
-    for indices, batch in scores(model, entries, scale, **options):
+    for indices, batch in iter_scores(model, entries, scale, **options):
         predictions.update(zip(indices, from_scores(model, batch), strict=True))
     return predictions

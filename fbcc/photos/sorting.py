@@ -1,4 +1,4 @@
-"""Links to, or copies of, a user's files in one folder for each cluster.
+"""Sorting a user's files, as links or copies, into one folder for each cluster.
 
 A hidden manifest lists what the last sort put there, so that the next one can take that back and touch nothing else.
 """
@@ -12,20 +12,24 @@ import shutil
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.basics.wording import so_many, some_of
+from fbcc.migrations.sorted_folders import infer_manifest
 
 log = logging.getLogger(__name__)
 
 UNFAMILIAR = "unfamiliar"
 MANIFEST = ".fbcc-sorted.json"
-LONGEST_BYTES = 200  # Most file systems allow 255, and a number may be added.
+MAX_NAME_BYTES = 200  # Most file systems allow 255, and a number may be added.
 
 Originals = dict[Path, Path]
-"""For each link or copy in the sorted folder, the user's file that it stands for."""
+"""The user's file that each link or copy in the sorted folder stands for."""
+Assignments = Sequence[tuple[Path, str]]
+"""The files to sort, each with the name of its folder."""
 
 
 def require_apart(target: Path, sources: Sequence[Path]) -> None:
@@ -39,12 +43,12 @@ def require_apart(target: Path, sources: Sequence[Path]) -> None:
 
 
 def folder_names(labels: Mapping[int, str]) -> dict[int, str]:
-    """For each cluster, one name that is valid on Linux, macOS and Windows, and differs from the others on all."""
+    """Return a folder name for each cluster, which is valid and unique on Linux, macOS and Windows."""
     names = {}
     taken = {UNFAMILIAR}
     for number, label in labels.items():
-        plain = re.sub(r'[\x00-\x1f/\\:*?"<>|]', "_", label).encode()[:LONGEST_BYTES].decode(errors="ignore")
-        name = plain.strip(". ") or f"cluster {number}"
+        safe_label = re.sub(r'[\x00-\x1f/\\:*?"<>|]', "_", label).encode()[:MAX_NAME_BYTES].decode(errors="ignore")
+        name = safe_label.strip(". ") or f"cluster {number}"
         while name.casefold() in taken or re.fullmatch(r"con|prn|aux|nul|com\d|lpt\d", name.casefold()):
             name += f" ({number})"
         names[number] = name
@@ -52,103 +56,98 @@ def folder_names(labels: Mapping[int, str]) -> dict[int, str]:
     return names
 
 
-def sort_into(target: Path, files: Sequence[tuple[Path, str]], *, copy: bool) -> None:
-    """Link or copy each file into the folder that is named with it, in place of any earlier sort."""
+def sort_into(target: Path, files: Assignments, *, copy: bool) -> None:
+    """Link or copy each file into the folder that is named with it, instead of any earlier sort."""
     target = target.resolve()
     for folder in {target / name for _, name in files}:
         if folder.is_symlink() or (folder.exists() and not folder.is_dir()):
             raise BadInput(f"{folder} is in the way: it is not an ordinary folder. Move it, or sort elsewhere")
         storage.sweep(folder)
     with storage.lock((target / MANIFEST).with_suffix(".lock")):
-        earlier = _earlier_sort(target, files, copy=copy)
-        wanted = _places(target, files, free=earlier)
-        for place, original in earlier.items():
-            if wanted.get(place) != original or place.is_symlink() == copy:
-                _take_back(place)
-        _write_manifest(target, wanted, copy=copy)  # First, so that whatever a kill leaves is known to be ours.
-        for place, original in wanted.items():
-            if not os.path.lexists(place):
-                _put(original, place, copy=copy)
+        previous = _find_previous_sort(target, files, copy=copy)
+        planned = _plan_destinations(target, files, free=previous)
+        for destination, original in previous.items():
+            if planned.get(destination) != original or destination.is_symlink() == copy:
+                _remove(destination)
+        _write_manifest(target, planned, copy=copy)  # First, so that it lists whatever a kill leaves.
+        for destination, original in planned.items():
+            if not os.path.lexists(destination):
+                _link_or_copy(original, destination, copy=copy)
 
 
-def _earlier_sort(target: Path, files: Sequence[tuple[Path, str]], *, copy: bool) -> Originals:
-    """The links and copies that fbcc made, and whose removal loses nothing."""
-    by_size = defaultdict(list)
+def _find_previous_sort(target: Path, files: Assignments, *, copy: bool) -> Originals:
+    """Return the links and copies that fbcc made, and whose removal loses nothing."""
+    files_by_size = defaultdict(list)
     for file, _ in files:
-        by_size[file.stat().st_size].append(file.resolve())
+        files_by_size[file.stat().st_size].append(file.resolve())
 
-    def original_of(place: Path, *listed: Path) -> Path | None:
-        """The user may have moved the originals since, so today's files count too."""
-        same_size = by_size[place.stat().st_size] if place.is_file() else []
-        return next((file for file in [*listed, *same_size] if _stands_for(place, file)), None)
+    def find_original(destination: Path, *recorded: Path) -> Path | None:
+        """Return what `destination` stands for. The user may have moved the originals, so today's files count too."""
+        same_size = files_by_size[destination.stat().st_size] if destination.is_file() else []
+        return next((file for file in [*recorded, *same_size] if _is_link_or_copy(destination, file)), None)
 
     inputs = {file.parent.resolve() / file.name for file, _ in files}
-    if not (target / MANIFEST).exists():  # Only what this very sort would make can pass for an earlier release's.
-        unlisted = {place: same for place in set(target.glob("*/*")) - inputs if (same := original_of(place))}
-        expected = _places(target, files, free=unlisted)
-        if misplaced := [place for place in unlisted if place not in expected or place.is_symlink() == copy]:
-            raise BadInput(
-                f"{min(misplaced)} is one of these images, and fbcc has no record of putting it there. "
-                "It would end up in two places, so sort into another folder"
-            )
-        return unlisted
+    if not (target / MANIFEST).exists():
+        return infer_manifest(target, inputs, find_original, partial(_plan_destinations, target, files), copy=copy)
 
-    listed = _read_manifest(target)
-    if own := inputs & listed.keys():
-        raise BadInput(f"{min(own)} belongs to the sort that this one would replace. Sort into another folder")
-    originals = {place: original_of(place, original) for place, original in listed.items() if os.path.lexists(place)}
-    if kept := [place for place, original in originals.items() if not original]:
+    manifest = _read_manifest(target)
+    if sorted_inputs := inputs & manifest.keys():
+        raise BadInput(
+            f"{min(sorted_inputs)} belongs to the sort that this one would replace. Sort into another folder"
+        )
+    originals = {path: find_original(path, original) for path, original in manifest.items() if os.path.lexists(path)}
+    if kept := [path for path, original in originals.items() if not original]:
         log.warning(
             "Kept %s, changed or without an original: %s", so_many(len(kept), "sorted file"), some_of(sorted(kept))
         )
-    return {place: original for place, original in originals.items() if original}
+    return {path: original for path, original in originals.items() if original}
 
 
-def _stands_for(place: Path, original: Path) -> bool:
-    """Whether `place` is a link to `original`, or a separate copy of it."""
-    if place.is_symlink():
-        return place.readlink() == original
-    if not (place.is_file() and original.is_file()) or place.samefile(original):
+def _is_link_or_copy(destination: Path, original: Path) -> bool:
+    """Return whether `destination` is a link to `original`, or a separate copy of it."""
+    if destination.is_symlink():
+        return destination.readlink() == original
+    if not (destination.is_file() and original.is_file()) or destination.samefile(original):
         return False
-    return filecmp.cmp(place, original, shallow=False)
+    return filecmp.cmp(destination, original, shallow=False)
 
 
-def _places(target: Path, files: Sequence[tuple[Path, str]], free: Collection[Path]) -> Originals:
-    """Each file's place. Those in `free` count as empty."""
+def _plan_destinations(target: Path, files: Assignments, free: Collection[Path]) -> Originals:
+    """Choose each file's destination. The paths in `free` count as empty."""
     # Cameras reuse names. Each search for a free one goes on from the last, so that the time stays linear.
     numbers: dict[Path, Iterator[int]] = defaultdict(lambda: itertools.count(1))
-    places: Originals = {}
+    destinations: Originals = {}
     for file, name in files:
         first = target / name / file.name
         for number in numbers[first]:
-            place = first if number == 1 else first.with_stem(f"{file.stem[:LONGEST_BYTES]}-{number}")
-            if place not in places and (place in free or not os.path.lexists(place)):
-                places[place] = file.resolve()
+            destination = first if number == 1 else first.with_stem(f"{file.stem[:MAX_NAME_BYTES]}-{number}")
+            if destination not in destinations and (destination in free or not os.path.lexists(destination)):
+                destinations[destination] = file.resolve()
                 break
-    return places
+    return destinations
 
 
-def _put(original: Path, place: Path, *, copy: bool) -> None:
-    place.parent.mkdir(exist_ok=True)
+def _link_or_copy(original: Path, destination: Path, *, copy: bool) -> None:
+    destination.parent.mkdir(exist_ok=True)
     if not copy:
-        place.symlink_to(original)
+        destination.symlink_to(original)
         return
-    with original.open("rb") as content, storage.replacing(place) as file:
+    with original.open("rb") as content, storage.replacing(destination) as file:
         shutil.copyfileobj(content, file)
-    shutil.copystat(original, place)
+    shutil.copystat(original, destination)
 
 
-def _take_back(place: Path) -> None:
-    place.unlink()
+def _remove(destination: Path) -> None:
+    destination.unlink()
     with suppress(OSError):  # It still holds something.
-        place.parent.rmdir()
+        destination.parent.rmdir()
 
 
 def _write_manifest(target: Path, originals: Originals, *, copy: bool) -> None:
-    """A folder of copies may be passed on, so there the originals' paths are relative."""
+    # A folder of copies may be passed on, so there the originals' paths are relative.
     files = [
-        [place.parent.name, place.name, os.path.relpath(original, target) if copy else str(original)]
-        for place, original in originals.items()
+        [destination.parent.name, destination.name, os.path.relpath(original, target) if copy else str(original)]
+        for destination, original in originals.items()
     ]
     storage.write_record(target / MANIFEST, {"files": files})
 
@@ -156,4 +155,4 @@ def _write_manifest(target: Path, originals: Originals, *, copy: bool) -> None:
 def _read_manifest(target: Path) -> Originals:
     files = storage.read_record(target / MANIFEST, way_out="Sort into another folder")["files"]
     originals = {target / folder / name: Path(os.path.normpath(target / path)) for folder, name, path in files}
-    return {place: original for place, original in originals.items() if place.parent.resolve().parent == target}
+    return {path: original for path, original in originals.items() if path.parent.resolve().parent == target}

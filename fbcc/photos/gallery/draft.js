@@ -3,12 +3,15 @@
 
 const UNFAMILIAR = "unfamiliar";
 const data = JSON.parse(document.querySelector("#data").textContent);
-const pictures = data.pictures.map(([folder, link, name, thumbnail, cluster, confidence, second, unfamiliar], id) => (
-  { id, folder: data.folders[folder], link: `${data.folders[folder].link}/${link}`, name, thumbnail, cluster, confidence, second, unfamiliar }
-));
+const pictures = data.pictures.map((row, id) => {
+  const [folderIndex, fileLink, name, thumbnail, cluster, confidence, second, unfamiliar] = row;
+  const folder = data.folders[folderIndex];
+  return { id, folder, link: `${folder.link}/${fileLink}`, name, thumbnail, cluster, confidence, second, unfamiliar };
+});
 
 const DRAFT_KEY = `fbcc gallery ${data.id}`;
-let draft, state, isKept = true;
+let draft, state;
+let isDraftStored = true;
 
 function loadDraft() {
   const id = crypto.getRandomValues(new Uint32Array(2)).join("-");
@@ -16,31 +19,31 @@ function loadDraft() {
   try {
     Object.assign(draft, JSON.parse(localStorage.getItem(DRAFT_KEY)));
   } catch {
-    isKept = false;
+    isDraftStored = false;
   }
-  state = replay();
+  state = replayEdits();
 }
 
-function keepDraft() {
+function storeDraft() {
   try {
     localStorage.setItem(DRAFT_KEY, JSON.stringify(draft));
   } catch {  // Storage is switched off, or full.
-    isKept = false;
+    isDraftStored = false;
   }
 }
 
 function setEdits(edits) {
   Object.assign(draft, { edits, revision: draft.revision + 1 });
-  state = replay();
-  keepDraft();
+  state = replayEdits();
+  storeDraft();
 }
 
 const addEdit = edit => setEdits([...draft.edits, edit]);
 
-function replay() {
+function replayEdits() {
   const names = new Map(Object.entries(data.clusters).map(([number, name]) => [Number(number), name]));
   const mergedInto = new Map(), moved = new Map(), splits = new Map();
-  const home = key => mergedInto.has(key) ? home(mergedInto.get(key)) : key;
+  const resolveMerges = key => mergedInto.has(key) ? resolveMerges(mergedInto.get(key)) : key;
   for (const edit of draft.edits) {
     if ("name" in edit) names.set(edit.key, edit.name);
     for (const id of edit.move ?? []) moved.set(id, edit.key);
@@ -53,41 +56,44 @@ function replay() {
     }
   }
   const members = new Map([...names.keys(), UNFAMILIAR].map(key => [key, []]));
-  for (const [id, key] of moved) members.get(home(key)).push(pictures[id]);
+  for (const [id, key] of moved) members.get(resolveMerges(key)).push(pictures[id]);
   for (const picture of pictures) {
-    if (!moved.has(picture.id)) members.get(picture.unfamiliar ? UNFAMILIAR : home(picture.cluster)).push(picture);
+    const key = picture.unfamiliar ? UNFAMILIAR : resolveMerges(picture.cluster);
+    if (!moved.has(picture.id)) members.get(key).push(picture);
   }
-  return { names, mergedInto, moved, splits, home, members };
+  return { names, mergedInto, moved, splits, resolveMerges, members };
 }
 
 // A cluster that was made on this page has a negative key, which no other ever gets.
 const isNew = key => key < 0;
-const newKey = () => -1 - draft.revision;
-const label = key => key === UNFAMILIAR ? "Unfamiliar" : state.names.get(key) || `cluster ${key}`;
+const makeNewKey = () => -1 - draft.revision;
+const getLabel = key => key === UNFAMILIAR ? "Unfamiliar" : state.names.get(key) || `cluster ${key}`;
 
-// The most into which the model's memory can divide a cluster, with those that were merged into it.
-const mostPieces = key => Object.entries(data.mostPieces)
-  .reduce((sum, [number, most]) => sum + (state.home(Number(number)) === key ? most : 0), 0);
+// The number of pieces into which the model's memory can split a cluster, with those that were merged into it.
+const getMaxPieces = key => Object.entries(data.mostPieces)
+  .reduce((sum, [number, pieces]) => sum + (state.resolveMerges(Number(number)) === key ? pieces : 0), 0);
 
 // These three follow the model's own rules for names.
-const folded = text => [...text.trim()].map(letter => data.foldings[letter] ?? letter.toLowerCase()).join("").normalize();
+const foldCase = text => [...text.trim()]
+  .map(letter => data.foldings[letter] ?? letter.toLowerCase()).join("").normalize();
 
-function find(text) {
+function findCluster(text) {
   const keys = [...state.names.keys()];
-  const isAlike = key => folded(text) === folded(label(key)) || (!isNew(key) && folded(text) === `cluster ${key}`);
-  return keys.find(key => label(key) === text.trim()) ?? keys.find(isAlike);
+  const folded = foldCase(text);
+  const isAlike = key => folded === foldCase(getLabel(key)) || (!isNew(key) && folded === `cluster ${key}`);
+  return keys.find(key => getLabel(key) === text.trim()) ?? keys.find(isAlike);
 }
 
-function whyNotAName(text) {
-  if (/^cluster [0-9]+$/.test(folded(text))) return `"${text}" can only mean a cluster with that number.`;
-  if (folded(text) === UNFAMILIAR) return `"${text}" is kept for pictures that are in no cluster.`;
+function getNameError(text) {
+  if (/^cluster [0-9]+$/.test(foldCase(text))) return `"${text}" can only mean a cluster with that number.`;
+  if (foldCase(text) === UNFAMILIAR) return `"${text}" is kept for pictures that are in no cluster.`;
   if (/[\p{Cc}\p{Cs}]/u.test(text)) return "A name cannot hold a tab or a line break.";
 }
 
-function editsFile() {
-  const { names, mergedInto, moved, splits, home } = state;
+function buildEditsFile() {
+  const { names, mergedInto, moved, splits, resolveMerges } = state;
   const moves = [...moved].map(([id, key]) => (
-    { link: pictures[id].link, to: home(key), counted_in: data.wereLearned ? pictures[id].cluster : null }
+    { link: pictures[id].link, to: resolveMerges(key), counted_in: data.wereLearned ? pictures[id].cluster : null }
   ));
   return {
     model: data.model,
@@ -96,7 +102,7 @@ function editsFile() {
     revision: draft.revision,
     seen: data.clusters,
     names: Object.fromEntries(names),
-    merges: Object.fromEntries([...mergedInto.keys()].map(key => [key, home(key)])),
+    merges: Object.fromEntries([...mergedInto.keys()].map(key => [key, resolveMerges(key)])),
     splits: Object.fromEntries(splits),
     moves,
   };

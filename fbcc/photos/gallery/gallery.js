@@ -1,42 +1,46 @@
 // Draws the draft, and turns what the user does into edits. Names reach the page only as text, never as markup.
 
-const FIRST_SHOWN = 16, SHOWN_AT_ONCE = 200, MOST_PAIRS = 6;
-const one = (selector, root = document) => root.querySelector(selector);
+const INITIALLY_SHOWN = 16;
+const SHOWN_PER_CLICK = 200;
+const MAX_SIMILAR_PAIRS = 6;
+const query = (selector, root = document) => root.querySelector(selector);
 const shownCounts = new Map();
 
-const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+const formatCount = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 const isAsPredicted = picture => !picture.unfamiliar && !state.moved.has(picture.id);
-const hasSecondChoice = picture => picture.second !== null && state.home(picture.second) !== state.home(picture.cluster);
-const isDoubtful = picture => picture.confidence < data.doubtfulBelow && isAsPredicted(picture) && hasSecondChoice(picture);
-const passesFilter = picture => !one("#only-doubtful").checked || isDoubtful(picture);
-const visibleTicks = () => draft.ticked.filter(id => passesFilter(pictures[id]));
+const hasSecondChoice = picture =>
+  picture.second !== null && state.resolveMerges(picture.second) !== state.resolveMerges(picture.cluster);
+const isDoubtful = picture =>
+  picture.confidence < data.doubtfulBelow && isAsPredicted(picture) && hasSecondChoice(picture);
+const passesFilter = picture => !query("#only-doubtful").checked || isDoubtful(picture);
+const getVisibleTicks = () => draft.ticked.filter(id => passesFilter(pictures[id]));
 
 // Pairs of clusters, by the share of each one's pictures that have the other as their second choice.
-function mostAlike() {
+function findSimilarPairs() {
   const shares = new Map();
   for (const [key, members] of state.members) {
     for (const picture of members.filter(isAsPredicted).filter(hasSecondChoice)) {
-      const pair = `${key} ${state.home(picture.second)}`;
+      const pair = `${key} ${state.resolveMerges(picture.second)}`;
       shares.set(pair, (shares.get(pair) ?? 0) + 1 / members.length);
     }
   }
   return [...shares].map(([pair, share]) => [...pair.split(" ").map(Number), share])
     .map(([first, second, share]) => [first, second, Math.min(share, shares.get(`${second} ${first}`) ?? 0)])
     .filter(([first, second, share]) => first < second && share > 0)
-    .sort((a, b) => b[2] - a[2]).slice(0, MOST_PAIRS);
+    .sort((a, b) => b[2] - a[2]).slice(0, MAX_SIMILAR_PAIRS);
 }
 
 // Edits. Each returns whether it was made, and otherwise says why not.
 
 function rename(key, text) {
-  const name = text.trim(), other = find(name), before = state.names.get(key);
+  const name = text.trim(), other = findCluster(name), before = state.names.get(key);
   if (name === before) return true;
   if (other !== undefined && other !== key) {
-    if (confirm(`Another cluster is called ${label(other)}. Merge the two?`)) return merge(other, key);
+    if (confirm(`Another cluster is called ${getLabel(other)}. Merge the two?`)) return merge(other, key);
     return refuse("The name was not changed.");
   }
   if (!name && (isNew(key) || data.namesAreNeeded)) return refuse("This cluster needs a name.");
-  if (whyNotAName(name)) return refuse(whyNotAName(name));
+  if (getNameError(name)) return refuse(getNameError(name));
   addEdit({ key, name });
   // Not a whole redraw, which would take away the control that the user is moving on to.
   drawOverview();
@@ -46,9 +50,11 @@ function rename(key, text) {
 }
 
 function merge(key, other) {
-  if (!state.names.has(key) || !state.names.has(other) || other === key) return refuse("Choose another cluster from the list.");
+  if (!state.names.has(key) || !state.names.has(other) || other === key) {
+    return refuse("Choose another cluster from the list.");
+  }
   const name = state.names.get(key) || state.names.get(other);
-  takeTyping(`merge-${key}`);
+  clearTyping(`merge-${key}`);
   if (isNew(key)) [key, other] = [other, key];  // The one that has a number keeps it.
   addEdit({ key, absorb: other, name });
   draw(key);
@@ -61,33 +67,33 @@ function split(key, pieces) {
 }
 
 function move(text) {
-  const name = text.trim(), key = find(name), ids = visibleTicks();
+  const name = text.trim(), key = findCluster(name), ids = getVisibleTicks();
   if (key === undefined && !name) return refuse("Type where the pictures should go.");
-  if (key === undefined && whyNotAName(name)) return refuse(whyNotAName(name));
-  const from = one("figure :checked")?.closest("section").dataset.key;
+  if (key === undefined && getNameError(name)) return refuse(getNameError(name));
+  const from = query("figure :checked")?.closest("section").dataset.key;
   draft.ticked = draft.ticked.filter(id => !ids.includes(id));
-  takeTyping("destination");
-  addEdit({ move: ids, ...(key === undefined ? { key: newKey(), name } : { key }) });
+  clearTyping("destination");
+  addEdit({ move: ids, ...(key === undefined ? { key: makeNewKey(), name } : { key }) });
   draw(from);
   return true;
 }
 
 function save() {
-  for (const [key, text] of typedIn("merge")) {
-    if (text.trim() && !merge(key, find(text))) return;
+  for (const [key, text] of getTypedTexts("merge")) {
+    if (text.trim() && !merge(key, findCluster(text))) return;
   }
-  if (visibleTicks().length && draft.typing.destination?.trim() && !move(draft.typing.destination)) return;
-  const left = draft.ticked.length ? ` Not moved: ${count(draft.ticked.length, "ticked picture")}.` : "";
-  if (!draft.revision) return say(`There is nothing to save yet.${left}`);
-  const file = new Blob([JSON.stringify(editsFile(), null, 1)], { type: "application/json" });
-  element("a", { href: URL.createObjectURL(file), download: "fbcc-edits.json" }).click();
+  if (getVisibleTicks().length && draft.typing.destination?.trim() && !move(draft.typing.destination)) return;
+  const unmoved = draft.ticked.length ? ` Not moved: ${formatCount(draft.ticked.length, "ticked picture")}.` : "";
+  if (!draft.revision) return showStatus(`There is nothing to save yet.${unmoved}`);
+  const file = new Blob([JSON.stringify(buildEditsFile(), null, 1)], { type: "application/json" });
+  createElement("a", { href: URL.createObjectURL(file), download: "fbcc-edits.json" }).click();
   draft.savedRevision = draft.revision;
-  keepDraft();
-  say(`Saved as fbcc-edits.json, among your downloads.${left}`);
+  storeDraft();
+  showStatus(`Saved as fbcc-edits.json, among your downloads.${unmoved}`);
 }
 
 function undo() {
-  if (!draft.edits.length) return say("There is nothing to undo.");
+  if (!draft.edits.length) return showStatus("There is nothing to undo.");
   setEdits(draft.edits.slice(0, -1));
   draw();
 }
@@ -98,32 +104,33 @@ function bindTyping(input, id, text = "") {
   Object.assign(input, { id, value: draft.typing[id] ?? text });
   input.oninput = () => {
     draft.typing[id] = input.value;
-    keepDraft();
+    storeDraft();
   };
 }
 
-function takeTyping(id) {
+function clearTyping(id) {
   delete draft.typing[id];
-  keepDraft();
+  storeDraft();
 }
 
-function typedIn(field) {
-  return [...state.names.keys()].map(key => [key, draft.typing[`${field}-${key}`]]).filter(([, text]) => text !== undefined);
+function getTypedTexts(field) {
+  return [...state.names.keys()].map(key => [key, draft.typing[`${field}-${key}`]])
+    .filter(([, text]) => text !== undefined);
 }
 
 function commitName(key) {
   const text = draft.typing[`name-${key}`];
   if (text === undefined) return true;
-  takeTyping(`name-${key}`);
+  clearTyping(`name-${key}`);
   if (rename(key, text)) return true;
   for (const input of document.querySelectorAll(`#name-${key}`)) input.value = state.names.get(key);
   return false;
 }
 
 // A handler that first takes in any typed name, so that no action works on names that the user has already changed.
-const afterNames = action => event => {
+const withNamesCommitted = action => event => {
   event.preventDefault();
-  if (typedIn("name").every(([key]) => commitName(key))) action();
+  if (getTypedTexts("name").every(([key]) => commitName(key))) action();
 };
 
 // Redrawing between a press and its release would move or replace the thing that is being clicked.
@@ -131,131 +138,139 @@ let isPressed = false;
 onmousedown = () => { isPressed = true; };
 onmouseup = ondragend = () => { isPressed = false; };
 
-function afterClick(action) {
+function runAfterClick(action) {
   if (isPressed) addEventListener("mouseup", () => setTimeout(action), { once: true });
   else action();
 }
 
 // Drawing
 
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+function createElement(tag, properties, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children);
+  return element;
 }
 
-const say = text => { one("#status").textContent = text; };
-const copyOf = template => one(template).content.firstElementChild.cloneNode(true);
-const sourceOf = picture => picture.thumbnail ? `data:image/jpeg;base64,${picture.thumbnail}` : picture.link;
+const showStatus = text => { query("#status").textContent = text; };
+const cloneTemplate = template => query(template).content.firstElementChild.cloneNode(true);
+const getImageSource = picture => picture.thumbnail ? `data:image/jpeg;base64,${picture.thumbnail}` : picture.link;
 
 function refuse(reason) {
-  say(reason);
+  showStatus(reason);
   return false;
 }
 
-function sections() {
+function getVisibleClusters() {
   const filtered = [...state.members].map(([key, members]) => [key, members.filter(passesFilter)]);
   return filtered.filter(([, members]) => members.length);
 }
 
 function draw(focused) {
   drawOverview();
-  bindTyping(one("#destination"), "destination");
-  one("#clusters").replaceChildren(...sections().map(([key, members]) => section(key, members)));
-  one("#no-doubts").hidden = sections().length > 0;
-  if (focused !== undefined) one(`#cluster-${focused} h2`)?.focus();
+  bindTyping(query("#destination"), "destination");
+  query("#clusters").replaceChildren(...getVisibleClusters().map(([key, members]) => createSection(key, members)));
+  query("#no-doubts").hidden = getVisibleClusters().length > 0;
+  if (focused !== undefined) query(`#cluster-${focused} h2`)?.focus();
 }
 
 function drawOverview() {
-  const visible = new Map(sections());
-  const jump = (key, ...content) => element("a", { href: `#cluster-${key}` }, ...content);
-  one("#index").replaceChildren(...[...visible].map(([key, members]) => element("li", {}, jump(
+  const visible = new Map(getVisibleClusters());
+  const createLink = (key, ...content) => createElement("a", { href: `#cluster-${key}` }, ...content);
+  query("#index").replaceChildren(...[...visible].map(([key, members]) => createElement("li", {}, createLink(
     key,
-    element("img", { src: sourceOf(members[0]), alt: "", loading: "lazy" }),
-    element("span", {}, label(key), element("small", {}, count(members.length, "picture"))),
+    createElement("img", { src: getImageSource(members[0]), alt: "", loading: "lazy" }),
+    createElement("span", {}, getLabel(key), createElement("small", {}, formatCount(members.length, "picture"))),
   ))));
-  const pairs = visible.size > 2 ? mostAlike().filter(([first, second]) => visible.has(first) && visible.has(second)) : [];
-  one("#alike").hidden = !pairs.length;
-  one("#alike ul").replaceChildren(...pairs.map(([first, second]) => element(
-    "li", {}, jump(first, label(first)), " and ", jump(second, label(second)), " ",
-    element("button", { onclick: afterNames(() => merge(first, second)), ariaLabel: `Merge ${label(first)} and ${label(second)}` }, "Merge"),
+  const areVisible = ([first, second]) => visible.has(first) && visible.has(second);
+  const pairs = visible.size > 2 ? findSimilarPairs().filter(areVisible) : [];
+  query("#alike").hidden = !pairs.length;
+  query("#alike ul").replaceChildren(...pairs.map(([first, second]) => createElement(
+    "li", {}, createLink(first, getLabel(first)), " and ", createLink(second, getLabel(second)), " ",
+    createElement("button", {
+      onclick: withNamesCommitted(() => merge(first, second)),
+      ariaLabel: `Merge ${getLabel(first)} and ${getLabel(second)}`,
+    }, "Merge"),
   )));
-  one("#labels").replaceChildren(...[...state.names.keys()].map(key => element("option", { value: label(key) })));
+  const options = [...state.names.keys()].map(key => createElement("option", { value: getLabel(key) }));
+  query("#labels").replaceChildren(...options);
   drawTicked();
-  say(draft.edits.length ? count(draft.edits.length, "edit") : count(pictures.length, "picture"));
+  showStatus(draft.edits.length ? formatCount(draft.edits.length, "edit") : formatCount(pictures.length, "picture"));
 }
 
 function drawTicked() {
-  const ticks = visibleTicks().length;
-  one("#move").hidden = !ticks;
-  one("#ticked").textContent = `Move ${count(ticks, "picture")} to`;
+  const ticks = getVisibleTicks().length;
+  query("#move").hidden = !ticks;
+  query("#ticked").textContent = `Move ${formatCount(ticks, "picture")} to`;
 }
 
 function drawHeading(root, key) {
   const members = state.members.get(key), doubtful = members.filter(isDoubtful).length;
   const number = key >= 0 && state.names.get(key) ? `cluster ${key}, ` : "";
-  one("h2 span", root).textContent = label(key);
-  one("h2 small", root).textContent = number + count(members.length, "picture") + (doubtful ? `, ${doubtful} doubtful` : "");
-  one(".split-note", root).hidden = !state.splits.has(key);
+  query("h2 span", root).textContent = getLabel(key);
+  const doubts = doubtful ? `, ${doubtful} doubtful` : "";
+  query("h2 small", root).textContent = number + formatCount(members.length, "picture") + doubts;
+  query(".split-note", root).hidden = !state.splits.has(key);
 }
 
 function drawSplit(form, key) {
-  const pieces = one("input", form), isPlanned = state.splits.has(key);
-  form.hidden = mostPieces(key) < 2;
-  Object.assign(pieces, { max: mostPieces(key), value: state.splits.get(key) ?? 2, disabled: isPlanned });
-  one("button", form).textContent = isPlanned ? "Keep whole" : "Split";
-  form.onsubmit = afterNames(() => split(key, isPlanned ? 1 : pieces.valueAsNumber));
+  const pieces = query("input", form), isPlanned = state.splits.has(key);
+  form.hidden = getMaxPieces(key) < 2;
+  Object.assign(pieces, { max: getMaxPieces(key), value: state.splits.get(key) ?? 2, disabled: isPlanned });
+  query("button", form).textContent = isPlanned ? "Keep whole" : "Split";
+  form.onsubmit = withNamesCommitted(() => split(key, isPlanned ? 1 : pieces.valueAsNumber));
 }
 
-function section(key, members) {
-  const root = copyOf("#section"), grid = one(".grid", root), more = one(".more", root);
-  const name = one(".name input", root), partner = one(".merge input", root);
-  if (one("#only-doubtful").checked) members.reverse();
-  const show = number => {
+function createSection(key, members) {
+  const root = cloneTemplate("#section"), grid = query(".grid", root), more = query(".more", root);
+  const name = query(".name input", root), partner = query(".merge input", root);
+  if (query("#only-doubtful").checked) members.reverse();
+  const showFirst = number => {
     shownCounts.set(key, number);
-    grid.append(...members.slice(grid.children.length, number).map(figure));
+    grid.append(...members.slice(grid.children.length, number).map(createFigure));
     more.hidden = number >= members.length;
-    more.textContent = `Show more (${count(members.length - number, "picture")} left)`;
+    more.textContent = `Show more (${formatCount(members.length - number, "picture")} left)`;
   };
   root.dataset.key = key;
   root.id = `cluster-${key}`;
   drawHeading(root, key);
-  one(".tools", root).hidden = key === UNFAMILIAR;
+  query(".tools", root).hidden = key === UNFAMILIAR;
   bindTyping(name, `name-${key}`, state.names.get(key));
   bindTyping(partner, `merge-${key}`);
   name.onblur = () => {
-    if (document.activeElement !== name) afterClick(() => commitName(key));  // Not if only the window lost the focus.
+    // Not if only the window lost the focus.
+    if (document.activeElement !== name) runAfterClick(() => commitName(key));
   };
-  one(".name", root).onsubmit = afterNames(() => {});
-  one(".merge", root).onsubmit = afterNames(() => merge(key, find(partner.value)));
-  drawSplit(one(".split", root), key);
+  query(".name", root).onsubmit = withNamesCommitted(() => {});
+  query(".merge", root).onsubmit = withNamesCommitted(() => merge(key, findCluster(partner.value)));
+  drawSplit(query(".split", root), key);
   more.onclick = () => {
     const first = grid.children.length;
-    show(first + SHOWN_AT_ONCE);
-    one("a[href], input", grid.children[first])?.focus();
+    showFirst(first + SHOWN_PER_CLICK);
+    query("a[href], input", grid.children[first])?.focus();
   };
   const ticks = new Set(draft.ticked);
-  show(Math.max(shownCounts.get(key) ?? FIRST_SHOWN, members.findLastIndex(picture => ticks.has(picture.id)) + 1));
+  const lastTicked = members.findLastIndex(picture => ticks.has(picture.id));
+  showFirst(Math.max(shownCounts.get(key) ?? INITIALLY_SHOWN, lastTicked + 1));
   return root;
 }
 
-function figure(picture) {
-  const root = copyOf("#picture"), box = one("input", root);
+function createFigure(picture) {
+  const root = cloneTemplate("#picture"), box = query("input", root);
   root.dataset.id = picture.id;
-  if (picture.folder.opens) one("a", root).href = picture.link;
-  Object.assign(one("img", root), { src: sourceOf(picture), alt: picture.name });
-  one(".file", root).textContent = `${picture.folder.name}/${picture.name}`;
+  if (picture.folder.opens) query("a", root).href = picture.link;
+  Object.assign(query("img", root), { src: getImageSource(picture), alt: picture.name });
+  query(".file", root).textContent = `${picture.folder.name}/${picture.name}`;
   box.hidden = box.disabled = !data.canMove;
   box.checked = draft.ticked.includes(picture.id);
   box.onchange = () => {
     draft.ticked = box.checked ? [...draft.ticked, picture.id] : draft.ticked.filter(id => id !== picture.id);
-    keepDraft();
+    storeDraft();
     drawTicked();
   };
   box.onkeydown = event => {
-    if (event.key !== "Enter" || !visibleTicks().length) return;
+    if (event.key !== "Enter" || !getVisibleTicks().length) return;
     event.preventDefault();
-    one("#destination").focus();
+    query("#destination").focus();
   };
   drawVerdict(root, picture);
   return root;
@@ -264,22 +279,22 @@ function figure(picture) {
 function drawVerdict(root, picture) {
   const percent = `${Math.min(99, Math.floor(100 * picture.confidence))}%${picture.confidence >= 0.99 ? "+" : ""}`;
   root.classList.toggle("doubtful", isDoubtful(picture));
-  one(".verdict", root).textContent = state.moved.has(picture.id) ? "moved here"
-    : picture.unfamiliar ? `nearest: ${label(state.home(picture.cluster))}`
-    : isDoubtful(picture) ? `${percent}, or ${label(state.home(picture.second))}` : percent;
+  query(".verdict", root).textContent = state.moved.has(picture.id) ? "moved here"
+    : picture.unfamiliar ? `nearest: ${getLabel(state.resolveMerges(picture.cluster))}`
+    : isDoubtful(picture) ? `${percent}, or ${getLabel(state.resolveMerges(picture.second))}` : percent;
 }
 
-one("#only-doubtful").onchange = () => draw();
-one("#move").onsubmit = afterNames(() => move(one("#destination").value));
-one("#undo").onclick = afterNames(undo);
-one("#save").onclick = afterNames(save);
+query("#only-doubtful").onchange = () => draw();
+query("#move").onsubmit = withNamesCommitted(() => move(query("#destination").value));
+query("#undo").onclick = withNamesCommitted(undo);
+query("#save").onclick = withNamesCommitted(save);
 onkeydown = event => {
-  if (event.key === "Escape") one("#save").focus({ preventScroll: true });
-  if (event.key === "s" && (event.ctrlKey || event.metaKey)) afterNames(save)(event);
+  if (event.key === "Escape") query("#save").focus({ preventScroll: true });
+  if (event.key === "s" && (event.ctrlKey || event.metaKey)) withNamesCommitted(save)(event);
 };
 onbeforeunload = event => {
   const isUnderWay = draft.ticked.length || Object.keys(draft.typing).length;
-  if (draft.revision !== draft.savedRevision || (isUnderWay && !isKept)) event.preventDefault();
+  if (draft.revision !== draft.savedRevision || (isUnderWay && !isDraftStored)) event.preventDefault();
 };
 onstorage = event => {  // The same page is open in another tab.
   if (event.key !== DRAFT_KEY) return;

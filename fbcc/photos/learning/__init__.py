@@ -1,1 +1,1 @@
-"""Adding a batch of images to a stored model, and predicting over files."""
+"""Adding a batch of a user's images to a model as one more task."""

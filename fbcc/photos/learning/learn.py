@@ -17,12 +17,12 @@ from fbcc.basics.errors import BadInput
 from fbcc.basics.wording import so_many
 from fbcc.config.keys import Flat
 from fbcc.data.cutting import require_enough_images
-from fbcc.data.entries import read_all
+from fbcc.data.entries import read_entries
 from fbcc.data.images import s3
 from fbcc.data.images.layouts import by_class
 from fbcc.data.stream import Recurrence, Sample, Task
 from fbcc.model.model import Model
-from fbcc.photos.embedding_cache import embedder_for
+from fbcc.photos.embedding_cache import open_embedder
 from fbcc.photos.learning import repeats, settings
 from fbcc.photos.learning.training import train_task
 from fbcc.photos.passes import map_entries
@@ -32,93 +32,96 @@ from fbcc.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-MOST_SCORED = 1000
+MAX_SCORED_IMAGES = 1000
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """What a user asks a model to learn."""
+class LearnRequest:
+    """What a user asks a model to learn, and with which settings."""
 
     entries: Any
     """The images or embeddings."""
     source: object
-    """What the user gave for them. Unless there are `labels`, a supervised method reads its class folders."""
+    """The argument that named the entries. Unless there are `labels`, a supervised method reads its class folders."""
     clusters: int | Recurrence
-    """A number says that all of them are new."""
+    """The number of clusters if all of them are new, and otherwise how many may be."""
     workspace: Workspace
     preset: str | None = None
     overrides: Flat = field(default_factory=dict)
     labels: Any = None
-    remember: bool = False
+    cache_embeddings: bool = False
 
 
-class Learned(NamedTuple):
+class LearnResult(NamedTuple):
     model: Model
     entries: Any
-    """Those that were offered to it: for a supervised method, the ones that have a class."""
+    """The entries that were offered to the model: for a supervised method, the ones that have a class."""
     readable: list[int]
-    """Which of them it learned."""
+    """The indices of the entries that were learned."""
     inputs: np.ndarray
-    """Theirs, as the method took them."""
+    """The learned entries' inputs, as the method took them."""
     run_id: str | None
-    repeats_task: int | None = None
+    repeated_task: int | None = None
     """The earlier task that had the same images. The model is then the one that was given."""
 
 
-def learn(earlier: Model | None, lesson: Lesson, checkpoints_in: Path | None = None) -> Learned:
-    """A new model that knows `lesson` too. The `earlier` one stays as it was.
+def learn(previous: Model | None, request: LearnRequest, checkpoints_in: Path | None = None) -> LearnResult:
+    """Return a new model that has learned one more task. The `previous` model stays as it was.
 
-    The plug-ins that the lesson names must have been loaded. The same call resumes from `checkpoints_in`.
+    The plug-ins that the request names must have been loaded. The same call resumes from `checkpoints_in`.
     """
-    if earlier:
-        model, config = settings.continued_model(earlier, lesson.preset, lesson.overrides)
+    if previous:
+        model, config = settings.copy_with_settings(previous, request.preset, request.overrides)
     else:
-        model, config = settings.new_model(lesson.preset, lesson.overrides, lesson.entries[0])
-    entries, classes = _with_classes(lesson, config) if config.method.supervised else (lesson.entries, [])
+        model, config = settings.new_model(request.preset, request.overrides, request.entries[0])
+    entries, classes = _read_classes(request, config) if config.method.supervised else (request.entries, [])
 
-    readable, inputs = _inputs(model, entries, config, lesson.workspace if lesson.remember else None)
+    cache_workspace = request.workspace if request.cache_embeddings else None
+    readable, inputs = _read_inputs(model, entries, config, cache_workspace)
     if not readable:
         raise BadInput("none of the images can be read")
     if config.method.supervised:
-        task = _labelled_task(model, inputs, [classes[index] for index in readable], lesson.clusters)
+        task = _make_labelled_task(model, inputs, [classes[index] for index in readable], request.clusters)
     else:
-        task = _unlabelled_task(model, inputs, lesson.clusters)
+        task = _make_unlabelled_task(model, inputs, request.clusters)
     signature = repeats.signature(inputs)
-    if earlier and not config.method.supervised and (repeated := repeats.task_that_learned(earlier, signature)):
+    if previous and not config.method.supervised and (repeated := repeats.task_that_learned(previous, signature)):
         log.warning(
             "The model already learned these images as task %d, so it stays as it is. "
             "To learn them in another way, undo that task or start a new model",
             repeated,
         )
-        return Learned(earlier, entries, readable, inputs, None, repeated)
-    model, run_id = train_task(model, config, task, lesson.workspace, checkpoints_in)
+        return LearnResult(previous, entries, readable, inputs, run_id=None, repeated_task=repeated)
+    model, run_id = train_task(model, config, task, request.workspace, checkpoints_in)
 
     model.eval().move_to(torch.device("cpu") if config.scale.workers else place(config.scale).device)
-    new = len(model.table.of_task(model.task))
-    detail = f"task {model.task}, with {so_many(len(inputs), 'image')} and {so_many(new, 'new cluster')}"
-    model.succeed(earlier, "learn", detail, signature | {"task": model.task})
-    return Learned(model, entries, readable, inputs, run_id)
+    new_count = len(model.table.of_task(model.task))
+    detail = f"task {model.task}, with {so_many(len(inputs), 'image')} and {so_many(new_count, 'new cluster')}"
+    model.succeed(previous, "learn", detail, signature | {"task": model.task})
+    return LearnResult(model, entries, readable, inputs, run_id)
 
 
-def _with_classes(lesson: Lesson, config: Config) -> tuple[Any, list[str]]:
-    """The entries to learn from, and each one's class. A test split beside train/ is left out."""
+def _read_classes(request: LearnRequest, config: Config) -> tuple[Any, list[str]]:
+    """Return the entries to learn from, and each one's class. A test split beside train/ is left out."""
     method = config.method.name
-    if lesson.labels is None and isinstance(lesson.source, str | os.PathLike):
+    if request.labels is None and isinstance(request.source, str | os.PathLike):
         advice = f"{method} learns from labels, so give it a folder that holds a folder for each class"
-        classes = by_class(lesson.entries, s3.path(lesson.source), advice)
+        classes = by_class(request.entries, s3.path(request.source), advice)
         training = {file: name for file, (name, is_test) in classes.items() if not is_test}
         return list(training), list(training.values())
-    if np.shape(lesson.labels) != (len(lesson.entries),):
-        raise BadInput(f"{method} learns from labels: y needs one for each of the {len(lesson.entries)} images")
-    return lesson.entries, [str(name) for name in np.asarray(lesson.labels)]
+    if np.shape(request.labels) != (len(request.entries),):
+        raise BadInput(f"{method} learns from labels: y needs one for each of the {len(request.entries)} images")
+    return request.entries, [str(name) for name in np.asarray(request.labels)]
 
 
-def _inputs(model: Model, entries: Any, config: Config, remember_in: Workspace | None) -> tuple[list[int], np.ndarray]:
-    """The readable entries' indices and inputs. A backbone's rows go to a file that has no name, however many."""
+def _read_inputs(
+    model: Model, entries: Any, config: Config, cache_workspace: Workspace | None
+) -> tuple[list[int], np.ndarray]:
+    """Return the readable entries' indices and inputs. A backbone's rows go to a nameless file, so any number fit."""
     skip_damaged = config.data.skip_damaged
-    with embedder_for(model, config.scale.workers, remember_in) as embedder:
+    with open_embedder(model, config.scale.workers, cache_workspace) as embedder:
         if not embedder:
-            return read_all(entries, model.shape, skip_damaged=skip_damaged)
+            return read_entries(entries, model.shape, skip_damaged=skip_damaged)
         readable: list[int] = []
         with storage.naming(Path(tempfile.gettempdir(), "the embeddings")), tempfile.TemporaryFile() as file:
             for indices, rows in map_entries(embedder, entries, model.shape, config.scale, skip_damaged=skip_damaged):
@@ -129,32 +132,34 @@ def _inputs(model: Model, entries: Any, config: Config, remember_in: Workspace |
         return readable, values.reshape(len(readable), embedder.backbone.width)
 
 
-def _unlabelled_task(model: Model, inputs: np.ndarray, clusters: int | Recurrence) -> Task:
-    scored = Sample(inputs[_scored_rows(inputs)], None)
+def _make_unlabelled_task(model: Model, inputs: np.ndarray, clusters: int | Recurrence) -> Task:
+    scored = Sample(inputs[_select_scored(inputs)], None)
     if not isinstance(clusters, Recurrence):
         require_enough_images(len(inputs), clusters, "the task")
         return Task(inputs, clusters, scored)
     if clusters.new == 0 and not model.task:
         raise BadInput("a model's first images must bring at least one new kind")
-    new = clusters.new or 1
+    new_count = clusters.new or 1
     # In any other case, one image will do.
-    if new > 1 or model.settings.method.takes_steps or not model.assigner.finds_its_own_count:
-        require_enough_images(len(inputs), new, "the task")
-    return Task(inputs, new, scored, recurrence=clusters)
+    if new_count > 1 or model.settings.method.takes_steps or not model.assigner.finds_its_own_count:
+        require_enough_images(len(inputs), new_count, "the task")
+    return Task(inputs, new_count, scored, recurrence=clusters)
 
 
-def _labelled_task(model: Model, inputs: np.ndarray, names: Sequence[str], clusters: int | Recurrence) -> Task:
-    new = sorted(set(names))
-    if known := [name for name in new if name in model.classes]:
+def _make_labelled_task(model: Model, inputs: np.ndarray, names: Sequence[str], clusters: int | Recurrence) -> Task:
+    classes = sorted(set(names))
+    if known := [name for name in classes if name in model.classes]:
         raise BadInput(f"the model has already learned the class {known[0]!r}, and each task's classes must be new")
-    count = clusters.new if isinstance(clusters, Recurrence) else clusters
-    if count not in (None, len(new)):
-        raise BadInput(f"{count} clusters were asked for, but these images have {len(new)} classes")
-    require_enough_images(len(inputs), len(new), "the task")
-    label_of = {name: number for number, name in enumerate(new, sum(model.method.clusters))}
-    labels, rows = np.array([label_of[name] for name in names]), _scored_rows(inputs)
-    return Task(inputs, len(new), Sample(inputs[rows], labels[rows]), labels=labels, classes=tuple(new))
+    requested = clusters.new if isinstance(clusters, Recurrence) else clusters
+    if requested not in (None, len(classes)):
+        raise BadInput(f"{requested} clusters were asked for, but these images have {len(classes)} classes")
+    require_enough_images(len(inputs), len(classes), "the task")
+    label_by_name = {name: label for label, name in enumerate(classes, start=sum(model.method.clusters))}
+    labels = np.array([label_by_name[name] for name in names])
+    scored = _select_scored(inputs)
+    return Task(inputs, len(classes), Sample(inputs[scored], labels[scored]), labels=labels, classes=tuple(classes))
 
 
-def _scored_rows(inputs: np.ndarray) -> slice:
-    return slice(None, None, math.ceil(len(inputs) / MOST_SCORED))
+def _select_scored(inputs: np.ndarray) -> slice:
+    """Return an evenly spaced slice of at most MAX_SCORED_IMAGES inputs."""
+    return slice(None, None, math.ceil(len(inputs) / MAX_SCORED_IMAGES))

@@ -7,25 +7,27 @@ from fbcc.model.history import receipts
 from fbcc.model.model import Model
 from fbcc.storage.records import Record
 
-DIRECTIONS = 8
+DIRECTION_COUNT = 8
 TOLERANCE = 1e-3
-"""Of one input's share in a sum. Another processor rounds a backbone's features differently."""
+"""The tolerance, relative to one input's share in a sum. Another processor rounds features differently."""
 
 
 def signature(inputs: np.ndarray) -> Record:
-    """The number of inputs, and the sum of their lengths along each of a few fixed directions."""
-    directions = np.random.RandomState(0).normal(size=(inputs[0].size, DIRECTIONS))  # Its stream never changes.
-    length, sums = chunk_length(inputs.shape[1:]), np.zeros(DIRECTIONS)
+    """Return the number of inputs, and the sum of their lengths along each of a few fixed directions."""
+    rng = np.random.RandomState(0)  # NumPy never changes this generator's stream.
+    directions = rng.normal(size=(inputs[0].size, DIRECTION_COUNT))
+    length = chunk_length(inputs.shape[1:])
+    sums = np.zeros(DIRECTION_COUNT)
     for start in range(0, len(inputs), length):
         chunk = inputs[start : start + length]
         sums += np.abs(chunk.reshape(len(chunk), -1) @ directions).sum(axis=0)
     return {"images": len(inputs), "sums": sums.tolist()}
 
 
-def task_that_learned(model: Model, batch: Record) -> int | None:
-    """For a batch's `signature`."""
-    tolerance = TOLERANCE * np.mean(batch["sums"]) / batch["images"]
-    for earlier in receipts(model.history, "learn"):
-        if earlier["images"] == batch["images"] and np.allclose(earlier["sums"], batch["sums"], 0, tolerance):
-            return earlier["task"]
+def task_that_learned(model: Model, signature: Record) -> int | None:
+    """Return the task in which the model learned a batch with this signature, or None."""
+    tolerance = TOLERANCE * np.mean(signature["sums"]) / signature["images"]
+    for receipt in receipts(model.history, "learn"):
+        if receipt["images"] == signature["images"] and np.allclose(receipt["sums"], signature["sums"], 0, tolerance):
+            return receipt["task"]
     return None

@@ -31,21 +31,23 @@ from fbcc.model.prediction import answers, predict_given
 
 log = logging.getLogger(__name__)
 
-MOST_IMAGES = 256
-"""In one request, so that none keeps the others waiting for long."""
+MAX_IMAGES_PER_REQUEST = 256
+"""The limit that stops one request from keeping the others waiting for long."""
 
 
-class FollowedModel:
+class ReloadingModel:
     """The model in a folder, which is read again whenever it has changed."""
 
     def __init__(self, folder: Path):
-        self.folder, self.lock = folder, threading.Lock()
-        self.stamp = self._stamp()
+        self.folder = folder
+        self.lock = threading.Lock()
+        self.stamp = self._read_stamp()
         self.model = self._load()
 
-    def current(self) -> Model:
+    def get_latest(self) -> Model:
         with self.lock:
-            if (stamp := self._stamp()) != self.stamp:
+            stamp = self._read_stamp()
+            if stamp != self.stamp:
                 try:
                     self.model = self._load()
                 except BadInput as error:
@@ -54,7 +56,7 @@ class FollowedModel:
                 self.stamp = stamp
             return self.model
 
-    def _stamp(self) -> tuple[float, int] | None:
+    def _read_stamp(self) -> tuple[float, int] | None:
         try:
             status = (self.folder / model_folder.INDEX).stat()
         except FileNotFoundError:
@@ -65,43 +67,45 @@ class FollowedModel:
         return model_folder.load(self.folder).move_to(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
 
 
-def application(followed: FollowedModel, most_bytes: int, *, on_loopback: bool) -> Starlette:
-    """The routes `/predict` and `/health`. A request may have at most `most_bytes`."""
-    model_in_use = asyncio.Lock()  # One pass already uses every core, and several would multiply the memory.
+def build_app(reloading: ReloadingModel, max_bytes: int, *, on_loopback: bool) -> Starlette:
+    """Build the app with the routes `/predict` and `/health`. A request may have at most `max_bytes`."""
+    prediction_lock = asyncio.Lock()  # One pass already uses every core, and several would multiply the memory.
     served = {"images": 0, "batches": 0}
 
     async def predict(request: Request) -> JSONResponse:
-        _require_own_site(request, on_loopback=on_loopback)
-        body = await _read_body(request, most_bytes)
+        _require_same_origin(request, on_loopback=on_loopback)
+        body = await _read_body(request, max_bytes)
         entries = as_batch(await _parse_entries(request, body))
-        if not 0 < len(entries) <= MOST_IMAGES:
-            raise HTTPException(413 if len(entries) else 400, f"send 1 to {MOST_IMAGES} images, not {len(entries)}")
-        model = await run_in_threadpool(followed.current)
-        images = await run_in_threadpool(_decode, entries, model)
-        async with model_in_use:
+        if not 0 < len(entries) <= MAX_IMAGES_PER_REQUEST:
+            raise HTTPException(
+                413 if len(entries) else 400, f"send 1 to {MAX_IMAGES_PER_REQUEST} images, not {len(entries)}"
+            )
+        model = await run_in_threadpool(reloading.get_latest)
+        images = await run_in_threadpool(_decode_entries, entries, model)
+        async with prediction_lock:
             predictions = await run_in_threadpool(predict_given, model, images)
         served["images"] += len(images)
         served["batches"] += 1
         return JSONResponse({"predictions": list(answers(model, predictions))})
 
     async def health(request: Request) -> JSONResponse:
-        _require_own_site(request, on_loopback=on_loopback)
-        model = await run_in_threadpool(followed.current)
+        _require_same_origin(request, on_loopback=on_loopback)
+        model = await run_in_threadpool(reloading.get_latest)
         return JSONResponse({"status": "ok", "clusters": len(model.table.clusters), **served})
 
-    async def refuse(request: Request, error: Exception) -> JSONResponse:
+    async def render_error(request: Request, error: Exception) -> JSONResponse:
         if isinstance(error, HTTPException):
             return JSONResponse({"error": error.detail}, error.status_code)
         return JSONResponse({"error": str(error)}, 400)
 
     routes = [Route("/predict", predict, methods=["POST"]), Route("/health", health)]
-    refusals = dict.fromkeys([HTTPException, BadInput, ClientDisconnect], refuse)
-    return Starlette(routes=routes, exception_handlers=refusals)
+    handlers = dict.fromkeys([HTTPException, BadInput, ClientDisconnect], render_error)
+    return Starlette(routes=routes, exception_handlers=handlers)
 
 
-def serve(folder: Path, host: str, port: int, most_bytes: int, announce: Callable[[str], None]) -> None:
+def serve(folder: Path, host: str, port: int, max_bytes: int, announce: Callable[[str], None]) -> None:
     """Answer requests until the process is stopped. `announce` is given the URL once the port is open."""
-    followed = FollowedModel(folder)
+    reloading = ReloadingModel(folder)
     is_ipv6 = ":" in host
     family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
     try:
@@ -109,13 +113,13 @@ def serve(folder: Path, host: str, port: int, most_bytes: int, announce: Callabl
     except OSError as error:
         raise BadInput(f"cannot listen on {host}, port {port}: {error.strerror}. Choose another --port") from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each answer waits 40 ms for an acknowledgement.
-    app = application(followed, most_bytes, on_loopback=_is_loopback(listener.getsockname()[0]))
+    app = build_app(reloading, max_bytes, on_loopback=_is_loopback(listener.getsockname()[0]))
     address = f"[{host}]" if is_ipv6 else host
     announce(f"http://{address}:{listener.getsockname()[1]}")
     uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
 
 
-def _require_own_site(request: Request, *, on_loopback: bool) -> None:
+def _require_same_origin(request: Request, *, on_loopback: bool) -> None:
     """Keep out web pages, which can make the user's browser call this machine, also under a name of their own."""
     host, origin = request.headers.get("host", ""), request.headers.get("origin")
     if origin is not None and origin.partition("://")[2] != host:
@@ -125,7 +129,7 @@ def _require_own_site(request: Request, *, on_loopback: bool) -> None:
 
 
 def _is_loopback(host: str) -> bool:
-    """For an address or a Host header."""
+    """Return whether an address or a Host header names this machine alone."""
     try:
         name = host if host == "::1" else urlsplit(f"//{host}").hostname
         return name == "localhost" or ipaddress.ip_address(name or "").is_loopback
@@ -133,39 +137,39 @@ def _is_loopback(host: str) -> bool:
         return False
 
 
-async def _read_body(request: Request, most_bytes: int) -> bytes:
-    """The request's body. An oversized one is still read to its end, or the client would never see the refusal."""
+async def _read_body(request: Request, max_bytes: int) -> bytes:
+    """Read the request's body. An oversized one is still read to its end, or the client would not see the refusal."""
     chunks = []
     size = 0
     async for chunk in request.stream():
         size += len(chunk)
-        if size <= most_bytes:
+        if size <= max_bytes:
             chunks.append(chunk)
-    if size > most_bytes:
-        raise HTTPException(413, f"the request has {size:,} bytes, and the limit is {most_bytes:,}")
+    if size > max_bytes:
+        raise HTTPException(413, f"the request has {size:,} bytes, and the limit is {max_bytes:,}")
     return b"".join(chunks)
 
 
 async def _parse_entries(request: Request, body: bytes) -> Any:
-    """The arrays or image files in a body, by its content type."""
+    """Return the arrays or image files in a body, by its content type."""
 
     async def replay_body() -> dict[str, Any]:
         return {"type": "http.request", "body": body}
 
-    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    content_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     try:
-        if kind == "multipart/form-data":
+        if content_type == "multipart/form-data":
             async with Request(request.scope, replay_body).form() as form:
                 return [await part.read() for _, part in form.multi_items() if not isinstance(part, str)]
-        if kind == "application/x-npy":
+        if content_type == "application/x-npy":
             return _read_array(body)
-        if kind == "application/json":
+        if content_type == "application/json":
             document = json.loads(body)
             if isinstance(document, dict) and isinstance(document.get("inputs"), list):
                 return document["inputs"]
             raise ValueError('it must be {"inputs": [...]}, with arrays or with image files in base64')
     except (ValueError, TypeError, EOFError, MemoryError, RecursionError) as error:
-        raise BadInput(f"cannot read the request as {kind}: {error}") from error
+        raise BadInput(f"cannot read the request as {content_type}: {error}") from error
     return [body] if body else []
 
 
@@ -179,7 +183,7 @@ def _read_array(body: bytes) -> np.ndarray:
     return array
 
 
-def _decode(entries: Any, model: Model) -> list[np.ndarray]:
+def _decode_entries(entries: Any, model: Model) -> list[np.ndarray]:
     images = []
     for number, entry in enumerate(entries):
         try:

@@ -1,0 +1,64 @@
+"""The text that `fbcc train`, `fbcc tune` and `fbcc ablate` print when they end, or for `--dry-run`."""
+
+from collections import Counter
+from typing import Any
+
+from fbcc.basics.wording import so_many
+from fbcc.cli.console import format_duration, format_megabytes, format_percent, format_table
+from fbcc.evaluation.results import LISTS
+
+
+def describe_run(result: dict[str, Any]) -> str:
+    scores = result["scores"]
+    main_protocols = [name for name in ("class_il", "task_il", "known", "global") if name in scores]
+    paragraphs = [_format_matrix(name, scores[name]) for name in main_protocols[:2] or [next(iter(scores))]]
+    metrics = list(dict.fromkeys(name for score in scores.values() for name in score if name not in LISTS))
+    rows = [[protocol, *(format_percent(score.get(name)) for name in metrics)] for protocol, score in scores.items()]
+    paragraphs.append(format_table([["%", *metrics], *rows]))
+    kept = f"{result['parameters']['total']:,} parameters and {result['stored']['images']:,} images"
+    if result.get("clusters"):
+        kept = f"{result['clusters']} clusters, {kept}"
+    paragraphs.append(f"Keeps {kept} in {format_megabytes(result['stored']['bytes'])}. Took {result['seconds']:.0f} s.")
+    paragraphs.append(f"Model: {result['model']}\nTo repeat it, in the folder above that: {result['repeat']}")
+    return "\n\n".join(paragraphs)
+
+
+def describe_search(summary: dict[str, Any]) -> str:
+    from fbcc.roots.tune.tables import settings_of, tables_of
+
+    trials, best = summary["trials"], summary["best"]
+    states = ", ".join(f"{count} {state}" for state, count in Counter(trial["state"] for trial in trials).items())
+    tables = [f"{table.title}\n{format_table(table.rows)}" for table in tables_of(summary)]
+    selected = "\n  ".join([f"Selected trial {best['trial']}:", *settings_of(trials[best["trial"]]["chosen"])])
+    notes = "\n".join([*summary["outcome"][-2:], *summary["notes"]])
+    files = f"Config: {best['path']}\nReport: {summary['report']}"
+    if next_command := summary["next"].get("See why the winner won"):
+        files += f"\nTo see why it won: {next_command}"
+    return "\n\n".join([f"{len(trials)} trials: {states}", *tables, notes, selected, files, best["sentence"]])
+
+
+def describe_study(summary: dict[str, Any]) -> str:
+    tables = [f"{table['title']}\n{format_table(table['rows'])}" for table in summary["tables"]]
+    files = f"Report: {summary['report']}"
+    if "winner" in summary:
+        files += f"\nThe simplest config: {summary['winner']['simplest']['path']}"
+    return "\n\n".join([*tables, "\n".join(summary["notes"]), "\n".join(summary["outcome"]), files])
+
+
+def describe_forecast(forecast: dict[str, Any]) -> str:
+    rows = [[run["name"], run["state"], format_duration(run["seconds"])] for run in forecast["plan"]]
+    duration = format_duration(forecast["seconds"])
+    if forecast["most_seconds"] > forecast["seconds"]:
+        duration += f" (at most {format_duration(forecast['most_seconds'])})"
+    cost = "" if forecast["cost"] is None else f", at a cost of {forecast['cost']:,.2f}"
+    return (
+        f"{format_table([['run', 'state', 'time'], *rows])}\n\nWith {so_many(forecast['done'], 'run')} done, "
+        f"expect {forecast['runs']} more, in {duration} and {format_megabytes(forecast['bytes'])}{cost}."
+    )
+
+
+def _format_matrix(protocol: str, score: dict[str, Any]) -> str:
+    matrix = [*score["matrix"][:-1], score["by_task"]]
+    header = [f"{protocol}, %", *(f"task {task}" for task in range(1, len(matrix[-1]) + 1))]
+    rows = [[f"after task {len(row)}", *map(format_percent, row)] for row in matrix]
+    return format_table([header, *rows])

@@ -1,0 +1,85 @@
+"""Scoring a stored model on images that a user brings, with or without their classes."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from fbcc.basics.errors import BadInput
+from fbcc.data.entries import Images, listed, read_batches
+from fbcc.data.images import s3
+from fbcc.data.images.layouts import by_class
+from fbcc.evaluation.label_free import agreement, scored_rows
+from fbcc.evaluation.metrics import ari, matched, nmi
+from fbcc.model.model import Model
+from fbcc.model.prediction import Prediction, predict_inputs
+from fbcc.model.table import folded
+
+SCORE_NAMES = ("acc", "nmi", "ari", "named_right", "label_free", "unfamiliar")
+
+
+@torch.no_grad()
+def evaluate_model(model: Model, images: Images, labels: Any = None, *, skip_damaged: bool = False) -> dict[str, Any]:
+    """Score a model on `images`. Without `labels`, class folders give them. A score that cannot be had is None."""
+    entries = listed(images)
+    if labels is None and isinstance(images, str | os.PathLike) and not model.takes_embeddings:
+        entries, labels = _read_folder_labels(entries, s3.path(images))
+    if labels is not None and np.shape(labels) != (len(entries),):
+        raise BadInput(f"y needs one label for each of the {len(entries)} images")
+    predictions: dict[int, Prediction] = {}
+    sampled_indices = set(scored_rows(len(entries)).tolist())
+    sampled_inputs: dict[int, np.ndarray] = {}
+    for indices, batch in read_batches(entries, model.shape, skip_damaged=skip_damaged):
+        inputs = model.inputs_of(batch)
+        predictions.update(zip(indices, predict_inputs(model, inputs), strict=True))
+        for index, row in zip(indices, inputs, strict=True):
+            if index in sampled_indices:
+                sampled_inputs[index] = row.copy()
+    if not sampled_inputs:
+        raise BadInput("none of the images can be read")
+    sampled_clusters = np.array([predictions[index].cluster for index in sampled_inputs])
+    (label_free,) = agreement([np.stack(list(sampled_inputs.values()))], [sampled_clusters])
+
+    flags = [prediction.unfamiliar for prediction in predictions.values() if prediction.unfamiliar is not None]
+    result: dict[str, Any] = {"images": len(predictions), **dict.fromkeys(SCORE_NAMES), "classes": []}
+    result |= {"label_free": label_free, "unfamiliar": float(np.mean(flags)) if flags else None}
+    if labels is None:
+        return result
+    clusters = np.array([prediction.cluster for prediction in predictions.values()])
+    class_names = np.asarray(labels).astype(str)[list(predictions)]
+    return result | _score_against_classes(model, clusters, class_names)
+
+
+def _read_folder_labels(files: list[Path], folder: Path) -> tuple[list[Path], Sequence[str] | None]:
+    """Return the files to score, and their classes if they lie in class folders. A test split is scored alone."""
+    if len({file.parent for file in files}) == 1:
+        return files, None
+    classes = by_class(files, folder, "To score against classes, put every image in its class's folder")
+    test_split = {file: name for file, (name, is_test) in classes.items() if is_test}
+    scored = test_split or {file: name for file, (name, _) in classes.items()}
+    return list(scored), list(scored.values())
+
+
+def _score_against_classes(model: Model, clusters: np.ndarray, class_names: np.ndarray) -> dict[str, Any]:
+    classes, labels = np.unique(class_names, return_inverse=True)
+    is_correct = matched(clusters, labels)
+    cluster_names = {cluster.number: folded(cluster.name or "") for cluster in model.table.clusters}
+    is_named_right = [cluster_names[number] == folded(name) for number, name in zip(clusters, class_names, strict=True)]
+    shares_names = bool(set(cluster_names.values()) & set(map(folded, classes)))
+
+    def score_class(name: str) -> dict[str, Any]:
+        in_class = class_names == name
+        commonest = int(np.bincount(clusters[in_class]).argmax())
+        accuracy = float(is_correct[in_class].mean())
+        return {"class": name, "images": int(in_class.sum()), "cluster": commonest, "acc": accuracy}
+
+    return {
+        "acc": float(is_correct.mean()),
+        "nmi": nmi(clusters, labels),
+        "ari": ari(clusters, labels),
+        "named_right": float(np.mean(is_named_right)) if shares_names else None,
+        "classes": [score_class(name) for name in classes.tolist()],
+    }
