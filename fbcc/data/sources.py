@@ -76,10 +76,10 @@ def make_cifar_loader(class_count: int) -> Callable[[Path | None, Path], Source]
         root = Path(_download(dataset_class.__name__, cache).root) if path is None else path
         batches = root if root.name == dataset_class.base_folder else root / dataset_class.base_folder
         if not batches.is_dir():
-            source = load_class_folders(root, cache)
-            if len(source.classes) != class_count:
-                raise BadInput(f"CIFAR-{class_count} has {class_count} classes, but {root} has {len(source.classes)}")
-            return source
+            dataset = load_class_folders(root, cache)
+            if len(dataset.classes) != class_count:
+                raise BadInput(f"CIFAR-{class_count} has {class_count} classes, but {root} has {len(dataset.classes)}")
+            return dataset
         try:  # torchvision checks these pickles against the published checksums before it opens them.
             splits = [dataset_class(batches.parent, train=train) for train in (True, False)]
         except RuntimeError as error:
@@ -110,10 +110,10 @@ def load_class_folders(path: Path | None, cache: Path) -> Source:
     if path is None:
         raise BadInput("data.name=folder needs data.path")
     advice = "For unlabelled images give one folder per task: data.path=[FOLDER,...] data.clusters=K"
-    source = _from_files(by_class(find_images(path), path, advice), Shape(3, 32))
-    if len(source.classes) == 1:
-        log.warning("%s has only the class %r, so any clustering of it scores 100. %s", path, source.classes[0], advice)
-    return source
+    dataset = _from_files(by_class(find_images(path), path, advice), Shape(3, 32))
+    if len(dataset.classes) == 1:
+        log.warning("%s has only the class %r, so any clustering of it scores 100. %s", path, dataset.classes[0], advice)
+    return dataset
 
 
 def load_labelled_embeddings(path: Path | None) -> Source:

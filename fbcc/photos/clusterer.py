@@ -129,8 +129,9 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
     def transform(self, X: Images) -> np.ndarray:
         """Return the teacher's features. Unless the teacher is frozen, they change with each task."""
         model = self._model
-        batches = (model.inputs_of(batch) for _, batch in read_batches(listed(X), model.shape, skip_damaged=False))
-        features = [model.method.embed(chunk).cpu() for inputs in batches for chunk in chunks(inputs, model.device)]
+        features = []
+        for _, batch in read_batches(listed(X), model.shape, skip_damaged=False):
+            features += [model.method.embed(chunk).cpu() for chunk in chunks(model.inputs_of(batch), model.device)]
         return torch.cat(features).numpy()
 
     def score(self, X: Images, y: Any = None) -> float:

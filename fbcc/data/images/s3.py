@@ -37,7 +37,8 @@ def path(text: str | os.PathLike[str]) -> Path:
 
 def list_objects(prefix: S3Path) -> list[Path]:
     with storage.refusing_errors(prefix, "read"):
-        return [path(f"{SCHEME}//{key}") for key in _get_filesystem(prefix).find(str(prefix)) if not key.endswith("/")]
+        keys = _get_filesystem(prefix).find(str(prefix))
+        return [path(f"{SCHEME}//{key}") for key in keys if not key.endswith("/")]
 
 
 def opened(image: S3Path) -> IO[bytes]:

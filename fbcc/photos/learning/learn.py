@@ -85,7 +85,10 @@ def learn(previous: Model | None, request: LearnRequest, checkpoints_in: Path | 
     else:
         task = _make_unlabelled_task(model, inputs, request.clusters)
     signature = repeats.signature(inputs)
-    if previous and not config.method.supervised and (repeated := repeats.task_that_learned(previous, signature)):
+    repeated = None
+    if previous and not config.method.supervised:
+        repeated = repeats.task_that_learned(previous, signature)
+    if previous and repeated:
         log.warning(
             "The model already learned these images as task %d, so it stays as it is. "
             "To learn them in another way, undo that task or start a new model",
