@@ -57,7 +57,7 @@ def folder_names(labels: Mapping[int, str]) -> dict[int, str]:
 
 
 def sort_into(target: Path, files: Assignments, *, copy: bool) -> None:
-    """Link or copy each file into the folder that is named with it, instead of any earlier sort."""
+    """Link or copy each file into the folder that is named with it, replacing any earlier sort."""
     target = target.resolve()
     for folder in {target / name for _, name in files}:
         if folder.is_symlink() or (folder.exists() and not folder.is_dir()):

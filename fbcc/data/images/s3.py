@@ -17,9 +17,7 @@ class S3Path(PosixPath):
     """The name of an S3 object, without access to it. It prints with the two slashes that a plain path would join."""
 
     def __str__(self) -> str:
-        segments = [
-            segment.removeprefix(ESCAPE) if segment in (ESCAPE, f"{ESCAPE}.") else segment for segment in self.parts
-        ]
+        segments = [part.removeprefix(ESCAPE) if part in (ESCAPE, f"{ESCAPE}.") else part for part in self.parts]
         return f"{SCHEME}//{'/'.join(segments[1:])}" if segments[:1] == [SCHEME] else "/".join(segments)
 
     def absolute(self) -> "S3Path":
