@@ -112,7 +112,9 @@ def load_class_folders(path: Path | None, cache: Path) -> Source:
     advice = "For unlabelled images give one folder per task: data.path=[FOLDER,...] data.clusters=K"
     dataset = _from_files(by_class(find_images(path), path, advice), Shape(3, 32))
     if len(dataset.classes) == 1:
-        log.warning("%s has only the class %r, so any clustering of it scores 100. %s", path, dataset.classes[0], advice)
+        log.warning(
+            "%s has only the class %r, so any clustering of it scores 100. %s", path, dataset.classes[0], advice
+        )
     return dataset
 
 
