@@ -6,11 +6,11 @@ import json
 import numpy as np
 import pytest
 import yaml
-from safetensors import safe_open
 
+from tests.fixtures.records import history_of, machine, outcome_of
 from tests.support import ROOT
 
-FORMATS = [1, 2]
+FORMATS = [1, 2, 3]
 MADE_IN = "/tmp/fbcc-fixture"
 
 # Processors round sums differently, and training amplifies that. The seeded runs were compared on an Intel Xeon with
@@ -19,7 +19,6 @@ MADE_IN = "/tmp/fbcc-fixture"
 # accuracy by one image in 24. No score of a run that trains no network moved by 0.0005.
 LOSS_TOLERANCE = 0.003
 ACCURACY_TOLERANCE = 0.09  # Two images in 24.
-REGROUPED_TOLERANCE = 0.08
 UNTRAINED_TOLERANCE = 0.002
 
 
@@ -36,7 +35,11 @@ def by_name(version, file):
 
 
 SEEDED_RUNS = {version: by_name(version, "results.jsonl") for version in FORMATS}
-WORK = by_name(2, "work.jsonl")
+WORK = {version: by_name(version, "work.jsonl") for version in (2, 3)}
+CONTINUED = {(line["format"], line["action"], line["name"]): line for line in lines_of(3, "continued.jsonl")}
+"""What the release of format 3 gave when it repeated an earlier format's run, or went on with its models and work."""
+ON_RECORDING_MACHINE = machine() == json.loads((fixture_folder(3) / "machine.json").read_text())
+"""Whether this processor and these libraries are those that made format 3's records, which then need no tolerance."""
 
 
 def relocate(home):
@@ -67,12 +70,6 @@ def settings_in(home, words):
     return {key: yaml.safe_load(value) for key, value in pairs}
 
 
-def history_of(run):
-    """The events in the newest checkpoint of a run's folder."""
-    with safe_open(max(run.glob("checkpoints/task-*.safetensors")), "pt") as checkpoint:
-        return json.loads(checkpoint.metadata()["fbcc"])["history"]
-
-
 def durations_of(run):
     """How long each epoch and task took. Work that is done again never takes exactly as long."""
     return [event["seconds"] for event in history_of(run)]
@@ -93,6 +90,16 @@ def assert_holds(actual, recorded, *, tolerance=0.0, where=""):
         assert actual == recorded, where
 
 
+def assert_exact_on_recording_machine(actual, recorded, *, where=""):
+    """For a record of format 3. The caller also compares it with the tolerance that any other machine needs."""
+    if ON_RECORDING_MACHINE:
+        assert_holds(actual, recorded, where=where)
+
+
+def only(record, *keys):
+    return {key: record[key] for key in keys}
+
+
 def assert_same_probabilities(actual, recorded, *, tolerance=0.01):
     """Compares logarithms too, because most answers are so sure that a misplaced cluster would not show otherwise."""
     np.testing.assert_allclose(actual, recorded, atol=tolerance / 10)
@@ -100,35 +107,68 @@ def assert_same_probabilities(actual, recorded, *, tolerance=0.01):
     np.testing.assert_allclose(*logarithms, atol=tolerance, rtol=tolerance / 10)
 
 
-def assert_same_rows_regrouped(result, recorded):
-    """For a run in which nothing trains. Its rows are the same, but the memory groups them by other rules."""
-    assert result["parameters"]["teacher"] == recorded["parameters"]["teacher"]
-    assert result["stored"]["images"] == 0
-    assert result["scores"].keys() == recorded["scores"].keys()
-    for name, score in recorded["scores"].items():
-        mean = {key: score[key] for key in score.keys() & {"acc", "score"}}
-        tolerance = UNTRAINED_TOLERANCE if name == "spectral" else REGROUPED_TOLERANCE
-        assert_holds(result["scores"][name], mean, tolerance=tolerance, where=name)
+def assert_repeats_probabilities(actual, recorded, *, tolerance=0.01):
+    """`assert_same_probabilities` for a record of format 3."""
+    assert_same_probabilities(actual, recorded, tolerance=tolerance)
+    assert_exact_on_recording_machine(actual.tolist(), recorded)
 
 
-def assert_same_run(result, folder, recorded, *, loss_tolerance=LOSS_TOLERANCE, accuracy_tolerance=ACCURACY_TOLERANCE):
-    """`result` is that of `fbcc train`, and `folder` the run's."""
-    assert result["parameters"] == recorded["parameters"]
-    assert result["stored"] == recorded["stored"] | {"bytes": pytest.approx(recorded["stored"]["bytes"], rel=0.01)}
+def assert_repeats_answers(model, queries, recorded):
+    """The model has just been changed as the one was whose answers format 3 recorded."""
+    assert model.classes_.tolist() == recorded["classes"]
+    assert_holds(model.info(), only(recorded["info"], "method", "tasks", "parameters", "clusters"))
+    tolerance = 0.1 if recorded["info"]["method"] == "fbcc" else 0.01
+    assert_repeats_probabilities(model.predict_proba(queries), recorded["probabilities"], tolerance=tolerance)
 
-    losses = [event["losses"] for event in history_of(folder) if "losses" in event]
-    assert losses == [pytest.approx(epoch, rel=loss_tolerance, abs=loss_tolerance / 10) for epoch in recorded["losses"]]
+
+def assert_same_run(outcome, recorded, *, loss_tolerance=LOSS_TOLERANCE, accuracy_tolerance=ACCURACY_TOLERANCE):
+    """Both are in the form that `outcome_of` gives."""
+    assert outcome["parameters"] == recorded["parameters"]
+    assert outcome["stored"] == recorded["stored"] | {"bytes": pytest.approx(recorded["stored"]["bytes"], rel=0.01)}
+
+    losses = [pytest.approx(epoch, rel=loss_tolerance, abs=loss_tolerance / 10) for epoch in recorded["losses"]]
+    assert outcome["losses"] == losses
 
     scores = recorded["scores"]
     if "machine" in recorded:  # Format 1, whose spectral score let the order of the images break ties.
         scores = scores | {"spectral": {}}
-    assert result["scores"].keys() == scores.keys()
+    assert outcome["scores"].keys() == scores.keys()
     if not any(recorded["losses"]):
-        assert_holds(result["scores"], scores, tolerance=UNTRAINED_TOLERANCE)
+        assert_holds(outcome["scores"], scores, tolerance=UNTRAINED_TOLERANCE)
         return
     # The other figures rest on one task's few images, and jump when one of those moves.
     means = {name: {key: score[key] for key in score.keys() & {"acc", "score"}} for name, score in scores.items()}
-    assert_holds(result["scores"], means, tolerance=accuracy_tolerance)
-    assert result["newest_task"].keys() == recorded["newest_task"].keys()
+    assert_holds(outcome["scores"], means, tolerance=accuracy_tolerance)
+    assert outcome["newest_task"].keys() == recorded["newest_task"].keys()
     for network, accuracies in recorded["newest_task"].items():
-        assert np.mean(result["newest_task"][network]) == pytest.approx(np.mean(accuracies), abs=accuracy_tolerance)
+        assert np.mean(outcome["newest_task"][network]) == pytest.approx(np.mean(accuracies), abs=accuracy_tolerance)
+
+
+def assert_repeats_run(outcome, recorded, *, where="", **tolerances):
+    """`assert_same_run` for a record of format 3."""
+    assert_same_run(outcome, recorded, **tolerances)
+    exact = only(recorded, "losses", "scores", "newest_task", "weights")
+    assert_exact_on_recording_machine(outcome, exact, where=where)
+
+
+def assert_repeats_runs(folder, recorded):
+    """`recorded` has the outcomes of a search's or study's runs, by their paths within its `folder`."""
+    assert recorded
+    for path, outcome in recorded.items():
+        assert_repeats_run(outcome_of(folder / path), outcome, where=path)
+
+
+def assert_repeats_search(result, recorded, *, tolerance=ACCURACY_TOLERANCE):
+    """The same trials ended in the same way, and the same candidates gave the same winner."""
+    assert [trial["chosen"] for trial in result["trials"]] == [trial["chosen"] for trial in recorded["trials"]]
+    figures = {
+        "trials": [only(trial, "state", "inside", "values", "parameters") for trial in recorded["trials"]],
+        "candidates": [
+            only(candidate, "trial", "seeds") | {key: only(candidate[key], "mean") for key in ("selection", "report")}
+            for candidate in recorded["candidates"]
+        ],
+        "best": only(recorded["best"], "trial", "verdict"),
+        "looks": recorded["looks"],
+    }
+    assert_holds(result, figures, tolerance=tolerance)
+    assert_exact_on_recording_machine(result, figures)

@@ -4,30 +4,38 @@ import shutil
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 from sklearn.datasets import load_digits
 
 from fbcc import BadInput, ContinualClusterer
 from tests.compatibility.releases import (
+    CONTINUED,
     SEEDED_RUNS,
+    assert_exact_on_recording_machine,
     assert_holds,
+    assert_repeats_answers,
+    assert_repeats_probabilities,
     assert_same_probabilities,
     fixture_folder,
     lines_of,
+    only,
+    words_in,
 )
+from tests.fixtures.records import digits_for, learn_inverted
 
-DIGITS = (load_digits().images[:8] * 15).astype(np.uint8)
 MODELS = [
     (version, name)
     for version, records in SEEDED_RUNS.items()
     for name, record in records.items()
     if "probabilities" in record
 ]
-CURATED = ["gaussians", "embeddings", "experts", "carried"]
+CURATED = {2: ["gaussians", "embeddings", "experts", "carried"], 3: ["frozen", "embeddings", "carried", "on-rows"]}
+ALL_CURATED = [(version, name) for version, names in CURATED.items() for name in names]
 
 
-def steps_of(name):
+def steps_of(version, name):
     """The records of the steps that made a curated model, and that of one more `learn`, which was not stored."""
-    *steps, learning_on = (step for step in lines_of(2, "curated.jsonl") if step["name"] == name)
+    *steps, learning_on = (step for step in lines_of(version, "curated.jsonl") if step["name"] == name)
     return steps, learning_on
 
 
@@ -48,33 +56,48 @@ def changes_in_force(info):
 
 
 def queries_for(name):
-    return "queries.npy" if name == "embeddings" else "queries"
+    return "queries.npy" if name in ("embeddings", "on-rows") else "queries"
 
 
-def assert_in_state(step, folder, queries, cli):
+def size_of_memory(model, folder):
+    """The numbers that the model's memory holds, counted in a copy that is saved in `folder`."""
+    model.save(folder, overwrite=True)
+    tensors = load_file(next(folder.glob("weights-*")))
+    return sum(
+        tensor.size for name, tensor in tensors.items() if name.startswith(("assigner.cells.", "assigner.reach"))
+    )
+
+
+def assert_in_state(version, step, folder, queries, cli):
     model = ContinualClusterer.load(folder)
     assert model.classes_.tolist() == step["classes"]
-    assert_same_probabilities(model.predict_proba(queries), step["probabilities"])
     assert [row["unfamiliar"] for row in cli.json("predict", folder, queries)["predictions"]] == step["unfamiliar"]
-    assert_holds(model.info(), {key: step["info"][key] for key in ("method", "tasks", "clusters")})
-    # Format 2 gave every expert a row for each correction, and kept fewer credits. It had no memory.
-    tensors = model.model_.assigner.state_dict()
-    memory = sum(tensor.numel() for name, tensor in tensors.items() if name.startswith(("cells.", "reach")))
-    assert model.info()["parameters"] - memory == pytest.approx(step["info"]["parameters"], rel=0.01)
+    assert_holds(model.info(), only(step["info"], "method", "tasks", "clusters"))
     assert changes_in_force(model.info()) == changes_in_force(step["info"])
+    if version == 2:  # It gave every expert a row for each correction, and kept fewer credits. It had no memory.
+        assert_same_probabilities(model.predict_proba(queries), step["probabilities"])
+        parameters = model.info()["parameters"] - size_of_memory(model, folder.with_name("copy"))
+        assert parameters == pytest.approx(step["info"]["parameters"], rel=0.01)
+    else:
+        assert_repeats_probabilities(model.predict_proba(queries), step["probabilities"])
+        assert model.info()["parameters"] == step["info"]["parameters"]
 
 
 @pytest.mark.parametrize(("version", "name"), MODELS)
 def test_a_model_predicts_as_it_did_learns_on_and_undoes_that(version, name, unpacked, tmp_path):
-    recorded = SEEDED_RUNS[version][name]["probabilities"]
+    recorded = SEEDED_RUNS[version][name]
+    digits = digits_for(recorded)
+    assert_as_it_was = assert_repeats_probabilities if version == 3 else assert_same_probabilities
     model = ContinualClusterer.load(unpacked(version) / "workspace/runs" / name / "model")
-    assert_same_probabilities(model.predict_proba(DIGITS), recorded)
+    assert_as_it_was(model.predict_proba(digits), recorded["probabilities"])
 
     before = model.clusters_per_task_
-    model.partial_fit(255 - DIGITS, list("xyxyxyxy"), n_clusters=2).save(tmp_path)
+    learn_inverted(model, digits).save(tmp_path)
     learned = ContinualClusterer.load(tmp_path)
     assert learned.clusters_per_task_ == [*before, 2]
-    assert_same_probabilities(learned.undo().predict_proba(DIGITS), recorded)
+    after = recorded["learned_on"] if version == 3 else CONTINUED[version, "learn inverted", name]["probabilities"]
+    assert_exact_on_recording_machine(learned.predict_proba(digits).tolist(), after)
+    assert_as_it_was(learned.undo().predict_proba(digits), recorded["probabilities"])
 
 
 def test_a_format_1_model_with_experts_predicts_as_it_did_and_learns_on():
@@ -96,49 +119,53 @@ def test_a_model_with_a_frozen_teacher_knows_its_kinds_again(version, name, unpa
     assert np.isin(model.labels_, [0, 1]).mean() > 0.6  # Its teacher is untrained.
 
 
-@pytest.mark.parametrize("name", CURATED)
-def test_a_curated_model_undoes_back_through_every_state_that_it_had(name, unpacked, cli, tmp_path):
-    steps, _ = steps_of(name)
-    folder = shutil.copytree(unpacked(2) / "models" / name, tmp_path / "model")
-    queries = unpacked(2) / queries_for(name)
+@pytest.mark.parametrize(("version", "name"), ALL_CURATED)
+def test_a_curated_model_undoes_back_through_every_state_that_it_had(version, name, unpacked, cli, tmp_path):
+    steps, _ = steps_of(version, name)
+    folder = shutil.copytree(unpacked(version) / "models" / name, tmp_path / "model")
+    queries = unpacked(version) / queries_for(name)
     assert_holds(ContinualClusterer.load(folder).info()["history"], steps[-1]["info"]["history"])
 
     newest, *earlier = reversed(standing(steps))
-    assert_in_state(newest, folder, queries, cli)
+    assert_in_state(version, newest, folder, queries, cli)
     for step in earlier:
         ContinualClusterer.load(folder).undo().save(folder)
-        assert_in_state(step, folder, queries, cli)
+        assert_in_state(version, step, folder, queries, cli)
     with pytest.raises(BadInput, match="nothing to undo"):
         ContinualClusterer.load(folder).undo()
 
 
-@pytest.mark.parametrize("name", CURATED)
-def test_a_curated_model_learns_on_as_it_would_have(name, home, home_cli):
-    steps, recorded = steps_of(name)
+@pytest.mark.parametrize(("version", "name"), ALL_CURATED)
+def test_a_curated_model_learns_on_as_it_would_have(version, name, home, home_cli):
+    steps, recorded = steps_of(version, name)
+    queries = queries_for(name)
     home_cli.run(*recorded["words"])
     model = ContinualClusterer.load(f"models/{name}")
-    clusters, expected = model.info()["clusters"], recorded["info"]["clusters"]
-    probabilities = model.predict_proba(queries_for(name))
-    if name in ("experts", "carried"):
-        assert_holds(clusters, expected)  # No undone cluster's number is used again.
-        assert_same_probabilities(probabilities, recorded["probabilities"], tolerance=0.1)
-    else:  # The batch is now grouped together with the memory, so some of its images join another cluster.
-        assert_holds(clusters, [{key: cluster[key] for key in ("cluster", "name")} for cluster in expected])
-        assert sum(cluster["images"] for cluster in clusters) == sum(cluster["images"] for cluster in expected)
-        assert (probabilities.argmax(axis=1) == np.argmax(recorded["probabilities"], axis=1)).mean() > 0.75
-    assert_same_probabilities(model.undo().predict_proba(queries_for(name)), steps[-1]["probabilities"])
+
+    assert_repeats_answers(model, queries, recorded if version == 3 else CONTINUED[version, "learn on", name])
+    assert model.classes_.tolist() == recorded["classes"]  # No undone cluster's number is used again.
+    if version == 2 and name in ("experts", "carried"):  # The others now group a batch together with their memory.
+        assert_holds(model.info()["clusters"], recorded["info"]["clusters"])
+        assert_same_probabilities(model.predict_proba(queries), recorded["probabilities"], tolerance=0.1)
+    assert_same_probabilities(model.undo().predict_proba(queries), steps[-1]["probabilities"])
 
 
-@pytest.mark.parametrize("name", CURATED)
-def test_a_model_taken_back_to_an_earlier_correction_is_corrected_as_it_was(name, home, home_cli):
-    steps = standing(steps_of(name)[0])
-    *_, correction, dropping = steps
+@pytest.mark.parametrize("name", CURATED[2])
+def test_a_format_2_model_taken_back_to_an_earlier_correction_is_corrected_again(name, home, home_cli):
+    *_, correction, dropping = standing(steps_of(2, name)[0])
     assert (correction["words"][1], dropping["words"][1]) == ("correct", "drop")
     ContinualClusterer.load(f"models/{name}").undo().undo().save(f"models/{name}")
     home_cli.run(*correction["words"])
     model = ContinualClusterer.load(f"models/{name}")
+
     assert list(model.names_.values()) == [cluster["name"] for cluster in correction["info"]["clusters"]]
-    # Format 2 let a correction reach further.
-    assert (
-        model.predict_proba(queries_for(name)).argmax(axis=1) == np.argmax(correction["probabilities"], axis=1)
-    ).mean() > 0.8
+    # Format 2 let a correction reach further, so its own probabilities no longer hold.
+    assert_repeats_answers(model, queries_for(name), CONTINUED[2, "correct again", name])
+
+
+@pytest.mark.parametrize(("version", "name"), [(3, "frozen"), (3, "embeddings"), (3, "carried")])
+def test_the_commands_that_made_a_curated_model_make_it_again(version, name, home, home_cli):
+    shutil.rmtree(f"models/{name}")
+    for step in steps_of(version, name)[0]:
+        home_cli.run(*words_in(home, step["words"]))
+        assert_repeats_answers(ContinualClusterer.load(f"models/{name}"), queries_for(name), step)

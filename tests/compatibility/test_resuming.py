@@ -1,6 +1,7 @@
 """Half-finished work ends as it would have, and nothing that was done is done again."""
 
 import json
+import re
 import shutil
 from functools import partial
 
@@ -8,20 +9,30 @@ import pytest
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import fbcc
-from fbcc.training.results import metrics
 from tests.compatibility.releases import (
     ACCURACY_TOLERANCE,
+    CONTINUED,
     SEEDED_RUNS,
     UNTRAINED_TOLERANCE,
     WORK,
+    assert_exact_on_recording_machine,
     assert_holds,
+    assert_repeats_answers,
+    assert_repeats_run,
+    assert_repeats_runs,
+    assert_repeats_search,
     assert_same_probabilities,
     assert_same_run,
     durations_of,
     fixture_folder,
+    only,
     settings_in,
     words_in,
 )
+from tests.fixtures.records import outcome_of
+
+STEPS_IN_AN_EPOCH = {2: 3 * 2, 3: 2 * 2}
+"""Of each format's killed `learn`: its batches, once for the teacher and once for the student."""
 
 
 def begun_runs(folder):
@@ -35,9 +46,9 @@ def assert_continued(runs):
         assert durations_of(run)[: len(durations)] == durations, run
 
 
-def train_again(name, home):
-    """Repeats the command of a format-2 run."""
-    _, preset, *words = WORK[name]["words"]
+def train_again(version, name, home):
+    """Repeats the command of a killed run."""
+    _, preset, *words = WORK[version][name]["words"]
     return fbcc.train(preset, settings_in(home, words), workspace="workspace")
 
 
@@ -46,10 +57,10 @@ def test_a_format_1_run_stopped_between_tasks_resumes_from_its_stored_config(tmp
     begun = begun_runs(folder)
     result = fbcc.train(folder / "config.yaml", {"name": "old"}, workspace=tmp_path)
     assert_continued(begun)
-    assert len(result["scores"]["known"]["matrix"]) == 2
+    assert_repeats_run(outcome_of(folder) | result, CONTINUED[1, "resume", "old"])
 
 
-@pytest.mark.parametrize(("version", "name"), [(1, "half"), (2, "half-carried")])
+@pytest.mark.parametrize(("version", "name"), [(1, "half"), (2, "half-carried"), (3, "half-rows")])
 def test_a_run_killed_within_a_task_ends_as_an_unbroken_one_in_its_own_mlflow_run(version, name, home, home_cli):
     folder = home / "workspace/runs" / name
     begun = begun_runs(folder)
@@ -58,10 +69,12 @@ def test_a_run_killed_within_a_task_ends_as_an_unbroken_one_in_its_own_mlflow_ru
         unbroken = SEEDED_RUNS[1][name]
         result = fbcc.train(folder / "config.yaml", workspace="workspace")
     else:
-        unbroken = WORK[name]["result"]
-        result = train_again(name, home)
+        unbroken = WORK[version][name]["result"]
+        result = train_again(version, name, home)
 
-    assert_same_run(result, folder, unbroken)
+    outcome = outcome_of(folder) | result
+    assert_same_run(outcome, unbroken)
+    assert_repeats_run(outcome, unbroken if version == 3 else CONTINUED[version, "resume", name])
     assert_continued(begun)
     assert result["run_id"] == run_id
     steps = [metric.step for metric in home_cli.mlflow.get_metric_history(run_id, "loss/entropy")]
@@ -73,14 +86,14 @@ def test_a_run_that_spelled_frozen_as_fbcc_with_a_frozen_teacher_resumes(by, hom
     folder = home / "workspace/runs/half-frozen"
     begun = begun_runs(folder)
     if by == "its command":
-        result = train_again("half-frozen", home)
+        result = train_again(2, "half-frozen", home)
     else:
         result = fbcc.train(folder / "config.yaml", workspace="workspace")
     assert result["config"]["method"] == {"name": "frozen"}
-    # It had learned two tasks. The memory groups the other three, by other rules than the recorded run's.
-    scores, unbroken = result["scores"], WORK["half-frozen"]["result"]["scores"]
+    assert_repeats_run(outcome_of(folder) | result, CONTINUED[2, "resume", "half-frozen"])
+    # It had learned two tasks. The memory groups the other three, by other rules than format 2's unbroken run.
+    scores, unbroken = result["scores"], WORK[2]["half-frozen"]["result"]["scores"]
     for name in ("known", "global"):
-        assert len(scores[name]["matrix"]) == 5
         assert_holds(scores[name]["matrix"][:2], unbroken[name]["matrix"][:2], tolerance=UNTRAINED_TOLERANCE)
     assert_holds(scores["spectral"], unbroken["spectral"], tolerance=UNTRAINED_TOLERANCE)
     assert_continued(begun)
@@ -99,6 +112,16 @@ def test_a_finished_run_with_a_frozen_teacher_is_the_same_run_under_its_command(
     assert_continued(begun)
 
 
+@pytest.mark.parametrize(("version", "name"), [(3, "on-files"), (3, "frozen")])
+def test_a_finished_run_is_not_run_again(version, name, home):
+    recorded = SEEDED_RUNS[version][name]
+    begun = begun_runs(home / "workspace/runs" / name)
+    words = [*recorded["words"], "scale.workers=0", "tracking.enabled=false", f"name={name}"]
+    result = fbcc.train(recorded["preset"], settings_in(home, words), workspace="workspace")
+    assert_holds(result, only(recorded, "scores", "weights"))
+    assert_continued(begun)
+
+
 def log_steps(file):
     """Adds a line to `file` for each step that an optimiser takes in this process."""
 
@@ -109,27 +132,32 @@ def log_steps(file):
     register_optimizer_step_post_hook(log)
 
 
-def test_a_killed_learn_of_a_corrected_model_ends_as_an_unbroken_one(home, home_cli, tmp_path):
-    unbroken = WORK["half-learned"]
+@pytest.mark.parametrize(("version", "queries", "epochs"), [(2, "queries", 24), (3, "queries.npy", 16)])
+def test_a_killed_learn_of_a_curated_model_ends_as_an_unbroken_one(version, queries, epochs, home, home_cli, tmp_path):
+    unbroken = WORK[version]["half-learned"]
     steps = tmp_path / "steps"
     result = home_cli.json(*unbroken["words"], preexec_fn=partial(log_steps, steps))
 
-    # It had done 20 of its 24 epochs. Each has three batches, for the teacher and for the student.
-    assert 4 * 3 * 2 <= len(steps.read_text().splitlines()) < 12 * 3 * 2
-    assert_holds(result, {key: unbroken["result"][key] for key in ("task", "clusters", "sizes", "joined", "too_rare")})
+    epochs_done = int(re.search(r"epoch-(\d+)", unbroken["reached"])[1])
+    least = (epochs - epochs_done) * STEPS_IN_AN_EPOCH[version]
+    assert least <= len(steps.read_text().splitlines()) < epochs * STEPS_IN_AN_EPOCH[version] / 2
+    assert_holds(result, only(unbroken["result"], "task", "clusters", "sizes", "joined", "too_rare"))
     model = fbcc.ContinualClusterer.load("models/half-learned")
     assert_holds(model.info()["clusters"], unbroken["info"]["clusters"])
-    assert_same_probabilities(model.predict_proba("queries"), unbroken["probabilities"], tolerance=0.1)
+    assert_same_probabilities(model.predict_proba(queries), unbroken["probabilities"], tolerance=0.1)
+    assert_repeats_answers(model, queries, unbroken if version == 3 else CONTINUED[2, "resume", "half-learned"])
     assert not (home / "models/half-learned/.learning").exists()
 
 
 def test_a_killed_shipped_study_ends_as_an_unbroken_one(home):
-    _, study, *words = WORK["half-study"]["words"]
-    begun = begun_runs(home / "workspace/studies/half-study")
+    _, study, *words = WORK[2]["half-study"]["words"]
+    folder = home / "workspace/studies/half-study"
+    begun = begun_runs(folder)
     variants = fbcc.ablate(study, settings_in(home, words), workspace="workspace")["variants"]
 
     assert_continued(begun)
-    unbroken = WORK["half-study"]["result"]["variants"]
+    assert_repeats_runs(folder, CONTINUED[2, "resume", "half-study"]["runs"])
+    unbroken = WORK[2]["half-study"]["result"]["variants"]
     assert [variant["name"] for variant in variants] == [variant["name"] for variant in unbroken]
     for variant, recorded in zip(variants, unbroken, strict=True):
         assert not variant["failed"]
@@ -140,21 +168,87 @@ def test_a_killed_shipped_study_ends_as_an_unbroken_one(home):
             assert_holds(variant["metrics"][metric], expected, tolerance=tolerance, where=f"{variant['name']} {metric}")
 
 
-@pytest.mark.slow
-def test_a_killed_shipped_search_keeps_its_trials_and_finds_the_same_winner(shared_ray, home, home_cli):
-    begun = begun_runs(home / "workspace/searches/half-search")
-    result = home_cli.json(*words_in(home, WORK["half-search"]["words"]))
+def test_a_killed_shipped_search_keeps_its_trials_and_finds_the_same_winner(home, home_cli):
+    folder = home / "workspace/searches/half-search"
+    begun = begun_runs(folder)
+    result = home_cli.json(*words_in(home, WORK[2]["half-search"]["words"]), "scale.workers=0")
 
     assert_continued(begun)
-    unbroken = WORK["half-search"]["result"]
-    trials = [{key: trial[key] for key in ("chosen", "state", "values", "parameters")} for trial in unbroken["trials"]]
     # The last trial and the reruns had learned nothing yet, so the memory groups their images, as in any new run.
-    last = result["trials"][2]
-    afresh = metrics(fbcc.train(last["config"], {"scale.workers": 0, "tracking.enabled": False}, workspace="afresh"))
-    trials[2] |= {"values": {"label_free/score": afresh["label_free/score"]}, "parameters": afresh["parameters/total"]}
-    assert_holds(result["trials"], trials, tolerance=UNTRAINED_TOLERANCE)
-    reruns = [{"trial": each["trial"], "selection": {"mean": last["value"], "n": 2}} for each in unbroken["candidates"]]
-    assert_holds(result["candidates"], reruns, tolerance=UNTRAINED_TOLERANCE)
-    assert result["best"]["verdict"] == unbroken["best"]["verdict"]
+    *ended, _ = WORK[2]["half-search"]["result"]["trials"]
+    kept = [only(trial, "chosen", "state", "values", "parameters") for trial in ended]
+    assert_holds(result["trials"][:-1], kept, tolerance=UNTRAINED_TOLERANCE)
+    continued = CONTINUED[2, "resume", "half-search"]
+    assert_repeats_search(result, continued["result"], tolerance=UNTRAINED_TOLERANCE)
+    assert_repeats_runs(folder, continued["runs"])
     assert result["best"]["config"]["method"] == {"name": "frozen"}
     assert home_cli.mlflow.get_model_version_by_alias("photos", "champion").run_id == result["best"]["run_id"]
+
+
+def assert_no_second_mlflow_run(folder, cli):
+    """MLflow has one run for each of a search's folders, whether that began before the kill or after it."""
+    run_ids = {json.loads(file.read_text())["run_id"] for file in folder.glob("runs/*/mlflow.json")}
+    parent = json.loads((folder / "result.json").read_text())["run_id"]
+    children = {run.info.run_id for run in cli.mlflow_runs() if run.data.tags.get("mlflow.parentRunId") == parent}
+    assert children == run_ids
+
+
+def resume_grown_search(home, cli, *words):
+    """It was killed in the first task of the trial that goes on to win, at its second look."""
+    first, unbroken = WORK[3]["search"]["result"], WORK[3]["half-grown"]
+    folder = home / "workspace/searches/search"
+    begun = begun_runs(folder)
+    assert cli.json("best", "search")["run_id"] == first["best"]["run_id"]
+    result = cli.json(*words_in(home, unbroken["words"]), *words)
+
+    assert_continued(begun)
+    assert_repeats_search(result, unbroken["result"])
+    assert_repeats_runs(folder, unbroken["runs"])
+    assert result["run_id"] == first["run_id"]
+    earlier = [only(trial, "state", "values", "run_id") for trial in first["trials"]]
+    assert_holds(result["trials"][: len(earlier)], earlier)
+    statuses = [cli.mlflow.get_run(trial["run_id"]).info.status for trial in result["trials"]]
+    assert statuses == [{"complete": "FINISHED", "pruned": "KILLED"}[trial["state"]] for trial in result["trials"]]
+    assert_no_second_mlflow_run(folder, cli)
+    assert cli.mlflow.get_model_version_by_alias("search", "champion").run_id == result["best"]["run_id"]
+
+
+@pytest.mark.parametrize("version", [3])
+def test_a_search_killed_while_it_grew_ends_as_an_unbroken_one(home, home_cli):
+    resume_grown_search(home, home_cli, "scale.workers=0")
+
+
+@pytest.mark.parametrize("version", [3])
+def test_a_search_killed_while_it_grew_ends_as_an_unbroken_one_on_ray(shared_ray, home, home_cli):
+    resume_grown_search(home, home_cli)
+
+
+@pytest.mark.parametrize("version", [3])
+def test_a_tuned_study_killed_in_its_selection_ends_as_an_unbroken_one(home, home_cli):
+    unbroken = WORK[3]["half-tuned"]
+    study, search = home / "workspace/studies/half-tuned", home / "workspace/searches/half-tuned.fbcc"
+    begun = begun_runs(search)
+    run_ids = [json.loads((folder / "mlflow.json").read_text())["run_id"] for folder in (study, search)]
+    assert "scale.workers=0" in unbroken["words"]
+    result = home_cli.json(*words_in(home, unbroken["words"]))
+
+    assert_continued(begun)
+    searched = json.loads((search / "result.json").read_text())
+    assert [result["run_id"], searched["run_id"]] == run_ids
+    assert_repeats_search(searched, unbroken["search"])
+    assert_repeats_runs(search, unbroken["search_runs"])
+    assert_no_second_mlflow_run(search, home_cli)
+
+    assert_repeats_runs(study, unbroken["runs"])
+    figures = [
+        {
+            "name": variant["name"],
+            "search": variant["search"] and only(variant["search"], "trials", "trial", "chosen"),
+            "metrics": {
+                metric: only(variant["metrics"][metric], "mean", "n") for metric in ("known/acc", "global/acc")
+            },
+        }
+        for variant in unbroken["result"]["variants"]
+    ]
+    assert_holds(result["variants"], figures, tolerance=ACCURACY_TOLERANCE)
+    assert_exact_on_recording_machine(result["variants"], figures)

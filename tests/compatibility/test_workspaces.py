@@ -13,22 +13,27 @@ from tests.compatibility.releases import FORMATS, MADE_IN, SEEDED_RUNS, WORK, as
 
 def record_of(name, version, home):
     """The words and the result of the finished search or study."""
-    text = (home / f"{name}.json").read_text() if version == 1 else json.dumps(WORK[name]).replace(MADE_IN, str(home))
-    return json.loads(text)
+    if version == 1:
+        return json.loads((home / f"{name}.json").read_text())
+    return json.loads(json.dumps(WORK[version][name]).replace(MADE_IN, str(home)))
 
 
 @pytest.mark.parametrize(
-    ("version", "kinds"),
-    [(1, {"run": 10, "trial": 3, "rerun": 4, "seed": 4}), (2, {"run": 11, "trial": 6, "rerun": 4, "seed": 6})],
+    ("version", "kinds", "name", "protocol"),
+    [
+        (1, {"run": 10, "trial": 3, "rerun": 4, "seed": 4}, "icarl", "class_il"),
+        (2, {"run": 11, "trial": 6, "rerun": 4, "seed": 6}, "icarl", "class_il"),
+        (3, {"run": 6, "trial": 9, "rerun": 7}, "on-rows", "global"),
+    ],
 )
-def test_a_workspace_is_listed(version, kinds, home):
+def test_a_workspace_is_listed(version, kinds, name, protocol, home):
     table = fbcc.results("workspace")
     assert table.kind.value_counts().to_dict() == kinds
-    recorded = SEEDED_RUNS[version]["icarl"]["scores"]["class_il"]["acc"]
-    assert table.set_index("name").loc["icarl", "class_il/acc"] == recorded
+    recorded = SEEDED_RUNS[version][name]["scores"][protocol]["acc"]
+    assert table.set_index("name").loc[name, f"{protocol}/acc"] == recorded
 
 
-@pytest.mark.parametrize("version", FORMATS)
+@pytest.mark.parametrize("version", [1, 2])
 def test_a_study_is_not_run_again_and_keeps_its_runs_when_it_gains_variants(version, home, home_cli):
     stored = record_of("study", version, home)
     settings = settings_in(home, [*stored["words"][2:], "scale.workers=0"])
@@ -45,13 +50,12 @@ def test_a_study_is_not_run_again_and_keeps_its_runs_when_it_gains_variants(vers
     assert home_cli.mlflow.get_run(plain["run_ids"][0]).info.run_name == "seed 0, plain 3 (matches)"
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("version", FORMATS)
-def test_a_search_keeps_its_winner_and_extends(version, shared_ray, home, home_cli):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_search_keeps_its_winner_and_extends(version, home, home_cli):
     stored = record_of("search", version, home)
     assert home_cli.json("best", "search")["run_id"] == stored["result"]["best"]["run_id"]
 
-    *earlier, added = home_cli.json(*stored["words"], "trials=4")["trials"]
+    *earlier, added = home_cli.json(*stored["words"], "trials=4", "scale.workers=0")["trials"]
     kept = ("chosen", "state", "values", "run_id")
     assert_holds(earlier, [{key: trial[key] for key in kept} for trial in stored["result"]["trials"]])
     assert added["state"] == "complete"
@@ -59,7 +63,8 @@ def test_a_search_keeps_its_winner_and_extends(version, shared_ray, home, home_c
 
 @pytest.mark.parametrize("version", FORMATS)
 def test_registered_models_answer_as_they_did_after_the_registry_gains_another(version, home, home_cli):
-    home_cli.run("model", "register", "workspace/runs/kmeans/model", "--name", "another")
+    another = "workspace/runs/embeddings/model" if version == 3 else "workspace/runs/kmeans/model"
+    home_cli.run("model", "register", another, "--name", "another")
 
     def champion(name):
         return mlflow.pyfunc.load_model(home_cli.mlflow.get_model_version_by_alias(name, "champion").source)
@@ -71,4 +76,4 @@ def test_registered_models_answer_as_they_did_after_the_registry_gains_another(v
         return
     files = [file.read_bytes() for file in sorted((home / "queries").iterdir())]
     for name in ("search", "shop"):
-        assert_holds(champion(name).predict(files).to_dict("records"), WORK[name]["served"], tolerance=0.001)
+        assert_holds(champion(name).predict(files).to_dict("records"), WORK[version][name]["served"], tolerance=0.001)
