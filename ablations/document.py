@@ -9,13 +9,13 @@ from fbcc.experiments.glossary import background
 from fbcc.experiments.report import Document
 
 from . import plots, tables
-from .effects import main_effects, varied
+from .effects import Effect, main_effects, varied
 from .report import Report
 from .winner import Explanation
 
 
 def of(
-    report: Report, explanation: Explanation | None = None, repeating: Mapping[str, dict[str, str]] = {}
+    report: Report, explanation: Explanation | None = None, repeat_section: Mapping[str, dict[str, str]] = {}
 ) -> Document:
     study = report.study
     changes = {
@@ -23,7 +23,8 @@ def of(
         for variant in study.variants
     }
     runs = [result for outcome in report.outcomes for result in outcome.finished.values()]
-    lists = {**repeating, **background(study.metrics, study.command, runs), "What each variant changes": changes}
+    lists = {**repeat_section, **background(study.metrics, study.command, runs)}
+    lists["What each variant changes"] = changes
     outcome = explanation.sentences() if explanation else conclusions(report)
     return Document(
         study.name, study.command, outcome, tables.of(report), tables.notes(report), plots.of(report), lists
@@ -31,76 +32,84 @@ def of(
 
 
 def conclusions(report: Report) -> list[str]:
-    """The outcome for the first metric, in sentences."""
+    """Return the outcome for the first metric, in sentences."""
     metric = report.study.metrics[0]
     estimates = {outcome.variant.name: outcome.estimate(metric) for outcome in report.outcomes}
     means = {name: estimate.mean for name, estimate in estimates.items() if estimate}
     if not means:
         return ["No run finished."]
     best = max(means, key=lambda name: sign(metric) * means[name])
-    sentences = [*(_by_factor(report, metric) or _by_variant(report, metric)), *_identical_variants(report)]
-    sentences.append(f"The best mean is {shown(means[best], metric)}{'%' if is_score(metric) else ''}, from {best}.")
+    sentences = _describe_factors(report, metric) or _describe_variants(report, metric)
+    sentences += _describe_identical_variants(report)
+    unit = "%" if is_score(metric) else ""
+    sentences.append(f"The best mean is {shown(means[best], metric)}{unit}, from {best}.")
     if failed := sum(len(outcome.failed) for outcome in report.outcomes):
         sentences.append(f"{so_many(failed, 'run')} failed; the notes say why.")
     return sentences
 
 
-def _by_factor(report: Report, metric: str) -> list[str]:
-    effects, sentences = main_effects(report, metric), []
-    for factor in varied(report) if effects else ():
-        own = [effect for effect in effects if effect.factor == factor]
-        if clear := [effect for effect in own if effect.difference.clear]:
-            top = max(
-                clear, key=lambda effect: abs(effect.difference.estimate.mean if effect.difference.estimate else 0)
-            )
-            sentences.append(f"{factor} matters: {top.level} is {_by(top.difference, metric)} than {top.reference}.")
-        elif undecided := [effect.difference for effect in own if not effect.difference.is_nil]:
-            sentences.append(f"{factor} shows no clear effect on {metric}{_power(undecided, metric)}.")
+def _describe_factors(report: Report, metric: str) -> list[str]:
+    if not (all_effects := main_effects(report, metric)):
+        return []
+    sentences = []
+    for factor in varied(report):
+        effects = [effect for effect in all_effects if effect.factor == factor]
+        if significant := [effect for effect in effects if effect.difference.clear]:
+            top = max(significant, key=_get_size)
+            difference = _describe_difference(top.difference, metric)
+            sentences.append(f"{factor} matters: {top.level} is {difference} than {top.reference}.")
+        elif undecided := [effect.difference for effect in effects if not effect.difference.is_nil]:
+            sentences.append(f"{factor} shows no clear effect on {metric}{_describe_power(undecided, metric)}.")
         else:
             sentences.append(f"{factor} makes no difference at all to {metric}.")
     return sentences
 
 
-def _identical_variants(report: Report) -> list[str]:
+def _get_size(effect: Effect) -> float:
+    return abs(effect.difference.estimate.mean) if effect.difference.estimate else 0
+
+
+def _describe_identical_variants(report: Report) -> list[str]:
     sentences = []
-    for place, outcome in enumerate(report.outcomes):
-        if twin := next(filter(outcome.is_identical_to, report.outcomes[:place]), None):
-            sentences.append(f"{outcome.variant.name} is the same computation as {twin.variant.name}.")
+    for index, outcome in enumerate(report.outcomes):
+        if earlier := next(filter(outcome.is_identical_to, report.outcomes[:index]), None):
+            sentences.append(f"{outcome.variant.name} is the same computation as {earlier.variant.name}.")
     return sentences
 
 
-def _by_variant(report: Report, metric: str) -> list[str]:
+def _describe_variants(report: Report, metric: str) -> list[str]:
     reference = report.outcomes[0].variant.name
     sentences, unclear = [], {}
     for (name, measured), difference in report.differences.items():
         if measured != metric or not difference.estimate:
             continue
         if difference.clear:
-            sentences.append(f"{name} is {_by(difference, metric)} than {reference}.")
+            sentences.append(f"{name} is {_describe_difference(difference, metric)} than {reference}.")
         elif difference.verdict == "equal":
             sentences.append(f"{name} has exactly the {metric} of {reference}.")
         elif not difference.is_nil:
             unclear[name] = difference
     if unclear:
         names = ", ".join(unclear) if len(unclear) < len(report.outcomes) - 1 else "any variant"
-        power = _power(list(unclear.values()), metric)
+        power = _describe_power(list(unclear.values()), metric)
         sentences.append(f"There is no clear difference in {metric} between {reference} and {names}{power}.")
     return sentences
 
 
-def _unit(metric: str) -> str:
+def _format_unit(metric: str) -> str:
     return " points" if is_score(metric) else ""
 
 
-def _by(difference: Difference, metric: str) -> str:
+def _describe_difference(difference: Difference, metric: str) -> str:
     assert difference.estimate
-    size = f"{shown(abs(difference.estimate.mean), metric)} ± {shown(difference.estimate.margin, metric)}"
-    return f"{size}{_unit(metric)} {judged(difference.verdict, metric)} in {metric}"
+    mean, margin, _ = difference.estimate
+    size = f"{shown(abs(mean), metric)} ± {shown(margin, metric)}"
+    return f"{size}{_format_unit(metric)} {judged(difference.verdict, metric)} in {metric}"
 
 
-def _power(differences: list[Difference], metric: str) -> str:
+def _describe_power(differences: list[Difference], metric: str) -> str:
     if all(difference.p is None for difference in differences):
         return ", because a verdict needs two seeds"
     if not (sizes := [difference.detectable for difference in differences if difference.detectable]):
         return ""
-    return f"; this study would have found one of {shown(max(sizes), metric)}{_unit(metric)}"
+    return f"; this study would have found one of {shown(max(sizes), metric)}{_format_unit(metric)}"

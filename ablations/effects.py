@@ -21,43 +21,43 @@ def varied(report: Report) -> dict[str, list[str]]:
 
 
 def main_effects(report: Report, metric: str) -> list[Effect]:
-    """Empty unless several factors vary. They are a family of their own for Holm's correction."""
-    factors, own = varied(report), report.outcomes[0].variant.levels
+    """Return the main effects, or none unless several factors vary. Holm's correction treats them as one family."""
+    factors, reference = varied(report), report.outcomes[0].variant.levels
     if len(factors) < 2:
         return []
-    contrasts = [(factor, level) for factor, levels in factors.items() for level in levels if level != own[factor]]
-    twins = [_twins(report, factor, level, own[factor]) for factor, level in contrasts]
-    pairs = [_paired(cells, metric, report.study.seeds) for cells in twins]
-    differences = compare(pairs, kinds=[_comparison(cells, metric) for cells in twins])
+    contrasts = [(factor, level) for factor in factors for level in factors[factor] if level != reference[factor]]
+    matches = [_match_outcomes(report, factor, level, reference[factor]) for factor, level in contrasts]
+    means = [_average_by_seed(pairs, metric, report.study.seeds) for pairs in matches]
+    differences = compare(means, kinds=[_choose_comparison(pairs, metric) for pairs in matches])
     return [
-        Effect(factor, level, own[factor], difference)
+        Effect(factor, level, reference[factor], difference)
         for (factor, level), difference in zip(contrasts, differences, strict=True)
     ]
 
 
-Twins = list[tuple[Outcome, Outcome]]
-"""The pairs of cells that differ only in one factor's level."""
+MatchedPairs = list[tuple[Outcome, Outcome]]
+"""The pairs of variants that differ only in one factor's level."""
 
 
-def _twins(report: Report, factor: str, level: str, reference: str) -> Twins:
-    cells = {tuple(outcome.variant.levels.items()): outcome for outcome in report.outcomes}
+def _match_outcomes(report: Report, factor: str, level: str, reference: str) -> MatchedPairs:
+    by_levels = {tuple(outcome.variant.levels.items()): outcome for outcome in report.outcomes}
     return [
-        (outcome, cells[tuple((outcome.variant.levels | {factor: reference}).items())])
+        (outcome, by_levels[tuple((outcome.variant.levels | {factor: reference}).items())])
         for outcome in report.outcomes
         if outcome.variant.levels[factor] == level
     ]
 
 
-def _comparison(twins: Twins, metric: str) -> Comparison:
-    kinds = {first.comparison_with(second, metric) for first, second in twins}
+def _choose_comparison(pairs: MatchedPairs, metric: str) -> Comparison:
+    kinds = {first.comparison_with(second, metric) for first, second in pairs}
     return min(kinds, key=lambda kind: kind == "same computation")
 
 
-def _paired(twins: Twins, metric: str, seeds: list[int]) -> tuple[dict[int, float], dict[int, float]]:
-    """Each seed's mean at both levels, over the cells that finished at both, so that a failure tilts neither."""
-    values = [(first.values(metric), second.values(metric)) for first, second in twins]
-    ours, theirs = {}, {}
+def _average_by_seed(pairs: MatchedPairs, metric: str, seeds: list[int]) -> tuple[dict[int, float], dict[int, float]]:
+    """Return each seed's mean at both levels, over the pairs that finished at both, so that a failure tilts neither."""
+    values = [(first.values(metric), second.values(metric)) for first, second in pairs]
+    at_level, at_reference = {}, {}
     for seed in seeds:
         if both := [(first[seed], second[seed]) for first, second in values if seed in first and seed in second]:
-            ours[seed], theirs[seed] = map(fmean, zip(*both, strict=True))
-    return ours, theirs
+            at_level[seed], at_reference[seed] = map(fmean, zip(*both, strict=True))
+    return at_level, at_reference

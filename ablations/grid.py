@@ -29,11 +29,11 @@ def require_apart(named: Mapping[str, Iterable[str]], grid: Flat, *, only_warn: 
 
 
 def expand(named: dict[str, Flat], grid: Flat, tasks: int, seeds: int) -> dict[str, tuple[Flat, Flat]]:
-    """Every named variant at every point of the grid: its changes, and its levels."""
+    """Return the changes and the levels of every named variant at every point of the grid, by its full name."""
     axes = {}
     for key, values in grid.items():
         if key.endswith(".range"):
-            key, values = key.removesuffix(".range"), _whole_numbers(key, values, tasks)
+            key, values = key.removesuffix(".range"), _parse_range(key, values, tasks)
         if not (isinstance(values, list | range) and values):
             raise BadInput(f"grid.{key} must be [a, b, ...] or {{range: [low, high]}}")
         axes[key] = values
@@ -51,7 +51,7 @@ def expand(named: dict[str, Flat], grid: Flat, tasks: int, seeds: int) -> dict[s
     return expanded
 
 
-def _whole_numbers(key: str, ends: Any, tasks: int) -> range:
+def _parse_range(key: str, ends: Any, tasks: int) -> range:
     if not (isinstance(ends, list) and len(ends) == 2):
         raise BadInput(f"grid.{key} needs two whole numbers; `tasks` stands for the number of tasks")
     low, high = (schema.typed(FieldInfo(annotation=int), key, tasks if end == "tasks" else end) for end in ends)

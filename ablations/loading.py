@@ -36,7 +36,7 @@ SEEDS_FOR_SEARCHES = 100
 def load(source: Source, overrides: Flat, streams: Streams) -> Study:
     overrides = dict(overrides)
     file = open_file("ablate", source, overrides, STUDIES, streams.workspace)
-    entries, grid, tuning, published = (_block(file.content, key) for key in BLOCKS)
+    entries, grid, tuning, published = (_pop_block(file.content, key) for key in BLOCKS)
     grid, tuning = flatten(grid) | take(overrides, "grid"), flatten(tuning) | take(overrides, "tuning")
     put_back: dict[str, Flat] = {}
     if "search" in file.content | overrides:
@@ -48,16 +48,16 @@ def load(source: Source, overrides: Flat, streams: Streams) -> Study:
         entries = winner.variants(put_back)
     settings, spec = read_spec(file, overrides, StudySettings, BLOCKS)
 
-    named, tuned = searches.read(entries, tuning, settings.trials, spec, streams, file.folder)
-    spec = _on_unseen_images(spec, tuned, streams)
+    variant_changes, tuned = searches.read(entries, tuning, settings.trials, spec, streams, file.folder)
+    spec = _score_on_unseen_images(spec, tuned, streams)
     if put_back:
         spec = replace(spec, source=f"the winner of {settings.search}")
-    first_seed = max(spec.base.seed, _last_tuning_seed(spec, tuned) + 1)
+    first_seed = max(spec.base.seed, _find_last_tuning_seed(spec, tuned) + 1)
 
     require_no_bounds("grid", grid)
-    grids.require_apart(named, grid, only_warn=spec.plan.is_recovered)
+    grids.require_apart(variant_changes, grid, only_warn=spec.plan.grid_may_override_variants)
     grids.require_apart({name: search.space.dimensions for name, search in tuned.items()}, grid, only_warn=False)
-    expanded = grids.expand(named, grid, len(streams.of(spec.base).tasks), settings.seeds)
+    expanded = grids.expand(variant_changes, grid, len(streams.of(spec.base).tasks), settings.seeds)
     variants = [
         replace(Variant.of(name, changes, levels, spec, streams), search=tuned.get(levels.get("variant", "")))
         for name, (changes, levels) in expanded.items()
@@ -66,114 +66,117 @@ def load(source: Source, overrides: Flat, streams: Streams) -> Study:
     if not (put_back or has_begun(streams.workspace.study(spec.name))):  # One that has begun can always go on.
         _require_effect([variant for variant in variants if not variant.search], streams)
     factors = {key: list(dict.fromkeys(variant.levels[key] for variant in variants)) for key in variants[0].levels}
-    reference = _reference(settings.reference, variants, spec.base)
+    reference = _find_reference(settings.reference, variants, spec.base)
     variants.sort(key=lambda variant: variant is not reference)
-    _warn_of_futile(variants)
+    _check_variants(variants)
 
-    chose_metrics = "metrics" in overrides or (file.own is not None and "metrics" in file.content)
+    objective_first = not ("metrics" in overrides or (file.user_file and "metrics" in file.content))
     metrics = settings.metrics or (spec.base.tuned.objective if put_back else None)
     on_preset = spec.source == spec.preset and settings.base == spec.preset
-    departures = _departures(spec) if on_preset else {}
+    departures = _find_departures(spec) if on_preset else {}
     same_benchmark = on_preset and not departures.keys() & {"data.name", "data.tasks", "data.imbalanced"}
     return Study(
         **vars(spec),
         seeds=list(range(first_seed, first_seed + settings.seeds)),
         variants=variants,
         factors=factors,
-        metrics=_metrics(metrics, reference.config, spec, tuned, streams, may_lead=not chose_metrics),
-        published=_figures(published.get(spec.source, {}) if same_benchmark else {}),
+        metrics=_choose_metrics(metrics, reference.config, spec, tuned, streams, objective_first=objective_first),
+        published=_parse_published(published.get(spec.source, {}) if same_benchmark else {}),
         departures=departures,
         note=settings.note,
         put_back=put_back,
     )
 
 
-def _on_unseen_images(spec: Spec, tuned: dict[str, Search], streams: Streams) -> Spec:
+def _score_on_unseen_images(spec: Spec, tuned: dict[str, Search], streams: Streams) -> Spec:
     """Score only the reserved images, if the other held-out ones help to choose the base or a variant."""
     data = spec.base.data
     shares_images = [searches.shares_images(search, spec.base, streams) for search in tuned.values()]
     if not (any(shares_images) or (spec.base.tuned.objective and data.holdout)):
         return spec
     scoring = {"data.reserve": data.reserve or RESERVE, "data.only_reserved": True}
-    return replace(spec, written=spec.written | scoring, base=spec.config(scoring))
+    return replace(spec, raw_settings=spec.raw_settings | scoring, base=spec.config(scoring))
 
 
-def _last_tuning_seed(spec: Spec, tuned: dict[str, Search]) -> int:
-    """With room to spare, so that the study keeps its seeds when a search grows."""
-    of_searches = [
+def _find_last_tuning_seed(spec: Spec, tuned: dict[str, Search]) -> int:
+    """Return the highest seed that tuning may use. It leaves room, so the study keeps its seeds when a search grows."""
+    search_seeds = [
         search.base.seed + max(SEEDS_FOR_SEARCHES - 1, search.settings.select.seeds * search.settings.select.rounds)
         for search in tuned.values()
     ]
-    of_base = spec.base.tuned.last_seed
-    return max([-1 if of_base is None else of_base, *of_searches])
+    base_seed = spec.base.tuned.last_seed
+    return max([-1 if base_seed is None else base_seed, *search_seeds])
 
 
-def _warn_of_futile(variants: list[Variant]) -> None:
+def _check_variants(variants: list[Variant]) -> None:
+    """Refuse a reference that cannot train, and warn of variants that must fail or cannot differ."""
     if variants[0].refusal:
         raise BadInput(f"{variants[0].name}: {variants[0].refusal}")
     fixed = [variant for variant in variants if not variant.search]
     for variant in fixed:
         if variant.refusal:
             log.warning("%s will be shown as failed: %s", variant.name, variant.refusal)
-        twin = next(other for other in fixed if other.computation == variant.computation)
-        if twin is not variant:
-            log.warning("%s is the same computation as %s, so they cannot differ", variant.name, twin.name)
+        first = next(other for other in fixed if other.computation == variant.computation)
+        if first is not variant:
+            log.warning("%s is the same computation as %s, so they cannot differ", variant.name, first.name)
     searched = [config for variant in variants if variant.search for config in variant.search.corners()]
     checks.warn_of_unweighted_losses([*(variant.config for variant in fixed), *searched])
 
 
-def _metrics(
-    written: str | list[str] | None,
+def _choose_metrics(
+    requested: str | list[str] | None,
     reference: Config,
     spec: Spec,
     tuned: dict[str, Search],
     streams: Streams,
     *,
-    may_lead: bool,
+    objective_first: bool,
 ) -> list[str]:
-    """The objective of a tuned base, or of its searches, `may_lead` them, unless the user chose them."""
+    """Return the full names of the study's metrics. With `objective_first`, the tuning objective leads them."""
     measured = streams.preview(reference).metrics
-    if not written:
+    if not requested:
         first, second = ("class_il", "task_il") if reference.method.supervised else ("known", "global")
-        usual = [name for name in (f"{first}/acc", f"{first}/forgetting", f"{second}/acc") if name in measured]
-        written = spec.plan.defaults["metrics"] = usual or ["label_free/score"]
-    names = [results.full_name(name, measured) for name in ([written] if isinstance(written, str) else written)]
+        defaults = [name for name in (f"{first}/acc", f"{first}/forgetting", f"{second}/acc") if name in measured]
+        requested = spec.plan.defaults["metrics"] = defaults or ["label_free/score"]
+    if isinstance(requested, str):
+        requested = [requested]
+    names = [results.full_name(name, measured) for name in requested]
     objective = next((search.objectives[0] for search in tuned.values()), spec.base.tuned.objective)
-    return list(dict.fromkeys([objective, *names])) if objective in measured and may_lead else names
+    return list(dict.fromkeys([objective, *names])) if objective in measured and objective_first else names
 
 
-def _departures(spec: Spec) -> Flat:
+def _find_departures(spec: Spec) -> Flat:
     preset = plans.configure(spec.plan, spec.plan.preset(spec.preset)).outcome_settings()
     settings = spec.base.outcome_settings()
     return {key: value for key, value in settings.items() if key != "seed" and preset.get(key, value) != value}
 
 
-def _block(written: dict[str, Any], key: str) -> dict[str, Any]:
-    block = written.pop(key, None) or {}
+def _pop_block(content: dict[str, Any], key: str) -> dict[str, Any]:
+    block = content.pop(key, None) or {}
     if not isinstance(block, Mapping):
         raise BadInput(f"{key} must hold `name: ...` entries")
-    return {str(name): value for name, value in block.items()} | take(written, key)
+    return {str(name): value for name, value in block.items()} | take(content, key)
 
 
 def _require_effect(variants: list[Variant], streams: Streams) -> None:
     """Refuse a setting that is all that tells two variants apart, and that does nothing wherever it is set."""
 
-    def matters(key: str) -> bool:
-        setting_it = [variant for variant in variants if key in variant.changes]
-        return any(variant.refusal or has_effect(key, variant.config, streams) for variant in setting_it)
+    def is_effective(key: str) -> bool:
+        setters = [variant for variant in variants if key in variant.changes]
+        return any(variant.refusal or has_effect(key, variant.config, streams) for variant in setters)
 
     changed = dict.fromkeys(key for variant in variants for key in variant.changes)
-    idle = [key for key in changed if not matters(key)]
-    first_twin: dict[str, Variant] = {}
+    unused = [key for key in changed if not is_effective(key)]
+    first_by_settings: dict[str, Variant] = {}
     for variant in variants:
-        others = {key: value for key, value in variant.config.flat().items() if key not in idle}
-        first = first_twin.setdefault(repr(others), variant)
-        for key in idle:
+        others = {key: value for key, value in variant.config.flat().items() if key not in unused}
+        first = first_by_settings.setdefault(repr(others), variant)
+        for key in unused:
             if first.changes.get(key) != variant.changes.get(key):
                 raise BadInput(f"{first.name} and {variant.name} are the same: {no_effect(key, first.config)}")
 
 
-def _reference(name: str | None, variants: list[Variant], base: Config) -> Variant:
+def _find_reference(name: str | None, variants: list[Variant], base: Config) -> Variant:
     if name is None:
         return next((variant for variant in variants if variant.config == base and not variant.search), variants[0])
     by_name = {variant.name: variant for variant in variants}
@@ -182,6 +185,6 @@ def _reference(name: str | None, variants: list[Variant], base: Config) -> Varia
     return by_name[name]
 
 
-def _figures(by_variant: Any) -> dict[str, dict[str, float]]:
+def _parse_published(by_variant: Any) -> dict[str, dict[str, float]]:
     figures = schema.typed(FieldInfo(annotation=dict[str, dict[str, float]]), "published", by_variant)
     return {name: {metric: percent / 100 for metric, percent in row.items()} for name, row in figures.items()}

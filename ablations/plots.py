@@ -14,35 +14,36 @@ from fbcc.experiments.report import PLOT_WIDTH, Plot
 from . import searches
 from .report import Outcome, Report
 
-LONGEST_LINE = 30
+MAX_LABEL_WIDTH = 30
 
 
 def of(report: Report) -> list[Plot]:
     protocols = [metric.rpartition("/")[0] for metric in report.study.metrics]
     finished = [outcome for outcome in report.outcomes if outcome.finished]
-    scored = [name for name in protocols if any(name in _first(outcome)["scores"] for outcome in finished)]
-    plots = [Plot("seeds", "Each seed, with the mean and its 95% interval", _seeds(report))]
+    scored = [name for name in protocols if any(name in _get_first_result(outcome)["scores"] for outcome in finished)]
+    plots = [Plot("seeds", "Each seed, with the mean and its 95% interval", _plot_seeds(report))]
     if scored:
-        plots.append(Plot("tasks", f"{scored[0]} as tasks arrive, mean over seeds", _over_tasks(finished, scored[0])))
+        caption = f"{scored[0]} as tasks arrive, mean over seeds"
+        plots.append(Plot("tasks", caption, _plot_over_tasks(finished, scored[0])))
     if report.searches:
-        plots.append(Plot("tuning", "Each search's best trial so far, on its own tuning data", _tuning(report)))
+        plots.append(Plot("tuning", "Each search's best trial so far, on its own tuning data", _plot_tuning(report)))
     return plots
 
 
 def colours(count: int) -> list[Any]:
-    """All different, however many."""
+    """Return `count` colours that all differ."""
     return list(colormaps["tab10"](range(count)) if count <= 10 else colormaps["turbo"].resampled(count)(range(count)))
 
 
-def _first(outcome: Outcome) -> dict:
+def _get_first_result(outcome: Outcome) -> dict:
     return next(iter(outcome.finished.values()))
 
 
-def _seeds(report: Report) -> Figure:
+def _plot_seeds(report: Report) -> Figure:
     metrics, outcomes = report.study.metrics, report.outcomes
     figure = Figure(figsize=(PLOT_WIDTH, len(metrics) * (0.7 + 0.36 * len(outcomes))), layout="constrained")
     panels = figure.subplots(len(metrics), squeeze=False)[:, 0]
-    names = [textwrap.fill(outcome.variant.name, LONGEST_LINE) for outcome in outcomes]
+    names = [textwrap.fill(outcome.variant.name, MAX_LABEL_WIDTH) for outcome in outcomes]
     for axes, metric in zip(panels, metrics, strict=True):
         scale = in_its_unit(1, metric)
         for row, outcome in enumerate(outcomes):
@@ -57,7 +58,7 @@ def _seeds(report: Report) -> Figure:
     return figure
 
 
-def _tuning(report: Report) -> Figure:
+def _plot_tuning(report: Report) -> Figure:
     figure = Figure(figsize=(PLOT_WIDTH, 5 + 0.22 * len(report.searches)), layout="constrained")
     by_trials, by_seconds = figure.subplots(2, sharey=True)
     lines, objectives = [], set()
@@ -65,11 +66,11 @@ def _tuning(report: Report) -> Figure:
         objective = search["objectives"][0]
         objectives.add(with_unit(objective))
         trials, seconds, best = zip(*searches.best_so_far(search), strict=True)
-        shown = in_its_unit(1, objective) * np.array(best)
-        lines += by_trials.step(trials, shown, ".-", where="post", color=colour)
-        by_seconds.step(seconds, shown, ".-", where="post", color=colour)
-    for axes, spent in ((by_trials, "trials"), (by_seconds, "seconds of training and scoring")):
-        axes.set(xlabel=spent, ylabel="; ".join(sorted(objectives)))
+        scores = in_its_unit(1, objective) * np.array(best)
+        lines += by_trials.step(trials, scores, ".-", where="post", color=colour)
+        by_seconds.step(seconds, scores, ".-", where="post", color=colour)
+    for axes, label in ((by_trials, "trials"), (by_seconds, "seconds of training and scoring")):
+        axes.set(xlabel=label, ylabel="; ".join(sorted(objectives)))
         axes.grid(alpha=0.3)
     by_trials.locator_params(axis="x", integer=True)
     for text in figure.legend(lines, list(report.searches), loc="outside lower center", ncols=2).get_texts():
@@ -77,15 +78,16 @@ def _tuning(report: Report) -> Figure:
     return figure
 
 
-def _over_tasks(outcomes: list[Outcome], protocol: str) -> Figure:
+def _plot_over_tasks(outcomes: list[Outcome], protocol: str) -> Figure:
     figure = Figure(figsize=(PLOT_WIDTH, 6.6 + 0.22 * len(outcomes)), layout="constrained")
     average, first, newest = figure.subplots(3, sharex=True)
     lines, names = [], []
     for outcome, colour, marker in zip(outcomes, colours(len(outcomes)), cycle("os^D")):
-        if protocol not in _first(outcome)["scores"]:
+        if protocol not in _get_first_result(outcome)["scores"]:
             continue
         runs = list(outcome.finished.values())
-        matrices = [[*score["matrix"][:-1], score["by_task"]] for run in runs for score in [run["scores"][protocol]]]
+        scores = [run["scores"][protocol] for run in runs]
+        matrices = [[*score["matrix"][:-1], score["by_task"]] for score in scores]
         rows = [100 * np.mean(by_seed, axis=0) for by_seed in zip(*matrices, strict=True)]
         tasks = [len(row) for row in rows]
         lines += average.plot(tasks, [row.mean() for row in rows], marker=marker, color=colour)

@@ -16,7 +16,8 @@ from fbcc.basics.errors import BadInput
 from fbcc.config.keys import Flat, flatten
 from fbcc.config.layers import layered
 from fbcc.config.reading import Source
-from fbcc.data.stream import Stream
+from fbcc.data.settings import DataSettings
+from fbcc.data.stream import Stream, Task
 from fbcc.evaluation.results import sign
 from fbcc.experiments.experiment import Group
 from fbcc.experiments.spec import RESERVE, Spec, require_none_shared
@@ -26,75 +27,78 @@ from fbcc.runs.streams import Streams
 
 from .spec import Study, Variant
 
-STRAY_COPIES = 0.01
-"""Two halves of a real data set have this share of their images in common at most."""
+MAX_SHARE_OF_COPIES = 0.01
+"""The largest share of their images that two halves of a real data set have in common."""
 
 
 def read(
     entries: Mapping[str, Any], tuning: Flat, trials: int | None, study: Spec, streams: Streams, beside: Path
 ) -> tuple[dict[str, Flat], dict[str, Search]]:
-    """What each variant changes before any tuning, and the search of each that has one."""
+    """Return the settings that each variant changes before any tuning, and the search of each that has one."""
     tuning = tuning | ({} if trials is None else {"trials": trials})
-    changes, searches, own_counts = {}, {}, set()
+    changes, searches, with_fixed_trials = {}, {}, set()
     for name, entry in entries.items():
-        source, changes[name] = _split(name, entry)
+        source, changes[name] = _split_entry(name, entry)
         if source is None:
             continue
-        own = changes[name]
+        variant_settings = changes[name]
         try:
-            words = _words(name, tuning | own, study)
-            if str(words.get("trials")) == "0":
-                added = loading.additions(source, words, streams.workspace, study, beside)
+            overrides = _make_search_overrides(name, tuning | variant_settings, study)
+            if str(overrides.get("trials")) == "0":
+                added = loading.additions(source, overrides, streams.workspace, study, beside)
             else:
-                searches[name] = _keeping_clear(loading.load(source, words, streams, study, beside), study, streams)
+                search = loading.load(source, overrides, streams, study, beside)
+                searches[name] = _hide_reserved_images(search, study, streams)
                 added = searches[name].added
         except BadInput as error:
             raise BadInput(f"in the variant {name}: {error}") from error
-        changes[name] = layered(added, {key: own[key] for key in own if key in known_settings()})
-        own_counts |= {name} if "trials" in own else set()
+        run_settings = {key: value for key, value in variant_settings.items() if key in known_settings()}
+        changes[name] = layered(added, run_settings)
+        if "trials" in variant_settings:
+            with_fixed_trials.add(name)
     if len({search.name for search in searches.values()}) < len(searches):
         raise BadInput("the names of two variants that are searches differ only in punctuation")
     if trials and not searches:
         raise BadInput("`trials` is for variants that are searches, and this study has none")
-    return changes, _with_equal_trials(searches, own_counts)
+    return changes, _equalise_trials(searches, with_fixed_trials)
 
 
-def _split(name: str, entry: Any) -> tuple[Source | None, Flat]:
+def _split_entry(name: str, entry: Any) -> tuple[Source | None, Flat]:
     if not isinstance(entry or {}, Mapping):
         raise BadInput(f"the variant {name} must hold `setting: value` entries")
-    words = dict(entry or {})
-    source = words.pop("search", None)
-    return source if source is None or isinstance(source, dict) else str(source), flatten(words)
+    settings = dict(entry or {})
+    source = settings.pop("search", None)
+    return source if source is None or isinstance(source, dict) else str(source), flatten(settings)
 
 
-def _words(name: str, given: Flat, study: Spec) -> Flat:
-    """What `fbcc tune` would be given. Each search has an experiment of its own, and so its own champion."""
-    require_none_shared(given)
-    plain = re.sub(r"[^\w.=+-]+", "-", name)
-    return given | {"name": f"{study.name}.{plain}", "tracking.experiment": f"{study.experiment}.{plain}"}
+def _make_search_overrides(name: str, overrides: Flat, study: Spec) -> Flat:
+    """Return what `fbcc tune` would be given. Each search has its own MLflow experiment, and so its own champion."""
+    require_none_shared(overrides)
+    safe_name = re.sub(r"[^\w.=+-]+", "-", name)
+    return overrides | {"name": f"{study.name}.{safe_name}", "tracking.experiment": f"{study.experiment}.{safe_name}"}
 
 
-def _keeping_clear(search: Search, study: Spec, streams: Streams) -> Search:
-    """Of the reserved images, if the study is to judge on those."""
+def _hide_reserved_images(search: Search, study: Spec, streams: Streams) -> Search:
+    """Keep a search from scoring the reserved images, if the study is to judge on those."""
     if not shares_images(search, study.base, streams):
         return search
     hidden = {"data.without_reserved": True, "data.only_reserved": False}
-    return replace(search, written=search.written | hidden, base=search.config(hidden))
+    return replace(search, raw_settings=search.raw_settings | hidden, base=search.config(hidden))
 
 
-def _with_equal_trials(searches: dict[str, Search], own_counts: set[str]) -> dict[str, Search]:
-    """Except for those that the study gives a count of their own, and those that a budget or a grid ends."""
-    counts = {name: search.settings.trials for name, search in searches.items() if name not in own_counts}
+def _equalise_trials(searches: dict[str, Search], with_fixed_trials: set[str]) -> dict[str, Search]:
+    """Give every search the largest number of trials, unless the study fixes its number or a budget or grid ends it."""
+    counts = {name: search.settings.trials for name, search in searches.items() if name not in with_fixed_trials}
     counts = {name: count for name, count in counts.items() if count != loading.OPEN_ENDED}
-    most = {"trials": max(counts.values(), default=0)}
+    update = {"trials": max(counts.values(), default=0)}
     return {
-        name: replace(search, settings=search.settings.model_copy(update=most)) if name in counts else search
+        name: replace(search, settings=search.settings.model_copy(update=update)) if name in counts else search
         for name, search in searches.items()
     }
 
 
 def require_unseen(variants: list[Variant], streams: Streams) -> None:
-    """A variant or a grid may judge on other data than the study's base does."""
+    """Refuse a variant that would be judged on its tuning images. It may judge on other data than the study's base."""
     for variant in variants:
         if not (variant.search and shares_images(variant.search, variant.config, streams)):
             continue
@@ -103,41 +107,56 @@ def require_unseen(variants: list[Variant], streams: Streams) -> None:
 
 
 def shares_images(search: Search, judging: Config, streams: Streams) -> bool:
-    """Whether it tunes on the classes that judge it, so that only their reserved images can judge it.
+    """Return whether a search tunes on the classes that judge it, so that only their reserved images can judge it.
 
     Refuses a search that would see the images that judge it.
     """
-    ours, theirs = judging.data, search.base.data
-    judged, tuned = streams.of(judging), streams.of(judging.model_copy(update={"data": theirs}))
-    is_one_source = (ours.name, ours.path) == (theirs.name, theirs.path)
+    test_data, tuning_data = judging.data, search.base.data
+    test_stream = streams.of(judging)
+    tuning_stream = streams.of(judging.model_copy(update={"data": tuning_data}))
+    is_one_source = (test_data.name, test_data.path) == (tuning_data.name, tuning_data.path)
     # A number of tasks draws other classes on each seed. Only classes that are named stay apart.
-    stay_apart = not (search.vary_data and (ours.draws_order or theirs.draws_order))
-    if is_one_source and not (ours.labelled and stay_apart and _classes(judged).isdisjoint(_classes(tuned))):
-        if not ours.holdout:
-            raise BadInput(
-                "no image is held out, so the winners would be judged on the images that chose them. "
-                "Set data.holdout=0.2, or give `tuning` other data, or set trials=0 to tune nothing"
-            )
-        moved = [key for key in ("seed", "per_class", "holdout") if getattr(ours, key) != getattr(theirs, key)]
-        moved += ["reserve"] if (ours.reserve or RESERVE) != (theirs.reserve or RESERVE) else []
-        if moved:
-            raise BadInput(f"with another data.{moved[0]}, the search would see the images that are to judge it")
+    draws_classes = search.vary_data and (test_data.draws_order or tuning_data.draws_order)
+    if is_one_source and (not test_data.labelled or draws_classes or _have_common_class(test_stream, tuning_stream)):
+        _require_same_holdout(test_data, tuning_data)
         return True
-    seen = {hash(image.tobytes()) for array in tuned.distinct_arrays() for image in array}
-    scored = [image for whole in judged.tasks for task in whole.scored_tasks for image in task.scored.inputs]
-    if (common := sum(hash(image.tobytes()) in seen for image in scored)) > STRAY_COPIES * len(scored):
+    seen = {hash(image.tobytes()) for array in tuning_stream.distinct_arrays() for image in array}
+    scored = [image for task in _list_scored_tasks(test_stream) for image in task.scored.inputs]
+    common = sum(hash(image.tobytes()) in seen for image in scored)
+    if common > MAX_SHARE_OF_COPIES * len(scored):
         raise BadInput(f"the tuning data holds {common} of the {len(scored)} images that are to judge the winners")
     return False
 
 
-def _classes(stream: Stream) -> set[int | str]:
-    """A supervised stream numbers its classes afresh, but has their names."""
-    tasks = [task for whole in stream.tasks for task in whole.scored_tasks]
+def _require_same_holdout(test_data: DataSettings, tuning_data: DataSettings) -> None:
+    if not test_data.holdout:
+        raise BadInput(
+            "no image is held out, so the winners would be judged on the images that chose them. "
+            "Set data.holdout=0.2, or give `tuning` other data, or set trials=0 to tune nothing"
+        )
+    changed = [key for key in ("seed", "per_class", "holdout") if getattr(test_data, key) != getattr(tuning_data, key)]
+    if (test_data.reserve or RESERVE) != (tuning_data.reserve or RESERVE):
+        changed.append("reserve")
+    if changed:
+        raise BadInput(f"with another data.{changed[0]}, the search would see the images that are to judge it")
+
+
+def _have_common_class(first: Stream, second: Stream) -> bool:
+    return not _collect_classes(first).isdisjoint(_collect_classes(second))
+
+
+def _collect_classes(stream: Stream) -> set[int | str]:
+    """Return the scored classes. A supervised stream numbers its classes afresh, so it gives their names."""
+    tasks = _list_scored_tasks(stream)
     return {name for task in tasks for name in task.classes or np.asarray(task.scored.labels).tolist()}
 
 
+def _list_scored_tasks(stream: Stream) -> list[Task]:
+    return [task for trained in stream.tasks for task in trained.scored_tasks]
+
+
 def run_all(study: Study, group: Group) -> dict[str, Result]:
-    """One after another, each on all the study's machines."""
+    """Run the study's searches one after another, each on all the study's machines."""
     if not study.searches:
         return {}
     from fbcc.roots.tune.search import run  # It needs Ray and MLflow, which a study without searches may lack.
@@ -148,31 +167,33 @@ def run_all(study: Study, group: Group) -> dict[str, Result]:
 
 
 def stored(study: Study, streams: Streams) -> dict[str, Result]:
-    """The results that its searches have so far."""
+    """Load the results that the study's searches have so far."""
     files = {name: streams.workspace.search(search.name) / "result.json" for name, search in study.searches.items()}
     return {name: storage.read_record(file) for name, file in files.items() if file.exists()}
 
 
-def with_winners(study: Study, found: Mapping[str, Result], streams: Streams) -> Study:
-    def tuned(variant: Variant) -> Variant:
-        if not (variant.search and variant.levels["variant"] in found):
+def with_winners(study: Study, results: Mapping[str, Result], streams: Streams) -> Study:
+    """Return the study with each finished search's winner as its variant."""
+
+    def apply_winner(variant: Variant) -> Variant:
+        if not (variant.search and variant.levels["variant"] in results):
             return variant
-        chosen = effort(found[variant.levels["variant"]])["chosen"]
+        chosen = effort(results[variant.levels["variant"]])["chosen"]
         winner = Variant.of(variant.name, layered(variant.changes, chosen), variant.levels, study, streams)
         return replace(winner, search=variant.search, chosen=chosen)
 
-    return replace(study, variants=list(map(tuned, study.variants)))
+    return replace(study, variants=list(map(apply_winner, study.variants)))
 
 
 def effort(search: Result) -> dict[str, Any]:
-    """A search's result in brief."""
+    """Return a search's result in brief."""
     winner = search["trials"][search["best"]["trial"]]
     spent = {"name": search["name"], "trials": len(search["trials"]), "seconds": search["seconds"]}
     return spent | {"trial": winner["number"], "chosen": winner["chosen"], "report": search["report"]}
 
 
 def best_so_far(search: Result) -> Iterator[tuple[int, float, float]]:
-    """From its first complete trial on: the trials and seconds spent, and the best score among them."""
+    """Yield the trials and seconds spent, and the best score so far, from the first complete trial on."""
     direction, seconds, values = sign(search["objectives"][0]), 0.0, []
     for trial in search["trials"]:
         seconds += trial["seconds"] or 0

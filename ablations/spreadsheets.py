@@ -9,7 +9,7 @@ from .report import COSTS, Report
 
 
 def summary_csv(report: Report) -> str:
-    """Unrounded, with scores as fractions."""
+    """Return each variant's figures and the main effects, unrounded, with scores as fractions."""
     header = ["variant", "metric", "n", "failed", "mean", "margin", "difference", "difference_margin", "p"]
     rows: list[list[object]] = [[*header, "verdict", "published", "detectable", "seeds_needed"]]
     for outcome in report.outcomes:
@@ -23,7 +23,8 @@ def summary_csv(report: Report) -> str:
     for factor, level, reference, (paired, p, verdict, *power) in main_effects(report, metric):
         mean, margin, n = paired or (None, None, 0)
         name = f"main effect of {factor}: {reference} to {level}"
-        rows.append([name, metric, n, None, None, None, mean, margin, p, judged(verdict, metric), None, *power])
+        verdict_word = judged(verdict, metric)
+        rows.append([name, metric, n, None, None, None, mean, margin, p, verdict_word, None, *power])
     return to_csv(rows)
 
 
@@ -37,8 +38,8 @@ def runs_csv(report: Report) -> str:
         values = [runs.values(metric) for metric in metrics]
         for seed in sorted(runs.finished.keys() | runs.failed.keys()):
             result = runs.finished.get(seed, {})
-            own = settings.get(name) or flatten(result["config"])
+            config = settings.get(name) or flatten(result["config"])
             figures = [*(by_seed.get(seed) for by_seed in values), runs.failed.get(seed)]
             version = " ".join(result.get("versions", ()))
-            rows.append([name, seed, result.get("run_id"), *figures, *map(own.get, factors), version])
+            rows.append([name, seed, result.get("run_id"), *figures, *map(config.get, factors), version])
     return to_csv(rows)

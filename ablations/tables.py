@@ -14,37 +14,35 @@ from . import searches
 from .effects import main_effects, varied
 from .report import COSTS, Outcome, Report
 
-ALWAYS = ("variant", "n", "mean", "difference", "p", "verdict")
+REQUIRED_COLUMNS = ("variant", "n", "mean", "difference", "p", "verdict")
 
 
 def of(report: Report) -> list[Table]:
-    costs = [
-        [
-            outcome.variant.name,
-            *(shown(estimate and estimate.mean, cost) for cost in COSTS for estimate in [outcome.estimate(cost)]),
-        ]
-        for outcome in report.outcomes
-    ]
     return [
-        *_grid(report, report.study.metrics[0]),
-        *(_scores(report, metric) for metric in report.study.metrics),
-        *_tuning(report),
-        Table(
-            "Cost of one run",
-            [["variant", "parameters", "images kept", "bytes kept", "seconds"], *costs],
-            f"What one run keeps and takes on {report.study.source}: means over seeds.",
-        ),
+        *_build_grid_tables(report, report.study.metrics[0]),
+        *(_build_score_table(report, metric) for metric in report.study.metrics),
+        *_build_tuning_tables(report),
+        _build_cost_table(report),
     ]
 
 
-def _tuning(report: Report) -> list[Table]:
+def _build_cost_table(report: Report) -> Table:
+    rows = [["variant", "parameters", "images kept", "bytes kept", "seconds"]]
+    for outcome in report.outcomes:
+        estimates = {cost: outcome.estimate(cost) for cost in COSTS}
+        means = [shown(estimate.mean if estimate else None, cost) for cost, estimate in estimates.items()]
+        rows.append([outcome.variant.name, *means])
+    return Table("Cost of one run", rows, f"What one run keeps and takes on {report.study.source}: means over seeds.")
+
+
+def _build_tuning_tables(report: Report) -> list[Table]:
     rows = [["variant", "trials", "seconds", "winner", "objective", "untuned", "tuned"]]
     for name, search in report.searches.items():
-        spent, objective = searches.effort(search), search["objectives"][0]
-        means = {each["trial"]: each["selection"] and each["selection"]["mean"] for each in search["candidates"]}
-        scores = [shown(means[trial], objective) for trial in (0, spent["trial"])]
-        effort = [str(spent["trials"]), shown(spent["seconds"], "seconds")]
-        rows.append([name, *effort, f"trial {spent['trial']}", objective, *scores])
+        summary, objective = searches.effort(search), search["objectives"][0]
+        estimates = {candidate["trial"]: candidate["selection"] or {} for candidate in search["candidates"]}
+        scores = [shown(estimates[trial].get("mean"), objective) for trial in (0, summary["trial"])]
+        effort = [str(summary["trials"]), shown(summary["seconds"], "seconds")]
+        rows.append([name, *effort, f"trial {summary['trial']}", objective, *scores])
     caption = (
         "Each search's trials, and its seconds of training and scoring with the selection. "
         "The scores are on its own tuning data, so they are no result."
@@ -52,58 +50,60 @@ def _tuning(report: Report) -> list[Table]:
     return [Table("Tuning", rows, caption)] if report.searches else []
 
 
-def _scores(report: Report, metric: str) -> Table:
-    rows = [_cells(report, outcome, metric) for outcome in report.outcomes]
-    columns = [name for name in rows[0] if name in ALWAYS or any(row[name] != "-" for row in rows)]
+def _build_score_table(report: Report, metric: str) -> Table:
+    rows = [_format_row(report, outcome, metric) for outcome in report.outcomes]
+    columns = [name for name in rows[0] if name in REQUIRED_COLUMNS or any(row[name] != "-" for row in rows)]
     paired = f"Differences from {report.outcomes[0].variant.name} are paired by seed, and p is Holm-corrected."
-    caption = f"{_caption(report, metric)} {paired}"
+    caption = f"{_write_caption(report, metric)} {paired}"
     return Table(with_unit(metric), [columns, *([row[name] for name in columns] for row in rows)], caption)
 
 
-def _grid(report: Report, metric: str) -> list[Table]:
-    """The main effects, and a pivot with the last factor across and all others down."""
+def _build_grid_tables(report: Report, metric: str) -> list[Table]:
+    """Tabulate the main effects, and a pivot with the last factor across and all others down."""
     if not (effects := main_effects(report, metric)):
         return []
     rows = [["change", "difference", "p", "verdict", "detectable"]]
     for factor, level, reference, difference in effects:
-        figures = [_interval(difference.estimate, metric, "+"), _p(difference), judged(difference.verdict, metric)]
-        rows.append([f"{factor}: {reference} to {level}", *figures, shown(difference.detectable, metric)])
-    how = f"Main effects: each factor's change, averaged over the others. {_caption(report, metric)}"
+        interval = _format_interval(difference.estimate, metric, "+")
+        verdict = judged(difference.verdict, metric)
+        detectable = shown(difference.detectable, metric)
+        rows.append([f"{factor}: {reference} to {level}", interval, _format_p(difference), verdict, detectable])
+    caption = f"Main effects: each factor's change, averaged over the others. {_write_caption(report, metric)}"
 
     *down, across = factors = varied(report)
-    cells = {
+    estimates = {
         tuple(outcome.variant.levels[name] for name in factors): outcome.estimate(metric) for outcome in report.outcomes
     }
     pivot = [[", ".join(down), *(f"{across}={level}" for level in factors[across])]]
     for row in product(*(factors[name] for name in down)):
-        pivot.append([", ".join(row), *(_interval(cells[*row, level], metric) for level in factors[across])])
+        pivot.append([", ".join(row), *(_format_interval(estimates[*row, level], metric) for level in factors[across])])
     return [
-        Table(f"Main effects on {metric}", rows, how),
-        Table(f"{metric} over the grid", pivot, _caption(report, metric)),
+        Table(f"Main effects on {metric}", rows, caption),
+        Table(f"{metric} over the grid", pivot, _write_caption(report, metric)),
     ]
 
 
-def _caption(report: Report, metric: str) -> str:
+def _write_caption(report: Report, metric: str) -> str:
     unit = " in %" if is_score(metric) else ""
     means = f"means of {len(report.study.seeds)} seeds, with 95% t intervals"
     return f"{metric}{unit} on {report.study.source}: {means}. {definition(metric)}"
 
 
-def _p(difference: Difference) -> str:
+def _format_p(difference: Difference) -> str:
     return "-" if difference.p is None else f"{difference.p:.2g}"
 
 
-def _cells(report: Report, outcome: Outcome, metric: str) -> dict[str, str]:
+def _format_row(report: Report, outcome: Outcome, metric: str) -> dict[str, str]:
     difference = report.differences.get((outcome.variant.name, metric)) or Difference(None, None, "too few seeds")
     published, beside = report.published(outcome, metric), outcome.beside(metric)
     is_open = difference.verdict == "not distinguishable" and difference.detectable
     needed = difference.seeds_needed or (f"over {MOST_SEEDS:,}" if is_open else "-")
     return {
         "variant": outcome.variant.name,
-        "n": _count(outcome, metric),
-        "mean": _interval(outcome.estimate(metric), metric),
-        "difference": _interval(difference.estimate, metric, sign="+"),
-        "p": _p(difference),
+        "n": _format_run_count(outcome, metric),
+        "mean": _format_interval(outcome.estimate(metric), metric),
+        "difference": _format_interval(difference.estimate, metric, sign="+"),
+        "p": _format_p(difference),
         "verdict": report.verdict(outcome, metric),
         "detectable": shown(difference.detectable, metric),
         "seeds to settle": str(needed),
@@ -112,11 +112,11 @@ def _cells(report: Report, outcome: Outcome, metric: str) -> dict[str, str]:
     }
 
 
-def _count(outcome: Outcome, metric: str) -> str:
+def _format_run_count(outcome: Outcome, metric: str) -> str:
     return f"{len(outcome.values(metric))}" + (f" ({len(outcome.failed)} failed)" if outcome.failed else "")
 
 
-def _interval(estimate: Estimate | None, metric: str, sign: str = "") -> str:
+def _format_interval(estimate: Estimate | None, metric: str, sign: str = "") -> str:
     if estimate is None:
         return "-"
     mean = shown(estimate.mean, metric, sign)
@@ -124,7 +124,7 @@ def _interval(estimate: Estimate | None, metric: str, sign: str = "") -> str:
 
 
 def notes(report: Report) -> list[str]:
-    """What a reader needs in order to trust the tables."""
+    """Return the notes that a reader needs in order to trust the tables."""
     study = report.study
     changed = " ".join(f"{key}={value}" for key, value in study.departures.items())
     lines = [
@@ -147,12 +147,11 @@ def notes(report: Report) -> list[str]:
         images = "images that they never scored" if study.base.data.only_reserved else "other data than they tuned on"
         lines.append(f"The searches' winners meet here on seeds that no search used, and on {images}.")
     if report.earlier_winners:
-        lines.append(
-            f"p is also corrected for {so_many(report.earlier_winners, 'earlier winner')} that these images judged."
-        )
+        winners = so_many(report.earlier_winners, "earlier winner")
+        lines.append(f"p is also corrected for {winners} that these images judged.")
     if study.put_back:
         lines.append("The simplest config was chosen on these seeds, so its score may be slightly too high.")
-    lines += _without_predictions(report)
+    lines += _describe_missing_predictions(report)
     if study.published:
         lines.append(f"Published figures are quoted, not measured, and describe {study.source} unchanged.")
     if study.note:
@@ -166,7 +165,7 @@ def notes(report: Report) -> list[str]:
     return lines
 
 
-def _without_predictions(report: Report) -> list[str]:
+def _describe_missing_predictions(report: Report) -> list[str]:
     runs = [result["scores"] for outcome in report.outcomes for result in outcome.finished.values()]
     lines = []
     for metric in report.study.metrics:

@@ -1,4 +1,4 @@
-"""Why a search's winner won: put each of its changes back, and then find the fewest that keep its gain.
+"""Explaining a search's winner: put each of its changes back, and then find the fewest that keep its gain.
 
 Two changes may each suffice, so that putting back either costs nothing. The simplest config is therefore run, and not
 only inferred: changes are kept one by one, those that cost most to put back first, until the gain is there.
@@ -32,7 +32,7 @@ ENOUGH = 0.8
 
 
 def of_search(name: Any, overrides: Flat, workspace: Workspace) -> tuple[dict[str, Any], dict[str, Flat]]:
-    """The winner's settings, and for each that the search changed, the changes that put it back."""
+    """Return the winner's settings, and for each one that the search changed, the changes that put it back."""
     if not name:
         raise BadInput("say whose winner to explain: search=NAME")
     summary = best.stored_summary(str(plans.folder_name(name)), workspace)
@@ -43,36 +43,35 @@ def of_search(name: Any, overrides: Flat, workspace: Workspace) -> tuple[dict[st
     if winner["plugins"] and "plugins" not in overrides:
         (word,) = naming_plugins(winner["plugins"])
         raise BadInput(f"{name} used plug-ins, and stored code runs only when you name it. Add: {word}")
-    ours, base = flatten(winner), flatten(summary["trials"][0]["config"])
+    winning, base = flatten(winner), flatten(summary["trials"][0]["config"])
     chosen = summary["trials"][number]["chosen"]
-    put_back = {key: {key: base[key]} for key in chosen if key in base and base[key] != ours[key]}
+    put_back = {key: {key: base[key]} for key in chosen if key in base and base[key] != winning[key]}
     if "method.name" in put_back:  # A method brings its own defaults, so all its settings go back together.
-        of_method = {key: value for key, value in base.items() if key.startswith(("method.", "train."))}
-        put_back = {key: changes for key, changes in put_back.items() if key not in of_method} | {
-            "method.name": of_method
-        }
+        method_settings = {key: value for key, value in base.items() if key.startswith(("method.", "train."))}
+        put_back = {key: changes for key, changes in put_back.items() if key not in method_settings}
+        put_back["method.name"] = method_settings
     else:  # Only a plug-in loss has no default, and it is then off.
-        put_back |= {key: {key: 0} for key in chosen if key not in base and ours[key]}
+        put_back |= {key: {key: 0} for key in chosen if key not in base and winning[key]}
     return winner, put_back
 
 
 def variants(put_back: dict[str, Flat]) -> dict[str, Flat]:
-    one_each = {_undoing(key): changes for key, changes in put_back.items()} if len(put_back) > 1 else {}
-    return {WINNER: {}, **one_each, BASE: _keeping([], put_back)}
+    one_each = {_name_put_back(key): changes for key, changes in put_back.items()} if len(put_back) > 1 else {}
+    return {WINNER: {}, **one_each, BASE: _put_back_except([], put_back)}
 
 
 def with_next_variant(study: Study, outcomes: list[Outcome], streams: Streams) -> Study:
-    """The study with the next simple config to try, if none so far keeps the gain."""
-    for kept in _simple_configs(study, outcomes):
-        changes = _keeping(kept, study.put_back)
-        if (outcome := _outcome_of(changes, outcomes)) is None:
-            name = f"only {', '.join(map(_short, kept))}"
+    """Return the study with the next simple config to try, if none so far keeps the gain."""
+    for kept in _list_simple_configs(study, outcomes):
+        changes = _put_back_except(kept, study.put_back)
+        if (outcome := _find_by_changes(changes, outcomes)) is None:
+            name = f"only {', '.join(map(_shorten, kept))}"
             try:
                 variant = Variant.of(name, changes, {"variant": name}, study, streams)
             except BadInput:  # These changes do not go together without the others.
                 continue
             return replace(study, variants=[*study.variants, variant])
-        if _share_kept(outcome, study, outcomes) >= ENOUGH:
+        if _compute_share_kept(outcome, study, outcomes) >= ENOUGH:
             break
     return study
 
@@ -83,113 +82,115 @@ class Explanation:
     carrying: list[str]
     """The settings that it is clearly worse to put back."""
     kept: list[str]
-    """Those that the simplest config keeps."""
+    """The settings that the simplest config keeps."""
     simplest: Outcome
 
     def sentences(self) -> list[str]:
-        study, gain = self.report.study, self._difference(BASE)
+        study, gain = self.report.study, self._get_difference(BASE)
         metric, values = study.metrics[0], study.base.flat()
-        is_confirmed = self.report.verdict(_named(BASE, self.report.outcomes), metric) == "worse"
+        is_confirmed = self.report.verdict(_find_by_name(BASE, self.report.outcomes), metric) == "worse"
         doubt = "" if is_confirmed else ", which these seeds do not confirm"
-        sentences = [f"The winner gains {self._lost(gain)} in {metric} over the base preset{doubt}."]
+        sentences = [f"The winner gains {self._format_loss(gain)} in {metric} over the base preset{doubt}."]
         if len(study.put_back) > 1:
             for key in self.carrying:
                 (setting,) = settings_of({key: values[key]})
-                loss = self._lost(self._difference(_undoing(key)))
+                loss = self._format_loss(self._get_difference(_name_put_back(key)))
                 sentences.append(f"{setting} carries the gain: putting it back loses {loss}.")
             if others := [key for key in study.put_back if key not in self.carrying]:
                 sentences.append(f"Putting back any one of these loses nothing clear: {', '.join(others)}.")
         if not self.kept:
             return [*sentences, "So the simplest config that does as well is the base preset."]
-        share = _share_kept(self.simplest, study, self.report.outcomes)
+        share = _compute_share_kept(self.simplest, study, self.report.outcomes)
         changes = ", ".join(settings_of({key: values[key] for key in self.kept}))
         return [*sentences, f"The simplest config that keeps the gain sets only {changes}. It has {share:.0%} of it."]
 
-    def settings_file(self, inputs: Inputs, home: Path) -> str:
-        """Like a search's `best.yaml`."""
+    def settings_file(self, archive: Inputs, folder: Path) -> str:
+        """Return the simplest config as a settings file, like a search's `best.yaml`."""
         study = self.report.study
-        own = {
+        changes = {
             "name": None,
             "tracking.experiment": None,
             "data.only_reserved": False,
             "tuned.last_seed": study.seeds[-1],
         }
-        settings = inputs.relocated(self.simplest.variant.config.flat() | own, home)
+        settings = archive.relocated(self.simplest.variant.config.flat() | changes, folder)
         return f"# The simplest config that keeps the gain of {study.source}.\n{to_yaml(nest(settings))}"
 
-    def summary(self, home: Path) -> dict[str, Any]:
+    def summary(self, folder: Path) -> dict[str, Any]:
         values = self.report.study.base.flat()
         simplest = {"variant": self.simplest.variant.name, "changes": {key: values[key] for key in self.kept}}
-        return {"carrying": self.carrying, "simplest": simplest | {"path": str(home / SIMPLEST)}}
+        return {"carrying": self.carrying, "simplest": simplest | {"path": str(folder / SIMPLEST)}}
 
-    def _difference(self, variant: str) -> Difference:
+    def _get_difference(self, variant: str) -> Difference:
         return self.report.differences[variant, self.report.study.metrics[0]]
 
-    def _lost(self, difference: Difference) -> str:
+    def _format_loss(self, difference: Difference) -> str:
         assert difference.estimate
-        metric, (mean, margin, _) = self.report.study.metrics[0], difference.estimate
-        return f"{shown(-sign(metric) * mean, metric)} ± {shown(margin, metric)}{' points' if is_score(metric) else ''}"
+        metric = self.report.study.metrics[0]
+        mean, margin, _ = difference.estimate
+        unit = " points" if is_score(metric) else ""
+        return f"{shown(-sign(metric) * mean, metric)} ± {shown(margin, metric)}{unit}"
 
 
 def explain(report: Report) -> Explanation | None:
-    """None unless it is a study of a winner, which has finished on a seed together with the base preset."""
+    """Explain a winner. Return None unless the study is of one, and it and the base preset finished a common seed."""
     study, outcomes = report.study, report.outcomes
-    if not study.put_back or _loss(_named(BASE, outcomes), study, outcomes) is None:
+    if not study.put_back or _compute_loss(_find_by_name(BASE, outcomes), study, outcomes) is None:
         return None
-    undone = {key: _outcome_of(changes, outcomes) for key, changes in study.put_back.items()}
+    undone = {key: _find_by_changes(changes, outcomes) for key, changes in study.put_back.items()}
     carrying = [
         key for key, outcome in undone.items() if outcome and report.verdict(outcome, study.metrics[0]) == "worse"
     ]
-    for kept in _simple_configs(study, outcomes):
-        outcome = _outcome_of(_keeping(kept, study.put_back), outcomes)
-        if outcome and _share_kept(outcome, study, outcomes) >= ENOUGH:
+    for kept in _list_simple_configs(study, outcomes):
+        outcome = _find_by_changes(_put_back_except(kept, study.put_back), outcomes)
+        if outcome and _compute_share_kept(outcome, study, outcomes) >= ENOUGH:
             return Explanation(report, carrying, kept, outcome)
-    return Explanation(report, carrying, [], _named(BASE, outcomes))
+    return Explanation(report, carrying, [], _find_by_name(BASE, outcomes))
 
 
-def _simple_configs(study: Study, outcomes: list[Outcome]) -> list[list[str]]:
-    """The settings that each keeps, from one to all. There are none unless the winner is ahead."""
-    if not study.put_back or (_loss(_named(BASE, outcomes), study, outcomes) or 0) <= 0:
+def _list_simple_configs(study: Study, outcomes: list[Outcome]) -> list[list[str]]:
+    """List the settings that each simple config keeps, from one to all. There are none unless the winner is ahead."""
+    if not study.put_back or (_compute_loss(_find_by_name(BASE, outcomes), study, outcomes) or 0) <= 0:
         return []
 
-    def loss_without(key: str) -> float:
-        outcome = _outcome_of(study.put_back[key], outcomes)
-        loss = _loss(outcome, study, outcomes) if outcome else None
+    def compute_loss_without(key: str) -> float:
+        outcome = _find_by_changes(study.put_back[key], outcomes)
+        loss = _compute_loss(outcome, study, outcomes) if outcome else None
         return float("inf") if loss is None else loss  # The winner cannot run without it.
 
-    order = sorted(study.put_back, key=loss_without, reverse=True)
+    order = sorted(study.put_back, key=compute_loss_without, reverse=True)
     return [order[:count] for count in range(1, len(order) + 1)]
 
 
-def _loss(outcome: Outcome, study: Study, outcomes: list[Outcome]) -> float | None:
-    """How far it is behind the winner, over the seeds that both finished."""
-    ours, winners = outcome.values(study.metrics[0]), _named(WINNER, outcomes).values(study.metrics[0])
-    behind = [winners[seed] - ours[seed] for seed in ours.keys() & winners.keys()]
+def _compute_loss(outcome: Outcome, study: Study, outcomes: list[Outcome]) -> float | None:
+    """Return how far an outcome is behind the winner, over the seeds that both finished."""
+    scores, winning = outcome.values(study.metrics[0]), _find_by_name(WINNER, outcomes).values(study.metrics[0])
+    behind = [winning[seed] - scores[seed] for seed in scores.keys() & winning.keys()]
     return sign(study.metrics[0]) * fmean(behind) if behind else None
 
 
-def _share_kept(outcome: Outcome, study: Study, outcomes: list[Outcome]) -> float:
-    loss, gain = _loss(outcome, study, outcomes), _loss(_named(BASE, outcomes), study, outcomes)
+def _compute_share_kept(outcome: Outcome, study: Study, outcomes: list[Outcome]) -> float:
+    loss, gain = _compute_loss(outcome, study, outcomes), _compute_loss(_find_by_name(BASE, outcomes), study, outcomes)
     return 0 if loss is None or not gain else 1 - loss / gain
 
 
-def _keeping(kept: Iterable[str], put_back: dict[str, Flat]) -> Flat:
+def _put_back_except(kept: Iterable[str], put_back: dict[str, Flat]) -> Flat:
     return {
         key: value for setting, changes in put_back.items() if setting not in kept for key, value in changes.items()
     }
 
 
-def _outcome_of(changes: Flat, outcomes: list[Outcome]) -> Outcome | None:
+def _find_by_changes(changes: Flat, outcomes: list[Outcome]) -> Outcome | None:
     return next((outcome for outcome in outcomes if outcome.variant.changes == changes), None)
 
 
-def _named(name: str, outcomes: list[Outcome]) -> Outcome:
+def _find_by_name(name: str, outcomes: list[Outcome]) -> Outcome:
     return next(outcome for outcome in outcomes if outcome.variant.name == name)
 
 
-def _undoing(key: str) -> str:
-    return f"{_short(key)} put back"
+def _name_put_back(key: str) -> str:
+    return f"{_shorten(key)} put back"
 
 
-def _short(key: str) -> str:
+def _shorten(key: str) -> str:
     return key.removeprefix("method.")

@@ -7,8 +7,8 @@ from fbcc.basics.errors import BadInput
 from fbcc.config.keys import flatten, nearest, nest
 from fbcc.config.reading import to_yaml
 from fbcc.migrations import workspaces as migrations
-from fbcc.runs import inputs
 from fbcc.runs.identity import has_begun
+from fbcc.runs.inputs import moved, on_this_machine
 from fbcc.runs.run import Result
 from fbcc.storage.workspace import Workspace
 
@@ -16,7 +16,7 @@ FILE = "best.yaml"
 
 
 def tuned_config(summary: Result, trial: int) -> dict[str, Any]:
-    """A trial's settings, with what tuned them. Without its name or experiment, it starts a run of its own."""
+    """Return a trial's settings, with what tuned them. They lack its name and experiment, so they start a new run."""
     config = summary["trials"][trial]["config"]
     fresh_seeds = max(candidate["seeds"] for candidate in map(migrations.candidate, summary["candidates"]))
     last_seed = max(config["seed"] + fresh_seeds, config.get("tuned", {}).get("last_seed") or 0)
@@ -25,18 +25,19 @@ def tuned_config(summary: Result, trial: int) -> dict[str, Any]:
 
 
 def stored_summary(name: str, workspace: Workspace) -> Result:
-    """The result of a finished search, naming its inputs where they can be read on this machine now."""
+    """Load the result of a finished search, with paths to its archived files that this machine can read."""
     folder = workspace.search(name)
     if not (folder / "result.json").exists():
         finished = [file.parent.name for file in workspace.root.glob("searches/*/result.json")]
         state = "has not finished" if has_begun(folder) else f"is not in {workspace.root}"
         raise BadInput(f"the search {name!r} {state}.{nearest(name, finished)}")
     summary = storage.read_record(folder / "result.json")
-    here = inputs.on_this_machine(folder, workspace)
+    local_folder = on_this_machine(folder, workspace)
     for trial in summary["trials"]:
-        trial["config"] = nest(inputs.moved(flatten(trial["config"]), summary.get("folder"), here))
+        trial["config"] = nest(moved(flatten(trial["config"]), summary.get("folder"), local_folder))
     return summary
 
 
 def settings_file(summary: Result, trial: int, verdict: str) -> str:
-    return f"# trial-{trial:03d} of the search {summary['name']}: {verdict}.\n{to_yaml(tuned_config(summary, trial))}"
+    comment = f"# trial-{trial:03d} of the search {summary['name']}: {verdict}."
+    return f"{comment}\n{to_yaml(tuned_config(summary, trial))}"

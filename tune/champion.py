@@ -15,7 +15,7 @@ from fbcc.tracking.store import Store, every
 
 
 def register(store: Store, experiment: str, winner: Result, search_run_id: str, outcome: str, searched: Flat) -> str:
-    """Returns a link to its page. The experiment's newest search takes the alias, and earlier ones stay as versions."""
+    """Register the winner, and return a link to its page. It takes the alias, and earlier winners stay as versions."""
     name, model = model_name(experiment), storage.location(winner["model"])
     settings = descriptions.as_code("\n".join(f"{key}={value}" for key, value in searched.items()))
     about = f"{marked_down(outcome)}\n\nIts searched settings:\n\n{settings}"
@@ -24,12 +24,12 @@ def register(store: Store, experiment: str, winner: Result, search_run_id: str, 
 
 
 def summary(store: Store, experiment: str) -> Result:
-    """The result of the search that chose the champion."""
+    """Load the result of the search that chose the champion."""
     try:
         names = [model.name for model in every(store.client.search_registered_models) if ALIAS in model.aliases]
         if model_name(experiment) not in names:
-            known = f"{nearest(experiment, names)} These have one: {', '.join(names)}" if names else ""
-            raise BadInput(f"{experiment!r} has no champion: no search has finished in it.{known}")
+            hint = f"{nearest(experiment, names)} These have one: {', '.join(names)}" if names else ""
+            raise BadInput(f"{experiment!r} has no champion: no search has finished in it.{hint}")
         version = store.client.get_model_version_by_alias(model_name(experiment), ALIAS)
         if "search" not in version.tags:
             raise BadInput(f"the champion of {experiment!r} was registered by hand. Give a search's own name instead")

@@ -16,7 +16,7 @@ from .tables import settings_of, tables_of, trials_table
 from .trials import Trial
 
 
-def of(search: Search, trials: list[Trial], selection: Selection, summary: dict[str, Any], inputs: Inputs) -> Document:
+def of(search: Search, trials: list[Trial], selection: Selection, summary: dict[str, Any], archive: Inputs) -> Document:
     outcome = [selection.sentence]
     if selection.winner.trial.number:
         outcome.append(f"It sets {', '.join(settings_of(selection.winner.trial.chosen))}.")
@@ -26,19 +26,20 @@ def of(search: Search, trials: list[Trial], selection: Selection, summary: dict[
         "The verdict is corrected for the number of candidates and of rounds.",
         "Each trial ran on one seed, so the front and the importances are hints, and only the verdict is tested.",
     ]
-    notes += _about_its_course(search, trials, selection)
+    notes += _describe_course(search, trials, selection)
     notes += [
         f"{trial.name} {trial.state}: {trial.reason}" for trial in trials if trial.state in ("failed", "rejected")
     ]
     runs = [result for candidate in selection.candidates for result in candidate.finished.values()]
     metrics = dict.fromkeys([*search.objectives, selection.reported_on])
-    lists = {"What to run next": summary["next"]} | how_to_repeat(inputs, summary["repeat"], search.base)
+    lists = {"What to run next": summary["next"]} | how_to_repeat(archive, summary["repeat"], search.base)
     lists |= background(metrics, search.command, runs)
     tables = [*tables_of(summary), trials_table(summary, list(search.space.dimensions))]
-    return Document(search.name, search.command, outcome, tables, notes, plots.of(search, trials, summary), lists)
+    figures = plots.of(search, trials, summary)
+    return Document(search.name, search.command, outcome, tables, notes, figures, lists)
 
 
-def _about_its_course(search: Search, trials: list[Trial], selection: Selection) -> list[str]:
+def _describe_course(search: Search, trials: list[Trial], selection: Selection) -> list[str]:
     notes, looks = [], selection.looks
     if len(trials) < search.trials:
         notes.append(f"Its budget of {search.settings.budget.minutes:g} minutes ended it after {len(trials)} trials.")
@@ -59,19 +60,20 @@ def _about_its_course(search: Search, trials: list[Trial], selection: Selection)
 
 
 def next_steps(search: Search, summary: dict[str, Any], workspace: str) -> dict[str, str]:
-    """Commands, by what each is for."""
+    """Return commands to run next, by their purpose."""
     best_file, winner = summary["best"]["path"], summary["trials"][summary["best"]["trial"]]
     steps = {}
     if winner["number"]:
-        named = naming_plugins(winner["config"]["plugins"])
-        steps["See why the winner won"] = shlex.join(["fbcc", "ablate", "winner", f"search={search.name}", *named])
+        plugin_words = naming_plugins(winner["config"]["plugins"])
+        command = ["fbcc", "ablate", "winner", f"search={search.name}", *plugin_words]
+        steps["See why the winner won"] = shlex.join(command)
     steps["Train the winner"] = shlex.join(["fbcc", "train", best_file])
     if winner["config"]["method"]["name"] == "fbcc":
         steps["See which of its components matter"] = shlex.join(["fbcc", "ablate", "components", f"base={best_file}"])
     if not (search.is_exhaustive or search.resumes_as != search.name):
         minutes = search.settings.budget.minutes
-        more = f"budget.minutes={2 * minutes:g}" if minutes else f"trials={2 * search.trials}"
-        steps["Search further"] = f"{search.command} {shlex.join([f'name={search.name}', more])}"
+        extension = f"budget.minutes={2 * minutes:g}" if minutes else f"trials={2 * search.trials}"
+        steps["Search further"] = f"{search.command} {shlex.join([f'name={search.name}', extension])}"
     if search.base.tracking.enabled:
         steps["Compare the trials in MLflow"] = shlex.join(["fbcc", "ui", search.name])
     return {purpose: f"{command} --workspace {shlex.quote(workspace)}" for purpose, command in steps.items()}
@@ -89,14 +91,9 @@ def about_importance(summary: dict[str, Any]) -> str:
 
 def trials_csv(search: Search, summary: dict[str, Any]) -> str:
     keys = list(search.space.dimensions)
-    rows = [
-        [
-            trial["number"],
-            trial["state"],
-            *map(trial["values"].get, search.objectives),
-            trial["parameters"],
-            *map(trial["chosen"].get, keys),
-        ]
-        for trial in summary["trials"]
-    ]
-    return to_csv([["trial", "state", *search.objectives, "parameters", *keys], *rows])
+    rows = [["trial", "state", *search.objectives, "parameters", *keys]]
+    for trial in summary["trials"]:
+        scores = map(trial["values"].get, search.objectives)
+        settings = map(trial["chosen"].get, keys)
+        rows.append([trial["number"], trial["state"], *scores, trial["parameters"], *settings])
+    return to_csv(rows)

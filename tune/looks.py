@@ -4,8 +4,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from fbcc import storage
-
-from .trials import Trial
+from fbcc.migrations.looks import recover_looks
 
 FILE = "looks.json"
 
@@ -13,18 +12,14 @@ FILE = "looks.json"
 @dataclass(frozen=True)
 class Looks:
     candidates: list[list[str]]
-    """For each look, the names of the trials that it compared with the base preset."""
+    """The names of the trials that each look compared with the base preset."""
     seeds: list[int]
     """Every number of seeds at which any look could have ended."""
 
     @classmethod
     def of(cls, folder: Path) -> "Looks":
-        if (folder / FILE).exists():
-            return cls(**storage.read_record(folder / FILE))
-        if not (folder / "result.json").exists():
-            return NO_LOOKS
-        _, *rivals = storage.read_record(folder / "result.json")["candidates"]  # Of format 1 or 2.
-        return NO_LOOKS.and_one_at([Trial(rival["trial"], {}).name for rival in rivals], [])
+        record = storage.read_record(folder / FILE) if (folder / FILE).exists() else recover_looks(folder)
+        return cls(**record)
 
     def save(self, folder: Path) -> None:
         storage.write_record(folder / FILE, asdict(self))
@@ -38,13 +33,13 @@ class Looks:
         return Looks([*self.candidates, *new], sorted({*self.seeds, *other.seeds}))
 
     def and_one_at(self, rivals: list[str], seeds: list[int]) -> "Looks":
-        """The same rivals again are no new look."""
+        """Record a comparison with the base, for the multiple-testing correction. The same rivals count only once."""
         return self | Looks([sorted(rivals)], seeds)
 
     def by(self, search: str) -> "Looks":
-        """As another search on the same images counts them."""
-        named = [[name if "/" in name else f"{search}/{name}" for name in look] for look in self.candidates]
-        return Looks(named, self.seeds)
+        """Prefix the trials' names with their search's, so that another search on the same images can count them."""
+        prefixed = [[name if "/" in name else f"{search}/{name}" for name in look] for look in self.candidates]
+        return Looks(prefixed, self.seeds)
 
 
 NO_LOOKS = Looks([], [])

@@ -30,20 +30,20 @@ def of(search: Search, trials: list[Trial], summary: dict[str, Any]) -> list[Plo
         if trial.state == "complete"
     ]
     plots = [
-        Plot("pareto", "The Pareto front", _pareto(objectives, complete)),
-        Plot("history", "Each trial in turn, on one seed", _history(objectives[0], trials, complete)),
+        Plot("pareto", "The Pareto front", _plot_pareto_front(objectives, complete)),
+        Plot("history", "Each trial in turn, on one seed", _plot_history(objectives[0], trials, complete)),
     ]
     if shares := summary["importance"]:
-        plots.insert(0, Plot("importances", f"Which settings explain {objectives[0]}", _importances(shares)))
+        plots.insert(0, Plot("importances", f"Which settings explain {objectives[0]}", _plot_importances(shares)))
     return plots
 
 
-def _values(trials: list[Trial], metric: str) -> list[float]:
+def _to_display_values(trials: list[Trial], metric: str) -> list[float]:
     return [in_its_unit(trial.values[metric], metric) for trial in trials]
 
 
-def _history(objective: str, trials: list[Trial], complete: list[Trial]) -> Figure:
-    numbers, values = [trial.number for trial in complete], _values(complete, objective)
+def _plot_history(objective: str, trials: list[Trial], complete: list[Trial]) -> Figure:
+    numbers, values = [trial.number for trial in complete], _to_display_values(complete, objective)
     best = list(accumulate(values, max if sign(objective) > 0 else min))
     figure = Figure(figsize=(PLOT_WIDTH, HEIGHT), layout="constrained")
     axes = figure.subplots()
@@ -59,7 +59,7 @@ def _history(objective: str, trials: list[Trial], complete: list[Trial]) -> Figu
     return figure
 
 
-def _importances(shares: dict[str, float]) -> Figure:
+def _plot_importances(shares: dict[str, float]) -> Figure:
     figure = Figure(figsize=(PLOT_WIDTH, 0.8 + 0.35 * len(shares)), layout="constrained")
     axes = figure.subplots()
     axes.barh(list(shares), [100 * share for share in shares.values()], color=BLUE)
@@ -68,15 +68,17 @@ def _importances(shares: dict[str, float]) -> Figure:
     return figure
 
 
-def _pareto(objectives: list[str], complete: list[Trial]) -> Figure:
+def _plot_pareto_front(objectives: list[str], complete: list[Trial]) -> Figure:
     first, *others = objectives
     front = pareto_front(complete, objectives)
     figure = Figure(figsize=(PLOT_WIDTH, HEIGHT * len(others)), layout="constrained")
     for axes, other in zip(figure.subplots(len(others), squeeze=False)[:, 0], others, strict=True):
-        for group, colour, label in ((complete, GREY, "complete"), (front, ORANGE, "Pareto front")):
-            axes.scatter(_values(group, other), _values(group, first), color=colour, label=label)
-        for trial, *point in zip(front, _values(front, other), _values(front, first), strict=True):
-            axes.annotate(f" {trial.number}", tuple(point))
+        for subset, colour, label in ((complete, GREY, "complete"), (front, ORANGE, "Pareto front")):
+            x, y = _to_display_values(subset, other), _to_display_values(subset, first)
+            axes.scatter(x, y, color=colour, label=label)
+        points = zip(_to_display_values(front, other), _to_display_values(front, first), strict=True)
+        for trial, point in zip(front, points, strict=True):
+            axes.annotate(f" {trial.number}", point)
         axes.set(xlabel=with_unit(other), ylabel=with_unit(first))
         axes.locator_params(axis="x", nbins=5)
         axes.legend()

@@ -1,4 +1,4 @@
-"""What one search takes from another: a guide for `start_from`, or a script for `follow`."""
+"""The things that one search takes from another: a warm start for `start_from`, or a recording for `follow`."""
 
 import json
 from dataclasses import asdict, dataclass, replace
@@ -21,16 +21,16 @@ from .trials import Trial, ranked
 
 @dataclass(frozen=True)
 class Guide:
-    """Another search, perhaps on other data. None of its trials can win here."""
+    """An earlier search, perhaps on other data, that guides the sampler. None of its trials can win the new search."""
 
     name: str
     objectives: list[str]
     trials: list[Trial]
-    """The complete ones, best first, and then the pruned."""
+    """The complete trials, best first, and then the pruned ones."""
     looks: Looks
     fingerprint: str
     data: Flat
-    """Its `data.*` settings, if it has finished."""
+    """The search's `data.*` settings, if it has finished."""
 
     @classmethod
     def of(cls, name: str, workspace: Workspace) -> "Guide":
@@ -47,43 +47,45 @@ class Guide:
             best.sort(key=lambda trial: trial.number != result["best"]["trial"])
             data = result["trials"][0]["config"]["data"]
         pruned = [trial for trial in trials if trial.state == "pruned"]
-        return cls(name, stored["objective"], best + pruned, Looks.of(folder).by(name), stored[FINGERPRINT], data)
+        looks = Looks.of(folder).by(name)
+        return cls(name, stored["objective"], best + pruned, looks, stored[FINGERPRINT], data)
 
     def shares_images_with(self, base: Config, fingerprint: str) -> bool:
-        ours = base.data.model_dump(mode="json")
-        return fingerprint == self.fingerprint or all(self.data.get(key) == ours[key] for key in ("name", "path"))
+        data = base.data.model_dump(mode="json")
+        return fingerprint == self.fingerprint or all(self.data.get(key) == data[key] for key in ("name", "path"))
 
     def leads(self, space: Space, count: int) -> list[Flat]:
-        """Its best choices, as far as our space holds them."""
-        held = [space.within(trial.chosen) for trial in self.trials if trial.number and trial.state == "complete"]
-        return [chosen for chosen in held if chosen][:count]
+        """Return the settings of the best trials, as far as the new search's `space` contains them."""
+        complete = [trial for trial in self.trials if trial.number and trial.state == "complete"]
+        choices = [space.within(trial.chosen) for trial in complete]
+        return [chosen for chosen in choices if chosen][:count]
 
-    def on_our_scale(self, space: Space, ours: list[Trial]) -> list[Trial]:
-        """Its trials that we have not run, with their scores shifted by what those that we have run gained here."""
-        pairs, others = [], []
+    def on_our_scale(self, space: Space, new_trials: list[Trial]) -> list[Trial]:
+        """Return the trials that the new search has not run, with scores shifted by what the shared trials gained."""
+        pairs, untried = [], []
         for trial in self.trials:
-            held = space.within(trial.chosen)
-            twin = next((own for own in ours if held.items() <= own.chosen.items()), None)
-            if twin is None:
-                others.append(trial)
-            elif held and twin.state == trial.state == "complete":
-                pairs.append((twin.values, trial.values))
+            chosen = space.within(trial.chosen)
+            repeat = next((new for new in new_trials if chosen.items() <= new.chosen.items()), None)
+            if repeat is None:
+                untried.append(trial)
+            elif chosen and repeat.state == trial.state == "complete":
+                pairs.append((repeat.values, trial.values))
         if not pairs:
             return []
-        shift = {name: fmean(here[name] - there[name] for here, there in pairs) for name in self.objectives}
+        shift = {name: fmean(new[name] - old[name] for new, old in pairs) for name in self.objectives}
         return [
             replace(trial, values={name: value + shift[name] for name, value in trial.values.items()})
-            for trial in others
+            for trial in untried
         ]
 
 
 @dataclass(frozen=True)
 class Script:
-    """How a search went, which also depended on its budget and on the order in which its trials ended."""
+    """A record of how a search went, which also depended on its budget and on the order in which its trials ended."""
 
     trials: list[Trial]
     seeds: int
-    """At which its selection ended."""
+    """The number of seeds at which the selection ended."""
     looks: Looks
 
     @classmethod

@@ -26,28 +26,29 @@ class Dimension:
     values: list[Any]
     """The choices, or the two ends."""
     when: dict[str, list[Any]]
-    """Searched only while each of these settings has one of the listed values."""
+    """The conditions: the setting is searched only while each of these settings has one of the listed values."""
 
     @property
     def distribution(self) -> BaseDistribution:
         if self.kind == "choices":
-            return CategoricalDistribution([_scalar(value) for value in self.values])
-        numbers = IntDistribution if isinstance(self.values[0], int) else FloatDistribution
-        return numbers(self.values[0], self.values[1], log=self.kind == "log")
+            return CategoricalDistribution([_to_scalar(value) for value in self.values])
+        numeric = IntDistribution if isinstance(self.values[0], int) else FloatDistribution
+        return numeric(self.values[0], self.values[1], log=self.kind == "log")
 
     @property
     def is_continuous(self) -> bool:
         return self.kind != "choices" and isinstance(self.values[0], float)
 
     def shuffled(self, random: Random) -> list[Any]:
-        """Every value, or more than a search can try. Of a continuous range, one."""
+        """Return every value, or more than a search can try, in a random order. A continuous range gives one value."""
         if self.kind == "choices":
             return random.sample(self.values, len(self.values))
         low, high = self.values
         if not self.is_continuous:
             return random.sample(range(low, high + 1), min(high + 1 - low, MOST_TRIALS))
-        on_log_scale = self.kind == "log"
-        return [math.exp(random.uniform(math.log(low), math.log(high))) if on_log_scale else random.uniform(low, high)]
+        if self.kind == "log":
+            return [math.exp(random.uniform(math.log(low), math.log(high)))]
+        return [random.uniform(low, high)]
 
     def holds(self, value: Any) -> bool:
         if self.kind == "choices":
@@ -59,7 +60,7 @@ class Dimension:
 
     def suggest(self, trial: optuna.Trial) -> Any:
         if self.kind == "choices":
-            choices = [_scalar(value) for value in self.values]
+            choices = [_to_scalar(value) for value in self.values]
             return self.values[choices.index(trial.suggest_categorical(self.key, choices))]
         draw = trial.suggest_int if isinstance(self.values[0], int) else trial.suggest_float
         return draw(self.key, self.values[0], self.values[1], log=self.kind == "log")
@@ -69,9 +70,10 @@ class Dimension:
 class Space:
     dimensions: dict[str, Dimension]
 
-    def at(self, base: Flat) -> Flat:
-        """The base preset as a trial."""
-        return {key: base[key] for key, dimension in self.dimensions.items() if key in base and dimension.applies(base)}
+    def at(self, settings: Flat) -> Flat:
+        """Return the values that `settings` has for the active dimensions. This turns the base preset into a trial."""
+        active = [key for key, dimension in self.dimensions.items() if dimension.applies(settings)]
+        return {key: settings[key] for key in active if key in settings}
 
     def suggest(self, trial: optuna.Trial, base: Flat) -> Flat:
         chosen: Flat = {}
@@ -81,20 +83,20 @@ class Space:
         return chosen
 
     def combinations(self, base: Flat, random: Random) -> Iterator[Flat]:
-        """Each combination of the choices and whole numbers once, in a random order."""
+        """Yield each combination of the choices and whole numbers once, in a random order."""
 
-        def completions(chosen: Flat, remaining: list[Dimension]) -> Iterator[Flat]:
+        def complete(chosen: Flat, remaining: list[Dimension]) -> Iterator[Flat]:
             if not remaining:
                 yield chosen
                 return
             first, *others = remaining
             if not first.applies(base | chosen):
-                yield from completions(chosen, others)
+                yield from complete(chosen, others)
                 return
             for value in first.shuffled(random):
-                yield from completions(chosen | {first.key: value}, others)
+                yield from complete(chosen | {first.key: value}, others)
 
-        return completions({}, list(self.dimensions.values()))
+        return complete({}, list(self.dimensions.values()))
 
     def require_grid(self) -> None:
         for key, dimension in self.dimensions.items():
@@ -102,11 +104,14 @@ class Space:
                 raise BadInput(f"sampler=grid cannot try every value of space.{key}. List some, as [a, b, c]")
 
     def written(self) -> dict[str, Any]:
-        """As a file has it."""
-        return {key: {each.kind: each.values, "when": each.when} for key, each in self.dimensions.items()}
+        """Return the space as a search's file has it."""
+        return {
+            key: {dimension.kind: dimension.values, "when": dimension.when}
+            for key, dimension in self.dimensions.items()
+        }
 
     def within(self, chosen: Flat) -> Flat:
-        """Those of these values that the space holds."""
+        """Keep only the values that the space contains."""
         searched = {key: value for key, value in chosen.items() if key in self.dimensions}
         return {key: value for key, value in searched.items() if self.dimensions[key].holds(value)}
 
@@ -114,41 +119,41 @@ class Space:
         return {key: self.dimensions[key].distribution for key in keys}
 
     def optuna_params(self, chosen: Flat) -> Flat:
-        """`chosen` as Optuna holds it. Values outside the space, as the base preset may have, are left out."""
-        return {key: _scalar(value) for key, value in self.within(chosen).items()}
+        """Return `chosen` as Optuna holds it. Values outside the space, as the base preset may have, are left out."""
+        return {key: _to_scalar(value) for key, value in self.within(chosen).items()}
 
 
-def entries(written: Any, prefix: str = "") -> Flat:
-    """The `space` block of a file by dotted key, whether it was written nested or dotted."""
-    if not isinstance(written, Mapping):
+def entries(block: Any, prefix: str = "") -> Flat:
+    """Return the `space` block of a file by dotted key, whether it was written nested or dotted."""
+    if not isinstance(block, Mapping):
         raise BadInput("space must map settings to choices or ranges")
     by_key: Flat = {}
-    for key, value in written.items():
+    for key, value in block.items():
         is_section = isinstance(value, Mapping) and not value.keys() & {*KINDS, "when"}
         by_key |= entries(value, f"{prefix}{key}.") if is_section else {f"{prefix}{key}": value}
     return by_key
 
 
-def parse(written: Flat, fields: Flat) -> Space:
-    require_no_bounds("space", written)
-    require_known(written, fields)
+def parse(entries_by_key: Flat, fields: Flat) -> Space:
+    require_no_bounds("space", entries_by_key)
+    require_known(entries_by_key, fields)
     dimensions: dict[str, Dimension] = {}
-    for key, entry in written.items():
-        dimensions[key] = _dimension(key, entry, fields)
-        if later := (dimensions[key].when.keys() & written.keys()) - (dimensions.keys() - {key}):
+    for key, entry in entries_by_key.items():
+        dimensions[key] = _parse_dimension(key, entry, fields)
+        if later := (dimensions[key].when.keys() & entries_by_key.keys()) - (dimensions.keys() - {key}):
             raise BadInput(f"space.{key} depends on {min(later)}, which must come before it")
     if not dimensions:
         raise BadInput("the search has no space: list at least one setting under `space`")
     return Space(dimensions)
 
 
-def _dimension(key: str, entry: Any, fields: Flat) -> Dimension:
+def _parse_dimension(key: str, entry: Any, fields: Flat) -> Dimension:
     if key.startswith(SHARED):
         raise BadInput(f"space.{key}: this is not a choice about the model, so it cannot be searched")
-    parts = dict(entry) if isinstance(entry, Mapping) else {"choices": entry}
-    conditions = parts.pop("when", {})
-    kind, values = next(iter(parts.items()), (None, None))
-    if len(parts) != 1 or kind not in KINDS or not (isinstance(values, list) and values):
+    items = dict(entry) if isinstance(entry, Mapping) else {"choices": entry}
+    conditions = items.pop("when", {})
+    kind, values = next(iter(items.items()), (None, None))
+    if len(items) != 1 or kind not in KINDS or not (isinstance(values, list) and values):
         raise BadInput(f"space.{key} must be [a, b, ...], {{range: [low, high]}} or {{log: [low, high]}}")
     values = [schema.typed(fields[key], key, value) for value in values]
     if kind != "choices":
@@ -160,12 +165,12 @@ def _dimension(key: str, entry: Any, fields: Flat) -> Dimension:
         raise BadInput(f"space.{key}: `when` must map settings to values")
     conditions = flatten(conditions)
     require_known(conditions, fields)
-    when = {
-        other: [schema.typed(fields[other], other, value) for value in (one if isinstance(one, list) else [one])]
-        for other, one in conditions.items()
-    }
+    when = {}
+    for other, allowed in conditions.items():
+        allowed = allowed if isinstance(allowed, list) else [allowed]
+        when[other] = [schema.typed(fields[other], other, value) for value in allowed]
     return Dimension(key, kind, values, when)
 
 
-def _scalar(value: Any) -> Any:
+def _to_scalar(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, list) else value

@@ -11,7 +11,7 @@ SIZE = "parameters/total"
 
 
 def front(trials: list[Trial], sizes: dict[int, int], objective: str) -> list[dict[str, Any]]:
-    """The complete trials that no smaller one beats, smallest first. `sizes` is by trial number."""
+    """Return the complete trials that no smaller one beats, smallest first. `sizes` is by trial number."""
     points = [
         Trial(trial.number, {}, "complete", {objective: trial.values[objective], SIZE: sizes[trial.number]})
         for trial in trials
@@ -23,14 +23,15 @@ def front(trials: list[Trial], sizes: dict[int, int], objective: str) -> list[di
     ]
 
 
-def best_within(summary: dict[str, Any], most: float) -> dict[str, Any]:
-    """Of a search's result: the winner if it keeps at most `most` parameters, and else the best trial that does."""
+def best_within(summary: dict[str, Any], max_parameters: float) -> dict[str, Any]:
+    """Return a search's winner if it keeps at most `max_parameters`, and else the best trial that does."""
     if "trade_off" not in summary:
         raise BadInput(f"{summary['name']} did not record parameters. Run it again under its name; it trains nothing")
     winner = summary["trials"][summary["best"]["trial"]]
-    if winner["parameters"] <= most:
+    if winner["parameters"] <= max_parameters:
         return winner
-    if not (fitting := [point for point in summary["trade_off"] if point["parameters"] <= most]):
+    if not (fitting := [point for point in summary["trade_off"] if point["parameters"] <= max_parameters]):
         smallest = summary["trade_off"][0]["parameters"]
-        raise BadInput(f"no trial keeps as few as {most:,.0f} parameters; the smallest keeps {smallest:,}")
-    return summary["trials"][max(fitting, key=lambda point: sign(summary["objectives"][0]) * point["value"])["trial"]]
+        raise BadInput(f"no trial keeps as few as {max_parameters:,.0f} parameters; the smallest keeps {smallest:,}")
+    best = max(fitting, key=lambda point: sign(summary["objectives"][0]) * point["value"])
+    return summary["trials"][best["trial"]]

@@ -1,1 +1,1 @@
-"""What any module may use: errors, seeds, operations between workers, and the version."""
+"""Utilities that any module may use: errors, seeds, operations between workers, and the version."""

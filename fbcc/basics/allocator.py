@@ -1,4 +1,4 @@
-"""How this process's memory is handed out."""
+"""Tuning of this process's memory allocator."""
 
 import ctypes
 import platform
@@ -9,7 +9,7 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
 
 @cache
 def keep_freed_memory() -> None:
-    """glibc returns large blocks to the system when they are freed, and every batch then faults them in again."""
+    """Make glibc keep large freed blocks. Otherwise it returns them, and every batch faults them in again."""
     if platform.libc_ver()[0] == "glibc":
         for option in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
             ctypes.CDLL(None).mallopt(option, 2**30)

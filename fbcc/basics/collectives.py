@@ -1,5 +1,6 @@
 """The few operations that involve every worker. Each also works in a single process."""
 
+import math
 from collections.abc import Iterable
 
 import torch
@@ -15,14 +16,14 @@ def workers() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
-def share(rows: int, of_rank: int | None = None) -> slice:
-    """The rows of a global batch that one worker takes. Shares differ by at most one row."""
-    index = rank() if of_rank is None else of_rank
+def share(rows: int, worker_rank: int | None = None) -> slice:
+    """Return the rows of a global batch that one worker takes. Two workers' slices differ by at most one row."""
+    index = rank() if worker_rank is None else worker_rank
     return slice(rows * index // workers(), rows * (index + 1) // workers())
 
 
 def gather(local: Tensor, rows: int) -> Tensor:
-    """Join every worker's (views, its share, ...) into (views, rows, ...), with gradients.
+    """Concatenate every worker's (views, its rows, ...) into (views, rows, ...), with gradients.
 
     Every worker must go on to compute the same loss from the result. Each then already holds the loss's
     gradient for its own rows, so the backward pass sends nothing. That gradient is scaled by the number of
@@ -31,13 +32,13 @@ def gather(local: Tensor, rows: int) -> Tensor:
     if workers() == 1:
         return local
     # all_gather aborts the process when shapes differ, so pad to the largest share.
-    padded = local.new_zeros(local.shape[0], -(-rows // workers()), *local.shape[2:])
+    padded = local.new_zeros(local.shape[0], math.ceil(rows / workers()), *local.shape[2:])
     padded[:, : local.shape[1]] = local.detach()
     received = [torch.empty_like(padded) for _ in range(workers())]
     dist.all_gather(received, padded)
-    parts = [part[:, : len(range(rows)[share(rows, index)])] for index, part in enumerate(received)]
-    parts[rank()] = local.detach() + workers() * (local - local.detach())
-    return torch.cat(parts, dim=1)
+    slices = [tensor[:, : len(range(rows)[share(rows, index)])] for index, tensor in enumerate(received)]
+    slices[rank()] = local.detach() + workers() * (local - local.detach())
+    return torch.cat(slices, dim=1)
 
 
 def copy_from_first_worker(tensors: Iterable[Tensor]) -> None:

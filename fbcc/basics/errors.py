@@ -8,14 +8,14 @@ class BadInput(ValueError):
 
 
 class InUse(BadInput):
-    """Another process holds a lock on the place that this is given."""
+    """Another process holds the lock on a folder. The exception's argument is that folder."""
 
     def __str__(self) -> str:
         return f"cannot write to {self.args[0]}: another fbcc process is using it; wait for that to end"
 
 
 class NewerFormat(BadInput):
-    """A later release stored this, so it must not be taken for damage and replaced."""
+    """A later release stored the file, so it must not be taken for damaged and replaced."""
 
 
 class RunFailed(RuntimeError):
@@ -32,7 +32,7 @@ class CannotWrite(OSError):
 
 
 def out_of_memory(error: BaseException) -> str | None:
-    """What to tell the user, if that is what went wrong. Torch reports it as a RuntimeError."""
+    """Return advice for the user if `error` means that memory ran out. Torch reports that as a RuntimeError."""
     if not (isinstance(error, MemoryError) or re.search(r"can't allocate memory|out of memory", str(error))):
         return None
     return "ran out of memory. Lower train.batch_size or data.size, or give it fewer images at a time"

@@ -1,4 +1,4 @@
-"""Where progress and warnings go."""
+"""Logging handlers for progress and warnings."""
 
 import logging
 import sys
@@ -8,7 +8,7 @@ from typing import Any
 
 
 class ToStandardError(logging.Handler):
-    """Prints each warning once, although every seed of a study may give it."""
+    """A handler that prints each warning only once, although every seed of a study may give it."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -26,7 +26,7 @@ class ToStandardError(logging.Handler):
 
 
 class Warnings(logging.Handler):
-    """Keeps a command's warnings for its result, because a script or a Ray job's user may see nothing else."""
+    """A handler that keeps a command's warnings for its result, which may be all that a script or Ray job sees."""
 
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
@@ -35,8 +35,8 @@ class Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         self.texts.append(record.getMessage())
 
-    def added_to(self, document: dict[str, Any]) -> dict[str, Any]:
-        return document | {"warnings": list(dict.fromkeys([*document.get("warnings", ()), *self.texts]))}
+    def added_to(self, result: dict[str, Any]) -> dict[str, Any]:
+        return result | {"warnings": list(dict.fromkeys([*result.get("warnings", ()), *self.texts]))}
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Counts and lists, as messages word them."""
+"""Formatting of counts and lists for messages."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,13 @@ MOST_NAMED = 5
 
 
 def so_many(count: float, noun: str) -> str:
-    """As in "1 class" and "2,000 classes"."""
+    """Return a count with its noun, as in "1 class" and "2,000 classes"."""
     ending = "" if count == 1 else "es" if noun.endswith("s") else "s"
     return f"{count:,.10g} {noun}{ending}"
 
 
-def some_of(things: Sequence[object]) -> str:
-    more = len(things) - MOST_NAMED
-    return ", ".join(map(str, things[:MOST_NAMED])) + (f" and {more:,} more" if more > 0 else "")
+def some_of(items: Sequence[object]) -> str:
+    """List the first few items, as in "a, b, c, d, e and 3 more"."""
+    listed = ", ".join(map(str, items[:MOST_NAMED]))
+    omitted = len(items) - MOST_NAMED
+    return f"{listed} and {omitted:,} more" if omitted > 0 else listed

@@ -11,11 +11,11 @@ from pathlib import Path
 from fbcc.config import versions
 
 LIBRARIES = {"fbcc", "numpy", "pandas", "PIL", "pydantic", "scipy", "sklearn", "timm", "torch", "torchvision"}
-"""fbcc stands on these too, so like its own upgrades, theirs must not stop work from resuming."""
+"""The libraries that fbcc depends on too. Upgrading them, like upgrading fbcc, must not stop work from resuming."""
 
 
 def named_in(source: str | bytes, package: str = "") -> set[str]:
-    """Every name that an import statement might mean as a module, with the packages above it."""
+    """Return every name that the source's import statements might mean as a module, with its parent packages."""
     names = set()
     with suppress(SyntaxError):  # Such a file fails if it is ever imported.
         for node in ast.walk(ast.parse(source)):
@@ -28,41 +28,41 @@ def named_in(source: str | bytes, package: str = "") -> set[str]:
 
 
 def reached_from(names: Iterable[str]) -> list[str]:
-    """Those that are modules, and all that they import. An installed package counts as one, and is not followed."""
-    waiting, seen, modules = set(names), set(), []
-    while waiting:
-        name = waiting.pop()
+    """Return the names that are modules, and all that they import. An installed package is one, and is not followed."""
+    pending, seen, modules = set(names), set(), []
+    while pending:
+        name = pending.pop()
         seen.add(name)
-        top = name.partition(".")[0]
-        if top in LIBRARIES or top in sys.stdlib_module_names or not (spec := _find(name)):
+        top_level = name.partition(".")[0]
+        if top_level in LIBRARIES or top_level in sys.stdlib_module_names or not (spec := _find_spec(name)):
             continue
         if _is_installed(spec):
-            modules.append(top)
+            modules.append(top_level)
         elif spec.origin and spec.origin.endswith(".py"):
             modules.append(name)
-            waiting |= named_in(Path(spec.origin).read_bytes(), spec.parent or "") - seen
+            pending |= named_in(Path(spec.origin).read_bytes(), spec.parent or "") - seen
     return sorted(set(modules))
 
 
 def users_own(names: Iterable[str]) -> list[str]:
-    """Of these loaded modules, the ones that are not installed. Code may have imported them by a computed name."""
+    """Return those of these loaded modules that are not installed. Code may have imported them by a computed name."""
     specs = {name: getattr(sys.modules[name], "__spec__", None) for name in names}
     return [name for name, spec in specs.items() if spec and not _is_installed(spec)]
 
 
 def users_code(names: Iterable[str]) -> dict[str, bytes]:
-    """The source of these modules and all that they import, without what is installed, by its path in one folder."""
-    code = {}
+    """Return the source of these modules and all that they import, by relative path. Installed code is left out."""
+    sources = {}
     for name in reached_from(names):
-        if (spec := _find(name)) and spec.origin and not _is_installed(spec):
+        if (spec := _find_spec(name)) and spec.origin and not _is_installed(spec):
             ending = "/__init__.py" if spec.submodule_search_locations else ".py"
-            code[name.replace(".", "/") + ending] = Path(spec.origin).read_bytes()
-    return code
+            sources[name.replace(".", "/") + ending] = Path(spec.origin).read_bytes()
+    return sources
 
 
 def files_of(name: str) -> list[Path]:
-    """For one of the names from `reached_from`."""
-    if not (spec := _find(name)):
+    """Return the files of a module that `find_dependencies` listed. An installed package gives all of its files."""
+    if not (spec := _find_spec(name)):
         return []
     if _is_installed(spec) and spec.submodule_search_locations:
         return sorted(file for folder in spec.submodule_search_locations for file in Path(folder).rglob("*.py"))
@@ -73,22 +73,22 @@ def digest(name: str) -> str:
     return versions.of_files(files_of(name))
 
 
-def _find(name: str) -> ModuleSpec | None:
-    """Unlike `find_spec`, it does not import the packages above the module."""
-    parent, _, own = name.rpartition(".")
+def _find_spec(name: str) -> ModuleSpec | None:
+    """Find a module's spec. Unlike `importlib.util.find_spec`, this does not import its parent packages."""
+    parent, _, child = name.rpartition(".")
     if name in sys.modules or not parent:
         with suppress(ValueError):  # A loaded module need not have a spec.
             return importlib.util.find_spec(name)
         return None
-    above = _find(parent)
-    if not (above and above.submodule_search_locations):
+    parent_spec = _find_spec(parent)
+    if not (parent_spec and parent_spec.submodule_search_locations):
         return None
-    spec = PathFinder.find_spec(own, list(above.submodule_search_locations))
+    spec = PathFinder.find_spec(child, list(parent_spec.submodule_search_locations))
     if spec:
         spec.name = name
     return spec
 
 
 def _is_installed(spec: ModuleSpec) -> bool:
-    places = [spec.origin or "", *(spec.submodule_search_locations or ())]
-    return any({"site-packages", "dist-packages"} & set(Path(place).parts) for place in places)
+    locations = [spec.origin or "", *(spec.submodule_search_locations or ())]
+    return any({"site-packages", "dist-packages"} & set(Path(location).parts) for location in locations)

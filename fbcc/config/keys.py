@@ -14,8 +14,8 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> Flat:
     flat: Flat = {}
     for key, value in nested.items():
         entries = flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
-        if twice := flat.keys() & entries.keys():
-            raise BadInput(f"{min(twice)} is set twice")
+        if duplicates := flat.keys() & entries.keys():
+            raise BadInput(f"{min(duplicates)} is set twice")
         flat |= entries
     return flat
 
@@ -32,6 +32,7 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
+    """Return " Did you mean X?" for the known word that is closest to `word`, or "" if none is close."""
     known = list(known)
     matches = [key for key in known if key.endswith(f".{word}") or key.startswith(f"{word}.")]
     matches = matches or difflib.get_close_matches(word, known, cutoff=0.5)
@@ -39,14 +40,14 @@ def nearest(word: str, known: Iterable[str]) -> str:
 
 
 def require_known(keys: Iterable[str], known: Iterable[str]) -> None:
-    known = list(known)
+    known = dict.fromkeys(known)
     for key in keys:
         if key not in known:
             raise BadInput(f"unknown setting {key}.{nearest(key, known)}")
 
 
 def differences(before: Flat, after: Flat) -> list[str]:
-    """A setting that `before` lacks came with a later release, and is no difference."""
+    """Describe each changed setting. One that `before` lacks came with a later release, and is no difference."""
     return [f"{key} was {before[key]}, now {value}" for key, value in after.items() if before.get(key, value) != value]
 
 

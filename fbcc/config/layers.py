@@ -11,16 +11,16 @@ PRESETS = Path(__file__).parents[1] / "presets"
 
 
 def preset_settings(source: str) -> Flat:
-    """What a preset or file sets, over whatever its `base` sets."""
+    """Return the settings of a preset or file, merged over those of its `base`."""
     preset, files = own_files(source)
     return layered(shipped_preset(preset), *(file.content for file in files))
 
 
 def own_files(source: Source | None, beside: Path = Path()) -> tuple[str | None, list[OwnFile]]:
-    """Follow `base` through the user's files. Returns the preset that it ends at, and the files, lowest first."""
+    """Follow `base` through the user's files. Return the preset that the chain ends at, and the files, lowest first."""
     files: list[OwnFile] = []
     while source is not None and (file := own_file(source, PRESETS, "run", beside)):
-        if any((file.folder, file.given) == (other.folder, other.given) for other in files):
+        if any((file.folder, file.raw_bytes) == (other.folder, other.raw_bytes) for other in files):
             raise BadInput(f"{file.folder / file.name} is its own base")
         source, beside = take_base(file.content), file.folder
         files.insert(0, file._replace(content=flatten(file.content)))
@@ -41,21 +41,24 @@ def take_base(content: dict[str, Any]) -> Source | None:
 
 
 def layered(*layers: Flat) -> Flat:
-    """Later layers win. One that names another method sets the earlier `method.*` aside, under `methods.NAME.*`."""
-    flat: Flat = {}
+    """Merge layers of settings, of which later ones win.
+
+    A layer that names another method moves the earlier `method.*` settings to `methods.NAME.*`.
+    """
+    merged: Flat = {}
     for layer in layers:
-        before = method_name(flat)
-        if layer.get("method.name", before) != before:
-            earlier = [key for key in flat if key.startswith("method.")]
-            flat |= {f"methods.{before}.{key.removeprefix('method.')}": flat.pop(key) for key in earlier}
-        flat |= layer
-    return flat
+        method = method_name(merged)
+        if layer.get("method.name", method) != method:
+            for key in [key for key in merged if key.startswith("method.")]:
+                merged[f"methods.{method}.{key.removeprefix('method.')}"] = merged.pop(key)
+        merged |= layer
+    return merged
 
 
 def chosen(flat: Flat) -> Flat:
-    """One run's settings. `methods.NAME.*` holds that method's defaults for `method.*` and `train.*`."""
-    own = f"methods.{method_name(flat)}."
-    defaults = {key.removeprefix(own): value for key, value in flat.items() if key.startswith(own)}
+    """Return one run's settings: its method's `methods.NAME.*` become the defaults for `method.*` and `train.*`."""
+    prefix = f"methods.{method_name(flat)}."
+    defaults = {key.removeprefix(prefix): value for key, value in flat.items() if key.startswith(prefix)}
     defaults = {key if key.startswith("train.") else f"method.{key}": value for key, value in defaults.items()}
     return defaults | {key: value for key, value in flat.items() if not key.startswith("methods.")}
 

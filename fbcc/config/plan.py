@@ -17,13 +17,13 @@ from fbcc.config.reading import read_file, shipped_file
 
 @dataclass
 class Plan:
-    is_recovered: ClassVar[bool] = False
-    """From the folder of an earlier format, whose work must go on even where today's would be refused."""
+    grid_may_override_variants: ClassVar[bool] = False
+    """Whether a study's grid may replace a variant's setting with a warning. Otherwise the study is refused."""
 
     presets: dict[str, Flat] = field(default_factory=dict)
-    """By name, each with its base resolved."""
+    """The shipped presets that were read, by name, each merged over its base."""
     files: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """Shipped searches or studies, by name."""
+    """The shipped searches or studies that were read, by name."""
     defaults: Flat = field(default_factory=dict)
 
     def preset(self, name: str | None) -> Flat:
@@ -38,21 +38,19 @@ class Plan:
             self.files[name] = read_file(shipped_file(name, folder, kind))
         return deepcopy(self.files[name])
 
-    def changed_defaults(self, today: Flat) -> Flat:
-        """The planned value of each default that has changed since. A new setting keeps today's."""
-        self.defaults = today | self.defaults
-        return {key: self.defaults[key] for key, value in today.items() if self.defaults[key] != value}
-
-    # A plan that was recovered from an older folder overrides the rest.
+    def changed_defaults(self, current: Flat) -> Flat:
+        """Return the planned value of each default that has changed since. A new setting's default joins the plan."""
+        self.defaults = current | self.defaults
+        return {key: self.defaults[key] for key, value in current.items() if self.defaults[key] != value}
 
     def base(self, preset: str | None) -> Flat:
-        """The layer under the user's files."""
+        """Return the settings that lie under the user's files and overrides."""
         return self.preset(preset)
 
     def variant(self, name: str) -> Flat:
-        """The layer under the changes of a study's variant."""
+        """Return the settings that lie under the changes of a study's variant. A subclass may have some."""
         return {}
 
-    def translated(self, written: Flat) -> Flat:
-        """All the layers together, as this release spells them."""
-        return written
+    def translated(self, settings: Flat) -> Flat:
+        """Return the merged layers as the settings to validate. A subclass may rewrite them."""
+        return settings

@@ -4,6 +4,7 @@ A plug-in file is run, never imported. What it defines then belongs to no module
 so Ray sends it to trials and workers by value, and they need not see the file.
 """
 
+import functools
 import importlib
 import logging
 import os
@@ -12,11 +13,11 @@ import secrets
 import sys
 import time
 import traceback
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from fbcc.basics.errors import BadInput
 from fbcc.basics.version import IMPORTED_AT
@@ -24,9 +25,10 @@ from fbcc.config import imports, versions
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 Kind = Literal["student", "loss", "method", "dataset", "metric"]
 UNKNOWN = "unknown-"
-"""Starts what stands for the digest of code that cannot be read."""
+"""The prefix of the placeholder that stands for the digest of code that cannot be read."""
 INPUTS = "inputs"
 """The folder in which a result keeps copies of its plug-ins."""
 
@@ -39,10 +41,10 @@ class Plugin:
     source: str
     """The file or module that defines it."""
     digest: str | None = None
-    """Of its file and of the modules beside it that it imported. A notebook's or script's definition has none."""
+    """The digest of its file and of the sibling modules that it imported. None for a notebook's or script's."""
     defined_at: float = field(default_factory=time.time)
     nonce: str = ""
-    """Stands for a definition that cannot be read."""
+    """The version of a definition whose source cannot be read."""
     imported: dict[str, str] = field(default_factory=dict)
     """The digest of every other module that it uses, by name, as of the last `load`."""
 
@@ -56,12 +58,13 @@ class Plugin:
 
 _registry: dict[tuple[str, str], Plugin] = {}
 _imported_at: dict[str, float] = {}
-"""When the modules that came in with a plug-in were imported. Any other may be as old as fbcc's own import."""
-_code: dict[str, dict[str, bytes]] = {}
-_command = secrets.token_hex(6)
+"""The time at which a plug-in imported each module. Any other module may be as old as fbcc's own import."""
+_source_files: dict[str, dict[str, bytes]] = {}
+_command_id = secrets.token_hex(6)
 
 
 def named(kind: Kind) -> dict[str, Any]:
+    """Return the registered functions or classes of one kind, by name."""
     return {plugin.name: plugin.value for plugin in of_kind(kind)}
 
 
@@ -70,8 +73,8 @@ def of_kind(kind: Kind) -> list[Plugin]:
 
 
 def code_of(source: str) -> dict[str, bytes]:
-    """The user's files behind a loaded source, by their paths in one folder. Running the first does what it did."""
-    return _code.get(source, {})
+    """Return the user's files behind a loaded source, by relative path. Running the first loads the same plug-ins."""
+    return _source_files.get(source, {})
 
 
 def loaded() -> list[Plugin]:
@@ -79,7 +82,7 @@ def loaded() -> list[Plugin]:
 
 
 def find(names: Collection[str], needed_by: object) -> list[Plugin]:
-    """By names such as "student mine", which is how a stored model lists them."""
+    """Return the plug-ins with these names. A name has the form "student mine", as a stored model lists it."""
     by_name = {str(plugin): plugin for plugin in loaded()}
     if missing := [name for name in names if name not in by_name]:
         raise BadInput(
@@ -94,59 +97,77 @@ def install(plugins: Iterable[Plugin]) -> None:
 
 
 def register(kind: Kind, name: str, value: Any) -> None:
-    file = getattr(sys.modules.get(value.__module__), "__file__", None) if value.__module__ != "__main__" else None
-    install([Plugin(kind, name, value, value.__module__, file and versions.of_files([file]), nonce=unknown_code())])
+    module = value.__module__
+    file = None if module == "__main__" else getattr(sys.modules.get(module), "__file__", None)
+    digest = versions.of_files([file]) if file else None
+    install([Plugin(kind, name, value, module, digest, nonce=unknown_code())])
+
+
+def cache_until_registry_changes(function: Callable[..., T]) -> Callable[..., T]:
+    """Like `functools.cache`, but forget every result when a plug-in is registered, replaced or removed."""
+    cached = functools.cache(function)
+    cached_for: list[Plugin] = []
+
+    @functools.wraps(function)
+    def wrapper(*arguments: Hashable) -> T:
+        if (current := loaded()) != cached_for:
+            cached.cache_clear()
+            cached_for[:] = current
+        return cached(*arguments)
+
+    return wrapper
 
 
 def unknown_code() -> str:
-    """It is new for each command, so nothing that such code made is reused."""
-    return UNKNOWN + _command
+    """Return a placeholder for a digest. It is new for each command, so nothing that such code made is reused."""
+    return UNKNOWN + _command_id
 
 
 def resolve(sources: Any, beside: Path = Path()) -> list[str]:
-    """Each file as an absolute path, looked for `beside` a settings file and then in the working directory.
+    """Make each file's path absolute, looking `beside` a settings file and then in the working directory.
 
     A settings file that names a result's copy finds it beside itself too, so that the two can move together.
     """
 
-    def one(source: str) -> str:
+    def locate(source: str) -> str:
         file = Path(source if source.endswith(".py") else f"{source}.py").expanduser()
-        _, is_a_copy, within = source.rpartition(f"/{INPUTS}/")
-        places = [beside / file, file, *([beside / INPUTS / within] if is_a_copy else [])]
-        return next((str(path.absolute()) for path in places if path.is_file()), source)
+        candidates = [beside / file, file]
+        _, is_archived, archived_path = source.rpartition(f"/{INPUTS}/")
+        if is_archived:
+            candidates.append(beside / INPUTS / archived_path)
+        return next((str(path.absolute()) for path in candidates if path.is_file()), source)
 
-    return [one(str(source)) for source in (sources if isinstance(sources, list | tuple) else [sources]) if source]
+    sources = sources if isinstance(sources, list | tuple) else [sources]
+    return [locate(str(source)) for source in sources if source]
 
 
 def load(sources: Any) -> None:
     """Run the files afresh, so that an edit counts, and import the modules."""
-    global _command
-    _command = secrets.token_hex(6)
+    global _command_id
+    _command_id = secrets.token_hex(6)
     for source in resolve(sources):
         if source.endswith(".py") and not Path(source).is_file():
             raise BadInput(f"plugins: {source} does not exist")
-        with blamed(f"cannot load the plug-in {source}"), _noting_imports():
+        with blamed(f"cannot load the plug-in {source}"), _record_import_times():
             if source.endswith(".py"):
-                _run(Path(source))
+                _run_file(Path(source))
             else:
-                importlib.import_module(source)
-                own = imports.users_code([source.rsplit(".", depth)[0] for depth in range(source.count(".") + 1)])
-                _code[source] = own and {f"import_{source}.py": f"import {source}\n".encode()} | own
+                _import_module(source)
     for plugin in loaded():
         if not plugin.source.endswith(".py"):
             used = [plugin.source] if plugin.digest else versions.modules_used(plugin.value, imports.named_in)
-            install([replace(plugin, nonce=unknown_code(), imported=_digests(used))])
+            install([replace(plugin, nonce=unknown_code(), imported=_digest_modules(used))])
 
 
 @contextmanager
-def _noting_imports() -> Iterator[None]:
+def _record_import_times() -> Iterator[None]:
     before, started = set(sys.modules), time.time()
     yield
     _imported_at.update(dict.fromkeys(sys.modules.keys() - before, started))
 
 
-def _digests(names: Iterable[str], fresh: Collection[str] = ()) -> dict[str, str]:
-    """Of these modules and all that they import. Those that are `fresh` were imported just now."""
+def _digest_modules(names: Iterable[str], fresh: Collection[str] = ()) -> dict[str, str]:
+    """Digest these modules and all that they import. Those that are `fresh` were imported just now."""
     digests = {}
     for name in imports.reached_from(names):
         digests[name] = imports.digest(name)
@@ -161,7 +182,7 @@ def _digests(names: Iterable[str], fresh: Collection[str] = ()) -> dict[str, str
 
 
 @contextmanager
-def blamed(what: str) -> Iterator[None]:
+def blamed(message: str) -> Iterator[None]:
     """Report an error in a user's code as bad input, with its place."""
     try:
         yield
@@ -169,15 +190,23 @@ def blamed(what: str) -> Iterator[None]:
         raise
     except Exception as error:
         libraries = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]) + os.sep, "<frozen")
-        own = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
-        place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-        raise BadInput(f"{what}: {type(error).__name__}: {error}{place}") from error
+        frames = traceback.extract_tb(error.__traceback__)
+        user_frames = [frame for frame in frames if not frame.filename.startswith(libraries)]
+        place = f" ({Path(user_frames[-1].filename).name}, line {user_frames[-1].lineno})" if user_frames else ""
+        raise BadInput(f"{message}: {type(error).__name__}: {error}{place}") from error
 
 
-def _run(file: Path) -> None:
+def _import_module(name: str) -> None:
+    importlib.import_module(name)
+    files = imports.users_code([name.rsplit(".", depth)[0] for depth in range(name.count(".") + 1)])
+    loader = {f"import_{name}.py": f"import {name}\n".encode()}
+    _source_files[name] = loader | files if files else {}
+
+
+def _run_file(file: Path) -> None:
     for stale in [key for key, plugin in _registry.items() if plugin.source == str(file)]:
         del _registry[stale]
-    before, imported, wrote_bytecode = dict(_registry), set(sys.modules), sys.dont_write_bytecode
+    registry_before, modules_before, wrote_bytecode = dict(_registry), set(sys.modules), sys.dont_write_bytecode
     sys.path.append(str(file.parent))
     sys.dont_write_bytecode = True  # Python would miss an edit made within a second of compiling.
     try:
@@ -186,20 +215,23 @@ def _run(file: Path) -> None:
         sys.path.pop(len(sys.path) - 1 - sys.path[::-1].index(str(file.parent)))
         sys.dont_write_bytecode = wrote_bytecode
         # The modules beside it are forgotten too, so that they also travel by value and are read again next time.
-        beside = [name for name in sorted(sys.modules.keys() - imported) if _lies_in(file.parent, name)]
-        helpers = [getattr(sys.modules.pop(name), "__file__", None) for name in beside]
-    files = [file, *map(Path, filter(None, helpers))]
-    fresh = sys.modules.keys() - imported
-    named = {name for own in files if own.suffix == ".py" for name in imports.named_in(own.read_bytes())}
-    others = _digests({*named, *imports.users_own(fresh)} - set(beside), fresh)
-    _code[str(file)] = {str(own.relative_to(file.parent)): own.read_bytes() for own in files}
-    _code[str(file)] |= imports.users_code(others)
-    new = [plugin for key, plugin in _registry.items() if plugin is not before.get(key)]
-    install(replace(plugin, source=str(file), digest=versions.of_files(files), imported=others) for plugin in new)
+        siblings = [name for name in sorted(sys.modules.keys() - modules_before) if _is_module_in(file.parent, name)]
+        sibling_files = [getattr(sys.modules.pop(name), "__file__", None) for name in siblings]
+    files = [file, *map(Path, filter(None, sibling_files))]
+    fresh = sys.modules.keys() - modules_before
+    sources = [path.read_bytes() for path in files if path.suffix == ".py"]
+    imported_names = {name for source in sources for name in imports.named_in(source)}
+    dependencies = _digest_modules({*imported_names, *imports.users_own(fresh)} - set(siblings), fresh)
+    _source_files[str(file)] = {str(path.relative_to(file.parent)): path.read_bytes() for path in files}
+    _source_files[str(file)] |= imports.users_code(dependencies)
+    defined = [plugin for key, plugin in _registry.items() if plugin is not registry_before.get(key)]
+    digest = versions.of_files(files)
+    install(replace(plugin, source=str(file), digest=digest, imported=dependencies) for plugin in defined)
 
 
-def _lies_in(folder: Path, module: str) -> bool:
-    top = module.partition(".")[0]
-    spec = getattr(sys.modules.get(top), "__spec__", None)
-    places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
-    return top != "fbcc" and any(place in (str(folder / top), str(folder / f"{top}.py")) for place in places)
+def _is_module_in(folder: Path, module: str) -> bool:
+    top_level = module.partition(".")[0]
+    spec = getattr(sys.modules.get(top_level), "__spec__", None)
+    locations = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
+    expected = (str(folder / top_level), str(folder / f"{top_level}.py"))
+    return top_level != "fbcc" and any(location in expected for location in locations)

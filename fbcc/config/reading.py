@@ -23,14 +23,14 @@ class OwnFile(NamedTuple):
     """A settings file of the user's, or a dictionary in its place."""
 
     name: str
-    given: bytes
+    raw_bytes: bytes
     content: dict[str, Any]
     folder: Path
-    """Where the files that it names are looked for."""
+    """The folder in which the files that it names are looked for."""
 
 
 class _TextLoader(yaml.SafeLoader):
-    """Reads every scalar but null as text and leaves types to the schema, so `1e-3` is a number and `007` a name."""
+    """A loader that reads every scalar but null as text. The schema then makes `1e-3` a number and `007` a name."""
 
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
 
@@ -62,24 +62,25 @@ def _parse_yaml(text: str | bytes, source: object) -> Any:
 
 
 def own_file(source: Source, shipped: Path, kind: str, beside: Path = Path()) -> OwnFile | None:
-    """The user's file that `source` names, if any. The name of a shipped file takes precedence."""
+    """Read the user's file that `source` names, if any. The name of a shipped file takes precedence."""
     if isinstance(source, dict):
-        return OwnFile(f"{kind}.yaml", to_yaml(source).encode(), _with_plugins_found(deepcopy(source), beside), beside)
+        content = _resolve_plugins(deepcopy(source), beside)
+        return OwnFile(f"{kind}.yaml", to_yaml(source).encode(), content, beside)
     path = beside / Path(source).expanduser()
-    if source in _names_in(shipped) or not path.is_file():
+    if source in _list_shipped(shipped) or not path.is_file():
         return None
     content = read_file(path)
     return OwnFile(path.name, path.read_bytes(), content, path.resolve().parent)
 
 
 def shipped_file(name: str, shipped: Path, kind: str) -> Path:
-    names = _names_in(shipped)
+    names = _list_shipped(shipped)
     if name not in names:
         raise BadInput(f"{name!r} is neither a file nor a {kind}.{nearest(name, names)} Shipped: {', '.join(names)}")
     return shipped / f"{name}.yaml"
 
 
-def _names_in(shipped: Path) -> list[str]:
+def _list_shipped(shipped: Path) -> list[str]:
     return sorted(path.stem for path in shipped.glob("*.yaml"))
 
 
@@ -89,14 +90,15 @@ def read_file(path: Path) -> dict[str, Any]:
     content = _parse_yaml(path.read_bytes(), path)
     if not isinstance(content, dict):
         raise BadInput(f"{path} must hold `key: value` lines")
-    return _with_plugins_found(content, path.parent)
+    return _resolve_plugins(content, path.parent)
 
 
-def _with_plugins_found(content: dict[str, Any], beside: Path) -> dict[str, Any]:
+def _resolve_plugins(content: dict[str, Any], beside: Path) -> dict[str, Any]:
     return content | {"plugins": plugins.resolve(content["plugins"], beside)} if "plugins" in content else content
 
 
 def read_words(words: Iterable[str]) -> Flat:
+    """Parse the `key=value` words of a command line."""
     settings = {}
     for word in words:
         key, equals, value = word.partition("=")
@@ -110,24 +112,24 @@ def to_yaml(settings: Mapping[str, Any]) -> str:
     return yaml.safe_dump(dict(settings), sort_keys=False, allow_unicode=True)
 
 
-def read_dictionary(given: Mapping[str, Any] | None) -> Flat:
-    """Overrides from Python, nested or dotted."""
-    return flatten(_plain(given or {}))
+def read_dictionary(overrides: Mapping[str, Any] | None) -> Flat:
+    """Flatten overrides that were given in Python, nested or dotted."""
+    return flatten(_to_plain_types(overrides or {}))
 
 
-def read_source(given: str | os.PathLike[str] | Mapping[str, Any]) -> Source:
-    return _plain(given) if isinstance(given, Mapping) else str(given)
+def read_source(source: str | os.PathLike[str] | Mapping[str, Any]) -> Source:
+    return _to_plain_types(source) if isinstance(source, Mapping) else str(source)
 
 
-def _plain(given: Mapping[str, Any]) -> dict[str, Any]:
-    """With paths, tuples and numpy's numbers as YAML has them."""
+def _to_plain_types(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert paths, tuples and numpy's numbers to the types that YAML has."""
 
-    def plain(value: Any) -> Any:
+    def convert(value: Any) -> Any:
         if hasattr(value, "tolist"):
             return value.tolist()
         return list(value) if isinstance(value, range) else os.fspath(value)
 
     try:
-        return json.loads(json.dumps(dict(given), default=plain))
+        return json.loads(json.dumps(dict(settings), default=convert))
     except (TypeError, ValueError) as error:
         raise BadInput(f"settings must be a dictionary of numbers, text, paths and lists: {error}") from error

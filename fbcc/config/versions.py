@@ -20,19 +20,19 @@ def of_files(files: Iterable[str | Path]) -> str:
     digests = []
     for file in map(Path, files):
         status = file.stat()
-        digests.append(_of_file(file, status.st_size, status.st_ctime_ns))
+        digests.append(_digest_file(file, status.st_size, status.st_ctime_ns))
     return hashlib.sha256(b"".join(digests)).hexdigest()[:12]
 
 
 @cache
-def _of_file(file: Path, *state: int) -> bytes:
-    """A weights file is large, and every run of a search asks."""
+def _digest_file(file: Path, *state: int) -> bytes:
+    """Digest a file once for each `state` of it. A weights file is large, and every run of a search asks."""
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").digest()
 
 
 def of_definition(definition: Any, defined_at: float) -> str | None:
-    """A digest of a notebook's or script's definition: its source text, and whatever it uses from the same place.
+    """Digest a notebook's or script's definition: its source text, and whatever it uses from the same place.
 
     The rest of the script is free to change. Returns None if a source or a value cannot be read.
     """
@@ -44,17 +44,17 @@ def of_definition(definition: Any, defined_at: float) -> str | None:
     return hashlib.sha256(pickled.getvalue()).hexdigest()[:12]
 
 
-def modules_used(definition: Any, imported_by: Callable[[str], set[str]]) -> set[str]:
-    """By a notebook's or script's definition. `imported_by` gives those that a piece of source imports."""
+def modules_used(definition: Any, parse_imports: Callable[[str], set[str]]) -> set[str]:
+    """Return the modules that a notebook's or script's definition uses. `parse_imports` lists a source's imports."""
     pickler = _SourcePickler(io.BytesIO(), definition.__module__, defined_at=math.inf)
     with suppress(Exception):  # Then it has no digest either, so nothing is reused.
         pickler.dump(definition)
-    inner = {name for source in pickler.sources for name in imported_by(textwrap.dedent(source))}
-    return (pickler.modules | inner) - {definition.__module__}
+    imported = {name for source in pickler.sources for name in parse_imports(textwrap.dedent(source))}
+    return (pickler.modules | imported) - {definition.__module__}
 
 
 class _SourcePickler(pickle.Pickler):
-    """Writes one module's functions and classes as their source, and other code as its name. It is never loaded."""
+    """A pickler for digests only. It writes one module's functions and classes as source, and other code by name."""
 
     def __init__(self, file: io.BytesIO, module: str, defined_at: float):
         super().__init__(file, protocol=5)
@@ -78,31 +78,28 @@ class _SourcePickler(pickle.Pickler):
             self.modules.add(str(value.__module__))
             return f"{value.__module__}.{value.__qualname__}"
         self.seen.add(value)
-        return self._of_class(value) if isinstance(value, type) else self._of_function(inspect.unwrap(value))
+        if isinstance(value, type):
+            return self._describe_class(value)
+        return self._describe_function(inspect.unwrap(value))
 
-    def _of_class(self, own: type) -> list[Any]:
-        members = {name: member for name, member in vars(own).items() if callable(member) or not name.startswith("__")}
+    def _describe_class(self, cls: type) -> list[Any]:
+        members = {name: member for name, member in vars(cls).items() if callable(member) or not name.startswith("__")}
         members.pop("_abc_impl", None)
-        if is_dataclass(own):  # Its generated methods have no source.
+        if is_dataclass(cls):  # Its generated methods have no source.
             members = {name: member for name, member in members.items() if not _is_generated(member)}
-        return [own.__qualname__, own.__bases__, members]
+        return [cls.__qualname__, cls.__bases__, members]
 
-    def _of_function(self, function: FunctionType) -> list[Any]:
+    def _describe_function(self, function: FunctionType) -> list[Any]:
         code, file = function.__code__, Path(function.__code__.co_filename)
         if file.is_file() and file.stat().st_mtime > self.defined_at:
             raise OSError(f"{file} no longer holds the code that is running")
         last_column = max(column or 0 for *_, column in code.co_positions())  # Tells apart two lambdas in one line.
-        used = {name: function.__globals__[name] for name in names_in(code) if name in function.__globals__}
+        namespace = function.__globals__
+        used = {name: namespace[name] for name in names_in(code) if name in namespace}
         enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
-        self.sources.append(inspect.getsource(function))
-        return [
-            self.sources[-1],
-            last_column,
-            function.__defaults__,
-            function.__kwdefaults__,
-            enclosed,
-            used,
-        ]
+        source = inspect.getsource(function)
+        self.sources.append(source)
+        return [source, last_column, function.__defaults__, function.__kwdefaults__, enclosed, used]
 
 
 def _is_generated(member: Any) -> bool:
@@ -110,6 +107,6 @@ def _is_generated(member: Any) -> bool:
 
 
 def names_in(code: CodeType) -> list[str]:
-    """The global names and attributes that a function mentions, in its inner functions too."""
+    """Return the global names and attributes that a function mentions, in its inner functions too."""
     inner = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
     return [*code.co_names, *(name for function in inner for name in names_in(function))]

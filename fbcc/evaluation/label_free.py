@@ -19,36 +19,37 @@ NEAREST = 3
 
 
 def scored_rows(count: int) -> np.ndarray:
-    """Up to MOST_IMAGES, evenly spread."""
+    """Return the indices of up to MAX_IMAGES of `count` images, evenly spread."""
     return np.unique(np.linspace(0, count - 1, MOST_IMAGES).astype(int))
 
 
 def coherence(sample: Sample, assigned: np.ndarray, clusters: int) -> float:
-    """How much more often than chance an image shares its cluster with its nearest neighbours, from 0 to 1.
+    """Measure how much more often than chance an image shares its cluster with its nearest neighbours, from 0 to 1.
 
     Neighbours are found among thumbnails wherever there were pixels, so that all methods are judged alike.
     """
-    rows = scored_rows(len(assigned))
-    points = _points(sample.inputs[rows]) if sample.thumbnails is None else torch.tensor(sample.thumbnails[rows])
+    indices = scored_rows(len(assigned))
+    thumbnails = sample.thumbnails
+    points = _to_points(sample.inputs[indices]) if thumbnails is None else torch.tensor(thumbnails[indices])
     neighbours = nearest_neighbours(points - points.mean(dim=0))
-    return max(0.0, modularity(neighbours, torch.from_numpy(assigned[rows]), clusters))
+    return max(0.0, modularity(neighbours, torch.from_numpy(assigned[indices]), clusters))
 
 
 def agreement(inputs: Sequence[np.ndarray], assigned: Sequence[np.ndarray]) -> list[float]:
-    """For each task: how often its images share a cluster with their nearest neighbours in all tasks, from 0 to 1.
+    """Measure how often each task's images share a cluster with their nearest neighbours in all tasks, from 0 to 1.
 
     Each such pair counts for as much as it is unlikely by chance. So one cluster for everything scores 0, and so does
     one for each image.
     """
-    rows = [scored_rows(len(of_task)) for of_task in inputs]
-    points = torch.cat([_points(of_task[own]) for of_task, own in zip(inputs, rows, strict=True)])
-    chosen = torch.from_numpy(np.concatenate([of_task[own] for of_task, own in zip(assigned, rows, strict=True)]))
-    theirs = chosen[nearest_neighbours(points - points.mean(dim=0), min(NEAREST, max(1, len(points) - 1)))]
-    surprise = -(chosen.bincount()[chosen] / len(chosen)).log() / math.log(max(2, len(chosen)))
-    gains = (theirs == chosen[:, None]).float().mean(dim=1) * surprise
-    return [float(task.mean()) for task in gains.split([len(own) for own in rows])]
+    indices = [scored_rows(len(task)) for task in inputs]
+    points = torch.cat([_to_points(task[kept]) for task, kept in zip(inputs, indices, strict=True)])
+    labels = torch.from_numpy(np.concatenate([task[kept] for task, kept in zip(assigned, indices, strict=True)]))
+    neighbours = nearest_neighbours(points - points.mean(dim=0), min(NEAREST, max(1, len(points) - 1)))
+    surprise = -(labels.bincount()[labels] / len(labels)).log() / math.log(max(2, len(labels)))
+    gains = (labels[neighbours] == labels[:, None]).float().mean(dim=1) * surprise
+    return [float(task.mean()) for task in gains.split([len(kept) for kept in indices])]
 
 
-def _points(inputs: np.ndarray) -> torch.Tensor:
-    """Where to look for neighbours: among rows as they are, and among the thumbnails of pixels."""
+def _to_points(inputs: np.ndarray) -> torch.Tensor:
+    """Return the points among which neighbours are sought: normalised rows, or the thumbnails of pixels."""
     return normalize(torch.tensor(inputs), dim=1) if are_rows(inputs) else torch.from_numpy(thumbnails_of(inputs))

@@ -1,4 +1,4 @@
-"""What a model predicted, kept so that a new metric needs no training.
+"""A model's predictions, stored so that a new metric needs no training.
 
 A metric of clusters does not depend on the order of the images. So only the number of images of each class in each
 cluster is kept, which stays small however many images there are.
@@ -14,16 +14,17 @@ import numpy as np
 Pair = tuple[np.ndarray, np.ndarray]
 """The cluster and the class of each image in a set that is scored as a whole."""
 Metric = Callable[[np.ndarray, np.ndarray], float]
-"""Of the classes, and the clusters that were found."""
+"""A function of each image's class and predicted cluster."""
 COLUMNS = 4  # The set, the cluster, the class, and the number of images.
 
 
 def packed(pairs: Sequence[Pair]) -> str:
+    """Encode the sets' contingency tables as compressed text."""
     rows = []
     for index, (clusters, labels) in enumerate(pairs):
         classes = labels.max() + 1
-        cells, counts = np.unique(clusters * classes + labels, return_counts=True)
-        rows.append(np.stack([np.full_like(cells, index), cells // classes, cells % classes, counts]))
+        codes, counts = np.unique(clusters * classes + labels, return_counts=True)
+        rows.append(np.stack([np.full_like(codes, index), codes // classes, codes % classes, counts]))
     table = np.concatenate(rows, axis=1).astype("<i4")
     return base64.b64encode(zlib.compress(table.tobytes())).decode()
 
@@ -35,5 +36,5 @@ def unpacked(text: str) -> list[Pair]:
 
 
 def measure(metric: Metric, text: str) -> float:
-    """The mean over the sets."""
+    """Return the mean of `metric` over the sets of packed predictions."""
     return fmean(float(metric(labels, clusters)) for clusters, labels in unpacked(text))

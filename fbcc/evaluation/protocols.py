@@ -27,7 +27,7 @@ class Row(TypedDict):
     tasks: list[float]
     overall: dict[str, float]
     predictions: NotRequired[str]
-    """Packed. Only a protocol that uses labels has them."""
+    """The packed predictions. Only a protocol that uses labels has them."""
 
 
 class Evaluation(TypedDict):
@@ -41,40 +41,47 @@ class Assignment(NamedTuple):
     """The cluster of each of one task's images."""
 
     task_known: np.ndarray
-    """Numbered within the task."""
+    """The best of the task's clusters, numbered within the task."""
     task_unknown: np.ndarray
+    """The best of all the model's clusters."""
 
 
 @torch.no_grad()
 def evaluate(model: Model, trained: Sequence[Task], device: torch.device, *, spectral: bool) -> Evaluation:
-    """`trained` are the model's newest tasks."""
-    tasks = [task for whole in trained for task in whole.scored_tasks]
-    clusters = [task.clusters for task in tasks]
-    columns = [np.array(model.columns_of(model.task - back)) for back in reversed(range(len(trained)))]
+    """Score the model on its newest tasks, which are `trained`, under every protocol."""
+    tasks = [task for trained_task in trained for task in trained_task.scored_tasks]
+    cluster_counts = [task.clusters for task in tasks]
+    columns = [np.array(model.columns_of(model.task - age)) for age in reversed(range(len(trained)))]
     if trained[0].joined:
-        columns = np.split(columns[0], np.cumsum(clusters)[:-1])
-    named = bool(tasks[0].classes)
-    in_task_order = _dealt_to_tasks(model, tasks, device) if trained[0].joined and not named else slice(None)
+        columns = np.split(columns[0], np.cumsum(cluster_counts)[:-1])
+    is_supervised = bool(tasks[0].classes)
+    needs_order = trained[0].joined and not is_supervised
+    column_order = _order_clusters_by_task(model, tasks, device) if needs_order else slice(None)
 
-    def predictions(images: Tensor) -> dict[str, Tensor]:
+    def predict(images: Tensor) -> dict[str, Tensor]:
+        """Return each assigner's scores, by the prefix of its protocols' names."""
         others = {f"{name}/": model(images, assigner).log_scores for name, assigner in model.beside.items()}
-        return {"": model(images).log_scores[:, in_task_order]} | others
+        return {"": model(images).log_scores[:, column_order]} | others
 
     evaluation = Evaluation(rows={}, newest_task={}, warnings=[])
     subsets = {"": [task.scored for task in tasks], "reserved/": [task.reserved for task in tasks if task.reserved]}
     for subset, samples in subsets.items():
-        assigned = [_assign(predictions, sample, own, device) for sample, own in zip(samples, columns, strict=False)]
-        for way in assigned[0] if assigned else ():
-            chosen = [task[way] for task in assigned]
-            rows = (_classified(model, chosen, samples, columns) if named else {}) | score(chosen, samples, columns)
+        if not samples:
+            continue
+        by_task = [_assign(predict, *pair, device) for pair in zip(samples, columns, strict=False)]
+        for assigner in by_task[0]:
+            assignments = [task[assigner] for task in by_task]
+            rows = _score_classes(model, assignments, samples, columns) if is_supervised else {}
+            rows |= score(assignments, samples, columns)
             if trained[0].recurrence:
-                rows["label_free"] = _whole_stream(chosen, samples)
-            evaluation["rows"] |= {subset + way + protocol: row for protocol, row in rows.items()}
+                rows["label_free"] = _score_label_free_across_tasks(assignments, samples)
+            evaluation["rows"] |= {subset + assigner + protocol: row for protocol, row in rows.items()}
         if spectral and (labels := [sample.labels for sample in samples if sample.labels is not None]):
-            afresh = [_spectral(model.method, *pair, device) for pair in zip(samples, clusters, strict=True)]
-            evaluation["rows"][f"{subset}spectral"] = _matched_within_tasks(afresh, labels)
+            pairs = zip(samples, cluster_counts, strict=True)
+            clusters = [_cluster_spectrally(model.method, sample, count, device) for sample, count in pairs]
+            evaluation["rows"][f"{subset}spectral"] = _score_within_tasks(clusters, labels)
         if not subset and not trained[0].recurrence:
-            evaluation["warnings"] = collapse_warnings([task[""] for task in assigned], clusters)
+            evaluation["warnings"] = collapse_warnings([task[""] for task in by_task], cluster_counts)
 
     newest = tasks[-1].scored
     if newest.labels is not None:
@@ -83,37 +90,37 @@ def evaluate(model: Model, trained: Sequence[Task], device: torch.device, *, spe
     return evaluation
 
 
-def _dealt_to_tasks(model: Model, tasks: Sequence[Task], device: torch.device) -> Tensor:
-    """An offline method's clusters, ordered so that each task gets those that hold most of its training images."""
-    held = []
+def _order_clusters_by_task(model: Model, tasks: Sequence[Task], device: torch.device) -> Tensor:
+    """Order an offline method's clusters so that each task gets those that hold most of its training images."""
+    counts = []
     for task in tasks:
-        chosen = torch.cat([model(images).log_scores.argmax(dim=1) for images in chunks(task.inputs, device)])
-        held += [chosen.bincount(minlength=len(model.table.clusters)).cpu().numpy()] * task.clusters
-    return torch.tensor(linear_sum_assignment(held, maximize=True)[1], device=device)
+        labels = torch.cat([model(images).log_scores.argmax(dim=1) for images in chunks(task.inputs, device)])
+        counts += [labels.bincount(minlength=len(model.table.clusters)).cpu().numpy()] * task.clusters
+    return torch.tensor(linear_sum_assignment(counts, maximize=True)[1], device=device)
 
 
-def _spectral(method: Method, sample: Sample, clusters: int, device: torch.device) -> np.ndarray:
+def _cluster_spectrally(method: Method, sample: Sample, clusters: int, device: torch.device) -> np.ndarray:
     features = torch.cat([method.embed(images).cpu() for images in chunks(sample.inputs, device)])
     # Files arrive class by class, and among equally near neighbours the order would decide.
     order = torch.randperm(len(features), generator=seeds.generator(0, "spectral"))
     assigned = spectral_partition(nearest_neighbours(features[order]), clusters, seed=0)[order.argsort()].tolist()
-    shared: dict[int, int] = {}  # Nothing but luck can tell copies of one image apart.
-    return np.array(
-        [shared.setdefault(hash(image.tobytes()), own) for image, own in zip(sample.inputs, assigned, strict=True)]
-    )
+    # Nothing but luck can tell copies of one image apart, so they all get the first one's label.
+    first_labels: dict[int, int] = {}
+    hashes = [hash(image.tobytes()) for image in sample.inputs]
+    return np.array([first_labels.setdefault(key, label) for key, label in zip(hashes, assigned, strict=True)])
 
 
 def _assign(
     predict: Callable[[Tensor], dict[str, Tensor]],
     sample: Sample,
-    own_clusters: np.ndarray | slice,
+    task_columns: np.ndarray | slice,
     device: torch.device,
 ) -> dict[str, Assignment]:
     choices = defaultdict(list)
     for images in chunks(sample.inputs, device):
-        for way, scores in predict(images).items():
-            choices[way].append(torch.stack([scores[:, own_clusters].argmax(dim=1), scores.argmax(dim=1)]))
-    return {way: Assignment(*torch.cat(pieces, dim=1).cpu().numpy()) for way, pieces in choices.items()}
+        for name, scores in predict(images).items():
+            choices[name].append(torch.stack([scores[:, task_columns].argmax(dim=1), scores.argmax(dim=1)]))
+    return {name: Assignment(*torch.cat(batches, dim=1).cpu().numpy()) for name, batches in choices.items()}
 
 
 def score(
@@ -122,60 +129,61 @@ def score(
     rows = {}
     if labels := [sample.labels for sample in samples if sample.labels is not None]:
         known, unknown = zip(*assignments, strict=True)
-        rows["known"] = _matched_within_tasks(known, labels)
-        rows["per_task"] = _matched_within_tasks(unknown, labels)
-        rows["global"] = _matched_over_all(unknown, labels)
-    return rows | {"label_free": _label_free(assignments, samples, columns)}
+        rows["known"] = _score_within_tasks(known, labels)
+        rows["per_task"] = _score_within_tasks(unknown, labels)
+        rows["global"] = _score_across_tasks(unknown, labels)
+    return rows | {"label_free": _score_label_free(assignments, samples, columns)}
 
 
-def _classified(
+def _score_classes(
     model: Model, assignments: Sequence[Assignment], samples: Sequence[Sample], columns: list[np.ndarray]
 ) -> dict[str, Row]:
-    """A supervised method's clusters are classes, so nothing is matched."""
-    label = np.array([cluster.parts[0] for cluster in model.table.clusters])
+    """Score a supervised method. Its clusters are classes, so nothing is matched."""
+    classes = np.array([cluster.parts[0] for cluster in model.table.clusters])
     by_protocol: dict[str, list[Pair]] = {"class_il": [], "task_il": []}
-    for assigned, sample, own in zip(assignments, samples, columns, strict=True):
+    for assigned, sample, task_columns in zip(assignments, samples, columns, strict=True):
         assert sample.labels is not None
-        by_protocol["class_il"].append((label[assigned.task_unknown], sample.labels))
-        by_protocol["task_il"].append((label[own[assigned.task_known]], sample.labels))
+        by_protocol["class_il"].append((classes[assigned.task_unknown], sample.labels))
+        by_protocol["task_il"].append((classes[task_columns[assigned.task_known]], sample.labels))
     rows = {}
     for protocol, pairs in by_protocol.items():
-        accuracies = [float(np.mean(found == truth)) for found, truth in pairs]
-        rows[protocol] = Row(tasks=accuracies, overall={"acc": float(np.mean(accuracies))}, predictions=packed(pairs))
+        accuracies = [float(np.mean(predicted == truth)) for predicted, truth in pairs]
+        overall = {"acc": float(np.mean(accuracies))}
+        rows[protocol] = Row(tasks=accuracies, overall=overall, predictions=packed(pairs))
     return rows
 
 
-def _label_free(assignments: Sequence[Assignment], samples: Sequence[Sample], columns: Sequence[np.ndarray]) -> Row:
-    """Which task an image came from is known without labels, so the task half of `global` can be checked exactly."""
-    recall = np.array(
-        [np.isin(assigned.task_unknown, own).mean() for assigned, own in zip(assignments, columns, strict=True)]
-    )
-    coherent = [
-        coherence(sample, assigned.task_known, len(own))
-        for sample, assigned, own in zip(samples, assignments, columns, strict=True)
-    ]
-    overall = {"score": recall * coherent, "coherence": coherent, "task_recall": recall}
-    return Row(tasks=(recall * coherent).tolist(), overall={name: float(np.mean(v)) for name, v in overall.items()})
+def _score_label_free(
+    assignments: Sequence[Assignment], samples: Sequence[Sample], columns: Sequence[np.ndarray]
+) -> Row:
+    """Score coherence times task recall. An image's task is known without labels, so that half of `global` is exact."""
+    recalls, coherences = [], []
+    for assigned, sample, task_columns in zip(assignments, samples, columns, strict=True):
+        recalls.append(np.isin(assigned.task_unknown, task_columns).mean())
+        coherences.append(coherence(sample, assigned.task_known, len(task_columns)))
+    scores = np.array(recalls) * coherences
+    overall = {"score": scores, "coherence": coherences, "task_recall": recalls}
+    return Row(tasks=scores.tolist(), overall={name: float(np.mean(values)) for name, values in overall.items()})
 
 
-def _whole_stream(assignments: Sequence[Assignment], samples: Sequence[Sample]) -> Row:
-    """Where kinds recur, an image need not stay in its task. So look-alikes are sought among all tasks together."""
+def _score_label_free_across_tasks(assignments: Sequence[Assignment], samples: Sequence[Sample]) -> Row:
+    """Score look-alikes among all tasks together. Where kinds recur, an image need not stay in its task."""
     by_task = agreement([sample.inputs for sample in samples], [assigned.task_unknown for assigned in assignments])
     return Row(tasks=by_task, overall={"score": float(np.mean(by_task))})
 
 
-def _matched_within_tasks(clusters: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> Row:
+def _score_within_tasks(clusters: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> Row:
     pairs = list(zip(clusters, labels, strict=True))
-    return _row([matched(*pair) for pair in pairs], pairs)
+    return _make_row([matched(*pair) for pair in pairs], pairs)
 
 
-def _matched_over_all(clusters: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> Row:
+def _score_across_tasks(clusters: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> Row:
     pair = np.concatenate(clusters), np.concatenate(labels)
-    return _row(np.split(matched(*pair), np.cumsum([len(task) for task in labels])[:-1]), [pair])
+    return _make_row(np.split(matched(*pair), np.cumsum([len(task) for task in labels])[:-1]), [pair])
 
 
-def _row(right: Sequence[np.ndarray], pairs: Sequence[Pair]) -> Row:
-    accuracies = [float(task.mean()) for task in right]
+def _make_row(correct: Sequence[np.ndarray], pairs: Sequence[Pair]) -> Row:
+    accuracies = [float(task.mean()) for task in correct]
     overall = {
         "acc": accuracies,
         "nmi": [nmi(*pair) for pair in pairs],
@@ -189,9 +197,9 @@ def collapse_warnings(assignments: Sequence[Assignment], clusters: Sequence[int]
     warnings = []
     for task, (assignment, count) in enumerate(zip(assignments, clusters, strict=True), 1):
         shares = np.bincount(assignment.task_known, minlength=count) / len(assignment.task_known)
-        if starved := int((shares < COLLAPSED_BELOW / count).sum()):
+        if nearly_empty := int((shares < COLLAPSED_BELOW / count).sum()):
             warnings.append(
-                f"task {task} has collapsed: {starved} of its {count} clusters hold almost no image, "
+                f"task {task} has collapsed: {nearly_empty} of its {count} clusters hold almost no image, "
                 f"and the largest holds {shares.max():.0%}"
             )
     return warnings

@@ -9,54 +9,56 @@ from fbcc.evaluation.transfer import backward_transfer
 
 ONE_TASK = re.compile(r"/task_\d+$")
 USUAL = ("class_il/acc", "global/acc", "label_free/score")
-"""The first of these that a run has judges it, unless the user names another metric."""
+"""The metrics that judge a run unless the user names another. The first that the run has is used."""
 LISTS = ("matrix", "by_task")
 """The entries of a score that are not single numbers."""
 
 
 def metrics(summary: dict[str, Any]) -> dict[str, float]:
-    """A summary's single numbers, under the names that MLflow, searches and studies share."""
-    flat = {f"{kind}/{part}": count for kind in ("parameters", "stored") for part, count in summary[kind].items()}
+    """Return a summary's single numbers, under the names that MLflow, searches and studies share."""
+    flat = {f"{kind}/{name}": count for kind in ("parameters", "stored") for name, count in summary[kind].items()}
     for name, values in summary["newest_task"].items():
-        flat |= {f"newest_task/{name}": values[-1], f"newest_task/{name}_mean": sum(values) / len(values)}
+        flat[f"newest_task/{name}"] = values[-1]
+        flat[f"newest_task/{name}_mean"] = sum(values) / len(values)
     for protocol, score in summary["scores"].items():
         flat |= {f"{protocol}/task_{task}": value for task, value in enumerate(score["by_task"], 1)}
         measures = score | {"backward_transfer": backward_transfer(score["matrix"])}
-        flat |= {
-            f"{protocol}/{name}": value for name, value in measures.items() if name not in LISTS and value is not None
-        }
-    flat |= {"clusters": summary["clusters"]} if summary.get("clusters") else {}
+        for name, value in measures.items():
+            if name not in LISTS and value is not None:
+                flat[f"{protocol}/{name}"] = value
+    if summary.get("clusters"):
+        flat["clusters"] = summary["clusters"]
     return flat | {"seconds": summary["seconds"]}
 
 
-def full_name(name: str, metrics: list[str]) -> str:
-    """`known` is short for `known/acc`, `label_free` for `label_free/score`, and `parameters` for their total."""
+def full_name(name: str, measured: list[str]) -> str:
+    """Expand a short name: `known` to `known/acc`, `label_free` to `label_free/score`, `parameters` to their total."""
     for full in (name, f"{name}/acc", f"{name}/score", f"{name}/total"):
-        if full in metrics:
+        if full in measured:
             return full
-    main = [metric for metric in metrics if not ONE_TASK.search(metric)]
+    main = [metric for metric in measured if not ONE_TASK.search(metric)]
     raise BadInput(f"{name!r} is not measured here.{nearest(name, main)} Choose from: {', '.join(main)}")
 
 
 def sign(metric: str) -> int:
-    """1 if higher is better, -1 if lower is."""
+    """Return 1 if higher is better, and -1 if lower is."""
     return 1 if is_score(metric) and not metric.endswith("/forgetting") else -1
 
 
 def judged(verdict: str, metric: str) -> str:
-    """A verdict of higher or lower as better or worse. Any other stays."""
+    """Translate the verdict "higher" or "lower" into "better" or "worse". Any other verdict stays."""
     if verdict not in ("higher", "lower"):
         return verdict
     return "better" if (verdict == "higher") == (sign(metric) > 0) else "worse"
 
 
 def is_score(metric: str) -> bool:
-    """Scores are fractions, shown as percentages. The other metrics are costs and counts."""
+    """Return whether the metric is a fraction, which is shown as a percentage. The others are costs and counts."""
     return not metric.startswith(("parameters/", "stored/", "seconds", "clusters"))
 
 
 def is_count(metric: str) -> bool:
-    """Of what a model holds, which its settings usually decide without any chance."""
+    """Return whether the metric counts what a model holds, which its settings usually decide without any chance."""
     return metric.startswith(("parameters/", "stored/"))
 
 
@@ -69,11 +71,12 @@ def with_unit(metric: str) -> str:
 
 
 def are_identical(first: dict[str, Any], second: dict[str, Any]) -> bool:
-    """Whether two runs' results have the same weights and scores, and so come from the same computation."""
+    """Return whether two runs' results have the same weights and scores, and so come from the same computation."""
     return first["weights"] is not None and all(first[key] == second[key] for key in ("weights", "scores"))
 
 
 def shown(value: float | None, metric: str, sign: str = "") -> str:
+    """Format a score as a percentage, and any other metric as a whole number. `sign` is "+" to show a plus sign."""
     if value is None:
         return "-"
     return f"{100 * value:{sign}.1f}" if is_score(metric) else f"{value:{sign},.0f}"

@@ -1,4 +1,4 @@
-"""How the scores of earlier tasks change as later tasks arrive."""
+"""Measures of how the scores of earlier tasks change as later tasks arrive."""
 
 from collections.abc import Sequence
 
@@ -6,14 +6,14 @@ import numpy as np
 
 
 def forgetting(matrix: Sequence[Sequence[float]]) -> float | None:
-    """Eq. 11: the mean drop of each earlier task from its best earlier score. `matrix[j][i]` is task i after j."""
+    """Return Eq. 11: each earlier task's mean drop from its best earlier score. `matrix[j][i]` is task i after j."""
     *earlier, final = matrix
     drops = [max(row[task] for row in earlier[task:]) - final[task] for task in range(len(earlier))]
     return float(np.mean(drops)) if drops else None
 
 
 def backward_transfer(matrix: Sequence[Sequence[float]]) -> float | None:
-    """The mean gain of each earlier task since it was learned (Lopez-Paz and Ranzato, 2017)."""
+    """Return the mean gain of each earlier task since it was learned (Lopez-Paz and Ranzato, 2017)."""
     *earlier, final = matrix
     gains = [final[task] - row[task] for task, row in enumerate(earlier)]
     return float(np.mean(gains)) if gains else None

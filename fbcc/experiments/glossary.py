@@ -1,4 +1,4 @@
-"""What every report says about its metrics and about how it was made."""
+"""The text that every report has about its metrics and about how it was made."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -43,12 +43,14 @@ FAMILIES = {
 
 
 def definition(metric: str) -> str:
-    parts = metric.split("/")
-    if parts[0] in FAMILIES:
-        return FAMILIES[parts[0]]
-    own = {name: getdoc(metric) or "A plug-in's metric." for name, metric in plugins.named("metric").items()}
-    measure = (MEASURES | own).get(parts[-1], "The score on that task alone, after the last task.").splitlines()[0]
-    return " ".join([measure, *(PROTOCOLS[part] for part in parts[:-1] if part in PROTOCOLS)])
+    words = metric.split("/")
+    if words[0] in FAMILIES:
+        return FAMILIES[words[0]]
+    *protocols, measure = words
+    functions = plugins.named("metric")
+    from_plugins = {name: getdoc(function) or "A plug-in's metric." for name, function in functions.items()}
+    meaning = (MEASURES | from_plugins).get(measure, "The score on that task alone, after the last task.")
+    return " ".join([meaning.splitlines()[0], *(PROTOCOLS[name] for name in protocols if name in PROTOCOLS)])
 
 
 def data_of(config: Config) -> str:
@@ -61,7 +63,7 @@ def data_of(config: Config) -> str:
 
 
 def what_seeds_vary(config: Config) -> str:
-    """What an interval covers, given the settings of one of its runs."""
+    """Say what an interval over seeds covers, given the settings of one of its runs."""
     data = config.data
     is_drawn = {
         "the class order": data.draw is not None and data.draws_order,
@@ -71,35 +73,36 @@ def what_seeds_vary(config: Config) -> str:
     fixed = [name for name, drawn in is_drawn.items() if not drawn]
     if data.reserve:
         fixed.append("which images are reserved")
-    sentence = f"It covers {_listed(varied)}, within this one data set."
-    return f"{sentence} It does not cover {_listed(fixed, 'or')}, which every seed shares." if fixed else sentence
+    sentence = f"It covers {_join_words(varied)}, within this one data set."
+    return f"{sentence} It does not cover {_join_words(fixed, 'or')}, which every seed shares." if fixed else sentence
 
 
-def _listed(things: list[str], word: str = "and") -> str:
-    *first, last = things
-    return f"{', '.join(first)} {word} {last}" if first else last
+def _join_words(items: list[str], conjunction: str = "and") -> str:
+    *first, last = items
+    return f"{', '.join(first)} {conjunction} {last}" if first else last
 
 
-def how_to_repeat(inputs: Inputs, command: str, config: Config) -> dict[str, dict[str, str]]:
+def how_to_repeat(archive: Inputs, command: str, config: Config) -> dict[str, dict[str, str]]:
     steps = {"Beside a copy of the folder inputs, on any machine": command}
-    if any(path not in inputs.passing_data for path in config.data.paths):
+    if any(path not in archive.passing_data for path in config.data.paths):
         steps["The data is not in that folder. If it lies elsewhere there, add"] = "data.path=PATH"
-    if inputs.unkept:
-        steps["First define these again, because they came from a notebook or script"] = ", ".join(inputs.unkept)
+    if archive.unkept:
+        names = ", ".join(archive.unkept)
+        steps["First define these again, because they came from a notebook or script"] = names
     return {"How to repeat it": steps}
 
 
 def background(metrics: Iterable[str], command: str, runs: Iterable[Result]) -> dict[str, dict[str, str]]:
     runs = list(runs)
-    versions = Counter(" and then ".join(result["versions"]) for result in runs)
+    counts = Counter(" and then ".join(result["versions"]) for result in runs)
+    versions = [f"{version} made {count}" for version, count in counts.items()]
     hardware = sorted({machine for result in runs for machine in result.get("hardware", ())})
     return {
         "What the metrics mean": {metric: definition(metric) for metric in metrics},
         "How it was made": {
             "Command": command,
             "Commit": f"{commit() or 'unknown'} (fbcc {code_version()}), when this report was written",
-            "Versions that made the runs": "; ".join(f"{name} made {count}" for name, count in versions.items())
-            or "none",
+            "Versions that made the runs": "; ".join(versions) or "none",
             "Hardware of a run": "; ".join(hardware) or "not recorded",
         },
     }

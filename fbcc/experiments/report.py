@@ -13,23 +13,23 @@ TEMPLATE = Path(__file__).with_name("report.html.jinja")
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
-LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}", "\n": " "}
-LATEX |= {character: "\\" + character for character in "&%$#_{}"}
+LATEX_ESCAPES = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+LATEX_ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}", "\n": " "}
+LATEX_ESCAPES |= {character: "\\" + character for character in "&%$#_{}"}
 PLOT_WIDTH = 5.5
-"""In inches. A plot's panels go one below another, so that all of it can be read on a phone."""
-NOT_FOR_PRINT = ("verdict", "detectable", "seeds to settle")
-"""Columns that repeat p or guide the next study, and would make a table wider than a page."""
+"""The width of a plot, in inches. Its panels go one below another, so that all of it can be read on a phone."""
+SCREEN_ONLY_COLUMNS = ("verdict", "detectable", "seeds to settle")
+"""The columns that repeat p or guide the next study, and would make a table wider than a page."""
 PAGE_WIDTH, COLUMN_GAP = 88, 2
-"""In characters of a table's type, on a page of LaTeX's article class."""
+"""The width of a page of LaTeX's article class, and the gap between columns, in characters of a table's type."""
 
 
 class Table(NamedTuple):
     title: str
     rows: list[list[str]]
-    """The header first."""
+    """The cells of each row. The first row is the header."""
     caption: str = ""
-    """What a reader of the table alone needs."""
+    """The text that a reader of the table alone needs."""
 
 
 class Plot(NamedTuple):
@@ -42,74 +42,76 @@ class Document(NamedTuple):
     title: str
     command: str
     outcome: list[str]
-    """In plain sentences."""
+    """The outcome, in plain sentences."""
     tables: list[Table]
     notes: list[str]
     plots: list[Plot]
     lists: dict[str, dict[str, str]]
-    """Terms and their meanings, by heading."""
+    """The terms and their meanings under each heading."""
 
 
-def files(document: Document, more: Mapping[str, str]) -> dict[str, bytes]:
-    """By name. The page links all the others, `more` included."""
-    texts = {**more, "report.md": markdown(document), "report.tex": latex(document)}
+def files(document: Document, extra_files: Mapping[str, str]) -> dict[str, bytes]:
+    """Return the content of each of the report's files, by name. The page links all the others."""
+    texts = {**extra_files, "report.md": markdown(document), "report.tex": latex(document)}
     contents = {name: text.encode(errors="replace") for name, text in texts.items()}
     for plot in document.plots:
-        for kind in ("svg", "pdf"):
-            plot.figure.savefig(content := io.BytesIO(), format=kind)
-            contents[f"{plot.name}.{kind}"] = content.getvalue()
-    drawn = {plot.name: base64.b64encode(contents[f"{plot.name}.svg"]).decode() for plot in document.plots}
-    for_the_screen = document._replace(tables=list(map(_verdict_second, document.tables)))
-    return contents | {"report.html": render(TEMPLATE, **for_the_screen._asdict(), downloads=list(texts), drawn=drawn)}
+        for extension in ("svg", "pdf"):
+            content = io.BytesIO()
+            plot.figure.savefig(content, format=extension)
+            contents[f"{plot.name}.{extension}"] = content.getvalue()
+    svgs = {plot.name: base64.b64encode(contents[f"{plot.name}.svg"]).decode() for plot in document.plots}
+    page = document._replace(tables=list(map(_move_verdict_second, document.tables)))
+    return contents | {"report.html": render(TEMPLATE, **page._asdict(), downloads=list(texts), drawn=svgs)}
 
 
-def _verdict_second(table: Table) -> Table:
-    """Beside its row's name, so that a narrow screen shows both."""
+def _move_verdict_second(table: Table) -> Table:
+    """Put the verdict beside its row's name, so that a narrow screen shows both."""
     first, *others = range(len(table.rows[0]))
     order = [first, *sorted(others, key=lambda column: table.rows[0][column] != "verdict")]
     return table._replace(rows=[[row[column] for column in order] for row in table.rows])
 
 
 def description(document: Document) -> str:
-    """In Markdown, for the top of its page in MLflow."""
+    """Return Markdown for the top of the experiment's page in MLflow."""
     command = "\n".join(f"    {line}" for line in document.command.splitlines())
     return "\n\n".join([*map(marked_down, document.outcome), command, "The artifact report.html has the rest."])
 
 
 def markdown(document: Document) -> str:
-    parts = [f"# {marked_down(document.title)}", *map(marked_down, document.outcome)]
+    blocks = [f"# {marked_down(document.title)}", *map(marked_down, document.outcome)]
     for table in document.tables:
         header, *rows = (list(map(marked_down, row)) for row in table.rows)
         lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
-        parts += [f"## {marked_down(table.title)}", "\n".join(f"| {' | '.join(line)} |" for line in lines)]
-    parts.append("\n".join(f"- {marked_down(note)}" for note in document.notes))
+        blocks += [f"## {marked_down(table.title)}", "\n".join(f"| {' | '.join(line)} |" for line in lines)]
+    blocks.append("\n".join(f"- {marked_down(note)}" for note in document.notes))
     for heading, entries in document.lists.items():
-        parts += [f"## {heading}", "\n".join(f"- {marked_down(f'{term}: {text}')}" for term, text in entries.items())]
-    return "\n\n".join(parts) + "\n"
+        items = [f"- {marked_down(f'{term}: {text}')}" for term, text in entries.items()]
+        blocks += [f"## {heading}", "\n".join(items)]
+    return "\n\n".join(blocks) + "\n"
 
 
 def latex(document: Document) -> str:
-    def text(cell: str) -> str:
-        return re.sub(r"(?<![\w=])-(?=\d)", "$-$", cell.translate(str.maketrans(LATEX)))
+    def escape(cell: str) -> str:
+        return re.sub(r"(?<![\w=])-(?=\d)", "$-$", cell.translate(str.maketrans(LATEX_ESCAPES)))
 
     comments = [r"Needs \usepackage{booktabs}.", document.command, *document.notes]
     lines = [f"% {' '.join(comment.split())}" for comment in comments]
-    for table in (piece for whole in document.tables for piece in _for_print(whole)):
-        header, *rows = (" & ".join(map(text, row)) + r" \\" for row in table.rows)
+    for table in (piece for full_table in document.tables for piece in _split_for_print(full_table)):
+        header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in table.rows)
         label = re.sub(r"[^a-z0-9]+", "-", f"{document.title} {table.title}".lower()).strip("-")
         lines += ["", r"\begin{table}", r"\centering\footnotesize\setlength{\tabcolsep}{4pt}"]
-        lines += [rf"\caption{{{text(table.caption or table.title)}}}", rf"\label{{tab:{label}}}"]
+        lines += [rf"\caption{{{escape(table.caption or table.title)}}}", rf"\label{{tab:{label}}}"]
         lines += [rf"\begin{{tabular}}{{l{'r' * (len(table.rows[0]) - 1)}}}", r"\toprule", header, r"\midrule"]
         lines += [*rows, r"\bottomrule", r"\end{tabular}", r"\end{table}"]
     return "\n".join(lines) + "\n"
 
 
-def _for_print(table: Table) -> Iterator[Table]:
-    """Columns that a page has no room for go on in another table, which repeats the rows' names."""
-    names, *columns = (column for column in zip(*table.rows, strict=True) if column[0] not in NOT_FOR_PRINT)
+def _split_for_print(table: Table) -> Iterator[Table]:
+    """Move the columns that a page has no room for to further tables, which repeat the rows' names."""
+    names, *columns = (column for column in zip(*table.rows, strict=True) if column[0] not in SCREEN_ONLY_COLUMNS)
     pieces = [[names]]
     for column in columns:
-        width = sum(max(map(len, each)) + COLUMN_GAP for each in (*pieces[-1], column))
+        width = sum(max(map(len, cells)) + COLUMN_GAP for cells in (*pieces[-1], column))
         if width > PAGE_WIDTH and len(pieces[-1]) > 1:
             pieces.append([names])
         pieces[-1].append(column)

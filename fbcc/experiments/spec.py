@@ -1,4 +1,4 @@
-"""What the files of searches and studies have in common: a base, changes to it, and settings of their own."""
+"""The parts that the files of searches and studies have in common: a base, changes to it, and their own settings."""
 
 import json
 import shlex
@@ -22,7 +22,7 @@ from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace, new_name
 
 SHARED = ("name", "seed", "data.draw", "scale.", "tracking.", "tuned.", "plugins")
-"""Settings that are no choice about the model, so neither a search nor a study can vary them."""
+"""The settings that are no choice about the model, so that neither a search nor a study can vary them."""
 RESERVE = 0.5
 """The share of the held-out images that a search reserves, unless `data.reserve` says otherwise."""
 S = TypeVar("S", bound="GroupSettings")
@@ -40,110 +40,118 @@ class GroupFile(NamedTuple):
 
     stem: str
     name: str
-    """Of the work, and so of its folder."""
+    """The name of the experiment, and so of its folder."""
     command: str
     content: dict[str, Any]
     plan: Plan
-    own: OwnFile | None
+    user_file: OwnFile | None
+    """The user's file, or None for a shipped one."""
 
     @property
     def folder(self) -> Path:
-        return self.own.folder if self.own else Path()
+        return self.user_file.folder if self.user_file else Path()
 
 
 @dataclass(frozen=True)
 class Spec:
-    """What every run of one search or study starts from."""
+    """The settings that every run of one search or study starts from."""
 
     name: str
     plan: Plan
     preset: str | None
     """The shipped preset that the base leads back to."""
     source: str
-    """What reports call the base."""
-    written: Flat
-    """The base as presets and overrides gave it, with the defaults of other methods still at hand."""
+    """The name that reports give the base."""
+    raw_settings: Flat
+    """The base as presets and overrides gave it, before validation, with other methods' defaults still in it."""
     base: Config
     command: str
-    """The one that makes it, or goes on with it."""
+    """The command that starts or resumes the experiment."""
     vary_data: bool
     files: list[OwnFile]
     resumes_as: str
-    """The `name` to give that command: its own, or that of the study which this search is part of."""
+    """The `name` to give that command: the experiment's, or that of the study which this search is part of."""
     added: Flat
-    """What its files add to the base of that study."""
+    """The settings that the files of a study's search add to the base of that study."""
 
     @property
     def experiment(self) -> str:
+        """The name of the MLflow experiment."""
         return self.base.tracking.experiment or self.name
 
     def config(self, changes: Flat) -> Config:
-        return plans.configure(self.plan, self.written, changes)
+        return plans.configure(self.plan, self.raw_settings, changes)
 
     def reseeded(self, config: Config, seed: int) -> Config:
-        """For a run that counts towards an interval."""
+        """Return the config of a run that counts towards an interval. With `vary_data`, the seed draws its data."""
         data = config.data
         if self.vary_data and (data.draws_order or data.draws_sample):
             data = data.model_copy(update={"draw": seed})
         return config.model_copy(update={"seed": seed, "data": data})
 
-    def repeating(self, inputs: Inputs) -> Flat:
-        """The part that searches and studies share of the file which repeats them."""
-        written = inputs.repeating(plans.spelled_out(self.plan, self.written))
-        return {"base": self.preset, "vary_data": self.vary_data, **written}
+    def repeating(self, archive: Inputs) -> Flat:
+        """Return the entries of the repeat file that searches and studies have in common."""
+        settings = archive.repeating(plans.spelled_out(self.plan, self.raw_settings))
+        return {"base": self.preset, "vary_data": self.vary_data, **settings}
 
 
 def open_file(
     verb: str, source: Source, overrides: Flat, shipped: Path, workspace: Workspace, beside: Path = Path()
 ) -> GroupFile:
     """Read a search or study, together with the plan that is stored under its name."""
-    kind, folder_of = ("search", workspace.search) if verb == "tune" else ("study", workspace.study)
-    own = own_file(source, shipped, kind, beside)
-    stem = Path(own.name).stem if own else str(source)
-    name = plans.folder_name(((own.content if own else {}) | overrides).get("name"))
-    plan = plans.load(folder_of(name) if name else None)
-    content = own.content if own else plan.file(stem, shipped, kind)
+    kind, get_folder = ("search", workspace.search) if verb == "tune" else ("study", workspace.study)
+    user_file = own_file(source, shipped, kind, beside)
+    stem = Path(user_file.name).stem if user_file else str(source)
+    name = plans.folder_name(((user_file.content if user_file else {}) | overrides).get("name"))
+    plan = plans.load(get_folder(name) if name else None)
+    content = user_file.content if user_file else plan.file(stem, shipped, kind)
     name = name or new_name(stem)
-    file = source if isinstance(source, str) else str(folder_of(name) / INPUTS / f"{kind}.yaml")
+    file = source if isinstance(source, str) else str(get_folder(name) / INPUTS / f"{kind}.yaml")
     words = (f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in overrides.items())
-    return GroupFile(stem, name, shlex.join(["fbcc", verb, file, *words]), content, plan, own)
+    return GroupFile(stem, name, shlex.join(["fbcc", verb, file, *words]), content, plan, user_file)
 
 
 def read_spec(
-    file: GroupFile, overrides: Flat, own: type[S], blocks: Sequence[str], study: Spec | None = None
+    file: GroupFile, overrides: Flat, section: type[S], blocks: Sequence[str], study: Spec | None = None
 ) -> tuple[S, Spec]:
-    """The caller has taken its `blocks`, which only it can read, out of the file and the overrides.
+    """Return the experiment's own settings, as a `section`, and the settings that its runs start from.
 
-    A search may be part of a `study`.
+    The caller has taken its `blocks`, which only it can read, out of the file and the overrides. A search may be part
+    of a `study`.
     """
     plan, content = file.plan, dict(file.content)
     inline_base = content.pop("base") if isinstance(content.get("base"), dict) else None
-    own_in_file, in_file = schema.split(flatten(content), own)
-    own_words, words = schema.split(overrides, own)
-    settings = schema.validate(own, plan.changed_defaults(schema.defaults(own)) | own_in_file | own_words)
-    defaults = take(in_file, "defaults") | take(words, "defaults")
-    source, beside = (settings.base, Path()) if "base" in own_words else (inline_base or settings.base, file.folder)
-    preset, files = own_files(source, beside)
-    layers = [each.content for each in files]
+    section_in_file, run_in_file = schema.split(flatten(content), section)
+    section_overrides, run_overrides = schema.split(overrides, section)
+    planned = plan.changed_defaults(schema.defaults(section))
+    settings = schema.validate(section, planned | section_in_file | section_overrides)
+    defaults = take(run_in_file, "defaults") | take(run_overrides, "defaults")
+    source: Source | None
+    if "base" in section_overrides:
+        source, beside = settings.base, Path()
+    else:
+        source, beside = inline_base or settings.base, file.folder
+    preset, base_files = own_files(source, beside)
+    layers = [base_file.content for base_file in base_files]
 
     if study:
-        unset = {key: value for key, value in defaults.items() if key not in study.written}
-        added, written = _on_the_base_of(study, layered(unset, *layers, in_file), words)
+        unset = {key: value for key, value in defaults.items() if key not in study.raw_settings}
+        added, raw_settings = _merge_over_study(study, layered(unset, *layers, run_in_file), run_overrides)
     else:
-        changes = {"tracking.experiment": file.stem} | in_file | words | {"name": file.name}
-        added, written = {}, layered(defaults, layered(plan.base(preset), *layers), changes)
-    plugins.load(written.get("plugins"))
-    require_known(in_file | words, [*known_settings(), *schema.fields(own), *blocks])
+        changes = {"tracking.experiment": file.stem} | run_in_file | run_overrides | {"name": file.name}
+        added, raw_settings = {}, layered(defaults, layered(plan.base(preset), *layers), changes)
+    plugins.load(raw_settings.get("plugins"))
+    require_known(run_in_file | run_overrides, [*known_settings(), *schema.fields(section), *blocks])
     spec = Spec(
         name=file.name,
         plan=plan,
         preset=preset,
         source=source if isinstance(source, str) else preset or "fbcc's defaults",
-        written=written,
-        base=plans.configure(plan, written),
+        raw_settings=raw_settings,
+        base=plans.configure(plan, raw_settings),
         command=file.command,
         vary_data=settings.vary_data,
-        files=[*filter(None, [file.own]), *files],
+        files=[file.user_file, *base_files] if file.user_file else base_files,
         resumes_as=file.name,
         added=added,
     )
@@ -153,26 +161,26 @@ def read_spec(
     return settings, spec
 
 
-def _on_the_base_of(study: Spec, in_files: Flat, words: Flat) -> tuple[Flat, Flat]:
-    """What a search's files add, and all its settings. The study's base takes the place of its preset and its data."""
+def _merge_over_study(study: Spec, in_files: Flat, overrides: Flat) -> tuple[Flat, Flat]:
+    """Return what a search's files add, and all its settings. The study's base replaces its preset and its data."""
     added = {key: value for key, value in in_files.items() if not key.startswith(("data.", *SHARED))}
-    sources = [source for layer in (study.written, in_files) for source in plugins.resolve(layer.get("plugins"))]
-    return added, layered(study.written, added, words, {"plugins": list(dict.fromkeys(sources))})
+    sources = [source for layer in (study.raw_settings, in_files) for source in plugins.resolve(layer.get("plugins"))]
+    return added, layered(study.raw_settings, added, overrides, {"plugins": list(dict.fromkeys(sources))})
 
 
 def take(settings: Flat, block: str) -> Flat:
-    """Removes `BLOCK.KEY` entries from `settings`, and returns them by KEY."""
+    """Remove the `BLOCK.KEY` entries from `settings`, and return them by KEY."""
     return {key.removeprefix(f"{block}."): settings.pop(key) for key in list(settings) if key.startswith(f"{block}.")}
 
 
 def require_none_shared(changes: Flat) -> None:
-    """For a study's variant, or for its search."""
+    """Refuse a study's variant, or its search, that changes a setting which all variants share."""
     if fixed := [key for key in changes if key.startswith(("base", *SHARED))]:
         raise BadInput(f"{fixed[0]} is the same for all variants; set it at the top of the file")
 
 
 def require_no_bounds(block: str, entries: Flat) -> None:
-    """Other tools write a range as {min: 2, max: 5}, which would be read as two unknown settings."""
+    """Refuse a range written as {min: 2, max: 5}, as other tools have it. It would be read as two unknown settings."""
     for key, low in entries.items():
         setting, _, end = key.rpartition(".")
         if end in ("min", "low"):
@@ -181,7 +189,7 @@ def require_no_bounds(block: str, entries: Flat) -> None:
 
 
 def has_effect(key: str, config: Config, streams: Streams) -> bool:
-    """Whether a run with these settings would read this one. A run that cannot start says nothing against it."""
+    """Return whether a run with this config would read the setting. That is assumed of a run that cannot start."""
     if key not in config.flat():
         return False
     try:

@@ -16,33 +16,33 @@ from fbcc.storage.records import Record
 
 
 def state(header: Record, weights: Tensors, version: int, tasks: Sequence[Task]) -> tuple[Record, Tensors]:
-    """A checkpoint's structure and weights. Format 1 stored no structure, so the stream's `tasks` must imply it."""
+    """Return a checkpoint's structure and weights. Format 1 stored no structure, so the stream's `tasks` imply it."""
     if version > 2:
         return header["structure"], weights
-    last = header["history"][-1]
+    last_event = header["history"][-1]
     if version == 1:
-        begun = tasks[: last["task"]]
+        begun = tasks[: last_event["task"]]
         classes = [name for task in begun for name in task.classes]
         structure = states.structure_from_format_1([task.clusters for task in begun], classes)
         weights = states.tensors_from_format_1(weights)
     else:
-        corrections = max((len(tensor) for name, tensor in weights.items() if _are_credits(name)), default=0)
+        corrections = max((len(tensor) for name, tensor in weights.items() if _is_credits_tensor(name)), default=0)
         structure = {"tasks": header["parts"], "corrections": corrections, "table": header["table"]}
-    return states.from_format_2(structure, weights, within_task="epoch" in last)
+    return states.from_format_2(structure, weights, within_task="epoch" in last_event)
 
 
 def event(stored: Record) -> Record:
     return {"version": EARLIER_VERSION} | stored
 
 
-def _are_credits(name: str) -> bool:
+def _is_credits_tensor(name: str) -> bool:
     return name.startswith("assigner.") and name.endswith(".credits")
 
 
 def interrupted_learning(folders: Sequence[Path], identity: Flat, table: ClusterTable) -> Path | None:
-    """Among run folders, one in which format 2 was adding the same task to a model with this `table`.
+    """Find the run folder in which format 2 was adding the same task to a model with this `table`.
 
-    It named them by a digest of the model as it stored it, which cannot be computed from today's.
+    Format 2 named these folders by a digest of the model as it stored it, which cannot be computed from today's model.
     """
     for folder in folders:
         newest = max(folder.glob("checkpoints/task-*.safetensors"), key=lambda file: file.name, default=None)
@@ -54,11 +54,11 @@ def interrupted_learning(folders: Sequence[Path], identity: Flat, table: Cluster
             continue
         weights = {name.removeprefix("weights/"): tensor for name, tensor in safetensors.torch.load(content).items()}
         structure, _ = state(header, weights, 2, ())
-        if _outline(ClusterTable.from_record(structure["table"])) == _outline(table):
+        if _summarise_table(ClusterTable.from_record(structure["table"])) == _summarise_table(table):
             return folder
     return None
 
 
-def _outline(table: ClusterTable) -> list[tuple[object, ...]]:
-    """Without the parts' numbers, because in format 2 each new task renumbers the corrections."""
+def _summarise_table(table: ClusterTable) -> list[tuple[object, ...]]:
+    """Describe each cluster without its parts' numbers, because in format 2 each new task renumbers the corrections."""
     return [(cluster.number, cluster.name, cluster.images, len(cluster.parts)) for cluster in table.clusters]

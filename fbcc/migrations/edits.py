@@ -9,18 +9,21 @@ from fbcc.storage.records import Record
 
 
 def upgraded(record: Record) -> Record:
-    """Such a file does not say what its page showed. Taking every cluster for unnamed lets it replace no name."""
+    """Convert saved edits to today's format.
+
+    An old file does not say what its page showed. Every cluster is taken for unnamed, so the file can replace no name.
+    """
     if "draft" in record:
         return record
     merges = {other: first for first, other in record.get("merges", [])}
     names = {int(number): name for number, name in dict(record.get("names", {})).items()}
-    made: dict[str, int] = {}
+    new_clusters: dict[str, int] = {}
     moves = []
     for move in record.get("moves", []):
-        known = re.fullmatch(r"cluster ([0-9]+)", move["name"])
-        key = int(known[1]) if known else made.setdefault(move["name"], -1 - len(made))
+        existing = re.fullmatch(r"cluster ([0-9]+)", move["name"])
+        key = int(existing[1]) if existing else new_clusters.setdefault(move["name"], -1 - len(new_clusters))
         moves.append({"link": quote(move["path"], errors="surrogateescape"), "to": key})
-    numbers = {*names, *merges, *merges.values(), *(move["to"] for move in moves)} - set(made.values())
+    numbers = {*names, *merges, *merges.values(), *(move["to"] for move in moves)} - set(new_clusters.values())
     seen = dict.fromkeys(numbers, "")
     surviving = {number: "" for number in numbers if number not in merges}
     return {
@@ -29,7 +32,7 @@ def upgraded(record: Record) -> Record:
         "draft": hashlib.sha256(json.dumps(record).encode()).hexdigest()[:12],
         "revision": 1,
         "seen": seen,
-        "names": surviving | names | {key: name for name, key in made.items()},
+        "names": surviving | names | {key: name for name, key in new_clusters.items()},
         "merges": merges,
         "moves": moves,
     }

@@ -10,7 +10,7 @@ from fbcc.storage.records import Record
 
 
 class StoredModel(NamedTuple):
-    """What a model folder holds."""
+    """The contents of a model folder."""
 
     record: Record
     tensors: Tensors
@@ -25,7 +25,7 @@ def upgraded(stored: StoredModel, version: int) -> StoredModel:
 
 
 def origin_in(index: Record) -> str:
-    """Format 1 has none, and is known by its weights."""
+    """Return a model's origin. Format 1 stored none, and is known by the digest of its weights."""
     return index.get("origin") or index["sha256"][:12]
 
 
@@ -46,23 +46,23 @@ def _from_format_1(stored: StoredModel) -> StoredModel:
 
 
 def _from_format_2(stored: StoredModel) -> StoredModel:
-    """A change keeps only the tensors that it altered. So each earlier state is put together whole, and converted."""
-    record, tensors = _state(stored.record, stored.tensors)
+    """Convert a model and its history. A change keeps only the tensors that it altered, so each state is rebuilt."""
+    record, tensors = _convert_state(stored.record, stored.tensors)
     history = [replace(change, before=None) for change in stored.history]
     old_tensors, later_tensors = stored.tensors, tensors
-    for place, change in reversed(list(enumerate(stored.history))):
+    for index, change in reversed(list(enumerate(stored.history))):
         if change.undone or change.verb == "undo":
             continue
         if not change.before:
             break  # Undoing ends here.
         old_tensors = old_tensors | change.before.tensors
-        earlier_record, earlier_tensors = _state(change.before.record, old_tensors)
-        history[place] = replace(change, before=Before(earlier_record, altered(earlier_tensors, later_tensors)))
+        earlier_record, earlier_tensors = _convert_state(change.before.record, old_tensors)
+        history[index] = replace(change, before=Before(earlier_record, altered(earlier_tensors, later_tensors)))
         later_tensors = earlier_tensors
     return StoredModel(record, tensors, states.backbone_in_format_2(stored.tensors), history)
 
 
-def _state(record: Record, tensors: Tensors) -> tuple[Record, Tensors]:
+def _convert_state(record: Record, tensors: Tensors) -> tuple[Record, Tensors]:
     structure, tensors = states.from_format_2(record, tensors)
     shape = record["shape"] | {"framing": record["framing"]}
     if shape["size"] == 1:  # An embedding was an image of one pixel.

@@ -20,35 +20,37 @@ from fbcc.config.plan import Plan
 from fbcc.migrations import workspaces
 
 DISTILLATION = "method.weights.distillation"
-NOT_SETTINGS = ("the ", "objective", "limits", "space")
+FINE_TUNE = "teacher.fine_tune"
+NON_SETTING_PREFIXES = ("the ", "objective", "limits", "space")
 BLOCKS = ("space", "limits", "variants", "grid", "tuning", "published")
-PRESET_MARKS = ("data.name", "method.name")
-"""These stay as today's preset has them, so that naming another preset is still refused."""
+PRESET_IDENTIFIERS = ("data.name", "method.name")
+"""The settings that stay as today's preset has them, so that naming another preset is still refused."""
 EARLIER_DEFAULTS = {"data.score_copies": True, "vary_data": False, "methods.fbcc.assignment": "experts"}
 
 
 class RecoveredPlan(Plan):
-    is_recovered = True
+    grid_may_override_variants = True  # Those formats allowed it, and their work must be able to go on.
 
     def __init__(self, folder: Path):
         super().__init__()
         self.folder = folder
         self.version = storage.read_record(folder / "identity.json", lambda _, version: {"format": version})["format"]
-        self.identity = _identity(folder)
+        self.identity = _read_identity(folder)
         self.method = self.identity["method.name"]
-        self.settings = {key: value for key, value in self.identity.items() if not key.startswith(NOT_SETTINGS)}
+        self.settings = {key: value for key, value in self.identity.items() if not key.startswith(NON_SETTING_PREFIXES)}
         self.settings["teacher.crop"] = True
         if self.method == "fbcc":
             self.settings["method.distillation_form"] = "paper"
         if self.version == 1:
             self.settings.setdefault("data.colours", "raw")  # The setting came later, with another default.
-        self.report = _report_rows(folder)
-        self.defaults = self._own_settings() | EARLIER_DEFAULTS
+        self.report = _read_report_rows(folder)
+        self.defaults = self._read_experiment_settings() | EARLIER_DEFAULTS
 
     def base(self, preset: str | None) -> Flat:
         today = self.preset(preset)
         shared = {key: value for key, value in self.settings.items() if not key.startswith(("method.", "train."))}
-        layer = shared | self._as_it_began(today) | self._searched_methods() | _method_defaults(self.settings)
+        method_defaults = self._read_searched_methods() | _to_method_defaults(self.settings)
+        layer = shared | self._with_stored_values(today) | method_defaults
         if layer.get("method.name") == "frozen":  # No preset named it then: it followed from the teacher.
             del layer["method.name"]
         return layer
@@ -56,8 +58,8 @@ class RecoveredPlan(Plan):
     def file(self, name: str, folder: Path, kind: str) -> dict[str, Any]:
         today = super().file(name, folder, kind)
         blocks = {key: today.pop(key) for key in BLOCKS if key in today}
-        defaults = self._as_it_began(flatten(today.pop("defaults", {})))
-        settings = self._as_it_began(flatten(today))
+        defaults = self._with_stored_values(flatten(today.pop("defaults", {})))
+        settings = self._with_stored_values(flatten(today))
         if self.version == 1:  # Its files had no `defaults`, and overrode the base.
             settings, defaults = defaults | settings, {}
         if "space" in self.identity:
@@ -66,94 +68,94 @@ class RecoveredPlan(Plan):
                 key: {old["kind"]: old["values"], "when": old["when"]} for key, old in dimensions.items()
             }
         if "variants" in blocks:
-            blocks["variants"] = self._variants_it_had(blocks["variants"])
-        return settings | self._own_settings() | {"defaults": defaults} | blocks
+            blocks["variants"] = self._keep_stored_variants(blocks["variants"])
+        return settings | self._read_experiment_settings() | {"defaults": defaults} | blocks
 
     def variant(self, name: str) -> Flat:
-        settings = self._variants.get(name)
-        return _method_defaults(settings) if settings and settings["method.name"] != self.method else {}
+        settings = self._variant_settings.get(name)
+        return _to_method_defaults(settings) if settings and settings["method.name"] != self.method else {}
 
-    def translated(self, written: Flat) -> Flat:
-        """FBCC with a frozen teacher meant the method `frozen`, whatever FBCC's settings were."""
-        settings = chosen(written)
-        weight = schema.typed(FieldInfo(annotation=float), DISTILLATION, settings.get(DISTILLATION, 1))
-        if method_name(settings) == "fbcc" and not weight:  # No student was frozen then.
-            written = {"method.anchors": False} | written
-        tuned = schema.typed(FieldInfo(annotation=bool), "teacher.fine_tune", settings.get("teacher.fine_tune", False))
-        is_frozen = settings.get("teacher.pretrained") and not tuned
-        if not is_frozen or method_name(settings) != "fbcc" or settings.get("method.assignment") == "heads":
-            return written
-        return {key: value for key, value in written.items() if not key.startswith("method.")} | {
-            "method.name": "frozen"
-        }
+    def translated(self, settings: Flat) -> Flat:
+        """Spell out what the settings implied then. FBCC with a frozen teacher meant the method `frozen`."""
+        applied = chosen(settings)
+        is_fbcc = method_name(applied) == "fbcc"
+        distillation = schema.typed(FieldInfo(annotation=float), DISTILLATION, applied.get(DISTILLATION, 1))
+        if is_fbcc and not distillation:  # No student was frozen then.
+            settings = {"method.anchors": False} | settings
+        fine_tune = schema.typed(FieldInfo(annotation=bool), FINE_TUNE, applied.get(FINE_TUNE, False))
+        is_frozen = applied.get("teacher.pretrained") and not fine_tune
+        if not (is_fbcc and is_frozen) or applied.get("method.assignment") == "heads":
+            return settings
+        others = {key: value for key, value in settings.items() if not key.startswith("method.")}
+        return others | {"method.name": "frozen"}
 
     @cached_property
-    def _variants(self) -> dict[str, Flat]:
+    def _variant_settings(self) -> dict[str, Flat]:
         """The settings of each variant that has begun, by name."""
         runs = {file.parent.parent: file.parent for file in self.folder.glob("*/seed-*/identity.json")}
-        return {workspaces.read_variant(variant)["name"]: _identity(run) for variant, run in runs.items()}
+        return {workspaces.read_variant(variant)["name"]: _read_identity(run) for variant, run in runs.items()}
 
-    def _as_it_began(self, layer: Flat) -> Flat:
-        """One of today's layers, with the stored value of each setting."""
-        stored = {key: value for key, value in self.settings.items() if key not in PRESET_MARKS}
+    def _with_stored_values(self, layer: Flat) -> Flat:
+        """Return one of today's layers, with the stored value of each setting."""
+        stored = {key: value for key, value in self.settings.items() if key not in PRESET_IDENTIFIERS}
         if method_name(layer) != self.method:
             stored = {key: value for key, value in stored.items() if not key.startswith("method.")}
         return {key: stored.get(key, value) for key, value in layer.items()}
 
-    def _searched_methods(self) -> Flat:
-        """The defaults of every method that a search has tried."""
+    def _read_searched_methods(self) -> Flat:
+        """Return the defaults of every method that a search has tried."""
         defaults: Flat = {}
         if "method.name" in self.identity.get("space", ()):
             for file in self.folder.glob("runs/*/identity.json"):
-                settings = _identity(file.parent)
+                settings = _read_identity(file.parent)
                 searched = set(self.identity["space"]) - {"method.name"}
-                defaults |= _method_defaults({key: value for key, value in settings.items() if key not in searched})
+                defaults |= _to_method_defaults({key: value for key, value in settings.items() if key not in searched})
         return defaults
 
-    def _own_settings(self) -> Flat:
-        """Those of a search or a study, as far as its folder shows them."""
+    def _read_experiment_settings(self) -> Flat:
+        """Return the settings of the search or study itself, as far as its folder shows them."""
         settings: Flat = {}
         if "objective" in self.identity:
             settings["objective"] = self.identity["objective"]
             if self.version == 1:
                 settings["select.rounds"] = 1
-            if self._ended() and (self.folder / "result.json").exists():
+            if self._has_ended() and (self.folder / "result.json").exists():
                 settings["trials"] = len(storage.read_record(self.folder / "result.json")["trials"])
         if self.report:  # Its costs have no verdict.
             settings["metrics"] = list(dict.fromkeys(row["metric"] for row in self.report if row["verdict"]))
-            if self._ended():
+            if self._has_ended():
                 settings["seeds"] = max(int(row["n"]) + int(row["failed"]) for row in self.report)
         return settings
 
-    def _ended(self) -> bool:
-        """False if an extension of it was interrupted."""
+    def _has_ended(self) -> bool:
+        """Return whether the experiment finished. One whose extension was interrupted has not."""
         progress = self.folder / "progress.json"
         return not progress.exists() or storage.read_record(progress).get("complete", False)
 
-    def _variants_it_had(self, today: dict[str, Any]) -> dict[str, Any]:
-        """A name may go on with the variant's place in a grid."""
+    def _keep_stored_variants(self, today: dict[str, Any]) -> dict[str, Any]:
+        """Keep those of today's variants that the study had. A stored name may end with a point of the grid."""
         names = [row["variant"] for row in self.report]
         names += [storage.read_record(file)["name"] for file in self.folder.glob("*/variant.json")]
         labels = {name.partition(" ")[0] for name in names}
-        had = {label: changes for label, changes in today.items() if label in labels} or today
+        kept = {label: changes for label, changes in today.items() if label in labels} or today
         # No variant was a search then.
         return {
-            label: {key: value for key, value in changes.items() if key != "search"} for label, changes in had.items()
+            label: {key: value for key, value in changes.items() if key != "search"} for label, changes in kept.items()
         }
 
 
-def _identity(folder: Path) -> Flat:
+def _read_identity(folder: Path) -> Flat:
     return storage.read_record(folder / "identity.json", workspaces.identity)
 
 
-def _method_defaults(settings: Flat) -> Flat:
-    """A run's `method.*` and `train.*`, as the defaults of its method."""
+def _to_method_defaults(settings: Flat) -> Flat:
+    """Return a run's `method.*` and `train.*` as the defaults of its method."""
     prefix = f"methods.{settings['method.name']}."
-    own = {key: value for key, value in settings.items() if key.startswith(("method.", "train."))}
-    return {prefix + key.removeprefix("method."): value for key, value in own.items()}
+    method_settings = {key: value for key, value in settings.items() if key.startswith(("method.", "train."))}
+    return {prefix + key.removeprefix("method."): value for key, value in method_settings.items()}
 
 
-def _report_rows(study: Path) -> list[dict[str, str]]:
+def _read_report_rows(study: Path) -> list[dict[str, str]]:
     if not (study / "report.csv").exists():
         return []
     return list(csv.DictReader((study / "report.csv").read_text(encoding="utf-8-sig").splitlines()))

@@ -1,6 +1,7 @@
-"""The folder `inputs/` of a run, search or study: the user's files as they were given, and a file that repeats it.
+"""The archive of a run, search or study: the user's files as they were given, and a file that repeats the work.
 
-Nothing here runs what is stored. That happens only when a user names it in `plugins`.
+It is stored in the folder `inputs/`. Nothing here runs what is stored. That happens only when a user names it in
+`plugins`.
 """
 
 import itertools
@@ -33,30 +34,30 @@ REPEAT, VERSIONS, TRIALS, DATA = "repeat.yaml", "versions.txt", "trials.json", "
 @dataclass
 class Inputs:
     files: dict[str, bytes] = field(default_factory=dict)
-    """By their paths within the folder."""
+    """The content of each file, by its path within the folder."""
     sources: dict[str, str] = field(default_factory=dict)
-    """For each entry of `plugins` that is the user's own code, the file here that takes its place."""
+    """The archived file that stands for each entry of `plugins` that is the user's own code."""
     passing_data: set[Path] = field(default_factory=set)
-    """Data and weights that came with a Ray job, and would go with it. Any other data stays where it is."""
+    """The data and weights that came with a Ray job, and would be deleted with it. Other data stays where it is."""
     unkept: list[str] = field(default_factory=list)
     """The plug-ins of a notebook or script, which have no file to copy."""
 
     @classmethod
     def of(cls, settings_files: Iterable[OwnFile], configs: Sequence[Config]) -> "Inputs":
-        inputs = cls({VERSIONS: _versions().encode()})
+        archive = cls({VERSIONS: _list_versions().encode()})
         for source in dict.fromkeys(source for config in configs for source in config.plugins):
             if code := plugins.code_of(source):
-                inputs.sources[source] = inputs._add(code)
+                archive.sources[source] = archive._add(code)
         for file in settings_files:
-            inputs._add({file.name: file.given})
-        named = {Path(path) for config in configs for path in [*config.data.paths, config.teacher.file] if path}
-        inputs.passing_data = set(filter(storage.goes_with_the_job, named))
+            archive._add({file.name: file.raw_bytes})
+        paths = {Path(path) for config in configs for path in [*config.data.paths, config.teacher.file] if path}
+        archive.passing_data = set(filter(storage.goes_with_the_job, paths))
         used = [*(plugin for config in configs for plugin in config.used_plugins()), *plugins.of_kind("metric")]
-        inputs.unkept = sorted({str(plugin) for plugin in used if not plugin.digest})
-        return inputs
+        archive.unkept = sorted({str(plugin) for plugin in used if not plugin.digest})
+        return archive
 
     def _add(self, files: Mapping[str, bytes]) -> str:
-        """Put these together, in a numbered folder if a name is taken. Returns the first one's path."""
+        """Add files that belong together, in a numbered folder if a name is taken. Return the first one's path."""
         for folder in itertools.chain([""], (f"{number}/" for number in itertools.count(2))):
             placed = {folder + name: content for name, content in files.items()}
             is_free = all(self.files.get(name, content) == content for name, content in placed.items())
@@ -65,44 +66,48 @@ class Inputs:
         self.files |= placed
         return next(iter(placed))
 
-    def relocated(self, settings: Flat, home: Path) -> Flat:
-        """`settings`, naming the copies in the result's folder `home`, and every other file by its whole path."""
+    def relocated(self, settings: Flat, folder: Path) -> Flat:
+        """Make `settings` name the copies in the result's `folder`, and every other file by its absolute path."""
 
-        def lasting(path: str) -> str:
-            whole = Path(path).expanduser().absolute()
-            return str(_copy_of(whole, home) if whole in self.passing_data else whole)
+        def relocate_file(path: str) -> str:
+            absolute = Path(path).expanduser().absolute()
+            return str(_to_archived_path(absolute, folder) if absolute in self.passing_data else absolute)
+
+        def relocate_plugin(source: str) -> str:
+            return str(folder / INPUTS / self.sources[source]) if source in self.sources else source
 
         changes: Flat = {}
         if sources := plugins.resolve(settings.get("plugins")):
-            changes["plugins"] = [str(home / INPUTS / self.sources[s]) if s in self.sources else s for s in sources]
+            changes["plugins"] = list(map(relocate_plugin, sources))
         if path := settings.get("data.path"):
-            changes["data.path"] = list(map(lasting, path)) if isinstance(path, list) else lasting(path)
+            changes["data.path"] = list(map(relocate_file, path)) if isinstance(path, list) else relocate_file(path)
         if str(settings.get("teacher.pretrained")).endswith(WEIGHT_FILES):
-            changes["teacher.pretrained"] = lasting(settings["teacher.pretrained"])
+            changes["teacher.pretrained"] = relocate_file(settings["teacher.pretrained"])
         return settings | changes
 
     def command(self, verb: str, sources: list[str]) -> str:
-        """To type in the result's folder, or beside any copy of `inputs`."""
-        named = self.relocated({"plugins": list(dict.fromkeys(sources))}, Path())["plugins"]
-        return shlex.join(["fbcc", verb, f"{INPUTS}/{REPEAT}", *naming_plugins(named)])
+        """Return the command that repeats the work, typed in the result's folder or beside any copy of `inputs/`."""
+        copies = self.relocated({"plugins": list(dict.fromkeys(sources))}, Path())["plugins"]
+        return shlex.join(["fbcc", verb, f"{INPUTS}/{REPEAT}", *naming_plugins(copies)])
 
     def repeating(self, settings: Flat) -> Flat:
-        """`settings` as the file that repeats them has them. Its command names the plug-ins."""
+        """Return `settings` as the repeat file has them. They lack the plug-ins, which its command names."""
         return {key: value for key, value in self.relocated(settings, Path()).items() if key not in ("name", "plugins")}
 
     def set_repeat(self, content: Mapping[str, Any], command: str) -> None:
-        self.files[REPEAT] = f"# In the folder that holds {INPUTS}/: {command}\n{to_yaml(content)}".encode()
+        comment = f"# In the folder that holds {INPUTS}/: {command}"
+        self.files[REPEAT] = f"{comment}\n{to_yaml(content)}".encode()
 
-    def save(self, home: Path) -> None:
+    def save(self, folder: Path) -> None:
         for name, content in self.files.items():
-            storage.write(home / INPUTS / name, content)
+            storage.write(folder / INPUTS / name, content)
         for path in self.passing_data:
             for file in filter(Path.is_file, [path, *path.rglob("*")]):
-                if not _copy_of(file, home).exists():
-                    storage.write(_copy_of(file, home), file.read_bytes())
+                if not _to_archived_path(file, folder).exists():
+                    storage.write(_to_archived_path(file, folder), file.read_bytes())
 
     def track(self, store: "Store", run_id: str) -> None:
-        """Without the data, because others may read the tracking server."""
+        """Upload the archive without the data, because others may read the tracking server."""
         from fbcc.tracking.store import tolerating_outage
 
         with tolerating_outage("record the inputs"):
@@ -110,42 +115,42 @@ class Inputs:
 
 
 def naming_plugins(sources: list[str]) -> list[str]:
-    """The word for a command, if there are any."""
+    """Return the `plugins=[...]` word of a command, or no word if there are no plug-ins."""
     quoted = [
         source if re.fullmatch(r"[\w./-]+", source) else json.dumps(source, ensure_ascii=False) for source in sources
     ]
     return [f"plugins=[{','.join(quoted)}]"] if sources else []
 
 
-def on_this_machine(home: Path, workspace: Workspace) -> Path:
-    """A local folder that holds the `inputs` of the result at `home`, which may be in S3."""
-    if storage.is_local(home):
-        return home
-    copy = workspace.cache / "downloaded" / home.name
-    for file in (home / INPUTS).rglob("*"):
+def on_this_machine(folder: Path, workspace: Workspace) -> Path:
+    """Return a local folder that holds the archive of the result in `folder`, which may be in S3."""
+    if storage.is_local(folder):
+        return folder
+    copy = workspace.cache / "downloaded" / folder.name
+    for file in (folder / INPUTS).rglob("*"):
         if file.is_file():
-            storage.write(copy / str(file).removeprefix(f"{home}/"), file.read_bytes())
+            storage.write(copy / str(file).removeprefix(f"{folder}/"), file.read_bytes())
     return copy
 
 
-def moved(settings: Flat, was: str | None, now: Path) -> Flat:
-    """`settings` that name the inputs of a result, whose folder `was` elsewhere."""
+def moved(settings: Flat, old_folder: str | None, new_folder: Path) -> Flat:
+    """Make `settings` that name files in a result's archive follow that result from `old_folder` to `new_folder`."""
 
-    def now_at(value: Any) -> Any:
+    def rebase(value: Any) -> Any:
         if isinstance(value, list):
-            return list(map(now_at, value))
-        is_input = isinstance(value, str) and value.startswith(f"{was}/{INPUTS}/")
-        return str(now / value.removeprefix(f"{was}/")) if is_input else value
+            return list(map(rebase, value))
+        is_archived = isinstance(value, str) and value.startswith(f"{old_folder}/{INPUTS}/")
+        return str(new_folder / value.removeprefix(f"{old_folder}/")) if is_archived else value
 
-    return {key: now_at(value) for key, value in settings.items()}
-
-
-def _copy_of(passing: Path, home: Path) -> Path:
-    return home / INPUTS / DATA / str(passing.relative_to(Path.cwd()))
+    return {key: rebase(value) for key, value in settings.items()}
 
 
-def _versions() -> str:
-    """For `pip install --constraint`. fbcc is only a comment, because an index could answer with someone else's."""
+def _to_archived_path(upload: Path, folder: Path) -> Path:
+    return folder / INPUTS / DATA / str(upload.relative_to(Path.cwd()))
+
+
+def _list_versions() -> str:
+    """Pin every package, for `pip install --constraint`. fbcc is only a comment: an index could hold someone else's."""
     installed = {package.name: package.version for package in metadata.distributions() if package.name != "fbcc"}
     pins = [f"{name}=={version.partition('+')[0]}" for name, version in sorted(installed.items())]
     return "\n".join([f"# fbcc {code_version()}, on Python {platform.python_version()}", *pins, ""])

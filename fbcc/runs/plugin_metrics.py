@@ -14,18 +14,20 @@ EXAMPLE = predictions.packed([(np.array([0, 0, 1, 1, 1, 2, 2, 0]), np.array([0, 
 
 
 def after(task: TaskDone, metrics: Iterable[Plugin]) -> dict[str, dict[str, float | None]]:
-    """By protocol and name. Empty for a run of a release that kept no predictions."""
-    rows = task.evaluation["rows"].items()
-    kept = {protocol: row["predictions"] for protocol, row in rows if "predictions" in row}
-    return {protocol: {metric.name: _value(metric, text) for metric in metrics} for protocol, text in kept.items()}
+    """Return the metrics after a task, by protocol and name. A run of a release that kept no predictions has none."""
+    values = {}
+    for protocol, row in task.evaluation["rows"].items():
+        if "predictions" in row:
+            values[protocol] = {metric.name: _compute_metric(metric, row["predictions"]) for metric in metrics}
+    return values
 
 
 def require_working() -> None:
     for metric in plugins.of_kind("metric"):
-        _value(metric, EXAMPLE)
+        _compute_metric(metric, EXAMPLE)
 
 
-def _value(metric: Plugin, text: str) -> float | None:
+def _compute_metric(metric: Plugin, text: str) -> float | None:
     with plugins.blamed(f"the {metric} failed"):
         value = predictions.measure(metric.value, text)
     return value if math.isfinite(value) else None

@@ -1,4 +1,4 @@
-"""How workers reach the process that started them.
+"""The actor through which workers reach the process that started them.
 
 `ray.train.report` would stall every worker at each epoch, and deliver to Ray Train's controller. Messages travel as
 bytes, and this module imports little, so that the mailbox's process never has to load torch.

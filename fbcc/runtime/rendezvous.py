@@ -1,4 +1,4 @@
-"""How the workers of an embedded cluster find each other.
+"""A rendezvous through which the workers of an embedded cluster find each other.
 
 torch's usual meeting point listens on every network interface and looks its peers up in DNS. Workers on one
 machine can meet in a file instead.

@@ -26,25 +26,25 @@ from fbcc.runtime.placement import Placement
 log = logging.getLogger(__name__)
 
 LARGEST_SHARD = 512
-"""A lost worker costs no more files than this."""
+"""The most files in a shard, which is all that a lost worker costs."""
 
 
 class Worker:
-    """Gives each shard a column `rows`: the function's float32 rows for its readable images, as bytes."""
+    """An actor that gives each shard a column `rows`: the function's float32 rows for its readable images, as bytes."""
 
     def __init__(self, shared_function: Any, placement: Placement, shape: Shape | None):
         torch.set_num_threads(placement.cpus)
         self.function, self.device, self.shape = ray.get(shared_function), placement.device, shape
 
     def __call__(self, shards: pa.Table) -> pa.Table:
-        answer = self._of_files if self.shape else self._of_pixels
-        return pa.Table.from_pylist([answer(shard) for shard in shards.to_pylist()])
+        process = self._process_files if self.shape else self._process_pixels
+        return pa.Table.from_pylist([process(shard) for shard in shards.to_pylist()])
 
-    def _of_pixels(self, shard: dict[str, Any]) -> dict[str, Any]:
+    def _process_pixels(self, shard: dict[str, Any]) -> dict[str, Any]:
         pixels = np.frombuffer(shard["pixels"], np.uint8).reshape(shard["shape"])
         return {"rows": self.function(pixels, self.device).tobytes(), "count": len(pixels)}
 
-    def _of_files(self, shard: dict[str, Any]) -> dict[str, Any]:
+    def _process_files(self, shard: dict[str, Any]) -> dict[str, Any]:
         assert self.shape
         try:
             decoded = list(decode_all([s3.path(path) for path in json.loads(shard["paths"])], self.shape))
@@ -59,46 +59,48 @@ class Worker:
 
 
 def map_batches(function: BatchFunction, batches: Iterable[np.ndarray], placement: Placement) -> Iterator[np.ndarray]:
-    """The function's rows for each batch of pixels, in order."""
+    """Yield the function's rows for each batch of pixels, in order."""
     shards = [{"pixels": batch.tobytes(), "shape": list(batch.shape)} for batch in batches]
-    return map(_rows, _answers(function, shards, placement, None))
+    return map(_decode_rows, _map_shards(function, shards, placement, None))
 
 
 def map_files(
     function: BatchFunction, files: Sequence[Path], shape: Shape, placement: Placement, *, skip_damaged: bool
 ) -> Iterator[tuple[list[int], np.ndarray]]:
-    """The readable files' indices and rows, in order. Each worker reads its own files."""
-    step = chunk_length(shape.dimensions)  # Whole batches, so that each is the one that a single process would make.
-    length = step * max(1, min(LARGEST_SHARD, len(files) // (8 * placement.workers)) // step)
+    """Yield the readable files' indices and rows, in order. Each worker reads its own files."""
+    # A shard holds whole batches, so that each is the one that a single process would make.
+    batch_size = chunk_length(shape.dimensions)
+    length = batch_size * max(1, min(LARGEST_SHARD, len(files) // (8 * placement.workers)) // batch_size)
     starts = range(0, len(files), length)
     # As JSON, because a path need not be UTF-8, and Arrow's text must.
     shards = [{"paths": json.dumps([str(file.absolute()) for file in files[at : at + length]])} for at in starts]
     report = ReadingReport()
-    for done, (start, answer) in enumerate(zip(starts, _answers(function, shards, placement, shape), strict=True), 1):
-        if answer["failure"]:
-            raise RunFailed(answer["failure"])
+    results = _map_shards(function, shards, placement, shape)
+    for done, (start, result) in enumerate(zip(starts, results, strict=True), 1):
+        if result["failure"]:
+            raise RunFailed(result["failure"])
         indices = []
-        for index, (readable, remarks) in enumerate(json.loads(answer["outcomes"]), start):
+        for index, (readable, remarks) in enumerate(json.loads(result["outcomes"]), start):
             report.add(files[index], readable, remarks)
             if readable:
                 indices.append(index)
             else:
-                _require_seen(files[index], remarks[0])
+                _require_visible(files[index], remarks[0])
         if indices:
-            yield indices, _rows(answer)
+            yield indices, _decode_rows(result)
         if done % max(1, len(shards) // 10) == 0:
             log.info("Read %s of %s images", f"{min(len(files), done * length):,}", f"{len(files):,}")
     report.deliver(skip_damaged)
 
 
-def _answers(
+def _map_shards(
     function: BatchFunction, shards: list[dict[str, Any]], placement: Placement, shape: Shape | None
 ) -> Iterator[dict[str, Any]]:
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     dataset = ray.data.from_items(shards, override_num_blocks=len(shards))
     dataset.context.enable_progress_bars = False
     dataset.context.execution_options.preserve_order = True
-    answers = dataset.map_batches(
+    results = dataset.map_batches(
         Worker,
         fn_constructor_args=(ray.put(function), placement, shape),
         batch_size=None,
@@ -110,16 +112,16 @@ def _answers(
         max_task_retries=placement.retries,
     )
     try:
-        yield from answers.iter_rows()
+        yield from results.iter_rows()
     except ray.exceptions.RayError as error:
         advice = out_of_memory(error) or f"Ray Data gave up, with scale.retries={placement.retries}: {error}"
         raise RunFailed(advice) from None
 
 
-def _rows(answer: dict[str, Any]) -> np.ndarray:
-    return np.frombuffer(answer["rows"], np.float32).reshape(answer["count"], -1)
+def _decode_rows(result: dict[str, Any]) -> np.ndarray:
+    return np.frombuffer(result["rows"], np.float32).reshape(result["count"], -1)
 
 
-def _require_seen(file: Path, reason: str) -> None:
+def _require_visible(file: Path, reason: str) -> None:
     if reason == os.strerror(errno.ENOENT) and archives.is_file(file):
         raise RunFailed(f"a worker's node cannot see {file}: put the images in a shared folder or in s3://")

@@ -10,9 +10,9 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 CLUSTER_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
-"""At 0, on any system, a Ray that this process starts listens only on 127.0.0.1."""
+"""The variable that, at 0 and on any system, makes a Ray that this process starts listen only on 127.0.0.1."""
 UV_SWITCH = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
-"""Unless it is 0, Ray under `uv run` uploads the working directory and builds each worker a new environment."""
+"""The variable that, at 0, stops Ray under `uv run` from uploading the working directory and building environments."""
 
 PRIVATE = {
     CLUSTER_SWITCH: "0",
@@ -21,7 +21,7 @@ PRIVATE = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
-"""These keep an embedded cluster's traffic on this machine, whatever the user has set."""
+"""The variables that keep an embedded cluster's traffic on this machine, whatever the user has set."""
 EMBEDDED_DEFAULTS = {
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # One for the whole process, because Ray keeps the first that it reads.
     "RAY_worker_niceness": "0",  # At Ray's 15, any other busy program starves the workers.
@@ -46,18 +46,18 @@ def set_before_import() -> None:
 
 
 def for_train() -> AbstractContextManager[None]:
-    """The variables for Ray Train, on any cluster."""
-    return _environment({}, TRAIN_DEFAULTS)
+    """Set the variables for Ray Train, on any cluster, within a block."""
+    return _set_environment({}, TRAIN_DEFAULTS)
 
 
 def for_embedded(*, in_cloud: bool) -> AbstractContextManager[None]:
-    """The variables for an embedded cluster. Work `in_cloud` may ask EC2's metadata service for credentials."""
+    """Set the variables for an embedded cluster. Work `in_cloud` may ask EC2's metadata service for credentials."""
     fixed, defaults = dict(PRIVATE), dict(EMBEDDED_DEFAULTS)
     if not in_cloud:
         fixed["AWS_EC2_METADATA_DISABLED"] = "true"
     if len(os.fsencode(tempfile.gettempdir())) > LONGEST_TMPDIR:
         defaults["RAY_TMPDIR"] = "/tmp"
-    return _environment(fixed, defaults)
+    return _set_environment(fixed, defaults)
 
 
 def without_cloud_probe(home: Path) -> AbstractContextManager[None]:
@@ -66,11 +66,11 @@ def without_cloud_probe(home: Path) -> AbstractContextManager[None]:
     A head asks the clouds' metadata addresses where it is, unless its home holds the cluster launcher's file.
     """
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    return _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}, {})
+    return _set_environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}, {})
 
 
 @contextmanager
-def _environment(fixed: Mapping[str, str], defaults: Mapping[str, str]) -> Iterator[None]:
+def _set_environment(fixed: Mapping[str, str], defaults: Mapping[str, str]) -> Iterator[None]:
     """Set variables only for as long as the block lasts, because the caller may be a notebook."""
     changes = {name: value for name, value in defaults.items() if name not in os.environ} | dict(fixed)
     before = {name: os.environ[name] for name in changes if name in os.environ}

@@ -1,6 +1,5 @@
 """Whole-or-nothing files, locks, versioned records, and the workspace that holds them."""
 
-from fbcc.storage.claims import PARTIAL, PARTIALS, delete_unclaimed, sweep
 from fbcc.storage.files import (
     goes_with_the_job,
     in_ray_job,
@@ -16,6 +15,7 @@ from fbcc.storage.files import (
     scratch,
     write,
 )
+from fbcc.storage.flocks import PARTIAL, PARTIALS, delete_unclaimed, sweep
 from fbcc.storage.locks import LOCK, exclusive, is_held, lock, reading
 from fbcc.storage.records import FORMAT, read_record, take_version, write_record
 

@@ -1,6 +1,6 @@
 """Files that appear whole or not at all, on disk or in S3.
 
-Code that stores things takes a `Path`, and keeps to the methods that the S3 stand-in from `location` has too.
+Code that stores things takes a `Path`, and keeps to the methods that the S3 stand-in from `to_path` has too.
 """
 
 import os
@@ -14,19 +14,19 @@ from typing import IO, Any, cast
 
 from fbcc.basics.errors import BadInput, CannotWrite
 from fbcc.storage import leases
-from fbcc.storage.claims import PARTIAL, claim, sweep
+from fbcc.storage.flocks import PARTIAL, claim, sweep
 
 
-def location(place: str | os.PathLike[str]) -> Path:
-    """An absolute path, or its stand-in for `s3://bucket/prefix`."""
-    scheme, is_uri, _ = str(place).partition("://")
+def location(address: str | os.PathLike[str]) -> Path:
+    """Return an absolute path, or its stand-in for `s3://bucket/prefix`."""
+    scheme, is_uri, _ = str(address).partition("://")
     if not is_uri:
-        return Path(place).expanduser().absolute()
+        return Path(address).expanduser().absolute()
     if scheme != "s3":
-        raise BadInput(f"{place}: only folders and s3:// are supported")
+        raise BadInput(f"{address}: only folders and s3:// are supported")
     from upath import UPath
 
-    return cast(Path, UPath(str(place), use_listings_cache=False))  # Other processes write here too.
+    return cast(Path, UPath(str(address), use_listings_cache=False))  # Other processes write here too.
 
 
 def is_local(path: Path) -> bool:
@@ -34,12 +34,12 @@ def is_local(path: Path) -> bool:
 
 
 def in_ray_job() -> bool:
-    """Whether the working directory is a Ray job's uploaded copy, which Ray deletes afterwards."""
+    """Return whether the working directory is a Ray job's uploaded copy, which Ray deletes afterwards."""
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and "working_dir_files" in Path.cwd().parts
 
 
 def goes_with_the_job(path: Path) -> bool:
-    """Whether Ray will delete it with the job's working directory."""
+    """Return whether `path` lies in a Ray job's working directory, so that Ray will delete it."""
     return in_ray_job() and is_local(path) and Path(os.path.normpath(path.absolute())).is_relative_to(Path.cwd())
 
 
@@ -58,19 +58,19 @@ def require_writable(path: Path) -> None:
 
 
 @contextmanager
-def refusing_errors(place: Path, verb: str = "write to") -> Iterator[None]:
-    """Report any error in the block as bad input. For the first use of a place that the user named."""
+def refusing_errors(path: Path, verb: str = "write to") -> Iterator[None]:
+    """Report any error in the block as bad input. Use this for the first access to a path that the user named."""
     try:
         yield
     except BadInput:
         raise
     except Exception as error:  # S3's missing credentials and dead endpoints are not OSErrors.
-        raise BadInput(f"cannot {verb} {place}: {getattr(error, 'strerror', None) or error}") from error
+        raise BadInput(f"cannot {verb} {path}: {getattr(error, 'strerror', None) or error}") from error
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A local file that takes `path`'s place only if the block completes."""
+    """Open a local file that replaces `path` only if the block completes."""
     partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     with naming(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -105,15 +105,18 @@ def write(path: Path, content: bytes | str) -> None:
         file.write(content)
 
 
-def link_to_any(path: Path, others: Iterable[Path]) -> None:
-    """Make `path` a hard link to the first of `others` that exists, where the file system can."""
-    for other in others if is_local(path) else ():
+def link_to_any(path: Path, targets: Iterable[Path]) -> None:
+    """Make `path` a hard link to the first of `targets` that exists, where the file system can."""
+    if not is_local(path):
+        return
+    for target in targets:
         with suppress(OSError):
-            return path.hardlink_to(other)
+            path.hardlink_to(target)
+            return
 
 
 def remove_tree(folder: Path) -> None:
-    """Delete a folder, if it exists, with all that it holds. Only for a folder that fbcc alone writes to."""
+    """Delete a folder, if it exists, with all that it holds. Use this only on a folder that fbcc alone writes to."""
     if not folder.exists():
         return
     if is_local(folder):
@@ -124,6 +127,6 @@ def remove_tree(folder: Path) -> None:
 
 @contextmanager
 def scratch() -> Iterator[Path]:
-    """A private temporary folder. A killed process leaves it behind, so decoded images do not belong there."""
+    """Make a private temporary folder. A killed process leaves it behind, so decoded images do not belong there."""
     with tempfile.TemporaryDirectory(prefix="fbcc-", ignore_cleanup_errors=True) as folder:
         yield Path(folder)

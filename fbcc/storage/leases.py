@@ -21,38 +21,38 @@ DEFAULT_SECONDS = 30
 FEWEST_SECONDS = 5  # S3 gives times in whole seconds.
 RENEWALS_PER_LEASE = 15
 
-_lost: set[str] = set()
+_lost_folders: set[str] = set()
 """The folders that another process took over while this one was cut off."""
 
 
 def require_held(path: object) -> None:
     """Refuse to write in a folder whose lock this process has lost."""
-    for folder in _lost.copy():
+    for folder in _lost_folders.copy():
         if str(path).startswith(f"{folder}/"):
             raise RunFailed(f"another fbcc process took over {folder} while this one could not reach it")
 
 
 def is_fresh(path: Any) -> bool:
-    """Whether the lock at `path` exists and has not expired."""
-    lock = _Lock(path)
-    version, age = lock.state()
+    """Return whether the lock at `path` exists and has not expired."""
+    lock = _Lease(path)
+    version, age = lock.read_state()
     return version is not None and age < lock.seconds
 
 
 @contextmanager
 def lease(path: Any) -> Iterator[None]:
     """Hold the lock at `path`. Raises InUse if its holder is alive, and waits for a killed holder's to expire."""
-    lock = _Lock(path)
+    lock = _Lease(path)
     lock.acquire()
     folder = str(path.parent)
-    _lost.discard(folder)
+    _lost_folders.discard(folder)
     released = threading.Event()
 
     def keep_renewing() -> None:
         while not released.wait(lock.seconds_between_renewals):
             with suppress(Exception):  # An outage: the next turn tries again.
                 if not lock.renew():
-                    _lost.add(folder)
+                    _lost_folders.add(folder)
                     log.warning("This process has lost its lock on %s, and will write nothing more there", folder)
                     return
 
@@ -66,22 +66,22 @@ def lease(path: Any) -> Iterator[None]:
         with suppress(Exception):  # A lock that cannot be deleted expires.
             if lock.renew():
                 lock.call("delete_object")
-        _lost.discard(folder)
+        _lost_folders.discard(folder)
 
 
-def _lease_seconds() -> int:
-    """How long a lock lasts after its last renewal."""
+def _read_lease_seconds() -> int:
+    """Return how long a lock lasts after its last renewal."""
     text = os.environ.get("FBCC_LEASE_SECONDS") or str(DEFAULT_SECONDS)
     if not text.isdecimal() or int(text) < FEWEST_SECONDS:
         raise BadInput(f"FBCC_LEASE_SECONDS={text} must be a whole number, and at least {FEWEST_SECONDS}")
     return int(text)
 
 
-class _Lock:
+class _Lease:
     def __init__(self, path: Any):
         self.path = path
         self.holder = uuid.uuid4().hex
-        self.seconds = _lease_seconds()
+        self.seconds = _read_lease_seconds()
         self.seconds_between_renewals = self.seconds / RENEWALS_PER_LEASE
 
     def acquire(self) -> None:
@@ -102,16 +102,16 @@ class _Lock:
             reply = getattr(error.__cause__, "response", {})
             if reply.get("Error", {}).get("Code") in ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"):
                 # If the reply to a write is lost, the client sends it again, and that is refused.
-                return self.is_ours()
+                return self.is_held_by_self()
             raise
         return True
 
     def renew(self) -> bool:
         """Renew the lock, unless it has another holder. That is read each time, as a write's reply can be lost."""
-        version, _ = self.state()
-        return version is not None and self.is_ours() and self.write(IfMatch=version)
+        version, _ = self.read_state()
+        return version is not None and self.is_held_by_self() and self.write(IfMatch=version)
 
-    def is_ours(self) -> bool:
+    def is_held_by_self(self) -> bool:
         with suppress(FileNotFoundError):
             # One request, because an opened file fails to read once its holder has renewed it.
             return bool(self.path.fs.cat_file(self.path.path).startswith(self.holder.encode()))
@@ -119,19 +119,19 @@ class _Lock:
 
     def wait_until_expired(self) -> str | None:
         """Return the version that expired, or None if the lock was released. Raises InUse if it is renewed."""
-        version, age = self.state()
-        first = version
+        version, age = self.read_state()
+        first_version = version
         if age > 2 * self.seconds_between_renewals:
             log.info("Waiting up to %d s for a stopped process's claim on %s", self.seconds, self.path.parent)
         while version and age < self.seconds:
             time.sleep(self.seconds_between_renewals / 4)
-            version, age = self.state()
-            if version and version != first:
+            version, age = self.read_state()
+            if version and version != first_version:
                 raise InUse(self.path.parent)
         return version
 
-    def state(self) -> tuple[str | None, float]:
-        """The lock's version, or None if there is no lock, and its age in seconds."""
+    def read_state(self) -> tuple[str | None, float]:
+        """Return the lock's version, or None if there is no lock, and its age in seconds."""
         try:
             reply = self.call("head_object")
         except FileNotFoundError:

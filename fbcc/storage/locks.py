@@ -9,12 +9,12 @@ from filelock import FileLock, Timeout
 
 from fbcc.basics.errors import InUse
 from fbcc.storage import leases
-from fbcc.storage.claims import claim
 from fbcc.storage.files import is_local, refusing_errors
+from fbcc.storage.flocks import claim
 
 LOCK = ".lock"
 PATIENCE_SECONDS = 0.3
-"""How long a writer waits for a lock. `is_held` takes it for an instant, and that must not turn a writer away."""
+"""The time that a writer waits for a lock. `is_locked` takes it for an instant, which must not turn a writer away."""
 
 
 def exclusive(folder: Path) -> AbstractContextManager[None]:
@@ -25,15 +25,15 @@ def exclusive(folder: Path) -> AbstractContextManager[None]:
 @contextmanager
 def lock(path: Path) -> Iterator[None]:
     """Hold the lock file at `path`. Raises InUse if another process has it."""
-    with ExitStack() as held:
+    with ExitStack() as stack:
         with refusing_errors(path.parent):
-            held.enter_context(_file_lock(path) if is_local(path) else leases.lease(path))
+            stack.enter_context(_hold_file_lock(path) if is_local(path) else leases.lease(path))
         yield
 
 
 @contextmanager
 def reading(folder: Path) -> Iterator[None]:
-    """Lock a local folder for reading. Readers share it, and wait while a process has it `exclusive`."""
+    """Lock a local folder for reading. Readers share it, and wait while a process has it locked for writing."""
     with refusing_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
         file = claim(folder / LOCK, fcntl.LOCK_SH)
@@ -42,7 +42,7 @@ def reading(folder: Path) -> Iterator[None]:
 
 
 def is_held(folder: Path) -> bool:
-    """Whether a living process has the folder `exclusive`. This needs no right to write, and creates nothing."""
+    """Return whether a living process has locked the folder for writing. This writes nothing, and needs no right to."""
     path = folder / LOCK
     if not is_local(path):
         return leases.is_fresh(path)
@@ -57,7 +57,7 @@ def is_held(folder: Path) -> bool:
 
 
 @contextmanager
-def _file_lock(path: Path) -> Iterator[None]:
+def _hold_file_lock(path: Path) -> Iterator[None]:
     try:
         held = FileLock(path, thread_local=False).acquire(timeout=PATIENCE_SECONDS)
     except Timeout:

@@ -17,28 +17,28 @@ Record = dict[str, Any]
 
 def write_record(path: Path, record: Record) -> None:
     record = {"format": FORMAT, **record}
-    write(path, json.dumps(record | {"checksum": _checksum(record)}, indent=1))
+    write(path, json.dumps(record | {"checksum": _compute_checksum(record)}, indent=1))
 
 
 def read_record(
-    path: Path, migrate: Callable[[Record, int], Record] = lambda record, version: record, way_out: str = WAY_OUT
+    path: Path, migrate: Callable[[Record, int], Record] = lambda record, version: record, advice: str = WAY_OUT
 ) -> Record:
     """Read a record and check that it is intact.
 
-    `migrate` is given the record and its format, and returns it in today's. `way_out` ends the message about damage.
+    `migrate` is given the record and its format, and returns it in today's. `advice` ends the message about damage.
     """
     try:
         stored = json.loads(path.read_bytes())
     except ValueError as error:
-        raise BadInput(f"{path} is damaged: {error}. {way_out}") from error
+        raise BadInput(f"{path} is damaged: {error}. {advice}") from error
     record = dict(stored) if isinstance(stored, dict) else {}
     checksum = record.pop("checksum", None)
-    expected = _checksum(record)
+    expected = _compute_checksum(record)
     version = take_version(record, path)
     if checksum is None and version > 1:
-        raise BadInput(f"{path} is damaged, or was edited: its checksum is missing. {way_out}")
+        raise BadInput(f"{path} is damaged, or was edited: its checksum is missing. {advice}")
     if checksum not in (None, expected):
-        raise BadInput(f"{path} is damaged, or was edited: it does not match its checksum. {way_out}")
+        raise BadInput(f"{path} is damaged, or was edited: it does not match its checksum. {advice}")
     return migrate(record, version)
 
 
@@ -52,5 +52,5 @@ def take_version(record: Any, path: Path) -> int:
     return version
 
 
-def _checksum(record: Record) -> str:
+def _compute_checksum(record: Record) -> str:
     return hashlib.sha256(json.dumps(record).encode()).hexdigest()[:16]

@@ -10,9 +10,9 @@ from fbcc.storage.files import refusing_errors
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-"""In order of preference. Nearly any bytes are valid Windows-1252."""
+"""The encodings to try, in order of preference. Nearly any bytes are valid Windows-1252."""
 SEPARATORS = "\t;,"
-"""In order of preference. A comma is the likeliest to be part of a heading."""
+"""The separators to try, in order of preference. A comma is the likeliest to be part of a heading."""
 
 
 def to_csv(rows: Iterable[Iterable[object]]) -> str:
@@ -22,42 +22,42 @@ def to_csv(rows: Iterable[Iterable[object]]) -> str:
 
 
 def read_text(file: Path) -> str:
-    """The text of a file in UTF-8, in UTF-16 with a byte order mark, or in Windows-1252."""
+    """Read a file in UTF-8, in UTF-16 with a byte order mark, or in Windows-1252."""
     from charset_normalizer import from_bytes
 
     with refusing_errors(file, "read"):
         content = file.read_bytes()
-    readings = from_bytes(content, cp_isolation=ENCODINGS, threshold=1)
-    if not readings:
+    decodings = from_bytes(content, cp_isolation=ENCODINGS, threshold=1)
+    if not decodings:
         raise BadInput(f"{file} is not text. Save it as CSV or plain text, in UTF-8")
-    # Not `readings.best()`, which takes some short UTF-8 files for Windows-1252.
-    return str(min(readings, key=lambda reading: ENCODINGS.index(reading.encoding)))
+    # Not `decodings.best()`, which takes some short UTF-8 files for Windows-1252.
+    return str(min(decodings, key=lambda decoding: ENCODINGS.index(decoding.encoding)))
 
 
-def read_columns(file: Path, wanted: Sequence[str], optional: Sequence[str] = ()) -> dict[int, list[str]]:
-    """The cells under these headings, by the row number that a spreadsheet shows. Empty rows are left out."""
-    requirement = f"{file} must be a CSV file whose first row has the columns {' and '.join(wanted)}"
+def read_columns(file: Path, required: Sequence[str], optional: Sequence[str] = ()) -> dict[int, list[str]]:
+    """Return the cells under these headings, by the row number that a spreadsheet shows. Empty rows are left out."""
+    requirement = f"{file} must be a CSV file whose first row has the columns {' and '.join(required)}"
     try:
         rows = _read_rows(read_text(file))
     except csv.Error as error:
         raise BadInput(f"{requirement} ({error})") from error
     headings = [cell.strip().lower() for cell in rows[0]] if rows else []
-    if not set(wanted) <= set(headings):
+    if not set(required) <= set(headings):
         raise BadInput(requirement)
 
     cells = {}
     for number, row in enumerate(rows[1:], start=2):
         if not "".join(row).strip():
             continue
-        # A separator within a cell pushes the rest along. Only after the last wanted cell can an empty one be harmless.
+        # A separator within a cell pushes the rest along. Only after the last required cell is an empty one harmless.
         extra = row[len(headings) :]
-        if "".join(extra).strip() or (extra and headings[-1] not in wanted):
+        if "".join(extra).strip() or (extra and headings[-1] not in required):
             raise BadInput(
                 f"row {number} of {file} has {len(row)} cells under {len(headings)} headings. "
                 'Put double quotes around any cell that holds the separator, as in "pepper, red"'
             )
         by_heading = dict(reversed(list(zip(headings, row, strict=False))))
-        cells[number] = [_unescape_formula(by_heading.get(heading, "")) for heading in [*wanted, *optional]]
+        cells[number] = [_unescape_formula(by_heading.get(heading, "")) for heading in [*required, *optional]]
     return cells
 
 

@@ -15,14 +15,15 @@ class Workspace:
     root: Path
 
     @classmethod
-    def at(cls, place: str | os.PathLike[str] | None) -> "Workspace":
-        """The workspace at `place`, or else at FBCC_WORKSPACE, or else in `fbcc-runs`.
+    def at(cls, location: str | os.PathLike[str] | None) -> "Workspace":
+        """Return the workspace at `location`, or else at FBCC_WORKSPACE, or else in `fbcc-runs`.
 
         In a Ray job, a relative workspace lies in the home folder, where it outlives the job.
         """
-        place = str(place or os.environ.get("FBCC_WORKSPACE") or "fbcc-runs")
-        relative_in_job = storage.in_ray_job() and "://" not in place
-        root = storage.location(Path.home() / Path(place).expanduser() if relative_in_job else place)
+        location = str(location or os.environ.get("FBCC_WORKSPACE") or "fbcc-runs")
+        if storage.in_ray_job() and "://" not in location:
+            location = Path.home() / Path(location).expanduser()
+        root = storage.location(location)
         if storage.is_local(root) and any(folder.is_file() for folder in (root, *root.parents)):
             raise BadInput(f"the workspace {root} must be a folder")
         return cls(root)
@@ -32,7 +33,7 @@ class Workspace:
             raise BadInput(f"there is no workspace at {self.root}: train something first, or pass --workspace")
 
     def prepare(self) -> None:
-        """Check that it can be written, and keep it out of git and of `ray job submit`'s upload."""
+        """Check that the workspace can be written, and keep it out of git and of `ray job submit`'s upload."""
         with storage.refusing_errors(self.root):
             if not storage.is_local(self.root):
                 storage.write_record(self.root / "workspace.json", {})
@@ -41,12 +42,12 @@ class Workspace:
 
     @property
     def cache(self) -> Path:
-        """Downloads and decoded images, always on this machine. Safe to delete."""
+        """The folder for downloads and decoded images. It is always on this machine, and is safe to delete."""
         return self.root / "cache" if storage.is_local(self.root) else Path.home() / ".cache" / "fbcc"
 
     @property
     def prefixes(self) -> Path:
-        """Checkpoints that the runs of studies and searches share. Safe to delete."""
+        """The folder for the checkpoints that the runs of studies and searches share. It is safe to delete."""
         return self.root / "prefixes"
 
     def run(self, name: str) -> Path:
@@ -60,5 +61,5 @@ class Workspace:
 
 
 def new_name(stem: str) -> str:
-    """A fresh name for a run. Its random part comes first, because MLflow's table cuts a name's end off."""
+    """Generate a name for a run. Its random part comes first, because MLflow's table cuts a name's end off."""
     return f"{secrets.token_hex(2)}-{stem}-{time.strftime('%Y%m%d-%H%M%S')}"

@@ -21,7 +21,7 @@ ADDRESS_COLUMNS = [
     ("model_versions", "source"),
     ("model_versions", "storage_location"),
 ]
-"""MLflow stores absolute addresses in these tables and columns, and has no call that changes them."""
+"""The tables and columns in which MLflow stores absolute addresses. It has no call that changes them."""
 DAMAGE_CODES = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
@@ -29,30 +29,30 @@ def uri(file: Path) -> str:
     return "sqlite:///" + str(file).replace("%", "%25").replace("?", "%3F")
 
 
-def exists(home: Path) -> bool:
-    file = home / NAME
+def exists(folder: Path) -> bool:
+    file = folder / NAME
     return file.exists() and file.stat().st_size > 0
 
 
-def prepare(home: Path) -> None:
+def prepare(folder: Path) -> None:
     """Make the database ready for writing: create it, or follow a move of the workspace. The caller holds a lock."""
-    if not exists(home):
-        _create(home / NAME)
-    with _connected(home / NAME) as connection:
-        if _follow_move(connection, home):
-            log.info("This workspace was moved or copied. Its MLflow records now point to the files in %s", home)
+    if not exists(folder):
+        _create(folder / NAME)
+    with _connect(folder / NAME) as connection:
+        if _follow_move(connection, folder):
+            log.info("This workspace was moved or copied. Its MLflow records now point to the files in %s", folder)
 
 
-def copy(home: Path, target: Path) -> None:
-    """Copy the database without changing it. The copy points to the files in `home`, even after a move."""
-    with _connected(home / NAME) as original, closing(sqlite3.connect(target)) as duplicate:
+def copy(folder: Path, target: Path) -> None:
+    """Copy the database without changing it. The copy points to the files in `folder`, even after a move."""
+    with _connect(folder / NAME) as original, closing(sqlite3.connect(target)) as duplicate:
         original.backup(duplicate)
-        _follow_move(duplicate, home)
+        _follow_move(duplicate, folder)
 
 
 @contextmanager
-def _connected(file: Path) -> Iterator[sqlite3.Connection]:
-    """A connection to a database that MLflow finished making. Damage is reported as bad input."""
+def _connect(file: Path) -> Iterator[sqlite3.Connection]:
+    """Connect to a database that MLflow finished making. Damage is reported as bad input."""
     try:
         with closing(sqlite3.connect(file, timeout=60)) as connection:
             connection.execute("select * from alembic_version").fetchall()
@@ -80,17 +80,17 @@ def _create(file: Path) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _follow_move(connection: sqlite3.Connection, home: Path) -> bool:
-    """Point every address in an earlier place of the workspace to `home`. Returns whether there was any."""
-    here = (home / "artifacts").as_uri()
+def _follow_move(connection: sqlite3.Connection, folder: Path) -> bool:
+    """Point every address in an earlier place of the workspace to `folder`. Returns whether there was any."""
+    current = (folder / "artifacts").as_uri()
     query = "select distinct artifact_location from experiments where artifact_location like 'file:%/artifacts'"
-    earlier_places = [place for (place,) in connection.execute(query) if place != here]
+    old_addresses = [address for (address,) in connection.execute(query) if address != current]
     with connection:
-        for place in earlier_places:
+        for address in old_addresses:
             for table, column in ADDRESS_COLUMNS:
                 connection.execute(
                     f"update {table} set {column} = ?1 || substr({column}, length(?2) + 1) "
                     f"where substr({column} || '/', 1, length(?2) + 1) = ?2 || '/'",
-                    (here, place),
+                    (current, address),
                 )
-    return bool(earlier_places)
+    return bool(old_addresses)

@@ -1,4 +1,4 @@
-"""What a registered model's page in MLflow says, in Markdown."""
+"""The description on a registered model's page in MLflow, in Markdown."""
 
 import os
 import shlex
@@ -11,14 +11,13 @@ from fbcc.tracking import served
 
 
 def of_version(about: str, model: Model, tracking_uri: str, name: str, version: str) -> str:
-    """`about`, and lines to paste that give a prediction. Indented code shows users' text as it is."""
+    """Return `about`, followed by lines to paste that give a prediction. Indented code shows users' text as it is."""
     uri = f"models:/{name}/{version}"
-    variables = {"MLFLOW_TRACKING_URI": _without_password(tracking_uri)}
+    variables = {"MLFLOW_TRACKING_URI": _remove_credentials(tracking_uri)}
     needed = [plugin for plugin in model.settings.plugin_names() if not plugin.startswith("loss ")]
     if needed:
-        variables["FBCC_PLUGINS"] = os.pathsep.join(
-            dict.fromkeys(plugin.source for plugin in plugins.find(needed, name))
-        )
+        sources = dict.fromkeys(plugin.source for plugin in plugins.find(needed, name))
+        variables["FBCC_PLUGINS"] = os.pathsep.join(sources)
     python = [
         "import os",
         "import mlflow",
@@ -42,7 +41,7 @@ def of_version(about: str, model: Model, tracking_uri: str, name: str, version: 
 
 
 def link_to_version(name: str, version: str) -> str:
-    """From any other page of the UI."""
+    """Return a link to a model version that works from any other page of the UI."""
     return f"#/models/{quote(name, safe='')}/versions/{version}"
 
 
@@ -50,6 +49,6 @@ def as_code(text: str) -> str:
     return textwrap.indent(text, "    ")
 
 
-def _without_password(uri: str) -> str:
-    place = urlsplit(uri).netloc
-    return uri.replace(place, place.rpartition("@")[2], 1)
+def _remove_credentials(uri: str) -> str:
+    netloc = urlsplit(uri).netloc
+    return uri.replace(netloc, netloc.rpartition("@")[2], 1)

@@ -15,7 +15,7 @@ from fbcc.basics.version import __version__
 
 PACKAGE = Path(__file__).parents[1]
 WHEEL = f"wheels/fbcc-{__version__}-py3-none-any.whl"
-"""Where that copy lies within the MLflow model."""
+"""The path of the copy of fbcc's code within the MLflow model."""
 NEEDED_TO_PREDICT = [
     "filelock",
     "imagecodecs",
@@ -39,10 +39,10 @@ NEEDED_TO_PREDICT = [
 
 
 def pinned() -> list[str]:
-    """Each requirement at the version in use. If `WHEEL` is among them, the caller must `write_wheel`."""
+    """Return each requirement at the version in use. If `WHEEL` is among them, the caller must `write_wheel`."""
     # An index does not serve local versions, such as torch's `+cu130`.
     libraries = [f"{name}=={metadata.version(name).partition('+')[0]}" for name in NEEDED_TO_PREDICT]
-    return [*libraries, _git_requirement() or WHEEL]
+    return [*libraries, _find_git_requirement() or WHEEL]
 
 
 def write_wheel(model: Path) -> None:
@@ -57,8 +57,8 @@ def write_wheel(model: Path) -> None:
         wheel.writestr(f"{info}/RECORD", "".join(f"{name},,\n" for name in [*wheel.namelist(), f"{info}/RECORD"]))
 
 
-def _git_requirement() -> str | None:
-    """The URL and commit that the running code was installed from, without credentials."""
+def _find_git_requirement() -> str | None:
+    """Return the URL and commit that the running code was installed from, without credentials."""
     # Only beside the package: an installation elsewhere on the path is not the code that is running.
     for distribution in metadata.distributions(name="fbcc", path=[str(PACKAGE.parent)]):
         origin = json.loads(distribution.read_text("direct_url.json") or "{}")

@@ -20,24 +20,24 @@ from fbcc.tracking import views
 from fbcc.tracking.store import Store, every
 
 HOST = "127.0.0.1"
-WHILE_INPUT_IS_OPEN = ["sh", "-c", 'exec 3<&0; (read _ <&3; kill 0) & exec "$@"', "sh"]
-"""Runs a command, and ends its process group when its standard input closes, as it does however its parent ends."""
+KILL_WHEN_STDIN_CLOSES = ["sh", "-c", 'exec 3<&0; (read _ <&3; kill 0) & exec "$@"', "sh"]
+"""A prefix for a command. It ends the command's process group when standard input closes, however the parent ends."""
 
 
 def runs_link(store: Store, server: str, name: str | None) -> str:
-    """A link to the search, study or run of this name. For an experiment or no name, to its newest work."""
+    """Link to the search, study or run of this name. For an MLflow experiment or no name, link to its newest work."""
     client = store.client
     experiments = {experiment.name: experiment.experiment_id for experiment in every(client.search_experiments)}
-    everywhere = list(experiments.values())
+    all_ids = list(experiments.values())
     query = {"workflowType": "machine_learning"}  # Otherwise the UI opens on its pages for language models.
-    if name and (run := _run_named(client, everywhere, name)):
+    if name and (run := _find_run(client, all_ids, name)):
         experiment_id = run.info.experiment_id
         query |= views.showing(client, run)
     elif name and name not in experiments:
         raise BadInput(
             f"there is no search, study, run or experiment {name!r}. The experiments: {', '.join(experiments)}"
         )
-    elif run := _newest_with_a_score(client, [experiments[name]] if name else everywhere):
+    elif run := _find_newest_scored(client, [experiments[name]] if name else all_ids):
         experiment_id = run.info.experiment_id
         query |= views.ranking_around(client, run)
     else:
@@ -45,12 +45,12 @@ def runs_link(store: Store, server: str, name: str | None) -> str:
     return f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs?{urlencode(query, quote_via=quote)}"
 
 
-def _newest_with_a_score(client: MlflowClient, experiment_ids: list[str]) -> Run | None:
+def _find_newest_scored(client: MlflowClient, experiment_ids: list[str]) -> Run | None:
     runs = client.search_runs(experiment_ids, "metrics.seconds >= 0", max_results=1)
     return runs[0] if runs else None
 
 
-def _run_named(client: MlflowClient, experiment_ids: list[str], name: str) -> Run | None:
+def _find_run(client: MlflowClient, experiment_ids: list[str], name: str) -> Run | None:
     if "'" in name:  # It would end the filter's string.
         return None
     runs = client.search_runs(experiment_ids, f"attributes.run_name = '{name}'", max_results=1)
@@ -59,8 +59,8 @@ def _run_named(client: MlflowClient, experiment_ids: list[str], name: str) -> Ru
 
 @contextmanager
 def serving(store: Store, port: int) -> Iterator[subprocess.Popen[bytes]]:
-    """MLflow's server on loopback, already answering."""
-    if _listening(port):
+    """Run MLflow's server on loopback, and yield it once it answers."""
+    if _is_listening(port):
         raise BadInput(f"port {port} is in use: choose another with --port")
     command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", store.uri, "--workers", "1"]
     command += ["--host", HOST, "--port", str(port), "--artifacts-destination", (store.home / "artifacts").as_uri()]
@@ -70,8 +70,8 @@ def serving(store: Store, port: int) -> Iterator[subprocess.Popen[bytes]]:
     with tempfile.TemporaryFile("w+") as output:
         # The server starts children of its own; a process group lets all of them be ended together.
         options: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": output, "stderr": output, "process_group": 0}
-        with subprocess.Popen([*WHILE_INPUT_IS_OPEN, *command], env=environment, **options) as server:
-            while not _listening(port):
+        with subprocess.Popen([*KILL_WHEN_STDIN_CLOSES, *command], env=environment, **options) as server:
+            while not _is_listening(port):
                 if server.poll() is not None:
                     output.seek(0)
                     raise RunFailed(f"the MLflow server did not start:\n{output.read()[-2000:]}")
@@ -79,6 +79,6 @@ def serving(store: Store, port: int) -> Iterator[subprocess.Popen[bytes]]:
             yield server
 
 
-def _listening(port: int) -> bool:
+def _is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex((HOST, port)) == 0

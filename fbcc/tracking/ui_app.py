@@ -8,7 +8,7 @@ from starlette.routing import Route
 
 # The UI copies a shared view's filter into the address, and ignores the view whenever the address has one. So after
 # Back or a reload its columns would be gone. This takes the filter out again, before the UI reads the address.
-KEEP_THE_VIEW = """<script>
+VIEW_SCRIPT = """<script>
 function keepTheView() {
   const [page, query] = location.hash.split("?");
   const key = new URLSearchParams(query).get("viewStateShareKey");
@@ -24,6 +24,6 @@ def create() -> Any:
     from mlflow.server import app as flask_app
     from mlflow.server.fastapi_app import app
 
-    page = Path(str(flask_app.static_folder), "index.html").read_text().replace("</title>", f"</title>{KEEP_THE_VIEW}")
+    page = Path(str(flask_app.static_folder), "index.html").read_text().replace("</title>", f"</title>{VIEW_SCRIPT}")
     app.router.routes.insert(0, Route("/", lambda request: HTMLResponse(page)))
     return app

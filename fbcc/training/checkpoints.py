@@ -5,6 +5,7 @@ import json
 import logging
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import safetensors.torch
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 HISTORY = "history.json"
 NAME = re.compile(r"task-\d+-(finished|epoch-\d+)\.safetensors")
 SHARED_KEY = "[0-9a-f]" * 32
-"""Matches the stem of a checkpoint that runs share."""
+"""The glob pattern for the stem of a checkpoint that runs share."""
 KEPT = 2  # The second stands in if the newest is damaged.
 DAMAGE = (safetensors.SafetensorError, ValueError, KeyError, TypeError)
 
@@ -32,22 +33,22 @@ DAMAGE = (safetensors.SafetensorError, ValueError, KeyError, TypeError)
 @dataclass
 class Checkpoint:
     header: Record = field(default_factory=lambda: {"history": []})
-    """Its format, the history, and the model's structure."""
+    """The format, the history, and the model's structure."""
     weights: Tensors = field(default_factory=dict)
     optimisers: dict[str, Tensors] = field(default_factory=dict)
-    """By phase; empty at a task's end."""
+    """Each phase's optimiser state. It is empty at a task's end."""
 
     @classmethod
     def of(cls, model: Model, history: list[Event], optimisers: dict[str, Tensors]) -> "Checkpoint":
-        """On the CPU, because the process that it goes to may have no GPU."""
+        """Capture the model on the CPU, because the process that the checkpoint goes to may have no GPU."""
         events = [vars(event) for event in history]
         header = {"format": storage.FORMAT, "history": events, "structure": model.structure()}
         return cls(header, {name: tensor.cpu() for name, tensor in model.state_dict().items()}, optimisers)
 
-    @property
+    @cached_property
     def history(self) -> list[Event]:
-        """Its last event says where training stood."""
-        return _events(self.header)
+        """The run's events so far, of which the last says where training stood. Callers must not change the list."""
+        return _parse_events(self.header)
 
     def restore(self, model: Model, stream: Stream) -> None:
         """Bring a model that has not got further through `stream` to this point."""
@@ -69,21 +70,21 @@ def save(checkpoint: Checkpoint, folder: Path) -> None:
         path = folder / f"task-{last.task:04d}-epoch-{last.epoch:06d}.safetensors"
     groups = {"weights": checkpoint.weights, **checkpoint.optimisers}
     tensors = {f"{group}/{name}": value for group, members in groups.items() for name, value in members.items()}
-    header = checkpoint.header | {"checksum": _checksum(checkpoint.header, tensors)}
+    header = checkpoint.header | {"checksum": _compute_checksum(checkpoint.header, tensors)}
     try:
         storage.write(path, serialise(tensors, header))
     except OSError as error:
         raise RunFailed(
             f"cannot write a checkpoint to {folder}: {error.strerror or error}. Make room, and repeat the command"
         ) from error
-    # Any later name is a damaged file that `newest` passed over.
+    # Any later name is a damaged file that `load_newest` passed over.
     superseded = [other for other in files(folder) if other.name <= path.name][:-KEPT]
     for old in superseded:
         old.unlink()
 
 
 def newest(folder: Path) -> Checkpoint:
-    """The last whole checkpoint, or an empty one."""
+    """Load the last undamaged checkpoint, or return an empty one."""
     for path in reversed(files(folder)):
         try:
             return read(path)
@@ -99,39 +100,43 @@ def read(path: Path) -> Checkpoint:
     tensors, header = safetensors.torch.load(content), header_of(content)
     checksum = header.pop("checksum", None)
     version = storage.take_version(dict(header), path)
-    if (version > 1 or checksum) and checksum != _checksum(header, tensors):  # Format 1 has none.
+    if (version > 1 or checksum) and checksum != _compute_checksum(header, tensors):  # Format 1 has none.
         raise ValueError("it does not match its checksum")
     groups: dict[str, Tensors] = {}
     for key, tensor in tensors.items():
         group, name = key.split("/", 1)
         groups.setdefault(group, {})[name] = tensor
-    _events(header)  # Without a checksum, this is how damage to the history shows.
-    return Checkpoint(header, groups.pop("weights"), groups)
+    checkpoint = Checkpoint(header, groups.pop("weights"), groups)
+    _ = checkpoint.history  # Without a checksum, damage to the history shows only when it is parsed.
+    return checkpoint
 
 
 def history(folder: Path) -> list[Event]:
-    """Also of a run whose checkpoints were retired."""
+    """Read a run's events from its newest checkpoint, or from the file that `retire` left."""
+    if events := newest(folder).history:
+        return events
     retired = folder / HISTORY
-    return newest(folder).history or (_events(storage.read_record(retired)) if retired.exists() else [])
+    return _parse_events(storage.read_record(retired)) if retired.exists() else []
 
 
 def retire(folder: Path) -> None:
-    """For a run that will never go on: keep its history, which MLflow may still lack, and delete its weights."""
+    """Delete the weights of a run that will never go on. Keep its history, which MLflow may still lack."""
     storage.write_record(folder / HISTORY, {"history": [vars(event) for event in history(folder)]})
     for path in files(folder):
         path.unlink()
 
 
 def files(folder: Path) -> list[Path]:
-    return sorted((path for path in folder.glob("task-*") if NAME.fullmatch(path.name)), key=lambda path: path.name)
+    paths = [path for path in folder.glob("task-*") if NAME.fullmatch(path.name)]
+    return sorted(paths, key=lambda path: path.name)
 
 
 def shared_in(folder: Path) -> list[Path]:
-    """The checkpoints that runs have left there for each other."""
+    """List the checkpoints that runs have left in `folder` for each other."""
     return [path for path in folder.glob(f"{SHARED_KEY}.safetensors") if has_header(path)]
 
 
-def _checksum(header: Record, tensors: Tensors) -> str:
+def _compute_checksum(header: Record, tensors: Tensors) -> str:
     digest = hashlib.sha256(json.dumps(header).encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(repr((name, tensor.dtype, tuple(tensor.shape))).encode())
@@ -139,6 +144,6 @@ def _checksum(header: Record, tensors: Tensors) -> str:
     return digest.hexdigest()[:16]
 
 
-def _events(record: Record) -> list[Event]:
+def _parse_events(record: Record) -> list[Event]:
     events = map(migrations.event, record["history"])
     return [EpochDone(**event) if "epoch" in event else TaskDone(**event) for event in events]

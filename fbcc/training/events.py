@@ -1,4 +1,4 @@
-"""What the loop tells its observers. Checkpoints hold these too, so a resumed run can tell its whole story."""
+"""The events that the loop sends its observers. Checkpoints hold them too, so a resumed run has its whole history."""
 
 import math
 import time
@@ -34,11 +34,11 @@ class TaskDone:
     evaluation: "Evaluation"
     parameters: dict[str, int]
     seconds: float
-    """Spent finishing and scoring the task."""
+    """The time spent finishing and scoring the task."""
     stored: dict[str, int] = field(default_factory=dict)
     hardware: str | None = field(default=None, compare=False)
     clusters: int | None = None
-    """In the whole model, if that was recorded."""
+    """The number of clusters in the whole model, if that was recorded."""
     at: float = field(default_factory=time.time, compare=False)
     version: str = field(default_factory=code_version, compare=False)
 

@@ -9,7 +9,7 @@ from fbcc.training.events import Event, TaskDone
 
 
 def summarise(history: Sequence[Event]) -> dict[str, Any]:
-    """The part of `fbcc train --json` that training decides, as of the last finished task."""
+    """Return the part of `fbcc train --json` that training decides, as of the last finished task."""
     tasks = [event for event in history if isinstance(event, TaskDone)]
     last = tasks[-1].evaluation
     scores = {}

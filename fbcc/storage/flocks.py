@@ -1,7 +1,7 @@
 """Open files that are locked with flock, for the two needs that filelock does not meet.
 
 Its `FileLock` cannot be shared between readers, and does not hand out the file that it locks, so it cannot mark a file
-as being written. A claim and a `FileLock` on one path exclude each other, and both end with their process.
+as being written. An flock and a `FileLock` on one path exclude each other, and both end with their process.
 """
 
 import fcntl
@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import IO
 
 PARTIAL = ".partial"
-"""Ends the name of a file that is still being written."""
+"""The end of the name of a file that is still being written."""
 PARTIALS = f".{'[0-9a-f]' * 32}{PARTIAL}"
-"""Matches the whole of such a name."""
+"""The glob pattern for the whole name of a file that is still being written."""
 
 
 def claim(path: Path, operation: int = fcntl.LOCK_EX) -> IO[bytes]:
@@ -30,13 +30,13 @@ def claim(path: Path, operation: int = fcntl.LOCK_EX) -> IO[bytes]:
 
 
 def delete_unclaimed(path: Path) -> None:
-    """Raises OSError if a living process has claimed the file."""
+    """Delete a file, or raise OSError if a living process has locked it."""
     with claim(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
         path.unlink()
 
 
 def sweep(folder: Path) -> None:
-    """Delete the half-written files that killed processes left here. A living writer has claimed its own."""
+    """Delete the half-written files that killed processes left in `folder`. A living writer has locked its file."""
     for path in folder.glob(PARTIALS):
         with suppress(OSError):
             delete_unclaimed(path)
