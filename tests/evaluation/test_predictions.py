@@ -12,10 +12,11 @@ import fbcc
 from fbcc import storage
 from fbcc.config.reading import read_words
 from fbcc.evaluation import predictions
-from fbcc.evaluation.metrics import backward_transfer
+from fbcc.evaluation.transfer import backward_transfer
 from fbcc.training import checkpoints
 from tests.support import LOCAL, TINY, on_rows
 
+pytestmark = pytest.mark.usefixtures("few_drift_probes")
 IMAGES = st.lists(st.tuples(st.integers(0, 300), st.integers(0, 9)), min_size=1, max_size=40)
 
 
