@@ -2,21 +2,36 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 SERVERS := .venv/servers
+PACKAGES := --constraint constraints.txt --editable '.[dev]'
+# Where pip is set to look for packages, as options for uv, which does not read pip's settings.
+PIP_SOURCES = $(BIN)/pip config list | awk -F "'" '\
+	sub(/^[^.]*[.]/, "", $$1) && $$1 ~ /^(index-url|extra-index-url|find-links)=/ && !seen[$$1]++ \
+	{ for (i = split($$2, places, / +|\\n/); i; i--) if (places[i]) print "--" $$1 places[i] }'
 
-.PHONY: demo test test-cluster test-cluster-ci servers quick lint install
+# uv compiles no bytecode, so Python must be allowed to keep what it compiles.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-without-lint test-cluster test-cluster-ci servers quick lint install
 
 install: $(INSTALLED)
 
+# uv is several times as fast as pip. pip takes over where only it can reach the packages, such as behind a proxy.
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --python .venv --index-strategy unsafe-best-match $$($(PIP_SOURCES)) $(PACKAGES) || \
+		$(BIN)/pip install $(PACKAGES)
 	touch $@
 
 demo: $(INSTALLED)
 	@echo "Afterwards, see the runs in MLflow with: $(BIN)/fbcc ui"
 	@$(BIN)/fbcc tune demo
 
-test: lint
+# Lint runs beside the tests, which leave a core idle whenever they wait for Ray or a server.
+test: $(INSTALLED)
+	@$(MAKE) --no-print-directory --jobs 2 lint test-without-lint
+
+test-without-lint: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m 'not cluster'
 
 test-cluster: $(INSTALLED)
