@@ -75,6 +75,18 @@ def weights_file(tmp_path_factory):
     return path
 
 
+@pytest.fixture(scope="module")
+def few_drift_probes():
+    """Shrink the thousands of probes on which `carried` watches features drift, which take a third of a tiny run.
+
+    This changes results, and only in the test's own process. Use it for a whole module that judges no accuracy.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("batches", "rows"):
+            patch.setattr(f"fbcc.data.{module}.PROBES", 64)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def no_plugins_from_other_tests(monkeypatch):
     monkeypatch.setattr("fbcc.config.plugins._registry", {})
@@ -96,8 +108,8 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA GPU")
 
 
-@pytest.fixture
-def browser():
+@pytest.fixture(scope="session")
+def running_browser():
     from selenium import webdriver
 
     chromium, driver = shutil.which("chromium") or shutil.which("chromium-browser"), shutil.which("chromedriver")
@@ -105,15 +117,24 @@ def browser():
         pytest.skip("needs chromium and chromedriver")
     options = webdriver.ChromeOptions()
     options.binary_location = chromium
-    flags = [
-        "headless",
-        "disable-gpu",
-        "disable-background-networking",
-        "disable-component-update",
-        "window-size=1500,950",
-    ]
+    flags = ["headless", "disable-gpu", "disable-background-networking", "disable-component-update"]
     flags += ["host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", *(["no-sandbox"] if os.geteuid() == 0 else [])]
     for flag in flags:
         options.add_argument(f"--{flag}")
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
         yield opened
+
+
+@pytest.fixture
+def browser(running_browser):
+    """A new tab in the one Chromium that the tests share, with an empty log and no stored drafts."""
+    first_tab = running_browser.current_window_handle
+    running_browser.switch_to.new_window("tab")
+    running_browser.set_window_size(1500, 950)
+    running_browser.execute_cdp_cmd(
+        "Storage.clearDataForOrigin", {"origin": "file://", "storageTypes": "local_storage"}
+    )
+    running_browser.get_log("browser")  # Reading the log empties it.
+    yield running_browser
+    running_browser.close()
+    running_browser.switch_to.window(first_tab)

@@ -1,4 +1,4 @@
-"""What the fork server imports once, so that no fork has to.
+"""What the fork server imports and computes once, so that no fork has to.
 
 Ray is left out. It reads some variables when it is imported, and fbcc must get its chance to set them first.
 """
@@ -11,6 +11,7 @@ import sys
 from contextlib import suppress
 
 import fbcc
+from fbcc.basics import version
 
 MODULES = (
     "pytest",
@@ -21,6 +22,7 @@ MODULES = (
     "sklearn.datasets",
     "sklearn.metrics",
     "matplotlib.figure",
+    "optuna",
     "mlflow.pyfunc",
     "mlflow.store.tracking.sqlalchemy_store",
     "mlflow.store.model_registry.sqlalchemy_store",
@@ -45,6 +47,11 @@ for _module in MODULES:
     with suppress(ImportError):
         importlib.import_module(_module)
 del sys.modules["ray"]
+
+# Each of these remembers its result.
+version.code_version()
+version.learning_digest()
+sys.modules["sklearn.datasets"].load_digits()
 
 VARIABLES = {name: value for name, value in os.environ.items() if name not in _given}
 """The defaults that these imports put into the environment."""

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -18,7 +19,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from PIL import Image
-from sklearn.datasets import load_digits
+from sklearn import datasets
 
 from fbcc.config.layers import preset_settings
 from fbcc.config.reading import read_words
@@ -41,9 +42,12 @@ TINY = [
     "train.batch_size=16",
     "scoring.spectral=false",
     "scale.gpu=false",
-    "methods.fbcc.assignment=experts",  # Carrying clusters over would take longer than so little training.
 ]
 LOCAL = ["scale.workers=0", "tracking.enabled=false"]
+
+# Nearly every run loads the digits, and parsing their file would take up to a tenth of a tiny one.
+_load_digits_once = cache(datasets.load_digits)
+datasets.load_digits = lambda **options: deepcopy(_load_digits_once(**options))
 
 
 def tiny(*words):
@@ -73,7 +77,7 @@ def on_rows():
     """The words that make a run take features. These are the digits' pixels, in a temporary file."""
     folder = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    digits = load_digits()
+    digits = datasets.load_digits()
     np.savez(file := Path(folder, "digits.npz"), embeddings=digits.data, labels=digits.target)
     return ("data.name=embeddings", f"data.path={file}", "teacher.width=32")
 

@@ -10,10 +10,11 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 
 from fbcc.config.keys import nest
 from fbcc.config.reading import read_words
-from fbcc.runtime.placement import ScaleSettings
+from fbcc.runtime.placement import Nodes, ScaleSettings, asked_for
 from tests.support import ROOT
 
 CLUSTER = yaml.safe_load((ROOT / "cluster.yaml").read_text())
+MANUAL = (ROOT / "docs/cluster.md").read_text()
 PINS = dict(re.findall(r"^([\w-]+)==(\S+)$", (ROOT / "constraints.txt").read_text(), re.MULTILINE))
 
 
@@ -41,17 +42,35 @@ def test_the_clusters_pins_are_the_tested_ones():
         assert set(re.findall(r"rayproject/ray:([\d.]+)-", (ROOT / name).read_text())) == {PINS["ray"]}
 
 
-def test_the_jobs_in_the_docs_have_valid_settings_and_their_searches_fit_the_cluster():
-    text = (ROOT / "docs/cluster.md").read_text()
-    jobs = re.findall(r"python -m fbcc (train|tune|doctor) (\S+) (.+)", text)
-    scales = [ScaleSettings(**nest(read_words(words.split()))["scale"]) for _, _, words in jobs]
-    on_aws, on_kubernetes = (scale for scale, job in zip(scales, jobs, strict=True) if job[0] == "tune")
-    assert 1 < on_aws.parallel <= CLUSTER["max_workers"]
+def scale_of(command):
+    """Return the checked `scale` settings of a command in the manual."""
+    return ScaleSettings(**nest(read_words(command.split()[2:]))["scale"])
 
-    kubernetes = yaml.safe_load(text.split("```yaml")[1].split("```")[0])["spec"]["rayClusterSpec"]
-    assert on_kubernetes.parallel == sum(group["replicas"] for group in kubernetes["workerGroupSpecs"])
-    assert kubernetes["rayVersion"] == PINS["ray"]
-    assert kubernetes["authOptions"] == {"mode": CLUSTER["auth_mode"]}
+
+def test_the_manuals_jobs_fit_the_workers_of_cluster_yaml():
+    commands = re.findall(r"python -m fbcc (.+)", MANUAL.partition("## Kubernetes")[0])
+    assert [command.split()[0] for command in commands] == ["doctor", "train", "tune"]
+    worker = CLUSTER["available_node_types"]["one_gpu"]
+    count = min(worker["max_workers"], CLUSTER["max_workers"])
+    nodes = [Nodes(worker["resources"]["CPU"], worker["resources"]["GPU"], count)]
+    for scale in map(scale_of, commands):
+        placement = asked_for(scale, nodes)
+        assert placement.gpus == 1
+        assert 1 < placement.workers * (scale.parallel or 1) <= placement.room_in(nodes)
+
+
+def test_the_manuals_ray_job_has_the_tested_ray_and_its_search_fills_its_pods():
+    job = yaml.safe_load(MANUAL.split("```yaml")[1].split("```")[0])["spec"]
+    cluster = job["rayClusterSpec"]
+    assert cluster["rayVersion"] == version("ray")
+    assert cluster["authOptions"] == {"mode": CLUSTER["auth_mode"]}
+
+    (group,) = cluster["workerGroupSpecs"]
+    limits = group["template"]["spec"]["containers"][0]["resources"]["limits"]
+    pods = [Nodes(limits["cpu"], limits["nvidia.com/gpu"], group["replicas"])]
+    placement = asked_for(scale_of(job["entrypoint"].removeprefix("python -m fbcc ")), pods)
+    assert placement.gpus == 1
+    assert placement.room_in(pods) == placement.workers * placement.parallel
 
 
 def test_the_head_installs_the_driver_that_sqlalchemy_picks():

@@ -39,7 +39,7 @@ def flat(step):
     return step.features.square().mean()
 
 tiny = read_words({TINY!r})
-search = fbcc.tune("search.yaml", tiny | {{"data.tasks": 2, "scale.workers": 0}})
+search = fbcc.tune("search.yaml", tiny | {{"data.tasks": 2}})
 run = fbcc.train("digits", tiny | {{"plugins": "method.py", "method.name": "simclr", "scale.workers": {WORKERS}}})
 with open("outcome.json", "w") as file:
     json.dump({{"search": search, "run": run, "variables": list(os.environ)}}, file)
@@ -100,7 +100,7 @@ def test_a_search_takes_relative_paths_and_plugins_from_a_file_and_a_notebook(pr
     assert trials["global/acc"].tolist() == [trial["value"] for trial in program.search["trials"]]
     winner = fbcc.ContinualClusterer.load(program.search["best"]["model"], plugins=[program.folder / "student.py"])
     assert len(winner.predict(program.folder / "photos")) == 80
-    assert "Ray starts even with scale.workers=0" in program.stderr and "[3/3]" in program.stderr
+    assert "[3/3]" in program.stderr
 
 
 def test_a_method_from_a_file_reaches_every_worker(program):

@@ -144,7 +144,8 @@ def test_an_edit_neither_resumes_a_run_nor_reuses_a_prefix(run, tmp_path, edited
     Path("study.yaml").write_text("plugins: [my.py]\nseeds: 1\nvariants: {mine: {method.weights.mine: 1}}")
 
     def shared(name):
-        fbcc.ablate("study.yaml", read_words([*TINY, *LOCAL, "data.tasks=[2,2]", "train.epochs=1", f"name={name}"]))
+        brief = ["data.tasks=[2,2]", "train.epochs=1", "method.assignment=heads"]
+        fbcc.ablate("study.yaml", read_words([*TINY, *LOCAL, *brief, f"name={name}"]))
         return shared_tasks(next(Path("fbcc-runs/studies", name).glob("*/seed-0")))
 
     assert [shared("a"), shared("b")] == [[], [1, 2]]

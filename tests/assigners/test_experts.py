@@ -49,7 +49,8 @@ def test_a_bad_head_split_is_overruled():
 
 
 def test_experts_tell_tasks_apart_and_everything_they_keep_is_counted(tmp_path):
-    summary = summarise(train(tmp_path, "data.per_class=100", "train.batch_size=32", "train.epochs=8"))
+    words = ["method.assignment=experts", "data.per_class=100", "train.batch_size=32", "train.epochs=8"]
+    summary = summarise(train(tmp_path, *words))
     assert summary["scores"]["global"]["acc"] > 0.85 > summary["scores"]["heads/global"]["acc"]
     model = model_folder.load(tmp_path / "model")
     kept = sum(value.numel() for name, value in model.state_dict().items() if name.startswith("assigner"))

@@ -21,6 +21,7 @@ def select(browser, selector):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("browser")
 def test_edits_in_the_gallery_reach_the_model_its_folders_and_the_registry(
     cli, browser, tmp_path, monkeypatch, weights_file
 ):

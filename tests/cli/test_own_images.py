@@ -32,7 +32,10 @@ def contents(folder):
     }
 
 
-def test_learn_twice_then_predict_unseen_images(cli, shared_ray, tmp_path):
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=[pytest.mark.slow, pytest.mark.cluster])])
+def test_learn_twice_then_predict_unseen_images(workers, cli, tmp_path, request):
+    if workers:
+        cli.env |= request.getfixturevalue("shared_ray")
     model, first, second = (
         tmp_path / "model",
         write_pictures(tmp_path / "a", [0, 1], 30),
@@ -40,7 +43,8 @@ def test_learn_twice_then_predict_unseen_images(cli, shared_ray, tmp_path):
     )
     assert cli.json("learn", model, first, "--clusters", 2, *SMALL)["sizes"] == [30, 30]
     shutil.rmtree(first)
-    added = cli.json("learn", model, second, "--clusters", "auto", "scale.workers=2", "--gallery", tmp_path / "b.html")
+    words = ["--clusters", "auto", f"scale.workers={workers}", "--gallery", tmp_path / "b.html"]
+    added = cli.json("learn", model, second, *words)
     assert (added["task"], added["clusters"]) == (2, [2, 3, 4])
     assert (tmp_path / "b.html").read_text().count(".png") == 2 * 90  # A name and a link.
 

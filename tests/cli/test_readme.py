@@ -19,8 +19,7 @@ from tests.tracking.test_workspace_database import ui
 
 SHORT = ["data.per_class=20", "train.epochs=1", "train.batch_size=16", "scale.gpu=false", "scale.workers=0"]
 TWO_TASKS = [*SHORT, "data.tasks=[2,2]"]
-# One run at a time, because each of Ray's workers spends longer on its imports than on these runs.
-SHORT_SEARCH = ["trials=2", "select.top=1", "select.seeds=1", "select.rounds=1", "scale.parallel=1"]
+SHORT_SEARCH = ["trials=2", "select.top=1", "select.rounds=1", "scale.workers=0"]
 
 
 def commands_in(page, *verbs):
@@ -81,11 +80,13 @@ def test_train_prints_the_accuracy_matrix_of_the_run_that_it_stores(typed, cli):
     assert fbcc.ContinualClusterer.load(file_named("Model", printed)).clusters_per_task_ == [2, 2]
 
 
-def test_tune_registers_a_winner_that_best_gives_as_a_file_for_train(typed, cli, shared_ray, tmp_path, weights_file):
+def test_tune_registers_a_winner_that_best_gives_as_a_file_for_train(typed, cli, tmp_path, weights_file):
     for kind in range(6):
         write_pictures(tmp_path / "photos" / f"kind-{kind}", [kind], count=20)
     tune, best = commands_in("README.md", "tune", "best")
-    printed = typed(tune, *small_teacher(weights_file), "data.tasks=3", "train.epochs=1", *SHORT_SEARCH)
+    printed = typed(
+        tune, *small_teacher(weights_file), "data.tasks=3", "train.epochs=1", "select.seeds=1", *SHORT_SEARCH
+    )
     assert printed.startswith("2 trials: ") and file_named("Report", printed).is_file()
     champion = cli.mlflow.get_run(cli.mlflow.get_model_version_by_alias("features", "champion").run_id)
 
@@ -97,10 +98,19 @@ def test_tune_registers_a_winner_that_best_gives_as_a_file_for_train(typed, cli,
     assert config["augment"]["neighbours"] == int(champion.data.params["augment.neighbours"])
 
 
-def test_make_demo_ends_in_a_verdict(typed, shared_ray):
+def test_make_demo_ends_in_a_verdict(typed):
+    """The base preset is made to lose, so that a trial is compared with it."""
     (line,) = re.findall(r"/(fbcc tune .*)", (ROOT / "Makefile").read_text())
-    printed = typed(line, *SHORT, *SHORT_SEARCH, "tracking.enabled=false")
-    assert re.search(r"global/acc \d+\.\d% .*over 1 fresh seed and on images kept out of the search", printed)
+    handicap = ["method.assignment=heads", "space.method.assignment=[carried]"]
+    printed = typed(line, *SHORT, *SHORT_SEARCH, *handicap, "select.seeds=2", "tracking.enabled=false")
+    verdict = re.search(
+        r"Trial \d+ is (?:better than|not distinguishable from) the base preset: global/acc (\S+)% against (\S+)%, "
+        r"a difference of (\S+) ± \S+ over 2 fresh seeds and on images kept out of the search \(corrected p = ",
+        printed,
+    )
+    assert verdict, printed
+    winner, base, difference = map(float, verdict.groups())
+    assert 0 < difference == pytest.approx(winner - base, abs=0.15)
 
 
 @pytest.mark.parametrize(
@@ -220,7 +230,7 @@ def test_the_worked_example_of_research_begins_with_features(cli, tmp_path, weig
     assert list(made["labels"][~made["is_test"]][similarity.argmax(axis=1)]) == ["kind-0"] * 5 + ["kind-1"] * 5
 
 
-def test_the_worked_example_of_research(typed, cli, shared_ray, tmp_path):
+def test_the_worked_example_of_research(typed, cli, tmp_path):
     """With one of its three searches, in which the base preset is made to lose."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     table = yaml.safe_load((tmp_path / "examples/table.yaml").read_text())

@@ -19,7 +19,7 @@ from tests.faults import harness
 from tests.faults.harness import litter, run, state
 from tests.support import TINY, Cli, write_pictures
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("faults")]
 BRIEF = ["data.tasks=[2,2]", "train.epochs=1", "method.assignment=heads"]
 TRAIN = ["train", "digits", *TINY, *BRIEF, "train.checkpoint_seconds=0", "scale.workers=0"]
 COMMANDS = {

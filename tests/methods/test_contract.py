@@ -1,5 +1,7 @@
 """What every method must do in the shared loop."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from sklearn.metrics import normalized_mutual_info_score
@@ -35,45 +37,58 @@ def stopped_and_resumed(folder, words):
     return train(folder, *words)
 
 
+def changes_to_unused_settings(config, unused):
+    """Return words that give another value to each of the `unused` settings for which one is easy to find."""
+    other_choice, changes = {"imagenet": "small", "float32": "bfloat16"}, []
+    for key, value in config.flat().items():
+        if key in unused and type(value) in (int, float):
+            changes.append(f"{key}={value + 1 if type(value) is int else value / 2}")
+        elif key in unused and value in ("imagenet", "float32"):
+            changes.append(f"{key}={other_choice[value]}")
+    return changes
+
+
 @pytest.fixture(scope="module", params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in VARIANTS])
-def run(request, tmp_path_factory):
-    """A variant's words, and the folder and history of the one training that its tests share."""
+def run(request, tmp_path_factory, few_drift_probes):
+    """The one training that a variant's tests share, and what its rehearsal foresaw."""
     words = [*VARIANTS[request.param], "scoring.spectral=true"]
-    folder = tmp_path_factory.mktemp("run")
-    return words, folder, train(folder, *words)
+    config, folder = tiny(*words), tmp_path_factory.mktemp("run")
+    history = train(folder, *words)
+    foreseen = preview(config, stream_of(config))
+    return SimpleNamespace(words=words, config=config, folder=folder, history=history, foreseen=foreseen)
 
 
 def test_it_grows_over_three_tasks_and_is_scored_under_every_protocol(run):
-    words, folder, history = run
-    config, summary = tiny(*words), summarise(history)
+    config, summary = run.config, summarise(run.history)
     by_label = ("class_il", "task_il") if config.method.supervised else ()
     assert ("class_il" in summary["scores"]) == bool(by_label)
     for protocol in (*by_label, "known", "per_task", "global", "spectral", "label_free"):
         score = summary["scores"][protocol]
         assert [len(row) for row in score["matrix"]] == ([1] if config.method.offline else [1, 2, 3])
         assert len(score["by_task"]) == 3
-    model = model_folder.load(folder / "model")
+    model = model_folder.load(run.folder / "model")
     assert [cluster.number for cluster in model.table.clusters] == list(range(6))
     assert sum(cluster.images for cluster in model.table.clusters) == 6 * 16
     assert summary["stored"]["images"] == len(model.method.kept().images)
     assert (summary["stored"]["images"] > 0) == (
-        config.method.name not in KEEP_NO_IMAGES and "method.prediction=prototypes" not in words
+        config.method.name not in KEEP_NO_IMAGES and "method.prediction=prototypes" not in run.words
     )
-    on_disk = sum(file.stat().st_size for file in folder.glob("model/*.safetensors"))
+    on_disk = sum(file.stat().st_size for file in run.folder.glob("model/*.safetensors"))
     assert summary["stored"]["bytes"] == pytest.approx(on_disk, abs=50_000)
     assert summary["stored"]["bytes"] >= 4 * summary["parameters"]["total"] > 0
-    assert set(preview(config, stream_of(config)).metrics) == set(results.metrics(summary))
+    assert set(run.foreseen.metrics) == set(results.metrics(summary))
 
 
-def test_it_repeats_under_a_seed_and_resumes_exactly(run, tmp_path):
-    words, folder, history = run
-    assert untimed(stopped_and_resumed(tmp_path, words)) == untimed(history)
-    assert weights(tmp_path) == weights(folder)
+def test_it_repeats_and_resumes_exactly_whatever_its_unused_settings_are(run, tmp_path):
+    """A search over an unused setting is refused. This also fails if a method reads one later than a rehearsal goes."""
+    changes = changes_to_unused_settings(run.config, run.foreseen.unused)
+    assert len(changes) > 1
+    assert untimed(stopped_and_resumed(tmp_path, [*run.words, *changes])) == untimed(run.history)
+    assert weights(tmp_path) == weights(run.folder)
 
 
 def test_the_stored_model_predicts_as_it_was_scored_and_learns_on(run):
-    words, folder, history = run
-    config, model = tiny(*words), ContinualClusterer.load(folder / "model")
+    config, history, model = run.config, run.history, ContinualClusterer.load(run.folder / "model")
     samples = scored_samples(config)
     images = np.concatenate([sample.inputs for sample in samples])
     labels = np.concatenate([sample.labels for sample in samples])
@@ -89,21 +104,6 @@ def test_the_stored_model_predicts_as_it_was_scored_and_learns_on(run):
             model.partial_fit(images, names, n_clusters=3)
     else:
         assert model.partial_fit(255 - images, names, n_clusters=3).predict_proba(images).shape == (len(images), 9)
-
-
-def test_the_settings_that_a_trial_run_never_reads_change_nothing(run, tmp_path):
-    """A search over one is refused. This fails if a method first reads a setting later than a trial run goes."""
-    words, folder, _ = run
-    config, other_choice = tiny(*words), {"imagenet": "small", "float32": "bfloat16"}
-    unused = preview(config, stream_of(config)).unused
-    changes = []
-    for key, value in config.flat().items():
-        if key in unused and type(value) in (int, float):
-            changes.append(f"{key}={value + 1 if type(value) is int else value / 2}")
-        elif key in unused and value in ("imagenet", "float32"):
-            changes.append(f"{key}={other_choice[value]}")
-    train(tmp_path, *words, *changes, "scoring.spectral=false")
-    assert len(changes) > 1 and weights(tmp_path) == weights(folder)
 
 
 def test_stam_refuses_several_workers_with_the_reason():

@@ -1,28 +1,35 @@
-"""Each form of distillation, as a whole step computes it."""
+"""The authors' form of distillation, as a whole step under each of the paper's presets computes it."""
 
+from copy import deepcopy
+
+import numpy as np
 import pytest
-import torch
 from torch.nn.functional import normalize
 
 from fbcc.config.layers import preset_settings
+from fbcc.data.images.shape import Shape
 from fbcc.losses import contrastive as losses
 from fbcc.runs.config import make_config
-from tests.support import tiny, trainer_in_task
+from tests.support import trainer_on, untrained_model
 
-
-def test_the_authors_predict_from_unit_embeddings_and_divide_by_the_task():
-    trainer = trainer_in_task(3, tiny("method.distillation_form=authors"))
-    method, batch = trainer.method.train(), next(trainer.inputs.epoch(1, 16))
-    with torch.no_grad():
-        views = batch.views()
-        unit = normalize(method.projector(method.teacher(views)), dim=2)
-        pairs = [(predict(unit), past(views)) for predict, past in zip(method.predictors, method.past, strict=True)]
-        of_students = [losses.two_way_distillation(*pair, method.instance_form) for pair in pairs]
-    trainer.step(batch)
-    assert len(of_students) == 2
-    assert float(trainer.losses["distillation"]) == pytest.approx(float(sum(of_students)) / 3, rel=1e-4)
+SMALL = {"teacher.arch": "small", "method.student": "tiny", "train.precision": "float32", "data.path": "unread"}
+IMAGES = np.random.default_rng(0).integers(0, 256, (16, 3, 16, 16), np.uint8)
 
 
 @pytest.mark.parametrize("preset", ["paper-cifar10", "paper-cifar100", "paper-tiny-imagenet"])
-def test_the_papers_presets_have_the_authors_form(preset):
-    assert make_config(preset_settings(preset)).method.distillation_form == "authors"
+def test_the_authors_predict_from_unit_embeddings_and_divide_by_the_task(preset):
+    model = untrained_model(make_config(preset_settings(preset), SMALL), [2, 2, 2], Shape(3, 16)).train()
+    trainer = trainer_on(model, IMAGES)
+    batch, before = next(trainer.inputs.epoch(1, 16)), deepcopy(model.method).requires_grad_(False)
+    trainer.step(batch)
+
+    views, form = batch.views(), before.instance_form
+    unit = normalize(before.projector(before.teacher(views)), dim=2)
+    pairs = [(predict(unit), past(views)) for predict, past in zip(before.predictors, before.past, strict=True)]
+    by_student = [losses.two_way_distillation(*pair, form) for pair in pairs]
+    assert len(by_student) == 2
+    assert float(trainer.losses["distillation"]) == pytest.approx(float(sum(by_student)) / 3, rel=1e-4)
+
+    copied = normalize(model.method.projector(before.student(views)), dim=2).detach()  # By the updated projector.
+    expected = losses.two_way_distillation(copied, unit, form)
+    assert float(trainer.losses["student_contrastive"]) == pytest.approx(float(expected), rel=1e-4)

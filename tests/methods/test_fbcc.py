@@ -8,6 +8,8 @@ from fbcc.losses import contrastive as losses
 from fbcc.networks.sizes import count
 from tests.support import tiny, trainer_in_task, untrained_model
 
+pytestmark = pytest.mark.usefixtures("few_drift_probes")
+
 
 def in_task(number, *words):
     return trainer_in_task(number, tiny("data.tasks=[2,3,2,1,2]", *words))
@@ -110,7 +112,7 @@ def test_the_papers_ablations():
     full, without_prototypes = (in_task(2, f"method.prototypes={on}") for on in ("true", "false"))
     assert without_prototypes.run_epoch(1).losses["contrastive"] < full.run_epoch(1).losses["contrastive"]
 
-    undistilled = in_task(2, "method.weights.distillation=0")
+    undistilled = in_task(2, "method.weights.distillation=0", "method.assignment=heads")
     assert "distillation" not in undistilled.run_epoch(1).losses and not undistilled.method.past
 
     copied = in_task(3, "method.distill_from=teacher", "method.assignment=heads")

@@ -16,15 +16,13 @@ from tests.support import CPU, frozen_teacher, picture, scored_samples, tiny, tr
 WORDS = {name: [f"method.name={name}"] for name in ON_PIXELS}
 WORDS["lump"] += ["method.learning_rate=1e-3"]  # The preset's rates are for runs five times as long.
 WORDS["ccl"] += ["method.learning_rate=1e-3", "method.temperature=0.2", "method.momentum=0.99", "method.queue=64"]
-WORDS["fbcc-carried"] = ["method.assignment=carried"]
-WORDS["fbcc-heads"] = ["method.assignment=heads"]
 WORDS["fnc2-prototypes"] = ["method.name=fnc2", "method.prediction=prototypes"]
 FOUR_DIGITS = ["data.tasks=[[3,8,1,7]]", "data.per_class=60", "train.epochs=15", "train.batch_size=32"]
 STEADY = 0.15
 
 
 def outcome(folder, *words):
-    """Held-out accuracy, and the mean cosine between the centred features of an image's two views."""
+    """Return the worst assigner's held-out accuracy, and the mean cosine between an image's views' centred features."""
     scores = summarise(train(folder, *FOUR_DIGITS, *words))["scores"]
     config, method = tiny(*FOUR_DIGITS, *words), model_folder.load(folder / "model").method
     (sample,) = scored_samples(config)
@@ -35,7 +33,9 @@ def outcome(folder, *words):
         ]
     features = torch.cat(pairs, dim=1)
     steadiness = cosine_similarity(*(features - features.mean(dim=1, keepdim=True))).mean()
-    return scores["class_il" if config.method.supervised else "global"]["acc"], steadiness
+    protocol = "class_il" if config.method.supervised else "global"
+    beside = [f"{assigner}/{protocol}" for assigner in config.method.assigners[1:]]
+    return min(scores[name]["acc"] for name in (protocol, *beside)), steadiness
 
 
 @pytest.mark.parametrize("name", WORDS)

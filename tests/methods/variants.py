@@ -14,7 +14,8 @@ def _small(words):
 
 
 _WORDS = {name: [f"method.name={name}"] for name in ON_PIXELS} | {
-    "fbcc-carried": ["method.assignment=carried", "method.students=2"],
+    "fbcc": ["method.students=2"],  # So the third task drops a student.
+    "fbcc-experts": ["method.assignment=experts"],
     "cassle-carried": ["method.name=cassle", "method.assignment=carried"],
     "kmeans-teacher": ["method.name=kmeans", "method.features=teacher"],
     "cassle-barlow": ["method.name=cassle", "method.base=barlow", "method.optimiser=lars"],

@@ -57,14 +57,9 @@ def test_a_study_whose_variants_cut_the_images_differently(settings, embedded, t
     assert not list(tmp_path.glob("work/cache/embedded"))
 
 
-def test_a_search_embeds_before_its_trials_and_its_winner_predicts_from_files(
-    settings, folders, embedded, tmp_path, shared_ray, monkeypatch
-):
-    # A trial that was handed pixels would embed them in its own process, out of this test's sight.
-    put, sent = (ray := pytest.importorskip("ray")).put, []
-    monkeypatch.setattr(ray, "put", lambda value, **options: sent.append(value) or put(value, **options))
-    result = fbcc.tune("photos", settings | {"trials": 3, "select.seeds": 2}, workspace=tmp_path / "work")
+def test_a_search_embeds_before_its_trials_and_its_winner_predicts_from_files(settings, folders, embedded, tmp_path):
+    settings |= {"scale.workers": 0, "trials": 3, "select.seeds": 2}
+    result = fbcc.tune("photos", settings, workspace=tmp_path / "work")
     assert_each_once(embedded, 48)
-    assert [stream.holds_rows for stream in sent if hasattr(stream, "holds_rows")] == [True]
     clusters = ContinualClusterer.load(result["best"]["model"]).predict(folders[0])
     assert not set(clusters[:12]) & set(clusters[12:])

@@ -11,11 +11,12 @@ from tests.methods.variants import VARIANTS
 from tests.support import CPU, Stop, as_words, frozen_teacher, run_loop, stop_at, tiny, training_images
 from tests.training.pretend import pretending
 
+pytestmark = pytest.mark.usefixtures("few_drift_probes")
 RECURRING = ["data.recurring=1", "data.clusters=auto"]
 CASES = VARIANTS | {
     "frozen": [],
     "frozen-recurring": RECURRING,
-    "fbcc-carried-recurring": [*VARIANTS["fbcc-carried"], *RECURRING],
+    "fbcc-recurring": [*VARIANTS["fbcc"], *RECURRING],
 }
 BRIEF = ["data.tasks=[2,2]", "data.per_class=10", "train.checkpoint_seconds=0"]
 
@@ -50,7 +51,6 @@ def test_it_trains_and_resumes_on_a_device_and_predicts_there_as_on_the_cpu(
     def on_device(*, images_fit):
         return pretending(images_fit) if kind == "pretend" else nullcontext(torch.device(kind))
 
-    monkeypatch.setattr("fbcc.data.batches.PROBES", 64)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     teacher = as_words(frozen_teacher(weights_file)) if name.startswith("frozen") else []
     config = tiny(*CASES[name], *teacher, *BRIEF)

@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import signal
 import subprocess
 import sys
 import weakref
@@ -64,7 +65,12 @@ def deadline(step):
     ]
     script = [sys.executable, ROOT / "benchmarks/gpu.py", "--cpu", *words]
     done = subprocess.run(
-        script, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path)}, capture_output=True, text=True
+        script,
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A shell's background jobs ignore it.
+        capture_output=True,
+        text=True,
     )
     assert (tmp_path / "gpu-results/figures.md").read_text().strip() == done.stdout.strip(), done.stderr
     whole, cut = done.stdout.splitlines()[2:4]

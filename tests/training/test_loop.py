@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -11,32 +12,41 @@ from fbcc.training.events import EpochDone
 from fbcc.training.summary import summarise
 from tests.support import Stop, stop_at, stream_of, tiny, train, untimed, weights
 
+pytestmark = pytest.mark.usefixtures("few_drift_probes")
 OFTEN = "train.checkpoint_seconds=0"
+WITH_DROPOUT = ["method.student=squeezenet1_1", "method.assignment=heads", "data.size=32", "data.per_class=10"]
 
 
-@pytest.mark.parametrize(
-    "words", [[], ["method.student=squeezenet1_1", "data.size=32", "data.per_class=10"]], ids=["small", "with dropout"]
-)
-def test_a_run_stopped_in_task_2_resumes_bit_for_bit(tmp_path, words):
-    unbroken = train(tmp_path / "a", OFTEN, *words)
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory, few_drift_probes):
+    """A function that gives the history and weights of a run that nothing stopped, and trains each such run once."""
+
+    @cache
+    def run(*words):
+        folder = tmp_path_factory.mktemp("unbroken")
+        return untimed(train(folder, *words)), weights(folder)
+
+    return run
+
+
+@pytest.mark.parametrize("words", [[], WITH_DROPOUT], ids=["small", "with dropout"])
+def test_a_run_stopped_in_task_2_resumes_bit_for_bit(tmp_path, unbroken, words):
     for position in [(2, 2), (3, 1)]:
         with pytest.raises(Stop):
-            train(tmp_path / "b", OFTEN, *words, observe=stop_at(position))
+            train(tmp_path, OFTEN, *words, observe=stop_at(position))
     heard = []
-    resumed = train(tmp_path / "b", OFTEN, *words, observe=heard.append)
-    assert weights(tmp_path / "a") == weights(tmp_path / "b")
-    assert untimed(resumed) == untimed(heard) == untimed(unbroken)
+    resumed = train(tmp_path, OFTEN, *words, observe=heard.append)
+    assert (untimed(resumed), weights(tmp_path)) == unbroken(*words)
+    assert untimed(heard) == untimed(resumed)
 
 
-def test_a_truncated_checkpoint_falls_back_to_the_one_before(tmp_path):
-    train(tmp_path / "a", OFTEN)
+def test_a_truncated_checkpoint_falls_back_to_the_one_before(tmp_path, unbroken):
     with pytest.raises(Stop):
-        train(tmp_path / "b", OFTEN, observe=stop_at((3, 2)))
-    _, newest = sorted((tmp_path / "b" / "checkpoints").iterdir())
+        train(tmp_path, OFTEN, observe=stop_at((3, 2)))
+    _, newest = sorted((tmp_path / "checkpoints").iterdir())
     newest.write_bytes(newest.read_bytes()[:-100])
     assert checkpoints.newest(newest.parent).history[-1].task == 2
-    train(tmp_path / "b", OFTEN)
-    assert weights(tmp_path / "a") == weights(tmp_path / "b")
+    assert (untimed(train(tmp_path, OFTEN)), weights(tmp_path)) == unbroken()
 
 
 def test_shuffled_labels_change_scores_but_not_weights(tmp_path):

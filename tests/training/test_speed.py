@@ -121,6 +121,7 @@ def test_a_step_never_reads_a_value_back():
 
 @pytest.mark.slow
 def test_each_phase_compiles_into_one_graph_once(monkeypatch):
+    """The paper's teacher takes every shortcut. Its three students would only take longer to trace than small ones."""
     graphs, real = [], torch.compile
 
     def backend(graph, inputs):
@@ -128,7 +129,8 @@ def test_each_phase_compiles_into_one_graph_once(monkeypatch):
         return graph.forward
 
     monkeypatch.setattr(torch, "compile", lambda step, **options: real(step, backend=backend, **options))
-    eager, compiled = (trainer_on(model, IMAGES[:32]) for model in (in_task_3(), in_task_3("train.compile=true")))
+    models = [in_task_3("method.student=small", f"train.compile={on}") for on in ("false", "true")]
+    eager, compiled = (trainer_on(model, IMAGES[:32]) for model in models)
     assert compiled.run_epoch(1).losses == pytest.approx(eager.run_epoch(1).losses)
     assert len(graphs) == 3  # The teacher's phase, the student's, and the list of their losses.
 

@@ -8,7 +8,12 @@ from tests.methods.variants import VARIANTS
 from tests.support import last_trainer, on_rows, on_two_workers, tiny, trainers, without_batch_norm
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("two_workers")]
-DISTRIBUTED = {name: words for name, words in VARIANTS.items() if not tiny(*words).method.why_one_worker}
+# Only FBCC's networks change again in a third task, which holds a second frozen student or drops the first.
+DISTRIBUTED = {
+    name: words if name.startswith("fbcc") else [*words, "data.tasks=[2,2]"]
+    for name, words in VARIANTS.items()
+    if not tiny(*words).method.why_one_worker
+}
 ODD_BATCH = 15  # So the two workers' shares differ in size as well as content.
 
 
