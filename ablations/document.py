@@ -2,19 +2,19 @@
 
 from collections.abc import Mapping
 
-from fbcc.basics.wording import so_many
-from fbcc.evaluation.results import is_score, judged, shown, sign
+from fbcc.basics.wording import format_count
+from fbcc.evaluation.results import format_metric, is_score, metric_sign, to_better_or_worse
 from fbcc.evaluation.statistics import Difference
-from fbcc.experiments.glossary import background
+from fbcc.experiments.glossary import make_background_sections
 from fbcc.experiments.report import Document
 
 from . import plots, tables
-from .effects import Effect, main_effects, varied
+from .effects import Effect, find_varied_factors, main_effects
 from .report import Report
 from .winner import Explanation
 
 
-def of(
+def build_document(
     report: Report, explanation: Explanation | None = None, repeat_section: Mapping[str, dict[str, str]] = {}
 ) -> Document:
     study = report.study
@@ -23,28 +23,34 @@ def of(
         for variant in study.variants
     }
     runs = [result for outcome in report.outcomes for result in outcome.finished.values()]
-    lists = {**repeat_section, **background(study.metrics, study.command, runs)}
+    lists = {**repeat_section, **make_background_sections(study.metrics, study.command, runs)}
     lists["What each variant changes"] = changes
-    outcome = explanation.sentences() if explanation else conclusions(report)
+    outcome = explanation.write_sentences() if explanation else write_conclusions(report)
     return Document(
-        study.name, study.command, outcome, tables.of(report), tables.notes(report), plots.of(report), lists
+        study.name,
+        study.command,
+        outcome,
+        tables.build_tables(report),
+        tables.write_notes(report),
+        plots.draw_plots(report),
+        lists,
     )
 
 
-def conclusions(report: Report) -> list[str]:
+def write_conclusions(report: Report) -> list[str]:
     """Return the outcome for the first metric, in sentences."""
     metric = report.study.metrics[0]
     estimates = {outcome.variant.name: outcome.estimate(metric) for outcome in report.outcomes}
     means = {name: estimate.mean for name, estimate in estimates.items() if estimate}
     if not means:
         return ["No run finished."]
-    best = max(means, key=lambda name: sign(metric) * means[name])
+    best = max(means, key=lambda name: metric_sign(metric) * means[name])
     sentences = _describe_factors(report, metric) or _describe_variants(report, metric)
     sentences += _describe_identical_variants(report)
     unit = "%" if is_score(metric) else ""
-    sentences.append(f"The best mean is {shown(means[best], metric)}{unit}, from {best}.")
+    sentences.append(f"The best mean is {format_metric(means[best], metric)}{unit}, from {best}.")
     if failed := sum(len(outcome.failed) for outcome in report.outcomes):
-        sentences.append(f"{so_many(failed, 'run')} failed; the notes say why.")
+        sentences.append(f"{format_count(failed, 'run')} failed; the notes say why.")
     return sentences
 
 
@@ -52,13 +58,13 @@ def _describe_factors(report: Report, metric: str) -> list[str]:
     if not (all_effects := main_effects(report, metric)):
         return []
     sentences = []
-    for factor in varied(report):
+    for factor in find_varied_factors(report):
         effects = [effect for effect in all_effects if effect.factor == factor]
-        if significant := [effect for effect in effects if effect.difference.clear]:
+        if significant := [effect for effect in effects if effect.difference.is_significant]:
             top = max(significant, key=_get_size)
             difference = _describe_difference(top.difference, metric)
             sentences.append(f"{factor} matters: {top.level} is {difference} than {top.reference}.")
-        elif undecided := [effect.difference for effect in effects if not effect.difference.is_nil]:
+        elif undecided := [effect.difference for effect in effects if not effect.difference.is_zero]:
             sentences.append(f"{factor} shows no clear effect on {metric}{_describe_power(undecided, metric)}.")
         else:
             sentences.append(f"{factor} makes no difference at all to {metric}.")
@@ -83,11 +89,11 @@ def _describe_variants(report: Report, metric: str) -> list[str]:
     for (name, measured), difference in report.differences.items():
         if measured != metric or not difference.estimate:
             continue
-        if difference.clear:
+        if difference.is_significant:
             sentences.append(f"{name} is {_describe_difference(difference, metric)} than {reference}.")
         elif difference.verdict == "equal":
             sentences.append(f"{name} has exactly the {metric} of {reference}.")
-        elif not difference.is_nil:
+        elif not difference.is_zero:
             unclear[name] = difference
     if unclear:
         names = ", ".join(unclear) if len(unclear) < len(report.outcomes) - 1 else "any variant"
@@ -103,8 +109,8 @@ def _format_unit(metric: str) -> str:
 def _describe_difference(difference: Difference, metric: str) -> str:
     assert difference.estimate
     mean, margin, _ = difference.estimate
-    size = f"{shown(abs(mean), metric)} ± {shown(margin, metric)}"
-    return f"{size}{_format_unit(metric)} {judged(difference.verdict, metric)} in {metric}"
+    size = f"{format_metric(abs(mean), metric)} ± {format_metric(margin, metric)}"
+    return f"{size}{_format_unit(metric)} {to_better_or_worse(difference.verdict, metric)} in {metric}"
 
 
 def _describe_power(differences: list[Difference], metric: str) -> str:
@@ -112,4 +118,4 @@ def _describe_power(differences: list[Difference], metric: str) -> str:
         return ", because a verdict needs two seeds"
     if not (sizes := [difference.detectable for difference in differences if difference.detectable]):
         return ""
-    return f"; this study would have found one of {shown(max(sizes), metric)}{_format_unit(metric)}"
+    return f"; this study would have found one of {format_metric(max(sizes), metric)}{_format_unit(metric)}"

@@ -16,13 +16,13 @@ class Effect(NamedTuple):
     difference: Difference
 
 
-def varied(report: Report) -> dict[str, list[str]]:
+def find_varied_factors(report: Report) -> dict[str, list[str]]:
     return {factor: levels for factor, levels in report.study.factors.items() if len(levels) > 1}
 
 
 def main_effects(report: Report, metric: str) -> list[Effect]:
     """Return the main effects, or none unless several factors vary. Holm's correction treats them as one family."""
-    factors, reference = varied(report), report.outcomes[0].variant.levels
+    factors, reference = find_varied_factors(report), report.outcomes[0].variant.levels
     if len(factors) < 2:
         return []
     contrasts = [(factor, level) for factor in factors for level in factors[factor] if level != reference[factor]]

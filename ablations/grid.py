@@ -17,7 +17,7 @@ from .settings import MAX_RUNS
 log = logging.getLogger(__name__)
 
 
-def require_apart(named: Mapping[str, Iterable[str]], grid: Flat, *, only_warn: bool) -> None:
+def require_no_overlap(named: Mapping[str, Iterable[str]], grid: Flat, *, only_warn: bool) -> None:
     """Refuse a grid that would replace one of the settings that a variant sets or searches."""
     axes = {key.removesuffix(".range") for key in grid}
     for name, settings in named.items():
@@ -54,5 +54,5 @@ def expand(named: dict[str, Flat], grid: Flat, tasks: int, seeds: int) -> dict[s
 def _parse_range(key: str, ends: Any, tasks: int) -> range:
     if not (isinstance(ends, list) and len(ends) == 2):
         raise BadInput(f"grid.{key} needs two whole numbers; `tasks` stands for the number of tasks")
-    low, high = (schema.typed(FieldInfo(annotation=int), key, tasks if end == "tasks" else end) for end in ends)
+    low, high = (schema.coerce(FieldInfo(annotation=int), key, tasks if end == "tasks" else end) for end in ends)
     return range(low, min(high, low + MAX_RUNS) + 1)

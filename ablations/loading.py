@@ -11,10 +11,19 @@ from pydantic.fields import FieldInfo
 
 from fbcc.basics.errors import BadInput
 from fbcc.config import schema
-from fbcc.config.keys import Flat, flatten, nearest
+from fbcc.config.keys import Flat, did_you_mean, flatten
 from fbcc.config.reading import Source
 from fbcc.evaluation import results
-from fbcc.experiments.spec import RESERVE, Spec, has_effect, no_effect, open_file, read_spec, require_no_bounds, take
+from fbcc.experiments.spec import (
+    DEFAULT_RESERVE,
+    Spec,
+    describe_no_effect,
+    has_effect,
+    pop_prefixed,
+    read_experiment_file,
+    read_spec,
+    require_no_bounds,
+)
 from fbcc.runs import checks
 from fbcc.runs import plan as plans
 from fbcc.runs.config import Config
@@ -36,35 +45,35 @@ SEEDS_FOR_SEARCHES = 100
 
 def load(source: Source, overrides: Flat, streams: Streams) -> Study:
     overrides = dict(overrides)
-    file = open_file("ablate", source, overrides, STUDIES, streams.workspace)
+    file = read_experiment_file("ablate", source, overrides, STUDIES, streams.workspace)
     entries, grid, tuning, published = (_pop_block(file.content, key) for key in BLOCKS)
-    grid, tuning = flatten(grid) | take(overrides, "grid"), flatten(tuning) | take(overrides, "tuning")
+    grid, tuning = flatten(grid) | pop_prefixed(overrides, "grid"), flatten(tuning) | pop_prefixed(overrides, "tuning")
     put_back: dict[str, Flat] = {}
     if "search" in file.content | overrides:
         if entries or grid or "base" in file.content | overrides:
             raise BadInput("a study of a search's winner makes its own base and variants, so it takes none")
         name = (file.content | overrides)["search"]
-        base, put_back = winner.of_search(name, overrides, streams.workspace)
+        base, put_back = winner.load_winner(name, overrides, streams.workspace)
         file = file._replace(content=file.content | {"base": base})
-        entries = winner.variants(put_back)
+        entries = winner.make_variants(put_back)
     settings, spec = read_spec(file, overrides, StudySettings, BLOCKS)
 
-    variant_changes, tuned = searches.read(entries, tuning, settings.trials, spec, streams, file.folder)
+    variant_changes, tuned = searches.read_variants(entries, tuning, settings.trials, spec, streams, file.folder)
     spec = _score_on_unseen_images(spec, tuned, streams)
     if put_back:
         spec = replace(spec, source=f"the winner of {settings.search}")
     first_seed = max(spec.base.seed, _find_last_tuning_seed(spec, tuned) + 1)
 
     require_no_bounds("grid", grid)
-    grids.require_apart(variant_changes, grid, only_warn=spec.plan.grid_may_override_variants)
-    grids.require_apart({name: search.space.dimensions for name, search in tuned.items()}, grid, only_warn=False)
+    grids.require_no_overlap(variant_changes, grid, only_warn=spec.plan.grid_may_override_variants)
+    grids.require_no_overlap({name: search.space.dimensions for name, search in tuned.items()}, grid, only_warn=False)
     expanded = grids.expand(variant_changes, grid, streams.count_tasks(spec.base), settings.seeds)
     variants = [
         replace(Variant.from_changes(name, changes, levels, spec, streams), search=tuned.get(levels.get("variant", "")))
         for name, (changes, levels) in expanded.items()
     ]
-    searches.require_unseen(variants, streams)
-    if not (put_back or has_begun(streams.workspace.study(spec.name))):  # One that has begun can always go on.
+    searches.require_unseen_images(variants, streams)
+    if not (put_back or has_begun(streams.workspace.study_folder(spec.name))):  # One that has begun can always go on.
         _require_effect([variant for variant in variants if not variant.search], streams)
     factors = {key: list(dict.fromkeys(variant.levels[key] for variant in variants)) for key in variants[0].levels}
     reference = _find_reference(settings.reference, variants, spec.base)
@@ -95,7 +104,7 @@ def _score_on_unseen_images(spec: Spec, tuned: dict[str, Search], streams: Strea
     shares_images = [searches.shares_images(search, spec.base, streams) for search in tuned.values()]
     if not (any(shares_images) or (spec.base.tuned.objective and data.holdout)):
         return spec
-    scoring = {"data.reserve": data.reserve or RESERVE, "data.only_reserved": True}
+    scoring = {"data.reserve": data.reserve or DEFAULT_RESERVE, "data.only_reserved": True}
     return replace(spec, raw_settings=spec.raw_settings | scoring, base=spec.config(scoring))
 
 
@@ -141,13 +150,13 @@ def _choose_metrics(
         requested = spec.plan.defaults["metrics"] = defaults or ["label_free/score"]
     if isinstance(requested, str):
         requested = [requested]
-    names = [results.full_name(name, measured) for name in requested]
+    names = [results.expand_metric_name(name, measured) for name in requested]
     objective = next((search.objectives[0] for search in tuned.values()), spec.base.tuned.objective)
     return list(dict.fromkeys([objective, *names])) if objective in measured and objective_first else names
 
 
 def _find_departures(spec: Spec) -> Flat:
-    preset = RunKey.from_config(plans.configure(spec.plan, spec.plan.preset(spec.preset))).settings
+    preset = RunKey.from_config(plans.configure(spec.plan, spec.plan.load_preset(spec.preset))).settings
     settings = RunKey.from_config(spec.base).settings
     return {key: value for key, value in settings.items() if key != "seed" and preset.get(key, value) != value}
 
@@ -156,7 +165,7 @@ def _pop_block(content: dict[str, Any], key: str) -> dict[str, Any]:
     block = content.pop(key, None) or {}
     if not isinstance(block, Mapping):
         raise BadInput(f"{key} must hold `name: ...` entries")
-    return {str(name): value for name, value in block.items()} | take(content, key)
+    return {str(name): value for name, value in block.items()} | pop_prefixed(content, key)
 
 
 def _require_effect(variants: list[Variant], streams: Streams) -> None:
@@ -174,7 +183,7 @@ def _require_effect(variants: list[Variant], streams: Streams) -> None:
         first = first_by_settings.setdefault(repr(others), variant)
         for key in unused:
             if first.changes.get(key) != variant.changes.get(key):
-                raise BadInput(f"{first.name} and {variant.name} are the same: {no_effect(key, first.config)}")
+                raise BadInput(f"{first.name} and {variant.name} are the same: {describe_no_effect(key, first.config)}")
 
 
 def _find_reference(name: str | None, variants: list[Variant], base: Config) -> Variant:
@@ -182,10 +191,10 @@ def _find_reference(name: str | None, variants: list[Variant], base: Config) -> 
         return next((variant for variant in variants if variant.config == base and not variant.search), variants[0])
     by_name = {variant.name: variant for variant in variants}
     if name not in by_name:
-        raise BadInput(f"reference={name} is not a variant.{nearest(name, by_name)}")
+        raise BadInput(f"reference={name} is not a variant.{did_you_mean(name, by_name)}")
     return by_name[name]
 
 
 def _parse_published(by_variant: Any) -> dict[str, dict[str, float]]:
-    figures = schema.typed(FieldInfo(annotation=dict[str, dict[str, float]]), "published", by_variant)
+    figures = schema.coerce(FieldInfo(annotation=dict[str, dict[str, float]]), "published", by_variant)
     return {name: {metric: percent / 100 for metric, percent in row.items()} for name, row in figures.items()}

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from fbcc.evaluation.results import in_its_unit, with_unit
+from fbcc.evaluation.results import label_with_unit, to_display_unit
 from fbcc.experiments.report import PLOT_WIDTH, Plot
 
 from . import searches
@@ -17,7 +17,7 @@ from .report import Outcome, Report
 MAX_LABEL_WIDTH = 30
 
 
-def of(report: Report) -> list[Plot]:
+def draw_plots(report: Report) -> list[Plot]:
     protocols = [metric.rpartition("/")[0] for metric in report.study.metrics]
     finished = [outcome for outcome in report.outcomes if outcome.finished]
     scored = [name for name in protocols if any(name in _get_first_result(outcome)["scores"] for outcome in finished)]
@@ -30,7 +30,7 @@ def of(report: Report) -> list[Plot]:
     return plots
 
 
-def colours(count: int) -> list[Any]:
+def pick_colours(count: int) -> list[Any]:
     """Return `count` colours that all differ."""
     return list(colormaps["tab10"](range(count)) if count <= 10 else colormaps["turbo"].resampled(count)(range(count)))
 
@@ -45,13 +45,13 @@ def _plot_seeds(report: Report) -> Figure:
     panels = figure.subplots(len(metrics), squeeze=False)[:, 0]
     names = [textwrap.fill(outcome.variant.name, MAX_LABEL_WIDTH) for outcome in outcomes]
     for axes, metric in zip(panels, metrics, strict=True):
-        scale = in_its_unit(1, metric)
+        scale = to_display_unit(1, metric)
         for row, outcome in enumerate(outcomes):
             if estimate := outcome.estimate(metric):
                 values = scale * np.array(list(outcome.get_values(metric).values()))
                 axes.plot(values, [row + 0.2] * len(values), ".", color="#888888")
                 axes.errorbar(scale * estimate.mean, row, xerr=scale * (estimate.margin or 0), fmt="o", color="#0072b2")
-        axes.set_xlabel(with_unit(metric))
+        axes.set_xlabel(label_with_unit(metric))
         axes.grid(axis="x", alpha=0.3)
         axes.set_yticks(range(len(outcomes)), names, parse_math=False)
         axes.set_ylim(len(outcomes) - 0.4, -0.5)
@@ -62,11 +62,11 @@ def _plot_tuning(report: Report) -> Figure:
     figure = Figure(figsize=(PLOT_WIDTH, 5 + 0.22 * len(report.searches)), layout="constrained")
     by_trials, by_seconds = figure.subplots(2, sharey=True)
     lines, objectives = [], set()
-    for search, colour in zip(report.searches.values(), colours(len(report.searches)), strict=True):
+    for search, colour in zip(report.searches.values(), pick_colours(len(report.searches)), strict=True):
         objective = search["objectives"][0]
-        objectives.add(with_unit(objective))
-        trials, seconds, best = zip(*searches.best_so_far(search), strict=True)
-        scores = in_its_unit(1, objective) * np.array(best)
+        objectives.add(label_with_unit(objective))
+        trials, seconds, best = zip(*searches.trace_best_score(search), strict=True)
+        scores = to_display_unit(1, objective) * np.array(best)
         lines += by_trials.step(trials, scores, ".-", where="post", color=colour)
         by_seconds.step(seconds, scores, ".-", where="post", color=colour)
     for axes, label in ((by_trials, "trials"), (by_seconds, "seconds of training and scoring")):
@@ -82,7 +82,7 @@ def _plot_over_tasks(outcomes: list[Outcome], protocol: str) -> Figure:
     figure = Figure(figsize=(PLOT_WIDTH, 6.6 + 0.22 * len(outcomes)), layout="constrained")
     average, first, newest = figure.subplots(3, sharex=True)
     lines, names = [], []
-    for outcome, colour, marker in zip(outcomes, colours(len(outcomes)), cycle("os^D")):
+    for outcome, colour, marker in zip(outcomes, pick_colours(len(outcomes)), cycle("os^D")):
         if protocol not in _get_first_result(outcome)["scores"]:
             continue
         runs = list(outcome.finished.values())

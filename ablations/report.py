@@ -51,7 +51,7 @@ class Report:
         difference = self.differences.get((outcome.variant.name, metric))
         if difference is None:
             return "reference"
-        return results.judged(difference.verdict, metric)
+        return results.to_better_or_worse(difference.verdict, metric)
 
 
 def compare_variants(

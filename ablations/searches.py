@@ -14,14 +14,14 @@ from fbcc.roots.tune.spec import Search
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import Flat, flatten
-from fbcc.config.layers import layered
+from fbcc.config.layers import merge_layers
 from fbcc.config.reading import Source
 from fbcc.data.settings import DataSettings
 from fbcc.data.stream import Stream, Task
-from fbcc.evaluation.results import sign
+from fbcc.evaluation.results import metric_sign
 from fbcc.experiments.experiment import Experiment
 from fbcc.experiments.runner import Machines
-from fbcc.experiments.spec import RESERVE, Spec, require_none_shared
+from fbcc.experiments.spec import DEFAULT_RESERVE, Spec, require_none_shared
 from fbcc.runs.config import Config, known_settings
 from fbcc.runs.run import Result
 from fbcc.runs.streams import Streams
@@ -32,7 +32,7 @@ MAX_SHARE_OF_COPIES = 0.01
 """The largest share of their images that two halves of a real data set have in common."""
 
 
-def read(
+def read_variants(
     entries: Mapping[str, Any], tuning: Flat, trials: int | None, study: Spec, streams: Streams, beside: Path
 ) -> tuple[dict[str, Flat], dict[str, Search]]:
     """Return the settings that each variant changes before any tuning, and the search of each that has one."""
@@ -54,7 +54,7 @@ def read(
         except BadInput as error:
             raise BadInput(f"in the variant {name}: {error}") from error
         run_settings = {key: value for key, value in variant_settings.items() if key in known_settings()}
-        changes[name] = layered(added, run_settings)
+        changes[name] = merge_layers(added, run_settings)
         if "trials" in variant_settings:
             with_fixed_trials.add(name)
     if len({search.name for search in searches.values()}) < len(searches):
@@ -98,7 +98,7 @@ def _equalise_trials(searches: dict[str, Search], with_fixed_trials: set[str]) -
     }
 
 
-def require_unseen(variants: list[Variant], streams: Streams) -> None:
+def require_unseen_images(variants: list[Variant], streams: Streams) -> None:
     """Refuse a variant that would be judged on its tuning images. It may judge on other data than the study's base."""
     for variant in variants:
         if not (variant.search and shares_images(variant.search, variant.config, streams)):
@@ -117,7 +117,7 @@ def shares_images(search: Search, judging: Config, streams: Streams) -> bool:
     tuning_stream = streams.load(judging.model_copy(update={"data": tuning_data}))
     is_one_source = (test_data.name, test_data.path) == (tuning_data.name, tuning_data.path)
     # A number of tasks draws other classes on each seed. Only classes that are named stay apart.
-    draws_classes = search.vary_data and (test_data.draws_order or tuning_data.draws_order)
+    draws_classes = search.vary_data and (test_data.draw_changes_order or tuning_data.draw_changes_order)
     if is_one_source and (not test_data.labelled or draws_classes or _have_common_class(test_stream, tuning_stream)):
         _require_same_holdout(test_data, tuning_data)
         return True
@@ -136,7 +136,7 @@ def _require_same_holdout(test_data: DataSettings, tuning_data: DataSettings) ->
             "Set data.holdout=0.2, or give `tuning` other data, or set trials=0 to tune nothing"
         )
     changed = [key for key in ("seed", "per_class", "holdout") if getattr(test_data, key) != getattr(tuning_data, key)]
-    if (test_data.reserve or RESERVE) != (tuning_data.reserve or RESERVE):
+    if (test_data.reserve or DEFAULT_RESERVE) != (tuning_data.reserve or DEFAULT_RESERVE):
         changed.append("reserve")
     if changed:
         raise BadInput(f"with another data.{changed[0]}, the search would see the images that are to judge it")
@@ -166,9 +166,11 @@ def run_all(study: Study, experiment: Experiment, machines: Machines) -> dict[st
     return {name: run(search, experiment.streams, time.monotonic(), lent) for name, search in study.searches.items()}
 
 
-def stored(study: Study, streams: Streams) -> dict[str, Result]:
+def load_results(study: Study, streams: Streams) -> dict[str, Result]:
     """Load the results that the study's searches have so far."""
-    files = {name: streams.workspace.search(search.name) / "result.json" for name, search in study.searches.items()}
+    files = {
+        name: streams.workspace.search_folder(search.name) / "result.json" for name, search in study.searches.items()
+    }
     return {name: storage.read_record(file) for name, file in files.items() if file.exists()}
 
 
@@ -178,23 +180,25 @@ def with_winners(study: Study, results: Mapping[str, Result], streams: Streams) 
     def apply_winner(variant: Variant) -> Variant:
         if not (variant.search and variant.levels["variant"] in results):
             return variant
-        chosen = effort(results[variant.levels["variant"]])["chosen"]
-        winner = Variant.from_changes(variant.name, layered(variant.changes, chosen), variant.levels, study, streams)
+        chosen = summarise_search(results[variant.levels["variant"]])["chosen"]
+        winner = Variant.from_changes(
+            variant.name, merge_layers(variant.changes, chosen), variant.levels, study, streams
+        )
         return replace(winner, search=variant.search, chosen=chosen)
 
     return replace(study, variants=list(map(apply_winner, study.variants)))
 
 
-def effort(search: Result) -> dict[str, Any]:
+def summarise_search(search: Result) -> dict[str, Any]:
     """Return a search's result in brief."""
     winner = search["trials"][search["best"]["trial"]]
     spent = {"name": search["name"], "trials": len(search["trials"]), "seconds": search["seconds"]}
     return spent | {"trial": winner["number"], "chosen": winner["chosen"], "report": search["report"]}
 
 
-def best_so_far(search: Result) -> Iterator[tuple[int, float, float]]:
+def trace_best_score(search: Result) -> Iterator[tuple[int, float, float]]:
     """Yield the trials and seconds spent, and the best score so far, from the first complete trial on."""
-    direction, seconds, values = sign(search["objectives"][0]), 0.0, []
+    direction, seconds, values = metric_sign(search["objectives"][0]), 0.0, []
     for trial in search["trials"]:
         seconds += trial["seconds"] or 0
         if trial["state"] == "complete" and trial["inside"]:

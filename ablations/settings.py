@@ -3,12 +3,12 @@
 from pydantic import Field
 
 from fbcc.config.schema import Name
-from fbcc.experiments.spec import GroupSettings
+from fbcc.experiments.spec import ExperimentSettings
 
 MAX_RUNS = 2000
 
 
-class StudySettings(GroupSettings):
+class StudySettings(ExperimentSettings):
     seeds: int = Field(5, ge=1, le=MAX_RUNS)
     """Runs of each variant, from `seed` upwards. Raise it to extend a finished study."""
     reference: str | None = None

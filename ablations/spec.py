@@ -9,8 +9,8 @@ from fbcc.basics.errors import BadInput
 from fbcc.config.keys import Flat
 from fbcc.experiments.spec import Spec, require_none_shared
 from fbcc.runs import checks
+from fbcc.runs.archive import Archive
 from fbcc.runs.config import Config
-from fbcc.runs.inputs import Inputs
 from fbcc.runs.key import RunKey
 from fbcc.runs.streams import Streams
 
@@ -36,7 +36,7 @@ class Variant:
     def from_changes(cls, name: str, changes: Flat, levels: Flat, study: Spec, streams: Streams) -> "Variant":
         try:
             require_none_shared(changes)
-            config = study.config(study.plan.variant(name) | changes)
+            config = study.config(study.plan.get_variant_layer(name) | changes)
         except BadInput as error:
             raise BadInput(f"in the variant {name}: {error}") from error
         stream, refusal = streams.load(config), None
@@ -81,12 +81,12 @@ class Study(Spec):
         """The searches by the name of their variant, which a grid may have at many points."""
         return {variant.levels["variant"]: variant.search for variant in self.variants if variant.search}
 
-    def collect_inputs(self) -> Inputs:
+    def collect_inputs(self) -> Archive:
         files = [*self.files, *(file for search in self.searches.values() for file in search.files)]
-        return Inputs.of(files, [self.base, *(variant.config for variant in self.variants)])
+        return Archive.collect(files, [self.base, *(variant.config for variant in self.variants)])
 
-    def make_repeat_file(self, inputs: Inputs) -> dict[str, Any]:
+    def make_repeat_file(self, inputs: Archive) -> dict[str, Any]:
         """Return the file that repeats the comparison. Its variants are spelled out, so it repeats no search."""
-        variants = {variant.name: inputs.repeating(variant.changes) for variant in self.variants}
+        variants = {variant.name: inputs.to_repeat_settings(variant.changes) for variant in self.variants}
         design = {"seed": self.seeds[0], "seeds": len(self.seeds), "metrics": self.metrics, "note": self.note}
-        return self.repeating(inputs) | design | {"reference": self.variants[0].name, "variants": variants}
+        return self.to_repeat_settings(inputs) | design | {"reference": self.variants[0].name, "variants": variants}

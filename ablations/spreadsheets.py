@@ -1,14 +1,14 @@
 """A study's figures as CSV."""
 
 from fbcc.config.keys import flatten
-from fbcc.evaluation.results import judged
+from fbcc.evaluation.results import to_better_or_worse
 from fbcc.storage.spreadsheets import to_csv
 
 from .effects import main_effects
 from .report import COSTS, Report
 
 
-def summary_csv(report: Report) -> str:
+def format_summary_csv(report: Report) -> str:
     """Return each variant's figures and the main effects, unrounded, with scores as fractions."""
     header = ["variant", "metric", "n", "failed", "mean", "margin", "difference", "difference_margin", "p"]
     rows: list[list[object]] = [[*header, "verdict", "published", "detectable", "seeds_needed"]]
@@ -25,12 +25,12 @@ def summary_csv(report: Report) -> str:
     for factor, level, reference, (paired, p, verdict, *power) in main_effects(report, metric):
         mean, margin, n = paired or (None, None, 0)
         name = f"main effect of {factor}: {reference} to {level}"
-        verdict_word = judged(verdict, metric)
+        verdict_word = to_better_or_worse(verdict, metric)
         rows.append([name, metric, n, None, None, None, mean, margin, p, verdict_word, None, *power])
     return to_csv(rows)
 
 
-def runs_csv(report: Report) -> str:
+def format_runs_csv(report: Report) -> str:
     metrics = list(dict.fromkeys([*report.study.metrics, *COSTS]))
     factors = report.study.varied
     settings = {variant.name: variant.config.flat() for variant in report.study.variants}

@@ -10,7 +10,7 @@ from fbcc.roots.tune.expected import list_expected_runs as expected_trials
 from fbcc.basics.errors import RunFailed
 from fbcc.experiments.experiment import Experiment
 from fbcc.experiments.forecast import Expected
-from fbcc.experiments.glossary import how_to_repeat
+from fbcc.experiments.glossary import make_repeat_section
 from fbcc.experiments.seed_results import SeedResults
 from fbcc.runs.identity import has_begun
 from fbcc.runs.run import Run
@@ -20,7 +20,7 @@ from . import document, folders, searches, winner
 from . import report as reports
 from .report import COSTS, Outcome, Report
 from .spec import Study, Variant
-from .spreadsheets import runs_csv, summary_csv
+from .spreadsheets import format_runs_csv, format_summary_csv
 
 
 def _plan_runs(
@@ -31,7 +31,7 @@ def _plan_runs(
 
     def plan_run(variant: Variant, seed: int) -> Run:
         folder = places[variant.name]
-        config = study.reseeded(variant.config, seed).model_copy(update={"name": f"{folder} seed {seed}"})
+        config = study.with_seed(variant.config, seed).model_copy(update={"name": f"{folder} seed {seed}"})
         tags = {"kind": "seed", "variant": variant.name, "mlflow.runName": f"seed {seed}, {variant.label}"}
         return experiment.plan_run(config, f"{folder}/seed-{seed}", tags, parents.get(variant.name))
 
@@ -51,7 +51,7 @@ def _plan_checked_runs(study: Study, experiment: Experiment) -> list[Run]:
 def list_expected_runs(study: Study, streams: Streams) -> list[Expected]:
     """List the runs for a dry run. A search that has no winner yet is stood in for by its base."""
     tuning = [run for search in study.searches.values() for run in expected_trials(search, streams)]
-    study = searches.with_winners(study, searches.stored(study, streams), streams)
+    study = searches.with_winners(study, searches.load_results(study, streams), streams)
     return [
         *tuning,
         *(
@@ -65,7 +65,9 @@ def run(study: Study, streams: Streams) -> dict[str, Any]:
     """Start or resume `study`. Returns what `fbcc ablate --json` prints."""
     experiment = Experiment("study", study, streams)
     home, store = experiment.folder, experiment.store
-    expected = _describe_progress(searches.with_winners(study, searches.stored(study, streams), streams), experiment)
+    expected = _describe_progress(
+        searches.with_winners(study, searches.load_results(study, streams), streams), experiment
+    )
     key = study.make_key(study.base, streams)
     key.require_match(home)  # Before Ray starts.
     configs = [variant.config for variant in study.variants]
@@ -93,13 +95,15 @@ def run(study: Study, streams: Streams) -> dict[str, Any]:
             study, outcomes, folders.find_earlier_runs(study, places, home), search_results
         )
         inputs = study.collect_inputs()
-        repeat = inputs.command("ablate", [source for variant in study.variants for source in variant.config.plugins])
-        inputs.set_repeat(study.make_repeat_file(inputs), repeat)
+        repeat = inputs.make_repeat_command(
+            "ablate", [source for variant in study.variants for source in variant.config.plugins]
+        )
+        inputs.add_repeat_file(study.make_repeat_file(inputs), repeat)
         experiment.save_inputs(inputs)
         explanation = winner.explain(report)
-        files = {"report.csv": summary_csv(report), "runs.csv": runs_csv(report)}
-        files |= {winner.SIMPLEST: explanation.settings_file(inputs, home)} if explanation else {}
-        written = document.of(report, explanation, how_to_repeat(inputs, repeat, study.base))
+        files = {"report.csv": format_summary_csv(report), "runs.csv": format_runs_csv(report)}
+        files |= {winner.SIMPLEST_FILE: explanation.format_settings_file(inputs, home)} if explanation else {}
+        written = document.build_document(report, explanation, make_repeat_section(inputs, repeat, study.base))
         experiment.publish(written, files)
         if not any(outcome.finished for outcome in outcomes):
             raise RunFailed(f"every run failed. The first: {outcomes[0].failed[study.seeds[0]]}")
@@ -151,7 +155,7 @@ def _summarise(report: Report, folder: Path, parent: str | None, summaries: dict
             "run_ids": [result["run_id"] for result in outcome.finished.values()],
             "summary_run_id": summaries.get(outcome.variant.name),
             "failed": outcome.failed,
-            "search": searches.effort(report.searches[outcome.variant.levels["variant"]])
+            "search": searches.summarise_search(report.searches[outcome.variant.levels["variant"]])
             if outcome.variant.search
             else None,
             "metrics": {metric: summarise_metric(outcome, metric) for metric in [*report.study.metrics, *COSTS]},

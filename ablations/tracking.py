@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 from mlflow.entities import RunTag
 
-from fbcc.basics.wording import so_many
+from fbcc.basics.wording import format_count
 from fbcc.evaluation import results
 from fbcc.experiments.experiment import Experiment
 from fbcc.tracking import views
@@ -65,7 +65,9 @@ def _set_verdicts(store: Store, run_id: str, verdicts: dict[str, str]) -> None:
 def _set_aside_others(store: Store, parent: str, current: Collection[str | None]) -> None:
     """Take the variants that the study no longer has out of its table. They keep their runs, but no verdict."""
     study = store.client.get_run(parent)
-    for run in store.client.search_runs([study.info.experiment_id], views.members_of(study), max_results=MAX_RUNS):
+    for run in store.client.search_runs(
+        [study.info.experiment_id], views.make_children_filter(study), max_results=MAX_RUNS
+    ):
         if run.info.run_id not in current:
             _set_verdicts(store, run.info.run_id, {})
             store.client.set_tag(run.info.run_id, "kind", "earlier variant")
@@ -75,7 +77,7 @@ def _record_means(store: Store, run_id: str, report: Report, outcome: Outcome) -
     """Log the means at the step of the last task, and give the run the duration of an average seed."""
     run = store.client.get_run(run_id)
     first_seed = next(iter(outcome.finished.values()))
-    estimates = {name: estimate for name in results.metrics(first_seed) if (estimate := outcome.estimate(name))}
+    estimates = {name: estimate for name in results.flatten_metrics(first_seed) if (estimate := outcome.estimate(name))}
     values = {name: estimate.mean for name, estimate in estimates.items()} | {"n": len(outcome.finished)}
     for name in estimates.keys() & report.study.metrics:
         if (margin := estimates[name].margin) is not None:
@@ -90,6 +92,7 @@ def _record_means(store: Store, run_id: str, report: Report, outcome: Outcome) -
         store.log_metrics(run_id, values, step=max([tasks, *earlier_steps]))
     store.describe(
         run_id,
-        f"Means over {so_many(len(outcome.finished), 'seed')} after the last task. Its duration is an average seed's.",
+        f"Means over {format_count(len(outcome.finished), 'seed')} after the last task. "
+        "Its duration is an average seed's.",
     )
     store.client.set_terminated(run_id, "FINISHED", run.info.start_time + round(1000 * values["seconds"]))

@@ -11,37 +11,37 @@ from statistics import fmean
 from typing import Any
 
 from fbcc.roots.tune import best
-from fbcc.roots.tune.tables import settings_of
+from fbcc.roots.tune.tables import format_settings
 
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import Flat, flatten, nest
 from fbcc.config.reading import to_yaml
-from fbcc.evaluation.results import is_score, shown, sign
+from fbcc.evaluation.results import format_metric, is_score, metric_sign
 from fbcc.evaluation.statistics import Difference
 from fbcc.runs import plan as plans
-from fbcc.runs.inputs import Inputs, naming_plugins
+from fbcc.runs.archive import Archive, format_plugins_override
 from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
 
 from .report import Outcome, Report
 from .spec import Study, Variant
 
-WINNER, BASE, SIMPLEST = "winner", "base preset", "simplest.yaml"
-ENOUGH = 0.8
+WINNER, BASE, SIMPLEST_FILE = "winner", "base preset", "simplest.yaml"
+MIN_SHARE_OF_GAIN = 0.8
 """The share of the winner's gain that a simpler config must keep."""
 
 
-def of_search(name: Any, overrides: Flat, workspace: Workspace) -> tuple[dict[str, Any], dict[str, Flat]]:
+def load_winner(name: Any, overrides: Flat, workspace: Workspace) -> tuple[dict[str, Any], dict[str, Flat]]:
     """Return the winner's settings, and for each one that the search changed, the changes that put it back."""
     if not name:
         raise BadInput("say whose winner to explain: search=NAME")
-    summary = best.stored_summary(str(plans.folder_name(name)), workspace)
+    summary = best.load_summary(str(plans.validate_name(name)), workspace)
     number = summary["best"]["trial"]
     if not number:
         raise BadInput(f"the base preset won the search {name}, so there is no change to put back")
-    winner = best.tuned_config(summary, number)
+    winner = best.make_tuned_config(summary, number)
     if winner["plugins"] and "plugins" not in overrides:
-        (word,) = naming_plugins(winner["plugins"])
+        (word,) = format_plugins_override(winner["plugins"])
         raise BadInput(f"{name} used plug-ins, and stored code runs only when you name it. Add: {word}")
     winning, base = flatten(winner), flatten(summary["trials"][0]["config"])
     chosen = summary["trials"][number]["chosen"]
@@ -55,7 +55,7 @@ def of_search(name: Any, overrides: Flat, workspace: Workspace) -> tuple[dict[st
     return winner, put_back
 
 
-def variants(put_back: dict[str, Flat]) -> dict[str, Flat]:
+def make_variants(put_back: dict[str, Flat]) -> dict[str, Flat]:
     one_each = {_name_put_back(key): changes for key, changes in put_back.items()} if len(put_back) > 1 else {}
     return {WINNER: {}, **one_each, BASE: _put_back_except([], put_back)}
 
@@ -71,7 +71,7 @@ def with_next_variant(study: Study, outcomes: list[Outcome], streams: Streams) -
             except BadInput:  # These changes do not go together without the others.
                 continue
             return replace(study, variants=[*study.variants, variant])
-        if _compute_share_kept(outcome, study, outcomes) >= ENOUGH:
+        if _compute_share_kept(outcome, study, outcomes) >= MIN_SHARE_OF_GAIN:
             break
     return study
 
@@ -85,7 +85,7 @@ class Explanation:
     """The settings that the simplest config keeps."""
     simplest: Outcome
 
-    def sentences(self) -> list[str]:
+    def write_sentences(self) -> list[str]:
         study, gain = self.report.study, self._get_difference(BASE)
         metric, values = study.metrics[0], study.base.flat()
         is_confirmed = self.report.get_verdict(_find_by_name(BASE, self.report.outcomes), metric) == "worse"
@@ -93,7 +93,7 @@ class Explanation:
         sentences = [f"The winner gains {self._format_loss(gain)} in {metric} over the base preset{doubt}."]
         if len(study.put_back) > 1:
             for key in self.carrying:
-                (setting,) = settings_of({key: values[key]})
+                (setting,) = format_settings({key: values[key]})
                 loss = self._format_loss(self._get_difference(_name_put_back(key)))
                 sentences.append(f"{setting} carries the gain: putting it back loses {loss}.")
             if others := [key for key in study.put_back if key not in self.carrying]:
@@ -101,10 +101,10 @@ class Explanation:
         if not self.kept:
             return [*sentences, "So the simplest config that does as well is the base preset."]
         share = _compute_share_kept(self.simplest, study, self.report.outcomes)
-        changes = ", ".join(settings_of({key: values[key] for key in self.kept}))
+        changes = ", ".join(format_settings({key: values[key] for key in self.kept}))
         return [*sentences, f"The simplest config that keeps the gain sets only {changes}. It has {share:.0%} of it."]
 
-    def settings_file(self, archive: Inputs, folder: Path) -> str:
+    def format_settings_file(self, archive: Archive, folder: Path) -> str:
         """Return the simplest config as a settings file, like a search's `best.yaml`."""
         study = self.report.study
         changes = {
@@ -113,13 +113,13 @@ class Explanation:
             "data.only_reserved": False,
             "tuned.last_seed": study.seeds[-1],
         }
-        settings = archive.relocated(self.simplest.variant.config.flat() | changes, folder)
+        settings = archive.relocate(self.simplest.variant.config.flat() | changes, folder)
         return f"# The simplest config that keeps the gain of {study.source}.\n{to_yaml(nest(settings))}"
 
     def summary(self, folder: Path) -> dict[str, Any]:
         values = self.report.study.base.flat()
         simplest = {"variant": self.simplest.variant.name, "changes": {key: values[key] for key in self.kept}}
-        return {"carrying": self.carrying, "simplest": simplest | {"path": str(folder / SIMPLEST)}}
+        return {"carrying": self.carrying, "simplest": simplest | {"path": str(folder / SIMPLEST_FILE)}}
 
     def _get_difference(self, variant: str) -> Difference:
         return self.report.differences[variant, self.report.study.metrics[0]]
@@ -129,7 +129,7 @@ class Explanation:
         metric = self.report.study.metrics[0]
         mean, margin, _ = difference.estimate
         unit = " points" if is_score(metric) else ""
-        return f"{shown(-sign(metric) * mean, metric)} ± {shown(margin, metric)}{unit}"
+        return f"{format_metric(-metric_sign(metric) * mean, metric)} ± {format_metric(margin, metric)}{unit}"
 
 
 def explain(report: Report) -> Explanation | None:
@@ -143,7 +143,7 @@ def explain(report: Report) -> Explanation | None:
     ]
     for kept in _list_simple_configs(study, outcomes):
         outcome = _find_by_changes(_put_back_except(kept, study.put_back), outcomes)
-        if outcome and _compute_share_kept(outcome, study, outcomes) >= ENOUGH:
+        if outcome and _compute_share_kept(outcome, study, outcomes) >= MIN_SHARE_OF_GAIN:
             return Explanation(report, carrying, kept, outcome)
     return Explanation(report, carrying, [], _find_by_name(BASE, outcomes))
 
@@ -166,7 +166,7 @@ def _compute_loss(outcome: Outcome, study: Study, outcomes: list[Outcome]) -> fl
     """Return how far an outcome is behind the winner, over the seeds that both finished."""
     scores, winning = outcome.get_values(study.metrics[0]), _find_by_name(WINNER, outcomes).get_values(study.metrics[0])
     behind = [winning[seed] - scores[seed] for seed in scores.keys() & winning.keys()]
-    return sign(study.metrics[0]) * fmean(behind) if behind else None
+    return metric_sign(study.metrics[0]) * fmean(behind) if behind else None
 
 
 def _compute_share_kept(outcome: Outcome, study: Study, outcomes: list[Outcome]) -> float:

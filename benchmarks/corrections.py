@@ -17,7 +17,7 @@ from sklearn.metrics.cluster import contingency_matrix
 import fbcc
 from fbcc.data.cutting import load_stream
 from fbcc.data.settings import DataSettings
-from fbcc.evaluation.statistics import estimate
+from fbcc.evaluation.statistics import estimate_mean
 
 STREAMS = {"recurring": {"data.recurring": 0.5, "data.skew": 4, "data.clusters": "auto"}, "disjoint": {}}
 
@@ -48,5 +48,6 @@ with tempfile.TemporaryDirectory() as scratch:
         before, after = 100 * np.array([before_and_after(seed, settings, scratch) for seed in seeds]).T
         found = {"before": before, "after": after, "gain": after - before}
         print(
-            title, *(f"{name} {(e := estimate(list(each))).mean:.1f} ± {e.margin:.1f}" for name, each in found.items())
+            title,
+            *(f"{name} {(e := estimate_mean(list(each))).mean:.1f} ± {e.margin:.1f}" for name, each in found.items()),
         )

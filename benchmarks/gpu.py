@@ -91,7 +91,7 @@ def run(stage: str) -> int | None:
 def trained(stage: str) -> str:
     """From its last checkpoint, so that a run which was cut short has figures too."""
     name = stages[stage]["command"].rpartition("name=")[2]
-    history = checkpoints.history(given.state / "runs" / name / "checkpoints")
+    history = checkpoints.read_history(given.state / "runs" / name / "checkpoints")
     if not history:
         return "no checkpoint yet"
     epochs = [event for event in history if isinstance(event, EpochDone)]
@@ -100,7 +100,7 @@ def trained(stage: str) -> str:
     progress = f"epoch {epochs[-1].epoch} of task {epochs[-1].task} in {seconds:.0f} s, {pace}"
     if not (tasks := [event for event in history if isinstance(event, TaskDone)]):
         return progress
-    metrics = results.metrics(summarise(tasks))
+    metrics = results.flatten_metrics(summarise(tasks))
     shown = (
         f"{name} {100 * metrics[name]:.2f}"
         for name in ("known/acc", "known/forgetting", "global/acc")

@@ -16,10 +16,10 @@ import torch
 from torch.ao.quantization import per_channel_dynamic_qconfig, quantize_dynamic
 from torch.utils.flop_counter import FlopCounterMode
 
-from fbcc.bench.sides import matrix_rate
-from fbcc.data.entries import listed
+from fbcc.bench.sides import measure_matrix_rate
+from fbcc.data.entries import list_entries
 from fbcc.model import folder as model_folder
-from fbcc.photos.predict import predict
+from fbcc.photos.prediction.predict import predict
 from fbcc.runtime.placement import ScaleSettings
 
 TURNS = 2
@@ -27,7 +27,7 @@ IN_INT8 = [("qkv", "proj", "fc1", "fc2"), ("qkv", "proj", "fc1"), ("fc1",)]
 CPU = torch.device("cpu")
 
 folder, images = sys.argv[1:]
-model, files = model_folder.load(Path(folder)), listed(images)
+model, files = model_folder.load(Path(folder)), list_entries(images)
 teacher, network = model.settings.teacher, model.backbone.network
 
 
@@ -54,7 +54,7 @@ with FlopCounterMode(display=False) as counter, torch.nn.attention.sdpa_kernel(t
     network(torch.zeros(1, *model.shape.dimensions))  # The counter cannot see into fused attention on a CPU.
 exact_seconds, exact = timed(clusters)
 pace = len(files) / exact_seconds
-share = pace * counter.get_total_flops() / matrix_rate(CPU, torch.float32)
+share = pace * counter.get_total_flops() / measure_matrix_rate(CPU, torch.float32)
 print(f"predict, once loaded: {pace:.1f} images a second, {share:.0%} of the matrix-product rate")
 
 for layers in IN_INT8:

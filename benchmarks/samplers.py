@@ -13,29 +13,29 @@ from dataclasses import replace
 import numpy as np
 from fbcc.roots.tune import loading
 from fbcc.roots.tune.looks import NO_LOOKS
-from fbcc.roots.tune.precedents import Guide
+from fbcc.roots.tune.precedents import WarmStart
 from fbcc.roots.tune.sampler import Sampler
 from fbcc.roots.tune.trials import Trial, rank_trials
 
 import fbcc
-from fbcc.config.reading import read_words
-from fbcc.evaluation.results import metrics
-from fbcc.evaluation.statistics import estimate
+from fbcc.config.reading import parse_overrides
+from fbcc.evaluation.results import flatten_metrics
+from fbcc.evaluation.statistics import estimate_mean
 from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
 
 source, old, new, count, seeds = sys.argv[1:6]
-given = read_words([*sys.argv[6:], f"trials={count}", "scale.workers=0", "tracking.enabled=false"])
+given = parse_overrides([*sys.argv[6:], f"trials={count}", "scale.workers=0", "tracking.enabled=false"])
 logging.basicConfig(level=logging.ERROR)
 
 
-def search(path: str, seed: int, sampler: str = "tpe", guide: Guide | None = None) -> list[Trial]:
+def search(path: str, seed: int, sampler: str = "tpe", warm_start: WarmStart | None = None) -> list[Trial]:
     loaded = loading.load(source, given | {"data.path": path, "seed": seed, "sampler": sampler}, streams)
-    asking, trials = Sampler(replace(loaded, guide=guide), []), []
+    asking, trials = Sampler(replace(loaded, warm_start=warm_start), []), []
     for number in range(loaded.trials):
         trial = asking.ask(number)
         settings = loaded.config(trial.chosen).flat() | {"seed": 0, "name": None}
-        values = metrics(fbcc.train(settings, workspace=scratch))
+        values = flatten_metrics(fbcc.train(settings, workspace=scratch))
         trial.state, trial.values = "complete", {name: values[name] for name in loaded.objectives}
         asking.tell(trial)
         trials.append(trial)
@@ -47,17 +47,17 @@ def best_so_far(trials: list[Trial]) -> np.ndarray:
 
 
 def shown(values: list[float]) -> str:
-    mean, margin, _ = estimate(values)
+    mean, margin, _ = estimate_mean(values)
     return f"{mean:.1f} ± {margin:.1f}"
 
 
 with tempfile.TemporaryDirectory() as scratch:
-    streams, curves = Streams(Workspace.at(scratch)), {"random": [], "tpe": [], "warm": []}
+    streams, curves = Streams(Workspace.locate(scratch)), {"random": [], "tpe": [], "warm": []}
     for seed in range(1, 1 + int(seeds)):
         earlier = search(old, 100 + seed)
         objectives = list(earlier[0].values)
-        guide = Guide("old", objectives, rank_trials(earlier, objectives), NO_LOOKS, "", {})
-        for name, options in {"random": {"sampler": "random"}, "tpe": {}, "warm": {"guide": guide}}.items():
+        warm_start = WarmStart("old", objectives, rank_trials(earlier, objectives), NO_LOOKS, "", {})
+        for name, options in {"random": {"sampler": "random"}, "tpe": {}, "warm": {"guide": warm_start}}.items():
             curves[name].append(best_so_far(search(new, seed, **options)))
 
 looks = [1, 4, int(count) // 2, int(count)]

@@ -18,11 +18,11 @@ from sklearn.cluster import KMeans
 from sklearn.neighbors import KNeighborsClassifier
 
 import fbcc
-from fbcc.config.reading import read_words
+from fbcc.config.reading import parse_overrides
 from fbcc.data.cutting import load_stream
 from fbcc.data.settings import DataSettings
-from fbcc.evaluation.metrics import matched
-from fbcc.evaluation.statistics import estimate
+from fbcc.evaluation.metrics import mark_correct
+from fbcc.evaluation.statistics import estimate_mean
 from fbcc.model import folder as model_folder
 from fbcc.model.prediction import predict_inputs
 
@@ -30,7 +30,7 @@ RECURRING = {"data.recurring": 0.5, "data.skew": 4, "data.clusters": "auto"}
 FINENESS = np.geomspace(0.3, 4, 8)
 
 logging.basicConfig(level=logging.ERROR)
-folder, seeds, given = Path(sys.argv[1]), sys.argv[2].split(","), read_words(sys.argv[3:])
+folder, seeds, given = Path(sys.argv[1]), sys.argv[2].split(","), parse_overrides(sys.argv[3:])
 
 
 def run(file: Path, seed: str, settings: dict, workspace: str) -> dict:
@@ -51,7 +51,7 @@ def figures(result: dict, strangers: np.ndarray | None) -> dict[str, float]:
         "k-means": KMeans(len(set(labels)), n_init=10, random_state=0).fit(train).predict(test),
         "EVoC": KNeighborsClassifier(1).fit(train[dense >= 0], dense[dense >= 0]).predict(test),
     }
-    values = {name: 100 * matched(clusters, labels).mean() for name, clusters in assigned.items()}
+    values = {name: 100 * mark_correct(clusters, labels).mean() for name, clusters in assigned.items()}
     values |= {"ARI": 100 * result["scores"]["global"]["ari"], "clusters": result["clusters"], "images": len(train)}
     values |= {name: 100 * np.mean([getattr(each, name) for each in found]) for name in ("confidence", "unfamiliar")}
     if strangers is not None:
@@ -62,7 +62,7 @@ def figures(result: dict, strangers: np.ndarray | None) -> dict[str, float]:
 
 
 def show(title: str, by_seed: list[dict[str, float]]) -> None:
-    found = {name: estimate([each[name] for each in by_seed]) for name in by_seed[0]}
+    found = {name: estimate_mean([each[name] for each in by_seed]) for name in by_seed[0]}
     print(
         f"{title}:",
         ", ".join(f"{name} {each.mean:.1f} ± {each.margin:.1f}" for name, each in found.items()),

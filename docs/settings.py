@@ -6,9 +6,9 @@ from fbcc.roots.ablations.settings import StudySettings
 from fbcc.roots.tune.settings import SearchSettings
 
 from fbcc.config import schema
-from fbcc.data.sources import SOURCES
+from fbcc.data.datasets import DATASETS
 from fbcc.methods.co2l import ProbedSettings
-from fbcc.methods.registry import method_settings
+from fbcc.methods.registry import get_settings_classes
 from fbcc.methods.settings import TrainedSettings
 from fbcc.networks.students import STUDENTS
 from fbcc.runs.config import Config
@@ -18,7 +18,7 @@ def section(title: str, fields: dict) -> None:
     print(f"\n## {title}\n\n| Setting | Default | Meaning |\n|---|---|---|")
     for key, field in fields.items():
         default = field.default if isinstance(field.default, str) else json.dumps(field.default)
-        choices = {"data.name": SOURCES, "method.student": STUDENTS}.get(key, ())
+        choices = {"data.name": DATASETS, "method.student": STUDENTS}.get(key, ())
         listed = f" One of {', '.join(f'`{choice}`' for choice in choices)}, or a plug-in." if choices else ""
         name = key.removeprefix("method.")
         meaning = field.description or (ProbedSettings.model_fields | TrainedSettings.model_fields)[name].description
@@ -35,7 +35,7 @@ section("Runs", {key: field for key, field in schema.fields(Config).items() if n
 shared = {key: field for key, field in schema.fields(TrainedSettings, "method.").items() if key != "method.name"}
 section("Methods that train, other than FBCC", shared)
 print("\nEach such method's own table has these only where its default differs.")
-for name, own in method_settings().items():
+for name, own in get_settings_classes().items():
     fields = {key: field for key, field in schema.fields(own, "method.").items() if key != "method.name"}
     if issubclass(own, TrainedSettings):
         fields = {

@@ -21,13 +21,15 @@ import torch.distributed as dist
 from PIL import Image
 from sklearn import datasets
 
-from fbcc.config.layers import preset_settings
-from fbcc.config.reading import read_words
-from fbcc.data.embedder import Embedder, here
-from fbcc.data.stream import Sample, Task
+from fbcc.config.layers import load_preset
+from fbcc.config.reading import parse_overrides
+from fbcc.data.embedder import Embedder
+from fbcc.data.stream import Sample, Task, compute_thumbnails
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
 from fbcc.runs.config import make_config
+from fbcc.runs.streams import Streams
+from fbcc.storage.workspace import Workspace
 from fbcc.training import loop
 from fbcc.training.task import TaskTrainer
 from tests.forks import LOOPBACK, ROOT, Fork
@@ -51,11 +53,11 @@ datasets.load_digits = lambda **options: deepcopy(_load_digits_once(**options))
 
 
 def tiny(*words):
-    return make_config(preset_settings("digits"), read_words([*TINY, *words]))
+    return make_config(load_preset("digits"), parse_overrides([*TINY, *words]))
 
 
 def stream_of(config):
-    return config.load_stream(Path(tempfile.gettempdir(), "fbcc-test-cache"))
+    return Streams(Workspace(Path(tempfile.gettempdir(), "fbcc-tests"))).load(config)
 
 
 def frozen_teacher(weights_file):
@@ -92,7 +94,10 @@ def scored_samples(config):
 
 
 def as_the_method_takes_it(stream, model, device=CPU):
-    return stream.embedded(Embedder(model.backbone), here(device)) if model.backbone else stream
+    def embed(pixels):
+        return Embedder(model.backbone)(pixels, device) if len(pixels) else pixels
+
+    return stream.map_inputs(embed, compute_thumbnails) if model.backbone else stream
 
 
 def run_loop(folder, config, observe=lambda event: None, stream=None, last_task=None, device=CPU):
@@ -100,7 +105,8 @@ def run_loop(folder, config, observe=lambda event: None, stream=None, last_task=
     stream = stream or stream_of(config)
     model = Model.new(config.planned_for(stream), stream.shape, scored=True)
     stream = as_the_method_takes_it(stream, model, device)
-    checkpoint = loop.train(model, stream, folder / "checkpoints", device, observe, last_task)
+    stream = replace(stream, tasks=stream.tasks[:last_task])
+    checkpoint = loop.train(model, stream, folder / "checkpoints", device, observe)
     model_folder.save(model, folder / "model")
     return checkpoint
 

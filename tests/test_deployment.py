@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 from fbcc.config.keys import nest
-from fbcc.config.reading import read_words
+from fbcc.config.reading import parse_overrides
 from fbcc.runtime.placement import Nodes, ScaleSettings, asked_for
 from tests.support import ROOT
 
@@ -44,7 +44,7 @@ def test_the_clusters_pins_are_the_tested_ones():
 
 def scale_of(command):
     """Return the checked `scale` settings of a command in the manual."""
-    return ScaleSettings(**nest(read_words(command.split()[2:]))["scale"])
+    return ScaleSettings(**nest(parse_overrides(command.split()[2:]))["scale"])
 
 
 def test_the_manuals_jobs_fit_the_workers_of_cluster_yaml():

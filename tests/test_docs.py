@@ -6,7 +6,7 @@ from fbcc.roots.ablations import loading as studies
 from fbcc.roots.tune import loading as searches
 
 from fbcc.config import schema
-from fbcc.config.layers import preset_settings
+from fbcc.config.layers import load_preset
 from fbcc.runs.config import Config, make_config
 from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
@@ -43,6 +43,6 @@ def test_the_example_files_load(tmp_path):
         return str(tmp_path / "example.yaml")
 
     streams = Streams(Workspace(tmp_path))
-    assert make_config(preset_settings(example("training.md"))).method.students == 2
+    assert make_config(load_preset(example("training.md"))).method.students == 2
     assert len(searches.load(example("experiments.md"), {}, streams).space.dimensions) == 4
     assert len(studies.load(example("experiments.md", 2), {"base": "digits"}, streams).variants) == 4

@@ -4,18 +4,18 @@ from typing import Any
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
-from fbcc.config.keys import flatten, nearest, nest
+from fbcc.config.keys import did_you_mean, flatten, nest
 from fbcc.config.reading import to_yaml
 from fbcc.migrations import workspaces as migrations
+from fbcc.runs.archive import download_if_remote, rebase_paths
 from fbcc.runs.identity import has_begun
-from fbcc.runs.inputs import moved, on_this_machine
 from fbcc.runs.run import Result
 from fbcc.storage.workspace import Workspace
 
 FILE = "best.yaml"
 
 
-def tuned_config(summary: Result, trial: int) -> dict[str, Any]:
+def make_tuned_config(summary: Result, trial: int) -> dict[str, Any]:
     """Return a trial's settings, with what tuned them. They lack its name and experiment, so they start a new run."""
     config = summary["trials"][trial]["config"]
     fresh_seeds = max(candidate["seeds"] for candidate in map(migrations.candidate, summary["candidates"]))
@@ -24,20 +24,20 @@ def tuned_config(summary: Result, trial: int) -> dict[str, Any]:
     return config | {"name": None, "tracking": config["tracking"] | {"experiment": None}, "tuned": tuned}
 
 
-def stored_summary(name: str, workspace: Workspace) -> Result:
+def load_summary(name: str, workspace: Workspace) -> Result:
     """Load the result of a finished search, with paths to its archived files that this machine can read."""
-    folder = workspace.search(name)
+    folder = workspace.search_folder(name)
     if not (folder / "result.json").exists():
         finished = [file.parent.name for file in workspace.root.glob("searches/*/result.json")]
         state = "has not finished" if has_begun(folder) else f"is not in {workspace.root}"
-        raise BadInput(f"the search {name!r} {state}.{nearest(name, finished)}")
+        raise BadInput(f"the search {name!r} {state}.{did_you_mean(name, finished)}")
     summary = storage.read_record(folder / "result.json")
-    local_folder = on_this_machine(folder, workspace)
+    local_folder = download_if_remote(folder, workspace)
     for trial in summary["trials"]:
-        trial["config"] = nest(moved(flatten(trial["config"]), summary.get("folder"), local_folder))
+        trial["config"] = nest(rebase_paths(flatten(trial["config"]), summary.get("folder"), local_folder))
     return summary
 
 
-def settings_file(summary: Result, trial: int, verdict: str) -> str:
+def format_settings_file(summary: Result, trial: int, verdict: str) -> str:
     comment = f"# trial-{trial:03d} of the search {summary['name']}: {verdict}."
-    return f"{comment}\n{to_yaml(tuned_config(summary, trial))}"
+    return f"{comment}\n{to_yaml(make_tuned_config(summary, trial))}"

@@ -6,8 +6,8 @@ from mlflow.exceptions import MlflowException
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput, RunFailed
-from fbcc.config.keys import Flat, nearest
-from fbcc.experiments.report import marked_down
+from fbcc.config.keys import Flat, did_you_mean
+from fbcc.experiments.report import escape_markdown
 from fbcc.runs.run import Result
 from fbcc.tracking import descriptions, registry
 from fbcc.tracking.registry import ALIAS, to_model_name
@@ -16,25 +16,25 @@ from fbcc.tracking.store import Store, search_all
 
 def register(store: Store, experiment: str, winner: Result, search_run_id: str, outcome: str, searched: Flat) -> str:
     """Register the winner, and return a link to its page. It takes the alias, and earlier winners stay as versions."""
-    name, model = to_model_name(experiment), storage.location(winner["model"])
-    settings = descriptions.as_code("\n".join(f"{key}={value}" for key, value in searched.items()))
-    about = f"{marked_down(outcome)}\n\nIts searched settings:\n\n{settings}"
+    name, model = to_model_name(experiment), storage.to_path(winner["model"])
+    settings = descriptions.to_code_block("\n".join(f"{key}={value}" for key, value in searched.items()))
+    about = f"{escape_markdown(outcome)}\n\nIts searched settings:\n\n{settings}"
     version = registry.register(store, name, model, winner["run_id"], about, {"search": search_run_id})
     return descriptions.link_to_version(name, version)
 
 
-def summary(store: Store, experiment: str) -> Result:
+def load_summary(store: Store, experiment: str) -> Result:
     """Load the result of the search that chose the champion."""
     try:
         names = [model.name for model in search_all(store.client.search_registered_models) if ALIAS in model.aliases]
         if to_model_name(experiment) not in names:
-            hint = f"{nearest(experiment, names)} These have one: {', '.join(names)}" if names else ""
+            hint = f"{did_you_mean(experiment, names)} These have one: {', '.join(names)}" if names else ""
             raise BadInput(f"{experiment!r} has no champion: no search has finished in it.{hint}")
         version = store.client.get_model_version_by_alias(to_model_name(experiment), ALIAS)
         if "search" not in version.tags:
             raise BadInput(f"the champion of {experiment!r} was registered by hand. Give a search's own name instead")
-        with storage.scratch() as scratch:
+        with storage.temporary_folder() as scratch:
             path = store.client.download_artifacts(version.tags["search"], "result.json", str(scratch))
-            return storage.read_record(Path(path), way_out="It is MLflow's copy: repeat the search under its name")
+            return storage.read_record(Path(path), advice="It is MLflow's copy: repeat the search under its name")
     except MlflowException as error:
         raise RunFailed(f"cannot read the champion from MLflow: {error}") from error

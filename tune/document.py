@@ -3,26 +3,33 @@
 import shlex
 from typing import Any
 
-from fbcc.experiments.glossary import background, data_of, how_to_repeat, what_seeds_vary
+from fbcc.experiments.glossary import (
+    describe_data,
+    describe_seed_coverage,
+    make_background_sections,
+    make_repeat_section,
+)
 from fbcc.experiments.report import Document
-from fbcc.runs.inputs import Inputs, naming_plugins
+from fbcc.runs.archive import Archive, format_plugins_override
 from fbcc.storage.spreadsheets import to_csv
 
 from . import plots
-from .importance import FEWEST_TRIALS
+from .importance import MIN_TRIALS
 from .selection import Selection
 from .spec import Search
-from .tables import settings_of, tables_of, trials_table
+from .tables import build_tables, build_trials_table, format_settings
 from .trials import Trial
 
 
-def of(search: Search, trials: list[Trial], selection: Selection, summary: dict[str, Any], archive: Inputs) -> Document:
+def build_document(
+    search: Search, trials: list[Trial], selection: Selection, summary: dict[str, Any], archive: Archive
+) -> Document:
     outcome = [selection.sentence]
     if selection.winner.trial.number:
-        outcome.append(f"It sets {', '.join(settings_of(selection.winner.trial.chosen))}.")
-    outcome += [about_importance(summary), f"The base preset is {search.source}, on {data_of(search.base)}."]
+        outcome.append(f"It sets {', '.join(format_settings(selection.winner.trial.chosen))}.")
+    outcome += [describe_importance(summary), f"The base preset is {search.source}, on {describe_data(search.base)}."]
     notes = [
-        f"± is a 95% t interval over fresh seeds. {what_seeds_vary(search.configure_rerun({}, 0))}",
+        f"± is a 95% t interval over fresh seeds. {describe_seed_coverage(search.configure_rerun({}, 0))}",
         "The verdict is corrected for the number of candidates and of rounds.",
         "Each trial ran on one seed, so the front and the importances are hints, and only the verdict is tested.",
     ]
@@ -32,10 +39,10 @@ def of(search: Search, trials: list[Trial], selection: Selection, summary: dict[
     ]
     runs = [result for candidate in selection.candidates for result in candidate.finished.values()]
     metrics = dict.fromkeys([*search.objectives, selection.reported_on])
-    lists = {"What to run next": summary["next"]} | how_to_repeat(archive, summary["repeat"], search.base)
-    lists |= background(metrics, search.command, runs)
-    tables = [*tables_of(summary), trials_table(summary, list(search.space.dimensions))]
-    figures = plots.of(search, trials, summary)
+    lists = {"What to run next": summary["next"]} | make_repeat_section(archive, summary["repeat"], search.base)
+    lists |= make_background_sections(metrics, search.command, runs)
+    tables = [*build_tables(summary), build_trials_table(summary, list(search.space.dimensions))]
+    figures = plots.draw_plots(search, trials, summary)
     return Document(search.name, search.command, outcome, tables, notes, figures, lists)
 
 
@@ -47,8 +54,8 @@ def _describe_course(search: Search, trials: list[Trial], selection: Selection) 
         notes.append(f"The space holds only {search.trials} different runs, so the search stopped there.")
     if outside := [str(trial.number) for trial in trials if not search.is_inside(trial)]:
         notes.append(f"These trials lie outside the space as it is now, and cannot win: {', '.join(outside)}.")
-    if search.guide:
-        notes.append(f"It started from {search.guide.name}, whose scores only guided the sampler.")
+    if search.warm_start:
+        notes.append(f"It started from {search.warm_start.name}, whose scores only guided the sampler.")
     if len(looks.candidates) > 1:
         notes.append(
             f"This is look {len(looks.candidates)} at these images, "
@@ -59,12 +66,12 @@ def _describe_course(search: Search, trials: list[Trial], selection: Selection) 
     return notes
 
 
-def next_steps(search: Search, summary: dict[str, Any], workspace: str) -> dict[str, str]:
+def suggest_next_steps(search: Search, summary: dict[str, Any], workspace: str) -> dict[str, str]:
     """Return commands to run next, by their purpose."""
     best_file, winner = summary["best"]["path"], summary["trials"][summary["best"]["trial"]]
     steps = {}
     if winner["number"]:
-        plugin_words = naming_plugins(winner["config"]["plugins"])
+        plugin_words = format_plugins_override(winner["config"]["plugins"])
         command = ["fbcc", "ablate", "winner", f"search={search.name}", *plugin_words]
         steps["See why the winner won"] = shlex.join(command)
     steps["Train the winner"] = shlex.join(["fbcc", "train", best_file])
@@ -79,17 +86,17 @@ def next_steps(search: Search, summary: dict[str, Any], workspace: str) -> dict[
     return {purpose: f"{command} --workspace {shlex.quote(workspace)}" for purpose, command in steps.items()}
 
 
-def about_importance(summary: dict[str, Any]) -> str:
+def describe_importance(summary: dict[str, Any]) -> str:
     if shares := summary["importance"]:
         key = next(iter(shares))
         explained = shares[key] * summary["explained"]
         return f"{key} matters most: it explains {explained:.0%} of the variance between the trials' scores."
-    if sum(trial["state"] in ("complete", "pruned") for trial in summary["trials"]) < FEWEST_TRIALS:
-        return f"There are too few trials to tell which setting matters. That takes at least {FEWEST_TRIALS}."
+    if sum(trial["state"] in ("complete", "pruned") for trial in summary["trials"]) < MIN_TRIALS:
+        return f"There are too few trials to tell which setting matters. That takes at least {MIN_TRIALS}."
     return "No setting stands out from chance, so there are too few trials to tell which one matters."
 
 
-def trials_csv(search: Search, summary: dict[str, Any]) -> str:
+def format_trials_csv(search: Search, summary: dict[str, Any]) -> str:
     keys = list(search.space.dimensions)
     rows = [["trial", "state", *search.objectives, "parameters", *keys]]
     for trial in summary["trials"]:

@@ -62,7 +62,7 @@ def _draw_stand_ins(search: Search, streams: Streams) -> list[Flat]:
     """Return the base preset's choices, and then a few random ones."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
-    stand_ins = [search.space.at(search.base.flat())]
+    stand_ins = [search.space.project(search.base.flat())]
     for _ in range(STAND_INS):
         chosen = search.space.suggest(study.ask(), search.base.flat())
         with suppress(BadInput):

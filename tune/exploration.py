@@ -152,20 +152,20 @@ class Exploration:
         self.sampler.tell(trial)
         ended = sum(other.state != "running" for other in self.trials)
         scores = [
-            f"{name} {results.shown(value, name)}{'%' if results.is_score(name) else ''}"
+            f"{name} {results.format_metric(value, name)}{'%' if results.is_score(name) else ''}"
             for name, value in trial.values.items()
         ]
         of_all = f", {max(0, self.budget.left):.0f} s left" if self.budget.is_set else f"/{self.search.trials}"
         log.info("[%d%s] %s %s: %s", ended, of_all, trial.name, state, reason or "  ".join(scores))
 
     def _read_objectives(self, result: Result) -> dict[str, float]:
-        metrics = results.metrics(result)
+        metrics = results.flatten_metrics(result)
         return {objective: metrics.get(objective, math.nan) for objective in self.search.objectives}
 
     def _get_followed(self, trial: Trial) -> Trial | None:
         """Return the trial of another search that this one repeats, under the setting `follow`."""
-        script = self.search.script
-        return script.trials[trial.number] if script and trial.number < len(script.trials) else None
+        recording = self.search.recording
+        return recording.trials[trial.number] if recording and trial.number < len(recording.trials) else None
 
 
 def _has_room(search: Search, trials: list[Trial], budget: Budget) -> bool:

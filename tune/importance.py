@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from fbcc.evaluation.statistics import ALPHA, TIE
+from fbcc.evaluation.statistics import ALPHA, TIE_TOLERANCE
 
 from .space import Dimension, Space
 from .trials import Trial
 
-FEWEST_TRIALS = 8
+MIN_TRIALS = 8
 MAX_DEGREE = 3
 MIN_DEGREES_OF_FREEDOM = 3
 """The degrees of freedom that a fit must leave to judge it by."""
@@ -37,10 +37,10 @@ class _Step(NamedTuple):
     residual: float
 
 
-def importance(trials: list[Trial], space: Space, objective: str) -> Importance:
+def compute_importance(trials: list[Trial], space: Space, objective: str) -> Importance:
     scored = _estimate_final_scores(trials, objective)
     scores = np.array([score for _, score in scored])
-    if len(scored) < FEWEST_TRIALS or np.ptp(scores) < TIE:
+    if len(scored) < MIN_TRIALS or np.ptp(scores) < TIE_TOLERANCE:
         return Importance({}, 0.0)
     encodings = {
         key: list(_make_encodings(dimension, [trial.chosen.get(key) for trial, _ in scored]))
@@ -49,7 +49,7 @@ def importance(trials: list[Trial], space: Space, objective: str) -> Importance:
     design = np.ones((len(scores), 1))
     total = residual = _residual_sum_of_squares(design, scores)
     gains: dict[str, float] = {}
-    while residual > TIE * total:
+    while residual > TIE_TOLERANCE * total:
         remaining = [key for key in encodings if key not in gains]
         steps = [_test_step(design, key, encoding, scores) for key in remaining for encoding in encodings[key]]
         best = min(steps, key=lambda step: step.p, default=None)
@@ -106,7 +106,7 @@ def _test_step(design: np.ndarray, key: str, encoding: np.ndarray, scores: np.nd
     before, after = _residual_sum_of_squares(design, scores), _residual_sum_of_squares(wider, scores)
     if not added or freedom < MIN_DEGREES_OF_FREEDOM:
         return _Step(1.0, key, wider, after)
-    f_statistic = (before - after) / added / (max(after, TIE * before) / freedom)
+    f_statistic = (before - after) / added / (max(after, TIE_TOLERANCE * before) / freedom)
     return _Step(float(stats.f.sf(f_statistic, added, freedom)), key, wider, after)
 
 

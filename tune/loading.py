@@ -11,7 +11,7 @@ from fbcc.config.keys import Flat, flatten, nest
 from fbcc.config.plan import Plan
 from fbcc.config.reading import Source
 from fbcc.evaluation import results
-from fbcc.experiments.spec import Spec, has_effect, no_effect, open_file, read_spec, take
+from fbcc.experiments.spec import Spec, describe_no_effect, has_effect, pop_prefixed, read_experiment_file, read_spec
 from fbcc.runs import checks
 from fbcc.runs.config import Config
 from fbcc.runs.identity import has_begun
@@ -20,7 +20,7 @@ from fbcc.storage.workspace import Workspace
 
 from . import space as spaces
 from . import trials as trial_files
-from .precedents import Guide, Script
+from .precedents import SearchRecording, WarmStart
 from .settings import SearchSettings
 from .spec import Search
 
@@ -33,7 +33,7 @@ OPEN_ENDED = 1000
 def load(source: Source, overrides: Flat, streams: Streams, study: Spec | None = None, beside: Path = Path()) -> Search:
     """Read and check a search. One that is part of a `study` is looked for `beside` that one's file."""
     workspace, overrides = streams.workspace, dict(overrides)
-    file = open_file("tune", source, overrides, SEARCHES, workspace, beside)
+    file = read_experiment_file("tune", source, overrides, SEARCHES, workspace, beside)
     entries, limits = _take_blocks(file.content, overrides)
     settings, spec = read_spec(file, overrides, SearchSettings, BLOCKS, study)
     if _is_open_ended(flatten(file.content), overrides):
@@ -53,11 +53,13 @@ def load(source: Source, overrides: Flat, streams: Streams, study: Spec | None =
         objectives=_resolve_objectives(settings.objective, metrics, spec.plan),
         limits=_resolve_limits(limits, metrics),
         tasks=len(stream.tasks),
-        begun=trial_files.load(workspace.search(spec.name)),
-        guide=Guide.of(settings.start_from, workspace) if settings.start_from not in (None, spec.name) else None,
-        script=Script.read(script_folder / settings.follow) if settings.follow else None,
+        begun=trial_files.load(workspace.search_folder(spec.name)),
+        warm_start=WarmStart.load(settings.start_from, workspace)
+        if settings.start_from not in (None, spec.name)
+        else None,
+        recording=SearchRecording.read(script_folder / settings.follow) if settings.follow else None,
     )
-    if not has_begun(workspace.search(spec.name)):  # One that has begun can always go on.
+    if not has_begun(workspace.search_folder(spec.name)):  # One that has begun can always go on.
         _require_effect(search, streams)
     for config in search.list_corners():
         if config.plugin_names() != spec.base.plugin_names():
@@ -70,7 +72,7 @@ def load(source: Source, overrides: Flat, streams: Streams, study: Spec | None =
 def read_additions(source: Source, overrides: Flat, workspace: Workspace, study: Spec, beside: Path) -> Flat:
     """Return what a search that is not to run adds to the base of its study."""
     overrides = {key: value for key, value in overrides.items() if key != "trials"}
-    file = open_file("tune", source, overrides, SEARCHES, workspace, beside)
+    file = read_experiment_file("tune", source, overrides, SEARCHES, workspace, beside)
     _take_blocks(file.content, overrides)
     return read_spec(file, overrides, SearchSettings, BLOCKS, study)[1].added
 
@@ -78,11 +80,13 @@ def read_additions(source: Source, overrides: Flat, workspace: Workspace, study:
 def _take_blocks(content: dict[str, Any], overrides: Flat) -> tuple[Flat, Flat]:
     """Take the space's entries and the limits out of a file and its overrides."""
     # A setting fixed on the command line is no longer searched, unless that gives its space too.
-    entries = {key: entry for key, entry in spaces.entries(content.pop("space", {})).items() if key not in overrides}
-    entries |= spaces.entries(nest(take(overrides, "space")))
+    entries = {
+        key: entry for key, entry in spaces.flatten_entries(content.pop("space", {})).items() if key not in overrides
+    }
+    entries |= spaces.flatten_entries(nest(pop_prefixed(overrides, "space")))
     entries = {key: entry for key, entry in entries.items() if entry is not None}
     in_file = flatten({key: content.pop(key) for key in list(content) if key.partition(".")[0] == "limits"})
-    return entries, take(in_file, "limits") | take(overrides, "limits")
+    return entries, pop_prefixed(in_file, "limits") | pop_prefixed(overrides, "limits")
 
 
 def _is_open_ended(in_file: Flat, overrides: Flat) -> bool:
@@ -97,14 +101,14 @@ def _is_open_ended(in_file: Flat, overrides: Flat) -> bool:
 
 def _resolve_objectives(written: str | list[str] | None, metrics: list[str], plan: Plan) -> list[str]:
     if not written:
-        written = plan.defaults["objective"] = next(name for name in results.USUAL if name in metrics)
-    return [results.full_name(name, metrics) for name in ([written] if isinstance(written, str) else written)]
+        written = plan.defaults["objective"] = next(name for name in results.DEFAULT_METRICS if name in metrics)
+    return [results.expand_metric_name(name, metrics) for name in ([written] if isinstance(written, str) else written)]
 
 
 def _resolve_limits(written: Flat, metrics: list[str]) -> dict[str, float]:
     counts = [metric for metric in metrics if metric.startswith("parameters/")]
     return {
-        results.full_name(name, counts): schema.typed(FieldInfo(annotation=float), f"limits.{name}", limit)
+        results.expand_metric_name(name, counts): schema.coerce(FieldInfo(annotation=float), f"limits.{name}", limit)
         for name, limit in written.items()
     }
 
@@ -112,5 +116,5 @@ def _resolve_limits(written: Flat, metrics: list[str]) -> dict[str, float]:
 def _require_effect(search: Search, streams: Streams) -> None:
     corners = search.list_corners()
     for key, dimension in search.space.dimensions.items():
-        if not any(has_effect(key, config, streams) for config in corners if dimension.applies(config.flat())):
-            raise BadInput(f"space.{no_effect(key, search.base)}. Leave it out, or give it a `when`")
+        if not any(has_effect(key, config, streams) for config in corners if dimension.is_active(config.flat())):
+            raise BadInput(f"space.{describe_no_effect(key, search.base)}. Leave it out, or give it a `when`")

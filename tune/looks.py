@@ -17,7 +17,7 @@ class Looks:
     """Every number of seeds at which any look could have ended."""
 
     @classmethod
-    def of(cls, folder: Path) -> "Looks":
+    def load(cls, folder: Path) -> "Looks":
         record = storage.read_record(folder / FILE) if (folder / FILE).exists() else recover_looks(folder)
         return cls(**record)
 
@@ -32,11 +32,11 @@ class Looks:
         new = [look for look in other.candidates if look not in self.candidates]
         return Looks([*self.candidates, *new], sorted({*self.seeds, *other.seeds}))
 
-    def and_one_at(self, rivals: list[str], seeds: list[int]) -> "Looks":
+    def with_comparison(self, rivals: list[str], seeds: list[int]) -> "Looks":
         """Record a comparison with the base, for the multiple-testing correction. The same rivals count only once."""
         return self | Looks([sorted(rivals)], seeds)
 
-    def by(self, search: str) -> "Looks":
+    def with_search_prefix(self, search: str) -> "Looks":
         """Prefix the trials' names with their search's, so that another search on the same images can count them."""
         prefixed = [[name if "/" in name else f"{search}/{name}" for name in look] for look in self.candidates]
         return Looks(prefixed, self.seeds)

@@ -10,22 +10,22 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from fbcc.evaluation.results import in_its_unit, sign, with_unit
+from fbcc.evaluation.results import label_with_unit, metric_sign, to_display_unit
 from fbcc.experiments.report import PLOT_WIDTH, Plot
 
 from .spec import Search
-from .trade_off import SIZE
+from .trade_off import SIZE_METRIC
 from .trials import Trial, find_pareto_front
 
 GREY, BLUE, ORANGE = "#999999", "#0072b2", "#d55e00"
 HEIGHT = 3.4
 
 
-def of(search: Search, trials: list[Trial], summary: dict[str, Any]) -> list[Plot]:
+def draw_plots(search: Search, trials: list[Trial], summary: dict[str, Any]) -> list[Plot]:
     trials = search.list_contenders(trials)
-    objectives = search.objectives if len(search.objectives) > 1 else [*search.objectives, SIZE]
+    objectives = search.objectives if len(search.objectives) > 1 else [*search.objectives, SIZE_METRIC]
     complete = [
-        replace(trial, values=trial.values | {SIZE: summary["trials"][trial.number]["parameters"]})
+        replace(trial, values=trial.values | {SIZE_METRIC: summary["trials"][trial.number]["parameters"]})
         for trial in trials
         if trial.state == "complete"
     ]
@@ -39,12 +39,12 @@ def of(search: Search, trials: list[Trial], summary: dict[str, Any]) -> list[Plo
 
 
 def _to_display_values(trials: list[Trial], metric: str) -> list[float]:
-    return [in_its_unit(trial.values[metric], metric) for trial in trials]
+    return [to_display_unit(trial.values[metric], metric) for trial in trials]
 
 
 def _plot_history(objective: str, trials: list[Trial], complete: list[Trial]) -> Figure:
     numbers, values = [trial.number for trial in complete], _to_display_values(complete, objective)
-    best = list(accumulate(values, max if sign(objective) > 0 else min))
+    best = list(accumulate(values, max if metric_sign(objective) > 0 else min))
     figure = Figure(figsize=(PLOT_WIDTH, HEIGHT), layout="constrained")
     axes = figure.subplots()
     axes.plot(numbers, values, "o", color=BLUE, label="complete")
@@ -53,7 +53,7 @@ def _plot_history(objective: str, trials: list[Trial], complete: list[Trial]) ->
     if unfinished := [trial.number for trial in trials if trial.state != "complete"]:
         along_bottom = axes.get_xaxis_transform()
         axes.plot(unfinished, [0.02] * len(unfinished), "x", color=GREY, transform=along_bottom, label="did not finish")
-    axes.set(xlabel="trial (0 is the base preset)", ylabel=with_unit(objective))
+    axes.set(xlabel="trial (0 is the base preset)", ylabel=label_with_unit(objective))
     axes.locator_params(axis="x", integer=True)
     figure.legend(loc="outside upper center", ncols=3)
     return figure
@@ -79,7 +79,7 @@ def _plot_pareto_front(objectives: list[str], complete: list[Trial]) -> Figure:
         points = zip(_to_display_values(front, other), _to_display_values(front, first), strict=True)
         for trial, point in zip(front, points, strict=True):
             axes.annotate(f" {trial.number}", point)
-        axes.set(xlabel=with_unit(other), ylabel=with_unit(first))
+        axes.set(xlabel=label_with_unit(other), ylabel=label_with_unit(first))
         axes.locator_params(axis="x", nbins=5)
         axes.legend()
     return figure

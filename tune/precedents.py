@@ -7,7 +7,7 @@ from statistics import fmean
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
-from fbcc.config.keys import Flat, nearest
+from fbcc.config.keys import Flat, did_you_mean
 from fbcc.runs import identity
 from fbcc.runs.config import Config
 from fbcc.runs.key import FINGERPRINT
@@ -20,7 +20,7 @@ from .trials import Trial, rank_trials
 
 
 @dataclass(frozen=True)
-class Guide:
+class WarmStart:
     """An earlier search, perhaps on other data, that guides the sampler. None of its trials can win the new search."""
 
     name: str
@@ -33,11 +33,13 @@ class Guide:
     """The search's `data.*` settings, if it has finished."""
 
     @classmethod
-    def of(cls, name: str, workspace: Workspace) -> "Guide":
-        folder = workspace.search(name)
+    def load(cls, name: str, workspace: Workspace) -> "WarmStart":
+        folder = workspace.search_folder(name)
         if not identity.has_begun(folder):
             names = [file.parent.name for file in workspace.root.glob(f"searches/*/{identity.IDENTITY}")]
-            raise BadInput(f"start_from: there is no search called {name!r} in {workspace.root}.{nearest(name, names)}")
+            raise BadInput(
+                f"start_from: there is no search called {name!r} in {workspace.root}.{did_you_mean(name, names)}"
+            )
         stored, trials = identity.read_identity(folder), trial_files.load(folder)
         if not (best := rank_trials(trials, stored["objective"])):
             raise BadInput(f"start_from: the search {name!r} has no complete trial")
@@ -47,24 +49,24 @@ class Guide:
             best.sort(key=lambda trial: trial.number != result["best"]["trial"])
             data = result["trials"][0]["config"]["data"]
         pruned = [trial for trial in trials if trial.state == "pruned"]
-        looks = Looks.of(folder).by(name)
+        looks = Looks.load(folder).with_search_prefix(name)
         return cls(name, stored["objective"], best + pruned, looks, stored[FINGERPRINT], data)
 
     def shares_images_with(self, base: Config, fingerprint: str) -> bool:
         data = base.data.model_dump(mode="json")
         return fingerprint == self.fingerprint or all(self.data.get(key) == data[key] for key in ("name", "path"))
 
-    def leads(self, space: Space, count: int) -> list[Flat]:
+    def select_best_choices(self, space: Space, count: int) -> list[Flat]:
         """Return the settings of the best trials, as far as the new search's `space` contains them."""
         complete = [trial for trial in self.trials if trial.number and trial.state == "complete"]
-        choices = [space.within(trial.chosen) for trial in complete]
+        choices = [space.keep_contained(trial.chosen) for trial in complete]
         return [chosen for chosen in choices if chosen][:count]
 
-    def on_our_scale(self, space: Space, new_trials: list[Trial]) -> list[Trial]:
+    def shift_untried_trials(self, space: Space, new_trials: list[Trial]) -> list[Trial]:
         """Return the trials that the new search has not run, with scores shifted by what the shared trials gained."""
         pairs, untried = [], []
         for trial in self.trials:
-            chosen = space.within(trial.chosen)
+            chosen = space.keep_contained(trial.chosen)
             repeat = next((new for new in new_trials if chosen.items() <= new.chosen.items()), None)
             if repeat is None:
                 untried.append(trial)
@@ -80,7 +82,7 @@ class Guide:
 
 
 @dataclass(frozen=True)
-class Script:
+class SearchRecording:
     """A record of how a search went, which also depended on its budget and on the order in which its trials ended."""
 
     trials: list[Trial]
@@ -89,12 +91,12 @@ class Script:
     looks: Looks
 
     @classmethod
-    def read(cls, path: Path) -> "Script":
+    def read(cls, path: Path) -> "SearchRecording":
         try:
             record = json.loads(path.read_bytes())
             return cls([Trial(**trial) for trial in record["trials"]], record["seeds"], Looks(**record["looks"]))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise BadInput(f"follow: cannot read a search's trials from {path}: {error}") from error
 
-    def as_file(self) -> bytes:
+    def to_json(self) -> bytes:
         return json.dumps(asdict(self), indent=1).encode()

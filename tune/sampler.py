@@ -9,7 +9,7 @@ from optuna.trial import TrialState
 
 from fbcc.basics import seeds
 from fbcc.config.keys import Flat
-from fbcc.evaluation.results import sign
+from fbcc.evaluation.results import metric_sign
 
 from .spec import STUDENTS, Search
 from .trials import Trial
@@ -40,18 +40,18 @@ class Sampler:
         self.ended: list[Trial] = []
         seed = seeds.derive(search.base.seed, len(earlier), "sampler")  # A resumed search must not repeat its draws.
         self.random = Random(seed)
-        self.guide = search.guide
-        self.leads = self.guide.leads(search.space, FEWEST_RANDOM - 1) if self.guide else []
+        self.warm_start = search.warm_start
+        self.leads = self.warm_start.select_best_choices(search.space, FEWEST_RANDOM - 1) if self.warm_start else []
         wave = math.ceil(search.trials / WAVES)
         self.random_trials = FEWEST_RANDOM if self.leads else min(max(wave, FEWEST_RANDOM), MOST_RANDOM)
-        self.learns = search.settings.sampler == "tpe" and not (search.is_exhaustive or search.script)
+        self.learns = search.settings.sampler == "tpe" and not (search.is_exhaustive or search.recording)
         self.most_at_once = max(2, wave) if self.learns else search.trials
         # The liar takes running trials for bad ones, which keeps those that start together apart.
         tpe = optuna.samplers.TPESampler(
             seed=seed % 2**32, n_startup_trials=self.random_trials - 1, multivariate=False, constant_liar=True
         )
         self.study = optuna.create_study(
-            directions=["maximize" if sign(objective) > 0 else "minimize" for objective in search.objectives],
+            directions=["maximize" if metric_sign(objective) > 0 else "minimize" for objective in search.objectives],
             sampler=tpe if search.settings.sampler == "tpe" else optuna.samplers.RandomSampler(seed % 2**32),
             pruner=optuna.pruners.SuccessiveHalvingPruner(
                 min_resource=1, reduction_factor=search.settings.prune.factor
@@ -77,12 +77,12 @@ class Sampler:
     def ask(self, number: int) -> Trial:
         """Choose a trial that computes something new. The first is the base preset."""
         search, base = self.search, self.search.base.flat()
-        if search.script and number < len(search.script.trials):
-            return self._enqueue(number, search.script.trials[number].chosen)
+        if search.recording and number < len(search.recording.trials):
+            return self._enqueue(number, search.recording.trials[number].chosen)
         if number == 0:
-            return self._enqueue(number, search.space.at(base))
+            return self._enqueue(number, search.space.project(base))
         for lead in self.leads:
-            chosen = search.space.at(base | lead)
+            chosen = search.space.project(base | lead)
             if search.digest_choice(chosen) not in self.tried:
                 return self._enqueue(number, chosen)
         if number >= self.random_trials:
@@ -100,12 +100,12 @@ class Sampler:
 
     def _add_warm_start_trials(self) -> None:
         """Add the earlier search's trials to the study, shifted to our scores by those that have run here too."""
-        guide, self.guide = self.guide, None
-        if guide is None or guide.objectives != self.search.objectives:
+        warm_start, self.warm_start = self.warm_start, None
+        if warm_start is None or warm_start.objectives != self.search.objectives:
             return
-        for trial in guide.on_our_scale(self.search.space, self.ended):
-            params = self.search.space.optuna_params(trial.chosen)
-            values = [trial.values[name] for name in guide.objectives] if trial.state == "complete" else None
+        for trial in warm_start.shift_untried_trials(self.search.space, self.ended):
+            params = self.search.space.to_optuna_params(trial.chosen)
+            values = [trial.values[name] for name in warm_start.objectives] if trial.state == "complete" else None
             self._add_trial(STATES[trial.state], params, values=values)
 
     def _add_trial(self, state: TrialState, params: Flat, **outcome: Any) -> None:
@@ -115,7 +115,7 @@ class Sampler:
         )
 
     def _enqueue(self, number: int, chosen: Flat) -> Trial:
-        params = self.search.space.optuna_params(self.search.get_point(Trial(number, chosen)))
+        params = self.search.space.to_optuna_params(self.search.get_point(Trial(number, chosen)))
         self.study.enqueue_trial(params)
         return self._begin(number, chosen, self.study.ask(self.search.space.distributions(params)))
 
@@ -141,7 +141,7 @@ class Sampler:
             return
         # Optuna cannot take one setting back. So it gets a failed trial, which TPE ignores, and a copy without M.
         reports = self.study.tell(asked, state=TrialState.FAIL).intermediate_values
-        others = space.optuna_params({key: value for key, value in trial.chosen.items() if key != STUDENTS})
+        others = space.to_optuna_params({key: value for key, value in trial.chosen.items() if key != STUDENTS})
         self._add_trial(TrialState.PRUNED, others, intermediate_values=reports)
 
 

@@ -10,16 +10,16 @@ from fbcc.basics.errors import BadInput
 from fbcc.config.keys import Flat, nest
 from fbcc.experiments.experiment import Experiment
 from fbcc.experiments.runner import Machines
-from fbcc.runs.inputs import TRIALS, Inputs
+from fbcc.runs.archive import TRIALS_FILE, Archive
 from fbcc.runs.streams import Streams
 
 from . import best, document, trade_off
 from . import trials as trial_files
 from .budget import Budget
 from .exploration import explore
-from .importance import importance
+from .importance import compute_importance
 from .looks import Looks
-from .precedents import Script
+from .precedents import SearchRecording
 from .selection import Selection, load_trial_result, select
 from .spec import Search
 from .trials import Trial, find_pareto_front
@@ -57,7 +57,7 @@ def run(search: Search, streams: Streams, began: float, machines: Machines | Non
         "varied": list(search.space.dimensions),
         "budget": budget.describe_progress(),
     }
-    inputs = Inputs.of(search.files, corners)
+    inputs = Archive.collect(search.files, corners)
     acquiring = nullcontext(machines) if machines else experiment.acquire(search.scale, corners)
     with acquiring as machines, experiment.start(key, machines, params, expected):
         inputs.save(folder)
@@ -73,23 +73,25 @@ def run(search: Search, streams: Streams, began: float, machines: Machines | Non
 
 
 def _publish(
-    search: Search, trials: list[Trial], selection: Selection, experiment: Experiment, inputs: Inputs
+    search: Search, trials: list[Trial], selection: Selection, experiment: Experiment, inputs: Archive
 ) -> dict[str, Any]:
     """Write the search's inputs, winner, result and report, and register the winner. Returns the result."""
-    folder, repeat = experiment.folder, inputs.command("tune", search.base.plugins)
-    inputs.set_repeat(search.make_repeat_file(inputs, len(trials)), repeat)
-    inputs.files[TRIALS] = Script(trials, len(selection.winner.finished), selection.looks).as_file()
+    folder, repeat = experiment.folder, inputs.make_repeat_command("tune", search.base.plugins)
+    inputs.add_repeat_file(search.make_repeat_file(inputs, len(trials)), repeat)
+    inputs.files[TRIALS_FILE] = SearchRecording(trials, len(selection.winner.finished), selection.looks).to_json()
     experiment.save_inputs(inputs)
 
     summary = _summarise(search, trials, selection, experiment, inputs)
     summary["repeat"] = repeat
-    summary["next"] = document.next_steps(search, summary, str(experiment.streams.workspace.root))
-    written = document.of(search, trials, selection, summary, inputs)
+    summary["next"] = document.suggest_next_steps(search, summary, str(experiment.streams.workspace.root))
+    written = document.build_document(search, trials, selection, summary, inputs)
     summary |= {"outcome": written.outcome, "notes": written.notes}
-    summary["best"]["config"] = best.tuned_config(summary, summary["best"]["trial"])
-    storage.write(folder / best.FILE, best.settings_file(summary, selection.winner.trial.number, selection.verdict))
+    summary["best"]["config"] = best.make_tuned_config(summary, summary["best"]["trial"])
+    storage.write(
+        folder / best.FILE, best.format_settings_file(summary, selection.winner.trial.number, selection.verdict)
+    )
     storage.write_record(folder / "result.json", summary)
-    experiment.publish(written, {"trials.csv": document.trials_csv(search, summary)})
+    experiment.publish(written, {"trials.csv": document.format_trials_csv(search, summary)})
     if experiment.store and experiment.mlflow_id:
         from fbcc.tracking.store import tolerating_outage
 
@@ -101,11 +103,11 @@ def _publish(
 
 
 def _collect_earlier_looks(search: Search, folder: Path, fingerprint: str) -> Looks:
-    looks = Looks.of(folder)
-    if search.script:
-        looks |= search.script.looks
-    if search.guide and search.guide.shares_images_with(search.base, fingerprint):
-        looks |= search.guide.looks
+    looks = Looks.load(folder)
+    if search.recording:
+        looks |= search.recording.looks
+    if search.warm_start and search.warm_start.shares_images_with(search.base, fingerprint):
+        looks |= search.warm_start.looks
     return looks
 
 
@@ -117,7 +119,7 @@ def _flatten_trial_config(search: Search, trial: Trial) -> Flat:
 
 
 def _summarise(
-    search: Search, trials: list[Trial], selection: Selection, experiment: Experiment, inputs: Inputs
+    search: Search, trials: list[Trial], selection: Selection, experiment: Experiment, inputs: Archive
 ) -> dict[str, Any]:
     def to_dict(value: Any) -> Any:
         return value and value._asdict()
@@ -129,7 +131,7 @@ def _summarise(
         for trial in complete
     }
     reruns = [result for candidate in selection.candidates for result in candidate.finished.values()]
-    shares, explained = importance(contenders, search.space, search.objectives[0])
+    shares, explained = compute_importance(contenders, search.space, search.objectives[0])
     return {
         "name": search.name,
         "experiment": search.experiment,
@@ -141,7 +143,7 @@ def _summarise(
         "trials": [
             {
                 "number": trial.number,
-                "config": nest(inputs.relocated(_flatten_trial_config(search, trial), folder)),
+                "config": nest(inputs.relocate(_flatten_trial_config(search, trial), folder)),
                 "chosen": trial.chosen,
                 "state": trial.state,
                 "inside": search.is_inside(trial),
@@ -155,7 +157,7 @@ def _summarise(
             for trial in trials
         ],
         "pareto": [trial.number for trial in find_pareto_front(contenders, search.objectives)],
-        "trade_off": trade_off.front(contenders, sizes, search.objectives[0]),
+        "trade_off": trade_off.compute_front(contenders, sizes, search.objectives[0]),
         "importance": shares,
         "explained": explained,
         "report": str(folder / "report.html"),

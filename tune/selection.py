@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fbcc.basics.errors import RunFailed
-from fbcc.basics.wording import so_many
+from fbcc.basics.wording import format_count
 from fbcc.evaluation import results
-from fbcc.evaluation.results import shown, sign
+from fbcc.evaluation.results import format_metric, metric_sign
 from fbcc.evaluation.statistics import Difference, compare
 from fbcc.experiments.experiment import Experiment
 from fbcc.experiments.seed_results import SeedResults
@@ -55,7 +55,7 @@ class Selection:
 
     @property
     def is_settled(self) -> bool:
-        return self.against_base is not None and self.against_base.clear
+        return self.against_base is not None and self.against_base.is_significant
 
     @property
     def sentence(self) -> str:
@@ -63,20 +63,21 @@ class Selection:
         metric, difference = self.reported_on, self.against_base
         winner, base = (candidate.estimate(metric) for candidate in (self.winner, self.candidates[0]))
         unit = "%" if results.is_score(metric) else ""
-        score = f"{metric.removeprefix('reserved/')} {shown(winner and winner.mean, metric)}{unit}"
+        score = f"{metric.removeprefix('reserved/')} {format_metric(winner and winner.mean, metric)}{unit}"
         images = " and on images kept out of the search" if metric != self.chosen_on else ""
-        where = f"over {so_many(len(self.winner.finished), 'fresh seed')}{images}"
+        where = f"over {format_count(len(self.winner.finished), 'fresh seed')}{images}"
         if len(self.candidates) == 1:
             return f"No trial finished with another model than the base preset's, which scores {score} {where}."
         if difference is None:
             return f"No trial beat the base preset, which scores {score} {where}."
         if difference.estimate is None or difference.p is None:
             return f"Trial {self.winner.trial.number} scores {score} {where}: {self.verdict}."
-        gain = f"{shown(difference.estimate.mean, metric, '+')} ± {shown(difference.estimate.margin, metric)}"
+        mean, margin, _ = difference.estimate
+        gain = f"{format_metric(mean, metric, '+')} ± {format_metric(margin, metric)}"
         more = f"; about {difference.seeds_needed} seeds would settle it" if difference.seeds_needed else ""
         return (
             f"Trial {self.winner.trial.number} is {self.verdict}: "
-            f"{score} against {shown(base and base.mean, metric)}{unit}, "
+            f"{score} against {format_metric(base and base.mean, metric)}{unit}, "
             f"a difference of {gain} {where} (corrected p = {difference.p:.2g}){more}."
         )
 
@@ -85,8 +86,8 @@ class Selection:
         if self.against_base is None:
             return "the base preset won"
         if self.is_settled:
-            return f"{results.judged(self.against_base.verdict, self.chosen_on)} than the base preset"
-        if self.against_base.is_nil:
+            return f"{results.to_better_or_worse(self.against_base.verdict, self.chosen_on)} than the base preset"
+        if self.against_base.is_zero:
             return "the same as the base preset"
         if self.against_base.verdict == "too few seeds":
             return "too few seeds to compare with the base preset"
@@ -111,7 +112,11 @@ def select(search: Search, trials: list[Trial], experiment: Experiment, budget: 
         return by_trial
 
     def may_rerun(candidates: list[Trial], seeds: int) -> bool:
-        return seeds <= search.script.seeds if search.script else budget.can_afford(list_unfinished(candidates, seeds))
+        return (
+            seeds <= search.recording.seeds
+            if search.recording
+            else budget.can_afford(list_unfinished(candidates, seeds))
+        )
 
     finalists = choose_finalists(search, trials, lambda trial: load_trial_result(search, trial, experiment))
     return select_in_rounds(finalists, rerun, search.objectives[0], search.settings.select, may_rerun, earlier)
@@ -134,7 +139,7 @@ def select_in_rounds(
     rounds = [settings.seeds * turn for turn in range(1, settings.rounds + 1)] if settings.seeds > 1 else [1]
     while rounds[0] > FEWEST_SEEDS and not may_rerun(finalists, rounds[0]):
         rounds = [rounds[0] - 1]
-    looks = earlier.and_one_at([trial.name for trial in finalists[1:]], rounds)
+    looks = earlier.with_comparison([trial.name for trial in finalists[1:]], rounds)
     running, runs = finalists, dict[int, SeedResults]()
     for seeds in rounds:
         if runs and not may_rerun(running, seeds):
@@ -155,7 +160,7 @@ def _is_behind(candidate: Candidate, selection: Selection) -> bool:
     metric = selection.chosen_on
     pair = candidate.get_values(metric), selection.winner.get_values(metric)
     (difference,) = compare([pair], kinds=[candidate.choose_comparison(selection.winner, metric)])
-    return difference.clear
+    return difference.is_significant
 
 
 def choose_finalists(search: Search, trials: list[Trial], load_result: Callable[[Trial], Result]) -> list[Trial]:
@@ -181,11 +186,11 @@ def choose(candidates: list[Candidate], objective: str, seeds: int, looks: Looks
     if not eligible:
         reason = next((reason for candidate in candidates for reason in candidate.failed.values()), "")
         raise RunFailed(f"every candidate failed on a fresh seed. {reason}")
-    winner = max(eligible, key=lambda candidate: sign(objective) * sum(candidate.get_values(objective).values()))
+    winner = max(eligible, key=lambda candidate: metric_sign(objective) * sum(candidate.get_values(objective).values()))
     values = winner.get_values(objective)
-    model = winner.finished[max(values, key=lambda seed: sign(objective) * values[seed])]
+    model = winner.finished[max(values, key=lambda seed: metric_sign(objective) * values[seed])]
 
-    reported = f"reserved/{objective}" if f"reserved/{objective}" in results.metrics(model) else objective
+    reported = f"reserved/{objective}" if f"reserved/{objective}" in results.flatten_metrics(model) else objective
     base, *rivals = candidates
     # Every rival was a chance to beat the base, so the correction counts them all, with those of earlier looks.
     pairs = [(rival.get_values(reported), base.get_values(reported)) for rival in rivals]

@@ -5,9 +5,9 @@ from typing import Literal
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from fbcc.config.schema import Name, Section
-from fbcc.experiments.spec import GroupSettings
+from fbcc.experiments.spec import ExperimentSettings
 
-from .space import MOST_TRIALS
+from .space import MAX_TRIALS
 
 
 class PruneSettings(Section):
@@ -33,8 +33,8 @@ class BudgetSettings(Section):
     """The search ends in about this time, selection included. It replaces `trials`, unless that is set beside it."""
 
 
-class SearchSettings(GroupSettings):
-    trials: int = Field(20, ge=1, le=MOST_TRIALS)
+class SearchSettings(ExperimentSettings):
+    trials: int = Field(20, ge=1, le=MAX_TRIALS)
     """Trials in all, the base preset's included. Raise it to extend a finished search."""
     objective: str | list[str] | None = None
     """A metric or several; the first decides. Default: `class_il`, else `global`, else `label_free`."""

@@ -13,10 +13,10 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from fbcc.basics.errors import BadInput
 from fbcc.config import schema
 from fbcc.config.keys import Flat, flatten, require_known
-from fbcc.experiments.spec import SHARED, require_no_bounds
+from fbcc.experiments.spec import SHARED_SETTINGS, require_no_bounds
 
 KINDS = ("choices", "range", "log")
-MOST_TRIALS = 10_000
+MAX_TRIALS = 10_000
 
 
 @dataclass(frozen=True)
@@ -39,23 +39,23 @@ class Dimension:
     def is_continuous(self) -> bool:
         return self.kind != "choices" and isinstance(self.values[0], float)
 
-    def shuffled(self, random: Random) -> list[Any]:
+    def shuffle_values(self, random: Random) -> list[Any]:
         """Return every value, or more than a search can try, in a random order. A continuous range gives one value."""
         if self.kind == "choices":
             return random.sample(self.values, len(self.values))
         low, high = self.values
         if not self.is_continuous:
-            return random.sample(range(low, high + 1), min(high + 1 - low, MOST_TRIALS))
+            return random.sample(range(low, high + 1), min(high + 1 - low, MAX_TRIALS))
         if self.kind == "log":
             return [math.exp(random.uniform(math.log(low), math.log(high)))]
         return [random.uniform(low, high)]
 
-    def holds(self, value: Any) -> bool:
+    def contains(self, value: Any) -> bool:
         if self.kind == "choices":
             return value in self.values
         return isinstance(value, int | float) and self.values[0] <= value <= self.values[1]
 
-    def applies(self, chosen: Flat) -> bool:
+    def is_active(self, chosen: Flat) -> bool:
         return all(chosen.get(key) in allowed for key, allowed in self.when.items())
 
     def suggest(self, trial: optuna.Trial) -> Any:
@@ -70,15 +70,15 @@ class Dimension:
 class Space:
     dimensions: dict[str, Dimension]
 
-    def at(self, settings: Flat) -> Flat:
+    def project(self, settings: Flat) -> Flat:
         """Return the values that `settings` has for the active dimensions. This turns the base preset into a trial."""
-        active = [key for key, dimension in self.dimensions.items() if dimension.applies(settings)]
+        active = [key for key, dimension in self.dimensions.items() if dimension.is_active(settings)]
         return {key: settings[key] for key in active if key in settings}
 
     def suggest(self, trial: optuna.Trial, base: Flat) -> Flat:
         chosen: Flat = {}
         for key, dimension in self.dimensions.items():
-            if dimension.applies(base | chosen):
+            if dimension.is_active(base | chosen):
                 chosen[key] = dimension.suggest(trial)
         return chosen
 
@@ -90,10 +90,10 @@ class Space:
                 yield chosen
                 return
             first, *others = remaining
-            if not first.applies(base | chosen):
+            if not first.is_active(base | chosen):
                 yield from complete(chosen, others)
                 return
-            for value in first.shuffled(random):
+            for value in first.shuffle_values(random):
                 yield from complete(chosen | {first.key: value}, others)
 
         return complete({}, list(self.dimensions.values()))
@@ -103,34 +103,34 @@ class Space:
             if dimension.is_continuous:
                 raise BadInput(f"sampler=grid cannot try every value of space.{key}. List some, as [a, b, c]")
 
-    def written(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         """Return the space as a search's file has it."""
         return {
             key: {dimension.kind: dimension.values, "when": dimension.when}
             for key, dimension in self.dimensions.items()
         }
 
-    def within(self, chosen: Flat) -> Flat:
+    def keep_contained(self, chosen: Flat) -> Flat:
         """Keep only the values that the space contains."""
         searched = {key: value for key, value in chosen.items() if key in self.dimensions}
-        return {key: value for key, value in searched.items() if self.dimensions[key].holds(value)}
+        return {key: value for key, value in searched.items() if self.dimensions[key].contains(value)}
 
     def distributions(self, keys: Iterable[str]) -> dict[str, BaseDistribution]:
         return {key: self.dimensions[key].distribution for key in keys}
 
-    def optuna_params(self, chosen: Flat) -> Flat:
+    def to_optuna_params(self, chosen: Flat) -> Flat:
         """Return `chosen` as Optuna holds it. Values outside the space, as the base preset may have, are left out."""
-        return {key: _to_scalar(value) for key, value in self.within(chosen).items()}
+        return {key: _to_scalar(value) for key, value in self.keep_contained(chosen).items()}
 
 
-def entries(block: Any, prefix: str = "") -> Flat:
+def flatten_entries(block: Any, prefix: str = "") -> Flat:
     """Return the `space` block of a file by dotted key, whether it was written nested or dotted."""
     if not isinstance(block, Mapping):
         raise BadInput("space must map settings to choices or ranges")
     by_key: Flat = {}
     for key, value in block.items():
         is_section = isinstance(value, Mapping) and not value.keys() & {*KINDS, "when"}
-        by_key |= entries(value, f"{prefix}{key}.") if is_section else {f"{prefix}{key}": value}
+        by_key |= flatten_entries(value, f"{prefix}{key}.") if is_section else {f"{prefix}{key}": value}
     return by_key
 
 
@@ -148,14 +148,14 @@ def parse(entries_by_key: Flat, fields: Flat) -> Space:
 
 
 def _parse_dimension(key: str, entry: Any, fields: Flat) -> Dimension:
-    if key.startswith(SHARED):
+    if key.startswith(SHARED_SETTINGS):
         raise BadInput(f"space.{key}: this is not a choice about the model, so it cannot be searched")
     items = dict(entry) if isinstance(entry, Mapping) else {"choices": entry}
     conditions = items.pop("when", {})
     kind, values = next(iter(items.items()), (None, None))
     if len(items) != 1 or kind not in KINDS or not (isinstance(values, list) and values):
         raise BadInput(f"space.{key} must be [a, b, ...], {{range: [low, high]}} or {{log: [low, high]}}")
-    values = [schema.typed(fields[key], key, value) for value in values]
+    values = [schema.coerce(fields[key], key, value) for value in values]
     if kind != "choices":
         if len(values) != 2 or any(type(value) not in (int, float) for value in values) or values[0] >= values[1]:
             raise BadInput(f"space.{key}: a {kind} needs two numbers, the lower first")
@@ -168,7 +168,7 @@ def _parse_dimension(key: str, entry: Any, fields: Flat) -> Dimension:
     when = {}
     for other, allowed in conditions.items():
         allowed = allowed if isinstance(allowed, list) else [allowed]
-        when[other] = [schema.typed(fields[other], other, value) for value in allowed]
+        when[other] = [schema.coerce(fields[other], other, value) for value in allowed]
     return Dimension(key, kind, values, when)
 
 

@@ -14,16 +14,16 @@ from fbcc.config.keys import Flat
 from fbcc.data.stream import Stream
 from fbcc.evaluation import results
 from fbcc.experiments.experiment import Experiment
-from fbcc.experiments.spec import RESERVE, Spec
+from fbcc.experiments.spec import DEFAULT_RESERVE, Spec
 from fbcc.runs import checks
+from fbcc.runs.archive import TRIALS_FILE, Archive
 from fbcc.runs.config import Config
-from fbcc.runs.inputs import TRIALS, Inputs
 from fbcc.runs.key import RunKey
 from fbcc.runs.run import Run
 from fbcc.runs.streams import Streams
 from fbcc.runtime.placement import ScaleSettings
 
-from .precedents import Guide, Script
+from .precedents import SearchRecording, WarmStart
 from .settings import SearchSettings
 from .space import Space
 from .trials import Trial
@@ -41,8 +41,8 @@ class Search(Spec):
     tasks: int
     begun: list[Trial]
     """The trials that it had when this command began. Their space may have been another."""
-    guide: Guide | None
-    script: Script | None
+    warm_start: WarmStart | None
+    recording: SearchRecording | None
 
     @property
     def scale(self) -> ScaleSettings:
@@ -53,7 +53,9 @@ class Search(Spec):
     def size(self) -> float:
         """The number of trials once every run in the space is tried. It is infinite if over `settings.trials`."""
         base, dimensions = self.base.flat(), self.space.dimensions
-        fixed = [trial.chosen for trial in (self.script.trials if self.script else self.begun)] or [self.space.at(base)]
+        fixed = [trial.chosen for trial in (self.recording.trials if self.recording else self.begun)] or [
+            self.space.project(base)
+        ]
         distinct = set(map(self.digest_choice, fixed))
         repeated = len(fixed) - len(distinct)  # A stored search may have tried one run twice.
         for chosen in self.space.combinations(base, Random(0)):
@@ -93,13 +95,13 @@ class Search(Spec):
 
     def get_point(self, trial: Trial) -> Flat:
         """Return a trial's value of each searched setting. One that joined the space later has the base preset's."""
-        return self.space.at(self.base.flat() | trial.chosen)
+        return self.space.project(self.base.flat() | trial.chosen)
 
     def is_inside(self, trial: Trial) -> bool:
         """Return whether today's space holds a trial, so that it may win. The base preset always may."""
         base, point = self.base.flat(), self.get_point(trial)
         return not trial.number or all(
-            self.space.dimensions[key].holds(value) if key in point else value == base.get(key)
+            self.space.dimensions[key].contains(value) if key in point else value == base.get(key)
             for key, value in trial.chosen.items()
         )
 
@@ -109,11 +111,11 @@ class Search(Spec):
     def configure_trial(self, chosen: Flat) -> Config:
         """Return a trial's config. Half of any holdout is reserved, so that what chose a winner does not judge it."""
         config = self.config(chosen)
-        reserve = (config.data.reserve or RESERVE) if config.data.holdout else 0
+        reserve = (config.data.reserve or DEFAULT_RESERVE) if config.data.holdout else 0
         return self.config(chosen | {"data.reserve": reserve})
 
     def configure_rerun(self, chosen: Flat, seed: int) -> Config:
-        return self.reseeded(self.configure_trial(chosen), seed)
+        return self.with_seed(self.configure_trial(chosen), seed)
 
     def plan_run(self, trial: Trial, experiment: Experiment, seed: int | None = None) -> Run:
         """Return a trial's run, or with a `seed` its rerun."""
@@ -140,7 +142,7 @@ class Search(Spec):
         not for others, so no comparison is made there.
         """
         prune, searched = self.settings.prune, self.space.dimensions
-        is_score = results.is_score(self.objectives[0]) and not results.ONE_TASK.search(self.objectives[0])
+        is_score = results.is_score(self.objectives[0]) and not results.SINGLE_TASK_METRIC.search(self.objectives[0])
         if (
             not prune.enabled
             or len(self.objectives) > 1
@@ -155,15 +157,19 @@ class Search(Spec):
     def make_search_key(self, streams: Streams) -> RunKey:
         """Return what a resumed search must share. Its space is free to change."""
         measures = {objective.rpartition("/")[2] for objective in self.objectives}
-        judging = [metric for metric in plugins.of_kind("metric") if metric.name in measures]
+        judging = [metric for metric in plugins.list_by_kind("metric") if metric.name in measures]
         searched = [plugin for config in self.list_corners() for plugin in config.find_plugins()]
         key = self.make_key(self.base, streams, [*searched, *judging])
         return replace(key, criteria={"objective": self.objectives, "limits": self.limits})
 
-    def make_repeat_file(self, inputs: Inputs, trials: int) -> dict[str, Any]:
+    def make_repeat_file(self, inputs: Archive, trials: int) -> dict[str, Any]:
         """Return the file that repeats the search. It follows the trials, which depended on the order of their ends."""
         judging = {"objective": self.objectives, "limits": self.limits, "select": self.settings.select.model_dump()}
-        return self.repeating(inputs) | judging | {"trials": trials, "follow": TRIALS, "space": self.space.written()}
+        return (
+            self.to_repeat_settings(inputs)
+            | judging
+            | {"trials": trials, "follow": TRIALS_FILE, "space": self.space.to_dict()}
+        )
 
     def list_corners(self) -> list[Config]:
         """List the base, and the base with each choice or end of each dimension, under that dimension's conditions."""

@@ -3,13 +3,13 @@
 from typing import Any
 
 from fbcc.config.keys import Flat
-from fbcc.evaluation.results import is_score, shown, with_unit
+from fbcc.evaluation.results import format_metric, is_score, label_with_unit
 from fbcc.experiments.report import Table
 
-from .trade_off import SIZE
+from .trade_off import SIZE_METRIC
 
 
-def settings_of(chosen: Flat) -> list[str]:
+def format_settings(chosen: Flat) -> list[str]:
     return [f"{key}={_format_value(value)}" for key, value in chosen.items()]
 
 
@@ -17,17 +17,17 @@ def _format_value(value: Any) -> str:
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
-def trials_table(summary: dict[str, Any], keys: list[str]) -> Table:
+def build_trials_table(summary: dict[str, Any], keys: list[str]) -> Table:
     objective = summary["objectives"][0]
-    rows = [["trial", with_unit(objective), *keys]]
+    rows = [["trial", label_with_unit(objective), *keys]]
     for trial in summary["trials"]:
-        outcome = shown(trial["value"], objective) if trial["state"] == "complete" else trial["state"]
+        outcome = format_metric(trial["value"], objective) if trial["state"] == "complete" else trial["state"]
         settings = [_format_value(trial["chosen"].get(key, "-")) for key in keys]
         rows.append([_format_trial(trial["number"]), outcome, *settings])
     return Table("Every trial", rows, "Each trial's settings, and its score on one seed.")
 
 
-def tables_of(summary: dict[str, Any]) -> list[Table]:
+def build_tables(summary: dict[str, Any]) -> list[Table]:
     return [_build_candidates_table(summary), _build_front_table(summary)]
 
 
@@ -37,16 +37,16 @@ def _build_candidates_table(summary: dict[str, Any]) -> Table:
     def format_interval(estimate: dict[str, Any] | None) -> str:
         if estimate is None:
             return "failed"
-        mean, margin = shown(estimate["mean"], objective), shown(estimate["margin"], objective)
+        mean, margin = format_metric(estimate["mean"], objective), format_metric(estimate["margin"], objective)
         return f"{mean} ± {margin} (n={estimate['n']})"
 
     columns = ["selection"] + (["report"] if summary["best"]["reported_on"] != objective else [])
     header = ["candidate", "in the search", "on fresh seeds", "on reserved images"][: 2 + len(columns)]
     rows = [[*header, *(f"by {name}" for name in others)]]
     for candidate in summary["candidates"]:
-        in_search = shown(summary["trials"][candidate["trial"]]["value"], objective)
+        in_search = format_metric(summary["trials"][candidate["trial"]]["value"], objective)
         intervals = [format_interval(candidate[column]) for column in columns]
-        beside = [shown(candidate["beside"].get(name, {}).get("mean"), objective) for name in others]
+        beside = [format_metric(candidate["beside"].get(name, {}).get("mean"), objective) for name in others]
         rows.append([_format_trial(candidate["trial"]), in_search, *intervals, *beside])
     caption = f"{objective} of the base preset and the best trials, rerun on fresh seeds: means with 95% t intervals."
     return Table(f"{objective} of the candidates{', %' if is_score(objective) else ''}", rows, caption)
@@ -56,11 +56,11 @@ def _build_front_table(summary: dict[str, Any]) -> Table:
     """Tabulate the Pareto front of the objectives, or of the only objective against the parameters kept."""
     objectives = summary["objectives"]
     numbers = summary["pareto"] if len(objectives) > 1 else [point["trial"] for point in summary["trade_off"]]
-    names = dict.fromkeys([*objectives, SIZE])
-    rows = [["trial", *map(with_unit, names)]]
+    names = dict.fromkeys([*objectives, SIZE_METRIC])
+    rows = [["trial", *map(label_with_unit, names)]]
     for trial in (summary["trials"][number] for number in numbers):
-        values = trial["values"] | {SIZE: trial["parameters"]}
-        rows.append([_format_trial(trial["number"]), *(shown(values[name], name) for name in names)])
+        values = trial["values"] | {SIZE_METRIC: trial["parameters"]}
+        rows.append([_format_trial(trial["number"]), *(format_metric(values[name], name) for name in names)])
     return Table("Pareto front", rows, "The trials that no other beats on every measure, each on one seed.")
 
 

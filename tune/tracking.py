@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fbcc.experiments.report import Document, description
+from fbcc.experiments.report import Document, to_description
 from fbcc.tracking.store import Store
 
 from . import best, champion
@@ -29,4 +29,4 @@ def record_selection(
     store.client.set_tag(parent, "verdict", f"{selection.winner.trial.name}: {selection.verdict}")
     searched = {key: winner[key] for key in search.space.dimensions if key in winner}
     link = champion.register(store, search.experiment, selection.model, parent, selection.sentence, searched)
-    store.describe(parent, f"[The winner's model, with lines that predict]({link})\n\n{description(written)}")
+    store.describe(parent, f"[The winner's model, with lines that predict]({link})\n\n{to_description(written)}")

@@ -3,27 +3,28 @@
 from typing import Any
 
 from fbcc.basics.errors import BadInput
-from fbcc.evaluation.results import sign
+from fbcc.evaluation.results import metric_sign
 
 from .trials import Trial, find_pareto_front
 
-SIZE = "parameters/total"
+SIZE_METRIC = "parameters/total"
 
 
-def front(trials: list[Trial], sizes: dict[int, int], objective: str) -> list[dict[str, Any]]:
+def compute_front(trials: list[Trial], sizes: dict[int, int], objective: str) -> list[dict[str, Any]]:
     """Return the complete trials that no smaller one beats, smallest first. `sizes` is by trial number."""
     points = [
-        Trial(trial.number, {}, "complete", {objective: trial.values[objective], SIZE: sizes[trial.number]})
+        Trial(trial.number, {}, "complete", {objective: trial.values[objective], SIZE_METRIC: sizes[trial.number]})
         for trial in trials
         if trial.number in sizes
     ]
-    best = sorted(find_pareto_front(points, [objective, SIZE]), key=lambda point: point.values[SIZE])
+    best = sorted(find_pareto_front(points, [objective, SIZE_METRIC]), key=lambda point: point.values[SIZE_METRIC])
     return [
-        {"trial": point.number, "value": point.values[objective], "parameters": point.values[SIZE]} for point in best
+        {"trial": point.number, "value": point.values[objective], "parameters": point.values[SIZE_METRIC]}
+        for point in best
     ]
 
 
-def best_within(summary: dict[str, Any], max_parameters: float) -> dict[str, Any]:
+def find_best_within(summary: dict[str, Any], max_parameters: float) -> dict[str, Any]:
     """Return a search's winner if it keeps at most `max_parameters`, and else the best trial that does."""
     if "trade_off" not in summary:
         raise BadInput(f"{summary['name']} did not record parameters. Run it again under its name; it trains nothing")
@@ -33,5 +34,5 @@ def best_within(summary: dict[str, Any], max_parameters: float) -> dict[str, Any
     if not (fitting := [point for point in summary["trade_off"] if point["parameters"] <= max_parameters]):
         smallest = summary["trade_off"][0]["parameters"]
         raise BadInput(f"no trial keeps as few as {max_parameters:,.0f} parameters; the smallest keeps {smallest:,}")
-    best = max(fitting, key=lambda point: sign(summary["objectives"][0]) * point["value"])
+    best = max(fitting, key=lambda point: metric_sign(summary["objectives"][0]) * point["value"])
     return summary["trials"][best["trial"]]

@@ -10,7 +10,7 @@ from typing import Literal
 
 from fbcc import storage
 from fbcc.config.keys import Flat
-from fbcc.evaluation.results import sign
+from fbcc.evaluation.results import metric_sign
 
 State = Literal["running", "complete", "pruned", "failed", "rejected"]
 
@@ -61,4 +61,4 @@ def find_pareto_front(trials: list[Trial], objectives: list[str]) -> list[Trial]
 
 
 def _sign_values(trial: Trial, objectives: list[str]) -> list[float]:
-    return [float(sign(objective) * trial.values[objective]) for objective in objectives]
+    return [float(metric_sign(objective) * trial.values[objective]) for objective in objectives]

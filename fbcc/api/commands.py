@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from fbcc.basics.errors import BadInput
-from fbcc.basics.messages import ToStandardError, Warnings, collecting_warnings
-from fbcc.config.reading import read_dictionary, read_source
+from fbcc.basics.messages import StderrHandler, WarningCollector, collect_warnings
+from fbcc.config.reading import flatten_overrides, normalise_source
 from fbcc.storage.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -40,12 +40,12 @@ def train(
     from fbcc.runs import single
 
     with _session(workspace, dry_run, price_per_hour) as (streams, warnings):
-        loaded = single.load(read_source(preset), read_dictionary(settings), streams)
+        loaded = single.load(normalise_source(preset), flatten_overrides(settings), streams)
         if dry_run:
             run = loaded.run
             expected = [forecast.Expected(run, done=run.is_finished)]
-            return warnings.added_to(forecast.forecast(expected, streams, run.config.scale, True, price_per_hour))
-        return warnings.added_to(_plain(single.train(loaded, streams)))
+            return warnings.add_to(forecast.forecast(expected, streams, run.config.scale, True, price_per_hour))
+        return warnings.add_to(_plain(single.train(loaded, streams)))
 
 
 def tune(
@@ -62,16 +62,16 @@ def tune(
     from fbcc.roots.tune import loading
 
     with _session(workspace, dry_run, price_per_hour) as (streams, warnings):
-        loaded = loading.load(read_source(search), read_dictionary(settings), streams)
+        loaded = loading.load(normalise_source(search), flatten_overrides(settings), streams)
         if dry_run:
             from fbcc.roots.tune.expected import list_expected_runs
 
-            return warnings.added_to(
+            return warnings.add_to(
                 forecast(list_expected_runs(loaded, streams), streams, loaded.scale, False, price_per_hour)
             )
         from fbcc.roots.tune.search import run  # Slow to import, so bad input is refused first.
 
-        return warnings.added_to(_plain(run(loaded, streams, began)))
+        return warnings.add_to(_plain(run(loaded, streams, began)))
 
 
 def ablate(
@@ -88,26 +88,26 @@ def ablate(
     from fbcc.roots.ablations.study import list_expected_runs, run
 
     with _session(workspace, dry_run, price_per_hour) as (streams, warnings):
-        loaded = loading.load(read_source(study), read_dictionary(settings), streams)
+        loaded = loading.load(normalise_source(study), flatten_overrides(settings), streams)
         if dry_run:
-            return warnings.added_to(
+            return warnings.add_to(
                 forecast(list_expected_runs(loaded, streams), streams, loaded.base.scale, False, price_per_hour)
             )
-        return warnings.added_to(_plain(run(loaded, streams)))
+        return warnings.add_to(_plain(run(loaded, streams)))
 
 
 def results(workspace: Place | None = None) -> "pd.DataFrame":
     """One row for each run in a workspace, with its settings and final metrics. It needs neither Ray nor MLflow."""
     from fbcc.runs.workspace import listing
 
-    return listing.tabulate_runs(Workspace.at(workspace))
+    return listing.tabulate_runs(Workspace.locate(workspace))
 
 
 def history(workspace: Place | None = None, name: str | None = None) -> "pd.DataFrame":
     """One row for each entry of every accuracy matrix and each point of every curve, or those of the work `name`."""
     from fbcc.runs.workspace import history
 
-    return history.tabulate_history(Workspace.at(workspace), name)
+    return history.tabulate_history(Workspace.locate(workspace), name)
 
 
 def _plain(document: dict[str, Any]) -> dict[str, Any]:
@@ -115,13 +115,15 @@ def _plain(document: dict[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def _session(workspace: Place | None, dry_run: bool, price: float | None) -> Iterator[tuple["Streams", Warnings]]:
+def _session(
+    workspace: Place | None, dry_run: bool, price: float | None
+) -> Iterator[tuple["Streams", WarningCollector]]:
     from fbcc.runs.streams import Streams
 
     if price is not None and not (dry_run and price >= 0):
         raise BadInput("a price per hour is for a dry run, and cannot be negative")
-    with _showing_progress(), collecting_warnings() as warnings:
-        yield Streams(Workspace.at(workspace)), warnings
+    with _showing_progress(), collect_warnings() as warnings:
+        yield Streams(Workspace.locate(workspace)), warnings
 
 
 @contextmanager
@@ -131,7 +133,7 @@ def _showing_progress() -> Iterator[None]:
     if logger.hasHandlers():
         yield
         return
-    level, handler = logger.level, ToStandardError()
+    level, handler = logger.level, StderrHandler()
     logger.addHandler(handler)
     logger.setLevel(level or logging.INFO)
     try:

@@ -9,12 +9,12 @@ from pydantic import create_model
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.config.plugins import Kind
-from fbcc.data.sources import SOURCES
-from fbcc.evaluation.results import LISTS
+from fbcc.data.datasets import DATASETS
+from fbcc.evaluation.results import LIST_ENTRIES
 from fbcc.experiments.glossary import MEASURES
 from fbcc.methods.base import Method
 from fbcc.methods.fbcc_settings import Weights
-from fbcc.methods.registry import BUILT_IN
+from fbcc.methods.registry import BUILT_IN_METHODS
 from fbcc.methods.settings import FeatureSettings, MethodSettings
 from fbcc.networks.students import STUDENTS
 
@@ -44,7 +44,7 @@ def dataset(name: str) -> Callable[[F], F]:
 
     The function takes `data.path` or None, and returns (images, labels) or (images, labels, is_test).
     """
-    return _make_decorator("dataset", name, SOURCES)
+    return _make_decorator("dataset", name, DATASETS)
 
 
 def metric(name: str) -> Callable[[F], F]:
@@ -53,12 +53,12 @@ def metric(name: str) -> Callable[[F], F]:
     The function takes two integer arrays, of each scored image's class and its cluster. It returns a fraction, where
     higher is better.
     """
-    return _make_decorator("metric", name, [*MEASURES, *LISTS])
+    return _make_decorator("metric", name, [*MEASURES, *LIST_ENTRIES])
 
 
 def method(name: str, settings: type[MethodSettings] = FeatureSettings) -> Callable[[M], M]:
     """Register a subclass of `fbcc.Method` for `method.name=NAME`, with `settings` as its `method.*` settings."""
-    register = _make_decorator("method", name, BUILT_IN)
+    register = _make_decorator("method", name, BUILT_IN_METHODS)
 
     def decorate(method_class: M) -> M:
         is_method = isinstance(method_class, type) and issubclass(method_class, Method)

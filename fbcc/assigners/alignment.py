@@ -16,7 +16,7 @@ from fbcc.data.batches import TaskInputs
 from fbcc.losses.supervised import BASE_TEMPERATURE
 from fbcc.methods.fnc2 import FNC2
 from fbcc.networks.frozen import Frozen
-from fbcc.networks.sizes import count, values_kept
+from fbcc.networks.sizes import count_parameters, count_stored_values
 
 RIDGE = 0.01  # A share of the mean variance. On Fashion-MNIST, anything from 1e-4 to this scores within two points.
 
@@ -39,18 +39,19 @@ class Aligned(Assigner):
 
     def fit(self, method: FNC2, images: TaskInputs, partition: Partition) -> None:
         if self.last_encoder:
-            self.alignment.follow((self.last_encoder(chunk), method.encoder(chunk)) for chunk in images.plain())
+            self.alignment.follow((self.last_encoder(chunk), method.encoder(chunk)) for chunk in images.iter_chunks())
         sizes = images.labels.bincount()
         self.alignment.learn(
-            (method.encoder(chunk), method.prototypes[labels], 1 / sizes[labels]) for chunk, labels in images.labelled()
+            (method.encoder(chunk), method.prototypes[labels], 1 / sizes[labels])
+            for chunk, labels in images.iter_labelled_chunks()
         )
 
     def forward(self, method: FNC2, images: Tensor) -> Scores:
         prototypes = method.prototypes[: len(self.parts)]
         return Scores(self.alignment(method.encoder(images)) @ prototypes.T / BASE_TEMPERATURE)
 
-    def parameter_counts(self) -> dict[str, int]:
-        return {"prototypes": values_kept(self.alignment), "copies": count(self)}
+    def count_parameters_by_role(self) -> dict[str, int]:
+        return {"prototypes": count_stored_values(self.alignment), "copies": count_parameters(self)}
 
 
 class Alignment(nn.Module):

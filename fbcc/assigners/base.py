@@ -14,6 +14,7 @@ Shapes: B inputs, N sampled inputs, P parts over all tasks.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import torch
@@ -23,8 +24,7 @@ from fbcc.basics import seeds
 from fbcc.basics.errors import BadInput
 from fbcc.clustering.count import estimate_cluster_count
 from fbcc.clustering.joining import JoiningRule
-from fbcc.clustering.neighbours import thumbnails
-from fbcc.clustering.partition import MOST_IMAGES, best_partition
+from fbcc.clustering.partition import MAX_SAMPLE_SIZE, choose_partition
 from fbcc.data.batches import TaskInputs
 from fbcc.methods.base import Method
 
@@ -86,9 +86,8 @@ class Assigner(nn.Module):
     right after the method's. `curation.py` has the interfaces through which a user changes the parts.
     """
 
-    finds_its_own_count: ClassVar[bool] = False
+    finds_cluster_count: ClassVar[bool] = False
     """Whether the assigner can cluster a task without a count. A method that takes no step then needs none either."""
-    learns_corrections: ClassVar[bool] = False
 
     def __init__(self, method: Any):
         super().__init__()
@@ -98,11 +97,13 @@ class Assigner(nn.Module):
         """Return the numbers of the parts that a task fitted."""
         return [number for number, part in enumerate(self.parts) if part.task == task and not part.is_correction]
 
-    def clusters_to_train(self, method: Method, inputs: TaskInputs, rule: JoiningRule) -> int:
+    def choose_cluster_count(self, method: Method, inputs: TaskInputs, rule: JoiningRule) -> int:
         """Return how many clusters the method is to learn on a task that came without a count."""
         # A teacher that has yet to learn these images describes them poorly, unless it is pretrained.
-        describe = method.embed if method.setup.teacher.pretrained or inputs.are_rows else thumbnails
-        points = embed_sample(describe, inputs, inputs.sample(MOST_IMAGES))
+        describe = (
+            method.embed if method.setup.teacher.pretrained else partial(inputs.embed_before_training, method.embed)
+        )
+        points = embed_sample(describe, inputs, inputs.sample_indices(MAX_SAMPLE_SIZE))
         return max(estimate_cluster_count(points, method.setup.seed), rule.new_clusters or 1)
 
     def start_task(self, method: Any) -> None:
@@ -113,7 +114,7 @@ class Assigner(nn.Module):
         self, method: Any, inputs: TaskInputs, known: Sequence[KnownCluster], rule: JoiningRule | None
     ) -> Partition:
         """Divide the task's inputs into parts. With a `rule`, some of them may belong to `known` clusters."""
-        return Partition(inputs.sample(MOST_IMAGES), torch.zeros(0, dtype=torch.long))
+        return Partition(inputs.sample_indices(MAX_SAMPLE_SIZE), torch.zeros(0, dtype=torch.long))
 
     def fit(self, method: Any, inputs: TaskInputs, partition: Partition) -> None:
         """Fit the task's parts. `inputs.replayed` holds the images that the method had kept before this task."""
@@ -129,7 +130,7 @@ class Assigner(nn.Module):
 
     def _choose_among(self, parts: list[int], method: Any, inputs: TaskInputs) -> Tensor:
         """Return each input's likeliest part, as a position in `parts`."""
-        return torch.cat([self(method, chunk).log_scores[:, parts].argmax(dim=1) for chunk in inputs.plain()])
+        return torch.cat([self(method, chunk).log_scores[:, parts].argmax(dim=1) for chunk in inputs.iter_chunks()])
 
     def compress(self) -> None:
         """Cut what the assigner remembers of its images to size, once the task's images are counted."""
@@ -154,29 +155,26 @@ class Assigner(nn.Module):
         """Return the remoteness that decides whether a new part joins a known cluster."""
         return scores.remoteness
 
-    def most_pieces(self, cluster: KnownCluster) -> int | None:
-        return None
-
     def erase(self, parts: Sequence[int]) -> None:
         """Wipe what these parts say of their images. They are in no cluster, so no prediction changes."""
 
-    def parameter_counts(self) -> dict[str, int]:
+    def count_parameters_by_role(self) -> dict[str, int]:
         """Return the numbers of values kept, by what they are for. The model adds them to the method's."""
         return {}
 
 
 def cluster_sample(method: Method, inputs: TaskInputs, sample: Tensor) -> Partition:
     """Return the partition that best keeps neighbours together: the method's own, or one found on its features."""
-    described = [method.describe(chunk) for chunk in inputs.at(sample)]
-    spaces = [torch.cat(pieces) for pieces in zip(*(chunk.spaces for chunk in described), strict=True)]
-    proposals = [torch.cat(pieces) for pieces in zip(*(chunk.splits for chunk in described), strict=True)]
+    described = [method.describe(chunk) for chunk in inputs.iter_chunks_at(sample)]
+    spaces = [torch.cat(pieces) for pieces in zip(*(chunk.feature_spaces for chunk in described), strict=True)]
+    proposals = [torch.cat(pieces) for pieces in zip(*(chunk.partitions for chunk in described), strict=True)]
     seed = seeds.derive(method.setup.seed, method.task)
-    return Partition(sample, best_partition(spaces, method.clusters[-1], seed, proposals).to(inputs.device))
+    return Partition(sample, choose_partition(spaces, method.clusters[-1], seed, proposals).to(inputs.device))
 
 
 def embed_sample(network: Callable[[Tensor], Tensor], inputs: TaskInputs, sample: Tensor) -> Tensor:
     """Return the network's outputs for the task's inputs at the positions in `sample`."""
-    return torch.cat([network(chunk) for chunk in inputs.at(sample)])
+    return torch.cat([network(chunk) for chunk in inputs.iter_chunks_at(sample)])
 
 
 @torch.no_grad()

@@ -18,13 +18,13 @@ from fbcc.assigners.base import KnownCluster, Partition, Scores, cluster_sample,
 from fbcc.assigners.curation import Correctable
 from fbcc.clustering.gaussians import RADIUS_QUANTILE, PooledGaussians
 from fbcc.clustering.joining import JoiningRule
-from fbcc.clustering.partition import MOST_IMAGES
+from fbcc.clustering.partition import MAX_SAMPLE_SIZE
 from fbcc.data.batches import TaskInputs
-from fbcc.data.inputs import in_chunks
+from fbcc.data.inputs import apply_in_chunks
 from fbcc.methods.base import Method
 from fbcc.networks.encoder import Encoder
 from fbcc.networks.frozen import Frozen
-from fbcc.networks.sizes import values_kept
+from fbcc.networks.sizes import count_stored_values
 
 SHRINKAGE = 0.03
 DRIFT_RIDGE = 1e-3
@@ -40,18 +40,18 @@ class Carried(Correctable):
         super().__init__(method)
         self.register_buffer("radius", torch.ones(()))
         self.register_buffer("widening", torch.ones(()))
-        self.moving = nn.ModuleList(PooledGaussians(trunk.width, SHRINKAGE) for trunk in method.trunks().training)
+        self.moving = nn.ModuleList(PooledGaussians(trunk.width, SHRINKAGE) for trunk in method.get_trunks().training)
         self.anchored = nn.ModuleList()
         self.previous = nn.ModuleList()  # The networks in training, as the last task left them.
 
     def start_task(self, method: Method) -> None:
         super().start_task(method)
-        trunks = method.trunks()
+        trunks = method.get_trunks()
         if method.task > 1:
             self.previous = nn.ModuleList(Frozen(deepcopy(trunk)) for trunk in trunks.training)
         if trunks.past:
             # The newest frozen network is a copy of one in training, so that one's Gaussians are true of it.
-            self.anchored.append(deepcopy(self.moving[trunks.copied]))
+            self.anchored.append(deepcopy(self.moving[trunks.copied_index]))
             del self.anchored[: -len(trunks.past)]
         for density, _ in self._pair_densities(method):
             density.grow(method.clusters[-1])
@@ -59,7 +59,7 @@ class Carried(Correctable):
     def cluster_task(
         self, method: Method, inputs: TaskInputs, known: Sequence[KnownCluster], rule: JoiningRule | None
     ) -> Partition:
-        return cluster_sample(method, inputs, inputs.sample(MOST_IMAGES))
+        return cluster_sample(method, inputs, inputs.sample_indices(MAX_SAMPLE_SIZE))
 
     def fit(self, method: Method, inputs: TaskInputs, partition: Partition) -> None:
         earlier_radius = self.radius * self.widening + self._carry(method, inputs)
@@ -69,7 +69,7 @@ class Carried(Correctable):
             features = embed_sample(trunk, inputs, partition.sample)
             density.add(features, partition.labels, task_parts)
             distances.append(density.distances(features))
-            unseen_distances.append(density.left_out(distances[-1], partition.labels + task_parts[0]))
+            unseen_distances.append(density.leave_one_out_distances(distances[-1], partition.labels + task_parts[0]))
         self.radius.copy_(_fit_radius(distances))
         unseen_radius = _fit_radius(unseen_distances)
         wide_radius = earlier_radius.lerp(unseen_radius, len(task_parts) / len(self.parts)).maximum(unseen_radius)
@@ -79,10 +79,10 @@ class Carried(Correctable):
         """Move the earlier parts with the features. Returns how much further that leaves them from their images."""
         if not self.previous:
             return 0.0
-        probes = inputs.drift_probes()
+        probes = inputs.make_drift_probes()
         densities = self._pair_densities(method)
         errors = [
-            density.carry(in_chunks(previous, probes), in_chunks(trunk, probes), DRIFT_RIDGE)
+            density.carry(apply_in_chunks(previous, probes), apply_in_chunks(trunk, probes), DRIFT_RIDGE)
             for (density, trunk), previous in zip(densities, self.previous, strict=False)
         ]
         return sum(errors) / len(densities)
@@ -105,14 +105,14 @@ class Carried(Correctable):
 
     def _fit_correction(self, method: Method, inputs: Tensor, towards: int, *, closely: bool) -> None:
         for density, trunk in self._pair_densities(method):
-            density.add_correction(in_chunks(trunk, inputs), towards, closely=closely)
+            density.add_correction(apply_in_chunks(trunk, inputs), towards, closely=closely)
 
     def erase(self, parts: Sequence[int]) -> None:
         for density in cast(list[PooledGaussians], [*self.moving, *self.anchored]):
             density.means[list(parts)] = 0
 
-    def parameter_counts(self) -> dict[str, int]:
-        return {"carried": values_kept(self) - self.widening.numel()}
+    def count_parameters_by_role(self) -> dict[str, int]:
+        return {"carried": count_stored_values(self) - self.widening.numel()}
 
     def _measure_distances(self, method: Method, inputs: Tensor) -> Tensor:
         """Return the (networks, B, P) squared distances."""
@@ -120,7 +120,7 @@ class Carried(Correctable):
 
     def _pair_densities(self, method: Method) -> list[tuple[PooledGaussians, Encoder]]:
         """Return each density with the network whose features it describes. Those in training come first."""
-        trunks = method.trunks()
+        trunks = method.get_trunks()
         densities = cast(list[PooledGaussians], [*self.moving, *self.anchored])
         return list(zip(densities, [*trunks.training, *trunks.past], strict=True))
 

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 from fbcc.assigners.base import Assigner, Partition, Scores, embed_sample, measure_feature_width
 from fbcc.basics import seeds
-from fbcc.clustering.partition import fitted_k_means
+from fbcc.clustering.partition import fit_k_means
 from fbcc.data.batches import TaskInputs
 from fbcc.methods.base import Method
 from fbcc.networks.weights import resize_on_load
@@ -35,10 +35,10 @@ class Centres(Assigner):
         self.centres = pad(self.centres, (0, 0, 0, method.clusters[-1]))
 
     def fit(self, method: Method, inputs: TaskInputs, partition: Partition) -> None:
-        self.centres = method.widened(self.centres)
+        self.centres = method.pad_old_features(self.centres)
         task_parts = self.get_task_parts(method.task)
         features = embed_sample(method.embed, inputs, partition.sample)
-        k_means = fitted_k_means(features, len(task_parts), seeds.derive(method.setup.seed, method.task), starts=10)
+        k_means = fit_k_means(features, len(task_parts), seeds.derive(method.setup.seed, method.task), starts=10)
         self.centres[task_parts] = torch.from_numpy(k_means.cluster_centers_).to(self.centres)
         self.spread.fill_(max(k_means.inertia_ / len(features), 1e-8))
 
@@ -49,5 +49,5 @@ class Centres(Assigner):
     def erase(self, parts: Sequence[int]) -> None:
         self.centres[list(parts)] = 0
 
-    def parameter_counts(self) -> dict[str, int]:
+    def count_parameters_by_role(self) -> dict[str, int]:
         return {"centres": self.centres.numel()}

@@ -8,7 +8,7 @@ from torch.nn.functional import normalize, one_hot
 
 from fbcc.assigners.base import Assigner, Partition, Scores
 from fbcc.data.batches import TaskInputs
-from fbcc.data.inputs import in_chunks
+from fbcc.data.inputs import apply_in_chunks
 from fbcc.methods.base import Method
 from fbcc.methods.classifier import Classifier
 
@@ -23,10 +23,10 @@ class ClassMeans(Assigner):
         self.register_buffer("means", torch.zeros(method.settings.capacity, method.encoder.width))
 
     def fit(self, method: Method, images: TaskInputs, partition: Partition) -> None:
-        kept, labels = method.kept()
+        kept, labels = method.get_kept_images()
         if images.settings.flip:  # Mirror images count where the augmentation says that they keep their class.
             kept, labels = torch.cat([kept, kept.flip(3)]), labels.repeat(2)
-        features = in_chunks(method.embed, kept)
+        features = apply_in_chunks(method.embed, kept)
         sums = one_hot(labels, len(self.means)).T.float() @ normalize(features, dim=1)
         self.means.copy_(normalize(sums, dim=1))
 
@@ -37,5 +37,5 @@ class ClassMeans(Assigner):
     def erase(self, parts: Sequence[int]) -> None:
         self.means[list(parts)] = 0
 
-    def parameter_counts(self) -> dict[str, int]:
+    def count_parameters_by_role(self) -> dict[str, int]:
         return {"centres": self.means.numel()}

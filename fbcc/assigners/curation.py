@@ -13,8 +13,6 @@ from fbcc.methods.base import Method
 class Correctable(Assigner):
     """An assigner that can add a part for a few inputs whose cluster a user has given."""
 
-    learns_corrections = True
-
     def add_correction(self, method: Method, inputs: Tensor, towards: int, *, closely: bool) -> int:
         """Add a part for the inputs, and return its number. It leans `towards` that part, or follows them `closely`."""
         self._fit_correction(method, inputs, towards, closely=closely)

@@ -15,13 +15,13 @@ from fbcc.assigners.base import KnownCluster, Partition, Scores, cluster_sample,
 from fbcc.assigners.curation import Correctable
 from fbcc.clustering.gaussians import Gaussians, fit_quantile_radii
 from fbcc.clustering.joining import JoiningRule
-from fbcc.clustering.partition import MOST_IMAGES
+from fbcc.clustering.partition import MAX_SAMPLE_SIZE
 from fbcc.data.batches import TaskInputs
-from fbcc.data.inputs import in_chunks
+from fbcc.data.inputs import apply_in_chunks
 from fbcc.methods.base import Method
 from fbcc.networks.encoder import Encoder
 from fbcc.networks.frozen import Frozen
-from fbcc.networks.sizes import values_kept
+from fbcc.networks.sizes import count_stored_values
 from fbcc.networks.weights import resize_on_load
 
 SHRINKAGE = 0.03
@@ -53,7 +53,7 @@ class Expert(nn.Module):
         self.radii.copy_(fit_quantile_radii(left_out / scale, labels, len(self.radii)))
 
     def add_correction(self, images: Tensor, towards: int, *, closely: bool) -> None:
-        features = in_chunks(self.trunk, images)
+        features = apply_in_chunks(self.trunk, images)
         self.density.add_correction(features, towards, closely=closely)
         radius = self.radii[towards] + self.density.distances(features)[:, -1].mean()
         self.radii = torch.cat([self.radii, radius[None]])
@@ -70,15 +70,15 @@ class Experts(Correctable):
 
     def start_task(self, method: Method) -> None:
         super().start_task(method)
-        self.experts.append(Expert(method.trunks().training[-1], method.clusters[-1]))
+        self.experts.append(Expert(method.get_trunks().training[-1], method.clusters[-1]))
 
     def cluster_task(
         self, method: Method, inputs: TaskInputs, known: Sequence[KnownCluster], rule: JoiningRule | None
     ) -> Partition:
-        return cluster_sample(method, inputs, inputs.sample(MOST_IMAGES))
+        return cluster_sample(method, inputs, inputs.sample_indices(MAX_SAMPLE_SIZE))
 
     def fit(self, method: Method, inputs: TaskInputs, partition: Partition) -> None:
-        trunk = method.trunks().training[-1]
+        trunk = method.get_trunks().training[-1]
         self.experts[-1].fit(trunk, embed_sample(trunk, inputs, partition.sample), partition.labels)
 
     def forward(self, method: Method, images: Tensor) -> Scores:
@@ -102,5 +102,5 @@ class Experts(Correctable):
             expert, position = self._locate_part(part)
             expert.density.means[position] = 0
 
-    def parameter_counts(self) -> dict[str, int]:
-        return {"experts": values_kept(self)}
+    def count_parameters_by_role(self) -> dict[str, int]:
+        return {"experts": count_stored_values(self)}

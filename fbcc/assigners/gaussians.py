@@ -17,11 +17,11 @@ from fbcc.clustering import calibration
 from fbcc.clustering.coverage import choose_covering_sample
 from fbcc.clustering.gaussians import EMPTY_LOG_SCORE, PooledGaussians
 from fbcc.clustering.joining import JoiningRule
-from fbcc.clustering.partition import MOST_IMAGES
+from fbcc.clustering.partition import MAX_SAMPLE_SIZE
 from fbcc.data.batches import TaskInputs
-from fbcc.data.inputs import in_chunks
+from fbcc.data.inputs import apply_in_chunks
 from fbcc.methods.base import Method
-from fbcc.networks.sizes import values_kept
+from fbcc.networks.sizes import count_stored_values
 from fbcc.networks.weights import resize_on_load
 
 SHRINKAGE = 1.0  # Thousands of features, and often only hundreds of images.
@@ -61,10 +61,10 @@ class SharedGaussians(Correctable):
 
     def _choose_sample(self, inputs: TaskInputs) -> Tensor:
         """Choose a sample that misses no rare class. Rows are cheap, so all of them are looked at."""
-        if len(inputs) <= MOST_IMAGES:
+        if len(inputs) <= MAX_SAMPLE_SIZE:
             return torch.arange(len(inputs))
         embed = partial(embed_sample, normalise_rows, inputs)
-        return choose_covering_sample(embed, len(inputs), seeds.generator(*inputs.name, "sample"))
+        return choose_covering_sample(embed, len(inputs), seeds.generator(*inputs.seed_key, "sample"))
 
     def fit(self, method: Method, inputs: TaskInputs, partition: Partition) -> None:
         task_parts = self.get_task_parts(method.task)
@@ -89,7 +89,7 @@ class SharedGaussians(Correctable):
         clusters = indices[indices >= 0].unique()
         scores = torch.stack([part_scores[:, indices == index].logsumexp(dim=1) for index in clusters], dim=1)
         keeps_cluster = clusters[scores.argmax(dim=1)] == indices[parts]
-        return calibration.temperature(scores, self._estimate_accuracy(keeps_cluster, partition, indices))
+        return calibration.fit_temperature(scores, self._estimate_accuracy(keeps_cluster, partition, indices))
 
     def _get_fitted_features(self, method: Method, inputs: TaskInputs, partition: Partition) -> tuple[Tensor, Tensor]:
         """Return the task's unit features that have a part, and their parts."""
@@ -111,14 +111,14 @@ class SharedGaussians(Correctable):
         distances = self.density.distances(normalise_rows(inputs))
         task_parts = torch.tensor(self.get_task_parts(method.task), device=inputs.device)
         parts = task_parts[self.density.log_scores(distances)[:, task_parts].argmax(dim=1)]
-        return Scores(self.density.log_scores(self.density.left_out(distances, parts)))
+        return Scores(self.density.log_scores(self.density.leave_one_out_distances(distances, parts)))
 
     def are_typical(self, inputs: Tensor, part: int) -> bool:
-        shift = self.density.measure_shift(in_chunks(normalise_rows, inputs), part)
+        shift = self.density.measure_shift(apply_in_chunks(normalise_rows, inputs), part)
         return shift < 1 / len(inputs) + MAX_TYPICAL_SHIFT
 
     def _fit_correction(self, method: Method, inputs: Tensor, towards: int, *, closely: bool) -> None:
-        features = in_chunks(normalise_rows, inputs)
+        features = apply_in_chunks(normalise_rows, inputs)
         self.density.add_correction(features, towards, closely=closely)
         # A mean of few images strays, but one or two must not make a whole region familiar.
         widening = 1 + 1 / len(features) if len(features) >= MIN_IMAGES_TO_WIDEN else 1.0
@@ -128,5 +128,5 @@ class SharedGaussians(Correctable):
     def erase(self, parts: Sequence[int]) -> None:
         self.density.means[list(parts)] = 0
 
-    def parameter_counts(self) -> dict[str, int]:
-        return {"experts": values_kept(self)}
+    def count_parameters_by_role(self) -> dict[str, int]:
+        return {"experts": count_stored_values(self)}

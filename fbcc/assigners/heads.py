@@ -8,10 +8,10 @@ from fbcc.assigners.base import Assigner, Scores
 
 
 class HasHeads(Protocol):
-    def by_heads(self, inputs: Tensor) -> Tensor:
+    def score_with_heads(self, inputs: Tensor) -> Tensor:
         """Return the (B, clusters of all tasks) log-scores."""
 
 
 class Heads(Assigner):
     def forward(self, method: HasHeads, inputs: Tensor) -> Scores:
-        return Scores(method.by_heads(inputs))
+        return Scores(method.score_with_heads(inputs))

@@ -11,7 +11,7 @@ from fbcc.data.batches import TaskInputs
 from fbcc.methods.base import Method
 from fbcc.methods.co2l import Co2L
 from fbcc.methods.phases import MOMENTUM
-from fbcc.networks.sizes import count
+from fbcc.networks.sizes import count_parameters
 
 BATCH_SIZE = 256
 MILESTONES = (0.6, 0.75, 0.9)  # The shares of the epochs after which the learning rate falls.
@@ -26,12 +26,12 @@ class Probe(Assigner):
 
     def fit(self, method: Co2L, images: TaskInputs, partition: Partition) -> None:
         settings = method.settings
-        images = images.replaying(images.replayed.first(settings.probe_buffer))
+        images = images.with_replay(images.replayed.take_first(settings.probe_buffer))
         optimiser = torch.optim.SGD(self.head.parameters(), momentum=MOMENTUM)
         for epoch in range(settings.probe_epochs):
             drops = sum(epoch >= share * settings.probe_epochs for share in MILESTONES)
             optimiser.param_groups[0]["lr"] = settings.probe_learning_rate * DECAY**drops
-            for views, labels in images.balanced(epoch, BATCH_SIZE):
+            for views, labels in images.iter_balanced_views(epoch, BATCH_SIZE):
                 features = method.embed(views)
                 with torch.enable_grad():
                     cross_entropy(self.head(features), labels).backward()
@@ -44,5 +44,5 @@ class Probe(Assigner):
     def erase(self, parts: Sequence[int]) -> None:
         self.head.weight[list(parts)] = 0
 
-    def parameter_counts(self) -> dict[str, int]:
-        return {"heads": count(self)}
+    def count_parameters_by_role(self) -> dict[str, int]:
+        return {"heads": count_parameters(self)}

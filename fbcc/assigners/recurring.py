@@ -11,7 +11,7 @@ import torch
 
 from fbcc.assigners.base import Assigner, Destinations, KnownCluster, Scores
 from fbcc.clustering.joining import JoiningRule, choose_destinations
-from fbcc.clustering.partition import MOST_IMAGES
+from fbcc.clustering.partition import MAX_SAMPLE_SIZE
 from fbcc.data.batches import TaskInputs
 from fbcc.methods.base import Method
 
@@ -28,7 +28,9 @@ def join_by_remoteness(
 ) -> Destinations:
     """Place the task's fitted parts by how far their inputs lie from the known clusters and from each other."""
     task_parts = assigner.get_task_parts(method.task)
-    scores: list[Scores] = [assigner(method, chunk) for chunk in inputs.at(inputs.sample(MOST_IMAGES))]
+    scores: list[Scores] = [
+        assigner(method, chunk) for chunk in inputs.iter_chunks_at(inputs.sample_indices(MAX_SAMPLE_SIZE))
+    ]
     remoteness_chunks = [chunk for chunk in map(assigner.get_joining_remoteness, scores) if chunk is not None]
     if not remoteness_chunks:
         if known:

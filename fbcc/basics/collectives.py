@@ -12,14 +12,14 @@ def rank() -> int:
     return dist.get_rank() if dist.is_initialized() else 0
 
 
-def workers() -> int:
+def world_size() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
-def share(rows: int, worker_rank: int | None = None) -> slice:
+def worker_slice(rows: int, worker_rank: int | None = None) -> slice:
     """Return the rows of a global batch that one worker takes. Two workers' slices differ by at most one row."""
     index = rank() if worker_rank is None else worker_rank
-    return slice(rows * index // workers(), rows * (index + 1) // workers())
+    return slice(rows * index // world_size(), rows * (index + 1) // world_size())
 
 
 def gather(local: Tensor, rows: int) -> Tensor:
@@ -29,20 +29,20 @@ def gather(local: Tensor, rows: int) -> Tensor:
     gradient for its own rows, so the backward pass sends nothing. That gradient is scaled by the number of
     workers because DistributedDataParallel averages where the parts of one loss have to be summed.
     """
-    if workers() == 1:
+    if world_size() == 1:
         return local
     # all_gather aborts the process when shapes differ, so pad to the largest share.
-    padded = local.new_zeros(local.shape[0], math.ceil(rows / workers()), *local.shape[2:])
+    padded = local.new_zeros(local.shape[0], math.ceil(rows / world_size()), *local.shape[2:])
     padded[:, : local.shape[1]] = local.detach()
-    received = [torch.empty_like(padded) for _ in range(workers())]
+    received = [torch.empty_like(padded) for _ in range(world_size())]
     dist.all_gather(received, padded)
-    slices = [tensor[:, : len(range(rows)[share(rows, index)])] for index, tensor in enumerate(received)]
-    slices[rank()] = local.detach() + workers() * (local - local.detach())
+    slices = [tensor[:, : len(range(rows)[worker_slice(rows, index)])] for index, tensor in enumerate(received)]
+    slices[rank()] = local.detach() + world_size() * (local - local.detach())
     return torch.cat(slices, dim=1)
 
 
 def copy_from_first_worker(tensors: Iterable[Tensor]) -> None:
-    if workers() > 1:
+    if world_size() > 1:
         for tensor in tensors:
             dense = tensor.contiguous()
             dist.broadcast(dense, src=0)

@@ -31,7 +31,7 @@ class CannotWrite(OSError):
         return f"cannot write {self.filename}: {self.strerror}. Make room there or fix that, and repeat the command"
 
 
-def out_of_memory(error: BaseException) -> str | None:
+def describe_out_of_memory(error: BaseException) -> str | None:
     """Return advice for the user if `error` means that memory ran out. Torch reports that as a RuntimeError."""
     if not (isinstance(error, MemoryError) or re.search(r"can't allocate memory|out of memory", str(error))):
         return None

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 
-class ToStandardError(logging.Handler):
+class StderrHandler(logging.Handler):
     """A handler that prints each warning only once, although every seed of a study may give it."""
 
     def __init__(self) -> None:
@@ -25,7 +25,7 @@ class ToStandardError(logging.Handler):
         print(text, file=sys.stderr)
 
 
-class Warnings(logging.Handler):
+class WarningCollector(logging.Handler):
     """A handler that keeps a command's warnings for its result, which may be all that a script or Ray job sees."""
 
     def __init__(self) -> None:
@@ -35,13 +35,13 @@ class Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         self.texts.append(record.getMessage())
 
-    def added_to(self, result: dict[str, Any]) -> dict[str, Any]:
+    def add_to(self, result: dict[str, Any]) -> dict[str, Any]:
         return result | {"warnings": list(dict.fromkeys([*result.get("warnings", ()), *self.texts]))}
 
 
 @contextmanager
-def collecting_warnings() -> Iterator[Warnings]:
-    logger, warnings = logging.getLogger("fbcc"), Warnings()
+def collect_warnings() -> Iterator[WarningCollector]:
+    logger, warnings = logging.getLogger("fbcc"), WarningCollector()
     logger.addHandler(warnings)
     try:
         yield warnings

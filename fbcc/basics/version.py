@@ -20,7 +20,7 @@ EARLIER_VERSION = "0.1.0"
 
 PACKAGE = Path(__file__).parents[1]
 IMPORTED_AT = time.time()
-LEARNING = (
+LEARNING_PACKAGES = (
     "assigners",
     "basics",
     "clustering",
@@ -34,7 +34,7 @@ LEARNING = (
     "training",
 )
 """The packages that decide what a run learns and how it scores."""
-SECTION = r"(\w*Settings|Section)"
+SETTINGS_BASE = r"(\w*Settings|Section)"
 """The pattern that a settings class's base matches."""
 
 
@@ -53,12 +53,12 @@ def learning_digest() -> str:
     return hashlib.sha256(b"".join(map(_read_without_defaults, _list_learning_sources()))).hexdigest()[:12]
 
 
-def edited_since_import() -> bool:
+def is_edited_since_import() -> bool:
     """Return whether a source file changed after the import, so that this process may mix old and new code."""
     return any(IMPORTED_AT < path.stat().st_mtime <= time.time() for path in _list_learning_sources())
 
 
-def commit() -> str | None:
+def find_git_commit() -> str | None:
     """Return the git commit of the checkout that this code lies in, or of the URL that it was installed from."""
     checkout = PACKAGE.parent
     with suppress(OSError, KeyError, subprocess.CalledProcessError, metadata.PackageNotFoundError):
@@ -72,18 +72,18 @@ def commit() -> str | None:
 
 @cache
 def _list_learning_sources() -> list[Path]:
-    return [path for name in LEARNING for path in _list_sources(PACKAGE / name)]
+    return [path for name in LEARNING_PACKAGES for path in _list_sources(PACKAGE / name)]
 
 
 def _read_without_defaults(file: Path) -> bytes:
     source = file.read_bytes()
-    if not re.search(rf"\({SECTION}\):", source.decode()):
+    if not re.search(rf"\({SETTINGS_BASE}\):", source.decode()):
         return source
     lines = source.splitlines(keepends=True)
     for node in ast.parse(source).body:
         if not isinstance(node, ast.ClassDef):
             continue
-        if any(re.fullmatch(SECTION, ast.unparse(base)) for base in node.bases):
+        if any(re.fullmatch(SETTINGS_BASE, ast.unparse(base)) for base in node.bases):
             for setting in node.body:
                 if isinstance(setting, ast.AnnAssign):
                     lines[setting.lineno - 1] = b""

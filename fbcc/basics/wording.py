@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
-MOST_NAMED = 5
+MAX_LISTED = 5
 
 
-def so_many(count: float, noun: str) -> str:
+def format_count(count: float, noun: str) -> str:
     """Return a count with its noun, as in "1 class" and "2,000 classes"."""
     ending = "" if count == 1 else "es" if noun.endswith("s") else "s"
     return f"{count:,.10g} {noun}{ending}"
 
 
-def some_of(items: Sequence[object]) -> str:
+def abbreviate_list(items: Sequence[object]) -> str:
     """List the first few items, as in "a, b, c, d, e and 3 more"."""
-    listed = ", ".join(map(str, items[:MOST_NAMED]))
-    omitted = len(items) - MOST_NAMED
+    listed = ", ".join(map(str, items[:MAX_LISTED]))
+    omitted = len(items) - MAX_LISTED
     return f"{listed} and {omitted:,} more" if omitted > 0 else listed

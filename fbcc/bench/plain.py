@@ -79,7 +79,7 @@ class PlainStep:
         probabilities = run(nn.Sequential(method.cluster_layer, method.heads[-1]), features).softmax(dim=2)
         unit_embeddings = normalize(embeddings, dim=2)
         distillation = [
-            losses.two_way_distillation(run(predictor, unit_embeddings), projector(run(student)), form)
+            losses.two_way_distillation_loss(run(predictor, unit_embeddings), projector(run(student)), form)
             for predictor, (student, projector) in zip(method.predictors, cast(list[Frozen], method.past), strict=True)
         ]
         teacher_losses = {
@@ -94,7 +94,7 @@ class PlainStep:
         student_embeddings = normalize(method.projector(student_features), dim=2)
         student_losses = {
             "student_features": mse_loss(student_features, features.detach()),
-            "student_contrastive": losses.two_way_distillation(student_embeddings, unit_embeddings, form),
+            "student_contrastive": losses.two_way_distillation_loss(student_embeddings, unit_embeddings, form),
         }
         _update(self.student_optimiser, torch.stack(list(student_losses.values())).sum())
         return teacher_losses | student_losses | {"entropy": entropy}

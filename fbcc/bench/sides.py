@@ -79,7 +79,7 @@ class Product(Side):
     def __init__(self, config: Config):
         super().__init__(config)
         self.trainer = TaskTrainer(self.model, Task(self.images, 2, Sample(self.images, None)), self.device)
-        epochs = (self.trainer.inputs.epoch(epoch, config.train.batch_size) for epoch in itertools.count(1))
+        epochs = (self.trainer.inputs.iter_batches(epoch, config.train.batch_size) for epoch in itertools.count(1))
         self.batches = itertools.chain.from_iterable(epochs)
         self.step = lambda: self.trainer.step(next(self.batches))
 
@@ -111,7 +111,7 @@ class Product(Side):
         return counter.get_total_flops()
 
     def measure_peak_rate(self) -> float:
-        return matrix_rate(self.device, getattr(torch, self.describe_hardware()["precision"]))
+        return measure_matrix_rate(self.device, getattr(torch, self.describe_hardware()["precision"]))
 
 
 class _TimedLearner:
@@ -130,7 +130,7 @@ class _TimedLearner:
         self.end_stage(f"{self.name}, backward and update")
 
 
-def matrix_rate(device: torch.device, precision: torch.dtype) -> float:
+def measure_matrix_rate(device: torch.device, precision: torch.dtype) -> float:
     """Return the most operations a second that one large matrix product reaches."""
     side = 8192 if device.type == "cuda" else 2048
     matrix = torch.randn(side, side, device=device, dtype=precision)

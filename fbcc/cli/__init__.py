@@ -173,17 +173,17 @@ def learn(
         settings = parse_settings(words) | ({"data.skip_damaged": True} if skip_damaged else {})
         from fbcc.cli.learn import describe_learning, parse_cluster_options
         from fbcc.photos.learning.saved_model import learn_into_folder
-        from fbcc.storage.files import location
+        from fbcc.storage.files import to_path
         from fbcc.storage.workspace import Workspace
 
         summary = learn_into_folder(
-            location(model),
+            to_path(model),
             sources,
             parse_cluster_options(clusters, new),
             preset=preset,
             overrides=settings,
-            workspace=Workspace.at(workspace),
-            gallery_file=location(gallery) if gallery else None,
+            workspace=Workspace.locate(workspace),
+            gallery_file=to_path(gallery) if gallery else None,
             cache_embeddings=remember,
         )
         output.print_result(summary, describe_learning(summary))
@@ -215,15 +215,15 @@ def predict(
     """Give each image its cluster."""
     with command_context(json) as output:
         from fbcc.cli.predict import run
-        from fbcc.photos.outputs import Outputs
-        from fbcc.storage.files import location
+        from fbcc.photos.prediction.output_files import PredictionPaths
+        from fbcc.storage.files import to_path
         from fbcc.storage.workspace import Workspace
 
         sources, words = split_image_arguments(images, words)
-        remember_in = Workspace.at(workspace) if remember else None
-        table, gallery_file, sorted_folder = (location(path) if path else None for path in (out, gallery, sort_into))
-        files = Outputs(location(model), sources, table, gallery_file, sorted_folder, copy)
-        run(files, parse_settings(words), remember_in, output, skip_damaged=skip_damaged, fast=fast)
+        cache_workspace = Workspace.locate(workspace) if remember else None
+        table, gallery_file, sorted_folder = (to_path(path) if path else None for path in (out, gallery, sort_into))
+        files = PredictionPaths(to_path(model), sources, table, gallery_file, sorted_folder, copy)
+        run(files, parse_settings(words), cache_workspace, output, skip_damaged=skip_damaged, fast=fast)
 
 
 @app.command()

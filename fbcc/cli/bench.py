@@ -7,7 +7,7 @@ from fbcc.bench.comparison import compare
 from fbcc.cli.console import Output, format_percent, format_table
 from fbcc.config import plugins
 from fbcc.config.keys import Flat
-from fbcc.config.layers import preset_settings
+from fbcc.config.layers import load_preset
 from fbcc.runs.config import make_config
 from fbcc.runtime.placement import place
 
@@ -21,7 +21,7 @@ def run(settings: Flat, rounds: int, seconds: float, output: Output) -> None:
     if refused := overrides.keys() - set(ALLOWED_KEYS):
         raise BadInput(f"bench does not take {min(refused)}. It takes: {', '.join(ALLOWED_KEYS)}")
     plugins.load(overrides.get("plugins"))
-    config = make_config(preset_settings("paper-cifar10") | {"train.batch_size": 256, "scale.workers": 0} | overrides)
+    config = make_config(load_preset("paper-cifar10") | {"train.batch_size": 256, "scale.workers": 0} | overrides)
     place(config.scale)
     result = compare(config, rounds, seconds)
     output.print_result(result, _describe(result))

@@ -11,25 +11,25 @@ from fbcc.tracking.store import Store
 
 def run(experiment: str, max_parameters: float | None, workspace_folder: str, output: Output) -> None:
     """Print the settings of a search's winner, or of its best trial with at most `max_parameters`."""
-    summary = _load_summary(experiment, Workspace.at(workspace_folder))
+    summary = _load_summary(experiment, Workspace.locate(workspace_folder))
     winner = summary["best"]
-    trial = None if max_parameters is None else trade_off.best_within(summary, max_parameters)
+    trial = None if max_parameters is None else trade_off.find_best_within(summary, max_parameters)
     if trial and trial["number"] != winner["trial"]:
         number, run_id = trial["number"], trial["run_id"]
         verdict = f"the best within {max_parameters:,.0f} parameters, judged on one seed"
     else:
         number, run_id, verdict = winner["trial"], winner["run_id"], winner["verdict"]
-    text = best.settings_file(summary, number, verdict)
-    output.print_result({"config": best.tuned_config(summary, number), "run_id": run_id}, text.rstrip())
+    text = best.format_settings_file(summary, number, verdict)
+    output.print_result({"config": best.make_tuned_config(summary, number), "run_id": run_id}, text.rstrip())
 
 
 def _load_summary(experiment: str, workspace: Workspace) -> dict[str, Any]:
     """Load the result of the search of this name, or else of the search that chose this experiment's champion."""
-    if (workspace.search(experiment) / "result.json").exists():
-        return best.stored_summary(experiment, workspace)
+    if (workspace.search_folder(experiment) / "result.json").exists():
+        return best.load_summary(experiment, workspace)
     with Store.for_workspace(workspace).for_reading() as store:
-        summary = champion.summary(store, experiment)
+        summary = champion.load_summary(store, experiment)
     # Only the search's own folder has its inputs.
-    folder = workspace.search(summary["name"])
+    folder = workspace.search_folder(summary["name"])
     is_in_workspace = (folder / "result.json").exists() and storage.read_record(folder / "result.json") == summary
-    return best.stored_summary(summary["name"], workspace) if is_in_workspace else summary
+    return best.load_summary(summary["name"], workspace) if is_in_workspace else summary

@@ -10,7 +10,7 @@ log = logging.getLogger(__name__)
 
 
 def run(dry_run: bool, workspace_folder: str, output: Output) -> None:
-    workspace = Workspace.at(workspace_folder)
+    workspace = Workspace.locate(workspace_folder)
     removable = cleaning.list_spare(workspace)
     for item in removable:
         log.info("%12s  %s", format_megabytes(item.size), item.what)

@@ -14,8 +14,8 @@ from typing import Any, TextIO
 
 import typer
 
-from fbcc.basics.errors import BadInput, RunFailed, out_of_memory
-from fbcc.basics.messages import ToStandardError, Warnings
+from fbcc.basics.errors import BadInput, RunFailed, describe_out_of_memory
+from fbcc.basics.messages import StderrHandler, WarningCollector
 
 INTERRUPTED_STATUS = 130
 CLEAR_SCREEN = "\033[H\033[J"
@@ -27,11 +27,11 @@ class Output:
     def __init__(self, file: TextIO, as_json: bool):
         self.file = file
         self.as_json = as_json
-        self.warnings = Warnings()
+        self.warnings = WarningCollector()
 
     def print_result(self, document: dict[str, Any], text: str) -> None:
         if self.warnings.texts:
-            document = self.warnings.added_to(document)
+            document = self.warnings.add_to(document)
         print(json.dumps(document, indent=1) if self.as_json else text, file=self.file, flush=True)
 
     def print_progress(self, text: str) -> None:
@@ -50,7 +50,7 @@ def command_context(as_json: bool) -> Iterator[Output]:
     os.dup2(2, 1)
     logger = logging.getLogger("fbcc")
     output = Output(stdout, as_json)
-    logger.handlers = [ToStandardError(), output.warnings]
+    logger.handlers = [StderrHandler(), output.warnings]
     logger.propagate = False
     logger.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -63,7 +63,7 @@ def command_context(as_json: bool) -> Iterator[Output]:
         print(f"Error: {error}", file=sys.stderr)
         raise typer.Exit(2 if isinstance(error, BadInput) else 1) from None
     except (MemoryError, RuntimeError) as error:
-        advice = out_of_memory(error)
+        advice = describe_out_of_memory(error)
         if not advice:
             raise
         print(f"Error: {advice}", file=sys.stderr)

@@ -8,7 +8,7 @@ from fbcc.storage.workspace import Workspace
 
 
 def run(preset: str, overrides: Flat, workspace_folder: str, output: Output) -> None:
-    checks = examine(preset, overrides, Workspace.at(workspace_folder))
+    checks = examine(preset, overrides, Workspace.locate(workspace_folder))
     lines = []
     for check in checks:
         lines.append(f"{'ok' if check.ok else 'FAILED':7}{check.name}: {check.detail}")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fbcc.basics.errors import BadInput
-from fbcc.basics.wording import so_many
+from fbcc.basics.wording import format_count
 from fbcc.cli.console import format_table
 from fbcc.data.stream import Recurrence
 
@@ -32,8 +32,10 @@ def describe_learning(summary: dict[str, Any]) -> str:
     if summary["moved"]:
         lines.append(_describe_moves(summary["moved"]))
     if summary["too_rare"]:
-        lines.append(f"Kinds that are still too rare to place account for {so_many(summary['too_rare'], 'image')}.")
-    lines.append(f"The model has {so_many(summary['all_clusters'], 'cluster')}, {len(new_names)} of them new.")
+        lines.append(
+            f"Kinds that are still too rare to place account for {format_count(summary['too_rare'], 'image')}."
+        )
+    lines.append(f"The model has {format_count(summary['all_clusters'], 'cluster')}, {len(new_names)} of them new.")
     return "\n".join(lines)
 
 
@@ -45,4 +47,4 @@ def _describe_moves(moves: list[dict[str, Any]]) -> str:
     if len(moves) > len(largest):
         listing += ", and others"
     moved = sum(move["images"] for move in moves)
-    return f"Regrouping moved {so_many(moved, 'earlier image')}: {listing}."
+    return f"Regrouping moved {format_count(moved, 'earlier image')}: {listing}."

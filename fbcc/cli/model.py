@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fbcc.basics.wording import so_many
+from fbcc.basics.wording import format_count
 from fbcc.cli.console import Output, command_context, format_percent, format_table
 from fbcc.cli.options import (
     DEFAULT_WORKSPACE,
@@ -33,10 +33,10 @@ Clusters = Annotated[list[str], typer.Argument(metavar="CLUSTER...", help="Numbe
 def _model_command(model: ModelFolder, words: list[str] | None, as_json: bool) -> Iterator[tuple[Path, Output]]:
     """Set up a command: load the plug-ins that `words` name, and yield the model's folder and the output."""
     with command_context(as_json) as output:
-        from fbcc.storage.files import location
+        from fbcc.storage.files import to_path
 
         load_plugins(words)
-        yield location(model), output
+        yield to_path(model), output
 
 
 def _load_model(folder: Path) -> "Model":
@@ -56,7 +56,9 @@ def _apply_change(folder: Path, output: Output, change: Callable[["Model"], "Mod
         save(changed, folder)
     last = changed.history[-1]
     count = len(changed.table.clusters)
-    output.print_result(changed.summary(), f"{last.verb}: {last.detail}\nThe model has {so_many(count, 'cluster')}.")
+    output.print_result(
+        changed.summary(), f"{last.verb}: {last.detail}\nThe model has {format_count(count, 'cluster')}."
+    )
 
 
 def _split_plugin_words(words: list[str]) -> tuple[list[str], list[str]]:
@@ -74,7 +76,7 @@ def _describe_model(folder: Path, summary: dict[str, Any]) -> str:
     for change in summary["history"]:
         undone = " (undone)" if change["undone"] else ""
         history.append(f"{change['time']}  {change['verb']}: {change['detail']}{undone}")
-    tasks = so_many(summary["tasks"], "task")
+    tasks = format_count(summary["tasks"], "task")
     heading = f"{folder}: the method {summary['method']}, {tasks}, {summary['parameters']:,} parameters"
     return "\n\n".join([heading, format_table(rows), "\n".join(history)]).rstrip()
 
@@ -171,10 +173,12 @@ def correct(
 ) -> None:
     """Learn from a few images and their right names. A new name makes a new cluster."""
     with _model_command(model, words, json) as (folder, output):
-        from fbcc.photos.curation import corrections, fixes_file
+        from fbcc.photos.curation import corrections, corrections_file
 
         _apply_change(
-            folder, output, lambda old: corrections.correct(old, fixes_file.read_fixes(old, fixes, embeddings))
+            folder,
+            output,
+            lambda old: corrections.correct(old, corrections_file.read_corrections(old, fixes, embeddings)),
         )
 
 
@@ -237,9 +241,9 @@ def export(
     """Write the model as ONNX. The file holds its preprocessing and its clusters' names too."""
     with _model_command(model, words, json) as (folder, output):
         from fbcc.photos.shipping import onnx_export
-        from fbcc.storage import location, outputs
+        from fbcc.storage import outputs, to_path
 
-        target = location(file)
+        target = to_path(file)
         outputs.require_safe([target], folder)
         exported = onnx_export.export_onnx(_load_model(folder), target)
         output_names = ", ".join(exported["outputs"])
@@ -279,5 +283,5 @@ def register(
         from fbcc.storage.workspace import Workspace
         from fbcc.tracking import registry
 
-        entry = registry.register_user_model(Workspace.at(workspace), name or folder.name, _load_model(folder))
+        entry = registry.register_user_model(Workspace.locate(workspace), name or folder.name, _load_model(folder))
         output.print_result(entry, f"Registered version {entry['version']} of {entry['name']}, as {entry['uri']}")

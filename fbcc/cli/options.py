@@ -24,9 +24,9 @@ DEFAULT_WORKSPACE = "fbcc-runs"
 
 
 def parse_settings(words: list[str] | None) -> dict[str, Any]:
-    from fbcc.config.reading import read_words
+    from fbcc.config.reading import parse_overrides
 
-    return read_words(words or [])
+    return parse_overrides(words or [])
 
 
 def load_plugins(words: list[str] | None) -> None:
@@ -42,11 +42,11 @@ def split_image_arguments(first: Path, words: list[str] | None) -> tuple[list[Pa
     """Return all the images' paths, and the words that are settings. A shell turns one pattern into many words."""
     from fbcc.data.images import s3
 
-    paths = [s3.path(first)]
+    paths = [s3.parse_path(first)]
     settings = []
     for word in words or []:
         if os.path.lexists(word) or ("=" not in word and ("/" in word or "*" in word)):
-            paths.append(s3.path(word))
+            paths.append(s3.parse_path(word))
         else:
             settings.append(word)
     return paths, settings

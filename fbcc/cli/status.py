@@ -3,7 +3,7 @@
 import time
 
 from fbcc.cli.console import Output, format_duration, format_table
-from fbcc.evaluation.results import shown
+from fbcc.evaluation.results import format_metric
 from fbcc.runs.workspace import status, walk
 from fbcc.runs.workspace.status import Status
 from fbcc.storage.workspace import Workspace
@@ -16,7 +16,7 @@ def run(name: str | None, watch: bool, workspace_folder: str, output: Output) ->
 
     Watching ends when nothing is running any more. With --json, only that last state is printed.
     """
-    workspace = Workspace.at(workspace_folder)
+    workspace = Workspace.locate(workspace_folder)
     last_text = None
     while True:
         statuses = [status.read_status(folder) for folder in walk.list_work(workspace, name)]
@@ -67,5 +67,5 @@ def _format_best(work: Status) -> str:
     best = work["best"]
     if not best:
         return "-"
-    score = f"{best['metric']} {shown(best['value'], best['metric'])}"
+    score = f"{best['metric']} {format_metric(best['value'], best['metric'])}"
     return score if work["kind"] == "run" else f"{best['name']}, {score}"

@@ -3,16 +3,16 @@
 from collections import Counter
 from typing import Any
 
-from fbcc.basics.wording import so_many
+from fbcc.basics.wording import format_count
 from fbcc.cli.console import format_duration, format_megabytes, format_percent, format_table
-from fbcc.evaluation.results import LISTS
+from fbcc.evaluation.results import LIST_ENTRIES
 
 
 def describe_run(result: dict[str, Any]) -> str:
     scores = result["scores"]
     main_protocols = [name for name in ("class_il", "task_il", "known", "global") if name in scores]
     paragraphs = [_format_matrix(name, scores[name]) for name in main_protocols[:2] or [next(iter(scores))]]
-    metrics = list(dict.fromkeys(name for score in scores.values() for name in score if name not in LISTS))
+    metrics = list(dict.fromkeys(name for score in scores.values() for name in score if name not in LIST_ENTRIES))
     rows = [[protocol, *(format_percent(score.get(name)) for name in metrics)] for protocol, score in scores.items()]
     paragraphs.append(format_table([["%", *metrics], *rows]))
     kept = f"{result['parameters']['total']:,} parameters and {result['stored']['images']:,} images"
@@ -24,12 +24,12 @@ def describe_run(result: dict[str, Any]) -> str:
 
 
 def describe_search(summary: dict[str, Any]) -> str:
-    from fbcc.roots.tune.tables import settings_of, tables_of
+    from fbcc.roots.tune.tables import build_tables, format_settings
 
     trials, best = summary["trials"], summary["best"]
     states = ", ".join(f"{count} {state}" for state, count in Counter(trial["state"] for trial in trials).items())
-    tables = [f"{table.title}\n{format_table(table.rows)}" for table in tables_of(summary)]
-    selected = "\n  ".join([f"Selected trial {best['trial']}:", *settings_of(trials[best["trial"]]["chosen"])])
+    tables = [f"{table.title}\n{format_table(table.rows)}" for table in build_tables(summary)]
+    selected = "\n  ".join([f"Selected trial {best['trial']}:", *format_settings(trials[best["trial"]]["chosen"])])
     notes = "\n".join([*summary["outcome"][-2:], *summary["notes"]])
     files = f"Config: {best['path']}\nReport: {summary['report']}"
     if next_command := summary["next"].get("See why the winner won"):
@@ -52,7 +52,7 @@ def describe_forecast(forecast: dict[str, Any]) -> str:
         duration += f" (at most {format_duration(forecast['most_seconds'])})"
     cost = "" if forecast["cost"] is None else f", at a cost of {forecast['cost']:,.2f}"
     return (
-        f"{format_table([['run', 'state', 'time'], *rows])}\n\nWith {so_many(forecast['done'], 'run')} done, "
+        f"{format_table([['run', 'state', 'time'], *rows])}\n\nWith {format_count(forecast['done'], 'run')} done, "
         f"expect {forecast['runs']} more, in {duration} and {format_megabytes(forecast['bytes'])}{cost}."
     )
 

@@ -65,7 +65,7 @@ def fit_radii(distances: Tensor, labels: Tensor) -> Tensor:
     return (mean_distances * factor).clamp_min(1e-8)
 
 
-def temperature(scores: Tensor, confidence: float) -> float:
+def fit_temperature(scores: Tensor, confidence: float) -> float:
     """Return the divisor of (N, K) scores that brings their mean confidence nearest to this. It is at least 0.25."""
 
     def measure_error(divisor: float) -> float:

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fbcc.clustering.partition import MOST_IMAGES
+from fbcc.clustering.partition import MAX_SAMPLE_SIZE
 
-MAX_ADDED, ROUNDS = MOST_IMAGES // 5, 10
+MAX_ADDED, ROUNDS = MAX_SAMPLE_SIZE // 5, 10
 CHUNK_SIZE = 8192
 ENOUGH_IMAGES = 16
 """A class with this many images in the sample needs no more. An image's *reach* is its distance to that many."""
@@ -29,8 +29,8 @@ def choose_covering_sample(embed: Callable[[Tensor], Tensor], count: int, genera
         return embed(positions).cpu().numpy()
 
     order = torch.randperm(count, generator=generator)
-    sample = order[: MOST_IMAGES - MAX_ADDED].sort().values
-    rest = order[MOST_IMAGES - MAX_ADDED :].sort().values
+    sample = order[: MAX_SAMPLE_SIZE - MAX_ADDED].sort().values
+    rest = order[MAX_SAMPLE_SIZE - MAX_ADDED :].sort().values
     sample_features = embed_to_numpy(sample)
     sample_reach = faiss.knn(sample_features, sample_features, ENOUGH_IMAGES + 1)[0][:, -1]
 

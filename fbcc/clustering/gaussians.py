@@ -140,7 +140,7 @@ class PooledGaussians(Gaussians):
         scatter = earlier_count * self.covariance() + offsets.T @ offsets
         self.replace_covariance(scatter / (earlier_count + len(offsets)))
 
-    def left_out(self, distances: Tensor, labels: Tensor) -> Tensor:
+    def leave_one_out_distances(self, distances: Tensor, labels: Tensor) -> Tensor:
         """Return fitted images' (N, K) `distances`, had each been left out of its own mean and of the covariance."""
         means = self.whiten(self.means)
         to_own_mean = distances.gather(1, labels[:, None])

@@ -6,10 +6,10 @@ from torch.nn.functional import adaptive_avg_pool2d, normalize
 
 NEIGHBOURS = 10
 THUMBNAIL_SIZE = 16
-ROWS_AT_ONCE = 1024  # So that memory grows with N, not with its square.
+QUERIES_PER_CHUNK = 1024  # So that memory grows with N, not with its square.
 
 
-def thumbnails(images: Tensor) -> Tensor:
+def shrink_to_thumbnails(images: Tensor) -> Tensor:
     """Return a description of images that no model had a hand in."""
     return adaptive_avg_pool2d(images, min(THUMBNAIL_SIZE, images.shape[-1])).flatten(1)
 
@@ -19,14 +19,14 @@ def nearest_neighbours(points: Tensor, count: int | None = None) -> Tensor:
     directions = normalize(points, dim=1)
     count = count or min(NEIGHBOURS, max(1, len(points) // 5))
     chunks = []
-    for start in range(0, len(directions), ROWS_AT_ONCE):
-        similarities = directions[start : start + ROWS_AT_ONCE] @ directions.T
+    for start in range(0, len(directions), QUERIES_PER_CHUNK):
+        similarities = directions[start : start + QUERIES_PER_CHUNK] @ directions.T
         similarities.diagonal(start).fill_(-torch.inf)
         chunks.append(similarities.topk(count, dim=1).indices)
     return torch.cat(chunks)
 
 
-def neighbours_among(points: Tensor, positions: Tensor, candidates: Tensor, count: int) -> Tensor:
+def find_neighbours_among(points: Tensor, positions: Tensor, candidates: Tensor, count: int) -> Tensor:
     """Return the (N, `count`) positions of each point's nearest `candidates`, by cosine.
 
     `positions` has each point's own position among the candidates, which is passed over, or -1.

@@ -18,11 +18,11 @@ from fbcc.clustering.neighbours import modularity, nearest_neighbours
 if TYPE_CHECKING:
     from sklearn.cluster import KMeans
 
-MOST_IMAGES = 5000
+MAX_SAMPLE_SIZE = 5000
 """The most images on which clusters are found, which bounds time and memory for a task of any size."""
 
 
-def best_partition(spaces: Sequence[Tensor], clusters: int, seed: int, proposed: Sequence[Tensor] = ()) -> Tensor:
+def choose_partition(spaces: Sequence[Tensor], clusters: int, seed: int, proposed: Sequence[Tensor] = ()) -> Tensor:
     """Return each image's cluster, from several (N, D) descriptions of the same images and any `proposed` labels."""
     if not spaces:
         return proposed[0]
@@ -36,10 +36,10 @@ def best_partition(spaces: Sequence[Tensor], clusters: int, seed: int, proposed:
 
 
 def k_means(points: Tensor, clusters: int, seed: int) -> Tensor:
-    return torch.from_numpy(fitted_k_means(normalize(points, dim=1), clusters, seed, starts=5).labels_).long()
+    return torch.from_numpy(fit_k_means(normalize(points, dim=1), clusters, seed, starts=5).labels_).long()
 
 
-def fitted_k_means(points: Tensor, clusters: int, seed: int, starts: int) -> "KMeans":
+def fit_k_means(points: Tensor, clusters: int, seed: int, starts: int) -> "KMeans":
     from sklearn.cluster import KMeans  # A second or two, which checking settings and predicting need not wait for.
 
     with warnings.catch_warnings(action="ignore"):  # Identical images can leave a cluster empty.
@@ -53,7 +53,7 @@ def spectral_partition(neighbours: Tensor, clusters: int, seed: int) -> Tensor:
     count, degree = neighbours.shape
     if not 1 < clusters < count:
         return torch.arange(count) % clusters
-    solver = "arpack" if count <= MOST_IMAGES else "lobpcg"  # ARPACK factorises the graph, which fills in.
+    solver = "arpack" if count <= MAX_SAMPLE_SIZE else "lobpcg"  # ARPACK factorises the graph, which fills in.
     ends = np.repeat(np.arange(count, dtype=np.int32), degree), neighbours.flatten().int().numpy()
     graph = csr_array((np.ones(count * degree), ends), shape=(count, count))
     with warnings.catch_warnings(action="ignore"):  # Well-separated clusters make the graph disconnected.

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from fbcc.config import versions
 
-LIBRARIES = {"fbcc", "numpy", "pandas", "PIL", "pydantic", "scipy", "sklearn", "timm", "torch", "torchvision"}
+FBCC_DEPENDENCIES = {"fbcc", "numpy", "pandas", "PIL", "pydantic", "scipy", "sklearn", "timm", "torch", "torchvision"}
 """The libraries that fbcc depends on too. Upgrading them, like upgrading fbcc, must not stop work from resuming."""
 
 
-def named_in(source: str | bytes, package: str = "") -> set[str]:
+def parse_imports(source: str | bytes, package: str = "") -> set[str]:
     """Return every name that the source's import statements might mean as a module, with its parent packages."""
     names = set()
     with suppress(SyntaxError):  # Such a file fails if it is ever imported.
@@ -27,40 +27,40 @@ def named_in(source: str | bytes, package: str = "") -> set[str]:
     return {name.rsplit(".", depth)[0] for name in names for depth in range(name.count(".") + 1)}
 
 
-def reached_from(names: Iterable[str]) -> list[str]:
+def find_dependencies(names: Iterable[str]) -> list[str]:
     """Return the names that are modules, and all that they import. An installed package is one, and is not followed."""
     pending, seen, modules = set(names), set(), []
     while pending:
         name = pending.pop()
         seen.add(name)
         top_level = name.partition(".")[0]
-        if top_level in LIBRARIES or top_level in sys.stdlib_module_names or not (spec := _find_spec(name)):
+        if top_level in FBCC_DEPENDENCIES or top_level in sys.stdlib_module_names or not (spec := _find_spec(name)):
             continue
         if _is_installed(spec):
             modules.append(top_level)
         elif spec.origin and spec.origin.endswith(".py"):
             modules.append(name)
-            pending |= named_in(Path(spec.origin).read_bytes(), spec.parent or "") - seen
+            pending |= parse_imports(Path(spec.origin).read_bytes(), spec.parent or "") - seen
     return sorted(set(modules))
 
 
-def users_own(names: Iterable[str]) -> list[str]:
+def filter_user_modules(names: Iterable[str]) -> list[str]:
     """Return those of these loaded modules that are not installed. Code may have imported them by a computed name."""
     specs = {name: getattr(sys.modules[name], "__spec__", None) for name in names}
     return [name for name, spec in specs.items() if spec and not _is_installed(spec)]
 
 
-def users_code(names: Iterable[str]) -> dict[str, bytes]:
+def read_user_sources(names: Iterable[str]) -> dict[str, bytes]:
     """Return the source of these modules and all that they import, by relative path. Installed code is left out."""
     sources = {}
-    for name in reached_from(names):
+    for name in find_dependencies(names):
         if (spec := _find_spec(name)) and spec.origin and not _is_installed(spec):
             ending = "/__init__.py" if spec.submodule_search_locations else ".py"
             sources[name.replace(".", "/") + ending] = Path(spec.origin).read_bytes()
     return sources
 
 
-def files_of(name: str) -> list[Path]:
+def find_module_files(name: str) -> list[Path]:
     """Return the files of a module that `find_dependencies` listed. An installed package gives all of its files."""
     if not (spec := _find_spec(name)):
         return []
@@ -69,8 +69,8 @@ def files_of(name: str) -> list[Path]:
     return [Path(spec.origin)] if spec.origin and spec.has_location else []
 
 
-def digest(name: str) -> str:
-    return versions.of_files(files_of(name))
+def digest_module(name: str) -> str:
+    return versions.digest_files(find_module_files(name))
 
 
 def _find_spec(name: str) -> ModuleSpec | None:

@@ -31,7 +31,7 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
     return nested
 
 
-def nearest(word: str, known: Iterable[str]) -> str:
+def did_you_mean(word: str, known: Iterable[str]) -> str:
     """Return " Did you mean X?" for the known word that is closest to `word`, or "" if none is close."""
     known = list(known)
     matches = [key for key in known if key.endswith(f".{word}") or key.startswith(f"{word}.")]
@@ -43,14 +43,14 @@ def require_known(keys: Iterable[str], known: Iterable[str]) -> None:
     known = dict.fromkeys(known)
     for key in keys:
         if key not in known:
-            raise BadInput(f"unknown setting {key}.{nearest(key, known)}")
+            raise BadInput(f"unknown setting {key}.{did_you_mean(key, known)}")
 
 
-def differences(before: Flat, after: Flat) -> list[str]:
+def describe_differences(before: Flat, after: Flat) -> list[str]:
     """Describe each changed setting. One that `before` lacks came with a later release, and is no difference."""
     return [f"{key} was {before[key]}, now {value}" for key, value in after.items() if before.get(key, value) != value]
 
 
-def wrong_value(key: str, value: Any, reasons: Iterable[str]) -> BadInput:
+def make_value_error(key: str, value: Any, reasons: Iterable[str]) -> BadInput:
     distinct = dict.fromkeys(reason.removeprefix("Value error, ") for reason in reasons)
     return BadInput(f"{key}={value}: {'; or '.join(distinct)}")

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from fbcc.config.keys import Flat
-from fbcc.config.layers import shipped_preset
-from fbcc.config.reading import read_file, shipped_file
+from fbcc.config.layers import load_shipped_preset
+from fbcc.config.reading import find_shipped_file, read_file
 
 
 @dataclass
@@ -26,31 +26,31 @@ class Plan:
     """The shipped searches or studies that were read, by name."""
     defaults: Flat = field(default_factory=dict)
 
-    def preset(self, name: str | None) -> Flat:
+    def load_preset(self, name: str | None) -> Flat:
         if name is None:
             return {}
         if name not in self.presets:
-            self.presets[name] = shipped_preset(name)
+            self.presets[name] = load_shipped_preset(name)
         return self.presets[name]
 
-    def file(self, name: str, folder: Path, kind: str) -> dict[str, Any]:
+    def load_file(self, name: str, folder: Path, kind: str) -> dict[str, Any]:
         if name not in self.files:
-            self.files[name] = read_file(shipped_file(name, folder, kind))
+            self.files[name] = read_file(find_shipped_file(name, folder, kind))
         return deepcopy(self.files[name])
 
-    def changed_defaults(self, current: Flat) -> Flat:
+    def find_changed_defaults(self, current: Flat) -> Flat:
         """Return the planned value of each default that has changed since. A new setting's default joins the plan."""
         self.defaults = current | self.defaults
         return {key: self.defaults[key] for key, value in current.items() if self.defaults[key] != value}
 
-    def base(self, preset: str | None) -> Flat:
+    def get_base_layer(self, preset: str | None) -> Flat:
         """Return the settings that lie under the user's files and overrides."""
-        return self.preset(preset)
+        return self.load_preset(preset)
 
-    def variant(self, name: str) -> Flat:
+    def get_variant_layer(self, name: str) -> Flat:
         """Return the settings that lie under the changes of a study's variant. A subclass may have some."""
         return {}
 
-    def translated(self, settings: Flat) -> Flat:
+    def normalise(self, settings: Flat) -> Flat:
         """Return the merged layers as the settings to validate. A subclass may rewrite them."""
         return settings

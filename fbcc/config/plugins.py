@@ -27,9 +27,9 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Kind = Literal["student", "loss", "method", "dataset", "metric"]
-UNKNOWN = "unknown-"
+UNKNOWN_PREFIX = "unknown-"
 """The prefix of the placeholder that stands for the digest of code that cannot be read."""
-INPUTS = "inputs"
+ARCHIVE_FOLDER = "inputs"
 """The folder in which a result keeps copies of its plug-ins."""
 
 
@@ -53,7 +53,7 @@ class Plugin:
 
     @property
     def version(self) -> str:
-        return self.digest or versions.of_definition(self.value, self.defined_at) or self.nonce
+        return self.digest or versions.digest_definition(self.value, self.defined_at) or self.nonce
 
 
 _registry: dict[tuple[str, str], Plugin] = {}
@@ -63,27 +63,27 @@ _source_files: dict[str, dict[str, bytes]] = {}
 _command_id = secrets.token_hex(6)
 
 
-def named(kind: Kind) -> dict[str, Any]:
+def get_definitions(kind: Kind) -> dict[str, Any]:
     """Return the registered functions or classes of one kind, by name."""
-    return {plugin.name: plugin.value for plugin in of_kind(kind)}
+    return {plugin.name: plugin.value for plugin in list_by_kind(kind)}
 
 
-def of_kind(kind: Kind) -> list[Plugin]:
-    return [plugin for plugin in loaded() if plugin.kind == kind]
+def list_by_kind(kind: Kind) -> list[Plugin]:
+    return [plugin for plugin in list_loaded() if plugin.kind == kind]
 
 
-def code_of(source: str) -> dict[str, bytes]:
+def get_source_files(source: str) -> dict[str, bytes]:
     """Return the user's files behind a loaded source, by relative path. Running the first loads the same plug-ins."""
     return _source_files.get(source, {})
 
 
-def loaded() -> list[Plugin]:
+def list_loaded() -> list[Plugin]:
     return list(_registry.values())
 
 
 def find(names: Collection[str], needed_by: object) -> list[Plugin]:
     """Return the plug-ins with these names. A name has the form "student mine", as a stored model lists it."""
-    by_name = {str(plugin): plugin for plugin in loaded()}
+    by_name = {str(plugin): plugin for plugin in list_loaded()}
     if missing := [name for name in names if name not in by_name]:
         raise BadInput(
             f"{needed_by} needs the plug-in {' and the plug-in '.join(missing)}. "
@@ -99,8 +99,8 @@ def install(plugins: Iterable[Plugin]) -> None:
 def register(kind: Kind, name: str, value: Any) -> None:
     module = value.__module__
     file = None if module == "__main__" else getattr(sys.modules.get(module), "__file__", None)
-    digest = versions.of_files([file]) if file else None
-    install([Plugin(kind, name, value, module, digest, nonce=unknown_code())])
+    digest = versions.digest_files([file]) if file else None
+    install([Plugin(kind, name, value, module, digest, nonce=get_unknown_digest())])
 
 
 def cache_until_registry_changes(function: Callable[..., T]) -> Callable[..., T]:
@@ -110,7 +110,7 @@ def cache_until_registry_changes(function: Callable[..., T]) -> Callable[..., T]
 
     @functools.wraps(function)
     def wrapper(*arguments: Hashable) -> T:
-        if (current := loaded()) != cached_for:
+        if (current := list_loaded()) != cached_for:
             cached.cache_clear()
             cached_for[:] = current
         return cached(*arguments)
@@ -118,9 +118,9 @@ def cache_until_registry_changes(function: Callable[..., T]) -> Callable[..., T]
     return wrapper
 
 
-def unknown_code() -> str:
+def get_unknown_digest() -> str:
     """Return a placeholder for a digest. It is new for each command, so nothing that such code made is reused."""
-    return UNKNOWN + _command_id
+    return UNKNOWN_PREFIX + _command_id
 
 
 def resolve(sources: Any, beside: Path = Path()) -> list[str]:
@@ -132,9 +132,9 @@ def resolve(sources: Any, beside: Path = Path()) -> list[str]:
     def locate(source: str) -> str:
         file = Path(source if source.endswith(".py") else f"{source}.py").expanduser()
         candidates = [beside / file, file]
-        _, is_archived, archived_path = source.rpartition(f"/{INPUTS}/")
+        _, is_archived, archived_path = source.rpartition(f"/{ARCHIVE_FOLDER}/")
         if is_archived:
-            candidates.append(beside / INPUTS / archived_path)
+            candidates.append(beside / ARCHIVE_FOLDER / archived_path)
         return next((str(path.absolute()) for path in candidates if path.is_file()), source)
 
     sources = sources if isinstance(sources, list | tuple) else [sources]
@@ -148,15 +148,15 @@ def load(sources: Any) -> None:
     for source in resolve(sources):
         if source.endswith(".py") and not Path(source).is_file():
             raise BadInput(f"plugins: {source} does not exist")
-        with blamed(f"cannot load the plug-in {source}"), _record_import_times():
+        with blame_user_code(f"cannot load the plug-in {source}"), _record_import_times():
             if source.endswith(".py"):
                 _run_file(Path(source))
             else:
                 _import_module(source)
-    for plugin in loaded():
+    for plugin in list_loaded():
         if not plugin.source.endswith(".py"):
-            used = [plugin.source] if plugin.digest else versions.modules_used(plugin.value, imports.named_in)
-            install([replace(plugin, nonce=unknown_code(), imported=_digest_modules(used))])
+            used = [plugin.source] if plugin.digest else versions.find_used_modules(plugin.value, imports.parse_imports)
+            install([replace(plugin, nonce=get_unknown_digest(), imported=_digest_modules(used))])
 
 
 @contextmanager
@@ -169,20 +169,20 @@ def _record_import_times() -> Iterator[None]:
 def _digest_modules(names: Iterable[str], fresh: Collection[str] = ()) -> dict[str, str]:
     """Digest these modules and all that they import. Those that are `fresh` were imported just now."""
     digests = {}
-    for name in imports.reached_from(names):
-        digests[name] = imports.digest(name)
+    for name in imports.find_dependencies(names):
+        digests[name] = imports.digest_module(name)
         since = _imported_at.get(name, IMPORTED_AT)
-        is_edited = any(since < file.stat().st_mtime <= time.time() for file in imports.files_of(name))
+        is_edited = any(since < file.stat().st_mtime <= time.time() for file in imports.find_module_files(name))
         if is_edited and name in sys.modules and name not in fresh:
             log.warning(
                 "%s may have been edited since it was imported, so nothing is reused until Python restarts", name
             )
-            digests[name] = unknown_code()
+            digests[name] = get_unknown_digest()
     return digests
 
 
 @contextmanager
-def blamed(message: str) -> Iterator[None]:
+def blame_user_code(message: str) -> Iterator[None]:
     """Report an error in a user's code as bad input, with its place."""
     try:
         yield
@@ -198,7 +198,7 @@ def blamed(message: str) -> Iterator[None]:
 
 def _import_module(name: str) -> None:
     importlib.import_module(name)
-    files = imports.users_code([name.rsplit(".", depth)[0] for depth in range(name.count(".") + 1)])
+    files = imports.read_user_sources([name.rsplit(".", depth)[0] for depth in range(name.count(".") + 1)])
     loader = {f"import_{name}.py": f"import {name}\n".encode()}
     _source_files[name] = loader | files if files else {}
 
@@ -220,12 +220,12 @@ def _run_file(file: Path) -> None:
     files = [file, *map(Path, filter(None, sibling_files))]
     fresh = sys.modules.keys() - modules_before
     sources = [path.read_bytes() for path in files if path.suffix == ".py"]
-    imported_names = {name for source in sources for name in imports.named_in(source)}
-    dependencies = _digest_modules({*imported_names, *imports.users_own(fresh)} - set(siblings), fresh)
+    imported_names = {name for source in sources for name in imports.parse_imports(source)}
+    dependencies = _digest_modules({*imported_names, *imports.filter_user_modules(fresh)} - set(siblings), fresh)
     _source_files[str(file)] = {str(path.relative_to(file.parent)): path.read_bytes() for path in files}
-    _source_files[str(file)] |= imports.users_code(dependencies)
+    _source_files[str(file)] |= imports.read_user_sources(dependencies)
     defined = [plugin for key, plugin in _registry.items() if plugin is not registry_before.get(key)]
-    digest = versions.of_files(files)
+    digest = versions.digest_files(files)
     install(replace(plugin, source=str(file), digest=digest, imported=dependencies) for plugin in defined)
 
 

@@ -12,14 +12,14 @@ import yaml
 
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
-from fbcc.config.keys import Flat, flatten, nearest
+from fbcc.config.keys import Flat, did_you_mean, flatten
 
 MAX_FILE_BYTES = 1_000_000
 Source = str | dict[str, Any]
 """The name of a shipped file, the path of the user's, or a dictionary with what a file would hold."""
 
 
-class OwnFile(NamedTuple):
+class UserFile(NamedTuple):
     """A settings file of the user's, or a dictionary in its place."""
 
     name: str
@@ -61,22 +61,24 @@ def _parse_yaml(text: str | bytes, source: object) -> Any:
         raise BadInput(f"{source} is not readable YAML: {error}") from error
 
 
-def own_file(source: Source, shipped: Path, kind: str, beside: Path = Path()) -> OwnFile | None:
+def read_user_file(source: Source, shipped: Path, kind: str, beside: Path = Path()) -> UserFile | None:
     """Read the user's file that `source` names, if any. The name of a shipped file takes precedence."""
     if isinstance(source, dict):
         content = _resolve_plugins(deepcopy(source), beside)
-        return OwnFile(f"{kind}.yaml", to_yaml(source).encode(), content, beside)
+        return UserFile(f"{kind}.yaml", to_yaml(source).encode(), content, beside)
     path = beside / Path(source).expanduser()
     if source in _list_shipped(shipped) or not path.is_file():
         return None
     content = read_file(path)
-    return OwnFile(path.name, path.read_bytes(), content, path.resolve().parent)
+    return UserFile(path.name, path.read_bytes(), content, path.resolve().parent)
 
 
-def shipped_file(name: str, shipped: Path, kind: str) -> Path:
+def find_shipped_file(name: str, shipped: Path, kind: str) -> Path:
     names = _list_shipped(shipped)
     if name not in names:
-        raise BadInput(f"{name!r} is neither a file nor a {kind}.{nearest(name, names)} Shipped: {', '.join(names)}")
+        raise BadInput(
+            f"{name!r} is neither a file nor a {kind}.{did_you_mean(name, names)} Shipped: {', '.join(names)}"
+        )
     return shipped / f"{name}.yaml"
 
 
@@ -97,7 +99,7 @@ def _resolve_plugins(content: dict[str, Any], beside: Path) -> dict[str, Any]:
     return content | {"plugins": plugins.resolve(content["plugins"], beside)} if "plugins" in content else content
 
 
-def read_words(words: Iterable[str]) -> Flat:
+def parse_overrides(words: Iterable[str]) -> Flat:
     """Parse the `key=value` words of a command line."""
     settings = {}
     for word in words:
@@ -112,12 +114,12 @@ def to_yaml(settings: Mapping[str, Any]) -> str:
     return yaml.safe_dump(dict(settings), sort_keys=False, allow_unicode=True)
 
 
-def read_dictionary(overrides: Mapping[str, Any] | None) -> Flat:
+def flatten_overrides(overrides: Mapping[str, Any] | None) -> Flat:
     """Flatten overrides that were given in Python, nested or dotted."""
     return flatten(_to_plain_types(overrides or {}))
 
 
-def read_source(source: str | os.PathLike[str] | Mapping[str, Any]) -> Source:
+def normalise_source(source: str | os.PathLike[str] | Mapping[str, Any]) -> Source:
     return _to_plain_types(source) if isinstance(source, Mapping) else str(source)
 
 

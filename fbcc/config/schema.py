@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
-from fbcc.config.keys import Flat, flatten, nearest, nest, require_known, wrong_value
+from fbcc.config.keys import Flat, did_you_mean, flatten, make_value_error, nest, require_known
 
 
 def _validate_folder_name(name: str) -> str:
@@ -35,11 +35,11 @@ class Section(BaseModel):
         return flatten(self.model_dump(mode="json"))
 
     @classmethod
-    def plugged_in(cls) -> Flat:
+    def get_plugin_fields(cls) -> Flat:
         """Return the pydantic fields that plug-ins add to this section."""
         return {}
 
-    def through(self, task: int) -> Flat:
+    def prefix_settings(self, task: int) -> Flat:
         """Return the settings that have mattered by the end of `task`. Runs that agree on these share that prefix.
 
         Every setting matters from task 1, unless a section overrides this to say otherwise.
@@ -48,7 +48,7 @@ class Section(BaseModel):
         for name, value in self:
             if isinstance(value, Section):
                 flat = {key: kept for key, kept in flat.items() if not key.startswith(f"{name}.")}
-                flat |= flatten(value.through(task), f"{name}.")
+                flat |= flatten(value.prefix_settings(task), f"{name}.")
         return flat
 
 
@@ -80,7 +80,7 @@ def require_among(name: str, known: Collection[str]) -> str:
     """Return `name` if it is known. Otherwise raise ValueError, as pydantic expects of a validator."""
     if name not in known:
         raise ValueError(
-            f"there is no {name!r}.{nearest(name, known)} Choose from: {', '.join(known)}; "
+            f"there is no {name!r}.{did_you_mean(name, known)} Choose from: {', '.join(known)}; "
             "or name the file that defines it in `plugins`"
         )
     return name
@@ -93,7 +93,7 @@ def fields(schema: type[Section], prefix: str = "") -> Flat:
 
 @plugins.cache_until_registry_changes
 def _collect_fields(schema: type[Section], prefix: str) -> Flat:
-    by_key = {prefix + name: field for name, field in schema.plugged_in().items()}
+    by_key = {prefix + name: field for name, field in schema.get_plugin_fields().items()}
     for name, field in schema.model_fields.items():
         if not (isinstance(field.annotation, type) and issubclass(field.annotation, Section)):
             by_key[prefix + name] = field
@@ -132,16 +132,16 @@ def validate(schema: type[S], flat: Mapping[str, Any]) -> S:
             raise BadInput(f"{location}: {message}" if location else message) from error
         # A setting with several permitted types fails once for each.
         key_problems = [problem for problem in problems if ".".join(map(str, problem["loc"])).startswith(key)]
-        raise wrong_value(key, flat[key], [problem["msg"] for problem in key_problems]) from error
+        raise make_value_error(key, flat[key], [problem["msg"] for problem in key_problems]) from error
 
 
-def typed(field: FieldInfo, key: str, value: Any) -> Any:
+def coerce(field: FieldInfo, key: str, value: Any) -> Any:
     """Convert `value` to the type of one setting, in JSON's types: "3" becomes 3."""
     adapter = _make_adapter(field)
     try:
         return adapter.dump_python(adapter.validate_python(_expand_exponents(field, value)), mode="json")
     except ValidationError as error:
-        raise wrong_value(key, value, [error.errors()[0]["msg"]]) from error
+        raise make_value_error(key, value, [error.errors()[0]["msg"]]) from error
 
 
 def _make_adapter(field: FieldInfo) -> TypeAdapter[Any]:

@@ -16,7 +16,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 
-def of_files(files: Iterable[str | Path]) -> str:
+def digest_files(files: Iterable[str | Path]) -> str:
     digests = []
     for file in map(Path, files):
         status = file.stat()
@@ -31,7 +31,7 @@ def _digest_file(file: Path, *state: int) -> bytes:
         return hashlib.file_digest(content, "sha256").digest()
 
 
-def of_definition(definition: Any, defined_at: float) -> str | None:
+def digest_definition(definition: Any, defined_at: float) -> str | None:
     """Digest a notebook's or script's definition: its source text, and whatever it uses from the same place.
 
     The rest of the script is free to change. Returns None if a source or a value cannot be read.
@@ -44,7 +44,7 @@ def of_definition(definition: Any, defined_at: float) -> str | None:
     return hashlib.sha256(pickled.getvalue()).hexdigest()[:12]
 
 
-def modules_used(definition: Any, parse_imports: Callable[[str], set[str]]) -> set[str]:
+def find_used_modules(definition: Any, parse_imports: Callable[[str], set[str]]) -> set[str]:
     """Return the modules that a notebook's or script's definition uses. `parse_imports` lists a source's imports."""
     pickler = _SourcePickler(io.BytesIO(), definition.__module__, defined_at=math.inf)
     with suppress(Exception):  # Then it has no digest either, so nothing is reused.
@@ -95,7 +95,7 @@ class _SourcePickler(pickle.Pickler):
             raise OSError(f"{file} no longer holds the code that is running")
         last_column = max(column or 0 for *_, column in code.co_positions())  # Tells apart two lambdas in one line.
         namespace = function.__globals__
-        used = {name: namespace[name] for name in names_in(code) if name in namespace}
+        used = {name: namespace[name] for name in list_referenced_names(code) if name in namespace}
         enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
         source = inspect.getsource(function)
         self.sources.append(source)
@@ -106,7 +106,7 @@ def _is_generated(member: Any) -> bool:
     return isinstance(member, FunctionType) and inspect.unwrap(member).__code__.co_filename == "<string>"
 
 
-def names_in(code: CodeType) -> list[str]:
+def list_referenced_names(code: CodeType) -> list[str]:
     """Return the global names and attributes that a function mentions, in its inner functions too."""
     inner = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-    return [*code.co_names, *(name for function in inner for name in names_in(function))]
+    return [*code.co_names, *(name for function in inner for name in list_referenced_names(function))]

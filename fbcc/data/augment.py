@@ -34,7 +34,7 @@ class AugmentSettings(Section):
     """On features, the share of each view's values that are set to zero."""
 
 
-def augment(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:
+def strong_augment(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:
     """Return one view of each image, decided by its row of uniform `draws` (N, DRAWS_PER_VIEW)."""
     area, ratio, corner, amounts, order, coins = draws.split(list(_DRAWS.values()), dim=1)
     boxes = crop_boxes(images.shape[-1], settings.crop_area, area, ratio, corner)
@@ -48,7 +48,7 @@ def augment(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:
     return views
 
 
-def weak(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:
+def weak_augment(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:
     """Pad each image with black, then crop it and perhaps flip it. The padding is 4, or less on images under 32."""
     *_, corner, _, _, coins = draws.split(list(_DRAWS.values()), dim=1)
     size = images.shape[-1]

@@ -14,16 +14,16 @@ import torch
 from torch import Tensor
 
 from fbcc.basics import collectives, seeds
-from fbcc.data.augment import AugmentSettings, rotated_crop, weak
-from fbcc.data.inputs import chunk_length, chunks, scaled
+from fbcc.data.augment import AugmentSettings, rotated_crop, weak_augment
+from fbcc.data.inputs import choose_chunk_size, iter_chunks, scale_inputs
 from fbcc.data.stream import Task
 
-PROBES = 2000
+PROBE_COUNT = 2000
 """The number of drift probes of each sort."""
 NO_LABELS = torch.zeros(0, dtype=torch.long)
 
 
-def fits_on(device: torch.device, size: int) -> bool:
+def fits_on_device(device: torch.device, size: int) -> bool:
     """Return whether `size` bytes of inputs are worth keeping on the device."""
     return device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] // 4
 
@@ -34,17 +34,17 @@ def repeat_for_views(inputs: Tensor) -> Tensor:
     return inputs.expand(2, *inputs.shape).contiguous()
 
 
-class Replayed(NamedTuple):
+class KeptImages(NamedTuple):
     """The images that a method kept from earlier tasks, as bytes, and their labels if it is supervised."""
 
     images: Tensor = torch.zeros(0)
     labels: Tensor = NO_LABELS
 
-    def first(self, count: int) -> "Replayed":
-        return Replayed(self.images[:count], self.labels[:count])
+    def take_first(self, count: int) -> "KeptImages":
+        return KeptImages(self.images[:count], self.labels[:count])
 
-    def to(self, device: torch.device) -> "Replayed":
-        return Replayed(self.images.to(device), self.labels.to(device))
+    def to(self, device: torch.device) -> "KeptImages":
+        return KeptImages(self.images.to(device), self.labels.to(device))
 
 
 class Batch(NamedTuple):
@@ -59,9 +59,9 @@ class Batch(NamedTuple):
     make_views: Callable[[Tensor, Tensor, AugmentSettings], Tensor]
     """The task's `TaskInputs.make_views`."""
     settings: AugmentSettings
-    replayed: Tensor
+    is_replayed: Tensor
     """A (B,) mask of the images that the method kept from earlier tasks."""
-    name: tuple[int, ...]
+    seed_key: tuple[int, ...]
     """The (seed, task, epoch, step) that seed the random choices which all workers must share."""
     labels: Tensor = NO_LABELS
     """The (B,) classes, for a supervised method."""
@@ -72,7 +72,7 @@ class Batch(NamedTuple):
 
     @property
     def epoch(self) -> int:
-        return self.name[2]
+        return self.seed_key[2]
 
     @property
     def rows(self) -> int:
@@ -81,27 +81,27 @@ class Batch(NamedTuple):
 
     def views(self) -> Tensor:
         """Return two views of each input in this worker's share, as (2, share, ...)."""
-        share = collectives.share(self.rows)
+        share = collectives.worker_slice(self.rows)
         return self.make_views(self.view_sources[:, share], self.draws[:, share], self.settings)
 
     def weak_view(self) -> Tensor:
         """Return each image in this worker's share, shifted and perhaps flipped, as (1, share, C, S, S)."""
-        share = collectives.share(self.rows)
-        return weak(scaled(self.images[share]), self.draws[0, share], self.settings)[None]
+        share = collectives.worker_slice(self.rows)
+        return weak_augment(scale_inputs(self.images[share]), self.draws[0, share], self.settings)[None]
 
-    def weak_and_rotated(self, quarter_turns: Tensor) -> tuple[Tensor, Tensor]:
+    def weak_and_rotated_views(self, quarter_turns: Tensor) -> tuple[Tensor, Tensor]:
         """Return the (share, C, S, S) weak view, and a crop of it turned by the global batch's `quarter_turns`."""
-        share = collectives.share(self.rows)
+        share = collectives.worker_slice(self.rows)
         (view,) = self.weak_view()
         return view, rotated_crop(view, self.draws[1, share], quarter_turns[share])
 
-    def choices(self, purpose: str) -> np.random.Generator:
+    def make_rng(self, purpose: str) -> np.random.Generator:
         """Return a generator for this step and `purpose`, which is the same on every worker."""
-        return np.random.default_rng(seeds.derive(*self.name, purpose))
+        return np.random.default_rng(seeds.derive(*self.seed_key, purpose))
 
-    def of(self, images: Tensor, purpose: str = "other views") -> "Batch":
+    def with_images(self, images: Tensor, purpose: str = "other views") -> "Batch":
         """Return a batch of other images, such as replayed ones. Each `purpose` draws other augmentations."""
-        generator = seeds.generator(*self.name, purpose, device=images.device)
+        generator = seeds.generator(*self.seed_key, purpose, device=images.device)
         draws = torch.rand(2, len(images), self.draws.shape[2], generator=generator, device=generator.device)
         return self._replace(images=images, view_sources=repeat_for_views(images), draws=draws, labels=NO_LABELS)
 
@@ -127,10 +127,10 @@ class TaskInputs(ABC):
     ):
         self.inputs, self.settings, self.device = inputs, settings, device
         self.labels = NO_LABELS.to(device) if labels is None else torch.tensor(labels, device=device)
-        self.replayed = Replayed().to(device)
-        self.name = (seed, task)
-        self.chunk_size = chunk_length(inputs.shape[1:])
-        self.device_copy = torch.tensor(inputs, device=device) if fits_on(device, inputs.nbytes) else None
+        self.replayed = KeptImages().to(device)
+        self.seed_key = (seed, task)
+        self.chunk_size = choose_chunk_size(inputs.shape[1:])
+        self.device_copy = torch.tensor(inputs, device=device) if fits_on_device(device, inputs.nbytes) else None
 
     @classmethod
     def from_task(cls, task: Task, settings: AugmentSettings, device: torch.device, seed: int, number: int) -> Self:
@@ -150,7 +150,7 @@ class TaskInputs(ABC):
         """
 
     @abstractmethod
-    def drift_probes(self) -> Tensor:
+    def make_drift_probes(self) -> Tensor:
         """Return stored inputs on which to watch features drift. They cover more directions than the task's own."""
 
     @abstractmethod
@@ -166,67 +166,69 @@ class TaskInputs(ABC):
             return torch.from_numpy(self.inputs[indices.numpy()]).to(self.device)
         return self.device_copy[indices]
 
-    def sample(self, at_most: int) -> Tensor:
+    def sample_indices(self, at_most: int) -> Tensor:
         """Return random indices in ascending order, or all of them if they are few enough."""
-        order = torch.randperm(len(self), generator=seeds.generator(*self.name, "sample"))
+        order = torch.randperm(len(self), generator=seeds.generator(*self.seed_key, "sample"))
         return order[:at_most].sort().values
 
-    def rows_by_class(self) -> list[Tensor]:
+    def split_by_class(self) -> list[Tensor]:
         """Return the indices of each class's inputs."""
         return [(self.labels == label).nonzero()[:, 0].cpu() for label in self.labels.unique()]
 
-    def plain(self) -> Iterator[Tensor]:
+    def iter_chunks(self) -> Iterator[Tensor]:
         """Yield every input once, scaled but not augmented, in chunks on this worker alone."""
-        return chunks(self.inputs, self.device)
+        return iter_chunks(self.inputs, self.device)
 
-    def at(self, indices: Tensor) -> Iterator[Tensor]:
+    def iter_chunks_at(self, indices: Tensor) -> Iterator[Tensor]:
         """Yield the inputs at `indices`, as `iter_chunks` does."""
-        return (scaled(self.take(chunk)) for chunk in indices.split(self.chunk_size))
+        return (scale_inputs(self.take(chunk)) for chunk in indices.split(self.chunk_size))
 
-    def labelled(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def iter_labelled_chunks(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield each of `iter_chunks` with its labels."""
-        return zip(self.plain(), self.labels.split(self.chunk_size), strict=True)
+        return zip(self.iter_chunks(), self.labels.split(self.chunk_size), strict=True)
 
     def views(self, *key: int) -> Iterator[Tensor]:
         """Yield two views of every input, in (2, B, ...) chunks on this worker alone. Another `key` gives others."""
-        generator = seeds.generator(*self.name, "final views", *key, device=self.device)
+        generator = seeds.generator(*self.seed_key, "final views", *key, device=self.device)
         for indices in torch.arange(len(self)).split(self.chunk_size):
             sources, draws = self.draw_views(self.take(indices), indices, generator)
             yield self.make_views(sources, draws, self.settings)
 
-    def replaying(self, replayed: Replayed) -> Self:
+    def with_replay(self, replayed: KeptImages) -> Self:
         """Return the same inputs, with `replayed` mixed into `iter_batches` and `iter_balanced_views`."""
         mixed = copy(self)
         mixed.replayed = replayed.to(self.device)
         return mixed
 
-    def epoch(self, epoch: int, batch_size: int, epochs: int = 1) -> Iterator[Batch]:
+    def iter_batches(self, epoch: int, batch_size: int, epochs: int = 1) -> Iterator[Batch]:
         """Yield an epoch's full batches in a new order. A task smaller than a batch is one batch.
 
         Order and views are drawn for the global batch, so they do not depend on the number of workers.
         """
         total = len(self) + len(self.replayed.images)
         steps = max(1, total // batch_size)
-        order = torch.randperm(total, generator=seeds.generator(*self.name, epoch, "order"))
+        order = torch.randperm(total, generator=seeds.generator(*self.seed_key, epoch, "order"))
         if self.device_copy is not None:
             order = order.to(self.device)
-        generator = seeds.generator(*self.name, epoch, "views", device=self.device)
+        generator = seeds.generator(*self.seed_key, epoch, "views", device=self.device)
         for step, indices in enumerate(order.split(batch_size)[:steps]):
             inputs, labels = self._take_with_replay(indices)
             sources, draws = self.draw_views(inputs, indices, generator)
             is_replayed = (indices >= len(self)).to(self.device)
-            seed_key = (*self.name, epoch, step)
+            seed_key = (*self.seed_key, epoch, step)
             progress = (epoch - 1 + step / steps) / epochs
             yield Batch(
                 inputs, sources, draws, self.make_views, self.settings, is_replayed, seed_key, labels, epochs, progress
             )
 
-    def balanced(self, epoch: int, batch_size: int) -> Iterator[tuple[Tensor, Tensor]]:
+    def iter_balanced_views(self, epoch: int, batch_size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield an epoch's worth of single views and labels on this worker alone. Every class is equally likely."""
         all_labels = torch.cat([self.labels, self.replayed.labels]).cpu()
         weights = 1 / all_labels.bincount()[all_labels]
-        order = weights.multinomial(len(weights), True, generator=seeds.generator(*self.name, epoch, "balanced order"))
-        generator = seeds.generator(*self.name, epoch, "balanced views", device=self.device)
+        order = weights.multinomial(
+            len(weights), True, generator=seeds.generator(*self.seed_key, epoch, "balanced order")
+        )
+        generator = seeds.generator(*self.seed_key, epoch, "balanced views", device=self.device)
         for indices in order.split(batch_size):
             inputs, labels = self._take_with_replay(indices)
             sources, draws = self.draw_views(inputs, indices, generator)

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from fbcc.data.inputs import chunk_length
+from fbcc.data.inputs import choose_chunk_size
 from fbcc.networks.backbone import Backbone
 
 MOST_CACHED_VALUES = 2**27
@@ -54,6 +54,6 @@ def map_here(device: torch.device) -> Mapper:
 
 
 def _stack_batches(images: list[np.ndarray]) -> Iterator[np.ndarray]:
-    length = chunk_length(images[0].shape)
+    length = choose_chunk_size(images[0].shape)
     for start in range(0, len(images), length):
         yield np.stack(images[start : start + length])

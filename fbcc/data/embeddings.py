@@ -10,7 +10,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from fbcc.basics.errors import BadInput
-from fbcc.basics.wording import so_many, some_of
+from fbcc.basics.wording import abbreviate_list, format_count
 
 log = logging.getLogger(__name__)
 
@@ -36,22 +36,22 @@ def require_matrix(array: Any, source: object) -> np.ndarray:
     return np.asarray(array)
 
 
-def are_whole(entries: Any, width: int) -> np.ndarray:
+def are_valid(entries: Any, width: int) -> np.ndarray:
     """Return a mask of the rows that are not damaged. Raise BadInput for rows of another width."""
     return np.concatenate([np.isfinite(rows).all(axis=1) & rows.any(axis=1) for rows in _iter_blocks(entries, width)])
 
 
 def report_damaged(rows: Sequence[object], *, skip: bool, how_to_skip: str = "--skip-damaged") -> None:
     """Raise BadInput if there are any damaged `rows`, or with `skip` only warn of them."""
-    listing = some_of([f"row {row}" for row in rows])
-    damaged = f"{so_many(len(rows), 'embedding')} of zeros, or not finite: {listing}"
+    listing = abbreviate_list([f"row {row}" for row in rows])
+    damaged = f"{format_count(len(rows), 'embedding')} of zeros, or not finite: {listing}"
     if rows and not skip:
         raise BadInput(f"found {damaged}. Add {how_to_skip} to go on")
     if rows:
         log.warning("Skipped %s", damaged)
 
 
-def unit(rows: np.ndarray) -> np.ndarray:
+def normalise(rows: np.ndarray) -> np.ndarray:
     """Return (N, D) rows as unit vectors in float32."""
     return (rows / np.linalg.norm(rows.astype(np.float64), axis=1, keepdims=True)).astype(np.float32)
 
@@ -76,14 +76,14 @@ def read_rows(entries: Any, width: int, *, skip_damaged: bool = False) -> tuple[
 
 
 def _find_valid_indices(entries: Any, width: int, *, skip_damaged: bool) -> list[int]:
-    is_valid = are_whole(entries, width)
+    is_valid = are_valid(entries, width)
     report_damaged(np.flatnonzero(~is_valid).tolist(), skip=skip_damaged)
     return np.flatnonzero(is_valid).tolist()
 
 
 def _iter_normalised_blocks(entries: Any, indices: list[int]) -> Iterator[np.ndarray]:
     for start in range(0, len(indices), ROWS_PER_BLOCK):
-        yield unit(np.asarray([entries[index] for index in indices[start : start + ROWS_PER_BLOCK]]))
+        yield normalise(np.asarray([entries[index] for index in indices[start : start + ROWS_PER_BLOCK]]))
 
 
 def _iter_blocks(entries: Any, width: int) -> Iterator[np.ndarray]:

@@ -14,32 +14,32 @@ from fbcc.basics.errors import BadInput
 from fbcc.data import embeddings
 from fbcc.data.images import reading, s3
 from fbcc.data.images.finding import find_images
-from fbcc.data.inputs import InputShape, RowShape, chunk_length
+from fbcc.data.inputs import InputShape, RowShape, choose_chunk_size
 
 Images = str | os.PathLike[str] | Image.Image | np.ndarray | Iterable[Any]
 CHANNEL_COUNTS = (1, 3, 4)
 
 
-def listed(images: Images) -> Any:
+def list_entries(images: Images) -> Any:
     """Return a list or array of entries. A folder gives its files, and an .npy file its embeddings."""
     if isinstance(images, str | os.PathLike) and embeddings.is_npy_file(images):
         return embeddings.require_matrix(embeddings.load(Path(images).expanduser()), images)
     if isinstance(images, str | os.PathLike):
-        return find_images(s3.path(images))
+        return find_images(s3.parse_path(images))
     if isinstance(images, Image.Image):
         return [images]
     if hasattr(images, "to_numpy"):  # A table of one column of images, or of embeddings in rows.
         table = images.to_numpy()
         images = table[:, 0] if table.shape[1:] == (1,) else table
     if isinstance(images, np.ndarray) and images.ndim > 1 and images.size and images.dtype.kind == "f":
-        return as_batch(images)
+        return ensure_batch(images)
     entries = list(images) if isinstance(images, Iterable) else []
     if not entries:
         raise BadInput("expected at least one image, as a path, an array or a PIL image")
-    return as_batch([s3.path(entry) if isinstance(entry, str | os.PathLike) else entry for entry in entries])
+    return ensure_batch([s3.parse_path(entry) if isinstance(entry, str | os.PathLike) else entry for entry in entries])
 
 
-def as_batch(entries: Any) -> Any:
+def ensure_batch(entries: Any) -> Any:
     """Return `entries`, as a batch of one image if they are really the lines of a (height, width, channels) array."""
     if not len(entries) or isinstance(entries[0], Image.Image):
         return entries
@@ -52,15 +52,15 @@ def as_batch(entries: Any) -> Any:
 
 def list_entries_in_sources(sources: Sequence[Path]) -> Any:
     """Return the entries that a command line names, where a shell turns one pattern into many words."""
-    return listed(sources[0]) if len(sources) == 1 else find_images(*sources)
+    return list_entries(sources[0]) if len(sources) == 1 else find_images(*sources)
 
 
-def read_one(entry: Any, shape: InputShape) -> np.ndarray:
+def read_entry(entry: Any, shape: InputShape) -> np.ndarray:
     """Return the input of one entry, or of an image file's content as BytesIO."""
     if isinstance(shape, RowShape):
-        if not embeddings.are_whole([entry], shape.width).all():
+        if not embeddings.are_valid([entry], shape.width).all():
             raise BadInput("the embedding is not finite, or is all zeros")
-        return embeddings.unit(np.asarray([entry]))[0]
+        return embeddings.normalise(np.asarray([entry]))[0]
     return reading.read_image(entry, shape)
 
 
@@ -69,8 +69,8 @@ def read_batches(entries: Any, shape: InputShape, *, skip_damaged: bool) -> Iter
     if isinstance(shape, RowShape):
         indexed_inputs = embeddings.iter_rows(entries, shape.width, skip_damaged=skip_damaged)
     else:
-        indexed_inputs = reading.each_image(entries, shape, skip_damaged=skip_damaged)
-    while batch := dict(itertools.islice(indexed_inputs, chunk_length(shape.dimensions))):
+        indexed_inputs = reading.iter_images(entries, shape, skip_damaged=skip_damaged)
+    while batch := dict(itertools.islice(indexed_inputs, choose_chunk_size(shape.dimensions))):
         yield list(batch), np.stack(list(batch.values()))
 
 

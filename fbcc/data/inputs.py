@@ -35,24 +35,24 @@ def are_rows(inputs: np.ndarray) -> bool:
     return inputs.ndim == 2
 
 
-def scaled(stored: Tensor) -> Tensor:
+def scale_inputs(stored: Tensor) -> Tensor:
     """Return stored inputs as a network takes them."""
     return stored / 255 if stored.dtype == torch.uint8 else stored
 
 
-def chunk_length(dimensions: Sequence[int]) -> int:
+def choose_chunk_size(dimensions: Sequence[int]) -> int:
     """Return how many inputs of these dimensions go through a network at once outside training."""
     cpu_size = min(128, max(16, PIXELS_PER_CHUNK // math.prod(dimensions[1:])))
     return cpu_size * GPU_FACTOR if torch.cuda.is_available() else cpu_size
 
 
-def chunks(inputs: np.ndarray, device: torch.device) -> Iterator[Tensor]:
+def iter_chunks(inputs: np.ndarray, device: torch.device) -> Iterator[Tensor]:
     """Yield every input once, in order and scaled, in chunks of bounded size."""
-    size = chunk_length(inputs.shape[1:])
+    size = choose_chunk_size(inputs.shape[1:])
     for start in range(0, len(inputs), size):
-        yield scaled(torch.tensor(inputs[start : start + size], device=device))
+        yield scale_inputs(torch.tensor(inputs[start : start + size], device=device))
 
 
-def in_chunks(network: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+def apply_in_chunks(network: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
     """Return a network's outputs for inputs that are already on its device, stored or scaled."""
-    return torch.cat([network(scaled(chunk)) for chunk in inputs.split(chunk_length(inputs.shape[1:]))])
+    return torch.cat([network(scale_inputs(chunk)) for chunk in inputs.split(choose_chunk_size(inputs.shape[1:]))])

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fbcc.clustering.neighbours import ROWS_AT_ONCE, neighbours_among
+from fbcc.clustering.neighbours import QUERIES_PER_CHUNK, find_neighbours_among
 from fbcc.data.augment import AugmentSettings
-from fbcc.data.batches import PROBES, TaskInputs
+from fbcc.data.batches import PROBE_COUNT, TaskInputs
 
-MOST_CANDIDATES = 5000
+MAX_CANDIDATES = 5000
 """The number of rows among which neighbours are sought. With a limit, the time grows linearly with a task's size."""
 ROWS_PER_NEIGHBOUR = 5
 """The rows that a task needs for each neighbour. With fewer, most neighbours would be of other kinds."""
@@ -22,7 +22,7 @@ class TaskRows(TaskInputs):
     def neighbours(self) -> Tensor:
         """The (N, k) indices of each row's nearest others. With none, each row stands in for its own neighbour."""
         all_indices = torch.arange(len(self))
-        candidate_indices = self.sample(MOST_CANDIDATES)
+        candidate_indices = self.sample_indices(MAX_CANDIDATES)
         count = min(self.settings.neighbours, len(candidate_indices) // ROWS_PER_NEIGHBOUR)
         if not count:
             return all_indices[:, None]
@@ -32,8 +32,10 @@ class TaskRows(TaskInputs):
         positions[candidate_indices] = torch.arange(len(candidate_indices))
         positions = positions.to(self.device)
         nearest = [
-            neighbours_among(normalize(self.take(indices), dim=1) - mean, positions[indices], candidates - mean, count)
-            for indices in all_indices.split(ROWS_AT_ONCE)
+            find_neighbours_among(
+                normalize(self.take(indices), dim=1) - mean, positions[indices], candidates - mean, count
+            )
+            for indices in all_indices.split(QUERIES_PER_CHUNK)
         ]
         return candidate_indices[torch.cat(nearest).cpu()]
 
@@ -47,9 +49,9 @@ class TaskRows(TaskInputs):
     def make_views(sources: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:
         return sources * (draws >= settings.dropout)
 
-    def drift_probes(self) -> Tensor:
+    def make_drift_probes(self) -> Tensor:
         """Return unit rows of the task, each with noise of the same length. Alone, they cover few directions."""
-        rows = normalize(self.take(torch.randint(len(self), (PROBES,))), dim=1)
+        rows = normalize(self.take(torch.randint(len(self), (PROBE_COUNT,))), dim=1)
         return rows + normalize(torch.randn(rows.shape), dim=1).to(self.device)
 
     def embed_before_training(self, embed: Callable[[Tensor], Tensor], chunk: Tensor) -> Tensor:

@@ -9,12 +9,14 @@ from pydantic import AfterValidator, ConfigDict, Field, NonNegativeInt, Positive
 from fbcc.basics import seeds
 from fbcc.config import plugins
 from fbcc.config.schema import Probability, Section, require_among
+from fbcc.data.datasets import DATASETS
 from fbcc.data.images.shape import Background, Colours, Fit, Framing
-from fbcc.data.sources import SOURCES
 
 # Ray workers run in another working directory.
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
-DataName = Annotated[str, AfterValidator(lambda name: require_among(name, [*SOURCES, *plugins.named("dataset")]))]
+DataName = Annotated[
+    str, AfterValidator(lambda name: require_among(name, [*DATASETS, *plugins.get_definitions("dataset")]))
+]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -76,19 +78,19 @@ class DataSettings(Section):
         return self.clusters == "auto" or self.recurring > 0
 
     @property
-    def draws_order(self) -> bool:
+    def draw_changes_order(self) -> bool:
         """Whether `draw` changes the class order."""
         names_classes = isinstance(self.tasks, list) and isinstance(self.tasks[0], list)
         return self.labelled and self.class_order != "label" and not names_classes
 
     @property
-    def draws_sample(self) -> bool:
+    def draw_changes_sample(self) -> bool:
         """Whether `draw` changes which images a class gives."""
         is_split_by_chance = self.holdout not in (0, "test")
         is_capped_by_chance = bool(self.per_class and self.redraw_cap)
         return bool(is_capped_by_chance or is_split_by_chance or self.imbalanced or self.recurring or self.skew > 1)
 
-    def random(self, *purpose: int | str) -> np.random.Generator:
+    def make_rng(self, *purpose: int | str) -> np.random.Generator:
         """Return the random generator for a choice that `draw` changes."""
         draw = [] if self.draw is None else [self.draw]
         return np.random.default_rng(seeds.derive(self.seed, *purpose, *draw))

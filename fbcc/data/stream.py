@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from fbcc.clustering.neighbours import thumbnails
-from fbcc.data.inputs import InputShape, chunks
+from fbcc.clustering.neighbours import shrink_to_thumbnails
+from fbcc.data.inputs import InputShape, iter_chunks
 from fbcc.data.table import Table
 
 
@@ -137,7 +137,7 @@ class IndexedStream:
 
 
 def compute_thumbnails(pixels: np.ndarray) -> np.ndarray:
-    return torch.cat([thumbnails(chunk) for chunk in chunks(pixels, torch.device("cpu"))]).numpy()
+    return torch.cat([shrink_to_thumbnails(chunk) for chunk in iter_chunks(pixels, torch.device("cpu"))]).numpy()
 
 
 def _compute_fingerprint(

@@ -14,13 +14,13 @@ from fbcc.clustering.neighbours import modularity, nearest_neighbours
 from fbcc.data.inputs import are_rows
 from fbcc.data.stream import Sample, compute_thumbnails
 
-MOST_IMAGES = 1000
-NEAREST = 3
+MAX_IMAGES = 1000
+NEIGHBOURS = 3
 
 
-def scored_rows(count: int) -> np.ndarray:
+def subsample_indices(count: int) -> np.ndarray:
     """Return the indices of up to MAX_IMAGES of `count` images, evenly spread."""
-    return np.unique(np.linspace(0, count - 1, MOST_IMAGES).astype(int))
+    return np.unique(np.linspace(0, count - 1, MAX_IMAGES).astype(int))
 
 
 def coherence(sample: Sample, assigned: np.ndarray, clusters: int) -> float:
@@ -28,7 +28,7 @@ def coherence(sample: Sample, assigned: np.ndarray, clusters: int) -> float:
 
     Neighbours are found among thumbnails wherever there were pixels, so that all methods are judged alike.
     """
-    indices = scored_rows(len(assigned))
+    indices = subsample_indices(len(assigned))
     thumbnails = sample.thumbnails
     points = _to_points(sample.inputs[indices]) if thumbnails is None else torch.tensor(thumbnails[indices])
     neighbours = nearest_neighbours(points - points.mean(dim=0))
@@ -41,10 +41,10 @@ def agreement(inputs: Sequence[np.ndarray], assigned: Sequence[np.ndarray]) -> l
     Each such pair counts for as much as it is unlikely by chance. So one cluster for everything scores 0, and so does
     one for each image.
     """
-    indices = [scored_rows(len(task)) for task in inputs]
+    indices = [subsample_indices(len(task)) for task in inputs]
     points = torch.cat([_to_points(task[kept]) for task, kept in zip(inputs, indices, strict=True)])
     labels = torch.from_numpy(np.concatenate([task[kept] for task, kept in zip(assigned, indices, strict=True)]))
-    neighbours = nearest_neighbours(points - points.mean(dim=0), min(NEAREST, max(1, len(points) - 1)))
+    neighbours = nearest_neighbours(points - points.mean(dim=0), min(NEIGHBOURS, max(1, len(points) - 1)))
     surprise = -(labels.bincount()[labels] / len(labels)).log() / math.log(max(2, len(labels)))
     gains = (labels[neighbours] == labels[:, None]).float().mean(dim=1) * surprise
     return [float(task.mean()) for task in gains.split([len(kept) for kept in indices])]

@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import entr
 
 
-def matched(clusters: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def mark_correct(clusters: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Return which images are right under the one-to-one matching of clusters to classes that makes the most right."""
     table = _contingency_table(clusters, labels)
     cluster_to_class = np.full(len(table), -1)

@@ -12,18 +12,18 @@ from PIL import Image, ImageDraw, ImageFont
 
 SIDE, LEFT, TOP = 360, 90, 36
 """The grid's size and place, in pixels."""
-MOST_LABELLED_TASKS = 12
+MAX_LABELLED_TASKS = 12
 LIGHTEST, DARKEST = (240, 246, 252), (8, 48, 107)
 FONT = ImageFont.load_default(14)
 
 
-def heat_map(title: str, matrix: Sequence[Sequence[float]]) -> bytes:
+def draw_heat_map(title: str, matrix: Sequence[Sequence[float]]) -> bytes:
     """Draw a PNG with a row after each task, and a column for each task scored."""
     image = Image.new("RGB", (LEFT + SIDE + 16, TOP + SIDE + 48), "white")
     draw = ImageDraw.Draw(image)
     tasks = max(len(matrix), *map(len, matrix))
     cell = SIDE / tasks
-    shows_numbers = tasks <= MOST_LABELLED_TASKS
+    shows_numbers = tasks <= MAX_LABELLED_TASKS
 
     for after, row in enumerate(matrix):
         for task, score in enumerate(row):
@@ -32,7 +32,7 @@ def heat_map(title: str, matrix: Sequence[Sequence[float]]) -> bytes:
             if shows_numbers:
                 colour = "white" if score > 0.55 else "black"
                 _draw_label(draw, x + cell / 2, y + cell / 2, f"{100 * score:.0f}", colour)
-    tick_step = math.ceil(tasks / MOST_LABELLED_TASKS)
+    tick_step = math.ceil(tasks / MAX_LABELLED_TASKS)
     for task in range(tick_step, tasks + 1, tick_step):
         _draw_label(draw, LEFT + (task - 0.5) * cell, TOP + SIDE + 12, str(task))
         _draw_label(draw, LEFT - 16, TOP + (task - 0.5) * cell, str(task))

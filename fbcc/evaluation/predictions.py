@@ -18,7 +18,7 @@ Metric = Callable[[np.ndarray, np.ndarray], float]
 COLUMNS = 4  # The set, the cluster, the class, and the number of images.
 
 
-def packed(pairs: Sequence[Pair]) -> str:
+def pack(pairs: Sequence[Pair]) -> str:
     """Encode the sets' contingency tables as compressed text."""
     rows = []
     for index, (clusters, labels) in enumerate(pairs):
@@ -29,12 +29,12 @@ def packed(pairs: Sequence[Pair]) -> str:
     return base64.b64encode(zlib.compress(table.tobytes())).decode()
 
 
-def unpacked(text: str) -> list[Pair]:
+def unpack(text: str) -> list[Pair]:
     table = np.frombuffer(zlib.decompress(base64.b64decode(text)), "<i4").reshape(COLUMNS, -1).astype(np.int64)
     sets, clusters, labels = table[:-1].repeat(table[-1], axis=1)
     return [(clusters[sets == index], labels[sets == index]) for index in np.unique(sets)]
 
 
-def measure(metric: Metric, text: str) -> float:
+def apply_metric(metric: Metric, text: str) -> float:
     """Return the mean of `metric` over the sets of packed predictions."""
-    return fmean(float(metric(labels, clusters)) for clusters, labels in unpacked(text))
+    return fmean(float(metric(labels, clusters)) for clusters, labels in unpack(text))

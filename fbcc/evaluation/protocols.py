@@ -12,18 +12,18 @@ from torch import Tensor
 from fbcc.basics import seeds
 from fbcc.clustering.neighbours import nearest_neighbours
 from fbcc.clustering.partition import spectral_partition
-from fbcc.data.inputs import chunks
+from fbcc.data.inputs import iter_chunks
 from fbcc.data.stream import Sample, Task
 from fbcc.evaluation.label_free import agreement, coherence
-from fbcc.evaluation.metrics import ari, matched, nmi
-from fbcc.evaluation.predictions import Pair, packed
+from fbcc.evaluation.metrics import ari, mark_correct, nmi
+from fbcc.evaluation.predictions import Pair, pack
 from fbcc.methods.base import Method
 from fbcc.model.model import Model
 
 COLLAPSED_BELOW = 0.1  # of an even share of a task's images
 
 
-class Row(TypedDict):
+class ScoreRow(TypedDict):
     tasks: list[float]
     overall: dict[str, float]
     predictions: NotRequired[str]
@@ -31,7 +31,7 @@ class Row(TypedDict):
 
 
 class Evaluation(TypedDict):
-    rows: dict[str, Row]
+    rows: dict[str, ScoreRow]
     newest_task: dict[str, float]
     """Each network's accuracy on the task just learned."""
     warnings: list[str]
@@ -51,7 +51,7 @@ def evaluate(model: Model, trained: Sequence[Task], device: torch.device, *, spe
     """Score the model on its newest tasks, which are `trained`, under every protocol."""
     tasks = [task for trained_task in trained for task in trained_task.scored_tasks]
     cluster_counts = [task.clusters for task in tasks]
-    columns = [np.array(model.columns_of(model.task - age)) for age in reversed(range(len(trained)))]
+    columns = [np.array(model.get_cluster_indices(model.task - age)) for age in reversed(range(len(trained)))]
     if trained[0].joined:
         columns = np.split(columns[0], np.cumsum(cluster_counts)[:-1])
     is_supervised = bool(tasks[0].classes)
@@ -72,7 +72,7 @@ def evaluate(model: Model, trained: Sequence[Task], device: torch.device, *, spe
         for assigner in by_task[0]:
             assignments = [task[assigner] for task in by_task]
             rows = _score_classes(model, assignments, samples, columns) if is_supervised else {}
-            rows |= score(assignments, samples, columns)
+            rows |= score_assignments(assignments, samples, columns)
             if trained[0].recurrence:
                 rows["label_free"] = _score_label_free_across_tasks(assignments, samples)
             evaluation["rows"] |= {subset + assigner + protocol: row for protocol, row in rows.items()}
@@ -81,12 +81,12 @@ def evaluate(model: Model, trained: Sequence[Task], device: torch.device, *, spe
             clusters = [_cluster_spectrally(model.method, sample, count, device) for sample, count in pairs]
             evaluation["rows"][f"{subset}spectral"] = _score_within_tasks(clusters, labels)
         if not subset and not trained[0].recurrence:
-            evaluation["warnings"] = collapse_warnings([task[""] for task in by_task], cluster_counts)
+            evaluation["warnings"] = describe_collapses([task[""] for task in by_task], cluster_counts)
 
     newest = tasks[-1].scored
     if newest.labels is not None:
-        for name, assignment in _assign(model.method.by_network, newest, slice(None), device).items():
-            evaluation["newest_task"][name] = float(matched(assignment.task_known, newest.labels).mean())
+        for name, assignment in _assign(model.method.score_by_network, newest, slice(None), device).items():
+            evaluation["newest_task"][name] = float(mark_correct(assignment.task_known, newest.labels).mean())
     return evaluation
 
 
@@ -94,13 +94,13 @@ def _order_clusters_by_task(model: Model, tasks: Sequence[Task], device: torch.d
     """Order an offline method's clusters so that each task gets those that hold most of its training images."""
     counts = []
     for task in tasks:
-        labels = torch.cat([model(images).log_scores.argmax(dim=1) for images in chunks(task.inputs, device)])
+        labels = torch.cat([model(images).log_scores.argmax(dim=1) for images in iter_chunks(task.inputs, device)])
         counts += [labels.bincount(minlength=len(model.table.clusters)).cpu().numpy()] * task.clusters
     return torch.tensor(linear_sum_assignment(counts, maximize=True)[1], device=device)
 
 
 def _cluster_spectrally(method: Method, sample: Sample, clusters: int, device: torch.device) -> np.ndarray:
-    features = torch.cat([method.embed(images).cpu() for images in chunks(sample.inputs, device)])
+    features = torch.cat([method.embed(images).cpu() for images in iter_chunks(sample.inputs, device)])
     # Files arrive class by class, and among equally near neighbours the order would decide.
     order = torch.randperm(len(features), generator=seeds.generator(0, "spectral"))
     assigned = spectral_partition(nearest_neighbours(features[order]), clusters, seed=0)[order.argsort()].tolist()
@@ -117,15 +117,15 @@ def _assign(
     device: torch.device,
 ) -> dict[str, Assignment]:
     choices = defaultdict(list)
-    for images in chunks(sample.inputs, device):
+    for images in iter_chunks(sample.inputs, device):
         for name, scores in predict(images).items():
             choices[name].append(torch.stack([scores[:, task_columns].argmax(dim=1), scores.argmax(dim=1)]))
     return {name: Assignment(*torch.cat(batches, dim=1).cpu().numpy()) for name, batches in choices.items()}
 
 
-def score(
+def score_assignments(
     assignments: Sequence[Assignment], samples: Sequence[Sample], columns: Sequence[np.ndarray]
-) -> dict[str, Row]:
+) -> dict[str, ScoreRow]:
     rows = {}
     if labels := [sample.labels for sample in samples if sample.labels is not None]:
         known, unknown = zip(*assignments, strict=True)
@@ -137,7 +137,7 @@ def score(
 
 def _score_classes(
     model: Model, assignments: Sequence[Assignment], samples: Sequence[Sample], columns: list[np.ndarray]
-) -> dict[str, Row]:
+) -> dict[str, ScoreRow]:
     """Score a supervised method. Its clusters are classes, so nothing is matched."""
     classes = np.array([cluster.parts[0] for cluster in model.table.clusters])
     by_protocol: dict[str, list[Pair]] = {"class_il": [], "task_il": []}
@@ -149,13 +149,13 @@ def _score_classes(
     for protocol, pairs in by_protocol.items():
         accuracies = [float(np.mean(predicted == truth)) for predicted, truth in pairs]
         overall = {"acc": float(np.mean(accuracies))}
-        rows[protocol] = Row(tasks=accuracies, overall=overall, predictions=packed(pairs))
+        rows[protocol] = ScoreRow(tasks=accuracies, overall=overall, predictions=pack(pairs))
     return rows
 
 
 def _score_label_free(
     assignments: Sequence[Assignment], samples: Sequence[Sample], columns: Sequence[np.ndarray]
-) -> Row:
+) -> ScoreRow:
     """Score coherence times task recall. An image's task is known without labels, so that half of `global` is exact."""
     recalls, coherences = [], []
     for assigned, sample, task_columns in zip(assignments, samples, columns, strict=True):
@@ -163,26 +163,26 @@ def _score_label_free(
         coherences.append(coherence(sample, assigned.task_known, len(task_columns)))
     scores = np.array(recalls) * coherences
     overall = {"score": scores, "coherence": coherences, "task_recall": recalls}
-    return Row(tasks=scores.tolist(), overall={name: float(np.mean(values)) for name, values in overall.items()})
+    return ScoreRow(tasks=scores.tolist(), overall={name: float(np.mean(values)) for name, values in overall.items()})
 
 
-def _score_label_free_across_tasks(assignments: Sequence[Assignment], samples: Sequence[Sample]) -> Row:
+def _score_label_free_across_tasks(assignments: Sequence[Assignment], samples: Sequence[Sample]) -> ScoreRow:
     """Score look-alikes among all tasks together. Where kinds recur, an image need not stay in its task."""
     by_task = agreement([sample.inputs for sample in samples], [assigned.task_unknown for assigned in assignments])
-    return Row(tasks=by_task, overall={"score": float(np.mean(by_task))})
+    return ScoreRow(tasks=by_task, overall={"score": float(np.mean(by_task))})
 
 
-def _score_within_tasks(clusters: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> Row:
+def _score_within_tasks(clusters: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> ScoreRow:
     pairs = list(zip(clusters, labels, strict=True))
-    return _make_row([matched(*pair) for pair in pairs], pairs)
+    return _make_row([mark_correct(*pair) for pair in pairs], pairs)
 
 
-def _score_across_tasks(clusters: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> Row:
+def _score_across_tasks(clusters: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> ScoreRow:
     pair = np.concatenate(clusters), np.concatenate(labels)
-    return _make_row(np.split(matched(*pair), np.cumsum([len(task) for task in labels])[:-1]), [pair])
+    return _make_row(np.split(mark_correct(*pair), np.cumsum([len(task) for task in labels])[:-1]), [pair])
 
 
-def _make_row(correct: Sequence[np.ndarray], pairs: Sequence[Pair]) -> Row:
+def _make_row(correct: Sequence[np.ndarray], pairs: Sequence[Pair]) -> ScoreRow:
     accuracies = [float(task.mean()) for task in correct]
     overall = {
         "acc": accuracies,
@@ -190,10 +190,10 @@ def _make_row(correct: Sequence[np.ndarray], pairs: Sequence[Pair]) -> Row:
         "ari": [ari(*pair) for pair in pairs],
     }
     means = {name: float(np.mean(values)) for name, values in overall.items()}
-    return Row(tasks=accuracies, overall=means, predictions=packed(pairs))
+    return ScoreRow(tasks=accuracies, overall=means, predictions=pack(pairs))
 
 
-def collapse_warnings(assignments: Sequence[Assignment], clusters: Sequence[int]) -> list[str]:
+def describe_collapses(assignments: Sequence[Assignment], clusters: Sequence[int]) -> list[str]:
     warnings = []
     for task, (assignment, count) in enumerate(zip(assignments, clusters, strict=True), 1):
         shares = np.bincount(assignment.task_known, minlength=count) / len(assignment.task_known)

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import stats
 
 ALPHA = 0.05
-TIE = 1e-12
+TIE_TOLERANCE = 1e-12
 POWER = 0.8
-MOST_SEEDS = 1000
+MAX_SEEDS = 1000
 SIMULATIONS = 100_000
 
 BySeed = Mapping[int, float]
@@ -36,11 +36,11 @@ class Difference(NamedTuple):
     """The seeds that would settle an open verdict if the difference is as seen. None if over MAX_SEEDS."""
 
     @property
-    def clear(self) -> bool:
+    def is_significant(self) -> bool:
         return self.verdict in ("higher", "lower")
 
     @property
-    def is_nil(self) -> bool:
+    def is_zero(self) -> bool:
         """Whether the difference is known to be zero, and is not just too small to find."""
         return self.verdict in ("equal", "same computation")
 
@@ -49,7 +49,7 @@ Comparison = Literal["test", "count", "same computation"]
 """The way to compare two sides. A `count` that no seed changes is exact, and the `same computation` needs no test."""
 
 
-def estimate(values: Sequence[float]) -> Estimate:
+def estimate_mean(values: Sequence[float]) -> Estimate:
     n = len(values)
     margin = float(stats.t.ppf(1 - ALPHA / 2, n - 1) * np.std(values, ddof=1) / np.sqrt(n)) if n > 1 else None
     return Estimate(float(np.mean(values)), margin, n)
@@ -71,7 +71,7 @@ def compare(
     certain = {}
     for index, kind in enumerate(kinds):
         if paired[index] and (verdict := _decide_without_test(kind, *pairs[index])):
-            certain[index] = Difference(estimate(paired[index]), None, verdict)
+            certain[index] = Difference(estimate_mean(paired[index]), None, verdict)
     testable = [index for index, differences in enumerate(paired) if len(differences) > 1 and index not in certain]
     p_values = [_correct_for_looks(_compute_p_value(paired[index]), tuple(looks)) for index in testable]
     corrected = dict(zip(testable, holm([*p_values, *[1.0] * earlier]), strict=False))
@@ -95,17 +95,17 @@ def _decide_without_test(kind: Comparison, rival: BySeed, reference: BySeed) -> 
 
 def _make_difference(differences: Sequence[float], p: float | None, comparisons: int) -> Difference:
     if p is None:
-        return Difference(estimate(differences) if differences else None, None, "too few seeds")
-    observed = estimate(differences)
+        return Difference(estimate_mean(differences) if differences else None, None, "too few seeds")
+    observed = estimate_mean(differences)
     verdict: Verdict = "higher" if observed.mean > 0 else "lower"
     if p >= ALPHA:
         verdict = "not distinguishable"
-    if np.ptp(differences) < TIE:  # The seeds say nothing about the noise.
+    if np.ptp(differences) < TIE_TOLERANCE:  # The seeds say nothing about the noise.
         return Difference(observed, p, verdict)
-    seeds = np.arange(observed.n, observed.n + MOST_SEEDS)
+    seeds = np.arange(observed.n, observed.n + MAX_SEEDS)
     quantiles = stats.t.ppf(1 - ALPHA / 2 / comparisons, seeds - 1) + stats.t.ppf(POWER, seeds - 1)
     detectable = quantiles * np.std(differences, ddof=1) / np.sqrt(seeds)
-    enough = seeds[(detectable < abs(observed.mean)) & (seeds > observed.n) & (seeds <= MOST_SEEDS)]
+    enough = seeds[(detectable < abs(observed.mean)) & (seeds > observed.n) & (seeds <= MAX_SEEDS)]
     seeds_needed = int(enough[0]) if p >= ALPHA and len(enough) else None
     return Difference(observed, p, verdict, float(detectable[0]), seeds_needed)
 
@@ -118,9 +118,9 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def _compute_p_value(differences: Sequence[float]) -> float:
-    if np.ptp(differences) < TIE:
+    if np.ptp(differences) < TIE_TOLERANCE:
         # Accuracies are counts, so seeds can tie exactly. The t statistic is then undefined; use the sign test.
-        return 1.0 if abs(differences[0]) < TIE else 2 * 0.5 ** len(differences)
+        return 1.0 if abs(differences[0]) < TIE_TOLERANCE else 2 * 0.5 ** len(differences)
     return float(stats.ttest_1samp(differences, 0).pvalue)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
-from fbcc.basics.errors import BadInput, Diverged, RunFailed, out_of_memory
+from fbcc.basics.errors import BadInput, Diverged, RunFailed, describe_out_of_memory
 from fbcc.data.stream import IndexedStream
 from fbcc.networks.backbone import StoredBackbone
 from fbcc.runs.identity import require_visible
@@ -95,4 +95,4 @@ def attempt(job: Job, placement: Placement, observe: Observer) -> Ending:
 def describe_failure(error: BaseException) -> Ending:
     if isinstance(error, BadInput | RunFailed):
         return Ending("failed", str(error), isinstance(error, Diverged))
-    return Ending("failed", out_of_memory(error) or f"{type(error).__name__}: {error}")
+    return Ending("failed", describe_out_of_memory(error) or f"{type(error).__name__}: {error}")

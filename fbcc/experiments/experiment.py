@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Literal
 
 from fbcc import storage
-from fbcc.basics.wording import so_many
+from fbcc.basics.wording import format_count
 from fbcc.config.keys import Flat
 from fbcc.experiments import report
 from fbcc.experiments.executor import Executor, LocalExecutor
@@ -17,8 +17,8 @@ from fbcc.experiments.runner import Machines, Runner
 from fbcc.experiments.spec import Spec
 from fbcc.runs import plan as plans
 from fbcc.runs import progress_file
+from fbcc.runs.archive import Archive
 from fbcc.runs.config import Config
-from fbcc.runs.inputs import Inputs
 from fbcc.runs.key import RunKey
 from fbcc.runs.run import Run
 from fbcc.runs.streams import Streams
@@ -38,7 +38,7 @@ class Experiment:
     def __init__(self, kind: Literal["search", "study"], spec: Spec, streams: Streams):
         self.kind, self.spec, self.streams = kind, spec, streams
         workspace = streams.workspace
-        self.folder = (workspace.search if kind == "search" else workspace.study)(spec.name)
+        self.folder = (workspace.search_folder if kind == "search" else workspace.study_folder)(spec.name)
         self.store = open_store(spec.base, workspace)
         self.mlflow_id: str | None = None  # It is unknown before the start, and after an outage.
 
@@ -57,7 +57,7 @@ class Experiment:
             if placement.workers and not (placement.embedded or scale.parallel):
                 log.info(
                     "The living nodes hold %s at once. To make an autoscaling cluster grow, set scale.parallel higher",
-                    so_many(executor.count_slots(), "run"),
+                    format_count(executor.count_slots(), "run"),
                 )
             try:
                 yield Machines(executor, placement)
@@ -73,7 +73,7 @@ class Experiment:
         """
         name, varied = self.spec.name, " ".join(expected["varied"])
         with ExitStack() as stack:
-            stack.enter_context(storage.exclusive(self.folder))
+            stack.enter_context(storage.lock_for_writing(self.folder))
             plans.save(self.spec.plan, self.folder)
             key.store(self.folder)
             log.info("Running the %s %s. To resume it, add name=%s", self.kind, name, self.spec.resumes_as)
@@ -97,14 +97,14 @@ class Experiment:
         progress_file.write(self.folder, **progress, started=time.time())
         progress_file.write(self.folder, done_before=status.count_done(self.folder))  # Among the `folders` just given.
 
-    def save_inputs(self, inputs: Inputs) -> None:
+    def save_inputs(self, inputs: Archive) -> None:
         inputs.save(self.folder)
         if self.store and self.mlflow_id:
-            inputs.track(self.store, self.mlflow_id)
+            inputs.log_to_mlflow(self.store, self.mlflow_id)
 
     def publish(self, document: Document, more: Mapping[str, str]) -> None:
         """Write its report and `more` files, and state its outcome in `fbcc status` and on its page in MLflow."""
-        files = report.files(document, more)
+        files = report.render_files(document, more)
         for name, content in files.items():
             storage.write(self.folder / name, content)
         progress_file.write(self.folder, outcome=" ".join(document.outcome))
@@ -113,7 +113,7 @@ class Experiment:
 
             with tolerating_outage("record the report"):
                 self.store.log_files(self.mlflow_id, files)
-                self.store.describe(self.mlflow_id, report.description(document))
+                self.store.describe(self.mlflow_id, report.to_description(document))
 
     def plan_run(
         self, config: Config, folder: str, tags: Mapping[str, str], parent: str | None, *, shares_prefixes: bool = True

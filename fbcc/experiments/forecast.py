@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
-from fbcc.basics.wording import so_many
+from fbcc.basics.wording import format_count
 from fbcc.experiments import timing
 from fbcc.experiments.timing import RunCost, TaskCost
 from fbcc.networks.teachers import TeacherSettings
@@ -69,7 +69,7 @@ def forecast(
             listed[run.folder] |= {"state": "to run" if chance == 1 else "if needed", "seconds": duration}
             count, seconds, most = count + chance, seconds + chance * duration, most + duration
             copies_of_the_model = 1 + (tracked and (alone or not run.config.has_backbone))
-            size += chance * cost.tasks[-1].size * (checkpoints.KEPT + copies_of_the_model)
+            size += chance * cost.tasks[-1].size * (checkpoints.MAX_KEPT + copies_of_the_model)
             if run.config.teacher not in embedding:  # Runs that lie together share its file.
                 size += cost.backbone_size * (1 + tracked)
             embedding[run.config.teacher] = max(cost.seconds_to_embed, embedding.get(run.config.teacher, 0))
@@ -92,7 +92,7 @@ def _time_runs(
 ) -> tuple[dict[str, RunCost], Placement, int]:
     """Time each kind of run on one worker of the cluster, if there is one, and else in this process."""
     kinds = {timing.classify_cost(expected.run.config): expected.run for expected in runs}
-    log.info("Timing a few steps of %s of run", so_many(len(kinds), "kind"))
+    log.info("Timing a few steps of %s of run", format_count(len(kinds), "kind"))
     work = [(run.config, streams.load(run.config)) for run in kinds.values()]
     code = [plugin for run in kinds.values() for plugin in run.plugins]
     on_rows = not alone and all(streams.gives_rows(run.config) for run in kinds.values())
@@ -113,7 +113,9 @@ def _time_runs(
 def _estimate_training(run: Run, costs: list[TaskCost], shared: dict[str, float]) -> float:
     """Estimate the tasks that a run has not finished, and that no run before it shares. Adds those to `shared`."""
     finished = [
-        task for task in range(1, len(costs) + 1) if checkpoints.after_task(run.folder / "checkpoints", task).exists()
+        task
+        for task in range(1, len(costs) + 1)
+        if checkpoints.get_task_end_path(run.folder / "checkpoints", task).exists()
     ]
     seconds, key = 0.0, RunKey.from_config(run.config)
     for task, cost in list(enumerate(costs, 1))[max(finished, default=0) :]:

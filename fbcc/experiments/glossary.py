@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable
 from inspect import getdoc
 
-from fbcc.basics.version import code_version, commit
-from fbcc.basics.wording import so_many
+from fbcc.basics.version import code_version, find_git_commit
+from fbcc.basics.wording import format_count
 from fbcc.config import plugins
+from fbcc.runs.archive import Archive
 from fbcc.runs.config import Config
-from fbcc.runs.inputs import Inputs
 from fbcc.runs.run import Result
 
 PROTOCOLS = {
@@ -42,32 +42,32 @@ FAMILIES = {
 }
 
 
-def definition(metric: str) -> str:
+def define_metric(metric: str) -> str:
     words = metric.split("/")
     if words[0] in FAMILIES:
         return FAMILIES[words[0]]
     *protocols, measure = words
-    functions = plugins.named("metric")
+    functions = plugins.get_definitions("metric")
     from_plugins = {name: getdoc(function) or "A plug-in's metric." for name, function in functions.items()}
     meaning = (MEASURES | from_plugins).get(measure, "The score on that task alone, after the last task.")
     return " ".join([meaning.splitlines()[0], *(PROTOCOLS[name] for name in protocols if name in PROTOCOLS)])
 
 
-def data_of(config: Config) -> str:
+def describe_data(config: Config) -> str:
     data = config.data
     files = ", ".join(path.name for path in data.paths)
     data_set = f"the data set {data.name} from {files}" if files else f"the data set {data.name}"
     source = f"the data in {files}" if data.name in ("folder", "embeddings") else data_set
     tasks = data.tasks if data.labelled else data.paths
-    return f"{source}, in {so_many(tasks if isinstance(tasks, int) else len(tasks), 'task')}"
+    return f"{source}, in {format_count(tasks if isinstance(tasks, int) else len(tasks), 'task')}"
 
 
-def what_seeds_vary(config: Config) -> str:
+def describe_seed_coverage(config: Config) -> str:
     """Say what an interval over seeds covers, given the settings of one of its runs."""
     data = config.data
     is_drawn = {
-        "the class order": data.draw is not None and data.draws_order,
-        "the sample of images": data.draw is not None and data.draws_sample,
+        "the class order": data.draw is not None and data.draw_changes_order,
+        "the sample of images": data.draw is not None and data.draw_changes_sample,
     }
     varied = ["the chance in training", *(name for name, drawn in is_drawn.items() if drawn)]
     fixed = [name for name, drawn in is_drawn.items() if not drawn]
@@ -82,26 +82,26 @@ def _join_words(items: list[str], conjunction: str = "and") -> str:
     return f"{', '.join(first)} {conjunction} {last}" if first else last
 
 
-def how_to_repeat(archive: Inputs, command: str, config: Config) -> dict[str, dict[str, str]]:
+def make_repeat_section(archive: Archive, command: str, config: Config) -> dict[str, dict[str, str]]:
     steps = {"Beside a copy of the folder inputs, on any machine": command}
-    if any(path not in archive.passing_data for path in config.data.paths):
+    if any(path not in archive.job_uploads for path in config.data.paths):
         steps["The data is not in that folder. If it lies elsewhere there, add"] = "data.path=PATH"
-    if archive.unkept:
-        names = ", ".join(archive.unkept)
+    if archive.unarchived_plugins:
+        names = ", ".join(archive.unarchived_plugins)
         steps["First define these again, because they came from a notebook or script"] = names
     return {"How to repeat it": steps}
 
 
-def background(metrics: Iterable[str], command: str, runs: Iterable[Result]) -> dict[str, dict[str, str]]:
+def make_background_sections(metrics: Iterable[str], command: str, runs: Iterable[Result]) -> dict[str, dict[str, str]]:
     runs = list(runs)
     counts = Counter(" and then ".join(result["versions"]) for result in runs)
     versions = [f"{version} made {count}" for version, count in counts.items()]
     hardware = sorted({machine for result in runs for machine in result.get("hardware", ())})
     return {
-        "What the metrics mean": {metric: definition(metric) for metric in metrics},
+        "What the metrics mean": {metric: define_metric(metric) for metric in metrics},
         "How it was made": {
             "Command": command,
-            "Commit": f"{commit() or 'unknown'} (fbcc {code_version()}), when this report was written",
+            "Commit": f"{find_git_commit() or 'unknown'} (fbcc {code_version()}), when this report was written",
             "Versions that made the runs": "; ".join(versions) or "none",
             "Hardware of a run": "; ".join(hardware) or "not recorded",
         },

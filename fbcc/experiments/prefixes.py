@@ -53,7 +53,7 @@ class PrefixCache:
         so no two can wait for each other.
         """
         saved = folder / "checkpoints"
-        done = sum(isinstance(event, TaskDone) for event in checkpoints.newest(saved).history)
+        done = sum(isinstance(event, TaskDone) for event in checkpoints.load_newest(saved).history)
         to_do = range(done + 1, tasks + 1)
         entries = {task: self.folder / f"{name_prefix(key, placement, task)}.safetensors" for task in to_do}
         locks = {task: ExitStack() for task in to_do}
@@ -61,11 +61,11 @@ class PrefixCache:
         def offer(event: Event) -> None:
             if isinstance(event, TaskDone) and event.task in locks:
                 with locks.pop(event.task), suppress(OSError):
-                    self._put(entries[event.task], checkpoints.after_task(saved, event.task))
+                    self._put(entries[event.task], checkpoints.get_task_end_path(saved, event.task))
 
         try:
             for task, lock in locks.items():
-                lock.enter_context(_wait_for_lock(entries[task].with_suffix(storage.LOCK)))
+                lock.enter_context(_wait_for_lock(entries[task].with_suffix(storage.LOCK_FILE)))
                 if entries[task].exists():
                     lock.close()
             longest = next((task for task in reversed(to_do) if self._take(entries[task], saved, task)), done)
@@ -85,11 +85,11 @@ class PrefixCache:
         """Copy an entry among a run's checkpoints, and return whether it was there and whole."""
         try:
             checkpoint = checkpoints.read(entry)
-        except (OSError, *checkpoints.DAMAGE):
+        except (OSError, *checkpoints.DAMAGE_ERRORS):
             return False
         checkpoints.save(checkpoint, saved)
         with suppress(OSError):  # Marks it as recently used, in the one way that S3 has too.
-            self._put(entry, checkpoints.after_task(saved, task))
+            self._put(entry, checkpoints.get_task_end_path(saved, task))
         return True
 
     def _put(self, entry: Path, checkpoint: Path) -> None:

@@ -128,7 +128,9 @@ class Tuning:
     def _fit(self) -> None:
         self._turns.get()
         try:
-            with storage.scratch() as scratch:  # The runs' own folders are the record, and Tune's is thrown away.
+            with (
+                storage.temporary_folder() as scratch
+            ):  # The runs' own folders are the record, and Tune's is thrown away.
                 self._build_tuner(str(scratch)).fit()
         except BaseException as error:
             self._reports.put(error)

@@ -50,9 +50,9 @@ class Document(NamedTuple):
     """The terms and their meanings under each heading."""
 
 
-def files(document: Document, extra_files: Mapping[str, str]) -> dict[str, bytes]:
+def render_files(document: Document, extra_files: Mapping[str, str]) -> dict[str, bytes]:
     """Return the content of each of the report's files, by name. The page links all the others."""
-    texts = {**extra_files, "report.md": markdown(document), "report.tex": latex(document)}
+    texts = {**extra_files, "report.md": to_markdown(document), "report.tex": to_latex(document)}
     contents = {name: text.encode(errors="replace") for name, text in texts.items()}
     for plot in document.plots:
         for extension in ("svg", "pdf"):
@@ -71,26 +71,26 @@ def _move_verdict_second(table: Table) -> Table:
     return table._replace(rows=[[row[column] for column in order] for row in table.rows])
 
 
-def description(document: Document) -> str:
+def to_description(document: Document) -> str:
     """Return Markdown for the top of the experiment's page in MLflow."""
     command = "\n".join(f"    {line}" for line in document.command.splitlines())
-    return "\n\n".join([*map(marked_down, document.outcome), command, "The artifact report.html has the rest."])
+    return "\n\n".join([*map(escape_markdown, document.outcome), command, "The artifact report.html has the rest."])
 
 
-def markdown(document: Document) -> str:
-    blocks = [f"# {marked_down(document.title)}", *map(marked_down, document.outcome)]
+def to_markdown(document: Document) -> str:
+    blocks = [f"# {escape_markdown(document.title)}", *map(escape_markdown, document.outcome)]
     for table in document.tables:
-        header, *rows = (list(map(marked_down, row)) for row in table.rows)
+        header, *rows = (list(map(escape_markdown, row)) for row in table.rows)
         lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
-        blocks += [f"## {marked_down(table.title)}", "\n".join(f"| {' | '.join(line)} |" for line in lines)]
-    blocks.append("\n".join(f"- {marked_down(note)}" for note in document.notes))
+        blocks += [f"## {escape_markdown(table.title)}", "\n".join(f"| {' | '.join(line)} |" for line in lines)]
+    blocks.append("\n".join(f"- {escape_markdown(note)}" for note in document.notes))
     for heading, entries in document.lists.items():
-        items = [f"- {marked_down(f'{term}: {text}')}" for term, text in entries.items()]
+        items = [f"- {escape_markdown(f'{term}: {text}')}" for term, text in entries.items()]
         blocks += [f"## {heading}", "\n".join(items)]
     return "\n\n".join(blocks) + "\n"
 
 
-def latex(document: Document) -> str:
+def to_latex(document: Document) -> str:
     def escape(cell: str) -> str:
         return re.sub(r"(?<![\w=])-(?=\d)", "$-$", cell.translate(str.maketrans(LATEX_ESCAPES)))
 
@@ -120,5 +120,5 @@ def _split_for_print(table: Table) -> Iterator[Table]:
         yield table._replace(rows=rows) if number == 1 else Table(f"{table.title}, part {number}", rows)
 
 
-def marked_down(text: str) -> str:
+def escape_markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&#~$])", r"\\\1", " ".join(text.split()))

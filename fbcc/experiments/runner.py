@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import numpy as np
 
 from fbcc.basics.allocator import release_freed_memory
-from fbcc.basics.wording import so_many
+from fbcc.basics.wording import format_count
 from fbcc.data.embedder import BatchFunction
 from fbcc.experiments.executor import Ending, Executor, Job
 from fbcc.experiments.seed_results import SeedResults
@@ -162,4 +162,4 @@ def order_starts(seeds: Mapping[int, int], at_once: int) -> list[int]:
 
 def _describe_result(result: Result) -> str:
     finished, shared = f"finished in {result['seconds']:.0f} s", len(result["shared_tasks"])
-    return f"{finished}, counting {so_many(shared, 'task')} shared with other runs" if shared else finished
+    return f"{finished}, counting {format_count(shared, 'task')} shared with other runs" if shared else finished

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fbcc.evaluation import results
-from fbcc.evaluation.statistics import Comparison, Estimate, estimate
+from fbcc.evaluation.statistics import Comparison, Estimate, estimate_mean
 from fbcc.runs.run import Result
 
 BESIDE = ("heads", "experts")
@@ -16,12 +16,12 @@ class SeedResults:
     """The reason of each seed that failed."""
 
     def get_values(self, metric: str) -> dict[int, float]:
-        by_seed = {seed: results.metrics(result) for seed, result in self.finished.items()}
+        by_seed = {seed: results.flatten_metrics(result) for seed, result in self.finished.items()}
         return {seed: metrics[metric] for seed, metrics in by_seed.items() if metric in metrics}
 
     def estimate(self, metric: str) -> Estimate | None:
         values = self.get_values(metric)
-        return estimate(list(values.values())) if values else None
+        return estimate_mean(list(values.values())) if values else None
 
     def is_identical_to(self, other: "SeedResults") -> bool:
         """Return whether both gave the same model on every seed that both finished, and on at least one."""

@@ -10,33 +10,33 @@ from typing import Any, NamedTuple, TypeVar
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins, schema
 from fbcc.config.keys import Flat, flatten, require_known
-from fbcc.config.layers import layered, own_files
+from fbcc.config.layers import merge_layers, resolve_base_chain
 from fbcc.config.plan import Plan
-from fbcc.config.plugins import INPUTS, Plugin
-from fbcc.config.reading import OwnFile, Source, own_file
+from fbcc.config.plugins import ARCHIVE_FOLDER, Plugin
+from fbcc.config.reading import Source, UserFile, read_user_file
 from fbcc.config.schema import Section
 from fbcc.runs import plan as plans
+from fbcc.runs.archive import Archive
 from fbcc.runs.config import Config, known_settings
-from fbcc.runs.inputs import Inputs
 from fbcc.runs.key import RunKey
 from fbcc.runs.streams import Streams
-from fbcc.storage.workspace import Workspace, new_name
+from fbcc.storage.workspace import Workspace, generate_name
 
-SHARED = ("name", "seed", "data.draw", "scale.", "tracking.", "tuned.", "plugins")
+SHARED_SETTINGS = ("name", "seed", "data.draw", "scale.", "tracking.", "tuned.", "plugins")
 """The settings that are no choice about the model, so that neither a search nor a study can vary them."""
-RESERVE = 0.5
+DEFAULT_RESERVE = 0.5
 """The share of the held-out images that a search reserves, unless `data.reserve` says otherwise."""
-S = TypeVar("S", bound="GroupSettings")
+S = TypeVar("S", bound="ExperimentSettings")
 
 
-class GroupSettings(Section):
+class ExperimentSettings(Section):
     base: str | None = "digits"
     """The preset or file that is varied."""
     vary_data: bool = True
     """Each fresh seed also draws its own class order and sample of images, which all variants or candidates share."""
 
 
-class GroupFile(NamedTuple):
+class ExperimentFile(NamedTuple):
     """A search's or study's file, which is a shipped one or the user's."""
 
     stem: str
@@ -45,7 +45,7 @@ class GroupFile(NamedTuple):
     command: str
     content: dict[str, Any]
     plan: Plan
-    user_file: OwnFile | None
+    user_file: UserFile | None
     """The user's file, or None for a shipped one."""
 
     @property
@@ -69,7 +69,7 @@ class Spec:
     command: str
     """The command that starts or resumes the experiment."""
     vary_data: bool
-    files: list[OwnFile]
+    files: list[UserFile]
     resumes_as: str
     """The `name` to give that command: the experiment's, or that of the study which this search is part of."""
     added: Flat
@@ -83,42 +83,42 @@ class Spec:
     def config(self, changes: Flat) -> Config:
         return plans.configure(self.plan, self.raw_settings, changes)
 
-    def reseeded(self, config: Config, seed: int) -> Config:
+    def with_seed(self, config: Config, seed: int) -> Config:
         """Return the config of a run that counts towards an interval. With `vary_data`, the seed draws its data."""
         data = config.data
-        if self.vary_data and (data.draws_order or data.draws_sample):
+        if self.vary_data and (data.draw_changes_order or data.draw_changes_sample):
             data = data.model_copy(update={"draw": seed})
         return config.model_copy(update={"seed": seed, "data": data})
 
     def make_key(self, config: Config, streams: Streams, more: Iterable[Plugin] = ()) -> RunKey:
         """Return the key of `config` over all the seeds that it may run on."""
-        is_drawn = self.reseeded(config, config.seed).data.draw is not None
+        is_drawn = self.with_seed(config, config.seed).data.draw is not None
         return streams.make_key(config, drawn=is_drawn, more=more)
 
-    def repeating(self, archive: Inputs) -> Flat:
+    def to_repeat_settings(self, archive: Archive) -> Flat:
         """Return the entries of the repeat file that searches and studies have in common."""
-        settings = archive.repeating(plans.spelled_out(self.plan, self.raw_settings))
+        settings = archive.to_repeat_settings(plans.make_explicit(self.plan, self.raw_settings))
         return {"base": self.preset, "vary_data": self.vary_data, **settings}
 
 
-def open_file(
+def read_experiment_file(
     verb: str, source: Source, overrides: Flat, shipped: Path, workspace: Workspace, beside: Path = Path()
-) -> GroupFile:
+) -> ExperimentFile:
     """Read a search or study, together with the plan that is stored under its name."""
-    kind, get_folder = ("search", workspace.search) if verb == "tune" else ("study", workspace.study)
-    user_file = own_file(source, shipped, kind, beside)
+    kind, get_folder = ("search", workspace.search_folder) if verb == "tune" else ("study", workspace.study_folder)
+    user_file = read_user_file(source, shipped, kind, beside)
     stem = Path(user_file.name).stem if user_file else str(source)
-    name = plans.folder_name(((user_file.content if user_file else {}) | overrides).get("name"))
+    name = plans.validate_name(((user_file.content if user_file else {}) | overrides).get("name"))
     plan = plans.load(get_folder(name) if name else None)
-    content = user_file.content if user_file else plan.file(stem, shipped, kind)
-    name = name or new_name(stem)
-    file = source if isinstance(source, str) else str(get_folder(name) / INPUTS / f"{kind}.yaml")
+    content = user_file.content if user_file else plan.load_file(stem, shipped, kind)
+    name = name or generate_name(stem)
+    file = source if isinstance(source, str) else str(get_folder(name) / ARCHIVE_FOLDER / f"{kind}.yaml")
     words = (f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in overrides.items())
-    return GroupFile(stem, name, shlex.join(["fbcc", verb, file, *words]), content, plan, user_file)
+    return ExperimentFile(stem, name, shlex.join(["fbcc", verb, file, *words]), content, plan, user_file)
 
 
 def read_spec(
-    file: GroupFile, overrides: Flat, section: type[S], blocks: Sequence[str], study: Spec | None = None
+    file: ExperimentFile, overrides: Flat, section: type[S], blocks: Sequence[str], study: Spec | None = None
 ) -> tuple[S, Spec]:
     """Return the experiment's own settings, as a `section`, and the settings that its runs start from.
 
@@ -129,23 +129,23 @@ def read_spec(
     inline_base = content.pop("base") if isinstance(content.get("base"), dict) else None
     section_in_file, run_in_file = schema.split(flatten(content), section)
     section_overrides, run_overrides = schema.split(overrides, section)
-    planned = plan.changed_defaults(schema.defaults(section))
+    planned = plan.find_changed_defaults(schema.defaults(section))
     settings = schema.validate(section, planned | section_in_file | section_overrides)
-    defaults = take(run_in_file, "defaults") | take(run_overrides, "defaults")
+    defaults = pop_prefixed(run_in_file, "defaults") | pop_prefixed(run_overrides, "defaults")
     source: Source | None
     if "base" in section_overrides:
         source, beside = settings.base, Path()
     else:
         source, beside = inline_base or settings.base, file.folder
-    preset, base_files = own_files(source, beside)
+    preset, base_files = resolve_base_chain(source, beside)
     layers = [base_file.content for base_file in base_files]
 
     if study:
         unset = {key: value for key, value in defaults.items() if key not in study.raw_settings}
-        added, raw_settings = _merge_over_study(study, layered(unset, *layers, run_in_file), run_overrides)
+        added, raw_settings = _merge_over_study(study, merge_layers(unset, *layers, run_in_file), run_overrides)
     else:
         changes = {"tracking.experiment": file.stem} | run_in_file | run_overrides | {"name": file.name}
-        added, raw_settings = {}, layered(defaults, layered(plan.base(preset), *layers), changes)
+        added, raw_settings = {}, merge_layers(defaults, merge_layers(plan.get_base_layer(preset), *layers), changes)
     plugins.load(raw_settings.get("plugins"))
     require_known(run_in_file | run_overrides, [*known_settings(), *schema.fields(section), *blocks])
     spec = Spec(
@@ -169,19 +169,19 @@ def read_spec(
 
 def _merge_over_study(study: Spec, in_files: Flat, overrides: Flat) -> tuple[Flat, Flat]:
     """Return what a search's files add, and all its settings. The study's base replaces its preset and its data."""
-    added = {key: value for key, value in in_files.items() if not key.startswith(("data.", *SHARED))}
+    added = {key: value for key, value in in_files.items() if not key.startswith(("data.", *SHARED_SETTINGS))}
     sources = [source for layer in (study.raw_settings, in_files) for source in plugins.resolve(layer.get("plugins"))]
-    return added, layered(study.raw_settings, added, overrides, {"plugins": list(dict.fromkeys(sources))})
+    return added, merge_layers(study.raw_settings, added, overrides, {"plugins": list(dict.fromkeys(sources))})
 
 
-def take(settings: Flat, block: str) -> Flat:
+def pop_prefixed(settings: Flat, block: str) -> Flat:
     """Remove the `BLOCK.KEY` entries from `settings`, and return them by KEY."""
     return {key.removeprefix(f"{block}."): settings.pop(key) for key in list(settings) if key.startswith(f"{block}.")}
 
 
 def require_none_shared(changes: Flat) -> None:
     """Refuse a study's variant, or its search, that changes a setting which all variants share."""
-    if fixed := [key for key in changes if key.startswith(("base", *SHARED))]:
+    if fixed := [key for key in changes if key.startswith(("base", *SHARED_SETTINGS))]:
         raise BadInput(f"{fixed[0]} is the same for all variants; set it at the top of the file")
 
 
@@ -204,7 +204,7 @@ def has_effect(key: str, config: Config, streams: Streams) -> bool:
         return True
 
 
-def no_effect(key: str, config: Config) -> str:
+def describe_no_effect(key: str, config: Config) -> str:
     sentence = f"{key} has no effect on this {config.method.name} model"
     if config.method.name == "frozen":
         return f"{sentence}, whose teacher is frozen; to train FBCC on its features, set method.name=fbcc"

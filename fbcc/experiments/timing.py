@@ -13,15 +13,15 @@ import torch
 from fbcc.basics.errors import Diverged
 from fbcc.config import plugins
 from fbcc.config.plugins import Plugin
-from fbcc.data.inputs import chunk_length
+from fbcc.data.inputs import choose_chunk_size
 from fbcc.data.stream import Stream
 from fbcc.evaluation.protocols import evaluate
 from fbcc.model.model import Model
 from fbcc.networks.backbone import Backbone
-from fbcc.networks.sizes import bytes_kept
+from fbcc.networks.sizes import count_stored_bytes
 from fbcc.runs.config import Config
 from fbcc.runs.key import RunKey
-from fbcc.runs.rehearsal import few, trial_run
+from fbcc.runs.rehearsal import rehearse, subsample_task
 from fbcc.training.events import Observer
 from fbcc.training.task import TaskTrainer
 
@@ -64,7 +64,7 @@ def measure_all(
     plugins.install(code)
     config, stream = work[0]
     with suppress(Diverged):  # So that nothing that is timed pays for first uses.
-        trial_run(Model.new(config.planned_for(stream), stream.shape, scored=True), stream, training)
+        rehearse(Model.new(config.planned_for(stream), stream.shape, scored=True), stream, training)
     return [_measure(config, stream, training, device) for config, stream in work]
 
 
@@ -77,7 +77,7 @@ def _measure(config: Config, stream: Stream, training: torch.device, embedding: 
 
 
 def _time_embedding(backbone: Backbone, stream: Stream, device: torch.device) -> float:
-    batch = stream.tasks[0].inputs[: chunk_length(stream.shape.dimensions)]
+    batch = stream.tasks[0].inputs[: choose_chunk_size(stream.shape.dimensions)]
     backbone.features(batch, device)
     started = time.perf_counter()
     backbone.features(batch, device)
@@ -89,10 +89,10 @@ def _time_tasks(model: Model, config: Config, stream: Stream, device: torch.devi
     """Time the first two tasks and the last. Those between lie on a line, until the students stop growing."""
     last = len(stream.tasks)
     count = max(16, PIXELS_TIMED // math.prod(model.method.setup.shape.dimensions[1:]))
-    samples = [few(task, model, min(count, MOST_TIMED)) for task in stream.tasks]
+    samples = [subsample_task(task, model, min(count, MOST_TIMED)) for task in stream.tasks]
     timed = {}
     for number, (task, sample) in enumerate(zip(stream.tasks, samples, strict=True), 1):
-        model.start_task(model.move_to(device).clusters_to_train(sample))
+        model.start_task(model.move_to(device).choose_cluster_count(sample))
         if number not in (1, 2, last):
             continue
         step = _time_step(TaskTrainer(model, task, device))
@@ -100,7 +100,7 @@ def _time_tasks(model: Model, config: Config, stream: Stream, device: torch.devi
         TaskTrainer(model, sample, device).finish()
         evaluate(model, samples[:number], device, spectral=config.scoring.spectral)
         finish = (time.perf_counter() - started) / len(sample.inputs)
-        timed[number] = step, finish, bytes_kept(model)
+        timed[number] = step, finish, count_stored_bytes(model)
 
     full = min(last, max(3, getattr(config.method, "students", 3)))
     steps, finishes, sizes = zip(*timed.values(), strict=True)
@@ -120,7 +120,7 @@ def _time_step(trainer: TaskTrainer) -> float:
         return 0
     trainer.model.train()
     size, moments = trainer.model.settings.train.batch_size, []
-    for batch in islice(chain.from_iterable(trainer.inputs.epoch(epoch, size) for epoch in count(1)), 1 + STEPS):
+    for batch in islice(chain.from_iterable(trainer.inputs.iter_batches(epoch, size) for epoch in count(1)), 1 + STEPS):
         trainer.step(batch).cpu()
         moments.append(time.perf_counter())
     return float(np.median(np.diff(moments)))  # The first step, which allocates, only starts the clock.

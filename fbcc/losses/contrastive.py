@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
 
-class Form(NamedTuple):
+class ContrastForm(NamedTuple):
     """The variant of InfoNCE that a loss uses.
 
     The paper prints (1, False). Its authors ran (0.5, True) for images and (1, True) for clusters.
@@ -21,8 +21,13 @@ class Form(NamedTuple):
     positive_in_denominator: bool
 
 
-def nce(
-    anchors: Tensor, positives: Tensor, form: Form, extra_negatives: Tensor | None = None, *, by_cosine: bool = True
+def info_nce_loss(
+    anchors: Tensor,
+    positives: Tensor,
+    form: ContrastForm,
+    extra_negatives: Tensor | None = None,
+    *,
+    by_cosine: bool = True,
 ) -> Tensor:
     """Return the mean over (2, B, D) anchors of -log(similarity to the positive / summed similarity to the negatives).
 
@@ -47,29 +52,29 @@ def nce(
     return (logits.masked_fill(left_out, -torch.inf).logsumexp(dim=1) - logits.diagonal()).mean()
 
 
-def instance_contrast(embeddings: Tensor, prototypes: Tensor | None, form: Form) -> Tensor:
+def instance_contrast(embeddings: Tensor, prototypes: Tensor | None, form: ContrastForm) -> Tensor:
     """Return L_con (eq. 1-2): an image's two views attract; other images and earlier tasks' prototypes repel."""
-    return nce(embeddings, embeddings.flip(0), form, prototypes)
+    return info_nce_loss(embeddings, embeddings.flip(0), form, prototypes)
 
 
-def distillation(embeddings: Tensor, targets: Tensor, form: Form) -> Tensor:
+def distillation_loss(embeddings: Tensor, targets: Tensor, form: ContrastForm) -> Tensor:
     """Return one student's part of L_dis (eq. 3-4), and L_stu's contrast (eq. 9). The positive is the same view."""
-    return nce(embeddings, targets.detach(), form)
+    return info_nce_loss(embeddings, targets.detach(), form)
 
 
-def two_way_distillation(embeddings: Tensor, targets: Tensor, form: Form) -> Tensor:
+def two_way_distillation_loss(embeddings: Tensor, targets: Tensor, form: ContrastForm) -> Tensor:
     """Return `distillation_loss` as the authors ran it, on plain dot products.
 
     Within each view, an embedding and its target are a pair, as an image's two views are in L_con.
     """
     pairs = torch.stack([embeddings, targets.detach()], dim=1)
-    return torch.stack([nce(pair, pair.flip(0), form, by_cosine=False) for pair in pairs]).mean()
+    return torch.stack([info_nce_loss(pair, pair.flip(0), form, by_cosine=False) for pair in pairs]).mean()
 
 
-def cluster_contrast(probabilities: Tensor, form: Form) -> Tensor:
+def cluster_contrast(probabilities: Tensor, form: ContrastForm) -> Tensor:
     """Return L_clu before the entropy (eq. 5): each column of the (2, B, K) probabilities attracts its other view."""
     columns = probabilities.transpose(1, 2)
-    return nce(columns, columns.flip(0), form)
+    return info_nce_loss(columns, columns.flip(0), form)
 
 
 def entropy(probabilities: Tensor) -> Tensor:
@@ -92,12 +97,12 @@ def entropy_with_slack(probabilities: Tensor, slack: float) -> Tensor:
     return (math.log(clusters) - divergence).sum()
 
 
-def task_contrast(logits: Tensor, columns: slice) -> Tensor:
+def task_membership_loss(logits: Tensor, columns: slice) -> Tensor:
     """Return the negative log of the probability that all heads' (2, B, K) logits give to the task's `columns`."""
     return (logits.logsumexp(dim=2) - logits[..., columns].logsumexp(dim=2)).mean()
 
 
-def cassle_distillation(predictions: Tensor, targets: Tensor, temperature: float) -> Tensor:
+def cassle_distillation_loss(predictions: Tensor, targets: Tensor, temperature: float) -> Tensor:
     """Return CaSSLe's contrastive distillation (Fini et al., arXiv 2112.04215) between (2, B, D) embeddings.
 
     Unlike `distillation_loss` it is symmetric, and an image's other view counts as a negative.
@@ -107,6 +112,6 @@ def cassle_distillation(predictions: Tensor, targets: Tensor, temperature: float
     return (cross_entropy(logits / temperature, diagonal) + cross_entropy(logits.T / temperature, diagonal)) / 2
 
 
-def disagreement(logits: Tensor, targets: Tensor) -> Tensor:
+def soft_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     """Return each image's cross-entropy between two (2, B, K) outputs of one head, with the targets held fixed."""
     return -(targets.detach().float().softmax(dim=2) * logits.float().log_softmax(dim=2)).sum(dim=2)

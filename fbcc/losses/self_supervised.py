@@ -15,7 +15,7 @@ def barlow_twins(first: Tensor, second: Tensor) -> Tensor:
     return (1 - diagonal).square().sum() + REDUNDANCY_WEIGHT * (correlation.square().sum() - diagonal.square().sum())
 
 
-def agreement(predictions: Tensor, targets: Tensor) -> Tensor:
+def mean_cosine_similarity(predictions: Tensor, targets: Tensor) -> Tensor:
     """Return the mean cosine between predictions and fixed targets. SimSiam and BYOL both maximise it."""
     return cosine_similarity(predictions, targets.detach(), dim=-1).mean()
 
@@ -26,7 +26,7 @@ def queue_contrast(queries: Tensor, keys: Tensor, queue: Tensor, temperature: fl
     return -logits.log_softmax(dim=1)[:, 0].mean()
 
 
-def relations(augmented: Tensor, plain: Tensor, temperature: float) -> Tensor:
+def relation_log_probabilities(augmented: Tensor, plain: Tensor, temperature: float) -> Tensor:
     """Return the (B, B) log-probabilities with which each augmented image picks each plain one."""
     return (normalize(augmented, dim=1) @ normalize(plain, dim=1).T / temperature).log_softmax(dim=1)
 

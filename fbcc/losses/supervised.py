@@ -12,7 +12,7 @@ BASE_TEMPERATURE = 0.07
 """The divisor of the temperature by which Co2L's and FNC2's code scales the contrast against the distillation."""
 
 
-def simplex(count: int, width: int) -> Tensor:
+def random_simplex(count: int, width: int) -> Tensor:
     """Return (K, D) unit vectors, each pair at the cosine -1 / (K - 1), at a random rotation. Needs K <= D + 1."""
     corners = torch.eye(count, dtype=torch.float64) - 1 / count
     flat = corners @ torch.linalg.qr(corners[:, :-1]).Q  # The corners span only K - 1 dimensions.
@@ -41,25 +41,25 @@ def focal_contrast(
     return -_mean_where(positives, (1 - log_probabilities.exp()) ** gamma * log_probabilities)
 
 
-def asymmetric(losses: Tensor, is_anchor: Tensor, temperature: float) -> Tensor:
+def average_over_anchors(losses: Tensor, is_anchor: Tensor, temperature: float) -> Tensor:
     """Reduce the views' losses to one. Only anchors count, so stored images serve only as negatives."""
     return temperature / BASE_TEMPERATURE * (losses * is_anchor).mean()
 
 
-def instance_relations(current: Tensor, past: Tensor, temperature: float, past_temperature: float) -> Tensor:
+def instance_relation_loss(current: Tensor, past: Tensor, temperature: float, past_temperature: float) -> Tensor:
     """Return IRD: each view should choose among the others as it did in the past model."""
     logits = _drop_diagonal(current @ current.T) / temperature
     return _soft_cross_entropy(logits, _drop_diagonal(past @ past.T) / past_temperature)
 
 
-def prototype_relations(
+def prototype_relation_loss(
     current: Tensor, past: Tensor, prototypes: Tensor, temperature: float, past_temperature: float
 ) -> Tensor:
     """Return S-PRD: each view should choose among the prototypes as it did in the past model."""
     return _soft_cross_entropy(current @ prototypes.T / temperature, past @ prototypes.T / past_temperature)
 
 
-def contrastive_relations(student: Tensor, teacher: Tensor, labels: Tensor, temperature: float) -> Tensor:
+def contrastive_relation_loss(student: Tensor, teacher: Tensor, labels: Tensor, temperature: float) -> Tensor:
     """Return OCD-Net's CRD: the teacher's embedding of an image picks the student's of its class, itself included."""
     log_probabilities = (teacher.detach() @ student.T / temperature).log_softmax(dim=1)
     return -_mean_where(labels[:, None] == labels, log_probabilities).mean()

@@ -9,14 +9,14 @@ from torch.nn.functional import normalize
 
 from fbcc.basics import seeds
 from fbcc.basics.errors import BadInput
-from fbcc.data.batches import Batch, Replayed, TaskInputs
+from fbcc.data.batches import Batch, KeptImages, TaskInputs
 from fbcc.data.images.shape import Shape
 from fbcc.data.inputs import InputShape, RowShape
 from fbcc.methods.memories import Queue, Reservoir
 from fbcc.methods.phases import Learner, Phase, build_phase
 from fbcc.methods.settings import MethodSettings, TrainedSettings
-from fbcc.networks.encoder import Encoder, trunk_of
-from fbcc.networks.sizes import count
+from fbcc.networks.encoder import Encoder, extract_trunk
+from fbcc.networks.sizes import count_parameters
 from fbcc.networks.teachers import TeacherSettings, build_row_teacher, build_teacher
 
 
@@ -50,9 +50,9 @@ class Setup(NamedTuple):
 class Description(NamedTuple):
     """The evidence that a method offers about B inputs, for an assigner that has to cluster them."""
 
-    spaces: list[Tensor]
+    feature_spaces: list[Tensor]
     """The (B, D) features among which similar inputs are neighbours. With none, the one partition is final."""
-    splits: list[Tensor]
+    partitions: list[Tensor]
     """The (B,) labels that the method itself chooses among the newest task's clusters."""
 
 
@@ -63,7 +63,7 @@ class Trunks(NamedTuple):
     """The trunks that still train, with the teacher's first and the lightest last."""
     past: Sequence[Encoder] = ()
     """The frozen copies from earlier tasks, oldest first."""
-    copied: int = 0
+    copied_index: int = 0
     """The index in `training` of the trunk that `past` holds copies of."""
 
 
@@ -123,9 +123,9 @@ class Method(nn.Module):
         """Return what the current task trains, with fresh optimisers. With no phase, the loop takes no step."""
         return {"network": build_phase(self, self.settings)} if isinstance(self.settings, TrainedSettings) else {}
 
-    def replayed(self) -> Replayed:
+    def get_replay_images(self) -> KeptImages:
         """Return the old images to shuffle in among the task's own."""
-        return Replayed()
+        return KeptImages()
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
         raise NotImplementedError(f"{self.settings.name} defines no step")
@@ -144,20 +144,20 @@ class Method(nn.Module):
     def describe(self, inputs: Tensor) -> Description:
         return Description([self.embed(inputs)], [])
 
-    def trunks(self) -> Trunks:
-        return Trunks([trunk_of(self.encoder)])
+    def get_trunks(self) -> Trunks:
+        return Trunks([extract_trunk(self.encoder)])
 
-    def widened(self, features: Tensor) -> Tensor:
+    def pad_old_features(self, features: Tensor) -> Tensor:
         """Return features from before the newest task at today's width, which differs only where features grow."""
         return features
 
-    def by_network(self, inputs: Tensor) -> dict[str, Tensor]:
+    def score_by_network(self, inputs: Tensor) -> dict[str, Tensor]:
         """Return each network's logits for the newest task's clusters, if there are several to compare."""
         return {}
 
-    def kept(self) -> Replayed:
+    def get_kept_images(self) -> KeptImages:
         """Return every image that the method holds."""
-        return Replayed()
+        return KeptImages()
 
     def erase_memories(self) -> None:
         """Wipe what the method remembers of its images only in order to train on later tasks."""
@@ -165,9 +165,9 @@ class Method(nn.Module):
             if isinstance(module, Reservoir | Queue):
                 module.erase()
 
-    def parameter_counts(self) -> dict[str, int]:
+    def count_parameters_by_role(self) -> dict[str, int]:
         """Return the number of values kept, by what they are for."""
         copies = sum(parameter.numel() for parameter in self.parameters() if not parameter.requires_grad)
-        heads = count(self.head) if hasattr(self, "head") else 0  # type: ignore[arg-type]
-        counts = {"teacher": count(self.encoder), "students": 0, "heads": heads, "copies": copies}
-        return counts | {"projectors": count(self) - sum(counts.values())}
+        heads = count_parameters(self.head) if hasattr(self, "head") else 0  # type: ignore[arg-type]
+        counts = {"teacher": count_parameters(self.encoder), "students": 0, "heads": heads, "copies": copies}
+        return counts | {"projectors": count_parameters(self) - sum(counts.values())}

@@ -17,7 +17,7 @@ from fbcc.methods.base import Description, Method, Setup
 from fbcc.methods.phases import Learner
 from fbcc.methods.settings import OnRowsSettings, Schedule
 from fbcc.networks.heads import CosineHead
-from fbcc.networks.sizes import count
+from fbcc.networks.sizes import count_parameters
 
 
 class BaselineSettings(OnRowsSettings):
@@ -62,8 +62,8 @@ class Baseline(Method):
     def describe(self, rows: Tensor) -> Description:
         return Description([], [self.heads[-1](rows).argmax(dim=1)])
 
-    def by_heads(self, rows: Tensor) -> Tensor:
+    def score_with_heads(self, rows: Tensor) -> Tensor:
         return torch.cat([head(rows) for head in self.heads], dim=1) / self.settings.temperature
 
-    def parameter_counts(self) -> dict[str, int]:
-        return {"teacher": 0, "students": 0, "heads": count(self)}
+    def count_parameters_by_role(self) -> dict[str, int]:
+        return {"teacher": 0, "students": 0, "heads": count_parameters(self)}

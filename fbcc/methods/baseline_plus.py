@@ -18,7 +18,7 @@ from fbcc.methods.baseline import Baseline, BaselineSettings
 from fbcc.methods.phases import Learner
 from fbcc.methods.replay import Replay
 from fbcc.networks.heads import CosineHead
-from fbcc.networks.sizes import values_kept
+from fbcc.networks.sizes import count_stored_values
 
 
 class BaselinePlusSettings(BaselineSettings):
@@ -42,14 +42,14 @@ class BaselinePlus(Baseline):
             self.joint.append(CosineHead(self.setup.row_width, clusters))
 
     def forward(self, views: Tensor, *replayed: Tensor) -> list[Tensor]:
-        return [self.heads[-1](views), *map(self.by_heads, (views, *replayed))]
+        return [self.heads[-1](views), *map(self.score_with_heads, (views, *replayed))]
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
         network = learners["network"]
         inputs = [batch.views()]
         if self.task > 1:
             old_rows, old_labels = self.replay.sample(batch)
-            inputs.append(old_rows[None, collectives.share(batch.rows)])
+            inputs.append(old_rows[None, collectives.worker_slice(batch.rows)])
         cosines, joint_logits, *replay_logits = map(batch.gather, network(*inputs))
 
         pseudo_labels = cosines.argmax(dim=2) + self.task_columns.start
@@ -64,11 +64,11 @@ class BaselinePlus(Baseline):
     def finish_task(self, inputs: TaskInputs) -> None:
         self.replay.fit(inputs, self.heads[-1], self.task_columns)
 
-    def by_heads(self, rows: Tensor) -> Tensor:
+    def score_with_heads(self, rows: Tensor) -> Tensor:
         return torch.cat([head(rows) for head in self.joint], dim=-1) / self.settings.temperature
 
     def erase_memories(self) -> None:
         self.replay.erase()
 
-    def parameter_counts(self) -> dict[str, int]:
-        return super().parameter_counts() | {"replay": values_kept(self.replay)}
+    def count_parameters_by_role(self) -> dict[str, int]:
+        return super().count_parameters_by_role() | {"replay": count_stored_values(self.replay)}

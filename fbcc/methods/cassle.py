@@ -13,12 +13,12 @@ from torch import Tensor, nn
 
 from fbcc.config.schema import Probability
 from fbcc.data.batches import Batch
-from fbcc.losses.contrastive import Form, cassle_distillation, instance_contrast
-from fbcc.losses.self_supervised import agreement, barlow_twins
+from fbcc.losses.contrastive import ContrastForm, cassle_distillation_loss, instance_contrast
+from fbcc.losses.self_supervised import barlow_twins, mean_cosine_similarity
 from fbcc.methods.base import Method, Setup
 from fbcc.methods.phases import Learner, LossTerms
 from fbcc.methods.settings import FeatureSettings, Optimiser, Schedule
-from fbcc.networks.frozen import Frozen, follow
+from fbcc.networks.frozen import Frozen, update_moving_average
 from fbcc.networks.heads import MLP
 
 BARLOW_SCALE = 0.1
@@ -105,18 +105,20 @@ class CaSSLe(Method):
         network.minimise(**terms)
         if self.byol_target:
             momentum = 1 - (1 - settings.momentum) * (1 + math.cos(math.pi * batch.progress)) / 2
-            follow(self.byol_target, self.online_network, momentum)
+            update_moving_average(self.byol_target, self.online_network, momentum)
 
     def _base_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if self.settings.base == "simclr":
-            return instance_contrast(outputs, None, Form(self.settings.temperature, positive_in_denominator=True))
+            return instance_contrast(
+                outputs, None, ContrastForm(self.settings.temperature, positive_in_denominator=True)
+            )
         if self.settings.base == "barlow":
             return BARLOW_SCALE * barlow_twins(*outputs)
-        return 2 * (2 - 2 * agreement(outputs, targets.flip(0)))  # Summed over the two directions.
+        return 2 * (2 - 2 * mean_cosine_similarity(outputs, targets.flip(0)))  # Summed over the two directions.
 
     def _distillation_loss(self, predictions: Tensor, past: Tensor) -> Tensor:
         if self.settings.base == "simclr":
-            return cassle_distillation(predictions, past, self.settings.temperature)
+            return cassle_distillation_loss(predictions, past, self.settings.temperature)
         if self.settings.base == "barlow":
             return BARLOW_SCALE * (barlow_twins(predictions[0], past[0]) + barlow_twins(predictions[1], past[1])) / 2
-        return 2 - 2 * agreement(predictions, past)
+        return 2 - 2 * mean_cosine_similarity(predictions, past)

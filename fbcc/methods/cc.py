@@ -14,8 +14,8 @@ from fbcc.losses import contrastive as losses
 from fbcc.methods.base import Method, Setup
 from fbcc.methods.phases import Learner
 from fbcc.methods.settings import Optimiser, TrainedSettings
-from fbcc.networks.heads import cluster_layer, instance_projector
-from fbcc.networks.sizes import count
+from fbcc.networks.heads import build_cluster_layer, build_instance_projector
+from fbcc.networks.sizes import count_parameters
 
 
 class CCSettings(TrainedSettings):
@@ -41,12 +41,12 @@ class CC(Method):
         super().__init__(settings, setup)
         self.encoder = self.new_teacher()
         with self.seeded("projector"):
-            self.projector = instance_projector(self.encoder.width)
+            self.projector = build_instance_projector(self.encoder.width)
 
     def start_task(self, clusters: int) -> None:
         super().start_task(clusters)
         with self.seeded("head"):
-            self.head = nn.Sequential(cluster_layer(self.encoder.width), nn.Linear(self.encoder.width, clusters))
+            self.head = nn.Sequential(build_cluster_layer(self.encoder.width), nn.Linear(self.encoder.width, clusters))
 
     def forward(self, views: Tensor) -> list[Tensor]:
         features = self.encoder(views)
@@ -55,8 +55,8 @@ class CC(Method):
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
         settings, network = self.settings, learners["network"]
         embeddings, probabilities = map(batch.gather, network(batch.views()))
-        instance_form = losses.Form(settings.instance_temperature, positive_in_denominator=True)
-        cluster_form = losses.Form(settings.cluster_temperature, positive_in_denominator=True)
+        instance_form = losses.ContrastForm(settings.instance_temperature, positive_in_denominator=True)
+        cluster_form = losses.ContrastForm(settings.cluster_temperature, positive_in_denominator=True)
         network.minimise(
             contrastive=(1, losses.instance_contrast(embeddings, None, instance_form)),
             clustering=(1, losses.cluster_contrast(probabilities, cluster_form)),
@@ -66,13 +66,13 @@ class CC(Method):
     def embed(self, images: Tensor) -> Tensor:
         return self.encoder(images)
 
-    def by_heads(self, images: Tensor) -> Tensor:
+    def score_with_heads(self, images: Tensor) -> Tensor:
         return self.head(self.encoder(images)).log_softmax(dim=1)
 
-    def parameter_counts(self) -> dict[str, int]:
+    def count_parameters_by_role(self) -> dict[str, int]:
         return {
-            "teacher": count(self.encoder),
+            "teacher": count_parameters(self.encoder),
             "students": 0,
-            "heads": count(self.head),
-            "projectors": count(self.projector),
+            "heads": count_parameters(self.head),
+            "projectors": count_parameters(self.projector),
         }

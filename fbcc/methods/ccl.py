@@ -14,17 +14,17 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from fbcc.basics import seeds
-from fbcc.clustering.partition import fitted_k_means
+from fbcc.clustering.partition import fit_k_means
 from fbcc.config.schema import Probability
-from fbcc.data.batches import Batch, Replayed, TaskInputs
-from fbcc.data.inputs import scaled
-from fbcc.losses.self_supervised import queue_contrast, relation_distillation, relations
+from fbcc.data.batches import Batch, KeptImages, TaskInputs
+from fbcc.data.inputs import scale_inputs
+from fbcc.losses.self_supervised import queue_contrast, relation_distillation, relation_log_probabilities
 from fbcc.methods.base import Method, Setup
 from fbcc.methods.memories import Queue
 from fbcc.methods.phases import Learner
 from fbcc.methods.settings import FeatureSettings, Schedule
-from fbcc.networks.frozen import Frozen, follow
-from fbcc.networks.heads import EMBEDDING, instance_projector
+from fbcc.networks.frozen import Frozen, update_moving_average
+from fbcc.networks.heads import EMBEDDING_WIDTH, build_instance_projector
 
 RELATION_TEMPERATURE = 0.07
 PAST_TEMPERATURE = 0.04
@@ -63,8 +63,11 @@ class CCL(Method):
         super().__init__(settings, setup)
         self.encoder = self.new_teacher()
         with self.seeded("projector"):
-            self.projector = instance_projector(self.encoder.width)
-            self.queue, self.old_queue = Queue(settings.queue, EMBEDDING), Queue(settings.old_queue, EMBEDDING)
+            self.projector = build_instance_projector(self.encoder.width)
+            self.queue, self.old_queue = (
+                Queue(settings.queue, EMBEDDING_WIDTH),
+                Queue(settings.old_queue, EMBEDDING_WIDTH),
+            )
         self.past: Frozen | None = None
         self.register_buffer("exemplars", torch.zeros(0, *setup.image_shape.dimensions, dtype=torch.uint8))
         self.register_buffer("filled", torch.zeros(0, dtype=torch.bool))
@@ -84,8 +87,8 @@ class CCL(Method):
         self.exemplars = torch.cat([self.exemplars, self.exemplars.new_zeros(slots, *self.exemplars.shape[1:])])
         self.filled = torch.cat([self.filled, self.filled.new_zeros(slots)])
 
-    def replayed(self) -> Replayed:
-        return self.kept()
+    def get_replay_images(self) -> KeptImages:
+        return self.get_kept_images()
 
     def forward(self, views: Tensor, old_images: Tensor) -> list[Tensor]:
         """Return the queries and keys, and then what distillation needs if the batch has replayed images.
@@ -99,7 +102,7 @@ class CCL(Method):
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
         settings, network = self.settings, learners["network"]
-        follow(self.key, self.query_network, settings.momentum)
+        update_moving_average(self.key, self.query_network, settings.momentum)
         pairs, *distilled = network(batch.views(), self._stack_old_images(batch))
         queries, keys = normalize(batch.gather(pairs), dim=2)
         keys = keys.detach()
@@ -108,32 +111,34 @@ class CCL(Method):
         if self.past:
             old_contrast = queue_contrast(queries, keys, self.old_queue.keys, settings.temperature)
             terms["old_contrast"] = (settings.old_contrast, old_contrast)
-            loss = self._distillation_loss(queries[batch.replayed], *distilled) if distilled else queries.new_zeros(())
+            loss = (
+                self._distillation_loss(queries[batch.is_replayed], *distilled) if distilled else queries.new_zeros(())
+            )
             terms["distillation"] = (settings.distillation, loss)
         network.minimise(**terms)
         self.queue.push(keys)
-        self.old_queue.push(keys[batch.replayed])
+        self.old_queue.push(keys[batch.is_replayed])
 
     def _stack_old_images(self, batch: Batch) -> Tensor:
-        plain = scaled(batch.images[batch.replayed])
-        sources, draws = batch.view_sources[:, batch.replayed], batch.draws[:, batch.replayed]
+        plain = scale_inputs(batch.images[batch.is_replayed])
+        sources, draws = batch.view_sources[:, batch.is_replayed], batch.draws[:, batch.is_replayed]
         first_views = batch.make_views(sources, draws, batch.settings)[0] if len(plain) else plain
         return torch.stack([first_views, plain])
 
     def _distillation_loss(self, queries: Tensor, plain_queries: Tensor, past: Tensor) -> Tensor:
-        current = relations(queries, plain_queries, RELATION_TEMPERATURE)
-        return relation_distillation(current, relations(past[0], past[1], PAST_TEMPERATURE))
+        current = relation_log_probabilities(queries, plain_queries, RELATION_TEMPERATURE)
+        return relation_distillation(current, relation_log_probabilities(past[0], past[1], PAST_TEMPERATURE))
 
     def finish_epoch(self, last_batch: Batch) -> dict[str, float]:
         if self.past:
-            follow(self.past, self.query_network, PAST_MOMENTUM)
+            update_moving_average(self.past, self.query_network, PAST_MOMENTUM)
         return {}
 
     def finish_task(self, inputs: TaskInputs) -> None:
         """Cluster the task with k-means, and keep the images of each cluster whose views vary least."""
-        embeddings, variances = self._steadiness(inputs)
+        embeddings, variances = self._measure_view_variance(inputs)
         seed = seeds.derive(self.setup.seed, self.task)
-        labels = torch.from_numpy(fitted_k_means(embeddings, self.clusters[-1], seed, starts=10).labels_)
+        labels = torch.from_numpy(fit_k_means(embeddings, self.clusters[-1], seed, starts=10).labels_)
         for cluster in range(self.clusters[-1]):
             members = (labels == cluster).nonzero()[:, 0]
             steadiest = members[variances[members].argsort(stable=True)[: self.settings.exemplars]]
@@ -142,22 +147,22 @@ class CCL(Method):
             self.exemplars[slots] = inputs.take(steadiest)
             self.filled[slots] = True
 
-    def _steadiness(self, inputs: TaskInputs) -> tuple[Tensor, Tensor]:
+    def _measure_view_variance(self, inputs: TaskInputs) -> tuple[Tensor, Tensor]:
         """Return each image's plain embedding, and how far that and its views' lie from their mean."""
         plain, variances = [], []
-        for chunk, *pairs in zip(inputs.plain(), *map(inputs.views, range(PAIRS_OF_VIEWS)), strict=True):
+        for chunk, *pairs in zip(inputs.iter_chunks(), *map(inputs.views, range(PAIRS_OF_VIEWS)), strict=True):
             embeddings = normalize(self.query_network(torch.cat([chunk[None], *pairs])), dim=2).cpu()
             plain.append(embeddings[0])
             variances.append((embeddings - normalize(embeddings.mean(dim=0), dim=1)).square().sum(dim=(0, 2)))
         return torch.cat(plain), torch.cat(variances)
 
-    def kept(self) -> Replayed:
-        return Replayed(self.exemplars[self.filled])
+    def get_kept_images(self) -> KeptImages:
+        return KeptImages(self.exemplars[self.filled])
 
     def erase_memories(self) -> None:
         super().erase_memories()
         self.exemplars.zero_()
         self.filled.zero_()
 
-    def parameter_counts(self) -> dict[str, int]:
-        return super().parameter_counts() | {"queues": self.queue.keys.numel() + self.old_queue.keys.numel()}
+    def count_parameters_by_role(self) -> dict[str, int]:
+        return super().count_parameters_by_role() | {"queues": self.queue.keys.numel() + self.old_queue.keys.numel()}

@@ -34,5 +34,5 @@ class Classifier(Method):
     def embed(self, images: Tensor) -> Tensor:
         return self.encoder(images)
 
-    def by_heads(self, images: Tensor) -> Tensor:
+    def score_with_heads(self, images: Tensor) -> Tensor:
         return self.head(self.encoder(images))[:, : sum(self.clusters)]

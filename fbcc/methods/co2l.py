@@ -11,13 +11,13 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from fbcc.data.batches import Batch, Replayed, TaskInputs
-from fbcc.losses.supervised import asymmetric, instance_relations, supervised_contrast
+from fbcc.data.batches import Batch, KeptImages, TaskInputs
+from fbcc.losses.supervised import average_over_anchors, instance_relation_loss, supervised_contrast
 from fbcc.methods.base import Method, Setup
 from fbcc.methods.memories import MAX_BUFFER, Exemplars
 from fbcc.methods.phases import Learner, LossTerms
 from fbcc.methods.settings import Optimiser, Schedule, SupervisedSettings
-from fbcc.networks.frozen import still_normalising
+from fbcc.networks.frozen import copy_without_gradients
 from fbcc.networks.heads import MLP
 
 
@@ -56,7 +56,7 @@ class ProbedSettings(SupervisedSettings):
     def probed_images(self) -> int:
         return self.probe_buffer
 
-    def image_uses(self) -> dict[str, int]:
+    def count_images_by_use(self) -> dict[str, int]:
         return {"training_images": self.buffer, "probe_images": self.probed_images}
 
     @property
@@ -83,10 +83,10 @@ class Co2L(Method):
     def start_task(self, clusters: int) -> None:
         super().start_task(clusters)
         if self.task > 1 and self.settings.distils:
-            self.past = still_normalising(nn.Sequential(self.encoder, self.projector))
+            self.past = copy_without_gradients(nn.Sequential(self.encoder, self.projector))
 
-    def replayed(self) -> Replayed:
-        return self.kept().first(self.settings.buffer)
+    def get_replay_images(self) -> KeptImages:
+        return self.get_kept_images().take_first(self.settings.buffer)
 
     def forward(self, views: Tensor) -> list[Tensor]:
         embeddings = self.projector(self.encoder(views))
@@ -97,9 +97,9 @@ class Co2L(Method):
         labels, is_anchor = label_views(batch)
         embeddings, *past = gather_unit_vectors(batch, network(batch.views()))
         contrast = supervised_contrast(embeddings, labels, settings.temperature)
-        terms = {"supcon": (1.0, asymmetric(contrast, is_anchor, settings.temperature))}
+        terms = {"supcon": (1.0, average_over_anchors(contrast, is_anchor, settings.temperature))}
         if past:
-            distillation = instance_relations(embeddings, past[0], settings.kappa, settings.kappa_past)
+            distillation = instance_relation_loss(embeddings, past[0], settings.kappa, settings.kappa_past)
             terms["ird"] = settings.distillation, distillation
         return terms
 
@@ -109,19 +109,19 @@ class Co2L(Method):
 
     def finish_task(self, inputs: TaskInputs) -> None:
         with self.seeded("exemplars"):
-            rankings = [indices[torch.randperm(len(indices))] for indices in inputs.rows_by_class()]
+            rankings = [indices[torch.randperm(len(indices))] for indices in inputs.split_by_class()]
             self.exemplars.admit(inputs, rankings)
 
     def embed(self, images: Tensor) -> Tensor:
         return self.encoder(images)
 
-    def kept(self) -> Replayed:
-        return self.exemplars.all()
+    def get_kept_images(self) -> KeptImages:
+        return self.exemplars.get_images()
 
 
 def label_views(batch: Batch) -> tuple[Tensor, Tensor]:
     """Return the labels of the global batch's 2B views, and a mask of the anchors, which are the task's own."""
-    return batch.labels.repeat(2), ~batch.replayed.repeat(2)
+    return batch.labels.repeat(2), ~batch.is_replayed.repeat(2)
 
 
 def gather_unit_vectors(batch: Batch, outputs: list[Tensor]) -> list[Tensor]:

@@ -10,7 +10,7 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch.nn.functional import cross_entropy
 
-from fbcc.data.batches import Batch, Replayed
+from fbcc.data.batches import Batch, KeptImages
 from fbcc.losses.supervised import logit_error
 from fbcc.methods.base import Setup
 from fbcc.methods.classifier import Classifier, ClassifierSettings
@@ -38,7 +38,7 @@ class DER(Classifier):
         )
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
-        settings, network, rng = self.settings, learners["network"], batch.choices("replay")
+        settings, network, rng = self.settings, learners["network"], batch.make_rng("replay")
         weights = {}
         if settings.buffer:
             weights = {"logit_replay": settings.logit_replay, "label_replay": settings.label_replay}
@@ -46,7 +46,7 @@ class DER(Classifier):
 
         # Each replay term draws its own images from the reservoir.
         replays = {term: self.reservoir.draw(batch.rows, rng) for term in weights if self.reservoir.held}
-        old_views = [batch.of(items["images"], term).weak_view() for term, items in replays.items()]
+        old_views = [batch.with_images(items["images"], term).weak_view() for term, items in replays.items()]
         logits, *old_logits = (batch.gather(outputs)[0] for outputs in network(batch.weak_view(), *old_views))
 
         losses = dict.fromkeys(weights, logits.new_zeros(()))
@@ -60,5 +60,5 @@ class DER(Classifier):
         )
         self.reservoir.offer(batch.images, rng, labels=batch.labels, logits=logits.detach())
 
-    def kept(self) -> Replayed:
-        return Replayed(self.reservoir.items()["images"])
+    def get_kept_images(self) -> KeptImages:
+        return KeptImages(self.reservoir.items()["images"])

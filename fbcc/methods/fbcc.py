@@ -22,10 +22,16 @@ from fbcc.methods.fbcc_distillation import choose_distillation
 from fbcc.methods.fbcc_settings import FBCCSettings
 from fbcc.methods.phases import Learner, LossTerms, Phase, build_adam
 from fbcc.methods.replay import Replay
-from fbcc.networks.encoder import Encoder, trunk_of
+from fbcc.networks.encoder import Encoder, extract_trunk
 from fbcc.networks.frozen import Frozen
-from fbcc.networks.heads import EMBEDDING, build_predictor, build_row_predictor, cluster_layer, instance_projector
-from fbcc.networks.sizes import count, values_kept
+from fbcc.networks.heads import (
+    EMBEDDING_WIDTH,
+    build_cluster_layer,
+    build_instance_projector,
+    build_predictor,
+    build_row_predictor,
+)
+from fbcc.networks.sizes import count_parameters, count_stored_values
 from fbcc.networks.students import build_row_student, build_student
 
 
@@ -44,18 +50,18 @@ class FBCC(Method):
 
     def __init__(self, settings: FBCCSettings, setup: Setup):
         super().__init__(settings, setup)
-        self.instance_form = losses.Form(settings.instance_temperature, settings.positive_in_denominator)
-        self.cluster_form = losses.Form(settings.cluster_temperature, settings.positive_in_denominator)
+        self.instance_form = losses.ContrastForm(settings.instance_temperature, settings.positive_in_denominator)
+        self.cluster_form = losses.ContrastForm(settings.cluster_temperature, settings.positive_in_denominator)
         self.distils_from_students = settings.distill_from == "students"
         self.distillation = choose_distillation(settings, self.instance_form)
-        loaded = plugins.named("loss")  # A model that only predicts can do without them.
+        loaded = plugins.get_definitions("loss")  # A model that only predicts can do without them.
         self.plugin_losses = {
-            name: (weight, loaded[name]) for name, weight in settings.weights.own.items() if name in loaded
+            name: (weight, loaded[name]) for name, weight in settings.weights.plugin_weights.items() if name in loaded
         }
 
         self.teacher = self.new_teacher()
         with self.seeded("cluster layer"):
-            self.cluster_layer = cluster_layer(self.teacher.width)
+            self.cluster_layer = build_cluster_layer(self.teacher.width)
         with self.seeded("student"):
             self.student = self._build_student() if settings.has_student else None
         self.replay = Replay(setup.row_width) if settings.weights.replay else None
@@ -64,7 +70,7 @@ class FBCC(Method):
         self.past = nn.ModuleList()  # Frozen students, each followed by its projector.
         self.predictors = nn.ModuleList()
         self.old_heads = nn.ModuleList()  # The cluster layer and head as each frozen student knew them.
-        self.register_buffer("prototypes", torch.zeros(0, EMBEDDING))
+        self.register_buffer("prototypes", torch.zeros(0, EMBEDDING_WIDTH))
 
     def _build_student(self) -> Encoder:
         name, width, setup = self.settings.student, self.teacher.width, self.setup
@@ -83,8 +89,8 @@ class FBCC(Method):
         with self.seeded("head"):
             self.heads.append(nn.Linear(self.teacher.width, clusters))
         with self.seeded("projector"):
-            self.projector = instance_projector(self.teacher.width)
-        self.prototypes = torch.cat([self.prototypes, self.prototypes.new_zeros(clusters, EMBEDDING)])
+            self.projector = build_instance_projector(self.teacher.width)
+        self.prototypes = torch.cat([self.prototypes, self.prototypes.new_zeros(clusters, EMBEDDING_WIDTH)])
 
     def _freeze_last_task(self) -> None:
         # The live student trains on, so each task's student starts from the last one's weights.
@@ -146,7 +152,7 @@ class FBCC(Method):
         if self.old_heads:
             terms["old_heads"] = weights.old_heads, outputs["old_head_losses"].mean()
         if old_labels is not None:
-            task_loss = losses.task_contrast(outputs["all_logits"], self.task_columns)
+            task_loss = losses.task_membership_loss(outputs["all_logits"], self.task_columns)
             terms["replay"] = weights.replay, cross_entropy(outputs["replay_logits"][0], old_labels) + task_loss
         return terms
 
@@ -186,20 +192,20 @@ class FBCC(Method):
             return Description([features], [])
         if self.setup.on_rows or not self.student:  # On rows, more spaces would take longer than the training.
             return Description([features], [labels])
-        return Description([features, self.projector(features), trunk_of(self.student)(inputs)], [labels])
+        return Description([features, self.projector(features), extract_trunk(self.student)(inputs)], [labels])
 
-    def trunks(self) -> Trunks:
-        training = [trunk_of(network) for network in (self.teacher, self.student) if network]
-        past = [trunk_of(cast(Encoder, network)) for network, _ in cast(list[Frozen], self.past)]
+    def get_trunks(self) -> Trunks:
+        training = [extract_trunk(network) for network in (self.teacher, self.student) if network]
+        past = [extract_trunk(cast(Encoder, network)) for network, _ in cast(list[Frozen], self.past)]
         return Trunks(training, past if self.settings.has_anchors else [], 1 if self.distils_from_students else 0)
 
-    def by_heads(self, inputs: Tensor) -> Tensor:
+    def score_with_heads(self, inputs: Tensor) -> Tensor:
         hidden = self.cluster_layer(self.teacher(inputs))
         if self.replay:  # The heads were trained against each other.
             return torch.cat([head(hidden) for head in self.heads], dim=1).log_softmax(dim=1)
         return torch.cat([head(hidden).log_softmax(dim=1) for head in self.heads], dim=1)
 
-    def by_network(self, inputs: Tensor) -> dict[str, Tensor]:
+    def score_by_network(self, inputs: Tensor) -> dict[str, Tensor]:
         networks = {"teacher": self.teacher, "student": self.student}
         return {name: self._score_new_clusters(network(inputs)) for name, network in networks.items() if network}
 
@@ -208,20 +214,20 @@ class FBCC(Method):
         if self.replay:
             self.replay.erase()
 
-    def parameter_counts(self) -> dict[str, int]:
-        frozen = sum(count(network) for network, _ in cast(list[Frozen], self.past))
+    def count_parameters_by_role(self) -> dict[str, int]:
+        frozen = sum(count_parameters(network) for network, _ in cast(list[Frozen], self.past))
         counts = {
-            "teacher": count(self.teacher, self.cluster_layer),
-            "students": count(self.student) if self.student else 0,
-            "heads": count(self.heads, self.old_heads),
-            "projectors": count(self.projector, self.past) - frozen,
-            "predictors": count(self.predictors),
+            "teacher": count_parameters(self.teacher, self.cluster_layer),
+            "students": count_parameters(self.student) if self.student else 0,
+            "heads": count_parameters(self.heads, self.old_heads),
+            "projectors": count_parameters(self.projector, self.past) - frozen,
+            "predictors": count_parameters(self.predictors),
             "prototypes": self.prototypes.numel(),
             "experts": 0,
         }
         counts["students" if self.distils_from_students else "teacher"] += frozen
         if self.replay:
-            counts["replay"] = values_kept(self.replay)
+            counts["replay"] = count_stored_values(self.replay)
         return counts
 
 
@@ -246,7 +252,7 @@ class TeacherPass(nn.Module):
         if self.past:
             outputs |= self._compare_with_past(views, features, embeddings)
         if old_rows is not None:
-            old_features = self.teacher(old_rows[None, collectives.share(len(old_rows))])
+            old_features = self.teacher(old_rows[None, collectives.worker_slice(len(old_rows))])
             outputs["all_logits"] = self._score_all_clusters(features)
             outputs["replay_logits"] = self._score_all_clusters(old_features)
         return outputs
@@ -261,7 +267,7 @@ class TeacherPass(nn.Module):
         if self.old_heads:
             hidden = self.cluster_layer(features)
             old_head_losses = [
-                losses.disagreement(old_head(hidden), old_head(old_layer(past)))
+                losses.soft_cross_entropy(old_head(hidden), old_head(old_layer(past)))
                 for (old_layer, old_head), past in zip(self.old_heads, past_features, strict=True)
             ]
             outputs["old_head_losses"] = torch.stack(old_head_losses, dim=2)

@@ -39,11 +39,11 @@ class Weights(Section):
     """L_stu's contrast with the teacher's embeddings."""
 
     @classmethod
-    def plugged_in(cls) -> Flat:
-        return dict.fromkeys(plugins.named("loss"), cls.model_fields["old_heads"])
+    def get_plugin_fields(cls) -> Flat:
+        return dict.fromkeys(plugins.get_definitions("loss"), cls.model_fields["old_heads"])
 
     @property
-    def own(self) -> dict[str, float]:
+    def plugin_weights(self) -> dict[str, float]:
         """The weights given to plug-in losses."""
         return self.__pydantic_extra__
 
@@ -60,7 +60,7 @@ class LearningRates(Section):
 
 
 class FBCCSettings(MethodSettings):
-    fixed_step = True
+    has_fixed_step = True
     takes_steps = True
     takes_rows = True
 
@@ -105,17 +105,17 @@ class FBCCSettings(MethodSettings):
     def has_anchors(self) -> bool:
         return self.assignment == "carried" and self.anchors
 
-    def needed_plugins(self) -> list[tuple[Kind, str]]:
+    def list_needed_plugins(self) -> list[tuple[Kind, str]]:
         student: list[tuple[Kind, str]] = [] if self.student in STUDENTS else [("student", self.student)]
-        return [*student, *(("loss", name) for name in self.weights.own)]
+        return [*student, *(("loss", name) for name in self.weights.plugin_weights)]
 
-    def suited_to(self, teacher: TeacherSettings) -> Self:
+    def with_defaults_for(self, teacher: TeacherSettings) -> Self:
         unset = {name: value for name, value in BACKBONE_DEFAULTS.items() if name not in self.model_fields_set}
         return self.model_copy(update=unset) if teacher.is_frozen else self
 
-    def through(self, task: int) -> Flat:
+    def prefix_settings(self, task: int) -> Flat:
         unused = UNUSED_IN_TASK_1 if task == 1 else ()
-        used = {key: value for key, value in super().through(task).items() if key not in unused}
+        used = {key: value for key, value in super().prefix_settings(task).items() if key not in unused}
         return used | {"students": min(self.students, task)}  # The first student is dropped in task M + 1.
 
     @model_validator(mode="after")

@@ -66,7 +66,7 @@ class FNC2Settings(ProbedSettings, FixedClassesSettings):
             return 1 if self.stability == "sprd" else 0
         return max(0, min(epoch / epochs, self.alpha_stop) - self.alpha_start)
 
-    def through(self, task: int) -> Flat:
+    def prefix_settings(self, task: int) -> Flat:
         return {key: value for key, value in self.flat().items() if task > 1 or not key.startswith(UNUSED_IN_TASK_1)}
 
 
@@ -83,7 +83,7 @@ class FNC2(Co2L):
             )
         self.predictor: nn.Module = nn.Identity()
         with self.seeded("prototypes"):
-            self.register_buffer("prototypes", losses.simplex(settings.capacity, settings.embedding))
+            self.register_buffer("prototypes", losses.random_simplex(settings.capacity, settings.embedding))
 
     def start_task(self, clusters: int) -> None:
         super().start_task(clusters)
@@ -109,21 +109,21 @@ class FNC2(Co2L):
             contrast = losses.focal_contrast(embeddings, labels, prototypes, old_classes, temperature, settings.gamma)
         else:
             contrast = losses.supervised_contrast(embeddings, labels, temperature)
-        terms: LossTerms = {settings.plasticity: (1, losses.asymmetric(contrast, is_anchor, temperature))}
+        terms: LossTerms = {settings.plasticity: (1, losses.average_over_anchors(contrast, is_anchor, temperature))}
 
         if distilled:
             predictions, past = distilled
             alpha = settings.alpha(batch.epoch, batch.epochs)
             if settings.stability != "sprd":
-                ird = losses.instance_relations(predictions, past, settings.kappa, settings.kappa_past)
+                ird = losses.instance_relation_loss(predictions, past, settings.kappa, settings.kappa_past)
                 terms["ird"] = settings.distillation * (1 - alpha), ird
             if settings.stability != "ird":
-                sprd = losses.prototype_relations(predictions, past, prototypes, settings.zeta, settings.zeta_past)
+                sprd = losses.prototype_relation_loss(predictions, past, prototypes, settings.zeta, settings.zeta_past)
                 terms["sprd"] = settings.distillation * alpha, sprd
         network.minimise(**terms)
 
     def finish_epoch(self, last_batch: Batch) -> dict[str, float]:
         return {"alpha": self.settings.alpha(last_batch.epoch, last_batch.epochs)} if self.past else {}
 
-    def parameter_counts(self) -> dict[str, int]:
-        return super().parameter_counts() | {"prototypes": self.prototypes.numel()}
+    def count_parameters_by_role(self) -> dict[str, int]:
+        return super().count_parameters_by_role() | {"prototypes": self.prototypes.numel()}

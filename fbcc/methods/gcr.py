@@ -15,8 +15,8 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize, one_hot
 
-from fbcc.data.batches import Batch, Replayed, TaskInputs
-from fbcc.data.inputs import in_chunks
+from fbcc.data.batches import Batch, KeptImages, TaskInputs
+from fbcc.data.inputs import apply_in_chunks
 from fbcc.losses.supervised import BASE_TEMPERATURE, logit_error, supervised_contrast
 from fbcc.methods.base import Setup
 from fbcc.methods.classifier import Classifier, ClassifierSettings
@@ -52,12 +52,12 @@ class GCR(Classifier):
         self.register_buffer("offered_before", torch.tensor(0))
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
-        settings, network, rng = self.settings, learners["network"], batch.choices("replay")
+        settings, network, rng = self.settings, learners["network"], batch.make_rng("replay")
         weights = {term: getattr(settings, term) for term in REPLAY_TERMS if getattr(settings, term)}
 
         # Each replay term draws its own images.
         replays = {term: self._draw(batch.rows, rng) for term in weights if self.coreset.held or self.pool.held}
-        old_batches = {term: batch.of(items["images"], term) for term, items in replays.items()}
+        old_batches = {term: batch.with_images(items["images"], term) for term, items in replays.items()}
         old_views = [old.views() if term == "contrast_replay" else old.weak_view() for term, old in old_batches.items()]
         (logits,), *old_logits = map(batch.gather, network(batch.weak_view(), *old_views))
 
@@ -88,17 +88,17 @@ class GCR(Classifier):
             for label, quota in _allot_places(candidates["labels"], self.get_columns(task), places).items():
                 members = _select(candidates, candidates["labels"] == label)
                 with self.seeded(f"coreset {label}"):
-                    indices, weights = match_gradients(self._gradient_products(members), quota)
+                    indices, weights = match_gradients(self._compute_gradient_products(members), quota)
                 chosen.append(_select(members, indices) | {"weights": weights})
                 free_places -= quota
         self.offered_before += self.pool.offered
         self.pool.erase()
         self.coreset.refill(_concatenate(chosen))
 
-    def _gradient_products(self, items: Items) -> Tensor:
+    def _compute_gradient_products(self, items: Items) -> Tensor:
         """Return the dot products of the items' gradients for the head. As outer products, those are never formed."""
         settings = self.settings
-        features = in_chunks(self.encoder, items["images"])
+        features = apply_in_chunks(self.encoder, items["images"])
         logits = self.head(features)
         from_labels = settings.label_replay * (logits.softmax(dim=1) - one_hot(items["labels"], settings.capacity))
         from_logits = settings.logit_replay * 2 * (logits - items["logits"]) / settings.capacity
@@ -106,8 +106,8 @@ class GCR(Classifier):
         features = features.double()
         return ((logit_gradients @ logit_gradients.T) * (1 + features @ features.T)).cpu()
 
-    def kept(self) -> Replayed:
-        return Replayed(torch.cat([self.coreset.items()["images"], self.pool.items()["images"]]))
+    def get_kept_images(self) -> KeptImages:
+        return KeptImages(torch.cat([self.coreset.items()["images"], self.pool.items()["images"]]))
 
 
 def _replay_losses(term: str, logits: Tensor, items: Items) -> Tensor:

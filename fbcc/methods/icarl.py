@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, normalize, one_hot
 
 from fbcc.basics.errors import BadInput
-from fbcc.data.batches import Batch, Replayed, TaskInputs
+from fbcc.data.batches import Batch, KeptImages, TaskInputs
 from fbcc.methods.base import Setup
 from fbcc.methods.classifier import Classifier, ClassifierSettings
 from fbcc.methods.memories import MAX_BUFFER, Exemplars
@@ -52,8 +52,8 @@ class ICaRL(Classifier):
         if self.task > 1:
             self.past = Frozen(deepcopy(self.encoder), deepcopy(self.head))
 
-    def replayed(self) -> Replayed:
-        return self.kept()
+    def get_replay_images(self) -> KeptImages:
+        return self.get_kept_images()
 
     def forward(self, *passes: Tensor) -> list[Tensor]:
         logits = super().forward(*passes)
@@ -70,13 +70,13 @@ class ICaRL(Classifier):
 
     def finish_task(self, inputs: TaskInputs) -> None:
         per_class = self.settings.buffer // sum(self.clusters)
-        features = torch.cat([normalize(self.encoder(chunk), dim=1).cpu() for chunk in inputs.plain()])
-        rankings = [indices[herd(features[indices], per_class)] for indices in inputs.rows_by_class()]
+        features = torch.cat([normalize(self.encoder(chunk), dim=1).cpu() for chunk in inputs.iter_chunks()])
+        rankings = [indices[herd(features[indices], per_class)] for indices in inputs.split_by_class()]
         with self.seeded("exemplars"):
             self.exemplars.admit(inputs, rankings, per_class)
 
-    def kept(self) -> Replayed:
-        return self.exemplars.all()
+    def get_kept_images(self) -> KeptImages:
+        return self.exemplars.get_images()
 
 
 def herd(features: Tensor, count: int) -> list[int]:

@@ -37,5 +37,5 @@ class Identity(Method):
     def embed(self, rows: Tensor) -> Tensor:
         return normalize(rows, dim=1)
 
-    def parameter_counts(self) -> dict[str, int]:
+    def count_parameters_by_role(self) -> dict[str, int]:
         return {"teacher": 0, "students": 0, "heads": 0}

@@ -25,5 +25,5 @@ class KMeans(Method):
     def embed(self, inputs: Tensor) -> Tensor:
         return normalize(inputs, dim=1) if self.setup.on_rows else inputs.flatten(1)
 
-    def parameter_counts(self) -> dict[str, int]:
+    def count_parameters_by_role(self) -> dict[str, int]:
         return {"teacher": 0, "students": 0, "heads": 0}

@@ -9,8 +9,8 @@ from typing import Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from fbcc.data.batches import Batch, Replayed
-from fbcc.losses.self_supervised import agreement, barlow_twins
+from fbcc.data.batches import Batch, KeptImages
+from fbcc.losses.self_supervised import barlow_twins, mean_cosine_similarity
 from fbcc.methods.base import Method, Setup
 from fbcc.methods.memories import MAX_BUFFER, Reservoir
 from fbcc.methods.phases import Learner
@@ -48,16 +48,16 @@ class LUMP(Method):
         return [embeddings, self.predictor(embeddings)] if self.predictor else [embeddings]
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
-        network, rng = learners["network"], batch.choices("mixup")
+        network, rng = learners["network"], batch.make_rng("mixup")
         views = batch.views()
         if self.reservoir.held:
             blend = rng.beta(self.settings.mixup, self.settings.mixup)
-            old_batch = batch.of(self.reservoir.draw(batch.rows, rng)["images"])
+            old_batch = batch.with_images(self.reservoir.draw(batch.rows, rng)["images"])
             views = blend * views + (1 - blend) * old_batch.views()
         embeddings, *predictions = map(batch.gather, network(views))
-        loss = -agreement(predictions[0], embeddings.flip(0)) if predictions else barlow_twins(*embeddings)
+        loss = -mean_cosine_similarity(predictions[0], embeddings.flip(0)) if predictions else barlow_twins(*embeddings)
         network.minimise(**{self.settings.base: (1, loss)})
         self.reservoir.offer(batch.images, rng)
 
-    def kept(self) -> Replayed:
-        return Replayed(self.reservoir.items()["images"])
+    def get_kept_images(self) -> KeptImages:
+        return KeptImages(self.reservoir.items()["images"])

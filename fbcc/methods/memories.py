@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, one_hot
 
-from fbcc.data.batches import Replayed, TaskInputs
+from fbcc.data.batches import KeptImages, TaskInputs
 from fbcc.data.images.shape import Shape
 
 MAX_BUFFER = 100_000
@@ -68,13 +68,13 @@ class Exemplars(nn.Module):
         super().__init__()
         self.store = Reservoir(size, shape, labels=torch.tensor(0))
 
-    def all(self) -> Replayed:
-        return Replayed(**self.store.items())
+    def get_images(self) -> KeptImages:
+        return KeptImages(**self.store.items())
 
     def admit(self, inputs: TaskInputs, rankings: list[Tensor], per_class: int | None = None) -> None:
         """Add a task's classes, each ranked as indices of `inputs`, best first. Old classes lose their last images."""
         size = len(self.store.images)
-        old = self.all()
+        old = self.get_images()
         indices = torch.cat([ranking[:size] for ranking in rankings])
         images = torch.cat([old.images, inputs.take(indices)])
         labels = torch.cat([old.labels, inputs.labels[indices]])

@@ -13,13 +13,13 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from fbcc.config.schema import Probability
-from fbcc.data.batches import Batch, Replayed
-from fbcc.losses.supervised import BASE_TEMPERATURE, contrastive_relations, logit_error, supervised_contrast
+from fbcc.data.batches import Batch, KeptImages
+from fbcc.losses.supervised import BASE_TEMPERATURE, contrastive_relation_loss, logit_error, supervised_contrast
 from fbcc.methods.base import Setup
 from fbcc.methods.classifier import Classifier, ClassifierSettings
 from fbcc.methods.memories import MAX_BUFFER, Reservoir
 from fbcc.methods.phases import Learner
-from fbcc.networks.frozen import still_normalising
+from fbcc.networks.frozen import copy_without_gradients
 from fbcc.networks.heads import MLP
 
 PROJECTOR_WIDTH = 64
@@ -53,7 +53,7 @@ class OCDNet(Classifier):
             self.head = nn.Linear(width, settings.capacity, bias=False)
             self.projector = MLP(width, width, width, PROJECTOR_WIDTH)
             self.rotation = MLP(width, width, width, 4)
-        self.teacher = still_normalising(self.student)
+        self.teacher = copy_without_gradients(self.student)
         self.reservoir = Reservoir(settings.buffer, setup.image_shape, labels=torch.tensor(0))
         self.register_buffer("steps", torch.tensor(0))
 
@@ -73,16 +73,16 @@ class OCDNet(Classifier):
         return outputs
 
     def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
-        settings, network, rng = self.settings, learners["network"], batch.choices("replay")
+        settings, network, rng = self.settings, learners["network"], batch.make_rng("replay")
 
         # Along the first axis, 0 is the task's batch and 1 is the stored one.
         batches, labels = [batch], batch.labels[None]
         if self.reservoir.held:
             stored = self.reservoir.draw(batch.rows, rng)
-            batches.append(batch.of(stored["images"]))
+            batches.append(batch.with_images(stored["images"]))
             labels = torch.stack([batch.labels, stored["labels"]])
         turns = torch.tensor(rng.permutation(labels.numel()) % 4, device=labels.device).view_as(labels)
-        views, rotated_views = zip(*map(Batch.weak_and_rotated, batches, turns), strict=True)
+        views, rotated_views = zip(*map(Batch.weak_and_rotated_views, batches, turns), strict=True)
         outputs = network(torch.stack(views), torch.stack(rotated_views))
         logits, embeddings, rotation_logits, *teacher_outputs = map(batch.gather, outputs)
         embeddings = normalize(embeddings, dim=2)
@@ -94,7 +94,7 @@ class OCDNet(Classifier):
             replay = cross_entropy(logits[1], labels[1])
             responses = (confidence * logit_error(logits[1], teacher_logits)).mean()
             teacher_embeddings = normalize(teacher_embeddings, dim=1)
-            relations = contrastive_relations(embeddings[1], teacher_embeddings, labels[1], BASE_TEMPERATURE)
+            relations = contrastive_relation_loss(embeddings[1], teacher_embeddings, labels[1], BASE_TEMPERATURE)
         contrast = supervised_contrast(embeddings.flatten(0, 1), labels.flatten().repeat(2), BASE_TEMPERATURE)
         network.minimise(
             classification=(1, cross_entropy(logits[0], labels[0])),
@@ -119,8 +119,8 @@ class OCDNet(Classifier):
     def embed(self, images: Tensor) -> Tensor:
         return self.teacher["encoder"](images)
 
-    def by_heads(self, images: Tensor) -> Tensor:
+    def score_with_heads(self, images: Tensor) -> Tensor:
         return self.teacher["head"](self.embed(images))[:, : sum(self.clusters)]
 
-    def kept(self) -> Replayed:
-        return Replayed(self.reservoir.items()["images"])
+    def get_kept_images(self) -> KeptImages:
+        return KeptImages(self.reservoir.items()["images"])

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fbcc.methods.settings import TrainedSettings
-from fbcc.networks.sizes import count
+from fbcc.networks.sizes import count_parameters
 
 MOMENTUM = 0.9
 LARS_TRUST = 0.02
@@ -41,7 +41,7 @@ class _MethodPass(nn.Module):
     def __init__(self, method: nn.Module):
         super().__init__()
         self.run = method.forward
-        self.networks = nn.ModuleList(child for child in method.children() if count(child))
+        self.networks = nn.ModuleList(child for child in method.children() if count_parameters(child))
         self.direct_parameters = nn.ParameterList(method.parameters(recurse=False))
 
     def forward(self, *inputs: Tensor) -> Any:

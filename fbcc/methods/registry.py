@@ -52,10 +52,10 @@ _METHODS: dict[type[MethodSettings], type[Method]] = {
     ocdnet.OCDNetSettings: ocdnet.OCDNet,
     joint.JointSettings: joint.Joint,
 }
-BUILT_IN = {section.model_fields["name"].default: (section, method) for section, method in _METHODS.items()}
+BUILT_IN_METHODS = {section.model_fields["name"].default: (section, method) for section, method in _METHODS.items()}
 
 
-def method_settings() -> dict[str, type[MethodSettings]]:
+def get_settings_classes() -> dict[str, type[MethodSettings]]:
     """Return the class of each method's settings by the method's name, plug-ins included."""
     return {name: section for name, (section, _) in _list_methods().items()}
 
@@ -66,4 +66,6 @@ def build_method(settings: MethodSettings, setup: Setup) -> Method:
 
 
 def _list_methods() -> dict[str, tuple[type[MethodSettings], type[Method]]]:
-    return BUILT_IN | {name: (method.Settings, method) for name, method in plugins.named("method").items()}
+    return BUILT_IN_METHODS | {
+        name: (method.Settings, method) for name, method in plugins.get_definitions("method").items()
+    }

@@ -6,7 +6,7 @@ from torch.nn.functional import normalize
 from torch.special import ndtri
 
 from fbcc.clustering.gaussians import PooledGaussians
-from fbcc.clustering.partition import MOST_IMAGES
+from fbcc.clustering.partition import MAX_SAMPLE_SIZE
 from fbcc.data.batches import Batch, TaskInputs
 
 SHRINKAGE = 0.01
@@ -38,7 +38,7 @@ class Replay(nn.Module):
 
     def fit(self, inputs: TaskInputs, classifier: nn.Module, columns: slice) -> None:
         """Fit the task's Gaussians, which are in `columns`, to the labels that `classifier` gives its rows."""
-        rows = normalize(inputs.take(inputs.sample(MOST_IMAGES)), dim=1)
+        rows = normalize(inputs.take(inputs.sample_indices(MAX_SAMPLE_SIZE)), dim=1)
         self.density.add(rows, classifier(rows).argmax(dim=1), range(columns.start, columns.stop))
 
     def erase(self) -> None:

@@ -29,13 +29,13 @@ class MethodSettings(Section):
     """Whether the method gets every task's images at once."""
     supervised: ClassVar[bool] = False
     """Whether the method gets labels."""
-    fixed_step: ClassVar[bool] = False
+    has_fixed_step: ClassVar[bool] = False
     """Whether every step runs the same operations and reads nothing back, so that it can be compiled or captured."""
     takes_steps: ClassVar[bool] = False
     """Whether the method trains by gradient descent, so that a task is long enough to need checkpoints and workers."""
     takes_rows: ClassVar[bool] = False
     """Whether the method can learn from a frozen backbone's features, or from embeddings."""
-    why_one_worker: ClassVar[str | None] = None
+    single_worker_reason: ClassVar[str | None] = None
     """The reason to show a user, if the method cannot train on several workers."""
 
     @property
@@ -47,22 +47,22 @@ class MethodSettings(Section):
         """Return whether the teacher stands frozen in front of the method, which then takes its features as rows."""
         return self.takes_rows and teacher.is_frozen
 
-    def image_uses(self) -> dict[str, int]:
+    def count_images_by_use(self) -> dict[str, int]:
         """Return the most kept images that serve each purpose, where a report should tell those apart."""
         return {}
 
-    def needed_plugins(self) -> list[tuple[Kind, str]]:
+    def list_needed_plugins(self) -> list[tuple[Kind, str]]:
         """Return the plug-ins that these settings name."""
-        return [("method", self.name)] if self.name in plugins.named("method") else []
+        return [("method", self.name)] if self.name in plugins.get_definitions("method") else []
 
     def check(self, teacher: TeacherSettings) -> None:
         """Raise ValueError if the method cannot work with this teacher."""
 
-    def suited_to(self, teacher: TeacherSettings) -> Self:
+    def with_defaults_for(self, teacher: TeacherSettings) -> Self:
         """Return these settings, with any defaults that depend on the teacher."""
         return self
 
-    def planned_for(self, classes: int) -> Self:
+    def with_class_count(self, classes: int) -> Self:
         """Return these settings, completed once the number of classes in all tasks is known."""
         return self
 
@@ -139,7 +139,7 @@ class FixedClassesSettings(SupervisedSettings):
     def capacity(self) -> int:
         return self.max_classes or DEFAULT_MAX_CLASSES
 
-    def planned_for(self, classes: int) -> Self:
+    def with_class_count(self, classes: int) -> Self:
         return self.model_copy(update={"max_classes": self.max_classes or max(2, classes)})
 
     def check_capacity(self, classes: int) -> None:

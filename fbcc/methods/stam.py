@@ -16,7 +16,7 @@ from fbcc.basics import seeds
 from fbcc.basics.errors import BadInput
 from fbcc.config.schema import Probability
 from fbcc.data.batches import TaskInputs
-from fbcc.data.inputs import scaled
+from fbcc.data.inputs import scale_inputs
 from fbcc.methods.base import Method, Setup
 from fbcc.methods.settings import MethodSettings
 from fbcc.networks.weights import resize_on_load
@@ -26,7 +26,7 @@ SAMPLED = 10  # Patches of an image that seed the memory, and distances of it th
 
 
 class STAMSettings(MethodSettings):
-    why_one_worker = "each image changes the memory that the next one is matched against"
+    single_worker_reason = "each image changes the memory that the next one is matched against"
 
     name: Literal["stam"] = "stam"
     patches: list[int] = Field([12, 18, 22], min_length=1)
@@ -67,15 +67,15 @@ class Layer(nn.Module):
         self.register_buffer("window", torch.zeros(WINDOW))
         resize_on_load(self, "long")
 
-    def patches(self, images: Tensor) -> Tensor:
+    def extract_patches(self, images: Tensor) -> Tensor:
         """Return the images' (B, patches, values), each standardised. A blank patch is all zeros."""
         patches = unfold(images, self.side, stride=self.settings.stride).transpose(1, 2)
         deviation, mean = torch.std_mean(patches, dim=2, correction=0, keepdim=True)
         return (patches - mean) / deviation.clamp_min(1e-3)
 
-    def begin(self, images: Tensor) -> None:
+    def initialise(self, images: Tensor) -> None:
         """Fill the short-term memory with random patches, and the window with the distances between them."""
-        drawn = torch.cat([patches[torch.randperm(len(patches))[:SAMPLED]] for patches in self.patches(images)])
+        drawn = torch.cat([patches[torch.randperm(len(patches))[:SAMPLED]] for patches in self.extract_patches(images)])
         distinct = drawn[: len(self.short)].unique(dim=0)
         self.short.copy_(distinct[torch.arange(len(self.short)) % len(distinct)])
         gaps = torch.cdist(distinct, distinct).fill_diagonal_(torch.inf).amin(dim=1).nan_to_num(posinf=0)
@@ -114,7 +114,7 @@ class Layer(nn.Module):
         """Return (B, 1 + long-term centroids), with 1 for each that is nearest to a patch. The first means none."""
         if not len(self.long):
             return images.new_ones(images.shape[0], 1)
-        nearest = torch.cdist(self.patches(images), self.long).argmin(dim=2)
+        nearest = torch.cdist(self.extract_patches(images), self.long).argmin(dim=2)
         return images.new_zeros(images.shape[0], 1 + len(self.long)).scatter_(1, 1 + nearest, 1)
 
 
@@ -137,12 +137,12 @@ class STAM(Method):
             for layer in self.layers:
                 if self.task == 1:
                     first_images = order[: math.ceil(self.settings.short_term / SAMPLED)]
-                    layer.begin(scaled(inputs.take(first_images)))
+                    layer.initialise(scale_inputs(inputs.take(first_images)))
                 for indices in order.split(64):
-                    for patches in layer.patches(scaled(inputs.take(indices))):
+                    for patches in layer.extract_patches(scale_inputs(inputs.take(indices))):
                         layer.learn(patches)
 
-    def widened(self, features: Tensor) -> Tensor:
+    def pad_old_features(self, features: Tensor) -> Tensor:
         """Add zeros for the new centroids, which no earlier image matched."""
         blocks = zip(features.split(self.earlier_widths, dim=1), self.widths, strict=True)
         return torch.cat([pad(block, (0, width - block.shape[1])) for block, width in blocks], dim=1)
@@ -155,7 +155,7 @@ class STAM(Method):
     def embed(self, images: Tensor) -> Tensor:
         return normalize(torch.cat([layer.encode(images) for layer in self.output_layers], dim=1), dim=1)
 
-    def parameter_counts(self) -> dict[str, int]:
+    def count_parameters_by_role(self) -> dict[str, int]:
         return {
             "teacher": 0,
             "students": 0,

@@ -19,9 +19,9 @@ from fbcc.losses.self_labelling import weighted_mutual_information
 from fbcc.methods.base import Description, Method, Setup
 from fbcc.methods.phases import Learner
 from fbcc.methods.settings import OnRowsSettings, Optimiser
-from fbcc.networks.frozen import Frozen, follow
+from fbcc.networks.frozen import Frozen, update_moving_average
 from fbcc.networks.on_rows import RowEncoder, build_perceptron
-from fbcc.networks.sizes import count
+from fbcc.networks.sizes import count_parameters
 
 SMOOTHING = 0.9
 """The momentum of the running cluster sizes and losses."""
@@ -80,7 +80,7 @@ class TEMI(Method):
         head_losses = weighted_mutual_information(fast, slow, self.sizes, self.settings.beta)
         network.minimise(information=(1.0, head_losses.mean()))
         self.losses.lerp_(head_losses.detach(), 1 - SMOOTHING)
-        follow(self.slow, self.heads, self.settings.momentum)
+        update_moving_average(self.slow, self.heads, self.settings.momentum)
 
     def _log_probabilities(self, heads: nn.Module, rows: Tensor) -> Tensor:
         return (heads(rows).float() / self.settings.temperature).log_softmax(dim=-1)
@@ -89,11 +89,16 @@ class TEMI(Method):
         return normalize(rows, dim=1)
 
     def describe(self, rows: Tensor) -> Description:
-        return Description([], [self.by_heads(rows).argmax(dim=1)])
+        return Description([], [self.score_with_heads(rows).argmax(dim=1)])
 
-    def by_heads(self, rows: Tensor) -> Tensor:
+    def score_with_heads(self, rows: Tensor) -> Tensor:
         best_head = self.losses.argmin(keepdim=True, dim=0)
         return self._log_probabilities(self.slow, rows).index_select(1, best_head)[:, 0]
 
-    def parameter_counts(self) -> dict[str, int]:
-        return {"teacher": 0, "students": 0, "heads": count(self.heads), "copies": count(self.slow)}
+    def count_parameters_by_role(self) -> dict[str, int]:
+        return {
+            "teacher": 0,
+            "students": 0,
+            "heads": count_parameters(self.heads),
+            "copies": count_parameters(self.slow),
+        }

@@ -7,15 +7,15 @@ import safetensors.torch
 
 from fbcc import storage
 from fbcc.basics.version import EARLIER_VERSION
-from fbcc.config.keys import Flat, differences
+from fbcc.config.keys import Flat, describe_differences
 from fbcc.data.stream import Task
 from fbcc.migrations import states
 from fbcc.model.table import ClusterTable
-from fbcc.networks.weights import Tensors, header_of
+from fbcc.networks.weights import Tensors, read_header
 from fbcc.storage.records import Record
 
 
-def state(header: Record, weights: Tensors, version: int, tasks: Sequence[Task]) -> tuple[Record, Tensors]:
+def upgrade_state(header: Record, weights: Tensors, version: int, tasks: Sequence[Task]) -> tuple[Record, Tensors]:
     """Return a checkpoint's structure and weights. Format 1 stored no structure, so the stream's `tasks` imply it."""
     if version > 2:
         return header["structure"], weights
@@ -31,7 +31,7 @@ def state(header: Record, weights: Tensors, version: int, tasks: Sequence[Task])
     return states.from_format_2(structure, weights, within_task="epoch" in last_event)
 
 
-def event(stored: Record) -> Record:
+def upgrade_event(stored: Record) -> Record:
     return {"version": EARLIER_VERSION} | stored
 
 
@@ -39,7 +39,7 @@ def _is_credits_tensor(name: str) -> bool:
     return name.startswith("assigner.") and name.endswith(".credits")
 
 
-def interrupted_learning(folders: Sequence[Path], identity: Flat, table: ClusterTable) -> Path | None:
+def find_interrupted_learning(folders: Sequence[Path], identity: Flat, table: ClusterTable) -> Path | None:
     """Find the run folder in which format 2 was adding the same task to a model with this `table`.
 
     Format 2 named these folders by a digest of the model as it stored it, which cannot be computed from today's model.
@@ -49,11 +49,11 @@ def interrupted_learning(folders: Sequence[Path], identity: Flat, table: Cluster
         if not (newest and "epoch" in newest.name):
             continue
         content = newest.read_bytes()
-        header = header_of(content)
-        if header["format"] != 2 or differences(storage.read_record(folder / "identity.json"), identity):
+        header = read_header(content)
+        if header["format"] != 2 or describe_differences(storage.read_record(folder / "identity.json"), identity):
             continue
         weights = {name.removeprefix("weights/"): tensor for name, tensor in safetensors.torch.load(content).items()}
-        structure, _ = state(header, weights, 2, ())
+        structure, _ = upgrade_state(header, weights, 2, ())
         if _summarise_table(ClusterTable.from_record(structure["table"])) == _summarise_table(table):
             return folder
     return None

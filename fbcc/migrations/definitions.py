@@ -9,11 +9,11 @@ from typing import Any
 from fbcc.config import plugins, versions
 
 
-def plugin_versions(stored: dict[str, str]) -> dict[str, str]:
+def upgrade_plugin_versions(stored: dict[str, str]) -> dict[str, str]:
     """Give today's version to each loaded plug-in that is the same as it was. The others keep the stored one."""
     unchanged = [
         plugin
-        for plugin in plugins.loaded()
+        for plugin in plugins.list_loaded()
         if not plugin.digest and str(plugin) in stored and stored[str(plugin)] == _digest_bytecode(plugin.value)
     ]
     return stored | {str(plugin): plugin.version for plugin in unchanged}
@@ -37,7 +37,7 @@ def _walk_code(value: Any, module: str, seen: set[int]) -> Iterator[object]:
             members = [member for name, member in vars(value).items() if callable(member) or not name.startswith("_")]
             children = [*value.__bases__, *(getattr(member, "fget", member) for member in members)]
         else:
-            names = versions.names_in(value.__code__)
+            names = versions.list_referenced_names(value.__code__)
             used = [value.__globals__[name] for name in names if name in value.__globals__]
             enclosed = [cell.cell_contents for cell in value.__closure__ or ()]
             children = [value.__code__, value.__defaults__, *enclosed, *used]

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from fbcc.storage.records import Record
 
 
-def upgraded(record: Record) -> Record:
+def upgrade_edits(record: Record) -> Record:
     """Convert saved edits to today's format.
 
     An old file does not say what its page showed. Every cluster is taken for unnamed, so the file can replace no name.

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fbcc.migrations import states
-from fbcc.model.history import Before, Change, altered
+from fbcc.model.history import Change, UndoState, copy_altered_tensors
 from fbcc.networks.weights import Tensors
 from fbcc.storage.records import Record
 
@@ -18,13 +18,13 @@ class StoredModel(NamedTuple):
     history: list[Change]
 
 
-def upgraded(stored: StoredModel, version: int) -> StoredModel:
+def upgrade_model(stored: StoredModel, version: int) -> StoredModel:
     if version == 1:
         stored = _from_format_1(stored)
     return _from_format_2(stored) if version <= 2 else stored
 
 
-def origin_in(index: Record) -> str:
+def get_origin(index: Record) -> str:
     """Return a model's origin. Format 1 stored none, and is known by the digest of its weights."""
     return index.get("origin") or index["sha256"][:12]
 
@@ -39,7 +39,7 @@ def _from_format_1(stored: StoredModel) -> StoredModel:
         "plugins": [],
         "shape": old["shape"],
         "framing": {"colours": "raw"},
-        "origin": origin_in(old),
+        "origin": get_origin(old),
         **states.structure_from_format_1(old["clusters"], old.get("classes", [])),
     }
     return stored._replace(record=record, tensors=states.tensors_from_format_1(stored.tensors))
@@ -57,9 +57,11 @@ def _from_format_2(stored: StoredModel) -> StoredModel:
             break  # Undoing ends here.
         old_tensors = old_tensors | change.before.tensors
         earlier_record, earlier_tensors = _convert_state(change.before.record, old_tensors)
-        history[index] = replace(change, before=Before(earlier_record, altered(earlier_tensors, later_tensors)))
+        history[index] = replace(
+            change, before=UndoState(earlier_record, copy_altered_tensors(earlier_tensors, later_tensors))
+        )
         later_tensors = earlier_tensors
-    return StoredModel(record, tensors, states.backbone_in_format_2(stored.tensors), history)
+    return StoredModel(record, tensors, states.backbone_from_format_2(stored.tensors), history)
 
 
 def _convert_state(record: Record, tensors: Tensors) -> tuple[Record, Tensors]:

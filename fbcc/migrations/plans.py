@@ -15,7 +15,7 @@ from pydantic.fields import FieldInfo
 from fbcc import storage
 from fbcc.config import schema
 from fbcc.config.keys import Flat, flatten
-from fbcc.config.layers import chosen, method_name
+from fbcc.config.layers import apply_method_defaults, get_method_name
 from fbcc.config.plan import Plan
 from fbcc.migrations import workspaces
 
@@ -46,8 +46,8 @@ class RecoveredPlan(Plan):
         self.report = _read_report_rows(folder)
         self.defaults = self._read_experiment_settings() | EARLIER_DEFAULTS
 
-    def base(self, preset: str | None) -> Flat:
-        today = self.preset(preset)
+    def get_base_layer(self, preset: str | None) -> Flat:
+        today = self.load_preset(preset)
         shared = {key: value for key, value in self.settings.items() if not key.startswith(("method.", "train."))}
         method_defaults = self._read_searched_methods() | _to_method_defaults(self.settings)
         layer = shared | self._with_stored_values(today) | method_defaults
@@ -55,8 +55,8 @@ class RecoveredPlan(Plan):
             del layer["method.name"]
         return layer
 
-    def file(self, name: str, folder: Path, kind: str) -> dict[str, Any]:
-        today = super().file(name, folder, kind)
+    def load_file(self, name: str, folder: Path, kind: str) -> dict[str, Any]:
+        today = super().load_file(name, folder, kind)
         blocks = {key: today.pop(key) for key in BLOCKS if key in today}
         defaults = self._with_stored_values(flatten(today.pop("defaults", {})))
         settings = self._with_stored_values(flatten(today))
@@ -71,18 +71,18 @@ class RecoveredPlan(Plan):
             blocks["variants"] = self._keep_stored_variants(blocks["variants"])
         return settings | self._read_experiment_settings() | {"defaults": defaults} | blocks
 
-    def variant(self, name: str) -> Flat:
+    def get_variant_layer(self, name: str) -> Flat:
         settings = self._variant_settings.get(name)
         return _to_method_defaults(settings) if settings and settings["method.name"] != self.method else {}
 
-    def translated(self, settings: Flat) -> Flat:
+    def normalise(self, settings: Flat) -> Flat:
         """Spell out what the settings implied then. FBCC with a frozen teacher meant the method `frozen`."""
-        applied = chosen(settings)
-        is_fbcc = method_name(applied) == "fbcc"
-        distillation = schema.typed(FieldInfo(annotation=float), DISTILLATION, applied.get(DISTILLATION, 1))
+        applied = apply_method_defaults(settings)
+        is_fbcc = get_method_name(applied) == "fbcc"
+        distillation = schema.coerce(FieldInfo(annotation=float), DISTILLATION, applied.get(DISTILLATION, 1))
         if is_fbcc and not distillation:  # No student was frozen then.
             settings = {"method.anchors": False} | settings
-        fine_tune = schema.typed(FieldInfo(annotation=bool), FINE_TUNE, applied.get(FINE_TUNE, False))
+        fine_tune = schema.coerce(FieldInfo(annotation=bool), FINE_TUNE, applied.get(FINE_TUNE, False))
         is_frozen = applied.get("teacher.pretrained") and not fine_tune
         if not (is_fbcc and is_frozen) or applied.get("method.assignment") == "heads":
             return settings
@@ -98,7 +98,7 @@ class RecoveredPlan(Plan):
     def _with_stored_values(self, layer: Flat) -> Flat:
         """Return one of today's layers, with the stored value of each setting."""
         stored = {key: value for key, value in self.settings.items() if key not in PRESET_IDENTIFIERS}
-        if method_name(layer) != self.method:
+        if get_method_name(layer) != self.method:
             stored = {key: value for key, value in stored.items() if not key.startswith("method.")}
         return {key: stored.get(key, value) for key, value in layer.items()}
 

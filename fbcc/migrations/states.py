@@ -11,7 +11,7 @@ from itertools import zip_longest
 import torch
 from torch.nn.functional import pad
 
-from fbcc.assigners.memory.assigner import FIRST_IMAGES, FIRST_REACH
+from fbcc.assigners.memory.assigner import INITIAL_REACH, INITIAL_REACH_WEIGHT
 from fbcc.networks.weights import Tensors
 from fbcc.storage.records import Record
 
@@ -46,7 +46,7 @@ def structure_from_format_1(tasks: Sequence[int], classes: Sequence[str]) -> Rec
     return {"tasks": list(tasks), "corrections": 0, "table": {"clusters": clusters, "issued": len(clusters)}}
 
 
-def backbone_in_format_2(stored: Tensors) -> Tensors:
+def backbone_from_format_2(stored: Tensors) -> Tensors:
     """Return the frozen teacher's tensors, if that was all that the method held."""
     method_names = [name for name in stored if name.startswith("method.")]
     if not all(name.startswith(f"{BACKBONE_IN_FORMAT_2}network.") for name in method_names):
@@ -58,7 +58,7 @@ def from_format_2(structure: Record, stored: Tensors, *, within_task: bool = Fal
     """Convert a state of format 2, in which corrections' rows follow all others and are counted backwards from -1."""
     tasks, corrections = structure["tasks"], structure["corrections"]
     fitted = sum(tasks)
-    backbone = {BACKBONE_IN_FORMAT_2 + name for name in backbone_in_format_2(stored)}
+    backbone = {BACKBONE_IN_FORMAT_2 + name for name in backbone_from_format_2(stored)}
     tensors = {name: tensor for name, tensor in stored.items() if name not in backbone}
     if {"method.cluster_layer.0.weight", "method.prototypes"} <= tensors.keys():  # FBCC's.
         tensors = {re.sub(r"^method\.frozen\.", "method.past.", name): tensor for name, tensor in tensors.items()}
@@ -105,7 +105,7 @@ def _add_memory(tensors: Tensors, parts: list[Record]) -> None:
     cells = {"means": means[filled], "weights": sizes[filled], "images": sizes[filled].double()}
     cells |= {"parts": filled, "first_tasks": tasks, "last_tasks": tasks.clone()}
     tensors |= {f"assigner.cells.{name}": tensor for name, tensor in cells.items()}
-    tensors["assigner.reach"] = torch.tensor([FIRST_REACH, FIRST_IMAGES])
+    tensors["assigner.reach"] = torch.tensor([INITIAL_REACH, INITIAL_REACH_WEIGHT])
 
 
 def _drop_unfitted_corrections(tensors: Tensors, expert: str, fitted: int) -> list[int]:

@@ -18,7 +18,7 @@ def identity(record: Record, version: int) -> Record:
             record = {key: value for key, value in record.items() if not key.startswith("method.")}
             record["method.name"] = "frozen"
     if version == 2 and CODE in record:
-        record = record | {CODE: definitions.plugin_versions(record[CODE])}
+        record = record | {CODE: definitions.upgrade_plugin_versions(record[CODE])}
     return record
 
 

@@ -19,7 +19,7 @@ TOLERANCE = 0.02
 """The change that is allowed, as a share of the scores' norm. It allows for another device's rounding."""
 
 
-def of(model: Model) -> Record:
+def to_record(model: Model) -> Record:
     """Return what `require_unchanged` needs: digests of the code, and the scores that it gives."""
     return {"code": _digest_code(model), "scores": _score_made_up_inputs(model).tolist()}
 
@@ -28,7 +28,7 @@ def require_unchanged(model: Model, stored: Record | None, folder: Path) -> None
     """Refuse a model whose scores an edit of the code has changed. Formats 1 and 2 have nothing `stored`."""
     if not stored:
         return
-    edited = code.edited(stored["code"], _digest_code(model))
+    edited = code.find_edited(stored["code"], _digest_code(model))
     if not edited:
         return
     before = np.array(stored["scores"])
@@ -42,7 +42,7 @@ def require_unchanged(model: Model, stored: Record | None, folder: Path) -> None
 def _digest_code(model: Model) -> code.Digests:
     """Return digests of the code that predicts, which includes no loss."""
     used = plugins.find([name for name in model.settings.plugin_names() if not name.startswith("loss ")], "this model")
-    return code.digests(used) | {f"the plug-in {plugin}": plugin.version for plugin in used}
+    return code.compute_digests(used) | {f"the plug-in {plugin}": plugin.version for plugin in used}
 
 
 @torch.no_grad()

@@ -17,10 +17,10 @@ from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.data.images.shape import Shape
-from fbcc.migrations.models import StoredModel, origin_in, upgraded
+from fbcc.migrations.models import StoredModel, get_origin, upgrade_model
 from fbcc.model import behaviour
-from fbcc.model.history import Before, Change
-from fbcc.model.model import Model, shape_in
+from fbcc.model.history import Change, UndoState
+from fbcc.model.model import Model, read_shape
 from fbcc.model.settings import ModelSettings
 from fbcc.networks.backbone import Backbone
 from fbcc.networks.weights import Tensors, serialise
@@ -49,15 +49,15 @@ def save(model: Model, folder: Path) -> None:
         files[_name_file(kind, checksum)] = content
         return checksum
 
-    def add_undo(before: Before) -> Record:
+    def add_undo(before: UndoState) -> Record:
         return {"record": before.record, "sha256": add("undo", before.tensors) if before.tensors else None}
 
-    checksum = add("weights", model.own_tensors())
+    checksum = add("weights", model.get_stored_tensors())
     model.origin = model.origin or checksum[:12]
     index = model.to_record() | {
         "origin": model.origin,
         "history": [vars(change) | {"before": change.before and add_undo(change.before)} for change in model.history],
-        "behaviour": behaviour.of(model),
+        "behaviour": behaviour.to_record(model),
         "backbone": model.backbone and {"sha256": model.backbone.checksum},
         "sha256": checksum,
     }
@@ -84,13 +84,15 @@ def load(folder: Path) -> Model:
             Change(**entry | {"before": _read_before(folder, entry["before"])}) for entry in index.get("history", [])
         ]
         tensors = {kind: safetensors.torch.load(content) for kind, content in contents.items()}
-        stored = upgraded(StoredModel(index, tensors["weights"], tensors.get("backbone", {}), history), index["format"])
+        stored = upgrade_model(
+            StoredModel(index, tensors["weights"], tensors.get("backbone", {}), history), index["format"]
+        )
         plugins.find([name for name in stored.record["plugins"] if not name.startswith("loss ")], folder)
         model = _build(stored)
         behaviour.require_unchanged(model, index.get("behaviour"), folder)
         return model
     except (OSError, KeyError, TypeError, RuntimeError, ValidationError, safetensors.SafetensorError) as error:
-        has_code = plugins.named("student") or plugins.named("method")
+        has_code = plugins.get_definitions("student") or plugins.get_definitions("method")
         cause = "is damaged, or a plug-in that it uses has changed" if has_code else "is damaged"
         raise BadInput(f"{folder} {cause}: {error}. {WAY_OUT}") from error
 
@@ -99,7 +101,7 @@ def load(folder: Path) -> Model:
 def held(folder: Path) -> Iterator[Model]:
     """Open a stored model, which no other process can change until the block ends."""
     _require_index(folder)
-    with storage.exclusive(folder):
+    with storage.lock_for_writing(folder):
         yield load(folder)
 
 
@@ -114,7 +116,7 @@ def require_replaceable(folder: Path, model: Model, *, overwrite: bool) -> None:
         return
     index = _read_index(folder)
     way_out = "Choose another folder, or pass overwrite=True to replace it"
-    if origin_in(index) != model.origin:
+    if get_origin(index) != model.origin:
         raise BadInput(f"{folder} holds another model. {way_out}")
     changes = [(change.id, change.time) for change in model.history]
     for place, entry in enumerate(index.get("history", [])):
@@ -145,7 +147,7 @@ def strangers(folder: Path) -> list[Path]:
 
 
 def _build(stored: StoredModel) -> Model:
-    settings, shape = ModelSettings.model_validate(stored.record["settings"]), shape_in(stored.record)
+    settings, shape = ModelSettings.model_validate(stored.record["settings"]), read_shape(stored.record)
     backbone = None
     if settings.has_backbone and isinstance(shape, Shape):
         backbone = Backbone.untrained(settings.teacher, shape.channels, shape.size, settings.seed)
@@ -184,12 +186,12 @@ def _read_index(folder: Path) -> Record:
     return storage.read_record(folder / INDEX, lambda record, version: record | {"format": version}, WAY_OUT)
 
 
-def _read_before(folder: Path, stored: Record | None) -> Before | None:
+def _read_before(folder: Path, stored: Record | None) -> UndoState | None:
     """Read what undoes a change. The model itself does not need it, so a lost file only ends the undoing there."""
     if not stored:
         return None
     if not stored["sha256"]:
-        return Before(stored["record"], {})
+        return UndoState(stored["record"], {})
     file = folder / _name_file("undo", stored["sha256"])
     try:
         content = file.read_bytes()
@@ -198,7 +200,7 @@ def _read_before(folder: Path, stored: Record | None) -> Before | None:
     if hashlib.sha256(content).hexdigest() != stored["sha256"]:
         log.warning("%s is damaged, so that change can no longer be undone. The model itself is whole", file)
         return None
-    return Before(stored["record"], safetensors.torch.load(content))
+    return UndoState(stored["record"], safetensors.torch.load(content))
 
 
 def _list_tensor_files(file: Path) -> set[str]:

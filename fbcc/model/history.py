@@ -9,12 +9,12 @@ from typing import Any
 from torch import Tensor
 
 MAX_UNDOS = 50
-LEAST_ROOM = 20_000_000
+MIN_UNDO_BYTES = 20_000_000
 """The tensors for undoing may take as many bytes as the model's own, or this many if that is more."""
 
 
 @dataclass(frozen=True)
-class Before:
+class UndoState:
     """A model as it was before a change."""
 
     record: dict[str, Any]
@@ -29,7 +29,7 @@ class Change:
     detail: str
     time: str
     undone: bool = False
-    before: Before | None = None
+    before: UndoState | None = None
     """The state to go back to, or None if the change cannot be undone."""
     id: str | None = None
     """A token that tells the change from a like one to another copy of the model. Formats 1 and 2 have none."""
@@ -38,7 +38,7 @@ class Change:
 
     @classmethod
     def now(
-        cls, verb: str, detail: str, before: Before | None = None, receipt: dict[str, Any] | None = None
+        cls, verb: str, detail: str, before: UndoState | None = None, receipt: dict[str, Any] | None = None
     ) -> "Change":
         time = datetime.now(UTC).isoformat(timespec="seconds")
         return cls(verb, detail, time, before=before, id=secrets.token_hex(6), receipt=receipt)
@@ -47,12 +47,12 @@ class Change:
         return {"verb": self.verb, "detail": self.detail, "time": self.time, "undone": self.undone}
 
 
-def receipts(history: Iterable[Change], verb: str) -> list[dict[str, Any]]:
+def find_receipts(history: Iterable[Change], verb: str) -> list[dict[str, Any]]:
     """Return the receipts of the changes by this verb that still stand, oldest first."""
     return [change.receipt for change in history if change.verb == verb and change.receipt and not change.undone]
 
 
-def altered(old: dict[str, Tensor], new: dict[str, Tensor]) -> dict[str, Tensor]:
+def copy_altered_tensors(old: dict[str, Tensor], new: dict[str, Tensor]) -> dict[str, Tensor]:
     """Return copies, on the CPU, of the `old` tensors that `new` lacks or has with other values."""
     altered_names = [name for name in old if name not in new or not old[name].cpu().equal(new[name].cpu())]
     return {name: old[name].cpu().clone() for name in altered_names}
@@ -65,7 +65,7 @@ def limit_undo_states(history: list[Change], model_bytes: int) -> list[Change]:
     for change in reversed(history):
         if change.before:
             sizes.append(sum(tensor.nbytes for tensor in change.before.tensors.values()))
-            too_large = sum(sizes) > max(model_bytes, LEAST_ROOM) and sum(map(bool, sizes)) > 1
+            too_large = sum(sizes) > max(model_bytes, MIN_UNDO_BYTES) and sum(map(bool, sizes)) > 1
             if too_large or len(sizes) > MAX_UNDOS:
                 change = replace(change, before=None)
         newest_first.append(change)

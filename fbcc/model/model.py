@@ -15,22 +15,22 @@ from fbcc.assigners.base import Assigner, Destinations, Part, Scores
 from fbcc.assigners.registry import ASSIGNERS
 from fbcc.basics import seeds
 from fbcc.clustering.joining import JoiningRule
-from fbcc.data.batches import Replayed, TaskInputs
+from fbcc.data.batches import KeptImages, TaskInputs
 from fbcc.data.embedder import Embedder
 from fbcc.data.images.shape import Framing, Shape
 from fbcc.data.inputs import InputShape, RowShape
-from fbcc.data.rows import TaskRows
 from fbcc.data.stream import Recurrence, Task
+from fbcc.data.task_inputs import choose_inputs_class
 from fbcc.methods.base import Setup
 from fbcc.methods.registry import build_method
-from fbcc.model.history import Before, Change, altered, limit_undo_states
+from fbcc.model.history import Change, UndoState, copy_altered_tensors, limit_undo_states
 from fbcc.model.settings import ModelSettings
 from fbcc.model.table import ClusterTable
 from fbcc.networks import precision
 from fbcc.networks.backbone import Backbone
 from fbcc.networks.pretrained import fetch_weights
-from fbcc.networks.shortcuts import channels_last
-from fbcc.networks.sizes import bytes_kept
+from fbcc.networks.shortcuts import convert_to_channels_last
+from fbcc.networks.sizes import count_stored_bytes
 from fbcc.networks.weights import Tensors
 from fbcc.storage.records import Record
 
@@ -86,18 +86,18 @@ class Model(nn.Module):
         """The clusters' names, if the method is supervised."""
         return [str(cluster.name) for cluster in self.table.clusters] if self.settings.method.supervised else []
 
-    def columns_of(self, task: int) -> list[int]:
+    def get_cluster_indices(self, task: int) -> list[int]:
         """Return the indices of the clusters that the task made or joined; or of all, if it had too few images."""
         index_by_part = self.table.index_by_part
         indices = {index_by_part[part] for part in self.assigner.get_task_parts(task) if part in index_by_part}
         return sorted(indices or range(len(self.table.clusters)))
 
     def move_to(self, device: torch.device) -> Self:
-        precision.prepare(device)
-        channels_last(self.to(device))
+        precision.configure_device(device)
+        convert_to_channels_last(self.to(device))
         return self
 
-    def inputs_of(self, arrays: np.ndarray) -> np.ndarray:
+    def prepare_inputs(self, arrays: np.ndarray) -> np.ndarray:
         """Return the method's inputs for a user's pixels or embeddings."""
         return Embedder(self.backbone)(arrays, self.device) if self.backbone else arrays
 
@@ -117,16 +117,16 @@ class Model(nn.Module):
         return by_cluster
 
     def task_inputs(self, task: Task, number: int) -> TaskInputs:
-        kind = TaskRows if self.method.setup.on_rows else TaskInputs
-        return kind(task.inputs, self.settings.augment, self.device, self.settings.seed, number, task.labels)
+        kind = choose_inputs_class(self.method.setup.shape)
+        return kind.from_task(task, self.settings.augment, self.device, self.settings.seed, number)
 
     @torch.no_grad()
-    def clusters_to_train(self, task: Task) -> int:
+    def choose_cluster_count(self, task: Task) -> int:
         """Return how many clusters the method is to learn on its next task."""
         if not task.recurrence:
             return task.clusters
         inputs = self.task_inputs(task, self.task + 1)
-        return self.assigner.clusters_to_train(self.eval().method, inputs, self.make_joining_rule(task.recurrence))
+        return self.assigner.choose_cluster_count(self.eval().method, inputs, self.make_joining_rule(task.recurrence))
 
     def start_task(self, clusters: int) -> None:
         with seeds.seeded(self.settings.seed, self.task + 1, "start"):
@@ -140,11 +140,11 @@ class Model(nn.Module):
         self.eval()
         method, assigner = self.method, self.assigner
         rule = self.make_joining_rule(recurrence) if recurrence else None
-        kept_before = Replayed(*(tensor.clone() for tensor in method.kept()))
+        kept_before = KeptImages(*(tensor.clone() for tensor in method.get_kept_images()))
         old_parts = list(assigner.parts)
         with method.seeded("finish"):
             method.finish_task(inputs)
-            inputs = inputs.replaying(kept_before)
+            inputs = inputs.with_replay(kept_before)
             partition = assigner.cluster_task(method, inputs, self.table.clusters, rule)
             for any_assigner in self._list_assigners():
                 any_assigner.fit(method, inputs, partition)
@@ -152,7 +152,7 @@ class Model(nn.Module):
         assigner.compress()
 
         destinations = partition.destinations or self._choose_destinations(inputs, rule)
-        table = self.table.regrouped(
+        table = self.table.with_destinations(
             destinations, assigner.parts, self.task, classes, old_parts=old_parts, moves=partition.moves
         )
         new_numbers = range(self.table.issued, table.issued)
@@ -177,7 +177,7 @@ class Model(nn.Module):
     def _list_assigners(self) -> list[Assigner]:
         return [self.assigner, *cast(Iterable[Assigner], self.beside.values())]
 
-    def structure(self) -> Record:
+    def get_structure(self) -> Record:
         """Return what the tasks have built, apart from the tensors. Model folders and checkpoints both store it."""
         return {
             "tasks": list(self.method.clusters),
@@ -194,7 +194,7 @@ class Model(nn.Module):
         self.table = ClusterTable.from_record(structure["table"])
         return self if within_task else self.end_task()
 
-    def own_tensors(self) -> Tensors:
+    def get_stored_tensors(self) -> Tensors:
         """Return the tensors of the method and the assigner, without those of the assigners `beside` it."""
         return {name: tensor for name, tensor in self.state_dict().items() if not name.startswith("beside.")}
 
@@ -204,25 +204,25 @@ class Model(nn.Module):
         if isinstance(self.shape, Shape):
             shape["framing"] = self.shape.framing._asdict()
         settings = self.settings.model_dump(mode="json", include=set(ModelSettings.model_fields))
-        return {"settings": settings, "plugins": self.settings.plugin_names(), "shape": shape, **self.structure()}
+        return {"settings": settings, "plugins": self.settings.plugin_names(), "shape": shape, **self.get_structure()}
 
     @classmethod
     def from_record(cls, record: Record, backbone: Backbone | None, settings: ModelSettings | None = None) -> Self:
         """Build a model with the right modules, for `load_state_dict` to fill."""
         settings = settings or ModelSettings.model_validate(record["settings"])
-        return cls(settings, shape_in(record), backbone).grow_to(record).eval()
+        return cls(settings, read_shape(record), backbone).grow_to(record).eval()
 
-    def succeed(self, earlier: "Model | None", verb: str, detail: str, receipt: Record | None = None) -> Self:
+    def record_change(self, earlier: "Model | None", verb: str, detail: str, receipt: Record | None = None) -> Self:
         """Take on the history of the model that this was made from, and add the change that made it."""
         self.origin = secrets.token_hex(6)
         past, before = [], None
         if earlier:
             self.origin = earlier.origin or self.origin
             past = earlier.history
-            tensors = altered(earlier.own_tensors(), self.own_tensors())
-            before = Before(earlier.to_record(), tensors)
+            tensors = copy_altered_tensors(earlier.get_stored_tensors(), self.get_stored_tensors())
+            before = UndoState(earlier.to_record(), tensors)
         change = Change.now(verb, detail, before, receipt)
-        self.history = limit_undo_states([*past, change], self.stored()["bytes"])
+        self.history = limit_undo_states([*past, change], self.measure_storage()["bytes"])
         return self
 
     def summary(self) -> dict[str, Any]:
@@ -230,7 +230,7 @@ class Model(nn.Module):
         return {
             "method": self.settings.method.name,
             "tasks": self.task,
-            "parameters": self.parameter_counts()["total"],
+            "parameters": self.count_parameters_by_role()["total"],
             "clusters": [
                 {"cluster": cluster.number, "name": cluster.name, "images": cluster.images, "task": cluster.task}
                 for cluster in self.table.clusters
@@ -238,22 +238,26 @@ class Model(nn.Module):
             "history": [change.summary() for change in self.history],
         }
 
-    def parameter_counts(self) -> dict[str, int]:
-        counts = Counter(self.method.parameter_counts())
-        counts.update(self.assigner.parameter_counts())
+    def count_parameters_by_role(self) -> dict[str, int]:
+        counts = Counter(self.method.count_parameters_by_role())
+        counts.update(self.assigner.count_parameters_by_role())
         if self.backbone:
             counts["teacher"] += self.backbone.parameter_count
         return {**counts, "total": counts.total()}
 
-    def stored(self) -> dict[str, int]:
+    def measure_storage(self) -> dict[str, int]:
         """Count the images that the model keeps, in all and by use, and the bytes of all that it holds, with those."""
-        images = len(self.method.kept().images)
-        size = bytes_kept(self.method) + bytes_kept(self.assigner) + (self.backbone.bytes if self.backbone else 0)
-        uses = {use: min(limit, images) for use, limit in self.settings.method.image_uses().items()}
+        images = len(self.method.get_kept_images().images)
+        size = (
+            count_stored_bytes(self.method)
+            + count_stored_bytes(self.assigner)
+            + (self.backbone.bytes if self.backbone else 0)
+        )
+        uses = {use: min(limit, images) for use, limit in self.settings.method.count_images_by_use().items()}
         return {"images": images, "bytes": size} | uses
 
 
-def shape_in(record: Record) -> InputShape:
+def read_shape(record: Record) -> InputShape:
     """Return the shape of the inputs in a record from `Model.to_record`."""
     shape = record["shape"]
     return RowShape(**shape) if "width" in shape else Shape(**shape | {"framing": Framing(**shape["framing"])})

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from fbcc.assigners.base import Scores
-from fbcc.data.inputs import chunks
+from fbcc.data.inputs import iter_chunks
 from fbcc.model.model import Model
 
 
@@ -28,13 +28,13 @@ class Prediction(NamedTuple):
 @torch.no_grad()
 def predict_inputs(model: Model, inputs: np.ndarray) -> list[Prediction]:
     """Predict for the method's inputs, which are rows if the model has a backbone."""
-    by_chunk = (from_scores(model, model(chunk)) for chunk in chunks(inputs, model.device))
+    by_chunk = (to_predictions(model, model(chunk)) for chunk in iter_chunks(inputs, model.device))
     return [prediction for predictions in by_chunk for prediction in predictions]
 
 
-def predict_given(model: Model, arrays: Sequence[np.ndarray]) -> list[Prediction]:
+def predict_arrays(model: Model, arrays: Sequence[np.ndarray]) -> list[Prediction]:
     """Predict for images or embeddings that already have the model's shape."""
-    return predict_inputs(model, model.inputs_of(np.stack(arrays))) if arrays else []
+    return predict_inputs(model, model.prepare_inputs(np.stack(arrays))) if arrays else []
 
 
 @torch.no_grad()
@@ -43,17 +43,17 @@ def predict_just_learned(model: Model, inputs: np.ndarray) -> list[Prediction]:
 
     Their confidence is, where the model can tell, what it would be had it not seen them.
     """
-    task_indices = model.columns_of(model.task)
+    task_indices = model.get_cluster_indices(model.task)
     predictions = []
-    for chunk in chunks(inputs, model.device):
+    for chunk in iter_chunks(inputs, model.device):
         scores, remoteness = model(chunk)
         indices = [task_indices[choice] for choice in scores[:, task_indices].argmax(dim=1).tolist()]
         unseen_scores = model(chunk, model.assigner.score_as_unseen).log_scores
-        predictions += from_scores(model, Scores(unseen_scores, remoteness), indices)
+        predictions += to_predictions(model, Scores(unseen_scores, remoteness), indices)
     return predictions
 
 
-def from_scores(model: Model, scores: Scores, indices: Sequence[int] | None = None) -> list[Prediction]:
+def to_predictions(model: Model, scores: Scores, indices: Sequence[int] | None = None) -> list[Prediction]:
     """Give each input its likeliest cluster, unless `indices` gives it another."""
     clusters = model.table.clusters
     log_scores, remoteness = scores
@@ -72,7 +72,7 @@ def from_scores(model: Model, scores: Scores, indices: Sequence[int] | None = No
     return predictions
 
 
-def answers(model: Model, predictions: Iterable[Prediction]) -> Iterator[dict[str, Any]]:
+def to_answers(model: Model, predictions: Iterable[Prediction]) -> Iterator[dict[str, Any]]:
     """Yield predictions as a user gets them, in a table or over HTTP. A cluster without a name has an empty one."""
     names = {cluster.number: cluster.name or "" for cluster in model.table.clusters}
     name_keys = ("class", "name") if model.classes else ("name",)

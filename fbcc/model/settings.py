@@ -22,7 +22,7 @@ from fbcc.data.inputs import InputShape
 from fbcc.data.stream import Stream
 from fbcc.methods.fbcc_settings import FBCCSettings
 from fbcc.methods.identity import FrozenSettings
-from fbcc.methods.registry import method_settings
+from fbcc.methods.registry import get_settings_classes
 from fbcc.methods.settings import MethodSettings
 from fbcc.networks.backbone import Backbone
 from fbcc.networks.precision import has_fast_bfloat16
@@ -51,8 +51,8 @@ class TrainSettings(Section):
     def uses_bfloat16(self, device: torch.device) -> bool:
         return has_fast_bfloat16(device) if self.precision == "auto" else self.precision == "bfloat16"
 
-    def through(self, task: int) -> Flat:
-        return super().through(task) | {"first_epochs": self.epochs_in(1), "epochs": self.epochs_in(task)}
+    def prefix_settings(self, task: int) -> Flat:
+        return super().prefix_settings(task) | {"first_epochs": self.epochs_in(1), "epochs": self.epochs_in(task)}
 
 
 class ScoringSettings(Section):
@@ -81,7 +81,7 @@ class ModelSettings(Section):
     seed: NonNegativeInt = 0
     """Seeds weights, batches and views."""
     teacher: TeacherSettings = TeacherSettings()
-    method: Annotated[SerializeAsAny[MethodSettings], OneOf(method_settings)] = Field(
+    method: Annotated[SerializeAsAny[MethodSettings], OneOf(get_settings_classes)] = Field(
         default_factory=_choose_default_method, validate_default=True
     )
     augment: AugmentSettings = AugmentSettings()
@@ -94,7 +94,7 @@ class ModelSettings(Section):
     def _adapt_method_to_teacher(cls, method: MethodSettings, info: ValidationInfo) -> MethodSettings:
         if teacher := info.data.get("teacher"):
             method.check(teacher)
-            return method.suited_to(teacher)
+            return method.with_defaults_for(teacher)
         return method
 
     @property
@@ -108,7 +108,9 @@ class ModelSettings(Section):
         return None
 
     def plugin_names(self) -> list[str]:
-        return [f"{kind} {name}" for kind, name in self.method.needed_plugins()]
+        return [f"{kind} {name}" for kind, name in self.method.list_needed_plugins()]
 
     def planned_for(self, stream: Stream) -> Self:
-        return self.model_copy(update={"method": self.method.planned_for(sum(task.clusters for task in stream.tasks))})
+        return self.model_copy(
+            update={"method": self.method.with_class_count(sum(task.clusters for task in stream.tasks))}
+        )

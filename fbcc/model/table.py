@@ -49,7 +49,7 @@ class ClusterTable:
     temperature: float = 1.0
     """The divisor of the scores that calibrates confidence."""
 
-    def of_task(self, task: int) -> list[Cluster]:
+    def get_task_clusters(self, task: int) -> list[Cluster]:
         """Return the clusters that the task brought."""
         return [cluster for cluster in self.clusters if cluster.task == task]
 
@@ -58,7 +58,7 @@ class ClusterTable:
         """The index of each part's cluster. A part that is in no cluster is left out."""
         return {part: index for index, cluster in enumerate(self.clusters) for part in cluster.parts}
 
-    def regrouped(
+    def with_destinations(
         self,
         destinations: Destinations,
         parts: Sequence[Part],
@@ -122,7 +122,7 @@ class ClusterTable:
         alike = [
             cluster
             for cluster in self.clusters
-            if folded(label) in (folded(cluster.label), f"cluster {cluster.number}")
+            if normalise_name(label) in (normalise_name(cluster.label), f"cluster {cluster.number}")
         ]
         return next(iter(exact + alike), None)
 
@@ -148,6 +148,6 @@ def sum_image_counts(counts: Sequence[int | None]) -> int | None:
     return sum(recorded) if len(recorded) == len(counts) else None
 
 
-def folded(name: str) -> str:
+def normalise_name(name: str) -> str:
     """Return a form that is equal for names that a person, or a Mac's file system, takes for the same."""
     return unicodedata.normalize("NFC", name.strip().casefold())

@@ -9,7 +9,7 @@ from fbcc.model.model import Model
 
 
 @torch.no_grad()
-def for_prediction(model: Model) -> Model:
+def trim_for_prediction(model: Model) -> Model:
     """Return a copy that gives the same answers, with no history, kept image, path, or part outside its clusters."""
     trimmed = deepcopy(model)
     trimmed.history = []

@@ -11,11 +11,11 @@ import torch
 from fbcc import storage
 from fbcc.basics import seeds
 from fbcc.basics.allocator import keep_freed_memory
-from fbcc.networks.encoder import Encoder, require_fit
-from fbcc.networks.precision import has_fast_bfloat16, prepare
+from fbcc.networks.encoder import Encoder, check_input_size
+from fbcc.networks.precision import configure_device, has_fast_bfloat16
 from fbcc.networks.pretrained import PretrainedEncoder
-from fbcc.networks.shortcuts import channels_last, finish_class_token_only
-from fbcc.networks.sizes import bytes_kept, count
+from fbcc.networks.shortcuts import convert_to_channels_last, skip_unused_tokens
+from fbcc.networks.sizes import count_parameters, count_stored_bytes
 from fbcc.networks.teachers import TeacherSettings, build_teacher
 from fbcc.networks.weights import serialise
 
@@ -25,9 +25,13 @@ class Backbone:
 
     def __init__(self, network: Encoder):
         self.network = network.requires_grad_(False).eval()
-        channels_last(network)
-        finish_class_token_only(network)
-        self.width, self.parameter_count, self.bytes = network.width, count(network), bytes_kept(network)
+        convert_to_channels_last(network)
+        skip_unused_tokens(network)
+        self.width, self.parameter_count, self.bytes = (
+            network.width,
+            count_parameters(network),
+            count_stored_bytes(network),
+        )
 
     @classmethod
     def new(cls, settings: TeacherSettings, channels: int, size: int, seed: int) -> "Backbone":
@@ -62,7 +66,7 @@ class Backbone:
     @torch.no_grad()
     def features(self, pixels: np.ndarray, device: torch.device, *, fast: bool = False) -> np.ndarray:
         """Compute (B, width) rows from uint8 (B, C, S, S). `fast` computes in bfloat16 where that is faster."""
-        prepare(device)
+        configure_device(device)
         keep_freed_memory()
         images = torch.tensor(pixels, device=device) / 255
         with torch.autocast(device.type, torch.bfloat16, enabled=fast and has_fast_bfloat16(device)):
@@ -89,6 +93,6 @@ def _load_pretrained(
     name: str, file: str | None, input_size: int | None, crop: bool, file_changed: int | None
 ) -> Backbone:
     network = PretrainedEncoder(name, file, input_size, crop=crop)
-    require_fit(network, 3, network.input_size, f"teacher.arch={name}")
+    check_input_size(network, 3, network.input_size, f"teacher.arch={name}")
     network.fetch_weights()
     return Backbone(network)

@@ -27,7 +27,7 @@ class TrunkAndTop(Encoder):
     """An encoder whose network is a pair: the convolutions, and the layers from there to the output."""
 
 
-def trunk_of(encoder: Encoder) -> Encoder:
+def extract_trunk(encoder: Encoder) -> Encoder:
     """Return the network's convolutions, pooled. They tell tasks apart better than its output does."""
     if not isinstance(encoder, TrunkAndTop):
         return encoder  # Stock teachers end in pooled convolutions anyway. Where a user's end is not known.
@@ -50,7 +50,7 @@ def build_small_network(channels: int, width: int, features: int) -> Encoder:
 
 
 @torch.no_grad()
-def require_fit(encoder: Encoder, channels: int, size: int, setting: str) -> Encoder:
+def check_input_size(encoder: Encoder, channels: int, size: int, setting: str) -> Encoder:
     """Refuse images that the network's strides would shrink to nothing."""
     try:
         encoder.eval()(torch.zeros(2, channels, size, size))

@@ -21,7 +21,7 @@ class Frozen(nn.Sequential):
         return super().train(False)
 
 
-def still_normalising(network: M) -> M:
+def copy_without_gradients(network: M) -> M:
     """Return a copy without gradients that, unlike a `Frozen` one, normalises by each training batch."""
     copy = deepcopy(network)
     copy.zero_grad()
@@ -29,7 +29,7 @@ def still_normalising(network: M) -> M:
 
 
 @torch.no_grad()
-def follow(average: nn.Module, network: nn.Module, momentum: float) -> None:
+def update_moving_average(average: nn.Module, network: nn.Module, momentum: float) -> None:
     """Move a frozen copy towards `network`, batch statistics included (Cai et al., arXiv 2101.08482).
 
     The copy then never normalises by its batch, so no shuffling between workers is needed to hide a positive pair.

@@ -5,17 +5,17 @@ from itertools import pairwise
 from torch import Tensor, nn
 from torch.nn.functional import linear, normalize
 
-EMBEDDING = 128
+EMBEDDING_WIDTH = 128
 
 
-def cluster_layer(width: int) -> nn.Module:
+def build_cluster_layer(width: int) -> nn.Module:
     """Build C, which is shared by every task's head."""
     return nn.Sequential(nn.Linear(width, width), nn.ReLU())
 
 
-def instance_projector(width: int) -> nn.Module:
+def build_instance_projector(width: int) -> nn.Module:
     """Build I_t, which is shared by the teacher and the task's student."""
-    return nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, EMBEDDING))
+    return nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, EMBEDDING_WIDTH))
 
 
 class MLP(nn.Module):
@@ -48,9 +48,9 @@ class CosineHead(nn.Linear):
 
 def build_predictor() -> nn.Module:
     """Build g_r, which maps today's embedding onto a frozen network's."""
-    return MLP(EMBEDDING, 512, EMBEDDING)
+    return MLP(EMBEDDING_WIDTH, 512, EMBEDDING_WIDTH)
 
 
 def build_row_predictor() -> nn.Module:
     """Build g_r for a method on rows, where no network has a batch norm."""
-    return MLP(EMBEDDING, EMBEDDING, EMBEDDING, norm=False)
+    return MLP(EMBEDDING_WIDTH, EMBEDDING_WIDTH, EMBEDDING_WIDTH, norm=False)

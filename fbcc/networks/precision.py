@@ -3,7 +3,7 @@
 import torch
 
 
-def prepare(device: torch.device) -> None:
+def configure_device(device: torch.device) -> None:
     """Make float32 mean float32 on a GPU, and let it time its kernels once, since a step's shapes never change."""
     if device.type == "cuda":
         torch.backends.cudnn.allow_tf32 = False

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from fbcc.basics.errors import BadInput
-from fbcc.config.keys import nearest
+from fbcc.config.keys import did_you_mean
 from fbcc.networks.encoder import Encoder
 
 WEIGHT_FILES = (".safetensors", ".pth", ".pt", ".bin")
@@ -28,10 +28,12 @@ def _check_timm_name(name: str) -> None:
 
     # This also keeps out timm's `hf-hub:` and `local-dir:` names, which a model folder must not be able to follow.
     if ":" in name or not timm.is_model(name) or ("." in name and name not in timm.list_pretrained()):
-        raise BadInput(f"the teacher {name} is not a timm model.{nearest(name, ['small', *timm.list_pretrained()])}")
+        raise BadInput(
+            f"the teacher {name} is not a timm model.{did_you_mean(name, ['small', *timm.list_pretrained()])}"
+        )
 
 
-def timm_network(name: str, size: int, **options: Any) -> Encoder:
+def build_timm_network(name: str, size: int, **options: Any) -> Encoder:
     import timm
 
     _check_timm_name(name)
@@ -82,7 +84,7 @@ class PretrainedEncoder(Encoder):
         _check_timm_name(name)
         config = vars(timm.get_pretrained_cfg(name))
         size = input_size or config["input_size"][-1]
-        bare = timm_network(name, size)
+        bare = build_timm_network(name, size)
         super().__init__(nn.Sequential(Preprocessing(config, size, crop=crop), bare.network), bare.width)
         self.name, self.file, self.input_size = name, file, size
 
@@ -107,7 +109,7 @@ class PretrainedEncoder(Encoder):
             adapt = getattr(inspect.getmodule(type(self.network[1])), "checkpoint_filter_fn", None)
             weights = timm.models.load_state_dict(self.file, weights_only=True)
             return adapt(weights, self.network[1]) if adapt else weights
-        return timm_network(self.name, self.input_size, pretrained=True).network.state_dict()
+        return build_timm_network(self.name, self.input_size, pretrained=True).network.state_dict()
 
 
 def fetch_weights(model: nn.Module) -> None:

@@ -29,12 +29,12 @@ def take_shortcuts(model: nn.Module) -> None:
                 _pool_first(layer)
 
 
-def channels_last(model: nn.Module) -> None:
+def convert_to_channels_last(model: nn.Module) -> None:
     for encoder in _find_stock_encoders(model):
         encoder.to(memory_format=torch.channels_last)
 
 
-def finish_class_token_only(network: nn.Module) -> None:
+def skip_unused_tokens(network: nn.Module) -> None:
     """Skip all other tokens after the last attention of a transformer that reads only its class token."""
     transformers: list[Any] = [module for module in network.modules() if _get_class_name(module) == TRANSFORMER]
     for transformer in transformers:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.config.schema import require_among
-from fbcc.networks.encoder import Encoder, TrunkAndTop, build_small_network, require_fit
+from fbcc.networks.encoder import Encoder, TrunkAndTop, build_small_network, check_input_size
 from fbcc.networks.on_rows import ROW_STUDENTS, RowEncoder
 
 PIXEL_STUDENTS = (
@@ -25,13 +25,15 @@ PIXEL_STUDENTS = (
     "tiny",
 )
 STUDENTS = tuple(dict.fromkeys([*PIXEL_STUDENTS, *ROW_STUDENTS]))
-StudentName = Annotated[str, AfterValidator(lambda name: require_among(name, [*STUDENTS, *plugins.named("student")]))]
+StudentName = Annotated[
+    str, AfterValidator(lambda name: require_among(name, [*STUDENTS, *plugins.get_definitions("student")]))
+]
 SMALL_WIDTHS = {"tiny": 4, "small": 8, "medium": 12}  # The small teacher has 16.
 
 
 def build_student(name: str, width: int, channels: int, size: int) -> Encoder:
     if name not in STUDENTS:
-        with plugins.blamed(f"the student {name} cannot take images of shape (B, {channels}, {size}, {size})"):
+        with plugins.blame_user_code(f"the student {name} cannot take images of shape (B, {channels}, {size}, {size})"):
             network = _build_plugin_student(name, channels, size, width, example=torch.zeros(3, channels, size, size))
         return Encoder(network, width, channels, stock=False)
     if name not in PIXEL_STUDENTS:
@@ -49,7 +51,7 @@ def build_student(name: str, width: int, channels: int, size: int) -> Encoder:
         convolutions = nn.Sequential(*(layer for layer in layers if not isinstance(layer, nn.AdaptiveAvgPool2d)))
         top = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), classifier]
     student = TrunkAndTop(nn.Sequential(convolutions, nn.Sequential(*top)), width)
-    return require_fit(student, channels, size, f"method.student={name}")
+    return check_input_size(student, channels, size, f"method.student={name}")
 
 
 def build_row_student(name: str, width: int, inputs: int) -> Encoder:
@@ -59,12 +61,12 @@ def build_row_student(name: str, width: int, inputs: int) -> Encoder:
         raise BadInput(
             f"method.student={name} needs pixels, and would get features. Choose from: {', '.join(ROW_STUDENTS)}"
         )
-    with plugins.blamed(f"the student {name} cannot take features of shape (B, {inputs}); it may need pixels"):
+    with plugins.blame_user_code(f"the student {name} cannot take features of shape (B, {inputs}); it may need pixels"):
         return RowEncoder(_build_plugin_student(name, inputs, 1, width, example=torch.zeros(3, inputs)), width)
 
 
 def _build_plugin_student(name: str, channels: int, size: int, width: int, example: Tensor) -> nn.Module:
-    network = plugins.named("student")[name](channels, size, width)
+    network = plugins.get_definitions("student")[name](channels, size, width)
     if not (isinstance(network, nn.Module) and any(parameter.requires_grad for parameter in network.parameters())):
         raise BadInput(f"the student {name} must be an nn.Module with parameters to train")
     with torch.no_grad():

@@ -7,9 +7,9 @@ from pydantic import Field, field_validator
 from torch import nn
 
 from fbcc.config.schema import Section
-from fbcc.networks.encoder import Encoder, build_small_network, require_fit
+from fbcc.networks.encoder import Encoder, build_small_network, check_input_size
 from fbcc.networks.on_rows import RowEncoder, build_perceptron
-from fbcc.networks.pretrained import WEIGHT_FILES, PretrainedEncoder, timm_network
+from fbcc.networks.pretrained import WEIGHT_FILES, PretrainedEncoder, build_timm_network
 
 RESNETS = ("resnet18", "resnet34", "resnet50")
 
@@ -58,9 +58,9 @@ def build_teacher(settings: TeacherSettings, channels: int, size: int) -> Encode
     elif settings.arch in RESNETS:
         teacher = _build_resnet(settings)
     else:
-        teacher = timm_network(settings.arch, size)
+        teacher = build_timm_network(settings.arch, size)
     name = settings.timm_name if settings.pretrained else settings.arch
-    return require_fit(teacher, channels, size, f"teacher.arch={name}")
+    return check_input_size(teacher, channels, size, f"teacher.arch={name}")
 
 
 def build_row_teacher(settings: TeacherSettings, inputs: int) -> Encoder:

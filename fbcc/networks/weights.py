@@ -16,7 +16,7 @@ def serialise(tensors: Tensors, header: dict[str, Any] | None = None) -> bytes:
     return safetensors.torch.save(dense, {"fbcc": json.dumps(header)} if header else None)
 
 
-def header_of(content: bytes) -> dict[str, Any]:
+def read_header(content: bytes) -> dict[str, Any]:
     """Return the header that `serialise` stored. safetensors reads only a local file's, and these may be in S3."""
     length = int.from_bytes(content[:8], "little")
     return json.loads(json.loads(content[8 : 8 + length])["__metadata__"]["fbcc"])

@@ -15,21 +15,21 @@ from torch import Tensor
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config.plugins import load as load_plugins
-from fbcc.config.reading import read_dictionary
+from fbcc.config.reading import flatten_overrides
 from fbcc.data import embeddings
-from fbcc.data.entries import Images, listed, read_batches
-from fbcc.data.inputs import chunks
+from fbcc.data.entries import Images, list_entries, read_batches
+from fbcc.data.inputs import iter_chunks
 from fbcc.data.stream import Recurrence
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
 from fbcc.model.prediction import predict_inputs
 from fbcc.photos.curation import corrections, edits, operations
-from fbcc.photos.curation.corrections import Fix
-from fbcc.photos.curation.fixes_file import read_fixes
+from fbcc.photos.curation.corrections import Correction
+from fbcc.photos.curation.corrections_file import read_corrections
 from fbcc.photos.evaluation import evaluate_model
 from fbcc.photos.learning.learn import LearnRequest, learn
 from fbcc.photos.learning.settings import load_named_plugins
-from fbcc.photos.predict import iter_scores
+from fbcc.photos.prediction.predict import iter_scores
 from fbcc.runtime.placement import ScaleSettings
 from fbcc.storage import outputs
 from fbcc.storage.workspace import Workspace
@@ -130,13 +130,15 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
         """Return the teacher's features. Unless the teacher is frozen, they change with each task."""
         model = self._model
         features = []
-        for _, batch in read_batches(listed(X), model.shape, skip_damaged=False):
-            features += [model.method.embed(chunk).cpu() for chunk in chunks(model.inputs_of(batch), model.device)]
+        for _, batch in read_batches(list_entries(X), model.shape, skip_damaged=False):
+            features += [
+                model.method.embed(chunk).cpu() for chunk in iter_chunks(model.prepare_inputs(batch), model.device)
+            ]
         return torch.cat(features).numpy()
 
     def score(self, X: Images, y: Any = None) -> float:
         """Return the accuracy under the best one-to-one matching of clusters to `y`, or else the label-free score."""
-        return evaluate_model(self._model, listed(X), y)["label_free" if y is None else "acc"]
+        return evaluate_model(self._model, list_entries(X), y)["label_free" if y is None else "acc"]
 
     def evaluate(self, X: Images, y: Any = None) -> dict[str, Any]:
         """Return every score that `fbcc model evaluate --json` gives. Without `y`, class folders give the labels."""
@@ -169,13 +171,15 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
     def correct(self, X: Images, y: Iterable[int | str] | None = None) -> Self:
         """Learn that the images `X` belong to the clusters `y`. A new name makes a cluster. `X` may be a CSV file."""
         if y is None and isinstance(X, str | os.PathLike):
-            return self._set_model(corrections.correct(self._model, read_fixes(self._model, Path(X).expanduser())))
-        entries = listed(X)
+            return self._set_model(
+                corrections.correct(self._model, read_corrections(self._model, Path(X).expanduser()))
+            )
+        entries = list_entries(X)
         names = [] if y is None or isinstance(y, str) else list(y)
         if len(names) != len(entries):
             raise BadInput(f"y needs a list of one name or number for each of the {len(entries)} images")
         labels = [name if isinstance(name, str) else f"cluster {name}" for name in names]
-        fixes = [Fix(*pair, f"image {index}") for index, pair in enumerate(zip(entries, labels, strict=True))]
+        fixes = [Correction(*pair, f"image {index}") for index, pair in enumerate(zip(entries, labels, strict=True))]
         return self._set_model(corrections.correct(self._model, fixes))
 
     def apply(self, file: str | os.PathLike[str]) -> Self:
@@ -190,7 +194,7 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
         """Write an ONNX file."""
         from fbcc.photos.shipping import onnx_export
 
-        target = storage.location(file)
+        target = storage.to_path(file)
         outputs.require_safe([target])
         onnx_export.export_onnx(self._model, target)
 
@@ -200,8 +204,8 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
         Unless told to `overwrite`, it refuses a folder that holds another model, or changes that this one lacks.
         """
         model = self._model
-        target = storage.location(folder)
-        with storage.exclusive(target):
+        target = storage.to_path(folder)
+        with storage.lock_for_writing(target):
             model_folder.require_replaceable(target, model, overwrite=overwrite)
             model_folder.save(model, target)
 
@@ -210,7 +214,7 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
         """Load a model folder. A model never loads code by itself, so name the files or modules of its `plugins`."""
         load_plugins(plugins)
         clusterer = cls()
-        clusterer.model_ = model_folder.load(storage.location(folder))
+        clusterer.model_ = model_folder.load(storage.to_path(folder))
         return clusterer
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -226,12 +230,12 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
         return self
 
     def _learn(self, X: Images, y: Any, clusters: int | Recurrence, previous: Model | None) -> Self:
-        entries = listed(X)
-        overrides = read_dictionary(self.settings)
+        entries = list_entries(X)
+        overrides = flatten_overrides(self.settings)
         if not (self.preset or previous or embeddings.is_npy_file(X)) and np.ndim(entries[0]) == 1:
             raise BadInput("these are rows of numbers, not images. A model of those has the preset `embeddings`")
         load_named_plugins(self.preset, overrides)
-        request = LearnRequest(entries, X, clusters, Workspace.at(self.workspace), self.preset, overrides, labels=y)
+        request = LearnRequest(entries, X, clusters, Workspace.locate(self.workspace), self.preset, overrides, labels=y)
         result = learn(previous, request)
         first_part = {cluster.number: cluster.parts[0] for cluster in result.model.table.clusters}
         predictions = dict(zip(result.readable, predict_inputs(result.model, result.inputs), strict=True))
@@ -242,7 +246,7 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
         return self._set_model(result.model)
 
     def _compute_log_scores(self, X: Images) -> Tensor:
-        return torch.cat([batch.log_scores for _, batch in iter_scores(self._model, listed(X), self._scale)])
+        return torch.cat([batch.log_scores for _, batch in iter_scores(self._model, list_entries(X), self._scale)])
 
     @property
     def _scale(self) -> ScaleSettings:

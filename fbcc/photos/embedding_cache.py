@@ -21,23 +21,23 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def open_embedder(
-    model: Model, workers: int, remember_in: Workspace | None, *, fast: bool = False
+    model: Model, workers: int, cache_workspace: Workspace | None, *, fast: bool = False
 ) -> Iterator[Embedder | None]:
     """Yield an embedder for the model's backbone, or None if it has none.
 
-    With `remember_in`, its cache is kept in that workspace, even after an error or an interrupt.
+    With `cache_workspace`, its cache is kept in that workspace, even after an error or an interrupt.
     """
     if fast and not model.backbone:
         raise BadInput("--fast needs a model with a frozen teacher")
-    if not remember_in:
+    if not cache_workspace:
         yield Embedder(model.backbone, fast=fast) if model.backbone else None
         return
     if not model.backbone or workers:
         raise BadInput("--remember needs a model with a frozen teacher, and scale.workers=0")
-    remember_in.prepare()
-    cache_key = _hash(f"{model.backbone.digest} {fast} {code.digests([])}".encode())
-    folder = remember_in.cache / "embedded" / cache_key
-    with storage.reading(remember_in.cache):  # Keeps `fbcc clean` out.
+    cache_workspace.prepare()
+    cache_key = _hash(f"{model.backbone.digest} {fast} {code.compute_digests([])}".encode())
+    folder = cache_workspace.cache / "embedded" / cache_key
+    with storage.lock_for_reading(cache_workspace.cache):  # Keeps `fbcc clean` out.
         loaded = _load_cache(folder)
         cache = dict(loaded)
         try:

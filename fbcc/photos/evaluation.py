@@ -9,14 +9,14 @@ import numpy as np
 import torch
 
 from fbcc.basics.errors import BadInput
-from fbcc.data.entries import Images, listed, read_batches
+from fbcc.data.entries import Images, list_entries, read_batches
 from fbcc.data.images import s3
-from fbcc.data.images.layouts import by_class
-from fbcc.evaluation.label_free import agreement, scored_rows
-from fbcc.evaluation.metrics import ari, matched, nmi
+from fbcc.data.images.layouts import infer_classes
+from fbcc.evaluation.label_free import agreement, subsample_indices
+from fbcc.evaluation.metrics import ari, mark_correct, nmi
 from fbcc.model.model import Model
 from fbcc.model.prediction import Prediction, predict_inputs
-from fbcc.model.table import folded
+from fbcc.model.table import normalise_name
 
 SCORE_NAMES = ("acc", "nmi", "ari", "named_right", "label_free", "unfamiliar")
 
@@ -24,16 +24,16 @@ SCORE_NAMES = ("acc", "nmi", "ari", "named_right", "label_free", "unfamiliar")
 @torch.no_grad()
 def evaluate_model(model: Model, images: Images, labels: Any = None, *, skip_damaged: bool = False) -> dict[str, Any]:
     """Score a model on `images`. Without `labels`, class folders give them. A score that cannot be had is None."""
-    entries = listed(images)
+    entries = list_entries(images)
     if labels is None and isinstance(images, str | os.PathLike) and not model.takes_embeddings:
-        entries, labels = _read_folder_labels(entries, s3.path(images))
+        entries, labels = _read_folder_labels(entries, s3.parse_path(images))
     if labels is not None and np.shape(labels) != (len(entries),):
         raise BadInput(f"y needs one label for each of the {len(entries)} images")
     predictions: dict[int, Prediction] = {}
-    sampled_indices = set(scored_rows(len(entries)).tolist())
+    sampled_indices = set(subsample_indices(len(entries)).tolist())
     sampled_inputs: dict[int, np.ndarray] = {}
     for indices, batch in read_batches(entries, model.shape, skip_damaged=skip_damaged):
-        inputs = model.inputs_of(batch)
+        inputs = model.prepare_inputs(batch)
         predictions.update(zip(indices, predict_inputs(model, inputs), strict=True))
         for index, row in zip(indices, inputs, strict=True):
             if index in sampled_indices:
@@ -57,7 +57,7 @@ def _read_folder_labels(files: list[Path], folder: Path) -> tuple[list[Path], Se
     """Return the files to score, and their classes if they lie in class folders. A test split is scored alone."""
     if len({file.parent for file in files}) == 1:
         return files, None
-    classes = by_class(files, folder, "To score against classes, put every image in its class's folder")
+    classes = infer_classes(files, folder, "To score against classes, put every image in its class's folder")
     test_split = {file: name for file, (name, is_test) in classes.items() if is_test}
     scored = test_split or {file: name for file, (name, _) in classes.items()}
     return list(scored), list(scored.values())
@@ -65,10 +65,12 @@ def _read_folder_labels(files: list[Path], folder: Path) -> tuple[list[Path], Se
 
 def _score_against_classes(model: Model, clusters: np.ndarray, class_names: np.ndarray) -> dict[str, Any]:
     classes, labels = np.unique(class_names, return_inverse=True)
-    is_correct = matched(clusters, labels)
-    cluster_names = {cluster.number: folded(cluster.name or "") for cluster in model.table.clusters}
-    is_named_right = [cluster_names[number] == folded(name) for number, name in zip(clusters, class_names, strict=True)]
-    shares_names = bool(set(cluster_names.values()) & set(map(folded, classes)))
+    is_correct = mark_correct(clusters, labels)
+    cluster_names = {cluster.number: normalise_name(cluster.name or "") for cluster in model.table.clusters}
+    is_named_right = [
+        cluster_names[number] == normalise_name(name) for number, name in zip(clusters, class_names, strict=True)
+    ]
+    shares_names = bool(set(cluster_names.values()) & set(map(normalise_name, classes)))
 
     def score_class(name: str) -> dict[str, Any]:
         in_class = class_names == name

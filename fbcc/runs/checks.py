@@ -12,7 +12,7 @@ from fbcc.model.model import Model
 from fbcc.model.settings import ModelSettings
 from fbcc.runs import plugin_metrics
 from fbcc.runs.config import Config
-from fbcc.runs.rehearsal import trial_run
+from fbcc.runs.rehearsal import rehearse
 
 log = logging.getLogger(__name__)
 
@@ -26,11 +26,11 @@ def check_run(config: Config, stream: Stream) -> dict[str, int]:
         rehearse_plugins(model, stream)
         for task in stream.tasks:
             model.start_task(task.clusters)
-        return model.end_task().parameter_counts()
+        return model.end_task().count_parameters_by_role()
 
 
 def require_work_for_each_worker(config: Config, images: int) -> None:
-    workers, reason = config.scale.workers, config.method.why_one_worker
+    workers, reason = config.scale.workers, config.method.single_worker_reason
     if workers > 1 and reason:
         raise BadInput(f"{config.method.name} cannot use scale.workers={workers}: {reason}")
     batch = min(config.train.batch_size, images)
@@ -41,7 +41,7 @@ def require_work_for_each_worker(config: Config, images: int) -> None:
 def warn_of_unweighted_losses(configs: Iterable[Config]) -> None:
     """Warn of each plug-in loss that no config weights. A weight of 0 says that leaving it out is meant."""
     weighted = {name for config in configs for name in config.plugin_names()}
-    for name in plugins.named("loss"):
+    for name in plugins.get_definitions("loss"):
         if f"loss {name}" not in weighted:
             log.warning("The plug-in loss %s has no weight, so it is off. Set method.weights.%s=1, or 0", name, name)
 
@@ -50,9 +50,9 @@ def rehearse_plugins(model: Model, stream: Stream) -> None:
     """Rehearse a copy of a model that uses plug-ins, so that their faults show before training."""
     if model.settings.plugin_names():
         with _blame_plugins(model.settings, "a trial step with the {} failed"), suppress(Diverged):
-            trial_run(deepcopy(model), stream)
+            rehearse(deepcopy(model), stream)
 
 
 def _blame_plugins(settings: ModelSettings, message: str) -> AbstractContextManager[None]:
     names = settings.plugin_names()
-    return plugins.blamed(message.format(" and the ".join(names))) if names else nullcontext()
+    return plugins.blame_user_code(message.format(" and the ".join(names))) if names else nullcontext()

@@ -5,11 +5,11 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
 from fbcc.config.keys import Flat, require_known
-from fbcc.config.layers import chosen, layered
+from fbcc.config.layers import apply_method_defaults, merge_layers
 from fbcc.config.plugins import Plugin, find, resolve
 from fbcc.config.schema import Name, Section, fields, validate
 from fbcc.data.settings import DataSettings
-from fbcc.methods.registry import method_settings
+from fbcc.methods.registry import get_settings_classes
 from fbcc.model.settings import ModelSettings, TrainSettings
 from fbcc.runtime.placement import ScaleSettings
 
@@ -72,14 +72,14 @@ class Config(ModelSettings):
 def known_settings() -> list[str]:
     """List every setting's key, with `methods.NAME.*`, where a preset keeps each method's defaults."""
     per_method = {
-        name: fields(section) | fields(TrainSettings, "train.") for name, section in method_settings().items()
+        name: fields(section) | fields(TrainSettings, "train.") for name, section in get_settings_classes().items()
     }
     return [*fields(Config), *(f"methods.{name}.{key}" for name, keys in per_method.items() for key in keys)]
 
 
 def make_config(*layers: Flat) -> Config:
     """Merge and check layers of settings. Any plug-ins that they name must have been loaded."""
-    flat = layered(*layers)
+    flat = merge_layers(*layers)
     require_known(flat, known_settings())
     implied = {"teacher.crop": False} if flat.get("data.fit") == "pad" else {}
-    return validate(Config, implied | chosen(flat))
+    return validate(Config, implied | apply_method_defaults(flat))

@@ -19,7 +19,7 @@ from fbcc.basics import collectives
 from fbcc.basics.errors import RunFailed
 from fbcc.config import plugins
 from fbcc.config.keys import Flat
-from fbcc.config.layers import layered, preset_settings
+from fbcc.config.layers import load_preset, merge_layers
 from fbcc.data.cutting import load_stream
 from fbcc.model.model import Model
 from fbcc.runs import checks
@@ -60,7 +60,7 @@ class Finding(NamedTuple):
 
 def examine(preset: str, overrides: Flat, workspace: Workspace) -> list[Finding]:
     """Run every check. A failure stops no other."""
-    written = layered(preset_settings(preset), overrides)
+    written = merge_layers(load_preset(preset), overrides)
     plugins.load(written.get("plugins"))
     config = make_config(written)
     devices = [torch.device("cpu")]
@@ -105,7 +105,7 @@ def _run_probe(name: str, probe: Callable[[], str]) -> Finding:
 
 def _probe_storage(workspace: Workspace) -> str:
     folder = workspace.root / f".doctor-{uuid.uuid4().hex}"
-    with storage.exclusive(folder):
+    with storage.lock_for_writing(folder):
         storage.write(folder / "probe", folder.name)
         read_back = [file.read_text() for file in folder.glob("probe")]
     storage.remove_tree(folder)
@@ -139,7 +139,7 @@ def _probe_data(config: Config, workspace: Workspace) -> str:
 
 def _probe_device(device: torch.device, observe: Observer | None = None) -> str:
     """Train two short tasks. On several workers, all must end with the same weights."""
-    config = make_config(preset_settings("digits"), BRIEF)
+    config = make_config(load_preset("digits"), BRIEF)
     stream = load_stream(config.data, Path())
     model, sums = Model.new(config, stream.shape), []
     for task in stream.tasks:
@@ -149,7 +149,7 @@ def _probe_device(device: torch.device, observe: Observer | None = None) -> str:
         sums.append(sum(weight.detach().sum().item() for weight in model.method.parameters()))
         trainer.finish()
     kind = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
-    everyone: list[Any] = [(f"{kind} of {socket.gethostname()}", sums)] * collectives.workers()
+    everyone: list[Any] = [(f"{kind} of {socket.gethostname()}", sums)] * collectives.world_size()
     if len(everyone) > 1:
         dist.all_gather_object(everyone, everyone[0])
     if any(theirs != sums for _, theirs in everyone):

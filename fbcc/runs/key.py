@@ -11,7 +11,7 @@ from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config import code, versions
 from fbcc.config.code import Digests
-from fbcc.config.keys import Flat, differences
+from fbcc.config.keys import Flat, describe_differences
 from fbcc.config.plugins import Plugin
 from fbcc.runs.config import Config
 from fbcc.runs.identity import IDENTITY, has_begun, read_identity
@@ -54,9 +54,9 @@ class RunKey:
         """Make a key from the code that is loaded now. A search names `more` plug-ins than its base uses."""
         used = [*config.find_plugins(), *more]
         file = config.teacher.file
-        weights = versions.of_files([file]) if file and Path(file).is_file() else None
+        weights = versions.digest_files([file]) if file and Path(file).is_file() else None
         plugins = {str(plugin): plugin.version for plugin in used}
-        return cls(config, plugins, code.digests(used), weights, fingerprint, drawable)
+        return cls(config, plugins, code.compute_digests(used), weights, fingerprint, drawable)
 
     @property
     def settings(self) -> Flat:
@@ -80,7 +80,7 @@ class RunKey:
         Settings that have not mattered by then are left out, such as any M that is at least `tasks`.
         """
         data = self.fingerprint or str(self.config.data.path)
-        prefix = [tasks, _drop_free(self.config.through(tasks)), self.weights, data, self.digests]
+        prefix = [tasks, _drop_free(self.config.prefix_settings(tasks)), self.weights, data, self.digests]
         return hashlib.sha256(json.dumps(prefix, sort_keys=True).encode()).hexdigest()
 
     def list_changes(self, folder: Path, *, across_seeds: bool = False) -> list[str]:
@@ -90,8 +90,8 @@ class RunKey:
         now[PLUGINS] = {name: self.plugins.get(name, version) for name, version in before.get(PLUGINS, {}).items()}
         if across_seeds:
             now = {name: value for name, value in now.items() if name not in ("seed", "data.draw", FINGERPRINT)}
-        edited = code.edited(_read_digests(folder), self.digests)
-        return differences(before, now) or [f"{piece} was edited" for piece in edited]
+        edited = code.find_edited(_read_digests(folder), self.digests)
+        return describe_differences(before, now) or [f"{piece} was edited" for piece in edited]
 
     def require_match(self, folder: Path) -> None:
         """Refuse a folder in which other work has begun."""

@@ -15,7 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fbcc.data.stream import Stream
-from fbcc.evaluation.results import shown
+from fbcc.evaluation.results import format_metric
 from fbcc.model.settings import TrainSettings
 from fbcc.training.events import EpochDone, Event, Observer, TaskDone
 
@@ -25,7 +25,7 @@ SECONDS_BETWEEN_LINES = 10
 
 
 @contextmanager
-def progress(train: TrainSettings, stream: Stream) -> Iterator[Observer]:
+def show_progress(train: TrainSettings, stream: Stream) -> Iterator[Observer]:
     images_per_task = {number: len(task.inputs) for number, task in stream.numbered.items()}
     console = Console(stderr=True, force_jupyter=False)
     shows_bar = console.is_terminal and log.isEnabledFor(logging.INFO)
@@ -62,4 +62,4 @@ def _format_scores(event: TaskDone) -> str:
     """List the first measure of each main protocol."""
     rows = event.evaluation["rows"]
     scores = {name: next(iter(row["overall"].values())) for name, row in rows.items() if "/" not in name}
-    return "  ".join(f"{name} {shown(score, name)}" for name, score in scores.items())
+    return "  ".join(f"{name} {format_metric(score, name)}" for name, score in scores.items())

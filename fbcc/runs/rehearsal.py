@@ -18,7 +18,7 @@ from fbcc.training import loop
 from fbcc.training.events import EpochDone, Event, TaskDone
 from fbcc.training.summary import summarise
 
-FEW = 8
+REHEARSAL_IMAGES = 8
 CPU = torch.device("cpu")
 LOOP_SECTIONS = ("teacher.", "method.", "augment.", "train.", "clustering.")
 """The sections that the loop reads. The others act before it starts, or on what it reports."""
@@ -39,7 +39,7 @@ class _StopRehearsal(Exception):
     """The signal that ends a rehearsal early."""
 
 
-def trial_run(model: Model, stream: Stream, device: torch.device = CPU, epochs: int = 1) -> TaskDone:
+def rehearse(model: Model, stream: Stream, device: torch.device = CPU, epochs: int = 1) -> TaskDone:
     """Take a throwaway `model` through the first task and into the second. Return the first task's last event."""
     finished: list[TaskDone] = []
 
@@ -52,7 +52,7 @@ def trial_run(model: Model, stream: Stream, device: torch.device = CPU, epochs: 
     tasks, method = stream.tasks[:2], model.settings.method
     if len(tasks) == 1 and not (method.offline or method.supervised):
         tasks *= 2  # The model may learn another task later, under these same settings.
-    short_stream = replace(stream, tasks=[few(task, model) for task in tasks])
+    short_stream = replace(stream, tasks=[subsample_task(task, model) for task in tasks])
     with suppress(_StopRehearsal):
         loop.train(model, short_stream, None, device, observe, most_epochs=epochs)
     return finished[0]
@@ -63,9 +63,9 @@ def preview(config: Config, stream: Stream) -> Preview:
     settings = _record_reads(config.planned_for(stream), read_keys)
     settings.method.check(settings.teacher)  # Which method can run depends on what this reads.
     try:
-        first_task = trial_run(Model.new(settings, stream.shape, scored=True), stream)
+        first_task = rehearse(Model.new(settings, stream.shape, scored=True), stream)
     except Diverged:  # It stopped before it could read everything, so no setting can be called unused.
-        first_task = trial_run(Model.new(settings, stream.shape, scored=True), stream, epochs=0)
+        first_task = rehearse(Model.new(settings, stream.shape, scored=True), stream, epochs=0)
         read_keys |= config.flat().keys()
     # A plug-in may read its settings at any time, or all at once.
     read_keys |= {key for key in config.flat() if key.startswith("method.") and _is_plugin_setting(key, config)}
@@ -73,7 +73,7 @@ def preview(config: Config, stream: Stream) -> Preview:
     return Preview(_list_metric_names(first_task, len(stream.tasks)), unused)
 
 
-def few(task: Task, model: Model, count: int = FEW) -> Task:
+def subsample_task(task: Task, model: Model, count: int = REHEARSAL_IMAGES) -> Task:
     """Keep about `count` of a task's inputs, evenly spread. For a backbone, noise stands in for their rows."""
 
     def subsample(array: Any, limit: int) -> Any:
@@ -91,7 +91,7 @@ def few(task: Task, model: Model, count: int = FEW) -> Task:
         labels=subsample(task.labels, training_count),
         scored=Sample(subsample_inputs(task.scored.inputs, count), subsample(task.scored.labels, count)),
         reserved=None,
-        joined=tuple(few(other, model, count) for other in task.joined),
+        joined=tuple(subsample_task(other, model, count) for other in task.joined),
     )
 
 
@@ -113,7 +113,9 @@ def _record_reads(section: S, read_keys: set[str], prefix: str = "") -> S:
 
 
 def _is_plugin_setting(key: str, config: Config) -> bool:
-    return any(kind == "method" or key == f"method.weights.{name}" for kind, name in config.method.needed_plugins())
+    return any(
+        kind == "method" or key == f"method.weights.{name}" for kind, name in config.method.list_needed_plugins()
+    )
 
 
 def _list_metric_names(first_task: TaskDone, tasks: int) -> list[str]:
@@ -123,5 +125,5 @@ def _list_metric_names(first_task: TaskDone, tasks: int) -> list[str]:
         rows = {name: row | {"tasks": row["tasks"] * number} for name, row in evaluation["rows"].items()}
         history.append(replace(first_task, evaluation=evaluation | {"rows": rows}))
     labelled = [protocol for protocol, row in evaluation["rows"].items() if "predictions" in row]
-    from_plugins = [f"{protocol}/{name}" for protocol in labelled for name in plugins.named("metric")]
-    return [*results.metrics(summarise(history)), *from_plugins]
+    from_plugins = [f"{protocol}/{name}" for protocol in labelled for name in plugins.get_definitions("metric")]
+    return [*results.flatten_metrics(summarise(history)), *from_plugins]

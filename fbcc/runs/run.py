@@ -13,7 +13,7 @@ import torch
 from fbcc import storage
 from fbcc.basics.errors import RunFailed
 from fbcc.config import plugins
-from fbcc.config.code import Digests, differing_here
+from fbcc.config.code import Digests, find_mismatches
 from fbcc.config.plugins import Plugin
 from fbcc.config.reading import to_yaml
 from fbcc.data.stream import Stream
@@ -81,7 +81,7 @@ class Run:
         return (self.folder / "result.json").exists()
 
     def read_history(self) -> list[Event]:
-        return checkpoints.history(self.folder / "checkpoints")
+        return checkpoints.read_history(self.folder / "checkpoints")
 
     def load_result(self, key: RunKey) -> Result:
         """Return a finished run's result, with its id in MLflow and the metrics of the plug-ins that are loaded now."""
@@ -89,7 +89,7 @@ class Run:
         stored = storage.read_record(self.folder / "result.json", migrations.result)
         stored["model"] = str(self.folder / "model")
         result = stored | {"run_id": read_run_id(self.folder) if self.config.tracking.enabled else None}
-        if plugins.of_kind("metric"):
+        if plugins.list_by_kind("metric"):
             result = add_plugin_metrics(result, self.read_history())
         if result["scores"] != stored["scores"] or result["run_id"] not in (None, stored["run_id"]):
             storage.write_record(self.folder / "result.json", result)
@@ -98,7 +98,7 @@ class Run:
     @contextmanager
     def lock(self, key: RunKey) -> Iterator[None]:
         """Hold the run's folder. One that holds a different run is refused."""
-        with storage.exclusive(self.folder):
+        with storage.lock_for_writing(self.folder):
             key.store(self.folder)
             yield
 
@@ -140,7 +140,7 @@ class Run:
         return self.is_finished and model_folder.is_whole(self.folder / "model")
 
     def _has_last_checkpoint(self, stream: Stream) -> bool:
-        history = checkpoints.newest(self.folder / "checkpoints").history
+        history = checkpoints.load_newest(self.folder / "checkpoints").history
         return bool(history) and isinstance(history[-1], TaskDone) and history[-1].task == max(stream.numbered)
 
     def _run_loop(
@@ -162,7 +162,7 @@ def add_plugin_metrics(summary: Result, history: list[Event]) -> Result:
     """Return the summary of `history` with users' metrics. They are computed afresh, as their code may have changed."""
     if not (history and isinstance(last := history[-1], TaskDone)):
         return summary
-    added = plugin_metrics.after(last, plugins.of_kind("metric"))
+    added = plugin_metrics.compute_after_task(last, plugins.list_by_kind("metric"))
     scores = {protocol: score | added.get(protocol, {}) for protocol, score in summary["scores"].items()}
     return summary | {"scores": scores}
 
@@ -171,7 +171,7 @@ def _train_on_worker(
     model: Model, stream: Stream, folder: Path, code: Digests, device: torch.device, observe: Observer
 ) -> Checkpoint:
     require_visible(folder)
-    if differing := differing_here(code):
+    if differing := find_mismatches(code):
         raise RunFailed(
             f"{' and '.join(differing)} on {socket.gethostname()} is not as it was where this command began"
         )

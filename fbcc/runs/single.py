@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from fbcc.config import plugins
 from fbcc.config.keys import Flat
-from fbcc.config.layers import layered, own_files
+from fbcc.config.layers import merge_layers, resolve_base_chain
 from fbcc.config.plan import Plan
 from fbcc.config.reading import Source
 from fbcc.data.stream import Stream
 from fbcc.runs import checks
 from fbcc.runs import plan as plans
-from fbcc.runs.inputs import Inputs
+from fbcc.runs.archive import Archive
 from fbcc.runs.key import RunKey
-from fbcc.runs.progress import progress
+from fbcc.runs.progress import show_progress
 from fbcc.runs.run import IDLE, Result, Run
 from fbcc.runs.streams import Streams
 from fbcc.runs.tracked import TrackedRun, open_store, start_tracker
 from fbcc.runtime.placement import Placement
 from fbcc.runtime.session import acquire_machines, make_mapper
-from fbcc.storage.workspace import new_name
+from fbcc.storage.workspace import generate_name
 from fbcc.training.events import Event
 
 if TYPE_CHECKING:
@@ -36,26 +36,26 @@ class Single(NamedTuple):
     key: RunKey
     store: "Store | None"
     plan: Plan
-    inputs: Inputs
+    inputs: Archive
 
 
 def load(source: Source, overrides: Flat, streams: Streams) -> Single:
     """Check a run before anything starts. Refuses a name that belongs to a different run."""
     workspace = streams.workspace
-    preset, files = own_files(source)
+    preset, files = resolve_base_chain(source)
     given = [*(file.content for file in files), overrides]
-    name = plans.folder_name(layered(*given).get("name"))
-    plan = plans.load(workspace.run(name) if name else None)
-    written = layered(plan.base(preset), *given)
+    name = plans.validate_name(merge_layers(*given).get("name"))
+    plan = plans.load(workspace.run_folder(name) if name else None)
+    written = merge_layers(plan.get_base_layer(preset), *given)
     plugins.load(written.get("plugins"))
     config = plans.configure(plan, written)
-    name = name or new_name(config.data.name)
+    name = name or generate_name(config.data.name)
     config = config.model_copy(update={"name": name})
     checks.check_run(config, streams.load(config))
     checks.warn_of_unweighted_losses([config])
-    run, key = Run(config, workspace.run(name)), streams.make_key(config)
+    run, key = Run(config, workspace.run_folder(name)), streams.make_key(config)
     key.require_match(run.folder)
-    return Single(run, key, open_store(config, workspace), plan, Inputs.of(files, [config]))
+    return Single(run, key, open_store(config, workspace), plan, Archive.collect(files, [config]))
 
 
 def train(single: Single, streams: Streams) -> Result:
@@ -72,11 +72,11 @@ def train(single: Single, streams: Streams) -> Result:
         if run.config.has_backbone and run.has_tasks_left(stream):
             stream = streams.embed(run.config, make_mapper(placement))[0].load()
         result = execute_alone(run, key, stream, placement, store)
-    repeat = inputs.command("train", run.config.plugins)
-    inputs.set_repeat(inputs.repeating(run.config.flat()), repeat)
+    repeat = inputs.make_repeat_command("train", run.config.plugins)
+    inputs.add_repeat_file(inputs.to_repeat_settings(run.config.flat()), repeat)
     inputs.save(run.folder)
     if store and result["run_id"]:
-        inputs.track(store, result["run_id"])
+        inputs.log_to_mlflow(store, result["run_id"])
     for warning in result["warnings"]:
         log.warning(warning)
     return result | {"repeat": repeat}
@@ -85,7 +85,7 @@ def train(single: Single, streams: Streams) -> Result:
 def execute_alone(run: Run, key: RunKey, stream: Stream, placement: Placement, store: "Store | None") -> Result:
     """Train a run that is no part of an experiment, showing its progress and tracking it."""
     with run.lock(key):
-        with start_tracker(store) as tracker, progress(run.config.train, stream) as show:
+        with start_tracker(store) as tracker, show_progress(run.config.train, stream) as show:
             tracked = TrackedRun(run, key, tracker)
 
             def observe(event: Event) -> None:

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from fbcc import storage
 from fbcc.config.plugins import Plugin
 from fbcc.data.cutting import cut_stream, list_drawable
-from fbcc.data.dataset import Dataset
 from fbcc.data.embedder import Mapper
 from fbcc.data.features import FeatureTable
 from fbcc.data.inputs import RowShape
+from fbcc.data.reader import DatasetReader
 from fbcc.data.settings import DataSettings
 from fbcc.data.stream import IndexedStream, Stream
 from fbcc.networks.backbone import Backbone
@@ -29,7 +29,7 @@ READING = {"name", "path", "size", "fit", "background", "colours", "skip_damaged
 @dataclass
 class Streams:
     workspace: Workspace
-    _datasets: dict[str, Dataset] = field(default_factory=dict)
+    _readers: dict[str, DatasetReader] = field(default_factory=dict)
     _streams: dict[str, IndexedStream] = field(default_factory=dict)
     _drawable: dict[str, str] = field(default_factory=dict)
     _features: dict[str, FeatureTable] = field(default_factory=dict)
@@ -46,10 +46,12 @@ class Streams:
         if name not in self._streams:
             if method.supervised and not config.data.holdout:
                 log.warning("data.holdout=0: %s is scored on the images whose labels it was given", method.name)
-            with storage.reading(self.workspace.cache) if config.data.paths else nullcontext():  # Keeps `clean` out.
-                dataset = self._open(config.data)
-                stream = cut_stream(dataset, config.data, supervised=method.supervised)
-            self._streams[name] = IndexedStream(stream.join_tasks() if method.offline else stream, dataset.table)
+            with (
+                storage.lock_for_reading(self.workspace.cache) if config.data.paths else nullcontext()
+            ):  # Keeps `clean` out.
+                reader = self._open(config.data)
+                stream = cut_stream(reader, config.data, supervised=method.supervised)
+            self._streams[name] = IndexedStream(stream.join_tasks() if method.offline else stream, reader.table)
         return self._streams[name]
 
     def embed(self, config: Config, mapper: Mapper) -> tuple[IndexedStream, Backbone | None]:
@@ -82,15 +84,15 @@ class Streams:
             self._previews[name] = preview(config, self.load(config))
         return self._previews[name]
 
-    def _open(self, data: DataSettings) -> Dataset:
+    def _open(self, data: DataSettings) -> DatasetReader:
         name = f"{data.labelled} {data.model_dump_json(include=READING)}"
-        if name not in self._datasets:
-            self._datasets[name] = Dataset(data, self.workspace.cache)
-        return self._datasets[name]
+        if name not in self._readers:
+            self._readers[name] = DatasetReader(data, self.workspace.cache)
+        return self._readers[name]
 
     def _digest_drawable(self, data: DataSettings) -> str:
         name = data.model_dump_json(exclude={"draw"})
         if name not in self._drawable:
-            dataset = self._open(data)
-            self._drawable[name] = dataset.digest_source(list_drawable(dataset.source, data))
+            reader = self._open(data)
+            self._drawable[name] = reader.digest_source(list_drawable(reader.source, data))
         return self._drawable[name]

@@ -65,7 +65,7 @@ class TrackedRun:
         """Have MLflow show the run in this state. A complete run comes with its `result`."""
         if self.tracker:
             history = tuple(self.history) if self.history or state == "running" else None
-            metrics = results.metrics(result) if result else {}
+            metrics = results.flatten_metrics(result) if result else {}
             self.tracker.update(replace(self.record, state=state, reason=reason, history=history, metrics=metrics))
 
     def complete(self) -> Result:

@@ -28,7 +28,7 @@ START_TRIES = 3
 def connect(*, in_cloud: bool) -> Iterator[None]:
     """Have Ray running for the block. A cluster that the caller has joined already is used, and left running."""
     with ExitStack() as stack:
-        stack.enter_context(switches.for_train())
+        stack.enter_context(switches.set_for_train())
         if not ray.is_initialized():
             on_terminate = signal.getsignal(signal.SIGTERM)
             address = get_cluster_address()
@@ -58,9 +58,9 @@ def _embed_cluster(*, in_cloud: bool) -> Iterator[None]:
     # Ray puts its working directory first on every worker's path, where a user's random.py would shadow Python's. So
     # it starts in an empty folder, which is its home too. Workers get this process's home and path back.
     for_workers = {"HOME": str(Path.home()), "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    with storage.scratch() as home, switches.for_embedded(in_cloud=in_cloud):
+    with storage.temporary_folder() as home, switches.set_for_embedded(in_cloud=in_cloud):
         try:
-            with switches.without_cloud_probe(home), chdir(home):
+            with switches.prevent_cloud_probe(home), chdir(home):
                 _start_head(for_workers)
             yield
         finally:

@@ -15,7 +15,7 @@ class Mailbox:
         self.started = False  # Whether a worker of this attempt has arrived.
         self.errors: dict[int, bytes] = {}  # Each attempt's first. Later ones only follow from it, in other workers.
 
-    def arrive(self) -> int:
+    def register_worker(self) -> int:
         """Note that a worker has started, and return the attempt that it belongs to."""
         self.started = True
         return self.attempt
@@ -29,7 +29,7 @@ class Mailbox:
     def error(self) -> bytes | None:
         return self.errors.get(self.attempt)
 
-    def note_loss(self) -> None:
+    def record_lost_worker(self) -> None:
         self.attempt += 1
         self.started = False
 

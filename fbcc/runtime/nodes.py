@@ -28,7 +28,7 @@ def wait_for_a_core() -> None:
 def require_shared(workspace: Path) -> None:
     """Refuse a workspace that some node cannot reach."""
     marker = workspace / f".probe-{uuid.uuid4().hex}"
-    with storage.refusing_errors(workspace):
+    with storage.errors_as_bad_input(workspace):
         storage.write(marker, b"")
     try:
         # A lambda travels whole, so nodes run it without importing torch.

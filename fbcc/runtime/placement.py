@@ -10,7 +10,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from fbcc.basics.errors import BadInput
-from fbcc.basics.wording import so_many
+from fbcc.basics.wording import format_count
 from fbcc.config.schema import Section
 
 
@@ -93,7 +93,7 @@ class Placement(NamedTuple):
         return min(fitting, self.parallel or fitting)
 
     def __str__(self) -> str:
-        text = f"{so_many(self.fewest, 'worker')} with {so_many(self.cpus, 'core')}"
+        text = f"{format_count(self.fewest, 'worker')} with {format_count(self.cpus, 'core')}"
         return f"{text} and {self.gpus:g} GPU" if self.gpus else text
 
 
@@ -134,6 +134,6 @@ def place(scale: ScaleSettings, *, alone: bool = False) -> Placement:
     if room < placement.fewest:
         raise BadInput(
             f"scale.workers, scale.cpus and scale.gpu ask for {placement}, but this machine has room for {room}: "
-            f"it has {so_many(machine.cpus, 'core')} and {so_many(machine.gpus, 'GPU')}"
+            f"it has {format_count(machine.cpus, 'core')} and {format_count(machine.gpus, 'GPU')}"
         )
     return placement

@@ -30,7 +30,7 @@ class FileBackend(Backend):
 
 
 @dataclass
-class MeetInFile(TorchConfig):
+class FileRendezvousConfig(TorchConfig):
     folder: str = ""
 
     @property

@@ -14,22 +14,22 @@ import ray
 import ray.data
 import torch
 
-from fbcc.basics.errors import RunFailed, out_of_memory
+from fbcc.basics.errors import RunFailed, describe_out_of_memory
 from fbcc.data.embedder import BatchFunction
 from fbcc.data.images import archives, s3
 from fbcc.data.images.decoding import decode_all
-from fbcc.data.images.remarks import ReadingReport
+from fbcc.data.images.reading_report import ReadingReport
 from fbcc.data.images.shape import Shape
-from fbcc.data.inputs import chunk_length
+from fbcc.data.inputs import choose_chunk_size
 from fbcc.runtime.placement import Placement
 
 log = logging.getLogger(__name__)
 
-LARGEST_SHARD = 512
+MAX_SHARD_FILES = 512
 """The most files in a shard, which is all that a lost worker costs."""
 
 
-class Worker:
+class ShardWorker:
     """An actor that gives each shard a column `rows`: the function's float32 rows for its readable images, as bytes."""
 
     def __init__(self, shared_function: Any, placement: Placement, shape: Shape | None):
@@ -47,11 +47,11 @@ class Worker:
     def _process_files(self, shard: dict[str, Any]) -> dict[str, Any]:
         assert self.shape
         try:
-            decoded = list(decode_all([s3.path(path) for path in json.loads(shard["paths"])], self.shape))
+            decoded = list(decode_all([s3.parse_path(path) for path in json.loads(shard["paths"])], self.shape))
         except RunFailed as error:  # Ray would bury it in a traceback.
             return {"rows": b"", "count": 0, "outcomes": "[]", "failure": str(error)}
         images = [image.pixels for image in decoded if image.pixels is not None]
-        length = chunk_length(self.shape.dimensions)
+        length = choose_chunk_size(self.shape.dimensions)
         batches = (np.stack(images[start : start + length]) for start in range(0, len(images), length))
         rows = b"".join(self.function(batch, self.device).tobytes() for batch in batches)
         outcomes = [(image.pixels is not None, image.remarks) for image in decoded]
@@ -69,8 +69,8 @@ def map_files(
 ) -> Iterator[tuple[list[int], np.ndarray]]:
     """Yield the readable files' indices and rows, in order. Each worker reads its own files."""
     # A shard holds whole batches, so that each is the one that a single process would make.
-    batch_size = chunk_length(shape.dimensions)
-    length = batch_size * max(1, min(LARGEST_SHARD, len(files) // (8 * placement.workers)) // batch_size)
+    batch_size = choose_chunk_size(shape.dimensions)
+    length = batch_size * max(1, min(MAX_SHARD_FILES, len(files) // (8 * placement.workers)) // batch_size)
     starts = range(0, len(files), length)
     # As JSON, because a path need not be UTF-8, and Arrow's text must.
     shards = [{"paths": json.dumps([str(file.absolute()) for file in files[at : at + length]])} for at in starts]
@@ -90,7 +90,7 @@ def map_files(
             yield indices, _decode_rows(result)
         if done % max(1, len(shards) // 10) == 0:
             log.info("Read %s of %s images", f"{min(len(files), done * length):,}", f"{len(files):,}")
-    report.deliver(skip_damaged)
+    report.warn_or_raise(skip_damaged)
 
 
 def _map_shards(
@@ -101,7 +101,7 @@ def _map_shards(
     dataset.context.enable_progress_bars = False
     dataset.context.execution_options.preserve_order = True
     results = dataset.map_batches(
-        Worker,
+        ShardWorker,
         fn_constructor_args=(ray.put(function), placement, shape),
         batch_size=None,
         batch_format="pyarrow",
@@ -114,7 +114,7 @@ def _map_shards(
     try:
         yield from results.iter_rows()
     except ray.exceptions.RayError as error:
-        advice = out_of_memory(error) or f"Ray Data gave up, with scale.retries={placement.retries}: {error}"
+        advice = describe_out_of_memory(error) or f"Ray Data gave up, with scale.retries={placement.retries}: {error}"
         raise RunFailed(advice) from None
 
 

@@ -36,7 +36,7 @@ TRAIN_DEFAULTS = {
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # Tune is never restored, and each snapshot holds every trial.
     "TUNE_MAX_PENDING_TRIALS_PG": "100000",  # The executor decides how many runs to ask for.
 }
-LONGEST_TMPDIR = 35  # Ray puts its sockets some 70 characters below it, and a socket's path may have 107.
+MAX_TMPDIR_LENGTH = 35  # Ray puts its sockets some 70 characters below it, and a socket's path may have 107.
 
 
 def set_before_import() -> None:
@@ -48,22 +48,22 @@ def set_before_import() -> None:
         os.environ[CLUSTER_SWITCH] = "0"
 
 
-def for_train() -> AbstractContextManager[None]:
+def set_for_train() -> AbstractContextManager[None]:
     """Set the variables for Ray Train, on any cluster, within a block."""
     return _set_environment({}, TRAIN_DEFAULTS)
 
 
-def for_embedded(*, in_cloud: bool) -> AbstractContextManager[None]:
+def set_for_embedded(*, in_cloud: bool) -> AbstractContextManager[None]:
     """Set the variables for an embedded cluster. Work `in_cloud` may ask EC2's metadata service for credentials."""
     fixed, defaults = dict(PRIVATE), dict(EMBEDDED_DEFAULTS)
     if not in_cloud:
         fixed["AWS_EC2_METADATA_DISABLED"] = "true"
-    if len(os.fsencode(tempfile.gettempdir())) > LONGEST_TMPDIR:
+    if len(os.fsencode(tempfile.gettempdir())) > MAX_TMPDIR_LENGTH:
         defaults["RAY_TMPDIR"] = "/tmp"
     return _set_environment(fixed, defaults)
 
 
-def without_cloud_probe(home: Path) -> AbstractContextManager[None]:
+def prevent_cloud_probe(home: Path) -> AbstractContextManager[None]:
     """Make the empty folder `home` the home folder of a head that starts in this block.
 
     A head asks the clouds' metadata addresses where it is, unless its home holds the cluster launcher's file.

@@ -22,10 +22,10 @@ from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
 from fbcc import storage
 from fbcc.basics import collectives
-from fbcc.basics.errors import BadInput, CannotWrite, RunFailed, out_of_memory
+from fbcc.basics.errors import BadInput, CannotWrite, RunFailed, describe_out_of_memory
 from fbcc.runtime.mailbox import Mailbox
 from fbcc.runtime.placement import Placement
-from fbcc.runtime.rendezvous import MeetInFile
+from fbcc.runtime.rendezvous import FileRendezvousConfig
 from fbcc.training.events import Observer
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ def run_on_workers(job: Callable[[torch.device, Observer], T], placement: Placem
     mailbox = Mailbox.options(label_selector=this_node).remote()  # type: ignore[attr-defined]
     try:
         # Ray Train keeps only its own bookkeeping there. Checkpoints go to the run's folder, with or without Ray.
-        with storage.scratch() as scratch:
+        with storage.temporary_folder() as scratch:
             trainer = _build_trainer(
                 partial(_work, ray.put(job), placement.cpus, mailbox), placement, mailbox, str(scratch)
             )
@@ -72,7 +72,7 @@ def _build_trainer(work: Callable[[], Any], placement: Placement, mailbox: Any, 
     class CountLosses(UserCallback):
         def after_exception(self, run_context: Any, worker_exceptions: Any) -> None:
             with suppress(ray.exceptions.RayActorError):
-                ray.get(mailbox.note_loss.remote())
+                ray.get(mailbox.record_lost_worker.remote())
 
     is_elastic = placement.fewest < placement.workers
     scaling: dict[str, Any] = {
@@ -92,7 +92,7 @@ def _build_trainer(work: Callable[[], Any], placement: Placement, mailbox: Any, 
 
 def make_torch_config(placement: Placement, scratch: str) -> TorchConfig:
     options: dict[str, Any] = {"backend": "nccl" if placement.gpus else "gloo", "timeout_s": COLLECTIVE_SECONDS}
-    return MeetInFile(**options, folder=scratch) if placement.embedded else TorchConfig(**options)
+    return FileRendezvousConfig(**options, folder=scratch) if placement.embedded else TorchConfig(**options)
 
 
 def _relay(fitting: Future[Any], mailbox: Any, placement: Placement, observe: Observer) -> None:
@@ -128,7 +128,7 @@ def _work(shared_job: Any, cpus: int, mailbox: Any) -> bytes:
         return pickle.dumps(result if is_first else None)  # Ray Train refuses to return tensors.
 
     with suppress(ray.exceptions.RayActorError):  # The caller has gone.
-        attempt = ray.get(mailbox.arrive.remote())
+        attempt = ray.get(mailbox.register_worker.remote())
         working = _call_in_thread(job)
         while True:
             ended = wait([working], timeout=1).done
@@ -146,7 +146,7 @@ def _make_portable(error: BaseException) -> Exception:
     """Return one of fbcc's own errors as it is, and any other as text, which always survives pickling."""
     if isinstance(error, BadInput | RunFailed | CannotWrite):
         return error
-    return RunFailed(out_of_memory(error) or "".join(traceback.format_exception(error)))
+    return RunFailed(describe_out_of_memory(error) or "".join(traceback.format_exception(error)))
 
 
 def _call_in_thread(function: Callable[[], T]) -> Future[T]:

@@ -14,10 +14,10 @@ from typing import IO, Any, cast
 
 from fbcc.basics.errors import BadInput, CannotWrite
 from fbcc.storage import leases
-from fbcc.storage.flocks import PARTIAL, claim, sweep
+from fbcc.storage.flocks import PARTIAL_SUFFIX, delete_stale_partials, open_locked
 
 
-def location(address: str | os.PathLike[str]) -> Path:
+def to_path(address: str | os.PathLike[str]) -> Path:
     """Return an absolute path, or its stand-in for `s3://bucket/prefix`."""
     scheme, is_uri, _ = str(address).partition("://")
     if not is_uri:
@@ -33,24 +33,24 @@ def is_local(path: Path) -> bool:
     return isinstance(path, Path)
 
 
-def in_ray_job() -> bool:
+def is_in_ray_job() -> bool:
     """Return whether the working directory is a Ray job's uploaded copy, which Ray deletes afterwards."""
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and "working_dir_files" in Path.cwd().parts
 
 
-def goes_with_the_job(path: Path) -> bool:
+def is_job_upload(path: Path) -> bool:
     """Return whether `path` lies in a Ray job's working directory, so that Ray will delete it."""
-    return in_ray_job() and is_local(path) and Path(os.path.normpath(path.absolute())).is_relative_to(Path.cwd())
+    return is_in_ray_job() and is_local(path) and Path(os.path.normpath(path.absolute())).is_relative_to(Path.cwd())
 
 
-def require_lasting(path: Path) -> None:
-    if goes_with_the_job(path):
+def require_persistent(path: Path) -> None:
+    if is_job_upload(path):
         raise BadInput(f"{path.name} would be lost with the job's working directory: give an absolute path or s3://")
 
 
 def require_writable(path: Path) -> None:
     """Refuse a place for output before the work that would fill it."""
-    require_lasting(path)
+    require_persistent(path)
     if is_local(path):
         folder = next(parent for parent in path.absolute().parents if parent.exists())
         if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
@@ -58,7 +58,7 @@ def require_writable(path: Path) -> None:
 
 
 @contextmanager
-def refusing_errors(path: Path, verb: str = "write to") -> Iterator[None]:
+def errors_as_bad_input(path: Path, verb: str = "write to") -> Iterator[None]:
     """Report any error in the block as bad input. Use this for the first access to a path that the user named."""
     try:
         yield
@@ -69,12 +69,12 @@ def refusing_errors(path: Path, verb: str = "write to") -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
+def open_atomic(path: Path) -> Iterator[IO[bytes]]:
     """Open a local file that replaces `path` only if the block completes."""
-    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
-    with naming(path):
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    with errors_as_cannot_write(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with claim(partial) as file:
+        with open_locked(partial) as file:
             try:
                 yield file
                 file.flush()
@@ -85,7 +85,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
+def errors_as_cannot_write(path: Path) -> Iterator[None]:
     """Report an OSError in the block as a failure to write `path`. The error for a full disk names no file."""
     try:
         yield
@@ -100,8 +100,8 @@ def write(path: Path, content: bytes | str) -> None:
         leases.require_held(path)
         path.write_bytes(content)  # An object appears only when its upload is complete.
         return
-    sweep(path.parent)
-    with replacing(path) as file:
+    delete_stale_partials(path.parent)
+    with open_atomic(path) as file:
         file.write(content)
 
 
@@ -125,7 +125,7 @@ def remove_tree(folder: Path) -> None:
 
 
 @contextmanager
-def scratch() -> Iterator[Path]:
+def temporary_folder() -> Iterator[Path]:
     """Make a private temporary folder. A killed process leaves it behind, so decoded images do not belong there."""
     with tempfile.TemporaryDirectory(prefix="fbcc-", ignore_cleanup_errors=True) as folder:
         yield Path(folder)

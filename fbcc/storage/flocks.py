@@ -10,13 +10,13 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
-PARTIAL = ".partial"
+PARTIAL_SUFFIX = ".partial"
 """The end of the name of a file that is still being written."""
-PARTIALS = f".{'[0-9a-f]' * 32}{PARTIAL}"
+PARTIAL_PATTERN = f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"
 """The glob pattern for the whole name of a file that is still being written."""
 
 
-def claim(path: Path, operation: int = fcntl.LOCK_EX) -> IO[bytes]:
+def open_locked(path: Path, operation: int = fcntl.LOCK_EX) -> IO[bytes]:
     """Open or create a file and lock it until it is closed. `operation` is as for `fcntl.flock`."""
     while True:
         with ExitStack() as cleanup:
@@ -29,14 +29,14 @@ def claim(path: Path, operation: int = fcntl.LOCK_EX) -> IO[bytes]:
                     return file
 
 
-def delete_unclaimed(path: Path) -> None:
+def delete_if_unlocked(path: Path) -> None:
     """Delete a file, or raise OSError if a living process has locked it."""
-    with claim(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
+    with open_locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
         path.unlink()
 
 
-def sweep(folder: Path) -> None:
+def delete_stale_partials(folder: Path) -> None:
     """Delete the half-written files that killed processes left in `folder`. A living writer has locked its file."""
-    for path in folder.glob(PARTIALS):
+    for path in folder.glob(PARTIAL_PATTERN):
         with suppress(OSError):
-            delete_unclaimed(path)
+            delete_if_unlocked(path)

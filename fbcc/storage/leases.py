@@ -18,7 +18,7 @@ from fbcc.basics.errors import BadInput, InUse, RunFailed
 log = logging.getLogger(__name__)
 
 DEFAULT_SECONDS = 30
-FEWEST_SECONDS = 5  # S3 gives times in whole seconds.
+MIN_SECONDS = 5  # S3 gives times in whole seconds.
 RENEWALS_PER_LEASE = 15
 
 _lost_folders: set[str] = set()
@@ -32,7 +32,7 @@ def require_held(path: object) -> None:
             raise RunFailed(f"another fbcc process took over {folder} while this one could not reach it")
 
 
-def is_fresh(path: Any) -> bool:
+def is_leased(path: Any) -> bool:
     """Return whether the lock at `path` exists and has not expired."""
     lock = _Lease(path)
     version, age = lock.read_state()
@@ -40,7 +40,7 @@ def is_fresh(path: Any) -> bool:
 
 
 @contextmanager
-def lease(path: Any) -> Iterator[None]:
+def hold_lease(path: Any) -> Iterator[None]:
     """Hold the lock at `path`. Raises InUse if its holder is alive, and waits for a killed holder's to expire."""
     lock = _Lease(path)
     lock.acquire()
@@ -72,8 +72,8 @@ def lease(path: Any) -> Iterator[None]:
 def _read_lease_seconds() -> int:
     """Return how long a lock lasts after its last renewal."""
     text = os.environ.get("FBCC_LEASE_SECONDS") or str(DEFAULT_SECONDS)
-    if not text.isdecimal() or int(text) < FEWEST_SECONDS:
-        raise BadInput(f"FBCC_LEASE_SECONDS={text} must be a whole number, and at least {FEWEST_SECONDS}")
+    if not text.isdecimal() or int(text) < MIN_SECONDS:
+        raise BadInput(f"FBCC_LEASE_SECONDS={text} must be a whole number, and at least {MIN_SECONDS}")
     return int(text)
 
 

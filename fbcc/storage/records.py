@@ -10,7 +10,7 @@ from fbcc.basics.errors import BadInput, NewerFormat
 from fbcc.storage.files import write
 
 FORMAT = 3
-WAY_OUT = "Put back a copy of it. Or delete it, and repeat the command that made it under the same name"
+DEFAULT_ADVICE = "Put back a copy of it. Or delete it, and repeat the command that made it under the same name"
 
 Record = dict[str, Any]
 
@@ -21,7 +21,7 @@ def write_record(path: Path, record: Record) -> None:
 
 
 def read_record(
-    path: Path, migrate: Callable[[Record, int], Record] = lambda record, version: record, advice: str = WAY_OUT
+    path: Path, migrate: Callable[[Record, int], Record] = lambda record, version: record, advice: str = DEFAULT_ADVICE
 ) -> Record:
     """Read a record and check that it is intact.
 
@@ -34,7 +34,7 @@ def read_record(
     record = dict(stored) if isinstance(stored, dict) else {}
     checksum = record.pop("checksum", None)
     expected = _compute_checksum(record)
-    version = take_version(record, path)
+    version = pop_format(record, path)
     if checksum is None and version > 1:
         raise BadInput(f"{path} is damaged, or was edited: its checksum is missing. {advice}")
     if checksum not in (None, expected):
@@ -42,7 +42,7 @@ def read_record(
     return migrate(record, version)
 
 
-def take_version(record: Any, path: Path) -> int:
+def pop_format(record: Any, path: Path) -> int:
     """Remove the format's number from a record and return it. Refuses a format that this release cannot read."""
     version = record.pop("format", None) if isinstance(record, dict) else None
     if not isinstance(version, int):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from fbcc.basics.errors import BadInput
-from fbcc.storage.files import refusing_errors
+from fbcc.storage.files import errors_as_bad_input
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -25,7 +25,7 @@ def read_text(file: Path) -> str:
     """Read a file in UTF-8, in UTF-16 with a byte order mark, or in Windows-1252."""
     from charset_normalizer import from_bytes
 
-    with refusing_errors(file, "read"):
+    with errors_as_bad_input(file, "read"):
         content = file.read_bytes()
     decodings = from_bytes(content, cp_isolation=ENCODINGS, threshold=1)
     if not decodings:

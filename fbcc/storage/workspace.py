@@ -15,15 +15,15 @@ class Workspace:
     root: Path
 
     @classmethod
-    def at(cls, location: str | os.PathLike[str] | None) -> "Workspace":
+    def locate(cls, location: str | os.PathLike[str] | None) -> "Workspace":
         """Return the workspace at `location`, or else at FBCC_WORKSPACE, or else in `fbcc-runs`.
 
         In a Ray job, a relative workspace lies in the home folder, where it outlives the job.
         """
         location = str(location or os.environ.get("FBCC_WORKSPACE") or "fbcc-runs")
-        if storage.in_ray_job() and "://" not in location:
+        if storage.is_in_ray_job() and "://" not in location:
             location = Path.home() / Path(location).expanduser()
-        root = storage.location(location)
+        root = storage.to_path(location)
         if storage.is_local(root) and any(folder.is_file() for folder in (root, *root.parents)):
             raise BadInput(f"the workspace {root} must be a folder")
         return cls(root)
@@ -34,7 +34,7 @@ class Workspace:
 
     def prepare(self) -> None:
         """Check that the workspace can be written, and keep it out of git and of `ray job submit`'s upload."""
-        with storage.refusing_errors(self.root):
+        with storage.errors_as_bad_input(self.root):
             if not storage.is_local(self.root):
                 storage.write_record(self.root / "workspace.json", {})
             elif not self.root.exists() or {path.name for path in self.root.iterdir()} <= {"cache"}:
@@ -50,16 +50,16 @@ class Workspace:
         """The folder for the checkpoints that the runs of studies and searches share. It is safe to delete."""
         return self.root / "prefixes"
 
-    def run(self, name: str) -> Path:
+    def run_folder(self, name: str) -> Path:
         return self.root / "runs" / name
 
-    def search(self, name: str) -> Path:
+    def search_folder(self, name: str) -> Path:
         return self.root / "searches" / name
 
-    def study(self, name: str) -> Path:
+    def study_folder(self, name: str) -> Path:
         return self.root / "studies" / name
 
 
-def new_name(stem: str) -> str:
+def generate_name(stem: str) -> str:
     """Generate a name for a run. Its random part comes first, because MLflow's table cuts a name's end off."""
     return f"{secrets.token_hex(2)}-{stem}-{time.strftime('%Y%m%d-%H%M%S')}"

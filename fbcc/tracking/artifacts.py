@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from fbcc import storage
-from fbcc.evaluation.plots import heat_map
+from fbcc.evaluation.plots import draw_heat_map
 from fbcc.tracking import served
 from fbcc.tracking.record import RunRecord
 from fbcc.tracking.store import Store
@@ -15,12 +15,12 @@ SCORE_TABLE = "scores.json"
 
 def log_run_files(store: Store, run_id: str, record: RunRecord, scores: dict[str, Any]) -> None:
     """Store them all. Doing it again adds nothing."""
-    with storage.scratch() as scratch:
+    with storage.temporary_folder() as scratch:
         (scratch / "config.yaml").write_bytes((record.folder / "config.yaml").read_bytes())
         (scratch / "matrices").mkdir()
         for protocol, score in scores.items():
             picture = scratch / "matrices" / f"{protocol.replace('/', '-')}.png"
-            picture.write_bytes(heat_map(protocol, score["matrix"]))
+            picture.write_bytes(draw_heat_map(protocol, score["matrix"]))
         if record.with_model:
             served.package(record.folder / "model", scratch / "model")
         store.client.log_artifacts(run_id, str(scratch))

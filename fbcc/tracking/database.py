@@ -14,7 +14,7 @@ from fbcc.basics.errors import BadInput
 
 log = logging.getLogger(__name__)
 
-NAME = "mlflow.db"
+FILE_NAME = "mlflow.db"
 ADDRESS_COLUMNS = [
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
@@ -25,27 +25,27 @@ ADDRESS_COLUMNS = [
 DAMAGE_CODES = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
-def uri(file: Path) -> str:
+def to_uri(file: Path) -> str:
     return "sqlite:///" + str(file).replace("%", "%25").replace("?", "%3F")
 
 
 def exists(folder: Path) -> bool:
-    file = folder / NAME
+    file = folder / FILE_NAME
     return file.exists() and file.stat().st_size > 0
 
 
 def prepare(folder: Path) -> None:
     """Make the database ready for writing: create it, or follow a move of the workspace. The caller holds a lock."""
     if not exists(folder):
-        _create(folder / NAME)
-    with _connect(folder / NAME) as connection:
+        _create(folder / FILE_NAME)
+    with _connect(folder / FILE_NAME) as connection:
         if _follow_move(connection, folder):
             log.info("This workspace was moved or copied. Its MLflow records now point to the files in %s", folder)
 
 
 def copy(folder: Path, target: Path) -> None:
     """Copy the database without changing it. The copy points to the files in `folder`, even after a move."""
-    with _connect(folder / NAME) as original, closing(sqlite3.connect(target)) as duplicate:
+    with _connect(folder / FILE_NAME) as original, closing(sqlite3.connect(target)) as duplicate:
         original.backup(duplicate)
         _follow_move(duplicate, folder)
 
@@ -68,11 +68,11 @@ def _connect(file: Path) -> Iterator[sqlite3.Connection]:
 
 def _create(file: Path) -> None:
     """Build the database under another name first. MLflow cannot go on from one that it left half made."""
-    for stale in file.parent.glob(f".{NAME}.*{storage.PARTIAL}*"):
+    for stale in file.parent.glob(f".{FILE_NAME}.*{storage.PARTIAL_SUFFIX}*"):
         stale.unlink()
-    partial = file.with_name(f".{NAME}.{uuid.uuid4().hex}{storage.PARTIAL}")
+    partial = file.with_name(f".{FILE_NAME}.{uuid.uuid4().hex}{storage.PARTIAL_SUFFIX}")
     try:
-        client = MlflowClient(uri(partial), uri(partial))
+        client = MlflowClient(to_uri(partial), to_uri(partial))
         client.search_experiments()
         client.search_registered_models()
         partial.replace(file)

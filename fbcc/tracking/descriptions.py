@@ -10,7 +10,7 @@ from fbcc.model.model import Model
 from fbcc.tracking import served
 
 
-def of_version(about: str, model: Model, tracking_uri: str, name: str, version: str) -> str:
+def describe_version(about: str, model: Model, tracking_uri: str, name: str, version: str) -> str:
     """Return `about`, followed by lines to paste that give a prediction. Indented code shows users' text as it is."""
     uri = f"models:/{name}/{version}"
     variables = {"MLFLOW_TRACKING_URI": _remove_credentials(tracking_uri)}
@@ -31,9 +31,9 @@ def of_version(about: str, model: Model, tracking_uri: str, name: str, version: 
         [
             about,
             "To predict in Python, where fbcc is installed:",
-            as_code("\n".join(python)),
+            to_code_block("\n".join(python)),
             "To serve it:",
-            as_code(server),
+            to_code_block(server),
             f"Input: {served.INPUTS}",
             f"Output: {served.OUTPUTS}",
         ]
@@ -45,7 +45,7 @@ def link_to_version(name: str, version: str) -> str:
     return f"#/models/{quote(name, safe='')}/versions/{version}"
 
 
-def as_code(text: str) -> str:
+def to_code_block(text: str) -> str:
     return textwrap.indent(text, "    ")
 
 

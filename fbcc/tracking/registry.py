@@ -9,10 +9,10 @@ from mlflow.exceptions import MlflowException
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput, RunFailed
-from fbcc.basics.wording import so_many
+from fbcc.basics.wording import format_count
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
-from fbcc.model.trimming import for_prediction
+from fbcc.model.trimming import trim_for_prediction
 from fbcc.storage.workspace import Workspace
 from fbcc.tracking import descriptions, served
 from fbcc.tracking.store import Store, create_once, search_all
@@ -23,7 +23,7 @@ ALIAS = "champion"
 def register(store: Store, name: str, model: Path, run_id: str, about: str, tags: Mapping[str, str]) -> str:
     """Make a model folder the champion of `name`, as an artifact of that run. Returns its version."""
     client = store.client
-    with storage.scratch() as scratch:
+    with storage.temporary_folder() as scratch:
         served.package_with_environment(model, scratch)
         client.log_artifacts(run_id, str(scratch), "model")
     create_once(
@@ -35,7 +35,7 @@ def register(store: Store, name: str, model: Path, run_id: str, about: str, tags
         lambda: str(client.create_model_version(name, source, run_id, tags=dict(tags)).version),
         lambda: _find_version(client, name, run_id),
     )
-    description = descriptions.of_version(about, model_folder.load(model), store.uri, name, version)
+    description = descriptions.describe_version(about, model_folder.load(model), store.uri, name, version)
     client.update_model_version(name, version, description)
     client.update_registered_model(
         name, f"Gives each image its cluster. The champion is version {version}.\n\n{description}"
@@ -59,13 +59,15 @@ def register_user_model(workspace: Workspace, name: str, model: Model) -> dict[s
     if not name.strip():
         raise BadInput("a registered model needs a name")
     workspace.prepare()
-    about = f"{so_many(clusters, 'cluster')} from {so_many(summary['tasks'], 'task')}, by `{summary['method']}`."
+    about = (
+        f"{format_count(clusters, 'cluster')} from {format_count(summary['tasks'], 'task')}, by `{summary['method']}`."
+    )
     tags = {"kind": "register", "method": summary["method"]}
     try:
         run_id = store.create_run(name, name, tags).info.run_id
         store.log_metrics(run_id, {"clusters": clusters, "parameters/total": summary["parameters"]})
-        with storage.scratch() as scratch:
-            model_folder.save(for_prediction(model), scratch)
+        with storage.temporary_folder() as scratch:
+            model_folder.save(trim_for_prediction(model), scratch)
             version = register(store, name, scratch, run_id, about, {})
         store.end_run(run_id, "complete")
     except MlflowException as error:

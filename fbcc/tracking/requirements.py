@@ -38,7 +38,7 @@ NEEDED_TO_PREDICT = [
 ]
 
 
-def pinned() -> list[str]:
+def pin_requirements() -> list[str]:
     """Return each requirement at the version in use. If `WHEEL` is among them, the caller must `write_wheel`."""
     # An index does not serve local versions, such as torch's `+cu130`.
     libraries = [f"{name}=={metadata.version(name).partition('+')[0]}" for name in NEEDED_TO_PREDICT]

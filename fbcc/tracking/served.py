@@ -15,11 +15,11 @@ from mlflow.types import ColSpec, Schema
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
-from fbcc.data import received
-from fbcc.data.entries import as_batch
+from fbcc.data import request_inputs
+from fbcc.data.entries import ensure_batch
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
-from fbcc.model.prediction import answers, predict_given
+from fbcc.model.prediction import predict_arrays, to_answers
 from fbcc.tracking import requirements
 
 INPUTS = (
@@ -57,8 +57,8 @@ def package(model: Path, target: Path) -> None:
 
 def package_with_environment(model: Path, target: Path) -> None:
     """Write an MLflow model that also has an example of its input, and says how to build an environment for it."""
-    pins = requirements.pinned()
-    with storage.scratch() as scratch:
+    pins = requirements.pin_requirements()
+    with storage.temporary_folder() as scratch:
         _copy_files(model, scratch / "model")
         mlflow.pyfunc.save_model(
             target,
@@ -87,11 +87,13 @@ class ServedModel:
         if isinstance(images, pd.DataFrame) and len(images.columns) == 1:
             images = images.iloc[:, 0]
         try:
-            entries = as_batch(list(images))
-            predictions = predict_given(self.model, [received.pixels(entry, self.model.shape) for entry in entries])
+            entries = ensure_batch(list(images))
+            predictions = predict_arrays(
+                self.model, [request_inputs.read_request_input(entry, self.model.shape) for entry in entries]
+            )
         except BadInput as error:
             raise MlflowException.invalid_parameter_value(f"cannot read the images: {error}") from error
-        return pd.DataFrame(answers(self.model, predictions))
+        return pd.DataFrame(to_answers(self.model, predictions))
 
 
 def _load_pyfunc(path: str) -> ServedModel:

@@ -45,7 +45,7 @@ class Store:
 
     @classmethod
     def for_workspace(cls, workspace: Workspace) -> "Store":
-        uri = os.environ.get("MLFLOW_TRACKING_URI") or database.uri(workspace.root / database.NAME)
+        uri = os.environ.get("MLFLOW_TRACKING_URI") or database.to_uri(workspace.root / database.FILE_NAME)
         store = cls(uri, workspace.root)
         if not (store.is_server or storage.is_local(workspace.root)):
             raise BadInput("with a workspace in S3, set MLFLOW_TRACKING_URI to a server, or tracking.enabled=false")
@@ -58,7 +58,7 @@ class Store:
     @property
     def is_in_workspace(self) -> bool:
         """Whether it is the workspace's own database."""
-        return self.uri == database.uri(self.home / database.NAME)
+        return self.uri == database.to_uri(self.home / database.FILE_NAME)
 
     def require_present(self) -> None:
         """Refuse a workspace without a database, where `client` would create one."""
@@ -74,9 +74,9 @@ class Store:
         if not self.is_in_workspace:
             yield self
             return
-        with storage.scratch() as scratch:
+        with storage.temporary_folder() as scratch:
             database.copy(self.home, scratch / "copy.db")
-            yield Store(database.uri(scratch / "copy.db"), scratch)
+            yield Store(database.to_uri(scratch / "copy.db"), scratch)
 
     @property
     def client(self) -> MlflowClient:
@@ -126,7 +126,7 @@ class Store:
         self.client.set_tag(run_id, DESCRIPTION, markdown[:MOST_CHARACTERS])
 
     def log_files(self, run_id: str, files: Mapping[str, bytes]) -> None:
-        with storage.scratch() as scratch:
+        with storage.temporary_folder() as scratch:
             for name, content in files.items():
                 (scratch / name).parent.mkdir(parents=True, exist_ok=True)
                 (scratch / name).write_bytes(content)

@@ -32,7 +32,7 @@ def sync(store: Store, record: RunRecord) -> str:
     has_state = (run.data.tags.get("state"), run.info.status) == (record.state, status)
     history = record.history
     if history is None:
-        history = [] if has_state else checkpoints.history(record.folder / "checkpoints")
+        history = [] if has_state else checkpoints.read_history(record.folder / "checkpoints")
 
     metrics = list(_list_new_metrics(run, record, history))
     # MLflow refuses a new value for a param, and a run may resume on other hardware.
@@ -91,7 +91,7 @@ def _list_new_metrics(run: Run, record: RunRecord, history: Sequence[Event]) -> 
                 yield from (Metric(f"loss/{name}", loss, timestamp, epoch) for name, loss in event.losses.items())
                 yield Metric(EPOCH_MARK, event.images / event.seconds, timestamp, epoch)
         elif event.task > sent[TASK_MARK]:
-            task, scores = event.task, results.metrics(summarise(history[:count]))
+            task, scores = event.task, results.flatten_metrics(summarise(history[:count]))
             values |= scores
             yield from (Metric(name, value, timestamp, task) for name, value in scores.items())
 
@@ -101,6 +101,6 @@ def _list_new_metrics(run: Run, record: RunRecord, history: Sequence[Event]) -> 
     # A trial's early score could sort above every complete trial's, and NaN sorts last.
     has_ended_early = record.state in ("pruned", "failed") and record.tags.get("kind") == "trial"
     if has_ended_early and any(isinstance(event, TaskDone) for event in history):
-        scored = results.metrics(summarise(history))
+        scored = results.flatten_metrics(summarise(history))
         live = [name for name in scored if results.is_score(name) and not math.isnan(values.get(name, 0))]
         yield from (Metric(name, math.nan, timestamp, task + 1) for name in live)

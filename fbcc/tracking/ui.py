@@ -24,7 +24,7 @@ KILL_WHEN_STDIN_CLOSES = ["sh", "-c", 'exec 3<&0; (read _ <&3; kill 0) & exec "$
 """A prefix for a command. It ends the command's process group when standard input closes, however the parent ends."""
 
 
-def runs_link(store: Store, server: str, name: str | None) -> str:
+def make_runs_link(store: Store, server: str, name: str | None) -> str:
     """Link to the search, study or run of this name. For an MLflow experiment or no name, link to its newest work."""
     client = store.client
     experiments = {experiment.name: experiment.experiment_id for experiment in search_all(client.search_experiments)}
@@ -32,14 +32,14 @@ def runs_link(store: Store, server: str, name: str | None) -> str:
     query = {"workflowType": "machine_learning"}  # Otherwise the UI opens on its pages for language models.
     if name and (run := _find_run(client, all_ids, name)):
         experiment_id = run.info.experiment_id
-        query |= views.showing(client, run)
+        query |= views.make_run_query(client, run)
     elif name and name not in experiments:
         raise BadInput(
             f"there is no search, study, run or experiment {name!r}. The experiments: {', '.join(experiments)}"
         )
     elif run := _find_newest_scored(client, [experiments[name]] if name else all_ids):
         experiment_id = run.info.experiment_id
-        query |= views.ranking_around(client, run)
+        query |= views.make_ranking_query(client, run)
     else:
         experiment_id = experiments[name] if name else "0"
     return f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs?{urlencode(query, quote_via=quote)}"
@@ -58,7 +58,7 @@ def _find_run(client: MlflowClient, experiment_ids: list[str], name: str) -> Run
 
 
 @contextmanager
-def serving(store: Store, port: int) -> Iterator[subprocess.Popen[bytes]]:
+def serve(store: Store, port: int) -> Iterator[subprocess.Popen[bytes]]:
     """Run MLflow's server on loopback, and yield it once it answers."""
     if _is_listening(port):
         raise BadInput(f"port {port} is in use: choose another with --port")

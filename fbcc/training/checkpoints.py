@@ -16,18 +16,18 @@ from fbcc.basics.errors import NewerFormat, RunFailed
 from fbcc.data.stream import Stream
 from fbcc.migrations import checkpoints as migrations
 from fbcc.model.model import Model
-from fbcc.networks.weights import Tensors, has_header, header_of, serialise
+from fbcc.networks.weights import Tensors, has_header, read_header, serialise
 from fbcc.storage.records import Record
 from fbcc.training.events import EpochDone, Event, TaskDone
 
 log = logging.getLogger(__name__)
 
-HISTORY = "history.json"
-NAME = re.compile(r"task-\d+-(finished|epoch-\d+)\.safetensors")
+HISTORY_FILE = "history.json"
+NAME_PATTERN = re.compile(r"task-\d+-(finished|epoch-\d+)\.safetensors")
 SHARED_KEY = "[0-9a-f]" * 32
 """The glob pattern for the stem of a checkpoint that runs share."""
-KEPT = 2  # The second stands in if the newest is damaged.
-DAMAGE = (safetensors.SafetensorError, ValueError, KeyError, TypeError)
+MAX_KEPT = 2  # The second stands in if the newest is damaged.
+DAMAGE_ERRORS = (safetensors.SafetensorError, ValueError, KeyError, TypeError)
 
 
 @dataclass
@@ -39,10 +39,10 @@ class Checkpoint:
     """Each phase's optimiser state. It is empty at a task's end."""
 
     @classmethod
-    def of(cls, model: Model, history: list[Event], optimisers: dict[str, Tensors]) -> "Checkpoint":
+    def from_model(cls, model: Model, history: list[Event], optimisers: dict[str, Tensors]) -> "Checkpoint":
         """Capture the model on the CPU, because the process that the checkpoint goes to may have no GPU."""
         events = [vars(event) for event in history]
-        header = {"format": storage.FORMAT, "history": events, "structure": model.structure()}
+        header = {"format": storage.FORMAT, "history": events, "structure": model.get_structure()}
         return cls(header, {name: tensor.cpu() for name, tensor in model.state_dict().items()}, optimisers)
 
     @cached_property
@@ -54,18 +54,18 @@ class Checkpoint:
         """Bring a model that has not got further through `stream` to this point."""
         if not self.history:
             return
-        structure, weights = migrations.state(self.header, self.weights, self.header["format"], stream.tasks)
+        structure, weights = migrations.upgrade_state(self.header, self.weights, self.header["format"], stream.tasks)
         model.grow_to(structure, within_task=isinstance(self.history[-1], EpochDone))
         model.load_state_dict(weights)
 
 
-def after_task(folder: Path, task: int) -> Path:
+def get_task_end_path(folder: Path, task: int) -> Path:
     return folder / f"task-{task:04d}-finished.safetensors"
 
 
 def save(checkpoint: Checkpoint, folder: Path) -> None:
     last = checkpoint.history[-1]
-    path = after_task(folder, last.task)
+    path = get_task_end_path(folder, last.task)
     if isinstance(last, EpochDone):  # Names sort in run order.
         path = folder / f"task-{last.task:04d}-epoch-{last.epoch:06d}.safetensors"
     groups = {"weights": checkpoint.weights, **checkpoint.optimisers}
@@ -78,28 +78,28 @@ def save(checkpoint: Checkpoint, folder: Path) -> None:
             f"cannot write a checkpoint to {folder}: {error.strerror or error}. Make room, and repeat the command"
         ) from error
     # Any later name is a damaged file that `load_newest` passed over.
-    superseded = [other for other in files(folder) if other.name <= path.name][:-KEPT]
+    superseded = [other for other in list_files(folder) if other.name <= path.name][:-MAX_KEPT]
     for old in superseded:
         old.unlink()
 
 
-def newest(folder: Path) -> Checkpoint:
+def load_newest(folder: Path) -> Checkpoint:
     """Load the last undamaged checkpoint, or return an empty one."""
-    for path in reversed(files(folder)):
+    for path in reversed(list_files(folder)):
         try:
             return read(path)
         except NewerFormat:
             raise
-        except DAMAGE as error:
+        except DAMAGE_ERRORS as error:
             log.warning("Passing over the damaged checkpoint %s (%s)", path, error)
     return Checkpoint()
 
 
 def read(path: Path) -> Checkpoint:
     content = path.read_bytes()
-    tensors, header = safetensors.torch.load(content), header_of(content)
+    tensors, header = safetensors.torch.load(content), read_header(content)
     checksum = header.pop("checksum", None)
-    version = storage.take_version(dict(header), path)
+    version = storage.pop_format(dict(header), path)
     if (version > 1 or checksum) and checksum != _compute_checksum(header, tensors):  # Format 1 has none.
         raise ValueError("it does not match its checksum")
     groups: dict[str, Tensors] = {}
@@ -111,27 +111,27 @@ def read(path: Path) -> Checkpoint:
     return checkpoint
 
 
-def history(folder: Path) -> list[Event]:
+def read_history(folder: Path) -> list[Event]:
     """Read a run's events from its newest checkpoint, or from the file that `retire` left."""
-    if events := newest(folder).history:
+    if events := load_newest(folder).history:
         return events
-    retired = folder / HISTORY
+    retired = folder / HISTORY_FILE
     return _parse_events(storage.read_record(retired)) if retired.exists() else []
 
 
 def retire(folder: Path) -> None:
     """Delete the weights of a run that will never go on. Keep its history, which MLflow may still lack."""
-    storage.write_record(folder / HISTORY, {"history": [vars(event) for event in history(folder)]})
-    for path in files(folder):
+    storage.write_record(folder / HISTORY_FILE, {"history": [vars(event) for event in read_history(folder)]})
+    for path in list_files(folder):
         path.unlink()
 
 
-def files(folder: Path) -> list[Path]:
-    paths = [path for path in folder.glob("task-*") if NAME.fullmatch(path.name)]
+def list_files(folder: Path) -> list[Path]:
+    paths = [path for path in folder.glob("task-*") if NAME_PATTERN.fullmatch(path.name)]
     return sorted(paths, key=lambda path: path.name)
 
 
-def shared_in(folder: Path) -> list[Path]:
+def list_shared(folder: Path) -> list[Path]:
     """List the checkpoints that runs have left in `folder` for each other."""
     return [path for path in folder.glob(f"{SHARED_KEY}.safetensors") if has_header(path)]
 
@@ -145,5 +145,5 @@ def _compute_checksum(header: Record, tensors: Tensors) -> str:
 
 
 def _parse_events(record: Record) -> list[Event]:
-    events = map(migrations.event, record["history"])
+    events = map(migrations.upgrade_event, record["history"])
     return [EpochDone(**event) if "epoch" in event else TaskDone(**event) for event in events]

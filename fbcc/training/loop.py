@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from fbcc.basics import collectives
-from fbcc.basics.wording import so_many
+from fbcc.basics.wording import format_count
 from fbcc.data.stream import Stream, Task
 from fbcc.evaluation.protocols import evaluate
 from fbcc.model.model import Model
@@ -31,7 +31,7 @@ def train(
     An observer stops the run by raising. A rehearsal gives `most_epochs`, after which each task ends.
     """
     first_worker, settings = collectives.rank() == 0, model.settings
-    resumed = checkpoints.newest(folder) if folder else Checkpoint()
+    resumed = checkpoints.load_newest(folder) if folder else Checkpoint()
     resumed.restore(model, stream)
     history: list[Event] = []
 
@@ -42,7 +42,7 @@ def train(
 
     def save(events: list[Event], optimisers: dict[str, Tensors]) -> None:
         if first_worker and folder:
-            checkpoints.save(Checkpoint.of(model, events, optimisers), folder)
+            checkpoints.save(Checkpoint.from_model(model, events, optimisers), folder)
 
     for event in resumed.history:
         record(event)
@@ -54,13 +54,13 @@ def train(
             model.start_task(_agree_on_clusters(model, task, device))
         trainer = TaskTrainer(model, task, device)
         for name, state in resumed.optimisers.items():
-            trainer.learners[name].load(state)
+            trainer.learners[name].load_state_dict(state)
         resumed, last_saved = Checkpoint(), time.monotonic()
 
         for epoch in range(epochs_done + 1, trainer.epochs + 1)[:most_epochs]:
             record(trainer.run_epoch(epoch))
             if time.monotonic() - last_saved >= settings.train.checkpoint_seconds:
-                save(history, {name: learner.state() for name, learner in trainer.learners.items()})
+                save(history, {name: learner.state_dict() for name, learner in trainer.learners.items()})
                 last_saved = time.monotonic()
         epochs_done = 0
 
@@ -72,27 +72,27 @@ def train(
                 task=number,
                 evaluation=evaluate(model, learned, device, spectral=settings.scoring.spectral),
                 seconds=time.perf_counter() - started,
-                parameters=model.parameter_counts(),
-                stored=model.stored(),
+                parameters=model.count_parameters_by_role(),
+                stored=model.measure_storage(),
                 hardware=describe_hardware(device),
                 clusters=len(model.table.clusters),
             )
             save([*history, done], {})
             record(done)
 
-    return Checkpoint.of(model, history, {})
+    return Checkpoint.from_model(model, history, {})
 
 
 def _agree_on_clusters(model: Model, task: Task, device: torch.device) -> int:
     """Return the count that the first worker finds, because another device might round its way to another."""
     count = torch.zeros((), dtype=torch.long, device=device)
     if collectives.rank() == 0:
-        count += model.move_to(device).clusters_to_train(task)
+        count += model.move_to(device).choose_cluster_count(task)
     collectives.copy_from_first_worker([count])
     return int(count)
 
 
 def describe_hardware(device: torch.device) -> str:
-    cores = f"{so_many(torch.get_num_threads(), 'core')} of {torch.cpu.get_capabilities()['cpu_name']}"
+    cores = f"{format_count(torch.get_num_threads(), 'core')} of {torch.cpu.get_capabilities()['cpu_name']}"
     per_worker = torch.cuda.get_device_name(device) if device.type == "cuda" else cores
-    return f"{collectives.workers()} workers, each with {per_worker}" if collectives.workers() > 1 else per_worker
+    return f"{collectives.world_size()} workers, each with {per_worker}" if collectives.world_size() > 1 else per_worker

@@ -26,7 +26,7 @@ class PhaseLearner:
 
     def __init__(self, phase: Phase, device: torch.device, bfloat16: bool):
         # Wrapped anew for each task: modules added to a wrapped one silently drift apart between workers.
-        self.module = DistributedDataParallel(phase.module) if collectives.workers() > 1 else phase.module
+        self.module = DistributedDataParallel(phase.module) if collectives.world_size() > 1 else phase.module
         self.optimiser, self.schedule = phase.optimiser, phase.schedule
         self.parameters = [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
         self.device, self.bfloat16 = device, bfloat16
@@ -54,12 +54,12 @@ class PhaseLearner:
             for group in self.optimiser.param_groups:
                 group["lr"] = self.schedule(progress)
 
-    def state(self) -> dict[str, Tensor]:
+    def state_dict(self) -> dict[str, Tensor]:
         """Return the optimiser's tensors, each named by its parameter's index and its role."""
         state = self.optimiser.state_dict()["state"]
         return {f"{index}.{name}": value for index, entries in state.items() for name, value in entries.items()}
 
-    def load(self, tensors: dict[str, Tensor]) -> None:
+    def load_state_dict(self, tensors: dict[str, Tensor]) -> None:
         state: dict[int, dict[str, Tensor]] = {}
         for key, value in tensors.items():
             index, name = key.split(".")
@@ -76,11 +76,11 @@ class TaskTrainer:
     def __init__(self, model: Model, task: Task, device: torch.device):
         take_shortcuts(model.move_to(device))
         keep_freed_memory()
-        if device.type == "cuda" and collectives.workers() > 1:
+        if device.type == "cuda" and collectives.world_size() > 1:
             batch_norm.synchronise(model)
         method, settings = model.method, model.settings
         self.model, self.method, self.task = model, method, task
-        self.inputs = model.task_inputs(task, model.task).replaying(method.replayed())
+        self.inputs = model.task_inputs(task, model.task).with_replay(method.get_replay_images())
         self.learners = {
             name: PhaseLearner(phase, device, settings.train.uses_bfloat16(device))
             for name, phase in method.phases().items()
@@ -88,11 +88,11 @@ class TaskTrainer:
         self.epochs = settings.train.epochs_in(model.task) if self.learners else 0
         # No bound method, whose cycle would keep a finished task's memory and CUDA graph until a collection.
         self.step: speed.Step = partial(_take_step, method, self.learners)
-        if settings.method.fixed_step and settings.train.compile:
+        if settings.method.has_fixed_step and settings.train.compile:
             for learner in self.learners.values():  # Not as a decorator, which would import the compiler for everyone.
                 learner.minimise = torch.compiler.disable(learner.minimise)  # type: ignore[method-assign]
             self.step = speed.compile_step(self.step)
-        if settings.method.fixed_step and settings.train.cuda_graph and device.type == "cuda":
+        if settings.method.has_fixed_step and settings.train.cuda_graph and device.type == "cuda":
             for learner in self.learners.values():
                 for group in learner.optimiser.param_groups:
                     group["capturable"] = True
@@ -110,7 +110,7 @@ class TaskTrainer:
         self.model.train()
         step_losses, images = [], 0
         with seeds.seeded(settings.seed, task, epoch, "dropout", collectives.rank()):
-            for batch in self.inputs.epoch(epoch, settings.train.batch_size, self.epochs):
+            for batch in self.inputs.iter_batches(epoch, settings.train.batch_size, self.epochs):
                 for learner in self.learners.values():
                     learner.set_learning_rate(batch.progress)
                 step_losses.append(self.step(batch))

@@ -1,7 +1,7 @@
 import pytest
 from fbcc.roots.ablations import loading
 
-from fbcc.config.reading import read_words
+from fbcc.config.reading import parse_overrides
 from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
 from tests.support import TINY
@@ -16,6 +16,6 @@ def load(tmp_path):
             (tmp_path / "study.yaml").write_text(source)
             source = str(tmp_path / "study.yaml")
         small = [word for word in TINY if not word.startswith(("data.tasks", "scoring.", "methods."))]
-        return loading.load(source, read_words([*small, *words]), Streams(Workspace(tmp_path)))
+        return loading.load(source, parse_overrides([*small, *words]), Streams(Workspace(tmp_path)))
 
     return load

@@ -11,7 +11,7 @@ from matplotlib.colors import to_hex
 
 from fbcc.basics.errors import BadInput
 from fbcc.experiments import report as pages
-from fbcc.methods.registry import method_settings
+from fbcc.methods.registry import get_settings_classes
 from fbcc.model.model import Model
 from tests.methods.variants import ON_PIXELS
 from tests.support import stream_of, write_pictures
@@ -113,8 +113,8 @@ def test_every_format_has_the_figures_and_keeps_names_as_text(load):
         for variant, found in zip(study.variants, values, strict=True)
     ]
     report = make(study, outcomes)
-    written = document.of(report)
-    accuracy, forgetting, _ = tables.of(report)
+    written = document.build_document(report)
+    accuracy, forgetting, _ = tables.build_tables(report)
     assert accuracy.rows == [
         ["variant", "n", "mean", "difference", "p", "verdict", "detectable", "by heads"],
         ["plain", "3", "60.0 ± 24.8", "-", "-", "reference", "-", "30.0"],
@@ -123,14 +123,15 @@ def test_every_format_has_the_figures_and_keeps_names_as_text(load):
     ]
     assert forgetting.rows[2][3:6] == ["-20.0 ± 2.5", "0.0017", "better"]
 
-    assert r"| =1+1 \<b\>\$\\x\$ \| 50%\_ | 3 | 80.0 ± 23.7 |" in pages.markdown(written)
-    assert r"\$\textbackslash{}x\$ \textbar{} 50\%\_ & 3 & 80.0 $\pm$ 23.7" in pages.latex(written)
-    files = pages.files(written, {})
+    assert r"| =1+1 \<b\>\$\\x\$ \| 50%\_ | 3 | 80.0 ± 23.7 |" in pages.to_markdown(written)
+    assert r"\$\textbackslash{}x\$ \textbar{} 50\%\_ & 3 & 80.0 $\pm$ 23.7" in pages.to_latex(written)
+    files = pages.render_files(written, {})
     page = files["report.html"].decode()
     assert set(re.findall(r'<a href="(.*?)"', page)) == files.keys() - {"report.html"}
     assert "<b>" not in page and "<i>" not in page and "http" not in page.split("base64")[0] and page.count("<img") == 2
     rows = {
-        (row["variant"], row["metric"]): row for row in csv.DictReader(io.StringIO(spreadsheets.summary_csv(report)))
+        (row["variant"], row["metric"]): row
+        for row in csv.DictReader(io.StringIO(spreadsheets.format_summary_csv(report)))
     }
     assert float(rows[f"'{odd}", "known/acc"]["difference"]) == pytest.approx(0.2)
 
@@ -138,7 +139,7 @@ def test_every_format_has_the_figures_and_keeps_names_as_text(load):
 def test_the_methods_study_gives_every_method_the_same_teacher_seeds_and_epochs(load):
     study = load("clustering-methods", "method.students=2")
     assert {variant.config.method.name for variant in study.variants} == {
-        name for name, method in method_settings().items() if not method.supervised and name in ON_PIXELS
+        name for name, method in get_settings_classes().items() if not method.supervised and name in ON_PIXELS
     } | {"co2l", "ocdnet"}
     assert all(each.config.method.supervised == ("labels" in each.name) for each in study.variants)
     assert not any(variant.refusal for variant in study.variants) and study.variants[0].config.method.students == 2
@@ -159,7 +160,7 @@ def grid(load):
 
 
 def test_a_grid_says_which_factor_matters(grid):
-    written = document.of(grid)
+    written = document.build_document(grid)
     assert written.outcome[0].startswith("method.student shows no clear effect on known/acc; this study would have")
     assert re.fullmatch(
         r"method.students matters: 2 is (9.9|10.0|10.1) ± 0.\d points worse in known/acc than 3.", written.outcome[1]
@@ -169,12 +170,12 @@ def test_a_grid_says_which_factor_matters(grid):
     assert [[row[0], *(round(float(cell.split()[0])) for cell in row[1:])] for row in pivot[1:]] == [
         [name, 35, 45] for name in ("tiny", "small", "medium")
     ]
-    rows = list(csv.DictReader(io.StringIO(spreadsheets.runs_csv(grid))))
+    rows = list(csv.DictReader(io.StringIO(spreadsheets.format_runs_csv(grid))))
     assert len({(row["method.student"], row["method.students"], row["seed"]) for row in rows}) == 24
 
 
 def test_the_csv_has_the_main_effects(grid):
-    rows = {row["variant"]: row for row in csv.DictReader(io.StringIO(spreadsheets.summary_csv(grid)))}
+    rows = {row["variant"]: row for row in csv.DictReader(io.StringIO(spreadsheets.format_summary_csv(grid)))}
     effect = rows["main effect of method.students: 3 to 2"]
     assert (float(effect["difference"]), effect["verdict"]) == (pytest.approx(-0.1, abs=0.004), "worse")
 
@@ -187,7 +188,7 @@ def test_a_failed_cell_tilts_no_main_effect(grid):
 
 
 def test_the_latex_is_a_booktabs_table_with_a_caption_and_its_own_label(grid):
-    text = pages.latex(document.of(grid))
+    text = pages.to_latex(document.build_document(grid))
     assert len(set(re.findall(r"\\label{(tab:[a-z0-9-]+)}", text))) == text.count(r"\begin{table}") == 4
     pivot = next(table for table in text.split("\n\n") if "method.students=2 &" in table)
     lines = re.sub(r"\d+\.\d \$\\pm\$ \d+\.\d", "MEAN", pivot).splitlines()
@@ -212,5 +213,5 @@ def test_the_latex_is_a_booktabs_table_with_a_caption_and_its_own_label(grid):
 def test_the_plot_over_tasks_draws_each_of_many_variants_in_its_own_colour(load):
     study = load("metrics: known\nseeds: 1\nmethod.name: stam\ngrid: {method.matches: {range: [1, 12]}}")
     outcomes = [Outcome({0: result(n / 20)}, {}, variant) for n, variant in enumerate(study.variants)]
-    lines = plots.of(make(study, outcomes))[1].figure.axes[0].lines
+    lines = plots.draw_plots(make(study, outcomes))[1].figure.axes[0].lines
     assert len({to_hex(line.get_color()) for line in lines}) == len({line.get_ydata()[-1] for line in lines}) == 12

@@ -37,7 +37,7 @@ def test_all_searches_get_the_same_trials_and_data_unless_the_study_says_otherwi
 
 def test_the_winners_meet_on_seeds_and_images_that_no_search_has(load):
     study = load(TWO, "seeds=2")
-    judged = set().union(*(images_in(study.reseeded(study.variants[0].config, seed))[1] for seed in study.seeds))
+    judged = set().union(*(images_in(study.with_seed(study.variants[0].config, seed))[1] for seed in study.seeds))
     for search in study.searches.values():
         select = search.settings.select
         assert study.seeds[0] > search.base.seed + select.seeds * select.rounds

@@ -6,7 +6,7 @@ from fbcc.roots.ablations.report import Outcome, make
 from sklearn.datasets import load_digits
 
 import fbcc
-from fbcc.config.reading import read_words
+from fbcc.config.reading import parse_overrides
 from tests.ablations.test_reports import result
 from tests.support import LOCAL, TINY, stream_of
 
@@ -25,7 +25,7 @@ def class_order(config):
 
 
 def seeded(study, variant=0):
-    return [study.reseeded(study.variants[variant].config, seed) for seed in study.seeds]
+    return [study.with_seed(study.variants[variant].config, seed) for seed in study.seeds]
 
 
 def test_seeds_vary_the_class_order_and_the_sample_in_pairs(load):
@@ -43,7 +43,7 @@ def test_a_papers_preset_keeps_its_order_and_the_report_says_so(load):
     assert {class_order(config) for config in seeded(study)} == {tuple(frozenset({n, n + 1}) for n in range(0, 10, 2))}
     report = make(study, [Outcome({0: result(0.5)}, {}, variant) for variant in study.variants])
     assert "and the sample of images, within this one data set. It does not cover the class order" in " ".join(
-        tables.notes(report)
+        tables.write_notes(report)
     )
 
 
@@ -87,7 +87,9 @@ def test_a_count_that_differs_alike_on_every_seed_needs_no_test(load):
         Outcome({seed: result(0.5) | {"parameters": {"total": size}} for seed in range(3)}, {}, variant)
         for variant, size in zip(study.variants, (1_000_000, 382_327), strict=True)
     ]
-    assert document.conclusions(make(study, outcomes))[0].startswith("b is 617,673 ± 0 better in parameters/total")
+    assert document.write_conclusions(make(study, outcomes))[0].startswith(
+        "b is 617,673 ± 0 better in parameters/total"
+    )
 
 
 def test_the_seeds_of_a_study_share_one_reading_of_the_data(tmp_path):
@@ -98,6 +100,6 @@ def test_the_seeds_of_a_study_share_one_reading_of_the_data(tmp_path):
         calls.append(path)
         return list(digits.images[:300] / 16), digits.target[:300]
 
-    settings = read_words([*TINY, *LOCAL, "data.name=counted", "method.name=pixels", "seeds=3"])
+    settings = parse_overrides([*TINY, *LOCAL, "data.name=counted", "method.name=pixels", "seeds=3"])
     fbcc.ablate({"variants": {"only": {}}}, settings, workspace=tmp_path)
     assert len(calls) == 1

@@ -43,8 +43,8 @@ def test_the_one_change_that_matters_is_found_and_is_the_simplest_config(load, t
     found = explained(load, tmp_path, lambda has: 0.1 * (ENTROPY in has))
     assert found.carrying == found.kept == [ENTROPY]
     assert "method.students" not in found.report.study.put_back, "the search left it as the preset has it"
-    assert f"{ENTROPY}=2 carries the gain" in " ".join(found.sentences())
-    simplest = yaml.safe_load(found.settings_file(found.report.study.inputs(), tmp_path))["method"]
+    assert f"{ENTROPY}=2 carries the gain" in " ".join(found.write_sentences())
+    simplest = yaml.safe_load(found.format_settings_file(found.report.study.inputs(), tmp_path))["method"]
     assert (simplest["weights"]["entropy"], simplest["weights"]["clustering"], simplest["student"]) == (2, 1, "small")
 
 
@@ -60,7 +60,7 @@ def test_where_either_of_two_changes_suffices_the_simplest_config_still_has_the_
 
 def test_a_winner_that_is_behind_leaves_the_base_preset(load, tmp_path):
     found = explained(load, tmp_path, lambda has: -0.02 * (ENTROPY in has))
-    assert not found.kept and "which these seeds do not confirm" in found.sentences()[0]
+    assert not found.kept and "which these seeds do not confirm" in found.write_sentences()[0]
 
 
 def test_a_method_goes_back_with_all_its_settings(load, tmp_path):

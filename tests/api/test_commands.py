@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import fbcc
-from fbcc.config.reading import read_words
+from fbcc.config.reading import parse_overrides
 from tests.support import LOCAL, TINY
 
 
 def test_results_has_one_typed_row_for_each_run(tmp_path):
-    settings = read_words([*TINY, *LOCAL])
+    settings = parse_overrides([*TINY, *LOCAL])
     first = fbcc.train("digits", settings | {"name": "007", "method": {"students": np.int64(2)}}, workspace=tmp_path)
     fbcc.train("digits", settings | {"name": "floor", "method.name": "kmeans"}, workspace=tmp_path)
     with pytest.raises(fbcc.RunFailed):

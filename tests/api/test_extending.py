@@ -8,8 +8,8 @@ from sklearn.datasets import load_digits
 import fbcc
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
-from fbcc.config.reading import read_words
-from fbcc.networks.sizes import count
+from fbcc.config.reading import parse_overrides
+from fbcc.networks.sizes import count_parameters
 from fbcc.runs.run import shared_tasks
 from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
@@ -22,7 +22,7 @@ EXAMPLES = ROOT / "examples"
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return lambda *words: fbcc.train("digits", read_words([*TINY, *LOCAL, *words]))
+    return lambda *words: fbcc.train("digits", parse_overrides([*TINY, *LOCAL, *words]))
 
 
 def plugin(code, name="my.py"):
@@ -32,7 +32,7 @@ def plugin(code, name="my.py"):
 def losses_of(name):
     return [
         each.losses
-        for each in checkpoints.newest(Path("fbcc-runs/runs", name, "checkpoints")).history
+        for each in checkpoints.load_newest(Path("fbcc-runs/runs", name, "checkpoints")).history
         if hasattr(each, "losses")
     ]
 
@@ -40,11 +40,13 @@ def losses_of(name):
 def test_the_example_student_trains_and_its_model_names_it_but_never_loads_it(run, monkeypatch):
     result = run(f"plugins={EXAMPLES}/student.py", "method.student=separable", "data.per_class=60", "train.epochs=6")
     assert result["scores"]["global"]["acc"] > 0.7
-    assert result["parameters"]["students"] == 3 * count(plugins.named("student")["separable"](1, 16, 128))
+    assert result["parameters"]["students"] == 3 * count_parameters(
+        plugins.get_definitions("student")["separable"](1, 16, 128)
+    )
     monkeypatch.setattr(plugins, "_registry", {})
     with pytest.raises(BadInput, match="needs the plug-in student separable"):
         fbcc.ContinualClusterer.load(result["model"])
-    assert not plugins.named("student")
+    assert not plugins.get_definitions("student")
     model = fbcc.ContinualClusterer.load(result["model"], plugins=[EXAMPLES / "student.py"])
     assert model.partial_fit([picture(kind, 0) for kind in range(8)], n_clusters=2).clusters_per_task_ == [2] * 4
 
@@ -145,7 +147,7 @@ def test_an_edit_neither_resumes_a_run_nor_reuses_a_prefix(run, tmp_path, edited
 
     def shared(name):
         brief = ["data.tasks=[2,2]", "train.epochs=1", "method.assignment=heads"]
-        fbcc.ablate("study.yaml", read_words([*TINY, *LOCAL, *brief, f"name={name}"]))
+        fbcc.ablate("study.yaml", parse_overrides([*TINY, *LOCAL, *brief, f"name={name}"]))
         return shared_tasks(next(Path("fbcc-runs/studies", name).glob("*/seed-0")))
 
     assert [shared("a"), shared("b")] == [[], [1, 2]]
@@ -160,5 +162,7 @@ def test_a_search_checks_each_plugin_among_its_choices(tmp_path, monkeypatch):
     plugin(STUDENT + "nn.Linear(5, width)")
     with pytest.raises(BadInput, match="the student mine cannot take"):
         searches.load(
-            "digits", read_words(["plugins=my.py", "space.method.student=[tiny,mine]"]), Streams(Workspace(tmp_path))
+            "digits",
+            parse_overrides(["plugins=my.py", "space.method.student=[tiny,mine]"]),
+            Streams(Workspace(tmp_path)),
         )

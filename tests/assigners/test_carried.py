@@ -1,9 +1,9 @@
 import torch
 
 from fbcc.clustering.gaussians import PooledGaussians
-from fbcc.config.layers import preset_settings
+from fbcc.config.layers import load_preset
 from fbcc.model import folder as model_folder
-from fbcc.networks.encoder import trunk_of
+from fbcc.networks.encoder import extract_trunk
 from fbcc.runs.config import make_config
 from fbcc.training.summary import summarise
 from tests.support import run_loop, scored_samples, stream_of, tiny, train, trainer_in_task, untrained_model
@@ -46,7 +46,7 @@ def test_a_frozen_students_gaussians_are_exact_for_every_task_since_its_own():
     model, tasks = trainer.model, stream_of(config).tasks
     (student, _), density = model.method.past[0], model.assigner.anchored[0]
     for task, own in ((1, slice(2, 4)), (2, slice(4, 6)), (3, slice(6, 7))):
-        mean = trunk_of(student)(torch.tensor(tasks[task].inputs) / 255).mean(dim=0)
+        mean = extract_trunk(student)(torch.tensor(tasks[task].inputs) / 255).mean(dim=0)
         torch.testing.assert_close(density.sizes[own] @ density.means[own] / density.sizes[own].sum(), mean)
 
 
@@ -83,7 +83,7 @@ def test_without_distillation_the_frozen_students_still_anchor_the_clusters(tmp_
 
 
 def test_the_default_holds_up_after_four_epochs_and_knows_its_own_digits(tmp_path):
-    config = make_config(preset_settings("digits"), {"train.epochs": 4, "scoring.spectral": False})
+    config = make_config(load_preset("digits"), {"train.epochs": 4, "scoring.spectral": False})
     assert summarise(run_loop(tmp_path, config).history)["scores"]["global"]["acc"] >= 0.8
     model = model_folder.load(tmp_path / "model")
     digits = torch.cat([torch.tensor(sample.inputs) for sample in scored_samples(config)]) / 255
@@ -96,7 +96,7 @@ def test_the_default_holds_up_after_four_epochs_and_knows_its_own_digits(tmp_pat
 
 def test_after_20_tasks_it_keeps_under_half_of_what_the_experts_do():
     carried, experts = (
-        untrained_model(tiny(f"method.assignment={way}"), [2] * 20).end_task().parameter_counts()[way]
+        untrained_model(tiny(f"method.assignment={way}"), [2] * 20).end_task().count_parameters_by_role()[way]
         for way in ("carried", "experts")
     )
     assert carried < experts / 2

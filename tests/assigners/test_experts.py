@@ -7,8 +7,8 @@ from torch import nn
 
 from fbcc.assigners.experts import Expert
 from fbcc.clustering.gaussians import Gaussians
-from fbcc.clustering.partition import best_partition
-from fbcc.evaluation.metrics import matched
+from fbcc.clustering.partition import choose_partition
+from fbcc.evaluation.metrics import mark_correct
 from fbcc.model import folder as model_folder
 from fbcc.networks.encoder import Encoder
 from fbcc.training.summary import summarise
@@ -44,8 +44,8 @@ def test_a_bad_head_split_is_overruled():
     images, labels, _ = stream_of(tiny("data.per_class=100", "data.holdout=0")).tasks[0].scored
     pixels = torch.tensor(images).flatten(1).float()
     by_ink = (pixels.sum(dim=1) > pixels.sum(dim=1).median()).long()
-    assert matched(by_ink.numpy(), labels).mean() < 0.7
-    assert matched(best_partition([pixels], 2, seed=0, proposed=[by_ink]).numpy(), labels).mean() > 0.98
+    assert mark_correct(by_ink.numpy(), labels).mean() < 0.7
+    assert mark_correct(choose_partition([pixels], 2, seed=0, proposed=[by_ink]).numpy(), labels).mean() > 0.98
 
 
 def test_experts_tell_tasks_apart_and_everything_they_keep_is_counted(tmp_path):

@@ -10,7 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from fbcc import BadInput, ContinualClusterer
 from fbcc.assigners.memory import upkeep
-from fbcc.assigners.memory.pieces import heirs
+from fbcc.assigners.memory.constraints import match_labels
 from fbcc.model.prediction import predict_inputs
 from tests.support import picture
 
@@ -176,7 +176,7 @@ def test_a_model_that_trains_has_no_memory_to_regroup():
 
 
 def test_the_memory_is_capped_and_its_covariance_is_that_of_its_clusters(monkeypatch):
-    monkeypatch.setattr(upkeep, "MOST_CELLS", 30)
+    monkeypatch.setattr(upkeep, "MAX_CELLS", 30)
     world, model, batches = World(), new_model(), []
     for step in range(8):
         batches.append(world.draw(each(12, range(step // 2, step // 2 + 3))))
@@ -220,7 +220,7 @@ def test_an_export_holds_nothing_of_a_lone_image(tmp_path):
 @given(st.lists(st.tuples(st.integers(-1, 4), st.integers(-1, 4)), min_size=1, max_size=30))
 def test_a_number_goes_to_one_group_at_most_and_only_with_the_greatest_part(pairs):
     before, after = np.array(pairs).T
-    found = heirs(before, after, np.ones(len(pairs)))
+    found = match_labels(before, after, np.ones(len(pairs)))
     assert len(set(found.values())) == len(found)
     for new, old in found.items():
         shares = np.bincount(after[(before == old) & (after >= 0)])

@@ -12,10 +12,10 @@ from sklearn.datasets import load_digits
 import fbcc
 from fbcc import BadInput, ContinualClusterer
 from fbcc.clustering import calibration
-from fbcc.data.dealing import deal
 from fbcc.data.settings import DataSettings
+from fbcc.data.task_allocation import allocate_to_tasks
 from fbcc.evaluation.label_free import agreement
-from fbcc.evaluation.metrics import matched
+from fbcc.evaluation.metrics import mark_correct
 from fbcc.model.prediction import predict_inputs
 from fbcc.training.summary import summarise
 from tests.methods.test_contract import stopped_and_resumed, untimed
@@ -42,7 +42,7 @@ def test_known_kinds_join_and_sharpen_their_clusters_and_new_ones_get_the_next_n
     before = model.predict(unseen[:40])
     model.partial_fit(batch({1: 50, 2: 12, 3: 40}, 1)[0])
     assert model.clusters_per_task_ == [2, 2] and model.classes_.tolist() == [0, 1, 2, 3]
-    assert model.predict(unseen[:40]).tolist() == before.tolist() and matched(model.predict(unseen), labels).all()
+    assert model.predict(unseen[:40]).tolist() == before.tolist() and mark_correct(model.predict(unseen), labels).all()
     assert sorted(each.images for each in model.model_.table.clusters) == [12, 40, 60, 65]
 
 
@@ -89,7 +89,7 @@ def test_one_unseen_image_in_twenty_is_unfamiliar_even_after_a_fit_on_near_dupli
 def test_the_temperature_undoes_overconfidence():
     torch.manual_seed(0)
     true = 2 * torch.randn(5000, 4)
-    assert calibration.temperature(4 * true, float(true.softmax(dim=1).amax(dim=1).mean())) == pytest.approx(4)
+    assert calibration.fit_temperature(4 * true, float(true.softmax(dim=1).amax(dim=1).mean())) == pytest.approx(4)
 
 
 @pytest.mark.parametrize("assignment", ["experts", "carried"])
@@ -108,7 +108,7 @@ def test_a_teacher_that_trains_recognises_a_kind_too(assignment):
 
 def test_classes_are_dealt_with_the_skew_and_the_chance_asked_for_and_no_image_twice():
     rows = [{label: 10_000 * label + np.arange(10_000) for label in range(task, task + 20)} for task in (0, 20, 40)]
-    dealt = deal(rows, DataSettings(recurring=0.5, skew=4))
+    dealt = allocate_to_tasks(rows, DataSettings(recurring=0.5, skew=4))
     sizes = [Counter(task // 10_000) for task in dealt]
     assert [max(each.values()) / min(each.values()) for each in sizes] == pytest.approx([4] * 3, rel=0.01)
     assert 22 <= sum(len(each) - 20 for each in sizes) <= 38 and len(set(np.concatenate(dealt))) == sum(map(len, dealt))

@@ -7,7 +7,7 @@ import torch
 from fbcc import ContinualClusterer
 from fbcc.cli.console import Output
 from fbcc.cli.predict import run
-from fbcc.photos.outputs import Outputs
+from fbcc.photos.prediction.output_files import PredictionPaths
 from fbcc.storage.workspace import Workspace
 from tests.support import frozen_teacher, write_pictures
 
@@ -18,7 +18,10 @@ def precisions(tmp_path, weights_file):
     images, seen = write_pictures(tmp_path / "a", [0, 1]), set()
     clusterer = ContinualClusterer(2, "digits", frozen_teacher(weights_file)).fit(images)
     clusterer.save(tmp_path / "model")
-    expected, wanted = clusterer.predict(images).tolist(), Outputs(tmp_path / "model", [images], tmp_path / "out.csv")
+    expected, wanted = (
+        clusterer.predict(images).tolist(),
+        PredictionPaths(tmp_path / "model", [images], tmp_path / "out.csv"),
+    )
 
     def note(module, _, output):
         if isinstance(module, torch.nn.Conv2d) and len(output) == len(expected):

@@ -27,4 +27,4 @@ def test_every_method_still_holds_the_tensors_that_it_stored():
         model = Model(settings, shape, settings.new_backbone(shape)).grow_to(structure)
         assert shapes(model.state_dict()) == shapes(tensors), record["recipe"]["method"]["name"]
         if model.backbone:
-            assert shapes(model.backbone.network.state_dict()) == shapes(states.backbone_in_format_2(stored))
+            assert shapes(model.backbone.network.state_dict()) == shapes(states.backbone_from_format_2(stored))

@@ -64,7 +64,7 @@ def test_a_format_1_run_stopped_between_tasks_resumes_from_its_stored_config(tmp
 def test_a_run_killed_within_a_task_ends_as_an_unbroken_one_in_its_own_mlflow_run(version, name, home, home_cli):
     folder = home / "workspace/runs" / name
     begun = begun_runs(folder)
-    run_id = json.loads((folder / "mlflow.json").read_text())["run_id"]
+    earlier_ids = [json.loads(file.read_text())["run_id"] for file in folder.glob("mlflow.json")]
     if version == 1:
         unbroken = SEEDED_RUNS[1][name]
         result = fbcc.train(folder / "config.yaml", workspace="workspace")
@@ -76,7 +76,8 @@ def test_a_run_killed_within_a_task_ends_as_an_unbroken_one_in_its_own_mlflow_ru
     assert_same_run(outcome, unbroken)
     assert_repeats_run(outcome, unbroken if version == 3 else CONTINUED[version, "resume", name])
     assert_continued(begun)
-    assert result["run_id"] == run_id
+    run_id = result["run_id"]
+    assert earlier_ids == ([] if version == 3 else [run_id])  # Format 3's was killed before MLflow had heard of it.
     steps = [metric.step for metric in home_cli.mlflow.get_metric_history(run_id, "loss/entropy")]
     assert steps == list(range(1, len(unbroken["losses"]) + 1))
 

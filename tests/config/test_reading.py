@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from fbcc.basics.errors import BadInput
-from fbcc.config.layers import preset_settings
-from fbcc.config.reading import read_dictionary
+from fbcc.config.layers import load_preset
+from fbcc.config.reading import flatten_overrides
 from fbcc.runs.config import make_config
 from tests.support import tiny
 
@@ -14,7 +14,7 @@ def test_files_as_people_save_them(tmp_path):
     text = 'base: digits\nname: 007\nmethod.lr.student: 1e-2\ntrain:\n  epochs: "3"\n'
     for encoding in ("utf-8-sig", "utf-16"):
         (tmp_path / "設定.yaml").write_bytes(text.replace("\n", "\r\n").encode(encoding))
-        config = make_config(preset_settings(str(tmp_path / "設定.yaml")))
+        config = make_config(load_preset(str(tmp_path / "設定.yaml")))
         assert (config.name, config.method.lr.student, config.train.epochs, config.data.size) == ("007", 0.01, 3, 16)
 
 
@@ -36,7 +36,7 @@ def test_files_as_people_save_them(tmp_path):
 def test_bad_files_name_the_place(tmp_path, text, message):
     (tmp_path / "a.yaml").write_text(text)
     with pytest.raises(BadInput, match=message):
-        make_config(preset_settings(str(tmp_path / "a.yaml")))
+        make_config(load_preset(str(tmp_path / "a.yaml")))
 
 
 @pytest.mark.parametrize(
@@ -58,6 +58,6 @@ def test_bad_words(word, message):
 
 def test_a_dictionary_may_hold_what_a_notebook_has_at_hand():
     given = {"data": {"tasks": (2, np.int64(3)), "path": Path("a")}, "method.weights.entropy": np.float32(0.5)}
-    assert read_dictionary(given) == {"data.tasks": [2, 3], "data.path": "a", "method.weights.entropy": 0.5}
+    assert flatten_overrides(given) == {"data.tasks": [2, 3], "data.path": "a", "method.weights.entropy": 0.5}
     with pytest.raises(BadInput, match="must be a dictionary"):
-        read_dictionary({"seed": object()})
+        flatten_overrides({"seed": object()})

@@ -9,12 +9,12 @@ from torchvision.transforms.v2 import functional as reference
 from fbcc.data.augment import (
     DRAWS_PER_VIEW,
     AugmentSettings,
-    augment,
     colour_jitter,
     crop_boxes,
     resized_crop,
     rotated_crop,
-    weak,
+    strong_augment,
+    weak_augment,
 )
 
 
@@ -58,14 +58,14 @@ def test_each_image_draws_its_own_view_at_the_stated_rates():
 
     def share_equal(target, **settings):
         nothing = {"crop_area": 1, "flip": 0, "jitter": 0, "greyscale": 0}
-        views = augment(image.repeat(2000, 1, 1, 1), draws, AugmentSettings(**nothing | settings))
+        views = strong_augment(image.repeat(2000, 1, 1, 1), draws, AugmentSettings(**nothing | settings))
         return float(((views - target).abs().amax(dim=(1, 2, 3)) < 1e-5).float().mean())
 
     assert share_equal(image.flip(-1), flip=0.5) / share_equal(image) == pytest.approx(0.5, abs=0.04)
     assert share_equal(image, jitter=0.8) / share_equal(image) == pytest.approx(0.2, abs=0.04)
     grey = reference.rgb_to_grayscale(image)
     assert share_equal(grey, greyscale=0.2) / share_equal(image) == pytest.approx(0.2, abs=0.04)
-    assert len(augment(image.repeat(50, 1, 1, 1), draws[:50], AugmentSettings()).unique(dim=0)) == 50
+    assert len(strong_augment(image.repeat(50, 1, 1, 1), draws[:50], AugmentSettings()).unique(dim=0)) == 50
 
 
 def test_weak_views_are_every_padded_crop_and_its_mirror():
@@ -74,7 +74,7 @@ def test_weak_views_are_every_padded_crop_and_its_mirror():
     padded = torch.nn.functional.pad(image, [2] * 4)
     crops = [padded[:, top : top + 16, left : left + 16] for top in range(5) for left in range(5)]
     possible = torch.stack([*crops, *(crop.flip(2) for crop in crops)]).flatten(1)
-    views = weak(image.expand(1000, -1, -1, -1), torch.rand(1000, DRAWS_PER_VIEW), AugmentSettings())
+    views = weak_augment(image.expand(1000, -1, -1, -1), torch.rand(1000, DRAWS_PER_VIEW), AugmentSettings())
     assert torch.equal(views.flatten(1).unique(dim=0), possible.unique(dim=0))
 
 

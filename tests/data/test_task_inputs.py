@@ -29,14 +29,14 @@ def inputs(request):
 
 def test_views_and_probes_have_the_shape_of_an_input(inputs):
     dimensions = inputs.inputs.shape[1:]
-    batch_views = next(inputs.epoch(1, 16)).views()
+    batch_views = next(inputs.iter_batches(1, 16)).views()
     assert batch_views.shape == (2, 16, *dimensions) and not torch.equal(*batch_views)
     assert torch.cat(list(inputs.views()), dim=1).shape == (2, 40, *dimensions)
-    assert inputs.drift_probes().shape[1:] == dimensions
+    assert inputs.make_drift_probes().shape[1:] == dimensions
 
 
 def test_the_fields_that_a_cuda_graph_copies_decide_the_views(inputs):
-    first, second = inputs.epoch(1, 16)
+    first, second = inputs.iter_batches(1, 16)
     buffers = first._replace(**{field: getattr(first, field).clone() for field in CAPTURED_FIELDS})
     for field in CAPTURED_FIELDS:
         assert getattr(buffers, field).stride() == getattr(first, field).stride()  # Or a step would recompile.
@@ -51,5 +51,5 @@ def test_a_subclass_alone_decides_what_a_view_is():
             return torch.stack([inputs, -inputs]), draws
 
     inputs = build_inputs(NegatedSecondView, ROWS, dropout=0)
-    for first, second in (next(inputs.epoch(1, 16)).views(), *inputs.views()):
+    for first, second in (next(inputs.iter_batches(1, 16)).views(), *inputs.views()):
         assert first.all() and torch.equal(first, -second)

@@ -10,7 +10,7 @@ from sklearn.metrics import normalized_mutual_info_score
 
 import fbcc
 from fbcc import storage
-from fbcc.config.reading import read_words
+from fbcc.config.reading import parse_overrides
 from fbcc.evaluation import predictions
 from fbcc.evaluation.transfer import backward_transfer
 from fbcc.training import checkpoints
@@ -22,13 +22,13 @@ IMAGES = st.lists(st.tuples(st.integers(0, 300), st.integers(0, 9)), min_size=1,
 
 @given(st.lists(IMAGES, min_size=1, max_size=4))
 def test_packing_keeps_every_pair_of_cluster_and_class(sets):
-    found = predictions.unpacked(predictions.packed([tuple(np.array(images).T) for images in sets]))
+    found = predictions.unpack(predictions.pack([tuple(np.array(images).T) for images in sets]))
     assert [Counter(zip(*pair, strict=True)) for pair in found] == list(map(Counter, sets))
 
 
 def test_the_size_does_not_grow_with_the_images():
     clusters, labels = np.random.default_rng(0).integers(10, size=(2, 1_000_000))
-    assert len(predictions.packed([(clusters, labels)])) < 1000
+    assert len(predictions.pack([(clusters, labels)])) < 1000
 
 
 def test_backward_transfer_compares_with_the_score_right_after_learning():
@@ -37,13 +37,13 @@ def test_backward_transfer_compares_with_the_score_right_after_learning():
 
 
 def settings(*words):
-    return read_words([*TINY, *LOCAL, *on_rows(), *words])
+    return parse_overrides([*TINY, *LOCAL, *on_rows(), *words])
 
 
 def test_a_metric_is_added_to_a_finished_study_without_training(tmp_path, monkeypatch):
     study = {"base": "digits", "name": "s", "seeds": 2, "variants": {"a": {}, "b": {"method.students": 2}}}
     fbcc.ablate(study, settings(), workspace=tmp_path)
-    monkeypatch.setattr("fbcc.runs.run.Run._train", None)
+    monkeypatch.setattr("fbcc.runs.run.Run.train", None)
     fbcc.metric("mutual")(lambda truth, found: normalized_mutual_info_score(truth, found))
 
     metrics = ["global/mutual", "global/nmi", "known/mutual", "known/nmi", "known/backward_transfer"]

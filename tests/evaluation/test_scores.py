@@ -13,8 +13,8 @@ from fbcc.clustering.neighbours import nearest_neighbours
 from fbcc.clustering.partition import k_means, spectral_partition
 from fbcc.data.stream import Sample
 from fbcc.evaluation.label_free import coherence
-from fbcc.evaluation.metrics import ari, matched, nmi
-from fbcc.evaluation.protocols import Assignment, collapse_warnings, evaluate, score
+from fbcc.evaluation.metrics import ari, mark_correct, nmi
+from fbcc.evaluation.protocols import Assignment, describe_collapses, evaluate, score_assignments
 from fbcc.evaluation.transfer import forgetting
 from tests.support import CPU, stream_of, tiny, trainer_in_task
 
@@ -23,7 +23,7 @@ from tests.support import CPU, stream_of, tiny, trainer_in_task
 def test_matching_is_the_best_permutation(pairs):
     clusters, labels = np.array(pairs).T
     best = max((np.array(order)[clusters] == labels).sum() for order in itertools.permutations(range(4)))
-    assert matched(clusters, labels).sum() == best
+    assert mark_correct(clusters, labels).sum() == best
 
 
 def test_forgetting():
@@ -39,7 +39,7 @@ def test_the_protocols_differ_as_defined():
         Assignment(np.array([1, 1, 0, 0]), np.array([1, 1, 0, 0])),
         Assignment(np.array([0, 0, 1, 1]), np.array([0, 0, 1, 3])),
     ]
-    rows = score(found, samples, [np.arange(0, 2), np.arange(2, 4)])
+    rows = score_assignments(found, samples, [np.arange(0, 2), np.arange(2, 4)])
     assert (rows["known"]["tasks"], rows["per_task"]["tasks"]) == ([1, 1], [1, 0.75])
     assert rows["global"]["overall"]["acc"] == 5 / 8
     assert rows["known"]["overall"]["nmi"] == rows["known"]["overall"]["ari"] == 1
@@ -59,7 +59,7 @@ def test_every_image_is_scored_exactly_once():
 
 
 def test_balanced_clusters_give_no_warning():
-    assert collapse_warnings([Assignment(np.arange(30) % 3, np.arange(30))], [3]) == []
+    assert describe_collapses([Assignment(np.arange(30) % 3, np.arange(30))], [3]) == []
 
 
 def test_the_label_free_score_ranks_truth_over_noise_over_collapse():
@@ -80,8 +80,8 @@ def test_spectral_clustering_follows_neighbours_where_centres_cannot(count):
     features = torch.tensor(np.c_[points, np.full(count, 10)]).float()  # Far from the origin, cosine acts as distance.
     neighbours = nearest_neighbours(features)
     assert not (neighbours == torch.arange(count)[:, None]).any()
-    assert matched(spectral_partition(neighbours, 2, seed=0).numpy(), labels).mean() > 0.99
-    assert matched(k_means(features, 2, seed=0).numpy(), labels).mean() < 0.9
+    assert mark_correct(spectral_partition(neighbours, 2, seed=0).numpy(), labels).mean() > 0.99
+    assert mark_correct(k_means(features, 2, seed=0).numpy(), labels).mean() < 0.9
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 3)), min_size=1, max_size=40))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fbcc.evaluation.statistics import compare, estimate, holm
+from fbcc.evaluation.statistics import compare, estimate_mean, holm
 
 # Student's sleep data (1908), for which the paired test gives 1.58 [0.700, 2.460] and p = 0.002833.
 FIRST = dict(enumerate([0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0.0, 2.0]))
@@ -10,8 +10,8 @@ SECOND = dict(enumerate([1.9, 0.8, 1.1, 0.1, -0.1, 4.4, 5.5, 1.6, 4.6, 3.4]))
 
 
 def test_known_answers():
-    assert estimate([1, 2, 3]) == pytest.approx((2, 2.484138, 3))
-    assert estimate([5]) == (5, None, 1)
+    assert estimate_mean([1, 2, 3]) == pytest.approx((2, 2.484138, 3))
+    assert estimate_mean([5]) == (5, None, 1)
     assert holm([0.01, 0.04, 0.03, 0.5]) == pytest.approx([0.04, 0.09, 0.09, 0.5])
     (found,) = compare([(SECOND, FIRST)])
     assert (*found.estimate, found.p) == pytest.approx((1.58, 0.879886, 10, 0.002833), abs=1e-6)

@@ -36,11 +36,11 @@ def scores_on(pairs, variants, random):
 def test_equal_variants(tmp_path, vary_data, low, high):
     settings = SMALL | {"seeds": 40, "vary_data": vary_data}
     study = studies.load("student-count", settings, Streams(Workspace(tmp_path)))
-    pairs = pairs_in(study.reseeded(study.base, seed) for seed in study.seeds)
+    pairs = pairs_in(study.with_seed(study.base, seed) for seed in study.seeds)
     random, false = np.random.default_rng(0), []
     for _ in range(600):
         reference, *rivals = (dict(enumerate(row)) for row in scores_on(random.permutation(pairs)[:5], 4, random))
-        false.append(any(difference.clear for difference in compare([(rival, reference) for rival in rivals])))
+        false.append(any(difference.is_significant for difference in compare([(rival, reference) for rival in rivals])))
     assert low < np.mean(false) < high
 
 

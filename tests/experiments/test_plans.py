@@ -14,14 +14,14 @@ from fbcc.roots.tune import loading as searches
 import fbcc
 from fbcc import storage
 from fbcc.config import layers
-from fbcc.config.reading import read_words
+from fbcc.config.reading import parse_overrides
 from fbcc.runs import plan as plans
 from fbcc.runs.streams import Streams
 from fbcc.storage import records
 from fbcc.storage.workspace import Workspace
 from tests.support import LOCAL, ROOT
 
-BRIEF = read_words([*LOCAL, "data.per_class=10", "data.tasks=[2,2]", "train.epochs=1", "scoring.spectral=false"])
+BRIEF = parse_overrides([*LOCAL, "data.per_class=10", "data.tasks=[2,2]", "train.epochs=1", "scoring.spectral=false"])
 BRIEF |= {"name": "x", "scale.gpu": False}
 
 
@@ -42,7 +42,7 @@ def shipped(tmp_path, monkeypatch):
 def as_older(folder, version=2):
     """Formats 1 and 2 stored no plan."""
     identity = storage.read_record(folder / "identity.json")
-    (folder / plans.PLAN).unlink()
+    (folder / plans.PLAN_FILE).unlink()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(records, "FORMAT", version)
         storage.write_record(folder / "identity.json", identity)
@@ -88,7 +88,7 @@ def test_an_older_run_keeps_its_settings_when_its_preset_changes(shipped):
     with pytest.raises(fbcc.BadInput, match=r"method.name was kmeans, now fbcc"):
         fbcc.train("digits", BRIEF)
     recovered = plans.load(shipped / "fbcc-runs/runs/x")
-    assert plans.configure(recovered, recovered.base("fashion-mnist")).data.name == "fashion-mnist"
+    assert plans.configure(recovered, recovered.get_base_layer("fashion-mnist")).data.name == "fashion-mnist"
 
 
 def test_older_work_that_gave_fbcc_a_frozen_teacher_resumes_as_frozen(shipped, weights_file):
@@ -96,7 +96,7 @@ def test_older_work_that_gave_fbcc_a_frozen_teacher_resumes_as_frozen(shipped, w
     result = fbcc.train("digits", words | {"method.name": "frozen"})
     as_older(shipped / "fbcc-runs/runs/x")
     recovered = plans.load(shipped / "fbcc-runs/runs/x")
-    assert recovered.translated(recovered.base("digits"))["method.name"] == "frozen"
+    assert recovered.normalise(recovered.get_base_layer("digits"))["method.name"] == "frozen"
     assert fbcc.train("digits", words | {"method.students": 5}) == result
     with pytest.raises(fbcc.BadInput, match=r"method.name was frozen, now fbcc"):
         fbcc.train("digits", words | {"teacher.fine_tune": True})

@@ -112,7 +112,7 @@ def test_a_failed_run_and_a_damaged_entry_hold_nobody_up(tmp_path, trained):
 def test_the_cache_keeps_the_most_recently_used_entries_that_fit(tmp_path):
     execute(tmp_path / "sized", None, last_task=1)
     cache = PrefixCache(
-        tmp_path / "prefixes", 2.5 * checkpoints.after_task(tmp_path / "sized/checkpoints", 1).stat().st_size
+        tmp_path / "prefixes", 2.5 * checkpoints.get_task_end_path(tmp_path / "sized/checkpoints", 1).stat().st_size
     )
     found = [
         bool(execute(tmp_path / str(turn), cache, f"seed={seed}", last_task=1)["shared_tasks"])
@@ -125,11 +125,11 @@ def test_the_cache_keeps_the_most_recently_used_entries_that_fit(tmp_path):
 
 def test_only_the_declared_settings_can_differ_within_a_prefix():
     config = tiny()
-    ignored = config.flat().keys() - config.through(1).keys()
+    ignored = config.flat().keys() - config.prefix_settings(1).keys()
     assert ignored == {
         f"method.{key}" for key in ("anchors", "prototypes", "weights.distillation", "weights.old_heads", "lr.teacher")
     }
-    assert config.through(3).keys() == config.flat().keys()
+    assert config.prefix_settings(3).keys() == config.flat().keys()
     stream = stream_of(config)
     other_pixels = replace(stream, tasks=[replace(stream.tasks[0], inputs=255 - stream.tasks[0].inputs)])
     others = [(stream, IDLE), (other_pixels, IDLE), (stream, IDLE._replace(workers=2)), (stream, IDLE._replace(cpus=2))]

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fbcc.losses import contrastive as losses
-from fbcc.losses.contrastive import Form
+from fbcc.losses.contrastive import ContrastForm
 
-PRINTED = (Form(1, False), Form(1, False))
-AS_RUN = (Form(0.5, True), Form(1, True))
+PRINTED = (ContrastForm(1, False), ContrastForm(1, False))
+AS_RUN = (ContrastForm(0.5, True), ContrastForm(1, True))
 
 
 def at(degrees):
@@ -27,7 +27,7 @@ def test_check_values(forms, expected):
     found = [
         losses.instance_contrast(z, None, forms[0]),
         losses.instance_contrast(z, at([300, 60]), forms[0]),
-        losses.distillation(z, y, forms[0]),
+        losses.distillation_loss(z, y, forms[0]),
         losses.cluster_contrast(p, forms[1]) - losses.entropy(p),
     ]
     assert [float(value) for value in found] == pytest.approx(expected, abs=2e-6)
@@ -52,13 +52,13 @@ def literal(anchors, keys, same_view, extra, form):
 @given(st.integers(0, 999), st.integers(2, 6), st.integers(0, 3), st.floats(0.1, 2), st.booleans())
 def test_losses_equal_their_literal_equations(seed, images, prototypes, temperature, with_positive):
     torch.manual_seed(seed)
-    form = Form(temperature, with_positive)
+    form = ContrastForm(temperature, with_positive)
     z, y = torch.randn(2, 2, images, 5, dtype=torch.float64)
     old = torch.randn(prototypes, 5, dtype=torch.float64)
     p = z.softmax(dim=2)
     columns = p.transpose(1, 2)
     assert float(losses.instance_contrast(z, old, form)) == pytest.approx(literal(z, z, False, old, form))
-    assert float(losses.distillation(z, y, form)) == pytest.approx(literal(z, y, True, [], form))
+    assert float(losses.distillation_loss(z, y, form)) == pytest.approx(literal(z, y, True, [], form))
     assert float(losses.cluster_contrast(p, form)) == pytest.approx(literal(columns, columns, False, [], form))
     assert float(losses.entropy(p)) == pytest.approx(-sum(q * math.log(q) for q in p.mean(dim=1).flatten().tolist()))
 
@@ -67,12 +67,14 @@ def test_losses_equal_their_literal_equations(seed, images, prototypes, temperat
         return -sum(math.log(similarity(a[i], b[i], temperature) / sums[i]) for i in range(len(a))) / len(a)
 
     a, b = z.flatten(0, 1), y.flatten(0, 1)
-    assert float(losses.cassle_distillation(z, y, temperature)) == pytest.approx((one_way(a, b) + one_way(b, a)) / 2)
+    assert float(losses.cassle_distillation_loss(z, y, temperature)) == pytest.approx(
+        (one_way(a, b) + one_way(b, a)) / 2
+    )
 
 
 def test_targets_get_no_gradient():
     z, y = (torch.randn(2, 4, 3, requires_grad=True) for _ in range(2))
-    (losses.distillation(z, y, AS_RUN[0]) + losses.cassle_distillation(z, y, 0.5)).backward()
+    (losses.distillation_loss(z, y, AS_RUN[0]) + losses.cassle_distillation_loss(z, y, 0.5)).backward()
     assert y.grad is None and z.grad.abs().sum() > 0
 
 
@@ -106,7 +108,7 @@ def test_the_authors_distillation_is_the_literal_sum_over_plain_dot_products():
         for own, anchor in enumerate(both):
             scores = {other: math.exp(float(anchor @ both[other]) / 0.5) for other in range(6) if other != own}
             terms.append(-math.log(scores[(own + 3) % 6] / sum(scores.values())))
-    loss = losses.two_way_distillation(predicted, targets, Form(0.5, True))
+    loss = losses.two_way_distillation_loss(predicted, targets, ContrastForm(0.5, True))
     assert loss.item() == pytest.approx(sum(terms) / len(terms))
     loss.backward()
     assert targets.grad is None

@@ -55,7 +55,7 @@ def test_barlow_twins():
 
 def test_agreement_holds_its_targets_fixed():
     predictions, targets = (vectors(6, 5, seed=seed).requires_grad_() for seed in (0, 1))
-    found = losses.agreement(predictions, targets)
+    found = losses.mean_cosine_similarity(predictions, targets)
     assert found.item() == pytest.approx(sum(map(cos, predictions.detach(), targets.detach())) / 6)
     found.backward()
     assert targets.grad is None and predictions.grad.any()
@@ -68,5 +68,7 @@ def test_queue_contrast():
 
 def test_relation_distillation():
     four = vectors(4, 6, 5)
-    found = losses.relation_distillation(losses.relations(*four[:2], 0.07), losses.relations(*four[2:], 0.04))
+    found = losses.relation_distillation(
+        losses.relation_log_probabilities(*four[:2], 0.07), losses.relation_log_probabilities(*four[2:], 0.04)
+    )
     assert found == pytest.approx(self_distillation(*four))

@@ -21,20 +21,20 @@ NOW, PAST = at(10, 100, 140, 250, 340, 130, 90, 220), at(0, 80, 150, 270, 330, 1
 @pytest.mark.parametrize(("gamma", "value"), [(0, 5.071496), (1, 3.358622), (4, 1.199458)])
 def test_fnc2s_check_values(gamma, value):
     each = losses.focal_contrast(NOW, LABELS, PROTOTYPES, 1, 0.5, gamma)
-    assert losses.asymmetric(each, LABELS > 0, 0.5) == pytest.approx(value, abs=1e-6)
+    assert losses.average_over_anchors(each, LABELS > 0, 0.5) == pytest.approx(value, abs=1e-6)
 
 
 def test_the_other_check_values():
-    contrast = losses.asymmetric(losses.supervised_contrast(NOW, LABELS, 0.5), LABELS > 0, 0.5)
-    ird = losses.instance_relations(NOW, PAST, 0.2, 0.01)
-    sprd = losses.prototype_relations(NOW, PAST, PROTOTYPES, 0.2, 0.1)
+    contrast = losses.average_over_anchors(losses.supervised_contrast(NOW, LABELS, 0.5), LABELS > 0, 0.5)
+    ird = losses.instance_relation_loss(NOW, PAST, 0.2, 0.01)
+    sprd = losses.prototype_relation_loss(NOW, PAST, PROTOTYPES, 0.2, 0.1)
     found = [contrast, ird, sprd, 0.75 * ird + 0.25 * sprd]
     assert list(map(float, found)) == pytest.approx([5.239229, 1.462032, 0.008371, 1.098617], abs=1e-6)
 
 
 @given(st.integers(2, 40), st.integers(-1, 30))
 def test_prototypes_are_unit_length_and_equiangular(count, spare):
-    prototypes = losses.simplex(count, count + spare)
+    prototypes = losses.random_simplex(count, count + spare)
     expected = torch.full((count, count), -1 / (count - 1)).fill_diagonal_(1)
     torch.testing.assert_close(prototypes @ prototypes.T, expected)
 
@@ -59,7 +59,7 @@ def literal_supcon(anchors, targets, labels, tau, itself=False):
 def test_contrasts_equal_their_equations_and_have_finite_gradients(seed, images, old, gamma):
     torch.manual_seed(seed)
     z, other = normalize(torch.randn(2, 2 * images, 5, dtype=torch.float64), dim=2)
-    labels, prototypes = torch.randint(4, (images,)).repeat(2), losses.simplex(4, 5).double()
+    labels, prototypes = torch.randint(4, (images,)).repeat(2), losses.random_simplex(4, 5).double()
     expected = [
         *literal_fnc2(z, labels, prototypes, old, 0.5, gamma),
         *literal_supcon(z, z, labels, 0.1),
@@ -69,7 +69,7 @@ def test_contrasts_equal_their_equations_and_have_finite_gradients(seed, images,
         [
             losses.focal_contrast(z.requires_grad_(), labels, prototypes, old, 0.5, gamma),
             losses.supervised_contrast(z, labels, 0.1),
-            losses.contrastive_relations(z, other, labels, 0.07)[None],
+            losses.contrastive_relation_loss(z, other, labels, 0.07)[None],
         ]
     )
     assert found.tolist() == pytest.approx(expected)

@@ -33,7 +33,7 @@ def stopped_and_resumed(folder, words):
 
     with pytest.raises(Stop):
         train(folder, *words, "train.checkpoint_seconds=0", observe=stop)
-    assert bool(checkpoints.newest(folder / "checkpoints").optimisers) == bool(epochs)
+    assert bool(checkpoints.load_newest(folder / "checkpoints").optimisers) == bool(epochs)
     return train(folder, *words)
 
 
@@ -69,14 +69,14 @@ def test_it_grows_over_three_tasks_and_is_scored_under_every_protocol(run):
     model = model_folder.load(run.folder / "model")
     assert [cluster.number for cluster in model.table.clusters] == list(range(6))
     assert sum(cluster.images for cluster in model.table.clusters) == 6 * 16
-    assert summary["stored"]["images"] == len(model.method.kept().images)
+    assert summary["stored"]["images"] == len(model.method.get_kept_images().images)
     assert (summary["stored"]["images"] > 0) == (
         config.method.name not in KEEP_NO_IMAGES and "method.prediction=prototypes" not in run.words
     )
     on_disk = sum(file.stat().st_size for file in run.folder.glob("model/*.safetensors"))
     assert summary["stored"]["bytes"] == pytest.approx(on_disk, abs=50_000)
     assert summary["stored"]["bytes"] >= 4 * summary["parameters"]["total"] > 0
-    assert set(run.foreseen.metrics) == set(results.metrics(summary))
+    assert set(run.foreseen.metrics) == set(results.flatten_metrics(summary))
 
 
 def test_it_repeats_and_resumes_exactly_whatever_its_unused_settings_are(run, tmp_path):

@@ -5,7 +5,7 @@ import torch
 from torch.nn.functional import mse_loss, normalize
 
 from fbcc.losses import contrastive as losses
-from fbcc.networks.sizes import count
+from fbcc.networks.sizes import count_parameters
 from tests.support import tiny, trainer_in_task, untrained_model
 
 pytestmark = pytest.mark.usefixtures("few_drift_probes")
@@ -31,7 +31,7 @@ def test_each_phase_changes_its_own_modules_and_no_others():
         return run_student(views)
 
     student.module = spy
-    method.step(next(trainer.inputs.epoch(1, 16)), trainer.learners)
+    method.step(next(trainer.inputs.iter_batches(1, 16)), trainer.learners)
     assert changed(between, method) == {"student"}
 
 
@@ -45,21 +45,21 @@ def test_a_step_minimises_the_weighted_sum_of_the_papers_terms():
         "student_contrastive": 1.5,
     }
     trainer = in_task(3, *(f"method.weights.{name}={weight}" for name, weight in scale.items()))
-    method, batch = trainer.method.train(), next(trainer.inputs.epoch(1, 16))
-    twin, form = deepcopy(method), losses.Form(0.5, True)
+    method, batch = trainer.method.train(), next(trainer.inputs.iter_batches(1, 16))
+    twin, form = deepcopy(method), losses.ContrastForm(0.5, True)
     method.step(batch, trainer.learners)
 
     h = twin.teacher(batch.views())
     z, p = twin.projector(h), twin.heads[-1](twin.cluster_layer(h)).softmax(dim=2)
     old = [
-        losses.distillation(g(z), student(batch.views()), form)
+        losses.distillation_loss(g(z), student(batch.views()), form)
         for g, student in zip(twin.predictors, twin.past, strict=True)
     ]
     prototypes = twin.prototypes[:5][twin.prototypes[:5].any(dim=1)]
     forward = 0.5 * losses.instance_contrast(z, prototypes, form) + 2 * (old[0] + old[1]) / 2
-    forward += 3 * losses.cluster_contrast(p, losses.Form(1, True)) - 0.25 * losses.entropy(p)
+    forward += 3 * losses.cluster_contrast(p, losses.ContrastForm(1, True)) - 0.25 * losses.entropy(p)
     s = twin.student(batch.views())
-    backward = 4 * mse_loss(s, h.detach()) + 1.5 * losses.distillation(method.projector(s), z, form)
+    backward = 4 * mse_loss(s, h.detach()) + 1.5 * losses.distillation_loss(method.projector(s), z, form)
     for loss, name in ((forward, "teacher"), (backward, "student")):
         expected = torch.autograd.grad(loss, list(getattr(twin, name).parameters()))
         torch.testing.assert_close(
@@ -74,8 +74,8 @@ def test_at_most_m_students_are_held(most):
     for task in range(1, 6):
         method.start_task(2)
         assert len(method.past) == len(method.predictors) == min(task, most) - 1
-        assert method.parameter_counts()["students"] == min(task, most) * count(method.student)
-        assert sum(method.parameter_counts().values()) == count(method) + method.prototypes.numel()
+        assert method.count_parameters_by_role()["students"] == min(task, most) * count_parameters(method.student)
+        assert sum(method.count_parameters_by_role().values()) == count_parameters(method) + method.prototypes.numel()
 
 
 def test_the_window_holds_the_newest_students_and_the_next_starts_from_the_last():
@@ -119,12 +119,12 @@ def test_the_papers_ablations():
     (frozen,) = copied.method.past
     torch.testing.assert_close(frozen[0].state_dict(), copied.method.teacher.state_dict())
     assert set(copied.run_epoch(1).losses) == {"contrastive", "clustering", "entropy", "distillation"}
-    assert copied.method.parameter_counts()["students"] == 0
+    assert copied.method.count_parameters_by_role()["students"] == 0
 
 
 def test_old_heads_are_held_to_their_frozen_students_in_bounded_memory():
     trainer = in_task(4, "method.weights.old_heads=1")
-    method, batch = trainer.method.train(), next(trainer.inputs.epoch(1, 16))
+    method, batch = trainer.method.train(), next(trainer.inputs.iter_batches(1, 16))
     twin, terms = deepcopy(method), []
     for (student, _), (layer, _), head in zip(twin.past, twin.old_heads, twin.heads[1:3], strict=True):
         target = head(layer(student(batch.views()))).softmax(dim=2)

@@ -6,8 +6,8 @@ import torch
 from torch.nn.functional import cosine_similarity
 
 from fbcc import ContinualClusterer
-from fbcc.data.batches import TaskInputs
-from fbcc.evaluation.metrics import matched
+from fbcc.data.pixels import TaskPixels
+from fbcc.evaluation.metrics import mark_correct
 from fbcc.model import folder as model_folder
 from fbcc.training.summary import summarise
 from tests.methods.variants import ON_PIXELS
@@ -26,7 +26,7 @@ def outcome(folder, *words):
     scores = summarise(train(folder, *FOUR_DIGITS, *words))["scores"]
     config, method = tiny(*FOUR_DIGITS, *words), model_folder.load(folder / "model").method
     (sample,) = scored_samples(config)
-    images = TaskInputs(sample.inputs, config.augment, CPU, 0, 1)
+    images = TaskPixels(sample.inputs, config.augment, CPU, 0, 1)
     with torch.no_grad():
         pairs = [
             torch.stack([method.embed(view) for view in views]) for turn in range(4) for views in images.views(turn)
@@ -54,4 +54,4 @@ def test_a_frozen_teacher_tells_stripes_apart(weights_file):
     learned = [picture(kind, seed) for kind in range(4) for seed in range(10)]
     unseen = [picture(kind, seed) for kind in range(4) for seed in (50, 51)]
     model = ContinualClusterer(4, settings=frozen_teacher(weights_file) | {"data.size": 24}).fit(learned)
-    assert matched(model.predict(unseen), np.repeat(range(4), 2)).all()
+    assert mark_correct(model.predict(unseen), np.repeat(range(4), 2)).all()

@@ -10,10 +10,10 @@ from sklearn.metrics import adjusted_rand_score
 
 import fbcc
 from fbcc import BadInput, ContinualClusterer
-from fbcc.config.reading import read_words
+from fbcc.config.reading import parse_overrides
 from fbcc.methods.replay import Replay
 from fbcc.networks.on_rows import ROW_STUDENTS
-from fbcc.networks.sizes import count
+from fbcc.networks.sizes import count_parameters
 from fbcc.networks.students import build_row_student
 from tests.support import LOCAL, ROOT, frozen_teacher, on_rows, picture, points, tiny, trainer_in_task, write_pictures
 
@@ -27,7 +27,7 @@ def run(tmp_path):
     def run(*words, **arrays):
         arrays = {"embeddings": points(range(6), count=40), "labels": np.repeat(range(6), 40)} | arrays
         np.savez(tmp_path / "features.npz", **{name: array for name, array in arrays.items() if array is not None})
-        settings = read_words([*BRIEF, f"data.path={tmp_path / 'features.npz'}", *words])
+        settings = parse_overrides([*BRIEF, f"data.path={tmp_path / 'features.npz'}", *words])
         return fbcc.train("features", settings, workspace=tmp_path / "work")
 
     return run
@@ -101,11 +101,11 @@ def test_what_cannot_work_is_refused_before_anything_trains(run, words, arrays, 
 @pytest.mark.parametrize("word", ["method.student=gated", "method.assignment=gaussians", "method.weights.replay=1"])
 def test_what_needs_features_is_refused_on_pixels(word, tmp_path):
     with pytest.raises(BadInput, match="as in the preset features"):
-        fbcc.train("digits", read_words([word, *LOCAL]), workspace=tmp_path)
+        fbcc.train("digits", parse_overrides([word, *LOCAL]), workspace=tmp_path)
 
 
 def test_the_students_differ_in_size():
-    assert len({count(build_row_student(name, 128, 384)) for name in ROW_STUDENTS}) == len(ROW_STUDENTS)
+    assert len({count_parameters(build_row_student(name, 128, 384)) for name in ROW_STUDENTS}) == len(ROW_STUDENTS)
 
 
 @pytest.mark.parametrize("diagonal", [False, True])
@@ -115,7 +115,7 @@ def test_replayed_rows_have_their_clusters_means_and_spread(diagonal):
     rows = torch.randn(10_000, 3) @ torch.tensor([[1, 1, 0], [0, 1, 0], [0, 0, 0.5]]) + 5 * assigned[:, None]
     replay.start_task(3)
     replay.density.add(rows, assigned, range(3))
-    batch = next(trainer_in_task(1, tiny(*on_rows())).inputs.epoch(1, 16))
+    batch = next(trainer_in_task(1, tiny(*on_rows())).inputs.iter_batches(1, 16))
     made_up, clusters = replay.sample(batch._replace(draws=torch.rand(2, 20_000, 3)))
     assert (clusters.bincount() / len(clusters)).tolist() == pytest.approx([0.5, 0, 0.5], abs=0.02)
     covariance = torch.tensor([[1, 1, 0], [1, 2, 0], [0, 0, 0.25]])
@@ -125,12 +125,12 @@ def test_replayed_rows_have_their_clusters_means_and_spread(diagonal):
 
 def test_the_replay_term_is_its_equation():
     trainer = trainer_in_task(2, tiny(*on_rows(), "method.weights.replay=1"))
-    method, batch = trainer.method.train(), next(trainer.inputs.epoch(1, 16))
+    method, batch = trainer.method.train(), next(trainer.inputs.iter_batches(1, 16))
     twin = deepcopy(method)
     method.step(batch, trainer.learners)
     old_rows, old_clusters = twin.replay.sample(batch)
-    to_their_clusters = -twin.by_heads(old_rows)[range(16), old_clusters].mean()
-    to_the_new_head = -twin.by_heads(batch.views().flatten(0, 1))[:, 2:].exp().sum(dim=1).log().mean()
+    to_their_clusters = -twin.score_with_heads(old_rows)[range(16), old_clusters].mean()
+    to_the_new_head = -twin.score_with_heads(batch.views().flatten(0, 1))[:, 2:].exp().sum(dim=1).log().mean()
     torch.testing.assert_close(trainer.losses["replay"], to_their_clusters + to_the_new_head)
     assert not torch.equal(method.heads[0].weight, twin.heads[0].weight)
 
@@ -138,7 +138,7 @@ def test_the_replay_term_is_its_equation():
 def test_a_model_of_photos_predicts_learns_on_exports_and_shares_its_backbone(tmp_path, weights_file, cli):
     for kind in range(4):
         write_pictures(tmp_path / "photos" / str(kind), [kind], count=20)
-    settings = frozen_teacher(weights_file) | read_words([*BRIEF, "method.name=fbcc", "data.size=24"])
+    settings = frozen_teacher(weights_file) | parse_overrides([*BRIEF, "method.name=fbcc", "data.size=24"])
     settings |= {"data.path": tmp_path / "photos"}
     first, second = (fbcc.train("photos", settings | {"seed": seed}, workspace=tmp_path / "work") for seed in (0, 1))
     assert first["config"]["method"]["assignment"] == "gaussians" and first["parameters"]["students"]

@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 
 from fbcc import BadInput
 from fbcc.basics import seeds
-from fbcc.clustering.partition import fitted_k_means
+from fbcc.clustering.partition import fit_k_means
 from fbcc.data.images.shape import Shape
 from fbcc.methods.memories import Queue, Reservoir
 from fbcc.methods.settings import TrainedSettings
@@ -26,7 +26,7 @@ def in_task_2(*words):
     """The trainer after an epoch of each task, and its next batch."""
     trainer = trainer_in_task(2, tiny("train.batch_size=8", *words))
     trainer.run_epoch(1)
-    return trainer, next(trainer.inputs.epoch(2, 8, epochs=2))
+    return trainer, next(trainer.inputs.iter_batches(2, 8, epochs=2))
 
 
 def step(trainer, batch):
@@ -73,17 +73,19 @@ def test_cassle_follows_its_equations_and_leaves_the_past_alone(base):
 
 def test_cassle_without_distillation_is_fine_tuning():
     trainer, _ = in_task_2("method.name=cassle", "method.base=simclr", "method.distillation=0")
-    assert list(trainer.losses) == ["simclr"] and trainer.method.parameter_counts()["copies"] == 0
+    assert list(trainer.losses) == ["simclr"] and trainer.method.count_parameters_by_role()["copies"] == 0
 
 
 @pytest.mark.parametrize("base", ["simsiam", "barlow"])
 def test_lump_learns_from_blends_with_its_reservoir(base):
     trainer, batch = in_task_2("method.name=lump", f"method.base={base}", "method.embedding=8", "method.mixup=5")
     was, losses = step(trainer, batch)
-    random = batch.choices("mixup")
+    random = batch.make_rng("mixup")
     share = random.beta(5, 5)
     z = was.projector(
-        was.encoder(share * batch.views() + (1 - share) * batch.of(was.reservoir.draw(8, random)["images"]).views())
+        was.encoder(
+            share * batch.views() + (1 - share) * batch.with_images(was.reservoir.draw(8, random)["images"]).views()
+        )
     )
     p = was.predictor(z) if base == "simsiam" else None
     expected = barlow(*z) if p is None else -(mean_cos(p[0], z[1]) + mean_cos(p[1], z[0])) / 2
@@ -121,9 +123,9 @@ def test_a_queue_holds_the_newest_keys(size, pushes):
 def test_ccl_follows_its_equations_and_fills_both_queues():
     trainer, batch = in_task_2("method.name=ccl", "method.momentum=0.9", "method.temperature=0.2")
     was, losses = step(trainer, batch)
-    now, views, old = trainer.method, batch.views(), batch.replayed
+    now, views, old = trainer.method, batch.views(), batch.is_replayed
     assert 1 < old.sum() < 8
-    assert all(any(torch.equal(image, kept) for kept in was.replayed().images) for image in batch.images[old])
+    assert all(any(torch.equal(image, kept) for kept in was.get_replay_images().images) for image in batch.images[old])
     torch.testing.assert_close(now.key[1][0].weight, 0.9 * was.key[1][0].weight + 0.1 * was.projector[0].weight)
 
     plain = batch.images[old] / 255
@@ -144,13 +146,13 @@ def test_ccl_follows_its_equations_and_fills_both_queues():
 @pytest.mark.parametrize("most", [0, 3, 1000])
 def test_ccl_keeps_each_clusters_steadiest_images(most):
     trainer, _ = in_task_2("method.name=ccl", f"method.exemplars={most}")
-    method, earlier = trainer.method, len(trainer.method.kept().images)
+    method, earlier = trainer.method, len(trainer.method.get_kept_images().images)
     trainer.finish()
     with torch.no_grad():
-        plain, variance = method._steadiness(trainer.inputs)
-    assigned = fitted_k_means(plain, 2, seeds.derive(0, 2), starts=10).labels_
+        plain, variance = method._measure_view_variance(trainer.inputs)
+    assigned = fit_k_means(plain, 2, seeds.derive(0, 2), starts=10).labels_
     rows = [row for c in (0, 1) for row in sorted(np.flatnonzero(assigned == c), key=lambda row: variance[row])[:most]]
-    assert np.array_equal(method.replayed().images[earlier:], trainer.inputs.inputs[rows])
+    assert np.array_equal(method.get_replay_images().images[earlier:], trainer.inputs.inputs[rows])
 
 
 def test_cc_is_scored_on_the_clusters_that_hold_each_tasks_images(tmp_path):
@@ -174,10 +176,10 @@ def test_a_stam_layer_equals_a_loop_over_patches():
     settings = STAMSettings(short_term=20, matches=3, novelty=0.5)
     torch.manual_seed(0)
     layer, images = Layer(settings, 10, 1), torch.tensor(training_images(tiny(), 1)) / 255
-    layer.begin(images[:2])
+    layer.initialise(images[:2])
     short, long, matches, last = list(layer.short.clone()), [], [0] * 20, [0] * 20
     novelties = 0
-    for now, patches in enumerate(layer.patches(images), 1):
+    for now, patches in enumerate(layer.extract_patches(images), 1):
         threshold, closest, novel = np.quantile(layer.window, 0.5), {}, []
         for patch in patches:
             distance, index = min((float((patch - centroid).norm()), i) for i, centroid in enumerate(short + long))

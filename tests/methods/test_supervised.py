@@ -11,10 +11,10 @@ from torch.nn.functional import cross_entropy, normalize
 
 from fbcc import BadInput
 from fbcc.assigners.alignment import Alignment
-from fbcc.config.layers import preset_settings
+from fbcc.config.layers import load_preset
 from fbcc.data.augment import AugmentSettings
-from fbcc.data.batches import TaskInputs
 from fbcc.data.images.shape import Shape
+from fbcc.data.pixels import TaskPixels
 from fbcc.losses import supervised as losses
 from fbcc.methods.fnc2 import FNC2Settings
 from fbcc.methods.gcr import match_gradients
@@ -52,10 +52,10 @@ def test_fnc2s_step():
     was, terms = step(trainer, batch)
     z, labels = unit(was.projector(was.encoder(batch.views()))), batch.labels.repeat(2)
     u, past, seen = normalize(was.predictor(z), dim=1), unit(was.past(batch.views())), was.prototypes[:4]
-    assert 0 < batch.replayed.sum() < 8 and torch.equal(batch.replayed, batch.labels < 2)
+    assert 0 < batch.is_replayed.sum() < 8 and torch.equal(batch.is_replayed, batch.labels < 2)
     contrast = losses.focal_contrast(z, labels, seen, 2, 0.5, was.settings.gamma)[labels >= 2].sum() / 16 * 0.5 / 0.07
-    ird = losses.instance_relations(u, past, 0.2, was.settings.kappa_past)
-    expected = {"fnc2": contrast, "ird": ird, "sprd": losses.prototype_relations(u, past, seen, 0.2, 0.1)}
+    ird = losses.instance_relation_loss(u, past, 0.2, was.settings.kappa_past)
+    expected = {"fnc2": contrast, "ird": ird, "sprd": losses.prototype_relation_loss(u, past, seen, 0.2, 0.1)}
     assert terms == pytest.approx({name: float(value) for name, value in expected.items()}, rel=1e-4)
 
 
@@ -71,7 +71,7 @@ def test_alpha_weighs_the_two_distillations():
     trainer, _ = in_task_2("method.name=fnc2", "method.distillation=2", QUICK)
     given_weights = {}
     trainer.learners["network"].minimise = lambda **terms: given_weights.update({k: v[0] for k, v in terms.items()})
-    trainer.step(next(trainer.inputs.epoch(1, 8, epochs=2)))
+    trainer.step(next(trainer.inputs.iter_batches(1, 8, epochs=2)))
     assert given_weights == pytest.approx({"fnc2": 1, "ird": 2 * 0.8, "sprd": 2 * 0.2})  # In epoch 1 of 2.
 
 
@@ -79,8 +79,10 @@ def test_fnc2s_first_task_does_not_depend_on_its_distillation(tmp_path):
     changed = ["stability=sprd", "distillation=3", "predictor=false", "kappa=1", "kappa_past=1", "zeta=1"]
     changed += ["zeta_past=1", "alpha_start=0", "alpha_stop=0.1"]
     configs = [tiny("method.name=fnc2", QUICK, *(f"method.{word}" for word in words)) for words in ([], changed)]
-    assert configs[0].through(1) == configs[1].through(1) and configs[0].through(2) != configs[1].through(2)
-    assert len(configs[0].through(2)) - len(configs[0].through(1)) == len(changed)
+    assert configs[0].prefix_settings(1) == configs[1].prefix_settings(1) and configs[0].prefix_settings(2) != configs[
+        1
+    ].prefix_settings(2)
+    assert len(configs[0].prefix_settings(2)) - len(configs[0].prefix_settings(1)) == len(changed)
     for index, words in enumerate(([], changed)):
         train(tmp_path / str(index), "method.name=fnc2", QUICK, *(f"method.{word}" for word in words), last_task=1)
     assert weights(tmp_path / "0") == weights(tmp_path / "1")
@@ -98,7 +100,7 @@ def test_both_buffers_are_reported(tmp_path, words, expected):
 def test_alignment_follows_a_drift_that_it_sees_only_in_new_images():
     torch.manual_seed(0)
     old, new, turn = torch.randn(200, 6), torch.randn(200, 6), torch.linalg.qr(torch.randn(6, 6)).Q
-    prototypes, weights = losses.simplex(4, 3), torch.ones(200)
+    prototypes, weights = losses.random_simplex(4, 3), torch.ones(200)
     old_targets, new_targets = prototypes[(old[:, 0] > 0).long()], prototypes[2 + (new[:, 1] > 0).long()]
     followed, stale, with_images = Alignment(6, 3), Alignment(6, 3), Alignment(6, 3)
     for each in (followed, stale):
@@ -119,8 +121,8 @@ def test_nearest_prototype_keeps_old_classes_and_learns_new_ones(tmp_path):
 
 def test_training_never_sees_the_probes_images():
     trainer, _ = in_task_2("method.name=fnc2", QUICK)
-    assert len(trainer.method.kept().images) == 32
-    assert all((batch.labels >= 2).all() for batch in trainer.inputs.epoch(1, 8))
+    assert len(trainer.method.get_kept_images().images) == 32
+    assert all((batch.labels >= 2).all() for batch in trainer.inputs.iter_batches(1, 8))
 
 
 def test_cila_weighs_distillation_by_earlier_losses_and_so_differs_from_co2l(tmp_path):
@@ -136,7 +138,7 @@ def test_cila_weighs_distillation_by_earlier_losses_and_so_differs_from_co2l(tmp
 
 def test_icarls_step_and_means():
     trainer, batch = in_task_2("method.name=icarl", "method.buffer=21")
-    assert Counter(trainer.method.replayed().labels.tolist()) == {0: 10, 1: 10}
+    assert Counter(trainer.method.get_replay_images().labels.tolist()) == {0: 10, 1: 10}
     was, terms = step(trainer, batch)
     ours, past = (network(batch.weak_view())[0].sigmoid() for network in (lambda x: was.head(was.encoder(x)), was.past))
     total = 0
@@ -147,8 +149,8 @@ def test_icarls_step_and_means():
     assert terms["classification"] == pytest.approx(float(total) / 32, rel=1e-4)
 
     trainer.finish()
-    method, before = trainer.method.requires_grad_(False), was.replayed()
-    images, labels = method.replayed()
+    method, before = trainer.method.requires_grad_(False), was.get_replay_images()
+    images, labels = method.get_replay_images()
     assert Counter(labels.tolist()) == dict.fromkeys(range(4), 5)
     assert torch.equal(images[labels == 1], before.images[before.labels == 1][:5])
     mean = normalize(method.encoder(images[labels == 3] / 255), dim=1).mean(dim=0)
@@ -162,9 +164,13 @@ def test_herding():
 def test_ders_step():
     trainer, batch = in_task_2("method.name=der", "method.label_replay=0.5")
     was, terms = step(trainer, batch)
-    random = batch.choices("replay")
+    random = batch.make_rng("replay")
     first, second = was.reservoir.draw(8, random), was.reservoir.draw(8, random)
-    views = [batch, batch.of(first["images"], "logit_replay"), batch.of(second["images"], "label_replay")]
+    views = [
+        batch,
+        batch.with_images(first["images"], "logit_replay"),
+        batch.with_images(second["images"], "label_replay"),
+    ]
     own, by_logits, by_label = (was.head(was.encoder(each.weak_view()[0])) for each in views)
     expected = [cross_entropy(own, batch.labels), ((by_logits - first["logits"]) ** 2).mean()]
     expected.append(cross_entropy(by_label, second["labels"]))
@@ -179,10 +185,10 @@ def test_gcrs_step_gradients_and_shares():
         "method.name=gcr", "method.buffer=13", "method.contrast_replay=1", "method.max_classes=6"
     )
     was, terms = step(trainer, batch)
-    random = batch.choices("replay")
+    random = batch.make_rng("replay")
     for term in ("logit_replay", "label_replay", "contrast_replay"):
         draw = was._draw(8, random)
-        drawn, labels = batch.of(draw["images"], term), draw["labels"]
+        drawn, labels = batch.with_images(draw["images"], term), draw["labels"]
         logits = was.head(was.encoder(drawn.views() if term == "contrast_replay" else drawn.weak_view()))
         if term == "contrast_replay":
             each = torch.tensor(list(literal_supcon(unit(logits), unit(logits), labels.repeat(2), 0.07)))
@@ -200,7 +206,7 @@ def test_gcrs_step_gradients_and_shares():
         loss = weight * (0.5 * cross_entropy(logits, label) + 0.1 * ((logits - stored) ** 2).mean())
         gradients.append(torch.cat([part.flatten() for part in torch.autograd.grad(loss, method.head.parameters())]))
     gradients = torch.stack(gradients).double()
-    torch.testing.assert_close(method._gradient_products(items), gradients @ gradients.T, rtol=1e-3, atol=1e-6)
+    torch.testing.assert_close(method._compute_gradient_products(items), gradients @ gradients.T, rtol=1e-3, atol=1e-6)
     for epoch in range(2, 6):  # Until it gets enough images right to fill its pool.
         trainer.run_epoch(epoch)
     trainer.finish()
@@ -218,10 +224,13 @@ def test_a_coreset_stands_for_all_gradients():
 def test_ocdnets_step():
     trainer, batch = in_task_2("method.name=ocdnet", "method.momentum=0.75", "method.update_chance=1")
     was, terms = step(trainer, batch)
-    random = batch.choices("replay")
+    random = batch.make_rng("replay")
     draw = was.reservoir.draw(8, random)
     turns, old = torch.tensor(random.permutation(16) % 4), draw["labels"]
-    new_views, old_views = batch.weak_and_rotated(turns[:8]), batch.of(draw["images"]).weak_and_rotated(turns[8:])
+    new_views, old_views = (
+        batch.weak_and_rotated_views(turns[:8]),
+        batch.with_images(draw["images"]).weak_and_rotated_views(turns[8:]),
+    )
     features = was.encoder(torch.cat([new_views[0], old_views[0], new_views[1], old_views[1]]))
     logits, z = was.head(features[:16]), normalize(was.projector(features), dim=1)
     teachers = was.teacher["encoder"](old_views[0])
@@ -245,10 +254,10 @@ def test_exemplars_are_as_balanced_as_the_classes_allow(size, tasks):
     for counts in tasks:
         labels = np.repeat(range(len(sizes), len(sizes) + len(counts)), counts)
         sizes += counts
-        images = TaskInputs(labels.astype(np.uint8).reshape(-1, 1, 1, 1), AugmentSettings(), CPU, 0, 1, labels)
-        exemplars.admit(images, images.rows_by_class())
+        images = TaskPixels(labels.astype(np.uint8).reshape(-1, 1, 1, 1), AugmentSettings(), CPU, 0, 1, labels)
+        exemplars.admit(images, images.split_by_class())
     for first in (size, size // 2):
-        images, labels = exemplars.all().first(first)
+        images, labels = exemplars.get_images().take_first(first)
         held = labels.bincount(minlength=len(sizes)).tolist()
         assert images.flatten().tolist() == labels.tolist() and sum(held) == min(first, sum(sizes))
         assert all(count >= min(whole, max(held) - 1) for count, whole in zip(held, sizes, strict=True))
@@ -271,7 +280,7 @@ def test_refusals(words, message):
 
 def test_a_method_brings_its_published_schedule_unless_one_is_given():
     def schedule(**changes):
-        train = make_config(preset_settings("seq-tiny-imagenet"), changes).train
+        train = make_config(load_preset("seq-tiny-imagenet"), changes).train
         return train.epochs_in(1), train.epochs_in(2), train.batch_size
 
     assert schedule() == (500, 50, 512)

@@ -1,10 +1,10 @@
 """Every built-in method, and the settings under which it runs other code, as words for a tiny run."""
 
-from fbcc.methods.registry import BUILT_IN
+from fbcc.methods.registry import BUILT_IN_METHODS
 from tests.support import on_rows, tiny
 
 ONLY_ON_ROWS = ["baseline", "baseline++", "temi", "ceiling"]
-ON_PIXELS = [name for name in BUILT_IN if name not in ("frozen", "embeddings", *ONLY_ON_ROWS)]
+ON_PIXELS = [name for name in BUILT_IN_METHODS if name not in ("frozen", "embeddings", *ONLY_ON_ROWS)]
 SMALLER = {"max_classes": 9, "probe_epochs": 2}  # Room for a fourth task, and a short probe.
 
 

@@ -12,7 +12,7 @@ def test_a_cluster_of_several_parts_scores_their_sum_and_survives_storage(tmp_pa
     train(tmp_path)
     model, images = model_folder.load(tmp_path / "model"), torch.tensor(stream_of(tiny()).tasks[0].inputs) / 255
     scores, remoteness = model(images)
-    model.table = model.table.regrouped({5: 0}, model.assigner.parts, task=3)
+    model.table = model.table.with_destinations({5: 0}, model.assigner.parts, task=3)
     model_folder.save(model, tmp_path / "model")
     stored = model_folder.load(tmp_path / "model")
     assert stored.table == model.table
@@ -26,10 +26,10 @@ def test_a_cluster_of_several_parts_scores_their_sum_and_survives_storage(tmp_pa
 @given(st.lists(st.dictionaries(st.integers(0, 5), st.integers(0, 6) | st.none(), min_size=1), max_size=4))
 def test_parts_take_their_images_wherever_they_move_and_no_number_returns(moves):
     parts = [Part(1, images=2**number) for number in range(6)]
-    table = ClusterTable().regrouped({part: part // 2 for part in range(6)}, parts, task=1)
+    table = ClusterTable().with_destinations({part: part // 2 for part in range(6)}, parts, task=1)
     gone = set()
     for task, homes in enumerate(moves, 2):
-        before, table = table, table.regrouped(homes, parts, task)
+        before, table = table, table.with_destinations(homes, parts, task)
         cluster_of = {part: cluster for cluster in table.clusters for part in cluster.parts}
         assert len(cluster_of) == sum(len(cluster.parts) for cluster in table.clusters)
         assert all(cluster.images == sum(2**part for part in cluster.parts) > 0 for cluster in table.clusters)
@@ -47,6 +47,6 @@ def test_parts_take_their_images_wherever_they_move_and_no_number_returns(moves)
 
 def test_a_part_whose_images_were_not_recorded_leaves_both_sizes_unknown():
     parts = [Part(1, images=3), Part(1, images=4), Part(1, images=5)]
-    table = ClusterTable().regrouped({0: 0, 1: 0, 2: 1}, parts, task=1)
+    table = ClusterTable().with_destinations({0: 0, 1: 0, 2: 1}, parts, task=1)
     parts[1] = Part(1)
-    assert [cluster.images for cluster in table.regrouped({1: 1}, parts, task=2).clusters] == [None, None]
+    assert [cluster.images for cluster in table.with_destinations({1: 1}, parts, task=2).clusters] == [None, None]

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from fbcc import ContinualClusterer
-from fbcc.model.trimming import for_prediction
+from fbcc.model.trimming import trim_for_prediction
 from tests.support import frozen_teacher, picture, points
 
 IMAGES = [picture(kind, seed) for kind in range(3) for seed in range(10)]
@@ -35,7 +35,7 @@ def test_a_trimmed_model_answers_alike_without_the_dropped_means_or_any_image(se
     clusterer = ContinualClusterer(3, "digits", settings | {"train.epochs": 1}).fit(IMAGES).drop(1)
     model, expected = clusterer.model_, clusterer.predict_proba(IMAGES)
     means = [table[1] for name, table in model.state_dict().items() if name.endswith((".means", ".centres"))]
-    clusterer.model_ = trimmed = for_prediction(model)
+    clusterer.model_ = trimmed = trim_for_prediction(model)
     assert means and not any(holds(trimmed.assigner.state_dict().values(), mean) for mean in means)
     assert not any(tensor.any() for tensor in trimmed.state_dict().values() if tensor.dtype == torch.uint8)
     assert np.array_equal(clusterer.predict_proba(IMAGES), expected)

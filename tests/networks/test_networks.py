@@ -7,10 +7,10 @@ from torchvision.transforms.functional import to_tensor
 
 from fbcc.basics.errors import BadInput
 from fbcc.networks import batch_norm
-from fbcc.networks.encoder import trunk_of
-from fbcc.networks.heads import cluster_layer, instance_projector
+from fbcc.networks.encoder import extract_trunk
+from fbcc.networks.heads import build_cluster_layer, build_instance_projector
 from fbcc.networks.pretrained import PretrainedEncoder
-from fbcc.networks.sizes import count
+from fbcc.networks.sizes import count_parameters
 from fbcc.networks.students import PIXEL_STUDENTS, build_student
 from fbcc.networks.teachers import TeacherSettings, build_teacher
 from tests.support import picture
@@ -21,7 +21,7 @@ VIEWS = torch.rand(2, 2, 1, 32, 32)
 @pytest.mark.parametrize("name", PIXEL_STUDENTS)
 def test_students_and_their_trunks_have_the_widths_they_state(name):
     student = build_student(name, 24, channels=1, size=32)
-    trunk = trunk_of(student)
+    trunk = extract_trunk(student)
     assert student(VIEWS).shape == (2, 2, 24)
     assert trunk(VIEWS).shape == (2, 2, trunk.width)
 
@@ -33,9 +33,9 @@ def test_teachers_have_the_widths_they_state(arch):
 
 
 def test_sizes_equal_the_authors():
-    assert count(build_teacher(TeacherSettings(), 3, 32), cluster_layer(512)) == 11_439_168
-    assert count(build_student("squeezenet1_1", 512, 3, 32)) == 1_748_008
-    assert count(instance_projector(512)) == 328_320
+    assert count_parameters(build_teacher(TeacherSettings(), 3, 32), build_cluster_layer(512)) == 11_439_168
+    assert count_parameters(build_student("squeezenet1_1", 512, 3, 32)) == 1_748_008
+    assert count_parameters(build_instance_projector(512)) == 328_320
 
 
 def test_too_small_an_image_is_refused():

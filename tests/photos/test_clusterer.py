@@ -6,7 +6,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from fbcc import BadInput, ContinualClusterer, RunFailed
-from fbcc.evaluation.metrics import matched
+from fbcc.evaluation.metrics import mark_correct
 from tests.support import picture, write_pictures
 
 
@@ -29,7 +29,7 @@ def test_old_clusters_keep_their_numbers_across_saves_and_tasks(frozen, tmp_path
     later = ContinualClusterer.load(tmp_path / "model").partial_fit(pictures([2, 3, 4]), n_clusters=3)
     assert later.clusters_per_task_ == [2, 3]
     assert later.predict(old).tolist() == before.tolist()
-    assert matched(later.predict(old + new), np.repeat(range(5), 5)).all()
+    assert mark_correct(later.predict(old + new), np.repeat(range(5), 5)).all()
     probabilities = later.predict_proba(old + new)
     assert probabilities.sum(axis=1) == pytest.approx(1) and probabilities.shape == (25, 5)
     assert {path.suffix for path in (tmp_path / "model").glob("[!.]*")} == {".json", ".safetensors"}

@@ -80,7 +80,7 @@ def test_history_holds_no_frozen_teacher_and_only_so_many_trained_ones(weights_f
     held = [list(each.before.tensors) for each in frozen.model_.history[1:]]
     assert held[1:] == [[], []] and held[0] and all(name.startswith("assigner.") for name in held[0])
 
-    monkeypatch.setattr(history, "LEAST_ROOM", 0)
+    monkeypatch.setattr(history, "MIN_UNDO_BYTES", 0)
     trained, images = ContinualClusterer(2, "digits", {"train.epochs": 1}), pictures([0, 1])
     for task in range(1, 5):
         before = trained.partial_fit(images[task:]).predict_proba(images)
@@ -282,4 +282,6 @@ def test_left_out_distances_are_those_of_a_fit_without_the_image():
     offsets = features[1:] - means[own[1:]]
     inverse = (offsets.T @ offsets / 12 + density.ridge * torch.eye(16)).inverse()
     expected = [float(each @ inverse @ each) for each in features[0] - means]
-    assert density.left_out(density.distances(features), own)[0].tolist() == pytest.approx(expected, rel=1e-3)
+    assert density.leave_one_out_distances(density.distances(features), own)[0].tolist() == pytest.approx(
+        expected, rel=1e-3
+    )

@@ -35,7 +35,9 @@ class Page:
             for row, cluster in enumerate(self.model.predict(files).tolist())
         ]
         file, pictures = self.home / "page.html", list(zip(files, predictions, strict=True))
-        file.write_bytes(gallery.page("all", pictures, self.model.model_, self.home / "m", file, were_learned=True))
+        file.write_bytes(
+            gallery.render_page("all", pictures, self.model.model_, self.home / "m", file, were_learned=True)
+        )
         self.browser.get(file.as_uri())
         return self
 
@@ -186,7 +188,7 @@ def test_pictures_from_an_archive_have_no_link_and_can_be_moved(page):
 
 
 def test_a_large_gallery_loads_the_rest_from_files_and_fits_the_smallest_phone(page, monkeypatch):
-    monkeypatch.setattr(gallery, "MOST_THUMBNAILS", 6)
+    monkeypatch.setattr(gallery, "MAX_THUMBNAILS", 6)
     phone = {"width": 320, "height": 6000, "deviceScaleFactor": 1, "mobile": True}
     page.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
     page.model.name(page.b, "x" * 150)
@@ -221,10 +223,10 @@ def test_a_page_holds_no_absolute_path(cli, tmp_path):
 def test_pictures_that_a_browser_cannot_fetch_always_get_thumbnails(tmp_path, monkeypatch):
     files = sorted(write_pictures(tmp_path / "photos", [0, 1], 3).iterdir())
     model = ContinualClusterer(2, "digits", {"method.name": "kmeans"}).fit(files).model_
-    monkeypatch.setattr(gallery, "MOST_THUMBNAILS", 0)
-    monkeypatch.setattr(s3, "opened", lambda image: files[0].open("rb"))
-    pictures = [(path, Prediction(1, 0, 0.9, None, None)) for path in (files[0], s3.path("s3://bucket/a.png"))]
-    content = gallery.page("all", pictures, model, Path("m"), tmp_path / "page.html")
+    monkeypatch.setattr(gallery, "MAX_THUMBNAILS", 0)
+    monkeypatch.setattr(s3, "open_object", lambda image: files[0].open("rb"))
+    pictures = [(path, Prediction(1, 0, 0.9, None, None)) for path in (files[0], s3.parse_path("s3://bucket/a.png"))]
+    content = gallery.render_page("all", pictures, model, Path("m"), tmp_path / "page.html")
     assert content.count(b'"/9j/') == 1 and b"cannot tell whether a picture is unfamiliar" in content
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import fbcc
 from fbcc import BadInput, ContinualClusterer
-from fbcc.photos.learning import repeats
+from fbcc.photos.learning import repeated_tasks
 from fbcc.tracking.served import ServedModel
 from tests.support import picture, points, write_pictures
 
@@ -44,11 +44,11 @@ def test_rounding_does_not_hide_a_repeat_and_one_other_row_is_no_repeat(rows, se
     random = np.random.default_rng(seed)
     batch = random.normal(size=(rows, 16))
     model = ContinualClusterer(1, "embeddings").fit(points([0])).model_
-    model.history[0].receipt.update(repeats.signature(batch))
+    model.history[0].receipt.update(repeated_tasks.compute_signature(batch))
     rounded = random.permutation(batch) * (1 + 1e-6 * random.normal(size=batch.shape))
-    assert repeats.task_that_learned(model, repeats.signature(rounded)) == 1
+    assert repeated_tasks.find_learned_task(model, repeated_tasks.compute_signature(rounded)) == 1
     batch[0] = random.normal(size=16)
-    assert repeats.task_that_learned(model, repeats.signature(batch)) is None
+    assert repeated_tasks.find_learned_task(model, repeated_tasks.compute_signature(batch)) is None
 
 
 def test_damaged_embeddings_are_named_or_skipped_and_the_others_keep_their_indices(cli, tmp_path):

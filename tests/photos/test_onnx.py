@@ -7,7 +7,7 @@ import pytest
 from fbcc import BadInput, ContinualClusterer, RunFailed
 from fbcc.assigners.registry import ASSIGNERS
 from fbcc.clustering.gaussians import Gaussians
-from fbcc.photos.predict import predict
+from fbcc.photos.prediction.predict import predict
 from fbcc.runtime.placement import ScaleSettings
 from tests.support import picture
 

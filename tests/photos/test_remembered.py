@@ -2,7 +2,7 @@ import pytest
 
 from fbcc import BadInput, ContinualClusterer
 from fbcc.model import folder as model_folder
-from fbcc.photos.predict import predict
+from fbcc.photos.prediction.predict import predict
 from fbcc.runtime.placement import ScaleSettings
 from fbcc.storage.workspace import Workspace
 from tests.support import as_words, frozen_teacher, picture, write_pictures
@@ -18,7 +18,7 @@ def test_only_new_pixels_or_another_teacher_are_embedded_again(cli, tmp_path, we
 
     def newly_embedded(expected=None):
         embedded.clear()
-        assert predict(model, files, HERE, remember_in=workspace) == expected or expected is None
+        assert predict(model, files, HERE, cache_workspace=workspace) == expected or expected is None
         return len(embedded)
 
     assert [newly_embedded(plain), newly_embedded(plain)] == [24, 0]
@@ -34,7 +34,7 @@ def test_only_new_pixels_or_another_teacher_are_embedded_again(cli, tmp_path, we
     cli.run("clean")
     assert newly_embedded() == 24
     with pytest.raises(BadInput, match="--remember needs"):
-        predict(model, files, ScaleSettings(workers=2), remember_in=workspace)
+        predict(model, files, ScaleSettings(workers=2), cache_workspace=workspace)
 
 
 def test_the_commands_remember_only_when_asked(cli, tmp_path, weights_file):

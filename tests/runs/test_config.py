@@ -4,17 +4,17 @@ import sys
 import pytest
 
 from fbcc.basics.errors import BadInput
-from fbcc.config.layers import PRESETS, preset_settings
-from fbcc.config.reading import read_words, to_yaml
+from fbcc.config.layers import PRESETS, load_preset
+from fbcc.config.reading import parse_overrides, to_yaml
 from fbcc.runs.config import make_config
 from tests.support import LOCAL, ROOT, TINY, tiny, write_pictures
 
 
 @pytest.mark.parametrize("preset", [path.stem for path in PRESETS.glob("*.yaml")])
 def test_presets_survive_being_written_out(preset, tmp_path):
-    config = make_config(preset_settings(preset))
+    config = make_config(load_preset(preset))
     (tmp_path / "a.yaml").write_text(to_yaml(config.model_dump(mode="json")))
-    assert make_config(preset_settings(str(tmp_path / "a.yaml"))) == config
+    assert make_config(load_preset(str(tmp_path / "a.yaml"))) == config
     assert (config.method.flat().get("assignment") == "heads") == preset.startswith("paper-")
 
 
@@ -36,12 +36,12 @@ def test_training_and_prediction_need_no_ray_mlflow_or_optuna(tmp_path):
 
 
 def test_naming_a_method_brings_its_own_defaults_and_sets_the_others_aside():
-    digits = preset_settings("digits")
+    digits = load_preset("digits")
     lump = make_config(digits, {"method.students": 2}, {"method.name": "lump", "method.buffer": 9}).method
     assert (lump.buffer, lump.optimiser) == (9, digits["methods.lump.optimiser"])
     back = make_config(digits, {"method.students": 2}, {"method.name": "lump"}, {"method.name": "fbcc"}).method
     assert (back.students, back.student) == (2, digits["method.student"])
-    published = make_config(preset_settings("paper-cifar10"), {"method.name": "cassle", "method.base": "byol"}).method
+    published = make_config(load_preset("paper-cifar10"), {"method.name": "cassle", "method.base": "byol"}).method
     assert (published.optimiser, published.learning_rate, published.hidden) == ("lars", 1.0, 4096)
 
 
@@ -58,11 +58,11 @@ def test_naming_a_method_brings_its_own_defaults_and_sets_the_others_aside():
 )
 def test_a_setting_that_the_method_lacks_is_refused(words, message):
     with pytest.raises(BadInput, match=message):
-        make_config(preset_settings("digits"), read_words(words.split()))
+        make_config(load_preset("digits"), parse_overrides(words.split()))
 
 
 def test_a_frozen_teacher_is_a_method_of_its_own():
-    photos = preset_settings("photos")
+    photos = load_preset("photos")
     for words, name in [({}, "frozen"), ({"method.name": "frozen"}, "frozen"), ({"teacher.fine_tune": True}, "fbcc")]:
         assert make_config(photos, words).method.name == name
     for words in ({"method.name": "fbcc"}, {"method.students": 5}):

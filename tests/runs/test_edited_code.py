@@ -81,20 +81,20 @@ def test_a_notebooks_definition_depends_on_the_modules_that_it_uses(library, tmp
     (tmp_path / "script.py").write_text(script)
     exec(compile(script, tmp_path / "script.py", "exec"), {"__name__": "__main__"})
     plugins.load([])
-    assert set(plugins.loaded()[0].imported) == {"mine", "mine.losses", "mine.scales"}
+    assert set(plugins.list_loaded()[0].imported) == {"mine", "mine.losses", "mine.scales"}
 
 
 def test_an_installed_package_counts_whole_unless_fbcc_stands_on_it():
-    names = imports.named_in("import os, torch.nn, missing\nfrom yaml.loader import SafeLoader")
-    assert imports.reached_from(names) == ["yaml"] and len(imports.files_of("yaml")) > 5
+    names = imports.parse_imports("import os, torch.nn, missing\nfrom yaml.loader import SafeLoader")
+    assert imports.find_dependencies(names) == ["yaml"] and len(imports.find_module_files("yaml")) > 5
 
 
 def test_a_worker_with_other_code_than_its_driver_is_noticed(library, tmp_path):
     plugins.load([str(tmp_path / "plug.py")])
-    planned = code.digests(plugins.loaded())
-    assert not code.differing_here(planned)
+    planned = code.compute_digests(plugins.list_loaded())
+    assert not code.find_mismatches(planned)
     library.with_name("losses.py").write_text("term = None")
-    assert code.differing_here(planned | {code.OWN: "other"}) == [code.OWN, "the module mine.losses"]
+    assert code.find_mismatches(planned | {code.FBCC_SOURCE: "other"}) == [code.FBCC_SOURCE, "the module mine.losses"]
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import fbcc
 from fbcc.data.cutting import cut_stream, list_drawable
-from fbcc.data.dataset import Dataset
+from fbcc.data.reader import DatasetReader
 from fbcc.data.settings import DataSettings
 from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
@@ -46,8 +46,8 @@ def test_an_edit_of_images_that_only_another_seed_would_draw_is_refused(command,
     assert run(shutil.copy(rows_file, tmp_path / "moved.npz"))["outcome"][0] == first["outcome"][0]
 
     data = {"data.name": "embeddings", "data.path": rows_file, "data.tasks": [2, 2]}
-    dataset = Dataset(DataSettings(**{key[5:]: value for key, value in data.items()}), tmp_path)
-    streams = [cut_stream(dataset, DataSettings(tasks=[2, 2], draw=draw)) for draw in (None, int(command is fbcc.tune))]
+    reader = DatasetReader(DataSettings(**{key[5:]: value for key, value in data.items()}), tmp_path)
+    streams = [cut_stream(reader, DataSettings(tasks=[2, 2], draw=draw)) for draw in (None, int(command is fbcc.tune))]
     drawn = {label for stream in streams for task in stream.tasks for label in task.scored.labels}
     replace_classes(rows_file, [min(set(range(8)) - drawn)])
     with pytest.raises(fbcc.BadInput, match="the data that its seeds draw from was edited"):
@@ -97,9 +97,9 @@ def test_a_photo_beyond_the_cap_counts_only_if_a_seed_can_draw_it(tmp_path):
 )
 def test_no_seed_draws_an_image_that_the_key_leaves_out(choices):
     settings = DataSettings(**choices)
-    dataset = Dataset(settings, cache=None)
-    drawable = dataset.read(np.array(list_drawable(dataset.source, settings.model_copy(update={"draw": None}))))
-    assert set(np.concatenate(cut_stream(dataset, settings).list_arrays())) <= set(drawable)
+    reader = DatasetReader(settings, cache=None)
+    drawable = reader.read(np.array(list_drawable(reader.source, settings.model_copy(update={"draw": None}))))
+    assert set(np.concatenate(cut_stream(reader, settings).list_arrays())) <= set(drawable)
 
 
 def test_variants_are_the_same_computation_by_their_data_and_not_by_its_path(rows_file, tmp_path):

@@ -18,7 +18,7 @@ def previewed(*words):
     ["", "method.assignment=carried scoring.spectral=true", "method.name=cc", "method.name=icarl", "data.recurring=1"],
 )
 def test_it_names_the_metrics_that_the_run_ends_with(words, tmp_path):
-    measured = results.metrics(summarise(train(tmp_path, *words.split())))
+    measured = results.flatten_metrics(summarise(train(tmp_path, *words.split())))
     assert sorted(previewed(*words.split()).metrics) == sorted(measured)
 
 

@@ -10,14 +10,14 @@ import pytest
 
 import fbcc
 from fbcc import storage
-from fbcc.config.reading import read_words
+from fbcc.config.reading import parse_overrides
 from fbcc.experiments import forecast, timing
 from fbcc.methods.fbcc import FBCC
 from fbcc.runs.workspace import cleaning, status
 from fbcc.storage.workspace import Workspace
 from tests.support import LOCAL, TINY, Cli, wait_for
 
-BRIEF = read_words([*TINY, *LOCAL, "name=s", "method.assignment=heads", "scoring.spectral=false"])
+BRIEF = parse_overrides([*TINY, *LOCAL, "name=s", "method.assignment=heads", "scoring.spectral=false"])
 
 
 @pytest.fixture(autouse=True)
@@ -78,10 +78,10 @@ def test_cleaning_spares_running_and_unfinished_work_and_every_result(tmp_path):
     workspace = Workspace(tmp_path)
     result = fbcc.train("digits", BRIEF, workspace=tmp_path)
     fbcc.ablate("student-count", BRIEF | {"seeds": 1}, workspace=tmp_path)
-    (shutil.copytree(workspace.run("s"), workspace.run("unfinished")) / "result.json").unlink()
+    (shutil.copytree(workspace.run_folder("s"), workspace.run_folder("unfinished")) / "result.json").unlink()
     before = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
     planned = cleaning.list_spare(workspace)
-    with storage.exclusive(workspace.study("s")):
+    with storage.lock_for_writing(workspace.study_folder("s")):
         assert len(cleaning.list_spare(workspace)) == 1
         assert sorted(map(cleaning.free, planned)) == [False, False, True]
     assert all(map(cleaning.free, cleaning.list_spare(workspace))) and not cleaning.list_spare(workspace)
@@ -92,7 +92,7 @@ def test_cleaning_spares_running_and_unfinished_work_and_every_result(tmp_path):
     }
     assert gone == {file for file in spare if "unfinished" not in file.parts}
     again = fbcc.train("digits", BRIEF | {"tracking.enabled": True}, workspace=tmp_path)
-    assert again["seconds"] == result["seconds"] and not list(workspace.run("s").glob("checkpoints/task-*"))
+    assert again["seconds"] == result["seconds"] and not list(workspace.run_folder("s").glob("checkpoints/task-*"))
     assert len(Cli(tmp_path).mlflow.get_metric_history(again["run_id"], "loss/entropy")) == 6
 
 

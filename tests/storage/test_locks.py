@@ -36,36 +36,36 @@ with storage.{context}(pathlib.Path(sys.argv[1])):
 
 def test_a_lock_ends_with_its_process_and_asking_does_not_disturb_it(tmp_path):
     with killed_within("exclusive", tmp_path):
-        assert storage.is_held(tmp_path)
-        with pytest.raises(InUse), storage.exclusive(tmp_path):
+        assert storage.is_locked(tmp_path)
+        with pytest.raises(InUse), storage.lock_for_writing(tmp_path):
             pass
-        assert storage.is_held(tmp_path)
-    assert not storage.is_held(tmp_path)
-    with storage.exclusive(tmp_path):
-        assert storage.is_held(tmp_path)
+        assert storage.is_locked(tmp_path)
+    assert not storage.is_locked(tmp_path)
+    with storage.lock_for_writing(tmp_path):
+        assert storage.is_locked(tmp_path)
     assert not list(tmp_path.iterdir())
 
 
 def test_asking_creates_nothing(tmp_path):
-    assert not storage.is_held(tmp_path)
-    assert not storage.is_held(tmp_path / "absent")
+    assert not storage.is_locked(tmp_path)
+    assert not storage.is_locked(tmp_path / "absent")
     assert not list(tmp_path.iterdir())
 
 
 def test_readers_share_a_folder_and_keep_a_writer_out(tmp_path):
     with killed_within("reading", tmp_path):
-        with storage.reading(tmp_path):
-            assert not storage.is_held(tmp_path)
-        with pytest.raises(InUse), storage.exclusive(tmp_path):
+        with storage.lock_for_reading(tmp_path):
+            assert not storage.is_locked(tmp_path)
+        with pytest.raises(InUse), storage.lock_for_writing(tmp_path):
             pass
-    with storage.exclusive(tmp_path):
-        assert storage.is_held(tmp_path)
+    with storage.lock_for_writing(tmp_path):
+        assert storage.is_locked(tmp_path)
 
 
 def test_another_thread_can_release_a_lock(tmp_path):
     held = ExitStack()
-    held.enter_context(storage.exclusive(tmp_path))
-    with (tmp_path / storage.LOCK).open() as lock_file, ThreadPoolExecutor(1) as pool:
+    held.enter_context(storage.lock_for_writing(tmp_path))
+    with (tmp_path / storage.LOCK_FILE).open() as lock_file, ThreadPoolExecutor(1) as pool:
         pool.submit(held.close).result()
         fcntl.flock(lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # Raises if it is still locked.
 
@@ -75,7 +75,7 @@ def test_writers_never_overlap_although_each_deletes_the_lock_file(tmp_path):
 
     def write(writer):
         for _ in range(150):
-            with suppress(InUse), storage.exclusive(tmp_path):
+            with suppress(InUse), storage.lock_for_writing(tmp_path):
                 inside.append(writer)
                 time.sleep(0)  # Lets another thread run.
                 crowds.append(len(inside))
@@ -89,13 +89,13 @@ def test_writers_never_overlap_although_each_deletes_the_lock_file(tmp_path):
 def test_a_half_written_file_is_deleted_only_once_its_writer_is_dead(tmp_path):
     with killed_within("replacing", tmp_path / "unfinished"):
         storage.write(tmp_path / "other", "text")
-        assert len(list(tmp_path.glob(f".*{storage.PARTIAL}"))) == 1
+        assert len(list(tmp_path.glob(f".*{storage.PARTIAL_SUFFIX}"))) == 1
     storage.write(tmp_path / "other", "text")
     assert [path.name for path in tmp_path.iterdir()] == ["other"]
 
 
 def test_a_scratch_folder_is_private_and_goes_after_an_error():
-    with pytest.raises(KeyError), storage.scratch() as folder:
+    with pytest.raises(KeyError), storage.temporary_folder() as folder:
         (folder / "file").touch()
         assert folder.stat().st_mode & 0o077 == 0
         raise KeyError

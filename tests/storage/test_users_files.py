@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fbcc import BadInput
-from fbcc.photos import sorting
+from fbcc.photos.prediction import sorting
 from fbcc.storage import outputs
 
 
 @given(st.lists(st.text(max_size=200) | st.sampled_from(["..", "a/b", "A_b", "/etc", "Unfamiliar", "CON", "."])))
 def test_no_name_leads_outside_or_into_another_clusters_folder(labels):
-    names = list(sorting.folder_names(dict(enumerate(labels))).values())
+    names = list(sorting.make_folder_names(dict(enumerate(labels))).values())
     assert len({name.casefold() for name in [*names, "unfamiliar"]}) == len(labels) + 1
     assert all(name.strip(".") and not {"/", "\\", "\0"} & set(name) and len(name.encode()) < 255 for name in names)
 
@@ -87,7 +87,7 @@ def test_a_folder_sorted_without_a_manifest_is_taken_over_only_if_nothing_would_
     with pytest.raises(BadInput, match="in the way"):
         sorting.sort_into(target, [(file, "owls")], copy=False)
     with pytest.raises(BadInput, match="read twice"):
-        sorting.require_apart(target / "owls/sorted", [tmp_path / "a"])
+        sorting.require_outside_sources(target / "owls/sorted", [tmp_path / "a"])
 
 
 def test_an_output_replaces_only_an_unchanged_earlier_one(tmp_path):

@@ -83,7 +83,7 @@ def test_an_installation_from_git_stores_no_code_no_secret_and_no_project(models
 )
 def test_fbcc_is_never_left_for_an_index_to_find(tmp_path, monkeypatch, origin, expected):
     pretend_installed_from(origin, tmp_path, monkeypatch)
-    assert [line for line in requirements.pinned() if "fbcc" in line] == [expected]
+    assert [line for line in requirements.pin_requirements() if "fbcc" in line] == [expected]
 
 
 @pytest.mark.slow

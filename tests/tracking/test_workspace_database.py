@@ -81,10 +81,9 @@ def test_a_copy_that_is_written_to_uses_its_own_files(moved, tmp_path):
         """In another process, because MLflow remembers where a run's files are for as long as one lives."""
         moved.python(f"""
 from fbcc.storage.workspace import Workspace
-from fbcc.tracking.record import RunRecord
-from fbcc.tracking.tracker import Tracker
 from fbcc.tracking.store import Store
-Store.for_workspace(Workspace.at({str(workspace)!r})).log_files({run_id!r}, {{"note.txt": {workspace.name.encode()!r}}})
+store = Store.for_workspace(Workspace.locate({str(workspace)!r}))
+store.log_files({run_id!r}, {{"note.txt": {workspace.name.encode()!r}}})
 """)
 
     write_note(moved.workspace)

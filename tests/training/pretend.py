@@ -87,7 +87,7 @@ def pretending(images_fit):
 
     with (
         patch.object(seeds, "generator", generator),
-        patch("fbcc.data.batches.fits_on", lambda *_: images_fit),
+        patch("fbcc.data.batches.fits_on_device", lambda *_: images_fit),
         Pretend(),
     ):
         yield DEVICE

@@ -40,7 +40,7 @@ def test_the_pretend_device_refuses_what_a_gpu_would():
 
 def predictions(folder, images, device):
     model = model_folder.load(folder / "model").move_to(device)
-    return prediction.predict_given(model, list(images))
+    return prediction.predict_arrays(model, list(images))
 
 
 @pytest.mark.parametrize("kind", ["pretend", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -11,7 +11,7 @@ import weakref
 import pytest
 import torch
 
-from fbcc.data.inputs import chunk_length
+from fbcc.data.inputs import choose_chunk_size
 from fbcc.networks import precision
 from tests.support import ROOT, tiny, trainer_in_task
 
@@ -34,10 +34,10 @@ def test_a_finished_trainer_is_freed_without_a_collection():
 def test_a_gpu_gets_true_float32_timed_kernels_and_larger_chunks(monkeypatch):
     for flag, default in (("allow_tf32", True), ("benchmark", False)):
         monkeypatch.setattr(torch.backends.cudnn, flag, default)
-    precision.prepare(torch.device("cuda"))
+    precision.configure_device(torch.device("cuda"))
     assert torch.backends.cudnn.benchmark and not torch.backends.cudnn.allow_tf32
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    assert chunk_length((3, 168, 168)) == 128
+    assert choose_chunk_size((3, 168, 168)) == 128
 
 
 @pytest.mark.slow

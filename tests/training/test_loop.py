@@ -45,7 +45,7 @@ def test_a_truncated_checkpoint_falls_back_to_the_one_before(tmp_path, unbroken)
         train(tmp_path, OFTEN, observe=stop_at((3, 2)))
     _, newest = sorted((tmp_path / "checkpoints").iterdir())
     newest.write_bytes(newest.read_bytes()[:-100])
-    assert checkpoints.newest(newest.parent).history[-1].task == 2
+    assert checkpoints.load_newest(newest.parent).history[-1].task == 2
     assert (untimed(train(tmp_path, OFTEN)), weights(tmp_path)) == unbroken()
 
 
@@ -78,7 +78,7 @@ def test_a_non_finite_loss_is_named_and_the_last_good_checkpoint_kept(tmp_path, 
 
     with pytest.raises(RunFailed, match="the entropy loss is not finite in task 2, epoch 2, step 1"):
         train(tmp_path, OFTEN, observe=poison)
-    kept = checkpoints.newest(tmp_path / "checkpoints")
+    kept = checkpoints.load_newest(tmp_path / "checkpoints")
     assert kept.history[-1].position == (2, 1)
     assert all(value.isfinite().all() for value in kept.weights.values())
 

@@ -13,12 +13,12 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from fbcc.basics.errors import BadInput
 from fbcc.bench.plain import PlainStep
-from fbcc.config.layers import preset_settings
-from fbcc.config.reading import read_words
+from fbcc.config.layers import load_preset
+from fbcc.config.reading import parse_overrides
 from fbcc.data.images.shape import Shape
 from fbcc.networks.backbone import Backbone
 from fbcc.networks.encoder import Encoder
-from fbcc.networks.pretrained import timm_network
+from fbcc.networks.pretrained import build_timm_network
 from fbcc.networks.shortcuts import take_shortcuts
 from fbcc.runs.config import make_config
 from tests.support import CPU, picture, tiny, trainer_on, untrained_model
@@ -29,7 +29,7 @@ SMALL = ["teacher.arch=small", "method.student=small"]
 
 
 def in_task_3(*words):
-    config = make_config(preset_settings("paper-cifar10") | read_words(["train.batch_size=16", *words]))
+    config = make_config(load_preset("paper-cifar10") | parse_overrides(["train.batch_size=16", *words]))
     model = untrained_model(config, [2, 2, 2], Shape(3, 32))
     model.method.prototypes[:4] = torch.eye(4, 128)
     return model.train()
@@ -59,7 +59,7 @@ def test_shortcuts_are_exact(height, width, kernel, stride, padding):
 
 @pytest.mark.parametrize(("pooling", "saves"), [("token", True), ("avg", False), ("map", False)])
 def test_a_frozen_transformer_gives_the_same_features_for_fewer_operations(pooling, saves):
-    stock = timm_network("test_vit", 64, global_pool=pooling).eval()
+    stock = build_timm_network("test_vit", 64, global_pool=pooling).eval()
     images, features, operations = torch.rand(3, 3, 64, 64), [], []
     for network in (stock, Backbone(deepcopy(stock)).network):
         with torch.no_grad(), FlopCounterMode(display=False) as counter:
@@ -92,7 +92,7 @@ def test_the_fast_step_gives_the_plain_steps_losses_and_gradients(
     method = model.method
     plain = PlainStep(deepcopy(method).to(device))
     trainer = trainer_on(model, IMAGES, device=device)
-    batch = next(trainer.inputs.epoch(1, 16))
+    batch = next(trainer.inputs.iter_batches(1, 16))
     for each in (method, plain.method):
         each.eval()
     expected = plain(list(batch.views()))
@@ -111,7 +111,7 @@ def test_a_step_never_reads_a_value_back():
 
     model = in_task_3("method.weights.old_heads=1")
     trainer, seen = trainer_on(model, IMAGES), set()
-    batch = next(trainer.inputs.epoch(1, 8))
+    batch = next(trainer.inputs.iter_batches(1, 8))
     with Watch():
         trainer.step(batch)
     waiting = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}

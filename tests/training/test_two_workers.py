@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("two_workers")]
 DISTRIBUTED = {
     name: words if name.startswith("fbcc") else [*words, "data.tasks=[2,2]"]
     for name, words in VARIANTS.items()
-    if not tiny(*words).method.why_one_worker
+    if not tiny(*words).method.single_worker_reason
 }
 ODD_BATCH = 15  # So the two workers' shares differ in size as well as content.
 
@@ -27,7 +27,7 @@ def one_step_in_task_3():
         without_batch_norm(model)
 
     trainer = last_trainer(tiny("method.assignment=heads", "method.weights.old_heads=1"), prepare)
-    batch = next(trainer.inputs.epoch(1, ODD_BATCH))
+    batch = next(trainer.inputs.iter_batches(1, ODD_BATCH))
     trainer.method.train()
     trainer.step(batch)
     return batch.views(), trainer.losses, gradients_of(trainer.method)
@@ -67,7 +67,7 @@ def gradients_from(state, words):
         return {}
     for learner in trainer.learners.values():
         learner.optimiser.step = lambda: None
-    for batch in list(trainer.inputs.epoch(1, ODD_BATCH))[:2]:
+    for batch in list(trainer.inputs.iter_batches(1, ODD_BATCH))[:2]:
         trainer.step(batch)
     return gradients_of(trainer.model)
 

@@ -1,7 +1,7 @@
 import pytest
 from fbcc.roots.tune import loading
 
-from fbcc.config.reading import read_words
+from fbcc.config.reading import parse_overrides
 from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
 from tests.support import TINY
@@ -17,6 +17,6 @@ def load(tmp_path_factory):
         if "\n" in source:
             (folder / "search.yaml").write_text(source)
             source = str(folder / "search.yaml")
-        return loading.load(source, read_words([*TINY, "data.tasks=5", *words]), streams)
+        return loading.load(source, parse_overrides([*TINY, "data.tasks=5", *words]), streams)
 
     return load

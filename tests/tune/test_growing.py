@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from fbcc.roots.tune import budget as budgets
 from fbcc.roots.tune.looks import NO_LOOKS
-from fbcc.roots.tune.precedents import Guide
+from fbcc.roots.tune.precedents import WarmStart
 from fbcc.roots.tune.sampler import Sampler
 from fbcc.roots.tune.selection import choose_finalists, select_in_rounds
 from fbcc.roots.tune.settings import SelectSettings
@@ -71,7 +71,7 @@ def test_every_look_at_the_reserved_images_is_paid_for_once():
     again = selection_of([1], other.looks, np.random.default_rng, 0.05)
     assert len(again.looks.candidates) == 2
     assert again.against_base.p == pytest.approx(3 * first.against_base.p)
-    inherited = selection_of([1], first.looks.by("other"), np.random.default_rng, 0.05)
+    inherited = selection_of([1], first.looks.with_search_prefix("other"), np.random.default_rng, 0.05)
     assert inherited.against_base.p == pytest.approx(2 * first.against_base.p)
 
 
@@ -97,17 +97,17 @@ def best_of(search, score):
 
 def test_a_warm_start_finds_the_peak_sooner_whatever_the_level_of_the_old_scores(load):
     _, old = best_of(load(source=f"trials: 30\n{WIDE}"), peak(20, level=50))
-    guide = Guide("old", [ACC], rank_trials(old, [ACC]), NO_LOOKS, "", {})
+    warm_start = WarmStart("old", [ACC], rank_trials(old, [ACC]), NO_LOOKS, "", {})
     warm, cold = [], []
     for seed in range(1, 6):
         search = load(f"seed={seed}", source=f"trials: 8\n{WIDE}")
         cold.append(best_of(search, peak(15, level=0))[0])
-        best, trials = best_of(replace(search, guide=guide), peak(15, level=0))
+        best, trials = best_of(replace(search, warm_start=warm_start), peak(15, level=0))
         warm.append(best)
-        assert trials[1].chosen == guide.trials[0].chosen and len(trials) == 8
+        assert trials[1].chosen == warm_start.trials[0].chosen and len(trials) == 8
     assert min(warm) > np.median(cold)
-    shifted = guide.on_our_scale(search.space, trials[:4])
-    assert len(shifted) == len(guide.trials) - 4 and all(trial.values[ACC] < 1 for trial in shifted)
+    shifted = warm_start.shift_untried_trials(search.space, trials[:4])
+    assert len(shifted) == len(warm_start.trials) - 4 and all(trial.values[ACC] < 1 for trial in shifted)
 
 
 def test_random_search_ignores_the_scores_and_a_grid_tries_everything(load):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from fbcc.roots.tune import document, plots
-from fbcc.roots.tune.importance import importance
+from fbcc.roots.tune.importance import compute_importance
 from fbcc.roots.tune.sampler import Sampler
 from fbcc.roots.tune.trials import Trial
 
@@ -47,7 +47,7 @@ def test_the_one_setting_that_matters_gets_four_fifths_from_twelve_trials(search
     (key, gain), random = EFFECTS[effect], np.random.default_rng(0)
     for search in searches:
         trials = searched(search, lambda chosen: 0.5 + gain(chosen[key]) + random.normal(0, 0.01))
-        assert importance(trials, search.space, ACC).shares[key] >= 0.8
+        assert compute_importance(trials, search.space, ACC).shares[key] >= 0.8
 
 
 def test_two_settings_share_the_credit_as_their_variances_do(searches):
@@ -58,7 +58,7 @@ def test_two_settings_share_the_credit_as_their_variances_do(searches):
         for score in [0.02 * students + 0.1 * (student == "tiny")]
     ]
     by_students, by_student = 0.02**2 * 1.25, 0.1**2 * 2 / 9
-    shares, explained = importance(trials, searches[0].space, ACC)
+    shares, explained = compute_importance(trials, searches[0].space, ACC)
     assert shares["method.student"] == pytest.approx(by_student / (by_students + by_student))
     assert shares["method.weights.entropy"] == 0 and explained == pytest.approx(1)
 
@@ -69,7 +69,7 @@ def test_noise_is_rarely_credited_to_a_setting(searches):
     for _ in range(200):
         for trial in trials:
             trial.values = {ACC: random.normal(0.5, 0.01)}
-        credited += bool(importance(trials, searches[0].space, ACC).shares)
+        credited += bool(compute_importance(trials, searches[0].space, ACC).shares)
     assert credited / 200 < 0.08  # One in twenty, give or take the chance in this simulation.
 
 
@@ -80,15 +80,15 @@ def test_a_setting_that_gets_its_trials_pruned_matters(searches):
         trial.early = [(2, 0.4 if is_ruined else 0.9)]
         if is_ruined:
             trial.state, trial.values = "pruned", {}
-    assert importance(trials, searches[0].space, ACC).shares["method.student"] == pytest.approx(1)
+    assert compute_importance(trials, searches[0].space, ACC).shares["method.student"] == pytest.approx(1)
 
 
 def test_too_few_trials_get_a_sentence_and_no_chart(searches):
     search = searches[0]
     trials = searched(search, lambda chosen: 0.1 * chosen["method.students"], count=5)
     summary = {
-        "importance": importance(trials, search.space, ACC).shares,
+        "importance": compute_importance(trials, search.space, ACC).shares,
         "trials": [{"state": "complete", "parameters": 1}] * 5,
     }
-    assert "too few trials" in document.about_importance(summary)
-    assert [plot.name for plot in plots.of(search, trials, summary)] == ["pareto", "history"]
+    assert "too few trials" in document.describe_importance(summary)
+    assert [plot.name for plot in plots.draw_plots(search, trials, summary)] == ["pareto", "history"]

@@ -18,14 +18,14 @@ def test_shipped_searches(load, name):
     search = load("data.name=digits", "teacher.arch=small", "data.size=32", source=name)
     assert {"method.students", "method.student", "method.weights.distillation"} <= search.space.dimensions.keys()
     assert search.objectives == ["known/acc" if "cifar" in name else ACC]
-    assert all(dimension.holds(search.base.flat()[key]) for key, dimension in search.space.dimensions.items())
+    assert all(dimension.contains(search.base.flat()[key]) for key, dimension in search.space.dimensions.items())
 
 
 def test_the_supervised_search(load):
     search = load("data.name=digits", "data.holdout=0.2", source="fnc2")
     assert {"method.gamma", "method.temperature", "method.alpha_start"} <= search.space.dimensions.keys()
     assert search.objectives == ["class_il/acc"]
-    assert all(dimension.holds(search.base.flat()[key]) for key, dimension in search.space.dimensions.items())
+    assert all(dimension.contains(search.base.flat()[key]) for key, dimension in search.space.dimensions.items())
 
 
 def test_choices_ranges_and_conditions(load):
@@ -204,10 +204,10 @@ def test_looking_after_every_round_keeps_false_verdicts_under_one_in_twenty():
 def test_the_best_within_a_parameter_budget():
     points = {0: (0.8, 100), 1: (0.9, 300), 2: (0.85, 400), 3: (0.5, 50), 4: (0.7, 120)}
     trials = [Trial(n, {}, "complete", {ACC: value}) for n, (value, _) in points.items()]
-    front = trade_off.front(trials, {n: size for n, (_, size) in points.items()}, ACC)
+    front = trade_off.compute_front(trials, {n: size for n, (_, size) in points.items()}, ACC)
     assert [point["trial"] for point in front] == [3, 0, 1]
     listed = [{"number": n, "parameters": size} for n, (_, size) in points.items()]
     summary = {"trade_off": front, "trials": listed, "best": {"trial": 2}, "objectives": [ACC]}
-    assert [trade_off.best_within(summary, most)["number"] for most in (50, 299, 399, 400)] == [3, 0, 1, 2]
+    assert [trade_off.find_best_within(summary, most)["number"] for most in (50, 299, 399, 400)] == [3, 0, 1, 2]
     with pytest.raises(BadInput, match="the smallest keeps 50"):
-        trade_off.best_within(summary, 49)
+        trade_off.find_best_within(summary, 49)

@@ -20,7 +20,7 @@ import pytest
 import requests
 
 import fbcc
-from fbcc.storage import LOCK
+from fbcc.storage import LOCK_FILE
 from fbcc.storage.workspace import Workspace
 from fbcc.tracking.store import Store
 from tests.support import LOCAL, PATH, ROOT, TINY, Cli, completed, free_port, is_listening, wait_for
@@ -55,7 +55,7 @@ def mixed(tmp_path_factory, shared_ray):
         later = str(cli.workspace / "searches/s/runs/trial-")
         for worker in psutil.Process().children(recursive=True):
             with suppress(psutil.Error):
-                locks = [file.path for file in worker.open_files() if file.path.endswith(LOCK)]
+                locks = [file.path for file in worker.open_files() if file.path.endswith(LOCK_FILE)]
                 if any(lock.startswith(later) and "trial-000" not in lock for lock in locks):
                     return worker
 

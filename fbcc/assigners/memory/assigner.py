@@ -26,7 +26,7 @@ from fbcc.data.batches import TaskInputs
 from fbcc.methods.base import Method
 from fbcc.networks.weights import resize_on_load
 
-FIRST_REACH, FIRST_IMAGES = 1.5, 2
+INITIAL_REACH, INITIAL_REACH_WEIGHT = 1.5, 2
 """The first estimate of a radius, in mean spreads, and the number of images that this estimate counts as."""
 MIN_REACH = 1.15
 """The smallest radius of a part that is looser than the others, in its own spreads."""
@@ -69,7 +69,7 @@ class StoredCells(nn.Module):
 class Memory(SharedGaussians):
     """The assigner that is `Regroupable`."""
 
-    finds_its_own_count = True
+    finds_cluster_count = True
 
     reach: Tensor
     """Two values: the radius in mean spreads, as the images so far have shown it, and the number of those images."""
@@ -77,9 +77,9 @@ class Memory(SharedGaussians):
     def __init__(self, method: Method):
         super().__init__(method)
         self.cells = StoredCells(method.setup.row_width)
-        self.register_buffer("reach", torch.tensor([FIRST_REACH, FIRST_IMAGES]))
+        self.register_buffer("reach", torch.tensor([INITIAL_REACH, INITIAL_REACH_WEIGHT]))
 
-    def clusters_to_train(self, method: Method, inputs: TaskInputs, rule: JoiningRule) -> int:
+    def choose_cluster_count(self, method: Method, inputs: TaskInputs, rule: JoiningRule) -> int:
         return 0
 
     def start_task(self, method: Method) -> None:
@@ -95,7 +95,7 @@ class Memory(SharedGaussians):
         self, method: Method, inputs: TaskInputs, known: Sequence[KnownCluster], rule: JoiningRule | None
     ) -> MemoryPartition:
         sample = self._choose_sample(inputs)
-        seed, count = seeds.derive(*inputs.name), method.clusters[-1]
+        seed, count = seeds.derive(*inputs.seed_key), method.clusters[-1]
         min_cells = count if rule is None else rule.new_clusters or 0
         old_cells = self._read_cells(known)
         rows = embed_sample(normalise_rows, inputs, sample).cpu().numpy()
@@ -176,9 +176,6 @@ class Memory(SharedGaussians):
         regrouping = split_cluster(cells, self._describe_clusters(known, cells), index, count, seed)
         self._refit(regrouping, cells, cells[:0], task)
         return Reassignment(regrouping.destinations, regrouping.moves)
-
-    def most_pieces(self, cluster: KnownCluster) -> int:
-        return self.count_cells(cluster)
 
     def count_cells(self, cluster: KnownCluster) -> int:
         return int(np.isin(self.cells.read().parts, cluster.parts).sum())

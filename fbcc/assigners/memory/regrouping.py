@@ -9,7 +9,7 @@ import numpy as np
 from fbcc.assigners.base import Destinations, KnownCluster, Moves
 from fbcc.assigners.memory.candidates import cluster_with_count, cluster_without_count
 from fbcc.assigners.memory.cells import NO_PART, Cells, intersect_labels, renumber
-from fbcc.assigners.memory.pieces import NONE, Groups, cluster_with_constraints, heirs
+from fbcc.assigners.memory.constraints import NONE, Groups, cluster_with_constraints, match_labels
 from fbcc.basics.errors import BadInput
 from fbcc.clustering.joining import JoiningRule
 
@@ -78,7 +78,7 @@ def regroup_cells(
     needs_cluster = (destinations == NONE) & ~is_rare
     old_indices = current.to_indices(cells.parts)
     unprotected_indices = np.where(np.isin(old_indices, protected), NONE, old_indices)
-    matches = heirs(unprotected_indices, np.where(needs_cluster[labels], labels, NONE), cells.images + 1e-3)
+    matches = match_labels(unprotected_indices, np.where(needs_cluster[labels], labels, NONE), cells.images + 1e-3)
     new_indices = itertools.count(len(current.clusters))
     for group in sorted(np.flatnonzero(needs_cluster).tolist(), key=lambda group: -sizes[group]):
         destinations[group] = matches[group] if group in matches else next(new_indices)
@@ -130,7 +130,7 @@ def _number_parts(cells: Cells, groups: Groups, current: CurrentClusters) -> Reg
     """Give each group with a destination the number of the part that it continues, or one that has fallen free."""
     new_indices = groups.destinations[groups.labels]
     labels = np.where(new_indices == NONE, NONE, groups.labels)
-    part_by_group = heirs(cells.parts, labels, cells.weights)
+    part_by_group = match_labels(cells.parts, labels, cells.weights)
     used_parts = {*current.corrections, *part_by_group.values()}
     unused_parts = (part for part in itertools.count() if part not in used_parts)
     for group in np.unique(labels[labels != NONE]).tolist():

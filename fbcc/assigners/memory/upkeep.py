@@ -9,7 +9,7 @@ import numpy as np
 from fbcc.assigners.memory.candidates import find_islands
 from fbcc.assigners.memory.cells import NO_PART, Cells, plan_ward_pooling, renumber
 
-MOST_CELLS = 2000
+MAX_CELLS = 2000
 IMAGES_PER_CELL = 2.5
 EPSILON = 1e-6
 
@@ -22,12 +22,12 @@ def plan_pooling_by_island(cells: Cells) -> np.ndarray:
 def plan_pooling_by_part(cells: Cells) -> np.ndarray:
     """Return the labels that pool cells within each part. Those without one stay apart, as long as the cap allows."""
     without_part = int(np.count_nonzero(cells.parts == NO_PART))
-    count = min(MOST_CELLS, _count_allowed_cells(cells) + without_part)
+    count = min(MAX_CELLS, _count_allowed_cells(cells) + without_part)
     labels = plan_ward_pooling(cells, count, _label_by_part(cells))
-    if labels.max() < MOST_CELLS:
+    if labels.max() < MAX_CELLS:
         return labels
     pooled = cells.pool(labels)
-    return plan_ward_pooling(pooled, MOST_CELLS, pooled.parts)[labels]
+    return plan_ward_pooling(pooled, MAX_CELLS, pooled.parts)[labels]
 
 
 def add_counts(cells: Cells, images_by_part: Mapping[int, int], task: int) -> Cells:
@@ -61,7 +61,7 @@ def _label_by_part(cells: Cells) -> np.ndarray:
 
 
 def _count_allowed_cells(cells: Cells) -> int:
-    return min(MOST_CELLS, math.ceil(cells.weights.sum() / IMAGES_PER_CELL))
+    return min(MAX_CELLS, math.ceil(cells.weights.sum() / IMAGES_PER_CELL))
 
 
 def _second_moment(cells: Cells) -> np.ndarray:

@@ -44,7 +44,7 @@ def is_file(path: Path) -> bool:
 def open_file(path: Path) -> IO[bytes]:
     """Open a file on disk, in an archive, or in S3."""
     if isinstance(path, s3.S3Path):
-        return s3.opened(path)
+        return s3.open_object(path)
     if path.is_file():
         return path.open("rb")
     archive = find_enclosing_zip(path)

@@ -17,11 +17,11 @@ from fbcc.basics.errors import BadInput
 from fbcc.config import code
 from fbcc.data.images import archives
 from fbcc.data.images.decoding import decode_all
-from fbcc.data.images.remarks import ReadingReport
+from fbcc.data.images.reading_report import ReadingReport
 from fbcc.data.images.shape import Shape
 
 
-def decoded(
+def decode_to_disk(
     paths: Sequence[Path], shape: Shape, cache: Path | None, skip_damaged: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the readable files' pixels, mapped from disk, and a mask of which files those are.
@@ -31,7 +31,10 @@ def decoded(
     if cache:
         pixels, index = _load_or_decode(paths, shape, cache / "decoded" / _compute_cache_key(paths, shape))
     else:
-        with storage.naming(Path(tempfile.gettempdir(), "the decoded images")), tempfile.TemporaryFile() as file:
+        with (
+            storage.errors_as_cannot_write(Path(tempfile.gettempdir(), "the decoded images")),
+            tempfile.TemporaryFile() as file,
+        ):
             index = _decode_into(paths, shape, file)
             pixels = _memory_map(file)
     report = ReadingReport()
@@ -39,20 +42,20 @@ def decoded(
     for row, was_read, remarks in index["findings"]:
         report.add(paths[row], was_read, remarks)
         readable[row] = was_read
-    report.deliver(skip_damaged, "data.skip_damaged=true" if cache else "--skip-damaged")
+    report.warn_or_raise(skip_damaged, "data.skip_damaged=true" if cache else "--skip-damaged")
     return pixels.reshape(-1, shape.channels, shape.size, shape.size), readable
 
 
 def _load_or_decode(paths: Sequence[Path], shape: Shape, folder: Path) -> tuple[np.ndarray, dict[str, Any]]:
     """Return the pixels and the index that `folder` holds, decoding the files if those are missing or damaged."""
     pixel_file = folder / "pixels.uint8"
-    with FileLock(folder / storage.LOCK):
+    with FileLock(folder / storage.LOCK_FILE):
         with suppress(OSError, BadInput, KeyError), pixel_file.open("rb") as file:
             index = storage.read_record(folder / "index.json")
             pixels = _memory_map(file)
             if "findings" in index and zlib.crc32(pixels.data) == index["crc32"]:
                 return pixels, index
-        with storage.replacing(pixel_file) as file:
+        with storage.open_atomic(pixel_file) as file:
             index = _decode_into(paths, shape, file)
             pixels = _memory_map(file)
         storage.write_record(folder / "index.json", index | {"crc32": zlib.crc32(pixels.data)})
@@ -80,7 +83,7 @@ def _memory_map(file: Any) -> np.ndarray:
 
 def _compute_cache_key(paths: Sequence[Path], shape: Shape) -> str:
     """Return a name that changes with the shape, with fbcc's code, and with any file's path, size or times."""
-    digest = hashlib.sha256(repr((tuple(shape), code.digests([]))).encode())
+    digest = hashlib.sha256(repr((tuple(shape), code.compute_digests([]))).encode())
     for path in paths:
         digest.update(os.fsencode(path.absolute()))
         with suppress(OSError):  # A dangling link is reported with the other damaged files.

@@ -14,7 +14,7 @@ from PIL import Image, JpegImagePlugin, PngImagePlugin
 from fbcc.basics.errors import BadInput, RunFailed
 from fbcc.data.images import archives
 from fbcc.data.images.appearance import FIRST_FRAME_REMARK, correct_appearance
-from fbcc.data.images.shape import Shape, squared
+from fbcc.data.images.shape import Shape, to_square
 
 PILLOW_FORMATS = ["JPEG", "PNG", "AVIF", "WEBP", "GIF", "BMP", "TIFF", "PPM"]
 """The formats that Pillow may open. It knows more, some of which it hands to other programs."""
@@ -54,7 +54,7 @@ def convert_pil_image(image: Image.Image, shape: Shape) -> DecodedImage:
 
 def _to_pixels(image: Image.Image, shape: Shape, remarks: list[str]) -> np.ndarray:
     image = correct_appearance(image, shape.framing.colours, remarks)
-    pixels = squared(image, shape)
+    pixels = to_square(image, shape)
     if shape.framing.fit == "crop" and max(image.size) > 2.5 * min(image.size):
         remarks.append("cut to a central square that is under 40% of them. data.fit=pad keeps the whole")
     is_blank = image.has_transparency_data and np.ptp(pixels) < 8

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fbcc.basics.errors import BadInput
-from fbcc.basics.wording import so_many, some_of
+from fbcc.basics.wording import abbreviate_list, format_count
 from fbcc.data.images import archives, s3
 from fbcc.data.images.decoding import FORMAT_NAMES, identify_image
 from fbcc.storage.spreadsheets import read_text
@@ -63,26 +63,30 @@ def find_images(*sources: Path) -> list[Path]:
     images = [path for path, image_format in formats.items() if image_format]
     ignored = [path for path, image_format in formats.items() if not image_format]
     if broken := [path for path in ignored if path.is_symlink() and not path.exists()]:
-        log.warning("Left out %s to something that is missing: %s", so_many(len(broken), "link"), some_of(broken))
+        log.warning(
+            "Left out %s to something that is missing: %s", format_count(len(broken), "link"), abbreviate_list(broken)
+        )
     if unread := [path for path in ignored if _has_image_suffix(path)]:
-        log.warning("Left out %s in a format that is not read: %s", so_many(len(unread), "image"), some_of(unread))
+        log.warning(
+            "Left out %s in a format that is not read: %s", format_count(len(unread), "image"), abbreviate_list(unread)
+        )
 
     left_out = ""
     if ignored:
         left_out += f"; ignored {_format_counts(path.suffix.lower() or 'without an extension' for path in ignored)}"
     if hidden:
-        left_out += f"; passed over the hidden or system entries {some_of(list(dict.fromkeys(hidden)))}"
+        left_out += f"; passed over the hidden or system entries {abbreviate_list(list(dict.fromkeys(hidden)))}"
     if not images:
-        raise BadInput(f"{some_of(sources)} holds no {FORMAT_NAMES} image{left_out}")
+        raise BadInput(f"{abbreviate_list(sources)} holds no {FORMAT_NAMES} image{left_out}")
     counts = _format_counts(formats[path] for path in images)
-    log.info("Found %s images in %s: %s%s", f"{len(images):,}", some_of(sources), counts, left_out)
+    log.info("Found %s images in %s: %s%s", f"{len(images):,}", abbreviate_list(sources), counts, left_out)
     return images
 
 
-def named_in(file: Path, text: str) -> Path:
+def resolve_listed_path(file: Path, text: str) -> Path:
     """Resolve a path that a list or table gives. A relative one starts beside `file`, or in the working directory."""
     cleaned = text.strip().strip('"').replace("\\", "/")
-    spellings = [s3.path(text), s3.path(cleaned)]
+    spellings = [s3.parse_path(text), s3.parse_path(cleaned)]
     candidates = [start / spelling for start in (file.parent, Path()) for spelling in spellings]
     with suppress(OSError, ValueError):  # Text that is too long for a path, or holds a NUL.
         return next(filter(archives.is_file, candidates), spellings[0])
@@ -90,7 +94,7 @@ def named_in(file: Path, text: str) -> Path:
 
 
 def _read_path_list(file: Path) -> list[Path]:
-    paths = [named_in(file, line) for line in read_text(file).splitlines() if line.strip()]
+    paths = [resolve_listed_path(file, line) for line in read_text(file).splitlines() if line.strip()]
     if not paths:
         raise BadInput(f"{file} lists no image")
     log.info("Found %s paths in %s", f"{len(paths):,}", file)

@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 from fbcc.basics.errors import BadInput
-from fbcc.basics.wording import so_many, some_of
+from fbcc.basics.wording import abbreviate_list, format_count
 from fbcc.data.images.finding import is_hidden
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ FileClasses = dict[Path, tuple[str, bool]]
 """Each file's class, and whether the file belongs to a test split."""
 
 
-def by_class(files: list[Path], folder: Path, advice: str) -> FileClasses:
+def infer_classes(files: list[Path], folder: Path, advice: str) -> FileClasses:
     """Infer each file's class and split from its path, and log the layout. `advice` ends a loose file's refusal."""
     if len({file.is_absolute() for file in files}) > 1:
         raise BadInput(f"to read classes from {folder}, its paths must be all relative or all absolute")
@@ -32,7 +32,7 @@ def by_class(files: list[Path], folder: Path, advice: str) -> FileClasses:
 
     splits = _find_splits(files_by_folder, root)
     if unknown := [root / name for name in files_by_folder if splits and name not in splits]:
-        log.warning("Left out what is neither a training nor a test split: %s", some_of(unknown))
+        log.warning("Left out what is neither a training nor a test split: %s", abbreviate_list(unknown))
     classes: FileClasses = {}
     for split, is_test in splits.items() or [("", False)]:
         split_files = files_by_folder[split] if split else files
@@ -91,7 +91,7 @@ def _read_class_names(files: list[Path], root: Path, advice: str) -> dict[Path, 
     used = set(names.values())
     empty = [folder for folder in list_subfolders(root) if folder.name not in used] if root.is_dir() else []
     if empty and len(used) > 1:
-        log.warning("Left out %s without images: %s", so_many(len(empty), "class folder"), some_of(empty))
+        log.warning("Left out %s without images: %s", format_count(len(empty), "class folder"), abbreviate_list(empty))
     return {file: unicodedata.normalize("NFC", name) for file, name in names.items()}  # macOS stores accents apart.
 
 
@@ -130,4 +130,4 @@ def _log_layout(root: Path, splits: dict[str, bool], classes: FileClasses) -> No
     layout = " and ".join(
         f"{root / split}/CLASS for {'testing' if is_test else 'training'}" for split, is_test in splits.items()
     )
-    log.info("Layout: %s. %s: %s", layout or root / "CLASS", so_many(len(counts), "class"), listing)
+    log.info("Layout: %s. %s: %s", layout or root / "CLASS", format_count(len(counts), "class"), listing)

@@ -10,15 +10,15 @@ import numpy as np
 from PIL import Image
 
 from fbcc.basics.errors import BadInput
-from fbcc.data.images.cache import decoded
+from fbcc.data.images.cache import decode_to_disk
 from fbcc.data.images.decoding import convert_pil_image, decode, decode_all
-from fbcc.data.images.remarks import ReadingReport
+from fbcc.data.images.reading_report import ReadingReport
 from fbcc.data.images.shape import Shape
 
 log = logging.getLogger(__name__)
 
 
-def each_image(entries: list[Any], shape: Shape, *, skip_damaged: bool) -> Iterator[tuple[int, np.ndarray]]:
+def iter_images(entries: list[Any], shape: Shape, *, skip_damaged: bool) -> Iterator[tuple[int, np.ndarray]]:
     """Yield (index, pixels) for each readable entry, holding few at a time. Damaged files are reported at the end."""
     decoded_files = decode_all([entry for entry in entries if isinstance(entry, Path)], shape)
     report = ReadingReport()
@@ -32,13 +32,13 @@ def each_image(entries: list[Any], shape: Shape, *, skip_damaged: bool) -> Itera
         # After a refusal is certain, only the list of files still matters.
         if pixels is not None and (skip_damaged or not report.damaged):
             yield index, pixels
-    report.deliver(skip_damaged)
+    report.warn_or_raise(skip_damaged)
 
 
 def read_image(entry: Any, shape: Shape) -> np.ndarray:
     """Return the pixels of one entry, or of a file's content as BytesIO."""
     if not isinstance(entry, Path | io.BytesIO):
-        ((_, pixels),) = each_image([entry], shape, skip_damaged=False)
+        ((_, pixels),) = iter_images([entry], shape, skip_damaged=False)
         return pixels
     image = decode(entry, shape)
     if image.pixels is None:
@@ -51,9 +51,9 @@ def read_images(
 ) -> tuple[list[int], np.ndarray]:
     """Return the readable entries' indices and pixels, which are mapped from disk if they come from files."""
     if all(isinstance(entry, Path) for entry in entries):
-        pixels, readable = decoded(entries, shape, cache, skip_damaged)
+        pixels, readable = decode_to_disk(entries, shape, cache, skip_damaged)
         return np.flatnonzero(readable).tolist(), pixels
-    pixels_by_index = dict(each_image(entries, shape, skip_damaged=skip_damaged))
+    pixels_by_index = dict(iter_images(entries, shape, skip_damaged=skip_damaged))
     return list(pixels_by_index), np.stack(list(pixels_by_index.values()))
 
 

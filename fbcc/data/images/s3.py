@@ -24,7 +24,7 @@ class S3Path(PosixPath):
         return self
 
 
-def path(text: str | os.PathLike[str]) -> Path:
+def parse_path(text: str | os.PathLike[str]) -> Path:
     """Return the path of an image or a folder of images, which is an S3Path if `text` is an s3:// address."""
     expanded = os.path.expanduser(text)  # noqa: PTH111 - Path.expanduser refuses a file called ~draft.jpg.
     if not expanded.startswith(f"{SCHEME}/"):
@@ -34,12 +34,12 @@ def path(text: str | os.PathLike[str]) -> Path:
 
 
 def list_objects(prefix: S3Path) -> list[Path]:
-    with storage.refusing_errors(prefix, "read"):
+    with storage.errors_as_bad_input(prefix, "read"):
         keys = _get_filesystem(prefix).find(str(prefix))
-        return [path(f"{SCHEME}//{key}") for key in keys if not key.endswith("/")]
+        return [parse_path(f"{SCHEME}//{key}") for key in keys if not key.endswith("/")]
 
 
-def opened(image: S3Path) -> IO[bytes]:
+def open_object(image: S3Path) -> IO[bytes]:
     """Fetch an image. Only a missing object counts as damaged: after any other error, it should not be skipped."""
     try:
         return io.BytesIO(_get_filesystem(image).cat_file(str(image)))
@@ -52,5 +52,5 @@ def opened(image: S3Path) -> IO[bytes]:
 
 def _get_filesystem(s3_path: S3Path) -> Any:
     """Return the bucket's file system. The key is left out, because fsspec takes `::` for a chain of file systems."""
-    bucket: Any = storage.location(f"{SCHEME}//{s3_path.parts[1]}")
+    bucket: Any = storage.to_path(f"{SCHEME}//{s3_path.parts[1]}")
     return bucket.fs

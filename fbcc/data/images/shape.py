@@ -32,7 +32,7 @@ class Shape(NamedTuple):
         return self.channels, self.size, self.size
 
 
-def squared(image: Image.Image, shape: Shape) -> np.ndarray:
+def to_square(image: Image.Image, shape: Shape) -> np.ndarray:
     """Crop or pad an upright image of 8 bits into a uint8 array (channels, size, size)."""
     size = shape.size
     background = (BACKGROUND_LEVELS[shape.framing.background],) * 3

@@ -17,18 +17,18 @@ from torch import Tensor
 
 from fbcc.assigners.curation import Correctable
 from fbcc.basics.errors import BadInput
-from fbcc.basics.wording import so_many, some_of
-from fbcc.data.entries import read_one
-from fbcc.data.inputs import chunk_length, in_chunks
-from fbcc.model.history import receipts
+from fbcc.basics.wording import abbreviate_list, format_count
+from fbcc.data.entries import read_entry
+from fbcc.data.inputs import apply_in_chunks, choose_chunk_size
+from fbcc.model.history import find_receipts
 from fbcc.model.model import Model
-from fbcc.model.table import Cluster, folded
+from fbcc.model.table import Cluster, normalise_name
 from fbcc.photos.curation import operations
 
 log = logging.getLogger(__name__)
 
 
-class Fix(NamedTuple):
+class Correction(NamedTuple):
     """An image, and the cluster that a user says it belongs in."""
 
     image: Any
@@ -43,46 +43,49 @@ class Fix(NamedTuple):
 class Example(NamedTuple):
     """A correction whose image has been read."""
 
-    correction: Fix
+    correction: Correction
     input: np.ndarray
     digest: str
 
 
-def correct(model: Model, corrections: Sequence[Fix]) -> Model:
+def correct(model: Model, corrections: Sequence[Correction]) -> Model:
     """Learn all the corrections or none. An image that has been given this name before is not learned again."""
     named = [correction for correction in corrections if correction.name.strip()]
     if not named:
         raise BadInput("no image has a new name to learn from")
     if unnamed := [correction.source for correction in corrections if not correction.name.strip()]:
-        log.warning("Passed over %s without a name: %s", so_many(len(unnamed), "correction"), some_of(unnamed))
+        log.warning(
+            "Passed over %s without a name: %s", format_count(len(unnamed), "correction"), abbreviate_list(unnamed)
+        )
     examples, faults = read_examples(model, named)
     faults += _find_naming_faults(model, named)
     if faults:
         listing = "".join(f"\n  {fault}" for fault in faults)
-        raise BadInput(f"{so_many(len(faults), 'correction')} cannot be used, so none was:{listing}")
+        raise BadInput(f"{format_count(len(faults), 'correction')} cannot be used, so none was:{listing}")
 
     new = _select_unlearned(model, examples)
     if repeats := len(examples) - len(new):
-        log.warning("Passed over %s that the model has already learned", so_many(repeats, "correction"))
+        log.warning("Passed over %s that the model has already learned", format_count(repeats, "correction"))
     if not new:
         return model
     changed = deepcopy(model)
     parts = learn_in_place(changed, new)
     receipt = {
-        example.digest: [folded(example.correction.name), part] for example, part in zip(new, parts, strict=True)
+        example.digest: [normalise_name(example.correction.name), part]
+        for example, part in zip(new, parts, strict=True)
     }
     added = len(changed.table.clusters) - len(model.table.clusters)
-    detail = f"{so_many(len(new), 'image')}, which made {so_many(added, 'new cluster')}"
-    return changed.succeed(model, "correct", detail, receipt)
+    detail = f"{format_count(len(new), 'image')}, which made {format_count(added, 'new cluster')}"
+    return changed.record_change(model, "correct", detail, receipt)
 
 
-def read_examples(model: Model, corrections: Sequence[Fix]) -> tuple[list[Example], list[str]]:
+def read_examples(model: Model, corrections: Sequence[Correction]) -> tuple[list[Example], list[str]]:
     """Return the examples that can be read, and why the others cannot. Few images' pixels are held at a time."""
     _require_correctable(model)
     examples: list[Example] = []
     faults = []
     unread = iter(corrections)
-    while batch := list(itertools.islice(unread, chunk_length(model.shape.dimensions))):
+    while batch := list(itertools.islice(unread, choose_chunk_size(model.shape.dimensions))):
         readable, images = [], []
         for correction in batch:
             try:
@@ -92,7 +95,7 @@ def read_examples(model: Model, corrections: Sequence[Fix]) -> tuple[list[Exampl
                 faults.append(f"{correction.source}: {error}")
         if images:
             digests = [hashlib.sha256(image.tobytes()).hexdigest()[:12] for image in images]
-            examples += map(Example, readable, model.inputs_of(np.stack(images)), digests)
+            examples += map(Example, readable, model.prepare_inputs(np.stack(images)), digests)
     return examples, faults
 
 
@@ -102,7 +105,7 @@ def learn_in_place(model: Model, examples: Sequence[Example]) -> list[int]:
     targets = [_find_or_add_cluster(model, example.correction.name).number for example in examples]
     inputs = torch.tensor(np.stack([example.input for example in examples]), device=model.device)
     fitted_parts = [number for number, part in enumerate(model.assigner.parts) if not part.is_correction]
-    part_scores = in_chunks(lambda chunk: model.assigner(model.method, chunk).log_scores, inputs)
+    part_scores = apply_in_chunks(lambda chunk: model.assigner(model.method, chunk).log_scores, inputs)
     nearest = [fitted_parts[choice] for choice in part_scores[:, fitted_parts].argmax(dim=1).tolist()]
     like_examples = defaultdict(list)
     for row, number in enumerate(targets):
@@ -146,25 +149,25 @@ def _add_part(model: Model, number: int, inputs: Tensor, towards: int, *, closel
 
 
 def _find_misassigned(model: Model, inputs: Tensor, targets: Sequence[int]) -> list[int]:
-    indices = in_chunks(lambda chunk: model(chunk).log_scores, inputs).argmax(dim=1).tolist()
+    indices = apply_in_chunks(lambda chunk: model(chunk).log_scores, inputs).argmax(dim=1).tolist()
     return [row for row, index in enumerate(indices) if model.table.clusters[index].number != targets[row]]
 
 
 def _select_unlearned(model: Model, examples: Sequence[Example]) -> list[Example]:
     """Leave out repeats. An image's last correction counts while its part is in a cluster, whatever its name now."""
-    last = {digest: entry for receipt in receipts(model.history, "correct") for digest, entry in receipt.items()}
+    last = {digest: entry for receipt in find_receipts(model.history, "correct") for digest, entry in receipt.items()}
     clustered_parts = model.table.index_by_part
     learned = {(digest, name) for digest, (name, part) in last.items() if part in clustered_parts}
-    return [example for example in examples if (example.digest, folded(example.correction.name)) not in learned]
+    return [example for example in examples if (example.digest, normalise_name(example.correction.name)) not in learned]
 
 
-def _find_naming_faults(model: Model, corrections: Sequence[Fix]) -> list[str]:
+def _find_naming_faults(model: Model, corrections: Sequence[Correction]) -> list[str]:
     """Return a fault for each name that cannot be given, and for files that are given two."""
     faults = []
     first_naming: dict[str, tuple[object, str]] = {}
     for correction in corrections:
         try:
-            target = model.table.find(correction.name) or folded(_validate_new_name(model, correction.name))
+            target = model.table.find(correction.name) or normalise_name(_validate_new_name(model, correction.name))
         except BadInput as error:
             faults.append(f"{correction.source}: {error}")
             continue
@@ -179,7 +182,7 @@ def _find_naming_faults(model: Model, corrections: Sequence[Fix]) -> list[str]:
 def _read_image(model: Model, entry: Any) -> np.ndarray:
     if isinstance(entry, Path) and model.takes_embeddings:
         raise BadInput("this is a model of embeddings. Add --embeddings FILE.npy, and give a row's index as its path")
-    return read_one(entry, model.shape)
+    return read_entry(entry, model.shape)
 
 
 def _find_or_add_cluster(model: Model, name: str) -> Cluster:
@@ -191,6 +194,6 @@ def _find_or_add_cluster(model: Model, name: str) -> Cluster:
 
 
 def _validate_new_name(model: Model, name: str) -> str:
-    if operations.NUMBER_LABEL.fullmatch(folded(name)):
+    if operations.NUMBER_LABEL.fullmatch(normalise_name(name)):
         raise BadInput(f"the model has no {name.strip()}. `fbcc model info` lists its clusters")
     return operations.validate_name(name)

@@ -19,13 +19,13 @@ from pydantic import BaseModel
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
-from fbcc.basics.wording import so_many
+from fbcc.basics.wording import format_count
 from fbcc.data.images import archives, s3
 from fbcc.migrations import edits as migrations
-from fbcc.model.history import receipts
+from fbcc.model.history import find_receipts
 from fbcc.model.model import Model
 from fbcc.photos.curation import corrections, operations
-from fbcc.photos.curation.corrections import Fix
+from fbcc.photos.curation.corrections import Correction
 
 log = logging.getLogger(__name__)
 
@@ -105,8 +105,8 @@ def apply(model: Model, file: Path) -> Model:
         log.warning("%s changes nothing: the model already has every edit in it that can be made", file)
         return model
     counts = {"split": splits, "name": names, "merge": merges, "moved picture": moved}
-    detail = ", ".join(so_many(count, edit) for edit, count in counts.items() if count)
-    return applier.model.succeed(model, "apply", detail, applier.to_receipt().model_dump(mode="json"))
+    detail = ", ".join(format_count(count, edit) for edit, count in counts.items() if count)
+    return applier.model.record_change(model, "apply", detail, applier.to_receipt().model_dump(mode="json"))
 
 
 class _EditApplier:
@@ -191,7 +191,7 @@ class _EditApplier:
         examples, faults = corrections.read_examples(self.model, list(move_by_correction))
         if faults:
             listing = "".join(f"\n  {fault}" for fault in faults)
-            log.warning("Left out %s:%s", so_many(len(faults), "moved picture"), listing)
+            log.warning("Left out %s:%s", format_count(len(faults), "moved picture"), listing)
         parts = corrections.learn_in_place(self.model, examples) if examples else []
         table = self.model.table
         index_by_part = table.index_by_part
@@ -205,12 +205,12 @@ class _EditApplier:
         fields = self.edits.model_dump(include={"draft", "revision", "names", "merges", "splits"})
         return Receipt(**fields, numbers=self.numbers, moves=self.moves)
 
-    def _to_correction(self, move: Move, file: Path) -> Fix:
+    def _to_correction(self, move: Move, file: Path) -> Correction:
         name = f"cluster {self.numbers[move.to]}" if move.to in self.numbers else self.edits.names[move.to]
         source = self.applied.moves.get(move.digest, move.counted_in)
         counted_in = None if source is None else self.numbers.get(self.edits.follow_merge(source))
         picture = _locate_picture(move.link, self.edits.page, file)
-        return Fix(picture, name, f"the moved picture {picture.name}", counted_in)
+        return Correction(picture, name, f"the moved picture {picture.name}", counted_in)
 
     def _check_exists(self, key: int) -> bool:
         """Return whether the model still has the cluster, and note a conflict if not."""
@@ -231,10 +231,10 @@ class _EditApplier:
 
 
 def _read_edits(file: Path) -> Edits:
-    with storage.refusing_errors(file, "read"):
+    with storage.errors_as_bad_input(file, "read"):
         content = file.read_bytes()
     try:
-        edits = Edits.model_validate(migrations.upgraded(json.loads(content)))
+        edits = Edits.model_validate(migrations.upgrade_edits(json.loads(content)))
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise BadInput(f"{file} is not a file of edits that a gallery saved") from error
     if not {*edits.merges.values(), *(move.to for move in edits.moves)} <= edits.names.keys():
@@ -243,7 +243,7 @@ def _read_edits(file: Path) -> Edits:
 
 
 def _find_last_receipt(model: Model, edits: Edits) -> Receipt:
-    for receipt in reversed(receipts(model.history, "apply")):
+    for receipt in reversed(find_receipts(model.history, "apply")):
         if receipt["draft"] == edits.draft:
             return Receipt.model_validate(receipt)
     return Receipt(draft=edits.draft, revision=0, numbers={number: number for number in edits.seen}, names=edits.seen)
@@ -251,7 +251,7 @@ def _find_last_receipt(model: Model, edits: Edits) -> Receipt:
 
 def _locate_picture(link: str, page: str, file: Path) -> Path:
     """Follow the link from where the page was. If all has moved, try the file's folder and the working directory."""
-    path = s3.path(os.fsdecode(unquote_to_bytes(link)))
+    path = s3.parse_path(os.fsdecode(unquote_to_bytes(link)))
     if isinstance(path, s3.S3Path):
         return path
     page_file = Path(os.fsdecode(unquote_to_bytes(urlsplit(page).path)))

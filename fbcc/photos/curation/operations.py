@@ -10,13 +10,13 @@ from numbers import Integral
 from fbcc.assigners.base import Part
 from fbcc.assigners.curation import Reassignment, Regroupable
 from fbcc.basics.errors import BadInput
-from fbcc.basics.wording import so_many
-from fbcc.config.keys import nearest
+from fbcc.basics.wording import format_count
+from fbcc.config.keys import did_you_mean
 from fbcc.data.stream import Recurrence
 from fbcc.model.history import Change
 from fbcc.model.model import Model
-from fbcc.model.table import Cluster, ClusterTable, folded, sum_image_counts
-from fbcc.photos.sorting import UNFAMILIAR
+from fbcc.model.table import Cluster, ClusterTable, normalise_name, sum_image_counts
+from fbcc.photos.prediction.sorting import UNFAMILIAR
 
 Reference = int | str
 """A cluster's number or its name."""
@@ -55,7 +55,7 @@ def split(model: Model, reference: Reference, into: int = 2) -> Model:
     cluster = resolve(model.table, reference)
     changed = deepcopy(model)
     new = split_in_place(changed, cluster, into)
-    return changed.succeed(model, "split", f"{cluster.label} gave {_join_labels(new)}")
+    return changed.record_change(model, "split", f"{cluster.label} gave {_join_labels(new)}")
 
 
 def split_in_place(model: Model, cluster: Cluster, into: int) -> list[Cluster]:
@@ -66,7 +66,7 @@ def split_in_place(model: Model, cluster: Cluster, into: int) -> list[Cluster]:
     cell_count = memory.count_cells(cluster)
     if cell_count < into:
         raise BadInput(
-            f"the memory holds only {so_many(cell_count, 'group')} of images for {cluster.label}, "
+            f"the memory holds only {format_count(cell_count, 'group')} of images for {cluster.label}, "
             f"too few to make {into} pieces. "
             "Correct a few of its images instead, or learn more of them"
         )
@@ -90,9 +90,9 @@ def regroup(model: Model, count: int | None = None) -> Model:
     table = changed.table
     changed.table = table.with_flags(range(table.issued), counted=count is not None)
     moved = sum(images for *_, images in table.moves)
-    before = so_many(len(model.table.clusters), "cluster")
-    detail = f"{before} became {len(table.clusters)}, and {so_many(moved, 'image')} moved"
-    return changed.succeed(model, "regroup", detail)
+    before = format_count(len(model.table.clusters), "cluster")
+    detail = f"{before} became {len(table.clusters)}, and {format_count(moved, 'image')} moved"
+    return changed.record_change(model, "regroup", detail)
 
 
 def undo(model: Model) -> Model:
@@ -102,7 +102,7 @@ def undo(model: Model) -> Model:
     if not (last and last.before):
         raise BadInput("there is nothing to undo: this is the earliest state that the model still holds")
     earlier = Model.from_record(last.before.record, model.backbone)
-    tensors = model.own_tensors() | last.before.tensors
+    tensors = model.get_stored_tensors() | last.before.tensors
     earlier.load_state_dict({key: tensors[key] for key in earlier.state_dict()})
     earlier.table = replace(earlier.table, issued=model.table.issued)
     earlier.origin = model.origin
@@ -118,7 +118,7 @@ def _require_memory(model: Model) -> Regroupable:
 
 
 def _update_table(model: Model, reassignment: Reassignment, old_parts: Sequence[Part]) -> None:
-    model.table = model.table.regrouped(
+    model.table = model.table.with_destinations(
         reassignment.destinations, model.assigner.parts, model.task, old_parts=old_parts, moves=reassignment.moves
     )
 
@@ -126,7 +126,7 @@ def _update_table(model: Model, reassignment: Reassignment, old_parts: Sequence[
 def _replace_table(model: Model, table: ClusterTable, verb: str, detail: str) -> Model:
     changed = deepcopy(model)
     changed.table = table
-    return changed.succeed(model, verb, detail)
+    return changed.record_change(model, verb, detail)
 
 
 def _resolve_distinct(table: ClusterTable, references: Sequence[Reference]) -> list[Cluster]:
@@ -145,7 +145,7 @@ def resolve(table: ClusterTable, reference: Reference) -> Cluster:
         )
     if cluster := by_number or by_name:
         return cluster
-    hint = nearest(text, [cluster.name for cluster in table.clusters if cluster.name])
+    hint = did_you_mean(text, [cluster.name for cluster in table.clusters if cluster.name])
     raise BadInput(f"the model has no cluster {reference!r}.{hint} `fbcc model info` lists its clusters")
 
 
@@ -157,7 +157,7 @@ def rename_clusters(model: Model, table: ClusterTable, names: Mapping[int, str])
         table = table.with_cluster(replace(resolve(table, number), name=validate_name(text) or None))
     for cluster in (resolve(table, number) for number in names):
         for other in table.clusters:
-            if other != cluster and folded(other.label) == folded(cluster.label):
+            if other != cluster and normalise_name(other.label) == normalise_name(cluster.label):
                 raise BadInput(
                     f"cluster {other.number} is already called {other.name!r}. If cluster {cluster.number} is of the "
                     "same kind, merge the two"
@@ -183,9 +183,9 @@ def validate_name(text: str) -> str:
         raise BadInput(f"a name must be text of up to {MAX_NAME_LENGTH} characters")
     if any(unicodedata.category(character) in ("Cc", "Cs") for character in text.strip()):
         raise BadInput(f"the name {text!r} has a line break or another character that cannot be shown")
-    if NUMBER_LABEL.fullmatch(folded(text)):
+    if NUMBER_LABEL.fullmatch(normalise_name(text)):
         raise BadInput(f"{text.strip()!r} stands for the cluster with that number, so it cannot be given as a name")
-    if folded(text) == UNFAMILIAR:
+    if normalise_name(text) == UNFAMILIAR:
         raise BadInput(
             f"{text.strip()!r} stands for the images that are in no cluster, so it cannot be given as a name"
         )

@@ -19,8 +19,9 @@ from urllib.parse import quote
 from PIL import Image
 
 from fbcc import storage
+from fbcc.assigners.curation import Correctable, count_possible_subclusters
 from fbcc.basics.pages import render
-from fbcc.basics.wording import some_of
+from fbcc.basics.wording import abbreviate_list
 from fbcc.data.images import archives, s3
 from fbcc.data.images.decoding import decode_all
 from fbcc.data.images.shape import Shape
@@ -31,7 +32,7 @@ PredictedFiles = Sequence[tuple[Path, Prediction]]
 
 TEMPLATE = Path(__file__).with_name("gallery.html.jinja")
 THUMBNAIL_SIZE = 112
-MOST_THUMBNAILS = 3000
+MAX_THUMBNAILS = 3000
 """The limit that keeps the page quick to open. The browser reads the other pictures from their files when needed."""
 BROWSER_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".gif", ".webp", ".avif", ".bmp")
 DOUBTFUL_CONFIDENCE = 0.8
@@ -40,10 +41,10 @@ MAX_DOUBTFUL_SHARE = 0.25
 
 
 def make_title(sources: Sequence[Path]) -> str:
-    return some_of([_get_basename(source) for source in sources])
+    return abbreviate_list([_get_basename(source) for source in sources])
 
 
-def page(
+def render_page(
     title: str, pictures: PredictedFiles, model: Model, folder: Path, page_file: Path, *, were_learned: bool = False
 ) -> bytes:
     """Render the gallery that will be stored as `page_file`, for the model in `folder`.
@@ -70,8 +71,10 @@ def page(
         "model": model.origin,
         "changes": len(model.history),
         "doubtfulBelow": doubtful_below,
-        "canMove": model.assigner.learns_corrections,
-        "mostPieces": {cluster.number: model.assigner.most_pieces(cluster) or 0 for cluster in model.table.clusters},
+        "canMove": isinstance(model.assigner, Correctable),
+        "mostPieces": {
+            cluster.number: count_possible_subclusters(model.assigner, cluster) for cluster in model.table.clusters
+        },
         "wereLearned": were_learned,
         "namesAreNeeded": bool(model.classes),
         "foldings": _list_case_foldings(),
@@ -131,7 +134,7 @@ def _make_thumbnails(pictures: PredictedFiles, shape: Shape, unreachable: Collec
     paths = [
         path
         for rank, path in enumerate(interleaved)
-        if rank < MOST_THUMBNAILS or path.parent in unreachable or path.suffix.lower() not in BROWSER_SUFFIXES
+        if rank < MAX_THUMBNAILS or path.parent in unreachable or path.suffix.lower() not in BROWSER_SUFFIXES
     ]
     thumbnails = {}
     for path, (pixels, _) in zip(paths, decode_all(paths, shape), strict=True):

@@ -14,18 +14,18 @@ import torch
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
-from fbcc.basics.wording import so_many
+from fbcc.basics.wording import format_count
 from fbcc.config.keys import Flat
 from fbcc.data.cutting import require_enough_images
 from fbcc.data.entries import read_entries
 from fbcc.data.images import s3
-from fbcc.data.images.layouts import by_class
+from fbcc.data.images.layouts import infer_classes
 from fbcc.data.stream import Recurrence, Sample, Task
 from fbcc.model.model import Model
+from fbcc.photos.batch_inference import map_entries
 from fbcc.photos.embedding_cache import open_embedder
-from fbcc.photos.learning import repeats, settings
+from fbcc.photos.learning import repeated_tasks, settings
 from fbcc.photos.learning.training import train_task
-from fbcc.photos.passes import map_entries
 from fbcc.runs.config import Config
 from fbcc.runtime.placement import place
 from fbcc.storage.workspace import Workspace
@@ -73,7 +73,7 @@ def learn(previous: Model | None, request: LearnRequest, checkpoints_in: Path | 
     if previous:
         model, config = settings.copy_with_settings(previous, request.preset, request.overrides)
     else:
-        model, config = settings.new_model(request.preset, request.overrides, request.entries[0])
+        model, config = settings.build_new_model(request.preset, request.overrides, request.entries[0])
     entries, classes = _read_classes(request, config) if config.method.supervised else (request.entries, [])
 
     cache_workspace = request.workspace if request.cache_embeddings else None
@@ -84,10 +84,10 @@ def learn(previous: Model | None, request: LearnRequest, checkpoints_in: Path | 
         task = _make_labelled_task(model, inputs, [classes[index] for index in readable], request.clusters)
     else:
         task = _make_unlabelled_task(model, inputs, request.clusters)
-    signature = repeats.signature(inputs)
+    signature = repeated_tasks.compute_signature(inputs)
     repeated = None
     if previous and not config.method.supervised:
-        repeated = repeats.task_that_learned(previous, signature)
+        repeated = repeated_tasks.find_learned_task(previous, signature)
     if previous and repeated:
         log.warning(
             "The model already learned these images as task %d, so it stays as it is. "
@@ -98,9 +98,11 @@ def learn(previous: Model | None, request: LearnRequest, checkpoints_in: Path | 
     model, run_id = train_task(model, config, task, request.workspace, checkpoints_in)
 
     model.eval().move_to(torch.device("cpu") if config.scale.workers else place(config.scale).device)
-    new_count = len(model.table.of_task(model.task))
-    detail = f"task {model.task}, with {so_many(len(inputs), 'image')} and {so_many(new_count, 'new cluster')}"
-    model.succeed(previous, "learn", detail, signature | {"task": model.task})
+    new_count = len(model.table.get_task_clusters(model.task))
+    detail = (
+        f"task {model.task}, with {format_count(len(inputs), 'image')} and {format_count(new_count, 'new cluster')}"
+    )
+    model.record_change(previous, "learn", detail, signature | {"task": model.task})
     return LearnResult(model, entries, readable, inputs, run_id)
 
 
@@ -109,7 +111,7 @@ def _read_classes(request: LearnRequest, config: Config) -> tuple[Any, list[str]
     method = config.method.name
     if request.labels is None and isinstance(request.source, str | os.PathLike):
         advice = f"{method} learns from labels, so give it a folder that holds a folder for each class"
-        classes = by_class(request.entries, s3.path(request.source), advice)
+        classes = infer_classes(request.entries, s3.parse_path(request.source), advice)
         training = {file: name for file, (name, is_test) in classes.items() if not is_test}
         return list(training), list(training.values())
     if np.shape(request.labels) != (len(request.entries),):
@@ -126,7 +128,10 @@ def _read_inputs(
         if not embedder:
             return read_entries(entries, model.shape, skip_damaged=skip_damaged)
         readable: list[int] = []
-        with storage.naming(Path(tempfile.gettempdir(), "the embeddings")), tempfile.TemporaryFile() as file:
+        with (
+            storage.errors_as_cannot_write(Path(tempfile.gettempdir(), "the embeddings")),
+            tempfile.TemporaryFile() as file,
+        ):
             for indices, rows in map_entries(embedder, entries, model.shape, config.scale, skip_damaged=skip_damaged):
                 file.write(rows.tobytes())
                 readable += indices
@@ -144,7 +149,7 @@ def _make_unlabelled_task(model: Model, inputs: np.ndarray, clusters: int | Recu
         raise BadInput("a model's first images must bring at least one new kind")
     new_count = clusters.new or 1
     # In any other case, one image will do.
-    if new_count > 1 or model.settings.method.takes_steps or not model.assigner.finds_its_own_count:
+    if new_count > 1 or model.settings.method.takes_steps or not model.assigner.finds_cluster_count:
         require_enough_images(len(inputs), new_count, "the task")
     return Task(inputs, new_count, scored, recurrence=clusters)
 

@@ -71,7 +71,7 @@ def _render_gallery(result: LearnResult, sources: list[Path], folder: Path, gall
     files = [result.entries[index] for index in result.readable]
     pictures = list(zip(files, predict(model, result.inputs), strict=True))
     title = f"Task {result.repeated_task or model.task}: {gallery.make_title(sources)}"
-    return gallery.page(title, pictures, model, folder, gallery_file, were_learned=True)
+    return gallery.render_page(title, pictures, model, folder, gallery_file, were_learned=True)
 
 
 def _summarise(result: LearnResult) -> dict[str, Any]:
@@ -84,7 +84,7 @@ def _summarise(result: LearnResult) -> dict[str, Any]:
             "all_clusters": len(model.table.clusters),
             "already_learned": True,
         }
-    new_clusters = model.table.of_task(model.task)
+    new_clusters = model.table.get_task_clusters(model.task)
     arrivals = dict(model.table.arrivals)
     if empty := [str(cluster.number) for cluster in new_clusters if not cluster.images]:
         log.warning("no image chose cluster %s; there may be fewer than %d", ", ".join(empty), len(new_clusters))
@@ -107,10 +107,10 @@ def _summarise(result: LearnResult) -> dict[str, Any]:
 @contextmanager
 def _lock_folder(folder: Path) -> Iterator[bool]:
     """Lock the folder, and yield whether it holds a model. A folder made here is removed if no model comes of it."""
-    storage.require_lasting(folder)
+    storage.require_persistent(folder)
     is_new = storage.is_local(folder) and not folder.exists()
     try:
-        with storage.exclusive(folder):
+        with storage.lock_for_writing(folder):
             has_model = (folder / model_folder.INDEX).exists()
             if not has_model:
                 _require_empty(folder)

@@ -6,12 +6,12 @@ import numpy as np
 
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
-from fbcc.config.keys import Flat, differences, flatten, require_known
-from fbcc.config.layers import chosen, layered, preset_settings
+from fbcc.config.keys import Flat, describe_differences, flatten, require_known
+from fbcc.config.layers import apply_method_defaults, load_preset, merge_layers
 from fbcc.config.schema import fields
 from fbcc.data.images.shape import Shape
 from fbcc.data.inputs import RowShape
-from fbcc.methods.registry import method_settings
+from fbcc.methods.registry import get_settings_classes
 from fbcc.model.model import Model
 from fbcc.model.settings import ModelSettings
 from fbcc.runs.config import Config, make_config
@@ -24,10 +24,10 @@ LEARN_DEFAULTS = {"scale.workers": 0, "tracking.enabled": False, "data.class_ord
 
 def load_named_plugins(preset: str | None, overrides: Flat) -> None:
     """Load the plug-ins that the preset and the overrides name."""
-    plugins.load(layered(_load_preset(preset) if preset else {}, overrides).get("plugins"))
+    plugins.load(merge_layers(_load_preset(preset) if preset else {}, overrides).get("plugins"))
 
 
-def new_model(preset: str | None, overrides: Flat, first_entry: Any) -> tuple[Model, Config]:
+def build_new_model(preset: str | None, overrides: Flat, first_entry: Any) -> tuple[Model, Config]:
     """Build a model with no task yet, for entries like `first_entry`."""
     are_embeddings = np.ndim(first_entry) == 1
     preset = preset or _choose_default_preset(overrides, are_embeddings=are_embeddings)
@@ -47,16 +47,16 @@ def copy_with_settings(model: Model, preset: str | None, overrides: Flat) -> tup
         stored |= {"data.size": model.shape.size} | flatten(model.shape.framing._asdict(), "data.")
     from_preset = _load_preset(preset) if preset else {}
     method_name = from_preset.get("method.name", stored["method.name"])
-    from_preset = chosen(layered(from_preset, {"method.name": method_name}))
+    from_preset = apply_method_defaults(merge_layers(from_preset, {"method.name": method_name}))
     config = _build_config(stored, from_preset, overrides)
     fixed = {key: value for key, value in config.flat().items() if key.startswith(FIXED_KEYS)}
-    if changes := differences(stored, fixed):
+    if changes := describe_differences(stored, fixed):
         raise BadInput(f"this model's structure is fixed, but {'; '.join(changes)}")
     copy = Model.from_record(model.to_record(), model.backbone, config)
     try:
         copy.load_state_dict(model.state_dict())
     except RuntimeError as error:
-        changes = differences(stored, flatten(config.method.flat(), "method."))
+        changes = describe_differences(stored, flatten(config.method.flat(), "method."))
         raise BadInput(f"this model's structure is fixed, but {'; '.join(changes)}") from error
     return copy, config
 
@@ -64,7 +64,7 @@ def copy_with_settings(model: Model, preset: str | None, overrides: Flat) -> tup
 def _choose_default_preset(overrides: Flat, *, are_embeddings: bool) -> str:
     if are_embeddings:
         return "embeddings"
-    method = method_settings().get(str(overrides.get("method.name")))
+    method = get_settings_classes().get(str(overrides.get("method.name")))
     return "labelled-photos" if method and method.supervised else "photos"
 
 
@@ -73,7 +73,7 @@ def _load_preset(preset: str) -> Flat:
     benchmark_keys = ("data.", "scale.", "tracking.", "tuned.", "name")
     return {
         key: value
-        for key, value in preset_settings(preset).items()
+        for key, value in load_preset(preset).items()
         if value is not None and (key in PIXEL_KEYS or not key.startswith(benchmark_keys))
     }
 
@@ -83,5 +83,5 @@ def _build_config(stored: Flat, preset: Flat, overrides: Flat) -> Config:
     for key in overrides:
         if key.startswith("data.") and key not in (*PIXEL_KEYS, "data.skip_damaged"):
             raise BadInput(f"{key} describes a benchmark for `fbcc train`; here the images are given directly")
-    data_name = "embeddings" if layered(stored, preset, overrides).get("method.name") == "embeddings" else "folder"
+    data_name = "embeddings" if merge_layers(stored, preset, overrides).get("method.name") == "embeddings" else "folder"
     return make_config(LEARN_DEFAULTS | stored | {"data.name": data_name}, preset, overrides)

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from fbcc import storage
 from fbcc.data.stream import Stream, Task
-from fbcc.migrations.checkpoints import interrupted_learning
+from fbcc.migrations.checkpoints import find_interrupted_learning
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
 from fbcc.networks.weights import serialise
-from fbcc.photos.passes import in_this_process
+from fbcc.photos.batch_inference import disable_workers
 from fbcc.runs import checks
 from fbcc.runs.config import Config
 from fbcc.runs.identity import has_begun
 from fbcc.runs.key import RunKey
-from fbcc.runs.progress import progress
+from fbcc.runs.progress import show_progress
 from fbcc.runs.run import Run
 from fbcc.runs.single import execute_alone
 from fbcc.runs.tracked import open_store
@@ -32,7 +32,7 @@ def train_task(
     """Return the trained model, which may be `model` itself, and its run in MLflow if it has one."""
     if not config.method.takes_steps:  # Any workers were for embedding, and what is left is quick.
         local_cores = {"gpu": False, "cpus": None} if config.scale.workers else {}
-        config = config.model_copy(update={"scale": in_this_process(config.scale).model_copy(update=local_cores)})
+        config = config.model_copy(update={"scale": disable_workers(config.scale).model_copy(update=local_cores)})
     checks.require_work_for_each_worker(config, len(task.inputs))
     stream = Stream([task], model.shape, earlier=model.task)
     checks.rehearse_plugins(model.cpu(), stream)
@@ -51,20 +51,20 @@ def train_task(
 
 def _finish_at_once(model: Model, config: Config, task: Task) -> None:
     with acquire_machines(config.scale, alone=True) as placement:
-        model.start_task(model.move_to(placement.device).clusters_to_train(task))
+        model.start_task(model.move_to(placement.device).choose_cluster_count(task))
         TaskTrainer(model, task, placement.device).finish()
 
 
 def _train_with_checkpoints(model: Model, config: Config, stream: Stream, checkpoints_in: Path | None) -> None:
     """Train through the loop. Without a place for checkpoints, they only let workers outlast the loss of one."""
     key = RunKey.from_config(config, stream.fingerprint)
-    with storage.scratch() as scratch:
+    with storage.temporary_folder() as scratch:
         folder = _choose_folder(checkpoints_in or scratch, "", model, key)
         key.store(folder)
         in_cloud = not storage.is_local(folder)
         with (
             acquire_machines(config.scale, alone=True, in_cloud=in_cloud) as placement,
-            progress(config.train, stream) as show,
+            show_progress(config.train, stream) as show,
         ):
             seen_by_all = placement.one_machine or in_cloud
             saved = folder / "checkpoints" if seen_by_all and (checkpoints_in or placement.workers) else None
@@ -76,7 +76,7 @@ def _train_as_run(
 ) -> tuple[Model, str | None]:
     store, key = open_store(config, workspace), RunKey.from_config(config, stream.fingerprint)
     workspace.prepare()
-    folder = _choose_folder(workspace.run(label).parent, f"{label}-", model, key)
+    folder = _choose_folder(workspace.run_folder(label).parent, f"{label}-", model, key)
     tracking = config.tracking.model_copy(update={"experiment": config.tracking.experiment or label})
     run = Run(
         config.model_copy(update={"name": folder.name, "tracking": tracking}), folder, {"kind": "learn"}, initial=model
@@ -90,9 +90,9 @@ def _train_as_run(
 def _choose_folder(parent: Path, prefix: str, model: Model, key: RunKey) -> Path:
     """Name the folder of a task, so that the same call resumes. After an edit of the code it finds another."""
     stem = f"{prefix}task-{model.task + 1}-"
-    digest = hashlib.sha256(json.dumps([key.identity, model.structure()]).encode() + serialise(model.state_dict()))
+    digest = hashlib.sha256(json.dumps([key.identity, model.get_structure()]).encode() + serialise(model.state_dict()))
     others = [folder for folder in parent.glob("*") if folder.name.startswith(stem)]
-    folder = interrupted_learning(others, key.identity, model.table) or parent / f"{stem}{digest.hexdigest()[:10]}"
+    folder = find_interrupted_learning(others, key.identity, model.table) or parent / f"{stem}{digest.hexdigest()[:10]}"
     if has_begun(folder) and key.list_changes(folder):
         digest.update(json.dumps(key.digests).encode())
         return parent / f"{stem}{digest.hexdigest()[:10]}"

@@ -13,8 +13,8 @@ from PIL import Image
 
 from fbcc.basics.errors import RunFailed
 from fbcc.basics.version import __version__
-from fbcc.data.entries import read_one
-from fbcc.data.inputs import RowShape, chunks
+from fbcc.data.entries import read_entry
+from fbcc.data.inputs import RowShape, iter_chunks
 from fbcc.model.model import Model
 from fbcc.photos.shipping.onnx_graph import PredictionGraph
 from fbcc.storage import outputs
@@ -75,8 +75,8 @@ def _require_agreement(content: bytes, model: Model, examples: np.ndarray) -> No
     """Compare the ONNX graph with the model. A plug-in's network may do what the exporter records wrongly."""
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     (actual,) = session.run(["probabilities"], {session.get_inputs()[0].name: examples})
-    inputs = model.inputs_of(np.stack([read_one(example, model.shape) for example in examples]))
-    expected = torch.cat([model(chunk).log_scores.softmax(dim=1).cpu() for chunk in chunks(inputs, model.device)])
+    inputs = model.prepare_inputs(np.stack([read_entry(example, model.shape) for example in examples]))
+    expected = torch.cat([model(chunk).log_scores.softmax(dim=1).cpu() for chunk in iter_chunks(inputs, model.device)])
     gap = np.median(np.abs(expected.numpy() - actual).max(axis=1))
     if not gap < 0.05:  # Also for NaN.
         raise RunFailed(f"the ONNX graph's probabilities differ from the model's by {gap:.2f}, so it was not written")

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from fbcc.clustering.gaussians import Gaussians
 from fbcc.data.images.shape import BACKGROUND_LEVELS, Shape
 from fbcc.model.model import Model
-from fbcc.model.trimming import for_prediction
+from fbcc.model.trimming import trim_for_prediction
 from fbcc.networks.shortcuts import SmallMapConv2d
 
 LUMA_WEIGHTS = (0.299, 0.587, 0.114)  # Pillow's weights for turning colour to grey.
@@ -21,7 +21,7 @@ class PredictionGraph(nn.Module):
 
     def __init__(self, model: Model):
         super().__init__()
-        self.model = for_prediction(model).cpu().eval()
+        self.model = trim_for_prediction(model).cpu().eval()
         self.backbone = deepcopy(model.backbone.network).cpu() if model.backbone else nn.Identity()
         self.register_buffer("numbers", torch.tensor([cluster.number for cluster in model.table.clusters]))
         for module in self.model.modules():

@@ -23,11 +23,11 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from fbcc.basics.errors import BadInput
-from fbcc.data import received
-from fbcc.data.entries import as_batch
+from fbcc.data import request_inputs
+from fbcc.data.entries import ensure_batch
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
-from fbcc.model.prediction import answers, predict_given
+from fbcc.model.prediction import predict_arrays, to_answers
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ def build_app(reloading: ReloadingModel, max_bytes: int, *, on_loopback: bool) -
     async def predict(request: Request) -> JSONResponse:
         _require_same_origin(request, on_loopback=on_loopback)
         body = await _read_body(request, max_bytes)
-        entries = as_batch(await _parse_entries(request, body))
+        entries = ensure_batch(await _parse_entries(request, body))
         if not 0 < len(entries) <= MAX_IMAGES_PER_REQUEST:
             raise HTTPException(
                 413 if len(entries) else 400, f"send 1 to {MAX_IMAGES_PER_REQUEST} images, not {len(entries)}"
@@ -83,10 +83,10 @@ def build_app(reloading: ReloadingModel, max_bytes: int, *, on_loopback: bool) -
         model = await run_in_threadpool(reloading.get_latest)
         images = await run_in_threadpool(_decode_entries, entries, model)
         async with prediction_lock:
-            predictions = await run_in_threadpool(predict_given, model, images)
+            predictions = await run_in_threadpool(predict_arrays, model, images)
         served["images"] += len(images)
         served["batches"] += 1
-        return JSONResponse({"predictions": list(answers(model, predictions))})
+        return JSONResponse({"predictions": list(to_answers(model, predictions))})
 
     async def health(request: Request) -> JSONResponse:
         _require_same_origin(request, on_loopback=on_loopback)
@@ -187,7 +187,7 @@ def _decode_entries(entries: Any, model: Model) -> list[np.ndarray]:
     images = []
     for number, entry in enumerate(entries):
         try:
-            images.append(received.pixels(entry, model.shape))
+            images.append(request_inputs.read_request_input(entry, model.shape))
         except BadInput as error:
             raise BadInput(f"image {number}: {error}") from error
     return images

@@ -41,7 +41,7 @@ class Spare(NamedTuple):
 
 def list_spare(workspace: Workspace) -> list[Spare]:
     folders = walk.list_work(workspace)
-    idle = [folder for folder in folders if not storage.is_held(folder)]
+    idle = [folder for folder in folders if not storage.is_locked(folder)]
     is_local = storage.is_local(workspace.root)
     spares = []
     if is_local:
@@ -53,7 +53,7 @@ def list_spare(workspace: Workspace) -> list[Spare]:
         for folder in idle
     ]
     if idle == folders:  # Any running job may be using these.
-        spares.append(_measure_spare("shared prefixes", checkpoints.shared_in(workspace.prefixes), _delete, folders))
+        spares.append(_measure_spare("shared prefixes", checkpoints.list_shared(workspace.prefixes), _delete, folders))
     if idle == folders and is_local:  # With S3 the cache is this machine's, for all workspaces.
         for what, patterns in CACHES.items():
             paths = [path for pattern in patterns for path in workspace.cache.glob(pattern) if not path.is_symlink()]
@@ -66,7 +66,7 @@ def free(spare: Spare) -> bool:
     with ExitStack() as held:
         try:
             for folder in spare.locks:
-                held.enter_context(storage.exclusive(folder))
+                held.enter_context(storage.lock_for_writing(folder))
         except InUse:
             return False
         for path in spare.sizes:
@@ -86,24 +86,24 @@ def _measure_size(path: Path) -> int:
 def _list_leftovers(workspace: Workspace, idle: list[Path]) -> list[Path]:
     """List half-written files, and the locks of idle work."""
     work = {*idle, *(run.folder for folder in idle for run in walk.list_runs(folder))}
-    locks = [folder / name for folder in work for name in (storage.LOCK, f"model/{storage.LOCK}")]
-    locks += workspace.prefixes.glob(f"{checkpoints.SHARED_KEY}{storage.LOCK}")
+    locks = [folder / name for folder in work for name in (storage.LOCK_FILE, f"model/{storage.LOCK_FILE}")]
+    locks += workspace.prefixes.glob(f"{checkpoints.SHARED_KEY}{storage.LOCK_FILE}")
     places = [*idle, workspace.prefixes, workspace.cache]
     partials = [
-        *workspace.root.glob(storage.PARTIALS),
-        *(path for place in places for path in place.rglob(storage.PARTIALS)),
+        *workspace.root.glob(storage.PARTIAL_PATTERN),
+        *(path for place in places for path in place.rglob(storage.PARTIAL_PATTERN)),
     ]
     return sorted([*partials, *(lock for lock in locks if lock.is_file() and not lock.stat().st_size)])
 
 
 def _list_spare_checkpoints(folder: Path) -> list[Path]:
     ended = filter(_has_spare_checkpoints, walk.list_runs(folder))
-    return [file for run in ended for file in checkpoints.files(run.folder / "checkpoints")]
+    return [file for run in ended for file in checkpoints.list_files(run.folder / "checkpoints")]
 
 
 def _has_spare_checkpoints(run: StoredRun) -> bool:
     """Return whether a run can do without them. A finished run needs them only to rebuild a damaged model."""
-    if not checkpoints.files(run.folder / "checkpoints"):
+    if not checkpoints.list_files(run.folder / "checkpoints"):
         return False
     if run.ending.get("state") in ("pruned", "failed"):
         return True
@@ -124,4 +124,4 @@ def _delete(path: Path) -> None:
 
 def _delete_unless_held(path: Path) -> None:
     with suppress(OSError):
-        storage.delete_unclaimed(path)
+        storage.delete_if_unlocked(path)

@@ -34,7 +34,7 @@ def tabulate_history(workspace: Workspace, name: str | None) -> pd.DataFrame:
                 "trial": run.trial and run.trial["number"],
                 "seed": identity.read_identity(run.folder)["seed"],
             }
-            for event in checkpoints.history(run.folder / "checkpoints"):
+            for event in checkpoints.read_history(run.folder / "checkpoints"):
                 rows += [about | {"task": event.task} | figure for figure in _list_figures(event)]
     return pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
 
@@ -44,7 +44,7 @@ def _list_figures(event: Event) -> Iterator[dict[str, Any]]:
         for term, loss in event.losses.items():
             yield {"metric": f"loss/{term}", "epoch": event.epoch, "value": loss}
         return
-    added = plugin_metrics.after(event, plugins.of_kind("metric"))
+    added = plugin_metrics.compute_after_task(event, plugins.list_by_kind("metric"))
     for protocol, row in event.evaluation["rows"].items():
         for task, score in enumerate(row["tasks"], 1):
             yield {"metric": protocol, "on_task": task, "value": score}

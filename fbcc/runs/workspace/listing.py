@@ -35,7 +35,7 @@ def _read_row(run: StoredRun) -> Flat:
         result = run.read_result()
         about = {"state": "complete", "run_id": result["run_id"], "model": str(run.folder / "model")}
         about["version"] = " ".join(result["versions"])
-        row = flatten(result["config"]) | about | results.metrics(result)
+        row = flatten(result["config"]) | about | results.flatten_metrics(result)
     else:
         row = _read_settings(run) | {"state": "unfinished"}
     if run.trial:

@@ -60,7 +60,7 @@ def _estimate_seconds_left(progress: dict[str, Any], done: float, total: int) ->
 
 
 def _find_state(folder: Path, progress: dict[str, Any], *, complete: bool) -> str:
-    if storage.is_held(folder):
+    if storage.is_locked(folder):
         return "running"
     if complete:
         return "complete"
@@ -88,18 +88,18 @@ def _read_run(run: StoredRun) -> Status:
         "task": progress.get("task"),
         "share": 1.0 if ended else progress.get("share", 0.0),
         "reason": progress.get("reason"),
-        "metrics": results.metrics(run.read_result()) if is_ranked else {},
+        "metrics": results.flatten_metrics(run.read_result()) if is_ranked else {},
     } | run.ending
 
 
 def _find_best(runs: list[Status], metric: str | None) -> dict[str, Any] | None:
     """Return the best trial, or the variant with the best mean."""
-    metric = metric or next((name for run in runs for name in results.USUAL if name in run["metrics"]), None)
+    metric = metric or next((name for run in runs for name in results.DEFAULT_METRICS if name in run["metrics"]), None)
     values = defaultdict(list)
     for run in (run for run in runs if metric in run["metrics"]):
         values[run["ranked_as"]].append(run["metrics"][metric])
     if not (metric and values):
         return None
-    sign = results.sign(metric)
+    sign = results.metric_sign(metric)
     name = max(values, key=lambda name: sign * fmean(values[name]))
     return {"name": name, "metric": metric, "value": fmean(values[name]), "n": len(values[name])}

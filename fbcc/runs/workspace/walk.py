@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
-from fbcc.config.keys import nearest
+from fbcc.config.keys import did_you_mean
 from fbcc.migrations import workspaces as migrations
 from fbcc.runs.identity import IDENTITY
 from fbcc.storage.records import Record
@@ -49,7 +49,7 @@ def list_work(workspace: Workspace, name: str | None = None) -> list[Path]:
     begun = [file.parent for file in sorted(files, key=lambda file: file.stat().st_mtime)]
     names = [folder.name for folder in begun]
     if name is not None and name not in names:
-        raise BadInput(f"there is nothing called {name!r} in {workspace.root}.{nearest(name, names)}")
+        raise BadInput(f"there is nothing called {name!r} in {workspace.root}.{did_you_mean(name, names)}")
     return [folder for folder in begun if name in (None, folder.name)]
 
 

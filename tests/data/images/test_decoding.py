@@ -13,8 +13,8 @@ from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 from fbcc import BadInput, ContinualClusterer
 from fbcc.data.images.decoding import decode
 from fbcc.data.images.finding import find_images
-from fbcc.data.images.reading import each_image
-from fbcc.data.images.shape import Framing, Shape, squared
+from fbcc.data.images.reading import iter_images
+from fbcc.data.images.shape import Framing, Shape, to_square
 from tests.support import ROOT, picture
 
 SHAPE = Shape(3, 16)
@@ -39,7 +39,7 @@ KgAAAAgAAQESAAMAAAABAAYAAAAAAAA=
 def assert_reads_as(path, clean, shape=SHAPE):
     pixels, remarks = decode(path, shape)
     assert pixels is not None, remarks
-    assert np.abs(pixels.astype(int) - squared(clean, shape)).mean() < 4
+    assert np.abs(pixels.astype(int) - to_square(clean, shape)).mean() < 4
     return " ".join(remarks)
 
 
@@ -128,7 +128,7 @@ def test_what_cannot_be_read_whole_is_named(tmp_path, caplog):
     COLOUR.resize((200, 20)).save(tmp_path / "wide.png")
     Image.merge("LA", [Image.new("L", GREY.size, 255), GREY]).save(tmp_path / "icon.png")
     COLOUR.save(tmp_path / "raw.dng", "TIFF")
-    assert len(list(each_image(find_images(tmp_path), SHAPE, skip_damaged=False))) == 4
+    assert len(list(iter_images(find_images(tmp_path), SHAPE, skip_damaged=False))) == 4
     warnings = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
     for cause, name in [
         ("not read", "raw.dng"),
@@ -142,7 +142,7 @@ def test_what_cannot_be_read_whole_is_named(tmp_path, caplog):
     tifffile.imwrite(tmp_path / "bands.tif", np.dstack([LEVELS] * 5), photometric="minisblack", planarconfig="contig")
     os.mkfifo(tmp_path / "pipe.jpg")
     with pytest.raises(BadInput, match=r"(?s)bands.tif: it has 5 bands.*pipe.jpg: not an ordinary file"):
-        list(each_image(find_images(tmp_path), SHAPE, skip_damaged=False))
+        list(iter_images(find_images(tmp_path), SHAPE, skip_damaged=False))
 
 
 def swapped(image):
@@ -165,8 +165,8 @@ def test_padding_keeps_the_whole_image_on_the_background():
     (image := Image.new("LA", (64, 16))).paste((255, 255), (0, 0, 16, 16))
     expected = np.zeros((16, 16))
     expected[6:10, :4] = 255
-    assert np.abs(squared(image, Shape(1, 16, Framing("pad", "black")))[0] - expected).max() < 25
-    assert squared(Image.new("L", (999, 1)), Shape(3, 8, Framing("pad"))).min() == 0
+    assert np.abs(to_square(image, Shape(1, 16, Framing("pad", "black")))[0] - expected).max() < 25
+    assert to_square(Image.new("L", (999, 1)), Shape(3, 8, Framing("pad"))).min() == 0
 
 
 def test_a_model_keeps_the_preprocessing_that_it_began_with(tmp_path):

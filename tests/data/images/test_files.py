@@ -6,10 +6,10 @@ from PIL import Image
 
 from fbcc.basics.errors import BadInput
 from fbcc.data.images import decoding
-from fbcc.data.images.cache import decoded
+from fbcc.data.images.cache import decode_to_disk
 from fbcc.data.images.decoding import decode
 from fbcc.data.images.finding import find_images
-from fbcc.data.images.reading import each_image
+from fbcc.data.images.reading import iter_images
 from fbcc.data.images.shape import Shape
 from tests.support import write_pictures
 
@@ -76,30 +76,30 @@ def test_damaged_and_oversized_files_are_all_listed_or_skipped(tmp_path, monkeyp
     monkeypatch.setattr(decoding, "MAX_PIXELS", 1000)
     paths = find_images(folder)
     with pytest.raises(BadInput, match=r"(?s)0-001.png.*empty.jpg.*gone.jpg.*huge.png: more than the limit of 1,000"):
-        decoded(paths, SHAPE, tmp_path, skip_damaged=False)
-    pixels, readable = decoded(paths, SHAPE, tmp_path, skip_damaged=True)
+        decode_to_disk(paths, SHAPE, tmp_path, skip_damaged=False)
+    pixels, readable = decode_to_disk(paths, SHAPE, tmp_path, skip_damaged=True)
     assert readable.tolist() == [True, False, True, False, False, False]
     assert (pixels[1] == decode(paths[2], SHAPE).pixels).all()
 
 
 def test_files_are_decoded_once_and_mapped(tmp_path, monkeypatch):
     paths = find_images(write_pictures(tmp_path / "images", [0], count=3))
-    first, _ = decoded(paths, SHAPE, tmp_path, skip_damaged=False)
+    first, _ = decode_to_disk(paths, SHAPE, tmp_path, skip_damaged=False)
     monkeypatch.setattr(decoding, "decode", None)
-    again, _ = decoded(paths, SHAPE, tmp_path, skip_damaged=False)
+    again, _ = decode_to_disk(paths, SHAPE, tmp_path, skip_damaged=False)
     assert (first == again).all() and not again.flags.owndata and not again.flags.writeable
 
 
 @pytest.mark.parametrize(("brightest", "warned"), [(16, True), (200, False)])
 def test_pixels_that_count_only_to_16_are_warned_of(caplog, brightest, warned):
     with caplog.at_level(logging.WARNING):
-        list(each_image([np.full((8, 8), brightest)], Shape(1, 8), skip_damaged=False))
+        list(iter_images([np.full((8, 8), brightest)], Shape(1, 8), skip_damaged=False))
     assert ("nearly black" in caplog.text) == warned
 
 
 def test_a_damaged_cache_is_decoded_again(tmp_path):
     paths = find_images(write_pictures(tmp_path / "images", [0], count=3))
-    first = decoded(paths, SHAPE, tmp_path, skip_damaged=False)[0].copy()
+    first = decode_to_disk(paths, SHAPE, tmp_path, skip_damaged=False)[0].copy()
     for content in (bytes(first.size), b"", b"x"):
         next(tmp_path.rglob("pixels.uint8")).write_bytes(content)
-        assert (decoded(paths, SHAPE, tmp_path, skip_damaged=False)[0] == first).all()
+        assert (decode_to_disk(paths, SHAPE, tmp_path, skip_damaged=False)[0] == first).all()

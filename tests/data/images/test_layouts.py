@@ -11,7 +11,7 @@ from fbcc import BadInput
 from fbcc.data.cutting import load_stream
 from fbcc.data.images.decoding import decode
 from fbcc.data.images.finding import find_images
-from fbcc.data.images.layouts import by_class
+from fbcc.data.images.layouts import infer_classes
 from fbcc.data.images.shape import Shape
 from fbcc.data.settings import DataSettings
 from tests.support import picture, write_pictures
@@ -23,7 +23,7 @@ def layout(root, folders):
     for folder in folders:
         write_pictures(root / folder, [0], count=1)
     (root / "README.txt").write_text("About.")
-    return {name + "*" * is_test for name, is_test in by_class(find_images(root), root, "").values()}
+    return {name + "*" * is_test for name, is_test in infer_classes(find_images(root), root, "").values()}
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from fbcc.basics.errors import BadInput
-from fbcc.basics.wording import so_many, some_of
+from fbcc.basics.wording import abbreviate_list, format_count
 
 log = logging.getLogger(__name__)
 
@@ -23,14 +23,14 @@ class ReadingReport:
         for remark in remarks:
             self.names_by_remark[remark].append(name)
 
-    def deliver(self, skip_damaged: bool, how_to_skip: str = "--skip-damaged") -> None:
+    def warn_or_raise(self, skip_damaged: bool, how_to_skip: str = "--skip-damaged") -> None:
         """Warn of every remark. Without `skip_damaged`, raise BadInput if any file cannot be read."""
         listing = "".join(f"\n  {name}: {reason}" for name, reason in self.damaged.items())
-        files = so_many(len(self.damaged), "file")
+        files = format_count(len(self.damaged), "file")
         if self.damaged and not skip_damaged:
             raise BadInput(f"{files} cannot be read. Remove what is listed, or add {how_to_skip}:{listing}")
         if self.damaged:
             log.warning("Skipped %s that cannot be read:%s", files, listing)
         for remark, names in self.names_by_remark.items():
             images = "1 image was" if len(names) == 1 else f"{len(names):,} images were"
-            log.warning("%s %s: %s", images, remark, some_of(names))
+            log.warning("%s %s: %s", images, remark, abbreviate_list(names))

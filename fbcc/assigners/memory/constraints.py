@@ -67,7 +67,7 @@ def _move_stray_pins(cells: Cells, candidates: np.ndarray, pins: np.ndarray) -> 
     return candidates
 
 
-def heirs(before: np.ndarray, after: np.ndarray, weights: np.ndarray) -> dict[int, int]:
+def match_labels(before: np.ndarray, after: np.ndarray, weights: np.ndarray) -> dict[int, int]:
     """Return the old label that each new one continues, where there is one. Labels may be NONE.
 
     An old group goes on in the new one that has the greatest share of it. Where several would, the largest does.

@@ -19,8 +19,8 @@ from fbcc import storage
 from fbcc.basics.version import code_version
 from fbcc.config import plugins
 from fbcc.config.keys import Flat
-from fbcc.config.plugins import INPUTS
-from fbcc.config.reading import OwnFile, to_yaml
+from fbcc.config.plugins import ARCHIVE_FOLDER
+from fbcc.config.reading import UserFile, to_yaml
 from fbcc.networks.pretrained import WEIGHT_FILES
 from fbcc.runs.config import Config
 from fbcc.storage.workspace import Workspace
@@ -28,32 +28,32 @@ from fbcc.storage.workspace import Workspace
 if TYPE_CHECKING:
     from fbcc.tracking.store import Store
 
-REPEAT, VERSIONS, TRIALS, DATA = "repeat.yaml", "versions.txt", "trials.json", "data"
+REPEAT_FILE, VERSIONS_FILE, TRIALS_FILE, DATA_FOLDER = "repeat.yaml", "versions.txt", "trials.json", "data"
 
 
 @dataclass
-class Inputs:
+class Archive:
     files: dict[str, bytes] = field(default_factory=dict)
     """The content of each file, by its path within the folder."""
     sources: dict[str, str] = field(default_factory=dict)
     """The archived file that stands for each entry of `plugins` that is the user's own code."""
-    passing_data: set[Path] = field(default_factory=set)
+    job_uploads: set[Path] = field(default_factory=set)
     """The data and weights that came with a Ray job, and would be deleted with it. Other data stays where it is."""
-    unkept: list[str] = field(default_factory=list)
+    unarchived_plugins: list[str] = field(default_factory=list)
     """The plug-ins of a notebook or script, which have no file to copy."""
 
     @classmethod
-    def of(cls, settings_files: Iterable[OwnFile], configs: Sequence[Config]) -> "Inputs":
-        archive = cls({VERSIONS: _list_versions().encode()})
+    def collect(cls, settings_files: Iterable[UserFile], configs: Sequence[Config]) -> "Archive":
+        archive = cls({VERSIONS_FILE: _list_versions().encode()})
         for source in dict.fromkeys(source for config in configs for source in config.plugins):
-            if code := plugins.code_of(source):
+            if code := plugins.get_source_files(source):
                 archive.sources[source] = archive._add(code)
         for file in settings_files:
             archive._add({file.name: file.raw_bytes})
         paths = {Path(path) for config in configs for path in [*config.data.paths, config.teacher.file] if path}
-        archive.passing_data = set(filter(storage.goes_with_the_job, paths))
-        used = [*(plugin for config in configs for plugin in config.find_plugins()), *plugins.of_kind("metric")]
-        archive.unkept = sorted({str(plugin) for plugin in used if not plugin.digest})
+        archive.job_uploads = set(filter(storage.is_job_upload, paths))
+        used = [*(plugin for config in configs for plugin in config.find_plugins()), *plugins.list_by_kind("metric")]
+        archive.unarchived_plugins = sorted({str(plugin) for plugin in used if not plugin.digest})
         return archive
 
     def _add(self, files: Mapping[str, bytes]) -> str:
@@ -61,20 +61,20 @@ class Inputs:
         for folder in itertools.chain([""], (f"{number}/" for number in itertools.count(2))):
             placed = {folder + name: content for name, content in files.items()}
             is_free = all(self.files.get(name, content) == content for name, content in placed.items())
-            if is_free and not placed.keys() & {REPEAT, TRIALS}:
+            if is_free and not placed.keys() & {REPEAT_FILE, TRIALS_FILE}:
                 break
         self.files |= placed
         return next(iter(placed))
 
-    def relocated(self, settings: Flat, folder: Path) -> Flat:
+    def relocate(self, settings: Flat, folder: Path) -> Flat:
         """Make `settings` name the copies in the result's `folder`, and every other file by its absolute path."""
 
         def relocate_file(path: str) -> str:
             absolute = Path(path).expanduser().absolute()
-            return str(_to_archived_path(absolute, folder) if absolute in self.passing_data else absolute)
+            return str(_to_archived_path(absolute, folder) if absolute in self.job_uploads else absolute)
 
         def relocate_plugin(source: str) -> str:
-            return str(folder / INPUTS / self.sources[source]) if source in self.sources else source
+            return str(folder / ARCHIVE_FOLDER / self.sources[source]) if source in self.sources else source
 
         changes: Flat = {}
         if sources := plugins.resolve(settings.get("plugins")):
@@ -85,36 +85,36 @@ class Inputs:
             changes["teacher.pretrained"] = relocate_file(settings["teacher.pretrained"])
         return settings | changes
 
-    def command(self, verb: str, sources: list[str]) -> str:
+    def make_repeat_command(self, verb: str, sources: list[str]) -> str:
         """Return the command that repeats the work, typed in the result's folder or beside any copy of `inputs/`."""
-        copies = self.relocated({"plugins": list(dict.fromkeys(sources))}, Path())["plugins"]
-        return shlex.join(["fbcc", verb, f"{INPUTS}/{REPEAT}", *naming_plugins(copies)])
+        copies = self.relocate({"plugins": list(dict.fromkeys(sources))}, Path())["plugins"]
+        return shlex.join(["fbcc", verb, f"{ARCHIVE_FOLDER}/{REPEAT_FILE}", *format_plugins_override(copies)])
 
-    def repeating(self, settings: Flat) -> Flat:
+    def to_repeat_settings(self, settings: Flat) -> Flat:
         """Return `settings` as the repeat file has them. They lack the plug-ins, which its command names."""
-        return {key: value for key, value in self.relocated(settings, Path()).items() if key not in ("name", "plugins")}
+        return {key: value for key, value in self.relocate(settings, Path()).items() if key not in ("name", "plugins")}
 
-    def set_repeat(self, content: Mapping[str, Any], command: str) -> None:
-        comment = f"# In the folder that holds {INPUTS}/: {command}"
-        self.files[REPEAT] = f"{comment}\n{to_yaml(content)}".encode()
+    def add_repeat_file(self, content: Mapping[str, Any], command: str) -> None:
+        comment = f"# In the folder that holds {ARCHIVE_FOLDER}/: {command}"
+        self.files[REPEAT_FILE] = f"{comment}\n{to_yaml(content)}".encode()
 
     def save(self, folder: Path) -> None:
         for name, content in self.files.items():
-            storage.write(folder / INPUTS / name, content)
-        for path in self.passing_data:
+            storage.write(folder / ARCHIVE_FOLDER / name, content)
+        for path in self.job_uploads:
             for file in filter(Path.is_file, [path, *path.rglob("*")]):
                 if not _to_archived_path(file, folder).exists():
                     storage.write(_to_archived_path(file, folder), file.read_bytes())
 
-    def track(self, store: "Store", run_id: str) -> None:
+    def log_to_mlflow(self, store: "Store", run_id: str) -> None:
         """Upload the archive without the data, because others may read the tracking server."""
         from fbcc.tracking.store import tolerating_outage
 
         with tolerating_outage("record the inputs"):
-            store.log_files(run_id, {f"{INPUTS}/{name}": content for name, content in self.files.items()})
+            store.log_files(run_id, {f"{ARCHIVE_FOLDER}/{name}": content for name, content in self.files.items()})
 
 
-def naming_plugins(sources: list[str]) -> list[str]:
+def format_plugins_override(sources: list[str]) -> list[str]:
     """Return the `plugins=[...]` word of a command, or no word if there are no plug-ins."""
     quoted = [
         source if re.fullmatch(r"[\w./-]+", source) else json.dumps(source, ensure_ascii=False) for source in sources
@@ -122,31 +122,31 @@ def naming_plugins(sources: list[str]) -> list[str]:
     return [f"plugins=[{','.join(quoted)}]"] if sources else []
 
 
-def on_this_machine(folder: Path, workspace: Workspace) -> Path:
+def download_if_remote(folder: Path, workspace: Workspace) -> Path:
     """Return a local folder that holds the archive of the result in `folder`, which may be in S3."""
     if storage.is_local(folder):
         return folder
     copy = workspace.cache / "downloaded" / folder.name
-    for file in (folder / INPUTS).rglob("*"):
+    for file in (folder / ARCHIVE_FOLDER).rglob("*"):
         if file.is_file():
             storage.write(copy / str(file).removeprefix(f"{folder}/"), file.read_bytes())
     return copy
 
 
-def moved(settings: Flat, old_folder: str | None, new_folder: Path) -> Flat:
+def rebase_paths(settings: Flat, old_folder: str | None, new_folder: Path) -> Flat:
     """Make `settings` that name files in a result's archive follow that result from `old_folder` to `new_folder`."""
 
     def rebase(value: Any) -> Any:
         if isinstance(value, list):
             return list(map(rebase, value))
-        is_archived = isinstance(value, str) and value.startswith(f"{old_folder}/{INPUTS}/")
+        is_archived = isinstance(value, str) and value.startswith(f"{old_folder}/{ARCHIVE_FOLDER}/")
         return str(new_folder / value.removeprefix(f"{old_folder}/")) if is_archived else value
 
     return {key: rebase(value) for key, value in settings.items()}
 
 
 def _to_archived_path(upload: Path, folder: Path) -> Path:
-    return folder / INPUTS / DATA / str(upload.relative_to(Path.cwd()))
+    return folder / ARCHIVE_FOLDER / DATA_FOLDER / str(upload.relative_to(Path.cwd()))
 
 
 def _list_versions() -> str:

@@ -12,10 +12,11 @@ from fbcc.data.images import archives
 from fbcc.data.images.s3 import S3Path
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
-from fbcc.model.prediction import answers
-from fbcc.photos import gallery, sorting
+from fbcc.model.prediction import to_answers
+from fbcc.photos import gallery
 from fbcc.photos.gallery import PredictedFiles
-from fbcc.photos.predict import predict
+from fbcc.photos.prediction import sorting
+from fbcc.photos.prediction.predict import predict
 from fbcc.runtime.placement import ScaleSettings
 from fbcc.storage import outputs
 from fbcc.storage.spreadsheets import FORMULA_STARTS, to_csv
@@ -27,7 +28,7 @@ TableRows = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Outputs:
+class PredictionPaths:
     """The files that `fbcc predict` reads, and those that it writes."""
 
     model_folder: Path
@@ -40,7 +41,7 @@ class Outputs:
 
 
 def predict_to_files(
-    files: Outputs, scale: ScaleSettings, *, skip_damaged: bool, fast: bool, remember_in: Workspace | None
+    files: PredictionPaths, scale: ScaleSettings, *, skip_damaged: bool, fast: bool, cache_workspace: Workspace | None
 ) -> tuple[TableRows, list[str]]:
     """Predict and write the outputs. Return the table's rows, and a message for each table or folder written."""
     _require_safe_destinations(files)
@@ -48,7 +49,7 @@ def predict_to_files(
     entries = list_entries_in_sources(files.sources)
     _require_suitable_entries(files, model, entries)
 
-    predictions = predict(model, entries, scale, skip_damaged=skip_damaged, fast=fast, remember_in=remember_in)
+    predictions = predict(model, entries, scale, skip_damaged=skip_damaged, fast=fast, cache_workspace=cache_workspace)
     if not predictions:
         raise BadInput("none of the images can be read")
     predicted = [
@@ -66,15 +67,15 @@ def format_csv(rows: TableRows) -> str:
     return to_csv([rows[0], *(row.values() for row in rows)])
 
 
-def _require_safe_destinations(files: Outputs) -> None:
+def _require_safe_destinations(files: PredictionPaths) -> None:
     outputs.require_safe([files.table, files.gallery_file], files.model_folder, files.sources)
     if files.copy and not files.sorted_folder:
         raise BadInput("--copy goes with --sort-into DIR")
     if files.sorted_folder:
-        sorting.require_apart(files.sorted_folder, [*files.sources, files.model_folder])
+        sorting.require_outside_sources(files.sorted_folder, [*files.sources, files.model_folder])
 
 
-def _require_suitable_entries(files: Outputs, model: Model, entries: Any) -> None:
+def _require_suitable_entries(files: PredictionPaths, model: Model, entries: Any) -> None:
     if (files.gallery_file or files.sorted_folder) and model.takes_embeddings:
         raise BadInput("a gallery and --sort-into need images, and this is a model of embeddings")
     if not files.sorted_folder:
@@ -86,10 +87,10 @@ def _require_suitable_entries(files: Outputs, model: Model, entries: Any) -> Non
             )
 
 
-def _write_outputs(files: Outputs, model: Model, predicted: PredictedFiles, rows: TableRows) -> list[str]:
+def _write_outputs(files: PredictionPaths, model: Model, predicted: PredictedFiles, rows: TableRows) -> list[str]:
     messages = []
     if files.sorted_folder:
-        names = sorting.folder_names({cluster.number: cluster.label for cluster in model.table.clusters})
+        names = sorting.make_folder_names({cluster.number: cluster.label for cluster in model.table.clusters})
         assignments = [
             (path, sorting.UNFAMILIAR if prediction.unfamiliar else names[prediction.cluster])
             for path, prediction in predicted
@@ -103,7 +104,7 @@ def _write_outputs(files: Outputs, model: Model, predicted: PredictedFiles, rows
         messages.append(f"Wrote {len(rows):,} predictions to {files.table}")
     if files.gallery_file:
         title = gallery.make_title(files.sources)
-        content = gallery.page(title, predicted, model, files.model_folder, files.gallery_file)
+        content = gallery.render_page(title, predicted, model, files.model_folder, files.gallery_file)
         outputs.write(files.gallery_file, content)
     return messages
 
@@ -112,7 +113,7 @@ def _to_table_rows(model: Model, predicted: PredictedFiles) -> TableRows:
     paths, predictions = zip(*predicted, strict=True)
     return [
         {"path": _escape_formula(path)} | answer | {"confidence": round(answer["confidence"], 4)}
-        for path, answer in zip(paths, answers(model, predictions), strict=True)
+        for path, answer in zip(paths, to_answers(model, predictions), strict=True)
     ]
 
 

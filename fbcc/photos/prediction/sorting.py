@@ -17,7 +17,7 @@ from pathlib import Path
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
-from fbcc.basics.wording import so_many, some_of
+from fbcc.basics.wording import abbreviate_list, format_count
 from fbcc.migrations.sorted_folders import infer_manifest
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ Assignments = Sequence[tuple[Path, str]]
 """The files to sort, each with the name of its folder."""
 
 
-def require_apart(target: Path, sources: Sequence[Path]) -> None:
+def require_outside_sources(target: Path, sources: Sequence[Path]) -> None:
     """Refuse a target that is not a writable local folder outside all the sources."""
     if not storage.is_local(target):
         raise BadInput("--sort-into needs a folder on this machine")
@@ -42,7 +42,7 @@ def require_apart(target: Path, sources: Sequence[Path]) -> None:
             raise BadInput(f"{target} is within {source}, so its files would be read twice next time. Sort elsewhere")
 
 
-def folder_names(labels: Mapping[int, str]) -> dict[int, str]:
+def make_folder_names(labels: Mapping[int, str]) -> dict[int, str]:
     """Return a folder name for each cluster, which is valid and unique on Linux, macOS and Windows."""
     names = {}
     taken = {UNFAMILIAR}
@@ -62,7 +62,7 @@ def sort_into(target: Path, files: Assignments, *, copy: bool) -> None:
     for folder in {target / name for _, name in files}:
         if folder.is_symlink() or (folder.exists() and not folder.is_dir()):
             raise BadInput(f"{folder} is in the way: it is not an ordinary folder. Move it, or sort elsewhere")
-        storage.sweep(folder)
+        storage.delete_stale_partials(folder)
     with storage.lock((target / MANIFEST).with_suffix(".lock")):
         previous = _find_previous_sort(target, files, copy=copy)
         planned = _plan_destinations(target, files, free=previous)
@@ -98,7 +98,9 @@ def _find_previous_sort(target: Path, files: Assignments, *, copy: bool) -> Orig
     originals = {path: find_original(path, original) for path, original in manifest.items() if os.path.lexists(path)}
     if kept := [path for path, original in originals.items() if not original]:
         log.warning(
-            "Kept %s, changed or without an original: %s", so_many(len(kept), "sorted file"), some_of(sorted(kept))
+            "Kept %s, changed or without an original: %s",
+            format_count(len(kept), "sorted file"),
+            abbreviate_list(sorted(kept)),
         )
     return {path: original for path, original in originals.items() if original}
 
@@ -132,7 +134,7 @@ def _link_or_copy(original: Path, destination: Path, *, copy: bool) -> None:
     if not copy:
         destination.symlink_to(original)
         return
-    with original.open("rb") as content, storage.replacing(destination) as file:
+    with original.open("rb") as content, storage.open_atomic(destination) as file:
         shutil.copyfileobj(content, file)
     shutil.copystat(original, destination)
 
@@ -153,6 +155,6 @@ def _write_manifest(target: Path, originals: Originals, *, copy: bool) -> None:
 
 
 def _read_manifest(target: Path) -> Originals:
-    files = storage.read_record(target / MANIFEST, way_out="Sort into another folder")["files"]
+    files = storage.read_record(target / MANIFEST, advice="Sort into another folder")["files"]
     originals = {target / folder / name: Path(os.path.normpath(target / path)) for folder, name, path in files}
     return {path: original for path, original in originals.items() if path.parent.resolve().parent == target}

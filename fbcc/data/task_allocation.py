@@ -5,12 +5,12 @@ import numpy as np
 from fbcc.data.settings import DataSettings
 
 
-def deal(new_classes: list[dict[int, np.ndarray]], settings: DataSettings) -> list[np.ndarray]:
+def allocate_to_tasks(new_classes: list[dict[int, np.ndarray]], settings: DataSettings) -> list[np.ndarray]:
     """Return the indices of each task's training images. No image goes to two tasks.
 
     For each task, `new_classes` maps the labels that first appear in it to their images' indices, in a random order.
     """
-    rng = settings.random("dealing")
+    rng = settings.make_rng("dealing")
     indices_by_label = {label: indices for task in new_classes for label, indices in task.items()}
     earlier_labels: list[int] = []
     shares_by_task = []

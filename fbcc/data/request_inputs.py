@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from fbcc.basics.errors import BadInput
-from fbcc.data.entries import read_one
+from fbcc.data.entries import read_entry
 from fbcc.data.images.shape import Shape
 from fbcc.data.inputs import InputShape
 
 
-def pixels(entry: Any, shape: InputShape) -> np.ndarray:
+def read_request_input(entry: Any, shape: InputShape) -> np.ndarray:
     """Return the input for an array, or for an image file's content as bytes or base64."""
     if isinstance(entry, str | bytes) and isinstance(shape, Shape):
         try:
@@ -20,6 +20,6 @@ def pixels(entry: Any, shape: InputShape) -> np.ndarray:
         except ValueError as error:
             raise BadInput(f"text must be an image file in base64: {error}") from error
     try:
-        return read_one(entry, shape)
+        return read_entry(entry, shape)
     except ValueError as error:  # Rows of unequal lengths, too.
         raise BadInput(str(error)) from error

@@ -20,7 +20,7 @@ def map_entries(
 ) -> Iterator[tuple[list[int], np.ndarray]]:
     """Yield the readable entries' indices and the function's rows for them, in order, a batch at a time."""
     if not (isinstance(shape, Shape) and all(isinstance(entry, Path) for entry in entries)):
-        scale = in_this_process(scale)  # Arrays are here already, so only files are worth sending to workers.
+        scale = disable_workers(scale)  # Arrays are here already, so only files are worth sending to workers.
     with acquire_machines(scale, alone=True, in_cloud=isinstance(entries[0], S3Path)) as placement:
         if placement.workers and isinstance(shape, Shape):
             from fbcc.runtime.shards import map_files
@@ -31,5 +31,5 @@ def map_entries(
             yield indices, function(batch, placement.device)
 
 
-def in_this_process(scale: ScaleSettings) -> ScaleSettings:
+def disable_workers(scale: ScaleSettings) -> ScaleSettings:
     return scale.model_copy(update={"workers": 0, "min_workers": None})

@@ -11,28 +11,28 @@ import numpy as np
 from PIL import Image
 
 from fbcc.data import embeddings
+from fbcc.data.datasets import RawDataset, load_dataset, load_unlabelled_tasks
 from fbcc.data.embedder import digest_image
 from fbcc.data.images import archives
-from fbcc.data.images.cache import decoded
-from fbcc.data.images.shape import Shape, squared
+from fbcc.data.images.cache import decode_to_disk
+from fbcc.data.images.shape import Shape, to_square
 from fbcc.data.inputs import InputShape, RowShape
 from fbcc.data.settings import DataSettings
-from fbcc.data.sources import Source, one_task_each, read_source
 from fbcc.data.table import Table
 
 UNREAD, DAMAGED = -2, -1
 """What stands for the position of an image that is not in the table."""
 
 
-class Dataset:
-    """A source's images at one shape. An image has an *index* in the source and, once read, a *position* in `table`."""
+class DatasetReader:
+    """A data set's images at one shape. Each has an *index* in the data set and, once read, a *position* in `table`."""
 
     def __init__(self, settings: DataSettings, cache: Path):
         self.cache, self.skip_damaged = cache, settings.skip_damaged
         if settings.labelled:
-            source = read_source(settings.name, next(iter(settings.paths), None), cache)
+            source = load_dataset(settings.name, next(iter(settings.paths), None), cache)
         else:
-            source = one_task_each(settings.paths, cache)
+            source = load_unlabelled_tasks(settings.paths, cache)
 
         self.shape: InputShape = source.shape
         if isinstance(source.shape, RowShape):
@@ -75,29 +75,29 @@ class Dataset:
         source, shape = self.source, self.shape
         if isinstance(source.inputs, list):
             assert isinstance(shape, Shape)
-            return decoded([source.inputs[index] for index in indices], shape, self.cache, self.skip_damaged)
+            return decode_to_disk([source.inputs[index] for index in indices], shape, self.cache, self.skip_damaged)
         inputs = source.inputs[indices]
         if isinstance(shape, Shape) and shape.dimensions != source.shape.dimensions:
-            inputs = np.stack([squared(Image.fromarray(x.transpose(1, 2, 0).squeeze()), shape) for x in inputs])
+            inputs = np.stack([to_square(Image.fromarray(x.transpose(1, 2, 0).squeeze()), shape) for x in inputs])
         return inputs, np.ones(len(indices), bool)
 
 
 def _digest_entry(entry: Path | np.ndarray) -> bytes:
     if isinstance(entry, np.ndarray):
         return digest_image(entry)
-    with suppress(OSError, BadZipFile), archives.opened(entry) as file:
+    with suppress(OSError, BadZipFile), archives.open_file(entry) as file:
         return hashlib.sha256(file.read()).digest()
     return b"unreadable"  # It is reported if a stream takes it.
 
 
-def _keep_valid_rows(source: Source, width: int, settings: DataSettings) -> Source:
+def _keep_valid_rows(source: RawDataset, width: int, settings: DataSettings) -> RawDataset:
     """Return the source without its damaged rows, and with the others at unit length."""
-    is_valid = embeddings.are_whole(source.inputs, width)
+    is_valid = embeddings.are_valid(source.inputs, width)
     damaged = []
     for row in np.flatnonzero(~is_valid):
         file = 0 if settings.labelled else source.labels[row]
         first_row = 0 if settings.labelled else np.searchsorted(source.labels, file)
         damaged.append(f"{row - first_row} of {settings.paths[file]}")
     embeddings.report_damaged(damaged, skip=settings.skip_damaged, how_to_skip="data.skip_damaged=true")
-    rows = embeddings.unit(np.asarray(source.inputs)[is_valid])
+    rows = embeddings.normalise(np.asarray(source.inputs)[is_valid])
     return replace(source, inputs=rows, labels=source.labels[is_valid], is_test=source.is_test[is_valid])

@@ -14,9 +14,9 @@ from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.data import embeddings
-from fbcc.data.entries import listed
+from fbcc.data.entries import list_entries
 from fbcc.data.images.finding import find_images
-from fbcc.data.images.layouts import FileClasses, by_class, list_subfolders
+from fbcc.data.images.layouts import FileClasses, infer_classes, list_subfolders
 from fbcc.data.images.reading import read_images, to_pil_image
 from fbcc.data.images.shape import Shape
 from fbcc.data.images.unpacking import unpack_if_archive
@@ -28,7 +28,7 @@ FASHION_CLASSES = ["t-shirt", "trouser", "pullover", "dress", "coat", "sandal", 
 
 
 @dataclass(frozen=True)
-class Source:
+class RawDataset:
     """A data set before it is cut into tasks."""
 
     inputs: np.ndarray | list[Path]
@@ -40,15 +40,15 @@ class Source:
     """The shape that the images are decoded to, unless `data.size` says otherwise."""
 
 
-def load_digits(path: Path | None, cache: Path) -> Source:
+def load_digits(path: Path | None, cache: Path) -> RawDataset:
     from sklearn import datasets
 
     data = datasets.load_digits()
     images = (data.images[:, None] * (255 / 16)).round().astype(np.uint8)
-    return Source(images, data.target, list("0123456789"), np.zeros(len(images), bool), Shape(1, 8))
+    return RawDataset(images, data.target, list("0123456789"), np.zeros(len(images), bool), Shape(1, 8))
 
 
-def load_fashion_mnist(path: Path | None, cache: Path) -> Source:
+def load_fashion_mnist(path: Path | None, cache: Path) -> RawDataset:
     if path is None:
         path = Path(_download("FashionMNIST", cache).raw_folder)
 
@@ -68,8 +68,8 @@ def load_fashion_mnist(path: Path | None, cache: Path) -> Source:
     return _from_train_and_test(images, labels, FASHION_CLASSES)
 
 
-def make_cifar_loader(class_count: int) -> Callable[[Path | None, Path], Source]:
-    def load(path: Path | None, cache: Path) -> Source:
+def make_cifar_loader(class_count: int) -> Callable[[Path | None, Path], RawDataset]:
+    def load(path: Path | None, cache: Path) -> RawDataset:
         from torchvision import datasets
 
         dataset_class = getattr(datasets, f"CIFAR{class_count}")
@@ -90,7 +90,7 @@ def make_cifar_loader(class_count: int) -> Callable[[Path | None, Path], Source]
     return load
 
 
-def load_tiny_imagenet(path: Path | None, cache: Path) -> Source:
+def load_tiny_imagenet(path: Path | None, cache: Path) -> RawDataset:
     """Load Tiny-ImageNet as its archive lays it out. Its test images have no labels, so val/ is the test split."""
     if path is None:
         raise BadInput("Tiny-ImageNet is not downloaded for you: set data.path to tiny-imagenet-200 or its zip file")
@@ -105,12 +105,12 @@ def load_tiny_imagenet(path: Path | None, cache: Path) -> Source:
     return _from_files(files, Shape(3, 64))
 
 
-def load_class_folders(path: Path | None, cache: Path) -> Source:
+def load_class_folders(path: Path | None, cache: Path) -> RawDataset:
     """Load CLASS/..., or train/CLASS/... beside test/CLASS/... or val/CLASS/..., nested to any depth."""
     if path is None:
         raise BadInput("data.name=folder needs data.path")
     advice = "For unlabelled images give one folder per task: data.path=[FOLDER,...] data.clusters=K"
-    dataset = _from_files(by_class(find_images(path), path, advice), Shape(3, 32))
+    dataset = _from_files(infer_classes(find_images(path), path, advice), Shape(3, 32))
     if len(dataset.classes) == 1:
         log.warning(
             "%s has only the class %r, so any clustering of it scores 100. %s", path, dataset.classes[0], advice
@@ -118,36 +118,36 @@ def load_class_folders(path: Path | None, cache: Path) -> Source:
     return dataset
 
 
-def load_labelled_embeddings(path: Path | None) -> Source:
+def load_labelled_embeddings(path: Path | None) -> RawDataset:
     """Load an .npz file with `embeddings`, `labels`, and perhaps `is_test`."""
     arrays = embeddings.load(path) if path else {}
     if not hasattr(arrays, "files"):
         raise BadInput("data.name=embeddings needs an .npz file of `embeddings` and `labels`, or a list of .npy files")
     if missing := [name for name in ("embeddings", "labels") if name not in arrays]:
         raise BadInput(f"{path} lacks the array `{missing[0]}`. It has: {', '.join(arrays.files)}")
-    with storage.refusing_errors(Path(str(path)), "read"):  # Such as labels that only a pickle can hold.
+    with storage.errors_as_bad_input(Path(str(path)), "read"):  # Such as labels that only a pickle can hold.
         rows = embeddings.require_matrix(arrays["embeddings"], path)
         names = arrays["labels"].astype(str)
         is_test = np.asarray(arrays.get("is_test", np.zeros(len(rows))), bool)
     if not names.shape == is_test.shape == (len(rows),):
         raise BadInput(f"{path} must have one label, and any test flag, for each of its {len(rows)} embeddings")
-    return Source(rows, *_encode_labels(names.tolist()), is_test, RowShape(rows.shape[1]))
+    return RawDataset(rows, *_encode_labels(names.tolist()), is_test, RowShape(rows.shape[1]))
 
 
-def one_task_each(paths: list[Path], cache: Path) -> Source:
+def load_unlabelled_tasks(paths: list[Path], cache: Path) -> RawDataset:
     """Load one unlabelled folder or .npy file for each task. Each of them stands as one class."""
-    tasks = [listed(path if embeddings.is_npy_file(path) else unpack_if_archive(path, cache)) for path in paths]
+    tasks = [list_entries(path if embeddings.is_npy_file(path) else unpack_if_archive(path, cache)) for path in paths]
     labels = np.repeat(range(len(tasks)), [len(entries) for entries in tasks])
     classes = [str(path) for path in paths]
     is_test = np.zeros(len(labels), bool)
     if not any(map(embeddings.is_npy_file, paths)):
-        return Source([file for files in tasks for file in files], labels, classes, is_test, Shape(3, 32))
+        return RawDataset([file for files in tasks for file in files], labels, classes, is_test, Shape(3, 32))
     if not all(map(embeddings.is_npy_file, paths)) or len({rows.shape[1] for rows in tasks}) > 1:
         raise BadInput("if data.path lists embeddings, all its entries must be .npy files of one width")
-    return Source(np.concatenate(tasks), labels, classes, is_test, RowShape(tasks[0].shape[1]))
+    return RawDataset(np.concatenate(tasks), labels, classes, is_test, RowShape(tasks[0].shape[1]))
 
 
-SOURCES: dict[str, Callable[[Path | None, Path], Source]] = {
+DATASETS: dict[str, Callable[[Path | None, Path], RawDataset]] = {
     "digits": load_digits,
     "fashion-mnist": load_fashion_mnist,
     "cifar10": make_cifar_loader(10),
@@ -158,18 +158,18 @@ SOURCES: dict[str, Callable[[Path | None, Path], Source]] = {
 }
 
 
-def read_source(name: str, path: Path | None, cache: Path) -> Source:
-    if name == "embeddings" or (name in SOURCES and path and path.suffix.lower() == ".npz"):
+def load_dataset(name: str, path: Path | None, cache: Path) -> RawDataset:
+    if name == "embeddings" or (name in DATASETS and path and path.suffix.lower() == ".npz"):
         return load_labelled_embeddings(path)
-    if name in SOURCES:
-        return SOURCES[name](path and unpack_if_archive(path, cache), cache)
+    if name in DATASETS:
+        return DATASETS[name](path and unpack_if_archive(path, cache), cache)
     return _load_plugin_dataset(name, path, cache)
 
 
-def _load_plugin_dataset(name: str, path: Path | None, cache: Path) -> Source:
-    with plugins.blamed(f"the data set {name} cannot be read"):
-        images, labels, *test_flags = plugins.named("dataset")[name](path)
-        entries = listed(images)
+def _load_plugin_dataset(name: str, path: Path | None, cache: Path) -> RawDataset:
+    with plugins.blame_user_code(f"the data set {name} cannot be read"):
+        images, labels, *test_flags = plugins.get_definitions("dataset")[name](path)
+        entries = list_entries(images)
         names = np.asarray(labels).astype(str)
         is_test = np.asarray(test_flags[0], bool) if test_flags else np.zeros(len(entries), bool)
     if not names.shape == is_test.shape == (len(entries),):
@@ -177,11 +177,11 @@ def _load_plugin_dataset(name: str, path: Path | None, cache: Path) -> Source:
             f"the data set {name} must give one label, and any test flag, for each of its {len(entries)} images"
         )
     if all(isinstance(entry, Path) for entry in entries):
-        return Source(entries, *_encode_labels(names.tolist()), is_test, Shape(3, 32))
+        return RawDataset(entries, *_encode_labels(names.tolist()), is_test, Shape(3, 32))
     first = to_pil_image(entries[0])
     shape = Shape(1 if first.mode == "L" else 3, min(first.size))
     _, pixels = read_images(entries, shape, cache)
-    return Source(pixels, *_encode_labels(names.tolist()), is_test, shape)
+    return RawDataset(pixels, *_encode_labels(names.tolist()), is_test, shape)
 
 
 def _skip_wrapper_folders(root: Path) -> Path:
@@ -202,14 +202,14 @@ def _download(name: str, cache: Path) -> Any:
         raise BadInput(f"could not download {name}; set data.path to a copy of it. {error}") from error
 
 
-def _from_train_and_test(images: list[np.ndarray], labels: list[np.ndarray], classes: list[str]) -> Source:
+def _from_train_and_test(images: list[np.ndarray], labels: list[np.ndarray], classes: list[str]) -> RawDataset:
     is_test = np.repeat([False, True], [len(split) for split in labels])
-    return Source(np.concatenate(images), np.concatenate(labels), classes, is_test, Shape(*images[0].shape[1:3]))
+    return RawDataset(np.concatenate(images), np.concatenate(labels), classes, is_test, Shape(*images[0].shape[1:3]))
 
 
-def _from_files(files: FileClasses, shape: Shape) -> Source:
+def _from_files(files: FileClasses, shape: Shape) -> RawDataset:
     names, is_test = zip(*files.values(), strict=True)
-    return Source(list(files), *_encode_labels(names), np.array(is_test), shape)
+    return RawDataset(list(files), *_encode_labels(names), np.array(is_test), shape)
 
 
 def _encode_labels(names: Sequence[str]) -> tuple[np.ndarray, list[str]]:
