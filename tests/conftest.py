@@ -82,8 +82,8 @@ def few_drift_probes():
     This changes results, and only in the test's own process. Use it for a whole module that judges no accuracy.
     """
     with pytest.MonkeyPatch.context() as patch:
-        for module in ("batches", "rows"):
-            patch.setattr(f"fbcc.data.{module}.PROBES", 64)
+        for module in ("pixels", "rows"):
+            patch.setattr(f"fbcc.data.{module}.PROBE_COUNT", 64)
         yield
 
 

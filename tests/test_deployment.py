@@ -10,7 +10,7 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 
 from fbcc.config.keys import nest
 from fbcc.config.reading import parse_overrides
-from fbcc.runtime.placement import Nodes, ScaleSettings, asked_for
+from fbcc.runtime.placement import Nodes, ScaleSettings, resolve_scale
 from tests.support import ROOT
 
 CLUSTER = yaml.safe_load((ROOT / "cluster.yaml").read_text())
@@ -54,9 +54,9 @@ def test_the_manuals_jobs_fit_the_workers_of_cluster_yaml():
     count = min(worker["max_workers"], CLUSTER["max_workers"])
     nodes = [Nodes(worker["resources"]["CPU"], worker["resources"]["GPU"], count)]
     for scale in map(scale_of, commands):
-        placement = asked_for(scale, nodes)
+        placement = resolve_scale(scale, nodes)
         assert placement.gpus == 1
-        assert 1 < placement.workers * (scale.parallel or 1) <= placement.room_in(nodes)
+        assert 1 < placement.workers * (scale.parallel or 1) <= placement.count_workers(nodes)
 
 
 def test_the_manuals_ray_job_has_the_tested_ray_and_its_search_fills_its_pods():
@@ -68,9 +68,9 @@ def test_the_manuals_ray_job_has_the_tested_ray_and_its_search_fills_its_pods():
     (group,) = cluster["workerGroupSpecs"]
     limits = group["template"]["spec"]["containers"][0]["resources"]["limits"]
     pods = [Nodes(limits["cpu"], limits["nvidia.com/gpu"], group["replicas"])]
-    placement = asked_for(scale_of(job["entrypoint"].removeprefix("python -m fbcc ")), pods)
+    placement = resolve_scale(scale_of(job["entrypoint"].removeprefix("python -m fbcc ")), pods)
     assert placement.gpus == 1
-    assert placement.room_in(pods) == placement.workers * placement.parallel
+    assert placement.count_workers(pods) == placement.workers * placement.parallel
 
 
 def test_the_head_installs_the_driver_that_sqlalchemy_picks():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from fbcc.roots.ablations import document, plots, spreadsheets, tables
 from fbcc.roots.ablations.effects import main_effects
-from fbcc.roots.ablations.report import Outcome, make
+from fbcc.roots.ablations.report import Outcome, compare_variants
 from matplotlib.colors import to_hex
 
 from fbcc.basics.errors import BadInput
@@ -112,7 +112,7 @@ def test_every_format_has_the_figures_and_keeps_names_as_text(load):
         Outcome(dict(enumerate(map(result, found))), {} if found else dict.fromkeys(range(3), "it <i>broke"), variant)
         for variant, found in zip(study.variants, values, strict=True)
     ]
-    report = make(study, outcomes)
+    report = compare_variants(study, outcomes)
     written = document.build_document(report)
     accuracy, forgetting, _ = tables.build_tables(report)
     assert accuracy.rows == [
@@ -156,7 +156,7 @@ def grid(load):
     for variant in study.variants:
         values = 0.1 * variant.config.method.students + 0.1 * np.arange(4) + random.normal(0, 0.002, 4)
         outcomes.append(Outcome(dict(enumerate(map(result, values))), {}, variant))
-    return make(study, outcomes)
+    return compare_variants(study, outcomes)
 
 
 def test_a_grid_says_which_factor_matters(grid):
@@ -213,5 +213,5 @@ def test_the_latex_is_a_booktabs_table_with_a_caption_and_its_own_label(grid):
 def test_the_plot_over_tasks_draws_each_of_many_variants_in_its_own_colour(load):
     study = load("metrics: known\nseeds: 1\nmethod.name: stam\ngrid: {method.matches: {range: [1, 12]}}")
     outcomes = [Outcome({0: result(n / 20)}, {}, variant) for n, variant in enumerate(study.variants)]
-    lines = plots.draw_plots(make(study, outcomes))[1].figure.axes[0].lines
+    lines = plots.draw_plots(compare_variants(study, outcomes))[1].figure.axes[0].lines
     assert len({to_hex(line.get_color()) for line in lines}) == len({line.get_ydata()[-1] for line in lines}) == 12

@@ -80,7 +80,7 @@ def test_the_report_fits_a_phone_follows_dark_mode_and_takes_the_keyboard(study,
 
     stops = []
     for _ in browser.find_elements(By.CSS_SELECTOR, "a, [tabindex]"):
-        ActionChains(browser).send_keys(Keys.TAB).run_job()
+        ActionChains(browser).send_keys(Keys.TAB).perform()
         stops.append(browser.switch_to.active_element.accessible_name)
     assert {table["title"] for table in study[1]["tables"]} <= set(stops)
 

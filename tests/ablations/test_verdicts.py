@@ -2,7 +2,7 @@
 
 import pytest
 from fbcc.roots.ablations import document, tables
-from fbcc.roots.ablations.report import Outcome, make
+from fbcc.roots.ablations.report import Outcome, compare_variants
 from sklearn.datasets import load_digits
 
 import fbcc
@@ -41,7 +41,7 @@ def test_a_papers_preset_keeps_its_order_and_the_report_says_so(load):
     words = ["base=paper-cifar10", "data.name=digits", "teacher.arch=small", "method.student=tiny", "metrics=known"]
     study = load(TWO, "seeds=3", *words)
     assert {class_order(config) for config in seeded(study)} == {tuple(frozenset({n, n + 1}) for n in range(0, 10, 2))}
-    report = make(study, [Outcome({0: result(0.5)}, {}, variant) for variant in study.variants])
+    report = compare_variants(study, [Outcome({0: result(0.5)}, {}, variant) for variant in study.variants])
     assert "and the sample of images, within this one data set. It does not cover the class order" in " ".join(
         tables.write_notes(report)
     )
@@ -87,7 +87,7 @@ def test_a_count_that_differs_alike_on_every_seed_needs_no_test(load):
         Outcome({seed: result(0.5) | {"parameters": {"total": size}} for seed in range(3)}, {}, variant)
         for variant, size in zip(study.variants, (1_000_000, 382_327), strict=True)
     ]
-    assert document.write_conclusions(make(study, outcomes))[0].startswith(
+    assert document.write_conclusions(compare_variants(study, outcomes))[0].startswith(
         "b is 617,673 ± 0 better in parameters/total"
     )
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import yaml
 from fbcc.roots.ablations import winner
-from fbcc.roots.ablations.report import Outcome, make
+from fbcc.roots.ablations.report import Outcome, compare_variants
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
@@ -36,7 +36,7 @@ def explained(load, tmp_path, gain):
             scores = luck + gain(has)
             outcomes.append(Outcome(dict(zip(study.seeds, map(result, scores), strict=True)), {}, variant))
         study = winner.with_next_variant(study, outcomes, Streams(Workspace(tmp_path)))
-    return winner.explain(make(study, outcomes))
+    return winner.explain(compare_variants(study, outcomes))
 
 
 def test_the_one_change_that_matters_is_found_and_is_the_simplest_config(load, tmp_path):

@@ -10,7 +10,7 @@ from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.config.reading import parse_overrides
 from fbcc.networks.sizes import count_parameters
-from fbcc.runs.run import shared_tasks
+from fbcc.runs.run import read_shared_tasks
 from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
 from fbcc.training import checkpoints
@@ -148,7 +148,7 @@ def test_an_edit_neither_resumes_a_run_nor_reuses_a_prefix(run, tmp_path, edited
     def shared(name):
         brief = ["data.tasks=[2,2]", "train.epochs=1", "method.assignment=heads"]
         fbcc.ablate("study.yaml", parse_overrides([*TINY, *LOCAL, *brief, f"name={name}"]))
-        return shared_tasks(next(Path("fbcc-runs/studies", name).glob("*/seed-0")))
+        return read_shared_tasks(next(Path("fbcc-runs/studies", name).glob("*/seed-0")))
 
     assert [shared("a"), shared("b")] == [[], [1, 2]]
     Path(edited).write_text(Path(edited).read_text().replace("1 *", "2 *"))

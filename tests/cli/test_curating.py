@@ -49,7 +49,7 @@ def test_edits_in_the_gallery_reach_the_model_its_folders_and_the_registry(
         more.send_keys(Keys.ENTER)
     for box in select(browser, 'figure:has([alt^="6-"]) input'):
         box.send_keys(Keys.SPACE)
-    ActionChains(browser).send_keys(Keys.ENTER, "odd ones", Keys.ENTER).run_job()
+    ActionChains(browser).send_keys(Keys.ENTER, "odd ones", Keys.ENTER).perform()
     assert {ODD, "odd ones"} <= {each.text for each in select(browser, "h2 span")} and not select(browser, "b")
     select(browser, "#save")[0].send_keys(Keys.ENTER)
     wait_for((tmp_path / "fbcc-edits.json").exists, seconds=60)

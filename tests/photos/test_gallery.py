@@ -173,7 +173,7 @@ def test_the_doubtful_filter_shows_and_moves_only_doubtful_pictures(page):
 
 def test_saving_is_one_key_away(page):
     page.open()
-    ActionChains(page.browser).send_keys(Keys.TAB, Keys.TAB).run_job()
+    ActionChains(page.browser).send_keys(Keys.TAB, Keys.TAB).perform()
     assert page.browser.switch_to.active_element == page["#save"]
     field = page[f"#name-{page.a}"]
     assert page.model.apply(page.save(lambda: field.send_keys("typed", Keys.CONTROL, "s"))).names_[page.a] == "typed"

@@ -10,10 +10,11 @@ from fbcc.basics.errors import BadInput
 from fbcc.runtime.placement import ScaleSettings
 from fbcc.runtime.session import acquire_machines
 from fbcc.runtime.switches import CLUSTER_SWITCH, UV_SWITCH
+from fbcc.storage import to_path
 from tests.support import ROOT
 
 
-class Started(Exception):
+class Started(BaseException):
     """Raised in place of starting Ray, with the variables that it would have had."""
 
 
@@ -47,7 +48,7 @@ def test_ray_reads_the_switches_at_its_import(variables, expected):
 
 def test_a_ray_that_would_listen_on_the_network_is_not_started(no_ray, monkeypatch):
     monkeypatch.setattr("ray.util.get_node_ip_address", lambda: "192.0.2.1")
-    with pytest.raises(BadInput, match=f"Set {CLUSTER_SWITCH}=0"), acquire_machines(ScaleSettings(), True):
+    with pytest.raises(BadInput, match=f"Set {CLUSTER_SWITCH}=0"), acquire_machines(ScaleSettings(), alone=True):
         pass
 
 
@@ -55,7 +56,7 @@ def test_a_ray_that_would_listen_on_the_network_is_not_started(no_ray, monkeypat
 def test_an_instance_role_stays_reachable_only_for_work_in_s3(no_ray, workspace, disabled, monkeypatch):
     monkeypatch.delenv("AWS_EC2_METADATA_DISABLED", raising=False)
     before = dict(os.environ)
-    with pytest.raises(Started) as started, acquire_machines(ScaleSettings(), True, workspace):
+    with pytest.raises(Started) as started, acquire_machines(ScaleSettings(), alone=True, shared=to_path(workspace)):
         pass
     assert started.value.args[0].get("AWS_EC2_METADATA_DISABLED") == disabled
     assert dict(os.environ) == before
@@ -64,6 +65,6 @@ def test_an_instance_role_stays_reachable_only_for_work_in_s3(no_ray, workspace,
 def test_joining_a_cluster_leaves_the_workers_network_alone(no_ray, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "auto")
     monkeypatch.delenv("GLOO_SOCKET_IFNAME", raising=False)
-    with pytest.raises(Started) as started, acquire_machines(ScaleSettings(), True):
+    with pytest.raises(Started) as started, acquire_machines(ScaleSettings(), alone=True):
         pass
     assert "GLOO_SOCKET_IFNAME" not in started.value.args[0]
