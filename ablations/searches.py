@@ -22,7 +22,7 @@ from fbcc.evaluation.results import metric_sign
 from fbcc.experiments.experiment import Experiment
 from fbcc.experiments.runner import Machines
 from fbcc.experiments.spec import DEFAULT_RESERVE, Spec, require_none_shared
-from fbcc.runs.config import Config, known_settings
+from fbcc.runs.config import Config, list_known_settings
 from fbcc.runs.run import Result
 from fbcc.runs.streams import Streams
 
@@ -53,7 +53,7 @@ def read_variants(
                 added = searches[name].added
         except BadInput as error:
             raise BadInput(f"in the variant {name}: {error}") from error
-        run_settings = {key: value for key, value in variant_settings.items() if key in known_settings()}
+        run_settings = {key: value for key, value in variant_settings.items() if key in list_known_settings()}
         changes[name] = merge_layers(added, run_settings)
         if "trials" in variant_settings:
             with_fixed_trials.add(name)

@@ -11,7 +11,7 @@ from fbcc.evaluation import results
 from fbcc.experiments.experiment import Experiment
 from fbcc.tracking import views
 from fbcc.tracking.record import RunRecord
-from fbcc.tracking.store import Store, quote_as_code, tolerating_outage
+from fbcc.tracking.store import Store, quote_as_code, tolerate_outage
 from fbcc.tracking.tracker import Tracker
 
 from .report import Outcome, Report
@@ -38,7 +38,7 @@ def open_variants(
 
 def record_variants(store: Store, report: Report, summaries: dict[str, str | None], parent: str) -> None:
     """Give each variant's summary run its means and verdicts, or the reason that all its seeds failed."""
-    with tolerating_outage("record the variants' means"):
+    with tolerate_outage("record the variants' means"):
         for outcome in report.outcomes:
             run_id = summaries[outcome.variant.name]
             if run_id is None:

@@ -93,11 +93,11 @@ def _publish(
     storage.write_record(folder / "result.json", summary)
     experiment.publish(written, {"trials.csv": document.format_trials_csv(search, summary)})
     if experiment.store and experiment.mlflow_id:
-        from fbcc.tracking.store import tolerating_outage
+        from fbcc.tracking.store import tolerate_outage
 
         from .tracking import record_selection
 
-        with tolerating_outage("record the selection"):
+        with tolerate_outage("record the selection"):
             record_selection(experiment.store, experiment.mlflow_id, search, written, selection, folder)
     return summary
 

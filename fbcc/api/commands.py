@@ -32,20 +32,20 @@ def train(
     dry_run: bool = False,
     price_per_hour: float | None = None,
 ) -> dict[str, Any]:
-    """One continual run from a preset or file, with `settings` such as {"train.epochs": 5} over it.
+    """Train one continual run from a preset or file, with `settings` such as {"train.epochs": 5} over it.
 
     A `dry_run` trains nothing lasting, and returns the expected runs, seconds and bytes, and the cost at that price.
     """
     from fbcc.experiments import forecast
     from fbcc.runs import single
 
-    with _session(workspace, dry_run, price_per_hour) as (streams, warnings):
+    with _start_command(workspace, dry_run, price_per_hour) as (streams, warnings):
         loaded = single.load(normalise_source(preset), flatten_overrides(settings), streams)
         if dry_run:
             run = loaded.run
             expected = [forecast.Expected(run, done=run.is_finished)]
             return warnings.add_to(forecast.forecast(expected, streams, run.config.scale, True, price_per_hour))
-        return warnings.add_to(_plain(single.train(loaded, streams)))
+        return warnings.add_to(_to_json_types(single.train(loaded, streams)))
 
 
 def tune(
@@ -61,7 +61,7 @@ def tune(
     from fbcc.experiments.forecast import forecast
     from fbcc.roots.tune import loading
 
-    with _session(workspace, dry_run, price_per_hour) as (streams, warnings):
+    with _start_command(workspace, dry_run, price_per_hour) as (streams, warnings):
         loaded = loading.load(normalise_source(search), flatten_overrides(settings), streams)
         if dry_run:
             from fbcc.roots.tune.expected import list_expected_runs
@@ -71,7 +71,7 @@ def tune(
             )
         from fbcc.roots.tune.search import run  # Slow to import, so bad input is refused first.
 
-        return warnings.add_to(_plain(run(loaded, streams, began)))
+        return warnings.add_to(_to_json_types(run(loaded, streams, began)))
 
 
 def ablate(
@@ -87,48 +87,48 @@ def ablate(
     from fbcc.roots.ablations import loading
     from fbcc.roots.ablations.study import list_expected_runs, run
 
-    with _session(workspace, dry_run, price_per_hour) as (streams, warnings):
+    with _start_command(workspace, dry_run, price_per_hour) as (streams, warnings):
         loaded = loading.load(normalise_source(study), flatten_overrides(settings), streams)
         if dry_run:
             return warnings.add_to(
                 forecast(list_expected_runs(loaded, streams), streams, loaded.base.scale, False, price_per_hour)
             )
-        return warnings.add_to(_plain(run(loaded, streams)))
+        return warnings.add_to(_to_json_types(run(loaded, streams)))
 
 
 def results(workspace: Place | None = None) -> "pd.DataFrame":
-    """One row for each run in a workspace, with its settings and final metrics. It needs neither Ray nor MLflow."""
+    """Return one row for each run in a workspace, with its settings and final metrics, without Ray or MLflow."""
     from fbcc.runs.workspace import listing
 
     return listing.tabulate_runs(Workspace.locate(workspace))
 
 
 def history(workspace: Place | None = None, name: str | None = None) -> "pd.DataFrame":
-    """One row for each entry of every accuracy matrix and each point of every curve, or those of the work `name`."""
+    """Return one row for each entry of every accuracy matrix and loss curve, in all the work or in that of `name`."""
     from fbcc.runs.workspace import history
 
     return history.tabulate_history(Workspace.locate(workspace), name)
 
 
-def _plain(document: dict[str, Any]) -> dict[str, Any]:
+def _to_json_types(document: dict[str, Any]) -> dict[str, Any]:
     return json.loads(json.dumps(document))
 
 
 @contextmanager
-def _session(
+def _start_command(
     workspace: Place | None, dry_run: bool, price: float | None
 ) -> Iterator[tuple["Streams", WarningCollector]]:
     from fbcc.runs.streams import Streams
 
     if price is not None and not (dry_run and price >= 0):
         raise BadInput("a price per hour is for a dry run, and cannot be negative")
-    with _showing_progress(), collect_warnings() as warnings:
+    with _show_progress(), collect_warnings() as warnings:
         yield Streams(Workspace.locate(workspace)), warnings
 
 
 @contextmanager
-def _showing_progress() -> Iterator[None]:
-    """On standard error, unless the caller has set logging up."""
+def _show_progress() -> Iterator[None]:
+    """Log to standard error, unless the caller has set logging up."""
     logger = logging.getLogger("fbcc")
     if logger.hasHandlers():
         yield

@@ -27,7 +27,7 @@ def _load_summary(experiment: str, workspace: Workspace) -> dict[str, Any]:
     """Load the result of the search of this name, or else of the search that chose this experiment's champion."""
     if (workspace.search_folder(experiment) / "result.json").exists():
         return best.load_summary(experiment, workspace)
-    with Store.for_workspace(workspace).for_reading() as store:
+    with Store.for_workspace(workspace).open_read_only() as store:
         summary = champion.load_summary(store, experiment)
     # Only the search's own folder has its inputs.
     folder = workspace.search_folder(summary["name"])

@@ -48,7 +48,7 @@ class Experiment:
         workspace, in_cloud = self.streams.workspace, bool(self.store and self.store.is_server)
         workspace.prepare()
         with acquire_machines(scale, alone=False, shared=workspace.root, in_cloud=in_cloud) as placement:
-            for_runs = placement.for_rows(scale) if all(map(self.streams.gives_rows, configs)) else placement
+            for_runs = placement.adapt_to_rows(scale) if all(map(self.streams.gives_rows, configs)) else placement
             executor: Executor = LocalExecutor(for_runs)
             if placement.workers:
                 from fbcc.experiments.ray_executor import RayExecutor
@@ -109,9 +109,9 @@ class Experiment:
             storage.write(self.folder / name, content)
         progress_file.write(self.folder, outcome=" ".join(document.outcome))
         if self.store and self.mlflow_id:
-            from fbcc.tracking.store import tolerating_outage
+            from fbcc.tracking.store import tolerate_outage
 
-            with tolerating_outage("record the report"):
+            with tolerate_outage("record the report"):
                 self.store.log_files(self.mlflow_id, files)
                 self.store.describe(self.mlflow_id, report.to_description(document))
 

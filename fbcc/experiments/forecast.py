@@ -104,7 +104,7 @@ def _time_runs(
             placement = place(scale, alone=alone)
             in_process = {"workers": 0, "min_workers": None, "cpus": placement.cpus} if scale.workers else {}
             one = stack.enter_context(acquire_machines(scale.model_copy(update=in_process), alone=alone))
-        placement = placement.for_rows(scale) if on_rows else placement
+        placement = placement.adapt_to_rows(scale) if on_rows else placement
         at_once = count_runs_at_once(placement) if on_cluster else placement.count_runs([measure_machine()])
         costs = run_job(partial(timing.measure_all, work, code, placement.device), one, lambda event: None)
         return dict(zip(kinds, costs, strict=True)), placement, at_once

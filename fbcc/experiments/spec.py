@@ -17,7 +17,7 @@ from fbcc.config.reading import Source, UserFile, read_user_file
 from fbcc.config.schema import Section
 from fbcc.runs import plan as plans
 from fbcc.runs.archive import Archive
-from fbcc.runs.config import Config, known_settings
+from fbcc.runs.config import Config, list_known_settings
 from fbcc.runs.key import RunKey
 from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace, generate_name
@@ -147,7 +147,7 @@ def read_spec(
         changes = {"tracking.experiment": file.stem} | run_in_file | run_overrides | {"name": file.name}
         added, raw_settings = {}, merge_layers(defaults, merge_layers(plan.get_base_layer(preset), *layers), changes)
     plugins.load(raw_settings.get("plugins"))
-    require_known(run_in_file | run_overrides, [*known_settings(), *schema.fields(section), *blocks])
+    require_known(run_in_file | run_overrides, [*list_known_settings(), *schema.fields(section), *blocks])
     spec = Spec(
         name=file.name,
         plan=plan,

@@ -98,7 +98,7 @@ def load(folder: Path) -> Model:
 
 
 @contextmanager
-def held(folder: Path) -> Iterator[Model]:
+def load_locked(folder: Path) -> Iterator[Model]:
     """Open a stored model, which no other process can change until the block ends."""
     _require_index(folder)
     with storage.lock_for_writing(folder):
@@ -130,7 +130,7 @@ def name_backbone_file(backbone: Backbone) -> str:
     return _name_file("backbone", backbone.checksum)
 
 
-def weights_checksum(folder: Path) -> str:
+def read_weights_checksum(folder: Path) -> str:
     return _read_index(folder)["sha256"]
 
 
@@ -140,7 +140,7 @@ def is_whole(folder: Path) -> bool:
     return False
 
 
-def strangers(folder: Path) -> list[Path]:
+def list_foreign_files(folder: Path) -> list[Path]:
     """List the files that no interrupted save accounts for, in a folder without an index."""
     pending = _list_tensor_files(folder / PENDING)
     return [path for path in folder.glob("[!.]*") if path.name not in pending]

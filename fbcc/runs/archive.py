@@ -108,9 +108,9 @@ class Archive:
 
     def log_to_mlflow(self, store: "Store", run_id: str) -> None:
         """Upload the archive without the data, because others may read the tracking server."""
-        from fbcc.tracking.store import tolerating_outage
+        from fbcc.tracking.store import tolerate_outage
 
-        with tolerating_outage("record the inputs"):
+        with tolerate_outage("record the inputs"):
             store.log_files(run_id, {f"{ARCHIVE_FOLDER}/{name}": content for name, content in self.files.items()})
 
 

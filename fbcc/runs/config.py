@@ -69,7 +69,7 @@ class Config(ModelSettings):
         return find(self.plugin_names(), "this run")
 
 
-def known_settings() -> list[str]:
+def list_known_settings() -> list[str]:
     """List every setting's key, with `methods.NAME.*`, where a preset keeps each method's defaults."""
     per_method = {
         name: fields(section) | fields(TrainSettings, "train.") for name, section in get_settings_classes().items()
@@ -80,6 +80,6 @@ def known_settings() -> list[str]:
 def make_config(*layers: Flat) -> Config:
     """Merge and check layers of settings. Any plug-ins that they name must have been loaded."""
     flat = merge_layers(*layers)
-    require_known(flat, known_settings())
+    require_known(flat, list_known_settings())
     implied = {"teacher.crop": False} if flat.get("data.fit") == "pad" else {}
     return validate(Config, implied | apply_method_defaults(flat))

@@ -11,7 +11,7 @@ from fbcc.config.layers import apply_method_defaults, merge_layers
 from fbcc.config.plan import Plan
 from fbcc.methods.registry import BUILT_IN_METHODS
 from fbcc.migrations.plans import RecoveredPlan
-from fbcc.runs.config import Config, known_settings, make_config
+from fbcc.runs.config import Config, list_known_settings, make_config
 from fbcc.runs.identity import has_begun
 
 PLAN_FILE = "plan.json"
@@ -43,7 +43,7 @@ def configure(plan: Plan, *layers: Flat) -> Config:
     changed = plan.find_changed_defaults(_collect_defaults())
     if not changed:
         return make_config(settings)
-    require_known(settings, known_settings())
+    require_known(settings, list_known_settings())
     method = settings.get("method.name") or make_config(settings).method.name
     return make_config(apply_method_defaults(changed | {"method.name": method}) | apply_method_defaults(settings))
 

@@ -129,7 +129,7 @@ class Run:
             "config": self.config.model_dump(mode="json"),
             **summarise(reached.history),
             "shared_tasks": read_shared_tasks(self.folder),
-            "weights": model_folder.weights_checksum(self.folder / "model")[:12],
+            "weights": model_folder.read_weights_checksum(self.folder / "model")[:12],
         }
         storage.write_record(self.folder / "result.json", result)
 

@@ -34,7 +34,7 @@ class ScaleSettings(Section):
     """Room for checkpoints that the runs of studies and searches share while they are identical. 0 turns that off."""
 
     @model_validator(mode="after")
-    def _fewest_within_workers(self) -> Self:
+    def _check_min_workers(self) -> Self:
         if self.min_workers and self.min_workers > self.workers:
             raise ValueError(f"min_workers={self.min_workers} is more than workers={self.workers}")
         return self
@@ -71,7 +71,7 @@ class Placement(NamedTuple):
     def fewest(self) -> int:
         return self.min_workers or max(self.workers, 1)
 
-    def for_rows(self, scale: ScaleSettings) -> "Placement":
+    def adapt_to_rows(self, scale: ScaleSettings) -> "Placement":
         """Return the placement of many runs on rows. Their networks are tiny, and one GPU would run them in turn."""
         return self._replace(gpus=0) if scale.gpu == "auto" else self
 

@@ -66,7 +66,7 @@ def package_with_environment(model: Path, target: Path) -> None:
             data_path=scratch / "model",
             signature=SIGNATURE,
             metadata={"inputs": INPUTS},
-            input_example=[_example_input(model_folder.load(scratch / "model"))],
+            input_example=[_make_example_input(model_folder.load(scratch / "model"))],
             pip_requirements=pins,
             uv_project_path=scratch,  # It holds no project. By default, one in the working directory is copied in.
         )
@@ -107,7 +107,7 @@ def _copy_files(model: Path, target: Path) -> None:
         storage.write(target / file.name, file.read_bytes())
 
 
-def _example_input(model: Model) -> list[Any]:
+def _make_example_input(model: Model) -> list[Any]:
     """One embedding of the model's width, or one small grey image."""
     shape = model.shape.dimensions if model.takes_embeddings else (8, 8)
     return np.full(shape, 128).tolist()

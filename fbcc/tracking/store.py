@@ -68,7 +68,7 @@ class Store:
             )
 
     @contextmanager
-    def for_reading(self) -> Iterator["Store"]:
+    def open_read_only(self) -> Iterator["Store"]:
         """Give this store to a command that must not write to it. A workspace's own database is read from a copy."""
         self.require_present()
         if not self.is_in_workspace:
@@ -164,7 +164,7 @@ def search_all(search: Callable[..., PagedList[T]]) -> Iterator[T]:
 
 
 @contextmanager
-def tolerating_outage(purpose: str) -> Iterator[None]:
+def tolerate_outage(purpose: str) -> Iterator[None]:
     """Turn any failure in the block into a warning. The results are safe in the workspace without MLflow."""
     try:
         yield

@@ -10,7 +10,7 @@ from typing import Self
 
 from fbcc.tracking import views
 from fbcc.tracking.record import RunRecord, State
-from fbcc.tracking.store import Store, tolerating_outage
+from fbcc.tracking.store import Store, tolerate_outage
 from fbcc.tracking.sync import sync
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class Tracker:
 
     def flush(self) -> None:
         """Send everything now. An outage is only a warning."""
-        with tolerating_outage("record the whole run"), self._sending:
+        with tolerate_outage("record the whole run"), self._sending:
             for record in self._list_unsent():
                 if record.state == "interrupted":  # First, because `ray job stop` allows only three seconds.
                     sync(self.store, replace(record, history=()))
@@ -52,7 +52,7 @@ class Tracker:
     def open_parent(self, record: RunRecord) -> Iterator[str | None]:
         """Give the id of a run for others to nest under, or None in an outage. Its state says how the block ended."""
         run_id = None
-        with tolerating_outage(f"open the run {record.name}"), self._sending:
+        with tolerate_outage(f"open the run {record.name}"), self._sending:
             run_id = sync(self.store, record)
             views.save_ranking(self.store.client, self.store.client.get_run(run_id))  # `fbcc ui` then need not write.
         state: State = "interrupted"

@@ -126,7 +126,7 @@ def _lock_folder(folder: Path) -> Iterator[bool]:
 
 
 def _require_empty(folder: Path) -> None:
-    other_files = model_folder.strangers(folder)
+    other_files = model_folder.list_foreign_files(folder)
     if any(model_folder.TENSOR_FILE.fullmatch(path.name) for path in other_files):
         raise BadInput(f"{folder} has a model's weights but no {model_folder.INDEX}. {model_folder.WAY_OUT}")
     if other_files:
