@@ -47,9 +47,9 @@ def _load_model(folder: Path) -> "Model":
 
 def _apply_change(folder: Path, output: Output, change: Callable[["Model"], "Model"]) -> None:
     """Change the model in `folder` under its lock, save it, and print what was done."""
-    from fbcc.model.folder import held, save
+    from fbcc.model.folder import load_locked, save
 
-    with held(folder) as model:
+    with load_locked(folder) as model:
         changed = change(model)
         if changed is model:
             return output.print_result(model.summary(), f"{folder} is unchanged.")
