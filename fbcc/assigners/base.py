@@ -99,10 +99,9 @@ class Assigner(nn.Module):
 
     def choose_cluster_count(self, method: Method, inputs: TaskInputs, rule: JoiningRule) -> int:
         """Return how many clusters the method is to learn on a task that came without a count."""
-        # A teacher that has yet to learn these images describes them poorly, unless it is pretrained.
-        describe = (
-            method.embed if method.setup.teacher.pretrained else partial(inputs.embed_before_training, method.embed)
-        )
+        describe: Callable[[Tensor], Tensor] = method.embed
+        if not method.setup.teacher.pretrained:  # A teacher that has yet to learn these images describes them poorly.
+            describe = partial(inputs.embed_before_training, method.embed)
         points = embed_sample(describe, inputs, inputs.sample_indices(MAX_SAMPLE_SIZE))
         return max(estimate_cluster_count(points, method.setup.seed), rule.new_clusters or 1)
 

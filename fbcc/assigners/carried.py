@@ -14,11 +14,9 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from fbcc.assigners.base import KnownCluster, Partition, Scores, cluster_sample, embed_sample
+from fbcc.assigners.base import Partition, Scores, embed_sample
 from fbcc.assigners.curation import Correctable
 from fbcc.clustering.gaussians import RADIUS_QUANTILE, PooledGaussians
-from fbcc.clustering.joining import JoiningRule
-from fbcc.clustering.partition import MAX_SAMPLE_SIZE
 from fbcc.data.batches import TaskInputs
 from fbcc.data.inputs import apply_in_chunks
 from fbcc.methods.base import Method
@@ -56,11 +54,6 @@ class Carried(Correctable):
         for density, _ in self._pair_densities(method):
             density.grow(method.clusters[-1])
 
-    def cluster_task(
-        self, method: Method, inputs: TaskInputs, known: Sequence[KnownCluster], rule: JoiningRule | None
-    ) -> Partition:
-        return cluster_sample(method, inputs, inputs.sample_indices(MAX_SAMPLE_SIZE))
-
     def fit(self, method: Method, inputs: TaskInputs, partition: Partition) -> None:
         earlier_radius = self.radius * self.widening + self._carry(method, inputs)
         task_parts = self.get_task_parts(method.task)
@@ -91,8 +84,8 @@ class Carried(Correctable):
         self.previous = nn.ModuleList()
 
     def forward(self, method: Method, inputs: Tensor) -> Scores:
-        densities = [density for density, _ in self._pair_densities(method)]
-        distances = self._measure_distances(method, inputs)
+        densities, trunks = zip(*self._pair_densities(method), strict=True)
+        distances = torch.stack([density.distances(trunks[index](inputs)) for index, density in enumerate(densities)])
         by_network = [density.log_likelihoods(distances[index]) for index, density in enumerate(densities)]
         # The networks see the same image, so they are far from independent witnesses: average them.
         log_likelihoods = torch.stack(by_network).mean(dim=0)
@@ -113,10 +106,6 @@ class Carried(Correctable):
 
     def count_parameters_by_role(self) -> dict[str, int]:
         return {"carried": count_stored_values(self) - self.widening.numel()}
-
-    def _measure_distances(self, method: Method, inputs: Tensor) -> Tensor:
-        """Return the (networks, B, P) squared distances."""
-        return torch.stack([density.distances(trunk(inputs)) for density, trunk in self._pair_densities(method)])
 
     def _pair_densities(self, method: Method) -> list[tuple[PooledGaussians, Encoder]]:
         """Return each density with the network whose features it describes. Those in training come first."""

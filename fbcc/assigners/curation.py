@@ -5,13 +5,21 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor
 
-from fbcc.assigners.base import Assigner, Destinations, KnownCluster, Moves, Part
+from fbcc.assigners.base import Assigner, Destinations, KnownCluster, Moves, Part, Partition, cluster_sample
 from fbcc.clustering.joining import JoiningRule
+from fbcc.clustering.partition import MAX_SAMPLE_SIZE
+from fbcc.data.batches import TaskInputs
 from fbcc.methods.base import Method
 
 
 class Correctable(Assigner):
     """An assigner that can add a part for a few inputs whose cluster a user has given."""
+
+    def cluster_task(
+        self, method: Method, inputs: TaskInputs, known: Sequence[KnownCluster], rule: JoiningRule | None
+    ) -> Partition:
+        """Label a sample of the task's inputs, because a task's parts are fitted to labels, as a correction is."""
+        return cluster_sample(method, inputs, inputs.sample_indices(MAX_SAMPLE_SIZE))
 
     def add_correction(self, method: Method, inputs: Tensor, towards: int, *, closely: bool) -> int:
         """Add a part for the inputs, and return its number. It leans `towards` that part, or follows them `closely`."""

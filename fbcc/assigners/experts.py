@@ -11,11 +11,9 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from fbcc.assigners.base import KnownCluster, Partition, Scores, cluster_sample, embed_sample
+from fbcc.assigners.base import Partition, Scores, embed_sample
 from fbcc.assigners.curation import Correctable
 from fbcc.clustering.gaussians import Gaussians, fit_quantile_radii
-from fbcc.clustering.joining import JoiningRule
-from fbcc.clustering.partition import MAX_SAMPLE_SIZE
 from fbcc.data.batches import TaskInputs
 from fbcc.data.inputs import apply_in_chunks
 from fbcc.methods.base import Method
@@ -71,11 +69,6 @@ class Experts(Correctable):
     def start_task(self, method: Method) -> None:
         super().start_task(method)
         self.experts.append(Expert(method.get_trunks().training[-1], method.clusters[-1]))
-
-    def cluster_task(
-        self, method: Method, inputs: TaskInputs, known: Sequence[KnownCluster], rule: JoiningRule | None
-    ) -> Partition:
-        return cluster_sample(method, inputs, inputs.sample_indices(MAX_SAMPLE_SIZE))
 
     def fit(self, method: Method, inputs: TaskInputs, partition: Partition) -> None:
         trunk = method.get_trunks().training[-1]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import torch
 
-from fbcc.assigners.base import Assigner, Destinations, KnownCluster, Scores
+from fbcc.assigners.base import Assigner, Destinations, KnownCluster
 from fbcc.clustering.joining import JoiningRule, choose_destinations
 from fbcc.clustering.partition import MAX_SAMPLE_SIZE
 from fbcc.data.batches import TaskInputs
@@ -18,25 +18,22 @@ from fbcc.methods.base import Method
 log = logging.getLogger(__name__)
 
 
-def send_to_new_clusters(parts: Sequence[int], known: Sequence[KnownCluster]) -> Destinations:
-    """Give each part a new cluster of its own."""
-    return {part: index for index, part in enumerate(parts, len(known))}
-
-
-def join_by_remoteness(
-    method: Method, assigner: Assigner, inputs: TaskInputs, known: Sequence[KnownCluster], rule: JoiningRule
+def place_parts(
+    method: Method, assigner: Assigner, inputs: TaskInputs, known: Sequence[KnownCluster], rule: JoiningRule | None
 ) -> Destinations:
-    """Place the task's fitted parts by how far their inputs lie from the known clusters and from each other."""
+    """Give each of the task's parts a new cluster, or with a `rule`, place them by their remoteness."""
     task_parts = assigner.get_task_parts(method.task)
-    scores: list[Scores] = [
-        assigner(method, chunk) for chunk in inputs.iter_chunks_at(inputs.sample_indices(MAX_SAMPLE_SIZE))
-    ]
+    all_new = {part: index for index, part in enumerate(task_parts, len(known))}
+    if rule is None:
+        return all_new
+    sample = inputs.sample_indices(MAX_SAMPLE_SIZE)
+    scores = [assigner(method, chunk) for chunk in inputs.iter_chunks_at(sample)]
     remoteness_chunks = [chunk for chunk in map(assigner.get_joining_remoteness, scores) if chunk is not None]
     if not remoteness_chunks:
         if known:
             name = method.settings.name
             log.warning("%s cannot tell a known kind with this assignment, so every cluster is new", name)
-        return send_to_new_clusters(task_parts, known)
+        return all_new
 
     remoteness = torch.cat(remoteness_chunks).cpu()
     labels = torch.cat([chunk.log_scores[:, task_parts] for chunk in scores]).argmax(dim=1).cpu()

@@ -32,9 +32,8 @@ def choose_destinations(to_known: Tensor, to_parts: Tensor, sizes: Tensor, rule:
     destinations: list[int | None] = [None] * len(sizes)
     first_parts: list[int] = []  # The part that started each new cluster.
     for part in (sizes if rule.new_clusters is None else novelty).argsort(descending=True).tolist():
-        remoteness = torch.cat(
-            [to_known[part] / MAX_KNOWN_REMOTENESS, to_parts[part, first_parts] / MAX_NEW_REMOTENESS]
-        )
+        to_new = to_parts[part, first_parts]
+        remoteness = torch.cat([to_known[part] / MAX_KNOWN_REMOTENESS, to_new / MAX_NEW_REMOTENESS])
         if rule.new_clusters is None:
             is_new = not len(remoteness) or float(remoteness.min()) > 1 / rule.fineness
         else:

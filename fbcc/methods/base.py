@@ -1,9 +1,10 @@
 """The interface between a method and the one training loop."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
@@ -13,7 +14,7 @@ from fbcc.data.batches import Batch, KeptImages, TaskInputs
 from fbcc.data.images.shape import Shape
 from fbcc.data.inputs import InputShape, RowShape
 from fbcc.methods.memories import Queue, Reservoir
-from fbcc.methods.phases import Learner, Phase, build_phase
+from fbcc.methods.phases import Learners, Phase, build_phase
 from fbcc.methods.settings import MethodSettings, TrainedSettings
 from fbcc.networks.encoder import Encoder, extract_trunk
 from fbcc.networks.sizes import count_parameters
@@ -127,7 +128,7 @@ class Method(nn.Module):
         """Return the old images to shuffle in among the task's own."""
         return KeptImages()
 
-    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+    def step(self, batch: Batch, learners: Learners) -> None:
         raise NotImplementedError(f"{self.settings.name} defines no step")
 
     def finish_epoch(self, last_batch: Batch) -> dict[str, float]:
@@ -156,8 +157,9 @@ class Method(nn.Module):
         return {}
 
     def get_kept_images(self) -> KeptImages:
-        """Return every image that the method holds."""
-        return KeptImages()
+        """Return every image that the method holds. By default, those are in its reservoirs."""
+        images = [child.items()["images"] for child in self.children() if isinstance(child, Reservoir)]
+        return KeptImages(torch.cat(images)) if images else KeptImages()
 
     def erase_memories(self) -> None:
         """Wipe what the method remembers of its images only in order to train on later tasks."""

@@ -3,18 +3,17 @@
 arXiv 2303.15975. Each task trains a linear cosine head on frozen features, and the heads are then set side by side.
 """
 
-from collections.abc import Mapping
 from typing import Literal
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import normalize
 
 from fbcc.data.batches import Batch
 from fbcc.losses.self_labelling import swapped_prediction
-from fbcc.methods.base import Description, Method, Setup
-from fbcc.methods.phases import Learner
+from fbcc.methods.base import Description, Setup
+from fbcc.methods.identity import Identity
+from fbcc.methods.phases import Learners
 from fbcc.methods.settings import OnRowsSettings, Schedule
 from fbcc.networks.heads import CosineHead
 from fbcc.networks.sizes import count_parameters
@@ -32,7 +31,7 @@ class BaselineSettings(OnRowsSettings):
     schedule: Schedule = "cosine"
 
 
-class Baseline(Method):
+class Baseline(Identity):
     settings: BaselineSettings
 
     def __init__(self, settings: BaselineSettings, setup: Setup):
@@ -48,16 +47,13 @@ class Baseline(Method):
     def forward(self, views: Tensor) -> list[Tensor]:
         return [self.heads[-1](views)]
 
-    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+    def step(self, batch: Batch, learners: Learners) -> None:
         network = learners["network"]
         (cosines,) = map(batch.gather, network(batch.views()))
         network.minimise(swapped=(1.0, self.swapped_loss(cosines)))
 
     def swapped_loss(self, cosines: Tensor) -> Tensor:
         return swapped_prediction(cosines, self.settings.temperature, self.settings.epsilon, self.settings.iterations)
-
-    def embed(self, rows: Tensor) -> Tensor:
-        return normalize(rows, dim=1)
 
     def describe(self, rows: Tensor) -> Description:
         return Description([], [self.heads[-1](rows).argmax(dim=1)])
@@ -66,4 +62,4 @@ class Baseline(Method):
         return torch.cat([head(rows) for head in self.heads], dim=1) / self.settings.temperature
 
     def count_parameters_by_role(self) -> dict[str, int]:
-        return {"teacher": 0, "students": 0, "heads": count_parameters(self)}
+        return super().count_parameters_by_role() | {"heads": count_parameters(self)}

@@ -3,7 +3,6 @@
 A joint head over all tasks learns the clusters that the task's own head finds, and made-up rows of the earlier ones.
 """
 
-from collections.abc import Mapping
 from typing import Literal
 
 import torch
@@ -15,7 +14,7 @@ from fbcc.basics import collectives
 from fbcc.data.batches import Batch, TaskInputs
 from fbcc.methods.base import Setup
 from fbcc.methods.baseline import Baseline, BaselineSettings
-from fbcc.methods.phases import Learner
+from fbcc.methods.phases import Learners
 from fbcc.methods.replay import Replay
 from fbcc.networks.heads import CosineHead
 from fbcc.networks.sizes import count_stored_values
@@ -44,7 +43,7 @@ class BaselinePlus(Baseline):
     def forward(self, views: Tensor, *replayed: Tensor) -> list[Tensor]:
         return [self.heads[-1](views), *map(self.score_with_heads, (views, *replayed))]
 
-    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+    def step(self, batch: Batch, learners: Learners) -> None:
         network = learners["network"]
         inputs = [batch.views()]
         if self.task > 1:

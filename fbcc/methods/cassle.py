@@ -4,7 +4,6 @@ A predictor maps today's embedding onto the frozen past model's, scored with the
 """
 
 import math
-from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, Literal
 
@@ -16,7 +15,7 @@ from fbcc.data.batches import Batch
 from fbcc.losses.contrastive import ContrastForm, cassle_distillation_loss, instance_contrast
 from fbcc.losses.self_supervised import barlow_twins, mean_cosine_similarity
 from fbcc.methods.base import Method, Setup
-from fbcc.methods.phases import Learner, LossTerms
+from fbcc.methods.phases import Learners, LossTerms
 from fbcc.methods.settings import FeatureSettings, Optimiser, Schedule
 from fbcc.networks.frozen import Frozen, update_moving_average
 from fbcc.networks.heads import MLP
@@ -96,7 +95,7 @@ class CaSSLe(Method):
             outputs += [self.predictor(embeddings), self.past(views)]
         return outputs
 
-    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+    def step(self, batch: Batch, learners: Learners) -> None:
         settings, network = self.settings, learners["network"]
         outputs, targets, *distilled = map(batch.gather, network(batch.views()))
         terms: LossTerms = {settings.base: (1.0, self._base_loss(outputs, targets))}
@@ -109,9 +108,8 @@ class CaSSLe(Method):
 
     def _base_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if self.settings.base == "simclr":
-            return instance_contrast(
-                outputs, None, ContrastForm(self.settings.temperature, positive_in_denominator=True)
-            )
+            form = ContrastForm(self.settings.temperature, positive_in_denominator=True)
+            return instance_contrast(outputs, None, form)
         if self.settings.base == "barlow":
             return BARLOW_SCALE * barlow_twins(*outputs)
         return 2 * (2 - 2 * mean_cosine_similarity(outputs, targets.flip(0)))  # Summed over the two directions.

@@ -3,7 +3,6 @@
 It is FBCC's first task without a student, on every task's images at once. It shows what continual learning costs.
 """
 
-from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import PositiveFloat
@@ -12,7 +11,7 @@ from torch import Tensor, nn
 from fbcc.data.batches import Batch
 from fbcc.losses import contrastive as losses
 from fbcc.methods.base import Method, Setup
-from fbcc.methods.phases import Learner
+from fbcc.methods.phases import Learners
 from fbcc.methods.settings import Optimiser, TrainedSettings
 from fbcc.networks.heads import build_cluster_layer, build_instance_projector
 from fbcc.networks.sizes import count_parameters
@@ -20,6 +19,7 @@ from fbcc.networks.sizes import count_parameters
 
 class CCSettings(TrainedSettings):
     offline = True
+    default_assigner = "heads"
 
     name: Literal["cc"] = "cc"
     optimiser: Optimiser = "adam"
@@ -28,10 +28,6 @@ class CCSettings(TrainedSettings):
     """Temperature of the contrast between images."""
     cluster_temperature: PositiveFloat = 1.0
     """Temperature of the contrast between clusters."""
-
-    @property
-    def assigners(self) -> list[str]:
-        return ["heads"]
 
 
 class CC(Method):
@@ -52,7 +48,7 @@ class CC(Method):
         features = self.encoder(views)
         return [self.projector(features), self.head(features).float().softmax(dim=2)]
 
-    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+    def step(self, batch: Batch, learners: Learners) -> None:
         settings, network = self.settings, learners["network"]
         embeddings, probabilities = map(batch.gather, network(batch.views()))
         instance_form = losses.ContrastForm(settings.instance_temperature, positive_in_denominator=True)

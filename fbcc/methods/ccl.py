@@ -4,7 +4,6 @@ MoCo v2 that rehearses a few steady images of each cluster. Their keys fill a se
 copy of the network (the paper's teacher) holds their similarities in place.
 """
 
-from collections.abc import Mapping
 from copy import deepcopy
 from typing import Literal
 
@@ -21,7 +20,7 @@ from fbcc.data.inputs import scale_inputs
 from fbcc.losses.self_supervised import queue_contrast, relation_distillation, relation_log_probabilities
 from fbcc.methods.base import Method, Setup
 from fbcc.methods.memories import Queue
-from fbcc.methods.phases import Learner
+from fbcc.methods.phases import Learners
 from fbcc.methods.settings import FeatureSettings, Schedule
 from fbcc.networks.frozen import Frozen, update_moving_average
 from fbcc.networks.heads import EMBEDDING_WIDTH, build_instance_projector
@@ -64,10 +63,8 @@ class CCL(Method):
         self.encoder = self.new_teacher()
         with self.seeded("projector"):
             self.projector = build_instance_projector(self.encoder.width)
-            self.queue, self.old_queue = (
-                Queue(settings.queue, EMBEDDING_WIDTH),
-                Queue(settings.old_queue, EMBEDDING_WIDTH),
-            )
+            self.queue = Queue(settings.queue, EMBEDDING_WIDTH)
+            self.old_queue = Queue(settings.old_queue, EMBEDDING_WIDTH)
         self.past: Frozen | None = None
         self.register_buffer("exemplars", torch.zeros(0, *setup.image_shape.dimensions, dtype=torch.uint8))
         self.register_buffer("filled", torch.zeros(0, dtype=torch.bool))
@@ -100,7 +97,7 @@ class CCL(Method):
         pairs = torch.stack([queries, self.key(views[1])])
         return [pairs, plain_queries, self.past(old_images)] if self.past and len(plain_queries) else [pairs]
 
-    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+    def step(self, batch: Batch, learners: Learners) -> None:
         settings, network = self.settings, learners["network"]
         update_moving_average(self.key, self.query_network, settings.momentum)
         pairs, *distilled = network(batch.views(), self._stack_old_images(batch))
@@ -111,9 +108,8 @@ class CCL(Method):
         if self.past:
             old_contrast = queue_contrast(queries, keys, self.old_queue.keys, settings.temperature)
             terms["old_contrast"] = (settings.old_contrast, old_contrast)
-            loss = (
-                self._distillation_loss(queries[batch.is_replayed], *distilled) if distilled else queries.new_zeros(())
-            )
+            old_queries = queries[batch.is_replayed]
+            loss = self._distillation_loss(old_queries, *distilled) if distilled else queries.new_zeros(())
             terms["distillation"] = (settings.distillation, loss)
         network.minimise(**terms)
         self.queue.push(keys)

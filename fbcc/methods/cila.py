@@ -3,7 +3,6 @@
 Co2L, with distillation weighted by how large it has been beside the contrast in earlier tasks.
 """
 
-from collections.abc import Mapping
 from typing import Literal
 
 import torch
@@ -14,7 +13,7 @@ from fbcc.data.batches import Batch, TaskInputs
 from fbcc.losses.supervised import BASE_TEMPERATURE
 from fbcc.methods.base import Setup
 from fbcc.methods.co2l import Co2L, ProbedSettings
-from fbcc.methods.phases import Learner
+from fbcc.methods.phases import Learners
 
 
 class CILASettings(ProbedSettings):
@@ -44,7 +43,7 @@ class CILA(Co2L):
         ratio = distillation / contrast if contrast else 0
         return self.settings.distillation * max(1, self.settings.balance * ratio)
 
-    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+    def step(self, batch: Batch, learners: Learners) -> None:
         terms = self.compute_terms(batch, learners["network"])
         if self.past:
             _, contrast = terms["supcon"]

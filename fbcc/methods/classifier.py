@@ -7,9 +7,7 @@ from fbcc.methods.settings import FixedClassesSettings
 
 
 class ClassifierSettings(FixedClassesSettings):
-    @property
-    def assigners(self) -> list[str]:
-        return ["heads"]
+    default_assigner = "heads"
 
 
 class Classifier(Method):

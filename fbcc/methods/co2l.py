@@ -3,7 +3,6 @@
 Supervised contrast in which stored images are only negatives, and distillation of the relations between views.
 """
 
-from collections.abc import Mapping
 from typing import Literal
 
 import torch
@@ -15,7 +14,7 @@ from fbcc.data.batches import Batch, KeptImages, TaskInputs
 from fbcc.losses.supervised import average_over_anchors, instance_relation_loss, supervised_contrast
 from fbcc.methods.base import Method, Setup
 from fbcc.methods.memories import MAX_BUFFER, Exemplars
-from fbcc.methods.phases import Learner, LossTerms
+from fbcc.methods.phases import Learner, Learners, LossTerms
 from fbcc.methods.settings import Optimiser, Schedule, SupervisedSettings
 from fbcc.networks.frozen import copy_without_gradients
 from fbcc.networks.heads import MLP
@@ -23,6 +22,8 @@ from fbcc.networks.heads import MLP
 
 class ProbedSettings(SupervisedSettings):
     """The settings of Co2L and of the two methods that build on it."""
+
+    default_assigner = "probe"
 
     buffer: int = Field(200, ge=0, le=MAX_BUFFER)
     """Old images, equally many of each class, that are shuffled into each task."""
@@ -47,10 +48,6 @@ class ProbedSettings(SupervisedSettings):
     weight_decay: NonNegativeFloat = 1e-4
     schedule: Schedule = "cosine"
     warm_up: float = Field(0.1, ge=0, lt=1)
-
-    @property
-    def assigners(self) -> list[str]:
-        return ["probe"]
 
     @property
     def probed_images(self) -> int:
@@ -103,7 +100,7 @@ class Co2L(Method):
             terms["ird"] = settings.distillation, distillation
         return terms
 
-    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+    def step(self, batch: Batch, learners: Learners) -> None:
         network = learners["network"]
         network.minimise(**self.compute_terms(batch, network))
 

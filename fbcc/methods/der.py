@@ -3,19 +3,18 @@
 A reservoir keeps images with the logits that they once had, and the network is held to those.
 """
 
-from collections.abc import Mapping
 from typing import Literal
 
 import torch
 from pydantic import Field, NonNegativeFloat
 from torch.nn.functional import cross_entropy
 
-from fbcc.data.batches import Batch, KeptImages
+from fbcc.data.batches import Batch
 from fbcc.losses.supervised import logit_error
 from fbcc.methods.base import Setup
 from fbcc.methods.classifier import Classifier, ClassifierSettings
 from fbcc.methods.memories import MAX_BUFFER, Reservoir
-from fbcc.methods.phases import Learner
+from fbcc.methods.phases import Learners
 
 
 class DERSettings(ClassifierSettings):
@@ -37,7 +36,7 @@ class DER(Classifier):
             settings.buffer, setup.image_shape, labels=torch.tensor(0), logits=torch.zeros(settings.capacity)
         )
 
-    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+    def step(self, batch: Batch, learners: Learners) -> None:
         settings, network, rng = self.settings, learners["network"], batch.make_rng("replay")
         weights = {}
         if settings.buffer:
@@ -59,6 +58,3 @@ class DER(Classifier):
             **{term: (weight, losses[term]) for term, weight in weights.items()},
         )
         self.reservoir.offer(batch.images, rng, labels=batch.labels, logits=logits.detach())
-
-    def get_kept_images(self) -> KeptImages:
-        return KeptImages(self.reservoir.items()["images"])

@@ -4,7 +4,6 @@ One teacher learns every task. A small student copies it on each task and is the
 students remind the teacher of their tasks. docs/methods.md explains each loss.
 """
 
-from collections.abc import Mapping
 from copy import deepcopy
 from typing import NamedTuple, cast
 
@@ -20,17 +19,11 @@ from fbcc.losses import contrastive as losses
 from fbcc.methods.base import Description, Method, Setup, Trunks
 from fbcc.methods.fbcc_distillation import choose_distillation
 from fbcc.methods.fbcc_settings import FBCCSettings
-from fbcc.methods.phases import Learner, LossTerms, Phase, build_adam
+from fbcc.methods.phases import Learners, LossTerms, Phase, build_adam
 from fbcc.methods.replay import Replay
 from fbcc.networks.encoder import Encoder, extract_trunk
 from fbcc.networks.frozen import Frozen
-from fbcc.networks.heads import (
-    EMBEDDING_WIDTH,
-    build_cluster_layer,
-    build_instance_projector,
-    build_predictor,
-    build_row_predictor,
-)
+from fbcc.networks.heads import EMBEDDING_WIDTH, build_cluster_layer, build_instance_projector, build_predictor
 from fbcc.networks.sizes import count_parameters, count_stored_values
 from fbcc.networks.students import build_row_student, build_student
 
@@ -98,7 +91,7 @@ class FBCC(Method):
         self.past.append(Frozen(deepcopy(source), self.projector))
         if self.settings.weights.distillation:
             with self.seeded("predictor"):
-                self.predictors.append(build_row_predictor() if self.setup.on_rows else build_predictor())
+                self.predictors.append(build_predictor(on_rows=self.setup.on_rows))
         if self.settings.weights.old_heads:
             self.old_heads.append(Frozen(deepcopy(self.cluster_layer), deepcopy(self.heads[-1])))
         max_frozen = self.settings.students - 1 if self.distils_from_students else 1
@@ -117,7 +110,7 @@ class FBCC(Method):
             phases["student"] = Phase(self.student, build_adam(([self.student], lr.student)))
         return phases
 
-    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+    def step(self, batch: Batch, learners: Learners) -> None:
         views, weights = batch.views(), self.settings.weights
 
         # Forward distillation: the teacher learns this task while matching the frozen students.

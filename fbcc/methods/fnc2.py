@@ -4,7 +4,6 @@ Each class is drawn to its own corner of a fixed simplex. Distillation moves, as
 between views (IRD) to the hard relations between views and prototypes (S-PRD).
 """
 
-from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import Field, PositiveFloat
@@ -19,7 +18,7 @@ from fbcc.losses import supervised as losses
 from fbcc.methods.base import Setup
 from fbcc.methods.co2l import Co2L, ProbedSettings, gather_unit_vectors, label_views
 from fbcc.methods.memories import MAX_BUFFER
-from fbcc.methods.phases import Learner, LossTerms
+from fbcc.methods.phases import Learners, LossTerms
 from fbcc.methods.settings import FixedClassesSettings
 from fbcc.networks.heads import MLP
 
@@ -97,7 +96,7 @@ class FNC2(Co2L):
         embeddings = normalize(self.projector(self.encoder(views)).float(), dim=2)
         return [embeddings, self.predictor(embeddings), self.past(views)] if self.past else [embeddings]
 
-    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+    def step(self, batch: Batch, learners: Learners) -> None:
         settings, network = self.settings, learners["network"]
         temperature = settings.temperature
         prototypes = self.prototypes[: sum(self.clusters)]

@@ -6,7 +6,6 @@ its candidates: the old buffer, and a pool drawn from the task.
 
 import math
 from collections import Counter
-from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
@@ -15,13 +14,13 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize, one_hot
 
-from fbcc.data.batches import Batch, KeptImages, TaskInputs
+from fbcc.data.batches import Batch, TaskInputs
 from fbcc.data.inputs import apply_in_chunks
 from fbcc.losses.supervised import BASE_TEMPERATURE, logit_error, supervised_contrast
 from fbcc.methods.base import Setup
 from fbcc.methods.classifier import Classifier, ClassifierSettings
 from fbcc.methods.memories import Items, Reservoir
-from fbcc.methods.phases import Learner
+from fbcc.methods.phases import Learners
 
 RIDGE = 0.5
 REPLAY_TERMS = ("logit_replay", "label_replay", "contrast_replay")
@@ -51,7 +50,7 @@ class GCR(Classifier):
         self.pool = Reservoir(settings.buffer, setup.image_shape, **extras)
         self.register_buffer("offered_before", torch.tensor(0))
 
-    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+    def step(self, batch: Batch, learners: Learners) -> None:
         settings, network, rng = self.settings, learners["network"], batch.make_rng("replay")
         weights = {term: getattr(settings, term) for term in REPLAY_TERMS if getattr(settings, term)}
 
@@ -105,9 +104,6 @@ class GCR(Classifier):
         logit_gradients = (items["weights"][:, None] * (from_labels + from_logits)).double()
         features = features.double()
         return ((logit_gradients @ logit_gradients.T) * (1 + features @ features.T)).cpu()
-
-    def get_kept_images(self) -> KeptImages:
-        return KeptImages(torch.cat([self.coreset.items()["images"], self.pool.items()["images"]]))
 
 
 def _replay_losses(term: str, logits: Tensor, items: Items) -> Tensor:

@@ -3,7 +3,6 @@
 Old classes' sigmoids are distilled from the past network. An image goes to the nearest mean of a class's exemplars.
 """
 
-from collections.abc import Mapping
 from copy import deepcopy
 from typing import Literal
 
@@ -17,20 +16,18 @@ from fbcc.data.batches import Batch, KeptImages, TaskInputs
 from fbcc.methods.base import Setup
 from fbcc.methods.classifier import Classifier, ClassifierSettings
 from fbcc.methods.memories import MAX_BUFFER, Exemplars
-from fbcc.methods.phases import Learner
+from fbcc.methods.phases import Learners
 from fbcc.networks.frozen import Frozen
 
 
 class ICaRLSettings(ClassifierSettings):
+    default_assigner = "class means"
+
     name: Literal["icarl"] = "icarl"
     buffer: int = Field(200, ge=0, le=MAX_BUFFER)
     """Exemplars in all. Every class needs at least one."""
     learning_rate: PositiveFloat = 0.1
     weight_decay: NonNegativeFloat = 2e-5
-
-    @property
-    def assigners(self) -> list[str]:
-        return ["class means"]
 
 
 class ICaRL(Classifier):
@@ -59,7 +56,7 @@ class ICaRL(Classifier):
         logits = super().forward(*passes)
         return [*logits, *map(self.past, passes)] if self.past else logits
 
-    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+    def step(self, batch: Batch, learners: Learners) -> None:
         network = learners["network"]
         classes, old_classes = sum(self.clusters), self.task_columns.start
         logits, *past_logits = (batch.gather(outputs)[0, :, :classes] for outputs in network(batch.weak_view()))

@@ -12,10 +12,7 @@ from fbcc.networks.teachers import TeacherSettings
 
 class IdentitySettings(MethodSettings):
     takes_rows = True
-
-    @property
-    def assigners(self) -> list[str]:
-        return ["memory"]
+    default_assigner = "memory"
 
 
 class FrozenSettings(IdentitySettings):
@@ -33,7 +30,18 @@ class EmbeddingsSettings(IdentitySettings):
         return False
 
 
+class CeilingSettings(IdentitySettings):
+    """The Gaussians of `frozen`, fitted to the true classes: what a perfect split of each task would score."""
+
+    supervised = True
+    default_assigner = "gaussians"
+
+    name: Literal["ceiling"] = "ceiling"
+
+
 class Identity(Method):
+    """A method whose features are its rows, at unit length. A subclass may train heads on them."""
+
     def embed(self, rows: Tensor) -> Tensor:
         return normalize(rows, dim=1)
 

@@ -3,9 +3,8 @@
 from typing import Literal
 
 from torch import Tensor
-from torch.nn.functional import normalize
 
-from fbcc.methods.base import Method
+from fbcc.methods.identity import Identity
 from fbcc.methods.settings import MethodSettings
 from fbcc.networks.teachers import TeacherSettings
 
@@ -21,9 +20,6 @@ class KMeansSettings(MethodSettings):
         return bool(teacher.pretrained) if self.features == "auto" else self.features == "teacher"
 
 
-class KMeans(Method):
+class KMeans(Identity):
     def embed(self, inputs: Tensor) -> Tensor:
-        return normalize(inputs, dim=1) if self.setup.on_rows else inputs.flatten(1)
-
-    def count_parameters_by_role(self) -> dict[str, int]:
-        return {"teacher": 0, "students": 0, "heads": 0}
+        return super().embed(inputs) if self.setup.on_rows else inputs.flatten(1)

@@ -3,17 +3,16 @@
 Each batch is blended with images from a reservoir. There is no past model and no distillation.
 """
 
-from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from fbcc.data.batches import Batch, KeptImages
+from fbcc.data.batches import Batch
 from fbcc.losses.self_supervised import barlow_twins, mean_cosine_similarity
 from fbcc.methods.base import Method, Setup
 from fbcc.methods.memories import MAX_BUFFER, Reservoir
-from fbcc.methods.phases import Learner
+from fbcc.methods.phases import Learners
 from fbcc.methods.settings import FeatureSettings
 from fbcc.networks.heads import MLP
 
@@ -47,7 +46,7 @@ class LUMP(Method):
         embeddings = self.projector(self.encoder(views))
         return [embeddings, self.predictor(embeddings)] if self.predictor else [embeddings]
 
-    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+    def step(self, batch: Batch, learners: Learners) -> None:
         network, rng = learners["network"], batch.make_rng("mixup")
         views = batch.views()
         if self.reservoir.held:
@@ -58,6 +57,3 @@ class LUMP(Method):
         loss = -mean_cosine_similarity(predictions[0], embeddings.flip(0)) if predictions else barlow_twins(*embeddings)
         network.minimise(**{self.settings.base: (1, loss)})
         self.reservoir.offer(batch.images, rng)
-
-    def get_kept_images(self) -> KeptImages:
-        return KeptImages(self.reservoir.items()["images"])

@@ -4,7 +4,6 @@ A student learns from new and stored images. Its moving average is the teacher, 
 and makes the predictions.
 """
 
-from collections.abc import Mapping
 from typing import Literal
 
 import torch
@@ -13,12 +12,12 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from fbcc.config.schema import Probability
-from fbcc.data.batches import Batch, KeptImages
+from fbcc.data.batches import Batch
 from fbcc.losses.supervised import BASE_TEMPERATURE, contrastive_relation_loss, logit_error, supervised_contrast
 from fbcc.methods.base import Setup
 from fbcc.methods.classifier import Classifier, ClassifierSettings
 from fbcc.methods.memories import MAX_BUFFER, Reservoir
-from fbcc.methods.phases import Learner
+from fbcc.methods.phases import Learners
 from fbcc.networks.frozen import copy_without_gradients
 from fbcc.networks.heads import MLP
 
@@ -72,7 +71,7 @@ class OCDNet(Classifier):
             outputs += [self.teacher["head"](teacher_features), self.teacher["projector"](teacher_features)]
         return outputs
 
-    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+    def step(self, batch: Batch, learners: Learners) -> None:
         settings, network, rng = self.settings, learners["network"], batch.make_rng("replay")
 
         # Along the first axis, 0 is the task's batch and 1 is the stored one.
@@ -121,6 +120,3 @@ class OCDNet(Classifier):
 
     def score_with_heads(self, images: Tensor) -> Tensor:
         return self.teacher["head"](self.embed(images))[:, : sum(self.clusters)]
-
-    def get_kept_images(self) -> KeptImages:
-        return KeptImages(self.reservoir.items()["images"])

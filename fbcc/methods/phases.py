@@ -1,6 +1,6 @@
 """A step is one or more phases. Each has a module and an optimiser, and the loop hands it back as a learner."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -33,6 +33,9 @@ class Learner(Protocol):
 
     def minimise(self, **terms: tuple[float, Tensor]) -> None:
         """Take one optimiser step on the sum of the (weight, loss) terms, and record each loss by name."""
+
+
+Learners = Mapping[str, Learner]
 
 
 class _MethodPass(nn.Module):

@@ -12,11 +12,9 @@ LARGEST_SIDE = 32  # Larger images are averaged down, because a covariance grows
 
 
 class PixelsSettings(MethodSettings):
-    name: Literal["pixels"] = "pixels"
+    default_assigner = "experts"
 
-    @property
-    def assigners(self) -> list[str]:
-        return ["experts"]
+    name: Literal["pixels"] = "pixels"
 
 
 class Pixels(Method):

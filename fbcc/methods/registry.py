@@ -7,7 +7,6 @@ from fbcc.methods import (
     cassle,
     cc,
     ccl,
-    ceiling,
     cila,
     co2l,
     der,
@@ -42,7 +41,7 @@ _METHODS: dict[type[MethodSettings], type[Method]] = {
     baseline.BaselineSettings: baseline.Baseline,
     baseline_plus.BaselinePlusSettings: baseline_plus.BaselinePlus,
     temi.TEMISettings: temi.TEMI,
-    ceiling.CeilingSettings: identity.Identity,
+    identity.CeilingSettings: identity.Identity,
     fnc2.FNC2Settings: fnc2.FNC2,
     co2l.Co2LSettings: co2l.Co2L,
     cila.CILASettings: cila.CILA,
@@ -66,6 +65,5 @@ def build_method(settings: MethodSettings, setup: Setup) -> Method:
 
 
 def _list_methods() -> dict[str, tuple[type[MethodSettings], type[Method]]]:
-    return BUILT_IN_METHODS | {
-        name: (method.Settings, method) for name, method in plugins.get_definitions("method").items()
-    }
+    from_plugins = {name: (method.Settings, method) for name, method in plugins.get_definitions("method").items()}
+    return BUILT_IN_METHODS | from_plugins

@@ -37,11 +37,13 @@ class MethodSettings(Section):
     """Whether the method can learn from a frozen backbone's features, or from embeddings."""
     single_worker_reason: ClassVar[str | None] = None
     """The reason to show a user, if the method cannot train on several workers."""
+    default_assigner: ClassVar[str] = "centres"
+    """The assigner of a method that has no setting to choose one."""
 
     @property
     def assigners(self) -> list[str]:
         """The assigner that the model predicts with, and then any that are only scored beside it."""
-        return ["centres"]
+        return [self.default_assigner]
 
     def has_backbone(self, teacher: TeacherSettings) -> bool:
         """Return whether the teacher stands frozen in front of the method, which then takes its features as rows."""

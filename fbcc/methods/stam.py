@@ -156,10 +156,6 @@ class STAM(Method):
         return normalize(torch.cat([layer.encode(images) for layer in self.output_layers], dim=1), dim=1)
 
     def count_parameters_by_role(self) -> dict[str, int]:
-        return {
-            "teacher": 0,
-            "students": 0,
-            "heads": 0,
-            "short_term": sum(layer.short.numel() for layer in self.layers),
-            "long_term": sum(layer.long.numel() for layer in self.layers),
-        }
+        short_term = sum(layer.short.numel() for layer in self.layers)
+        long_term = sum(layer.long.numel() for layer in self.layers)
+        return {"teacher": 0, "students": 0, "heads": 0, "short_term": short_term, "long_term": long_term}

@@ -4,20 +4,19 @@ Many heads learn to give neighbours one cluster, each guided by a slow copy of i
 is the model. It gets every task's rows at once, so it shows what continual learning costs.
 """
 
-from collections.abc import Mapping
 from copy import deepcopy
 from typing import Literal
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import normalize
 
 from fbcc.config.schema import Probability
 from fbcc.data.batches import Batch
 from fbcc.losses.self_labelling import weighted_mutual_information
-from fbcc.methods.base import Description, Method, Setup
-from fbcc.methods.phases import Learner
+from fbcc.methods.base import Description, Setup
+from fbcc.methods.identity import Identity
+from fbcc.methods.phases import Learners
 from fbcc.methods.settings import OnRowsSettings, Optimiser
 from fbcc.networks.frozen import Frozen, update_moving_average
 from fbcc.networks.on_rows import RowEncoder, build_perceptron
@@ -50,7 +49,7 @@ class ParallelHeads(nn.ModuleList):
         return torch.stack([head(rows) for head in self], dim=1)
 
 
-class TEMI(Method):
+class TEMI(Identity):
     settings: TEMISettings
     sizes: Tensor
     """The (heads, clusters) running share of the rows that each slow copy gives each cluster."""
@@ -73,7 +72,7 @@ class TEMI(Method):
     def forward(self, views: Tensor) -> list[Tensor]:
         return [self._log_probabilities(heads, views) for heads in (self.heads, self.slow)]
 
-    def step(self, batch: Batch, learners: Mapping[str, Learner]) -> None:
+    def step(self, batch: Batch, learners: Learners) -> None:
         network = learners["network"]
         fast, slow = map(batch.gather, network(batch.views()))
         self.sizes.lerp_(slow.exp().mean(dim=(0, 1)), 1 - SMOOTHING).clamp_(min=1e-8)
@@ -85,9 +84,6 @@ class TEMI(Method):
     def _log_probabilities(self, heads: nn.Module, rows: Tensor) -> Tensor:
         return (heads(rows).float() / self.settings.temperature).log_softmax(dim=-1)
 
-    def embed(self, rows: Tensor) -> Tensor:
-        return normalize(rows, dim=1)
-
     def describe(self, rows: Tensor) -> Description:
         return Description([], [self.score_with_heads(rows).argmax(dim=1)])
 
@@ -96,9 +92,5 @@ class TEMI(Method):
         return self._log_probabilities(self.slow, rows).index_select(1, best_head)[:, 0]
 
     def count_parameters_by_role(self) -> dict[str, int]:
-        return {
-            "teacher": 0,
-            "students": 0,
-            "heads": count_parameters(self.heads),
-            "copies": count_parameters(self.slow),
-        }
+        counts = {"heads": count_parameters(self.heads), "copies": count_parameters(self.slow)}
+        return super().count_parameters_by_role() | counts

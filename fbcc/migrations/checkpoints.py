@@ -26,17 +26,14 @@ def upgrade_state(header: Record, weights: Tensors, version: int, tasks: Sequenc
         structure = states.structure_from_format_1([task.clusters for task in begun], classes)
         weights = states.tensors_from_format_1(weights)
     else:
-        corrections = max((len(tensor) for name, tensor in weights.items() if _is_credits_tensor(name)), default=0)
+        credits = [name for name in weights if name.startswith("assigner.") and name.endswith(".credits")]
+        corrections = max((len(weights[name]) for name in credits), default=0)
         structure = {"tasks": header["parts"], "corrections": corrections, "table": header["table"]}
     return states.from_format_2(structure, weights, within_task="epoch" in last_event)
 
 
 def upgrade_event(stored: Record) -> Record:
     return {"version": EARLIER_VERSION} | stored
-
-
-def _is_credits_tensor(name: str) -> bool:
-    return name.startswith("assigner.") and name.endswith(".credits")
 
 
 def find_interrupted_learning(folders: Sequence[Path], identity: Flat, table: ClusterTable) -> Path | None:

@@ -57,9 +57,8 @@ def _from_format_2(stored: StoredModel) -> StoredModel:
             break  # Undoing ends here.
         old_tensors = old_tensors | change.before.tensors
         earlier_record, earlier_tensors = _convert_state(change.before.record, old_tensors)
-        history[index] = replace(
-            change, before=UndoState(earlier_record, copy_altered_tensors(earlier_tensors, later_tensors))
-        )
+        altered = copy_altered_tensors(earlier_tensors, later_tensors)
+        history[index] = replace(change, before=UndoState(earlier_record, altered))
         later_tensors = earlier_tensors
     return StoredModel(record, tensors, states.backbone_from_format_2(stored.tensors), history)
 

@@ -11,7 +11,7 @@ CODE = "the plug-ins' code"
 
 
 def identity(record: Record, version: int) -> Record:
-    """identity.json."""
+    """Upgrade the record in identity.json."""
     if version == 1:
         record = record | {CODE: {}}
         if record["method.name"] == "fbcc" and record["teacher.pretrained"] and not record["teacher.fine_tune"]:
@@ -23,17 +23,17 @@ def identity(record: Record, version: int) -> Record:
 
 
 def result(record: Record, version: int) -> Record:
-    """A run's result.json."""
+    """Upgrade a run's result.json."""
     return {"versions": [EARLIER_VERSION], "weights": None} | record
 
 
 def candidate(record: Record) -> Record:
-    """An entry of `candidates` in a search's result."""
+    """Upgrade an entry of `candidates` in a search's result."""
     return {"seeds": record["selection"]["n"] if record["selection"] else 0} | record
 
 
 def read_variant(folder: Path) -> Record:
-    """variant.json. Format 1 kept a variant's name only in its folder's, without punctuation."""
+    """Read variant.json. Format 1 kept a variant's name only in its folder's, without punctuation."""
     if not (folder / "variant.json").exists():
         return {"name": folder.name.rpartition("_")[0]}
     return storage.read_record(folder / "variant.json")

@@ -80,13 +80,11 @@ def load(folder: Path) -> Model:
     _require_index(folder)
     try:
         index, contents = _read(folder)
-        history = [
-            Change(**entry | {"before": _read_before(folder, entry["before"])}) for entry in index.get("history", [])
-        ]
+        entries = index.get("history", [])
+        history = [Change(**entry | {"before": _read_before(folder, entry["before"])}) for entry in entries]
         tensors = {kind: safetensors.torch.load(content) for kind, content in contents.items()}
-        stored = upgrade_model(
-            StoredModel(index, tensors["weights"], tensors.get("backbone", {}), history), index["format"]
-        )
+        stored = StoredModel(index, tensors["weights"], tensors.get("backbone", {}), history)
+        stored = upgrade_model(stored, index["format"])
         plugins.find([name for name in stored.record["plugins"] if not name.startswith("loss ")], folder)
         model = _build(stored)
         behaviour.require_unchanged(model, index.get("behaviour"), folder)
@@ -121,9 +119,8 @@ def require_replaceable(folder: Path, model: Model, *, overwrite: bool) -> None:
     changes = [(change.id, change.time) for change in model.history]
     for place, entry in enumerate(index.get("history", [])):
         if changes[place : place + 1] != [(entry.get("id"), entry["time"])]:
-            raise BadInput(
-                f"{folder} has a change that this copy lacks ({entry['verb']}: {entry['detail']}). {way_out}"
-            )
+            missing = f"{entry['verb']}: {entry['detail']}"
+            raise BadInput(f"{folder} has a change that this copy lacks ({missing}). {way_out}")
 
 
 def name_backbone_file(backbone: Backbone) -> str:

@@ -4,9 +4,10 @@ import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
 
 from torch import Tensor
+
+from fbcc.storage.records import Record
 
 MAX_UNDOS = 50
 MIN_UNDO_BYTES = 20_000_000
@@ -17,7 +18,7 @@ MIN_UNDO_BYTES = 20_000_000
 class UndoState:
     """A model as it was before a change."""
 
-    record: dict[str, Any]
+    record: Record
     """The result of `Model.to_record`."""
     tensors: dict[str, Tensor]
     """Only those tensors that the change altered or removed."""
@@ -33,21 +34,19 @@ class Change:
     """The state to go back to, or None if the change cannot be undone."""
     id: str | None = None
     """A token that tells the change from a like one to another copy of the model. Formats 1 and 2 have none."""
-    receipt: dict[str, Any] | None = None
+    receipt: Record | None = None
     """The data by which the verb recognises a repeat of this change."""
 
     @classmethod
-    def now(
-        cls, verb: str, detail: str, before: UndoState | None = None, receipt: dict[str, Any] | None = None
-    ) -> "Change":
+    def now(cls, verb: str, detail: str, before: UndoState | None = None, receipt: Record | None = None) -> "Change":
         time = datetime.now(UTC).isoformat(timespec="seconds")
         return cls(verb, detail, time, before=before, id=secrets.token_hex(6), receipt=receipt)
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Record:
         return {"verb": self.verb, "detail": self.detail, "time": self.time, "undone": self.undone}
 
 
-def find_receipts(history: Iterable[Change], verb: str) -> list[dict[str, Any]]:
+def find_receipts(history: Iterable[Change], verb: str) -> list[Record]:
     """Return the receipts of the changes by this verb that still stand, oldest first."""
     return [change.receipt for change in history if change.verb == verb and change.receipt and not change.undone]
 

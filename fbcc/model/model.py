@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fbcc.assigners import recurring
-from fbcc.assigners.base import Assigner, Destinations, Part, Scores
+from fbcc.assigners.base import Assigner, Part, Scores
+from fbcc.assigners.recurring import place_parts
 from fbcc.assigners.registry import ASSIGNERS
 from fbcc.basics import seeds
 from fbcc.clustering.joining import JoiningRule
@@ -117,8 +117,8 @@ class Model(nn.Module):
         return by_cluster
 
     def task_inputs(self, task: Task, number: int) -> TaskInputs:
-        kind = choose_inputs_class(self.method.setup.shape)
-        return kind.from_task(task, self.settings.augment, self.device, self.settings.seed, number)
+        inputs_class = choose_inputs_class(self.method.setup.shape)
+        return inputs_class.from_task(task, self.settings.augment, self.device, self.settings.seed, number)
 
     @torch.no_grad()
     def choose_cluster_count(self, task: Task) -> int:
@@ -151,7 +151,7 @@ class Model(nn.Module):
         images_by_part = assigner.count_images(method, inputs, partition)
         assigner.compress()
 
-        destinations = partition.destinations or self._choose_destinations(inputs, rule)
+        destinations = partition.destinations or place_parts(method, assigner, inputs, self.table.clusters, rule)
         table = self.table.with_destinations(
             destinations, assigner.parts, self.task, classes, old_parts=old_parts, moves=partition.moves
         )
@@ -163,11 +163,6 @@ class Model(nn.Module):
     def make_joining_rule(self, recurrence: Recurrence) -> JoiningRule:
         settings = self.settings.clustering
         return JoiningRule(recurrence.new, settings.fineness if recurrence.new is None else 1.0, settings.smallest)
-
-    def _choose_destinations(self, inputs: TaskInputs, rule: JoiningRule | None) -> Destinations:
-        if rule is None:
-            return recurring.send_to_new_clusters(self.assigner.get_task_parts(self.task), self.table.clusters)
-        return recurring.join_by_remoteness(self.method, self.assigner, inputs, self.table.clusters, rule)
 
     def end_task(self) -> Self:
         for assigner in self._list_assigners():
@@ -248,11 +243,8 @@ class Model(nn.Module):
     def measure_storage(self) -> dict[str, int]:
         """Count the images that the model keeps, in all and by use, and the bytes of all that it holds, with those."""
         images = len(self.method.get_kept_images().images)
-        size = (
-            count_stored_bytes(self.method)
-            + count_stored_bytes(self.assigner)
-            + (self.backbone.bytes if self.backbone else 0)
-        )
+        backbone_bytes = self.backbone.bytes if self.backbone else 0
+        size = count_stored_bytes(self.method) + count_stored_bytes(self.assigner) + backbone_bytes
         uses = {use: min(limit, images) for use, limit in self.settings.method.count_images_by_use().items()}
         return {"images": images, "bytes": size} | uses
 

@@ -63,7 +63,7 @@ class ScoringSettings(Section):
 
 
 class ClusteringSettings(Section):
-    """For tasks whose kinds may be known ones."""
+    """The settings for tasks whose kinds may be known ones."""
 
     fineness: PositiveFloat = 1.0
     """Higher gives more and narrower clusters, and lower gives fewer and broader ones. Try 0.7 to 1.5."""
@@ -111,6 +111,5 @@ class ModelSettings(Section):
         return [f"{kind} {name}" for kind, name in self.method.list_needed_plugins()]
 
     def planned_for(self, stream: Stream) -> Self:
-        return self.model_copy(
-            update={"method": self.method.with_class_count(sum(task.clusters for task in stream.tasks))}
-        )
+        classes = sum(task.clusters for task in stream.tasks)
+        return self.model_copy(update={"method": self.method.with_class_count(classes)})

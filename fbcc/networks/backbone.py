@@ -27,11 +27,9 @@ class Backbone:
         self.network = network.requires_grad_(False).eval()
         convert_to_channels_last(network)
         skip_unused_tokens(network)
-        self.width, self.parameter_count, self.bytes = (
-            network.width,
-            count_parameters(network),
-            count_stored_bytes(network),
-        )
+        self.width = network.width
+        self.parameter_count = count_parameters(network)
+        self.bytes = count_stored_bytes(network)
 
     @classmethod
     def new(cls, settings: TeacherSettings, channels: int, size: int, seed: int) -> "Backbone":
@@ -49,7 +47,7 @@ class Backbone:
 
     @cached_property
     def checksum(self) -> str:
-        """The SHA-256 of its weights file."""
+        """The SHA-256 of the backbone's weights file."""
         return hashlib.sha256(serialise(self.network.state_dict())).hexdigest()
 
     @cached_property

@@ -46,11 +46,6 @@ class CosineHead(nn.Linear):
         return linear(normalize(rows, dim=-1), normalize(self.weight, dim=1))
 
 
-def build_predictor() -> nn.Module:
-    """Build g_r, which maps today's embedding onto a frozen network's."""
-    return MLP(EMBEDDING_WIDTH, 512, EMBEDDING_WIDTH)
-
-
-def build_row_predictor() -> nn.Module:
-    """Build g_r for a method on rows, where no network has a batch norm."""
-    return MLP(EMBEDDING_WIDTH, EMBEDDING_WIDTH, EMBEDDING_WIDTH, norm=False)
+def build_predictor(*, on_rows: bool) -> nn.Module:
+    """Build g_r, which maps today's embedding onto a frozen network's. On rows, no network has a batch norm."""
+    return MLP(EMBEDDING_WIDTH, EMBEDDING_WIDTH if on_rows else 512, EMBEDDING_WIDTH, norm=not on_rows)

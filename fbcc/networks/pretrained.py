@@ -28,9 +28,8 @@ def _check_timm_name(name: str) -> None:
 
     # This also keeps out timm's `hf-hub:` and `local-dir:` names, which a model folder must not be able to follow.
     if ":" in name or not timm.is_model(name) or ("." in name and name not in timm.list_pretrained()):
-        raise BadInput(
-            f"the teacher {name} is not a timm model.{did_you_mean(name, ['small', *timm.list_pretrained()])}"
-        )
+        hint = did_you_mean(name, ["small", *timm.list_pretrained()])
+        raise BadInput(f"the teacher {name} is not a timm model.{hint}")
 
 
 def build_timm_network(name: str, size: int, **options: Any) -> Encoder:
@@ -95,9 +94,8 @@ class PretrainedEncoder(Encoder):
             missing = self.network[1].load_state_dict(self._read_weights(), strict=False).missing_keys
         except Exception as error:  # A download, an unpickler and a shape check each fail in their own way.
             hint = f"into teacher.arch={self.name}" if self.file else f"({OFFLINE_HINT.format(name=self.name)})"
-            raise BadInput(
-                f"cannot load teacher.pretrained={self.file or self.name} {hint}: {str(error)[:300]}"
-            ) from error
+            source = self.file or self.name
+            raise BadInput(f"cannot load teacher.pretrained={source} {hint}: {str(error)[:300]}") from error
         if missing:
             raise BadInput(f"{self.file} does not fit teacher.arch={self.name}: it lacks {missing[0]}")
 

@@ -89,7 +89,6 @@ class SmallMapConv2d(nn.Conv2d):
         if not (side == maps.shape[-2] <= LARGEST_SIDE and covers_the_map):
             return super().forward(maps)
         matrix = torch.cat([taps[:, y : y + side, x : x + side].flatten(1) for y in first_taps for x in first_taps])
-        outputs = linear(
-            pixels.flatten(1), matrix, None if self.bias is None else self.bias.repeat(len(first_taps) ** 2)
-        )
+        bias = None if self.bias is None else self.bias.repeat(len(first_taps) ** 2)
+        outputs = linear(pixels.flatten(1), matrix, bias)
         return outputs.unflatten(1, (len(first_taps), len(first_taps), -1)).permute(0, 3, 1, 2)

@@ -58,9 +58,8 @@ def build_row_student(name: str, width: int, inputs: int) -> Encoder:
     if name in ROW_STUDENTS:
         return RowEncoder(ROW_STUDENTS[name](inputs, width), width)
     if name in STUDENTS:
-        raise BadInput(
-            f"method.student={name} needs pixels, and would get features. Choose from: {', '.join(ROW_STUDENTS)}"
-        )
+        choices = ", ".join(ROW_STUDENTS)
+        raise BadInput(f"method.student={name} needs pixels, and would get features. Choose from: {choices}")
     with plugins.blame_user_code(f"the student {name} cannot take features of shape (B, {inputs}); it may need pixels"):
         return RowEncoder(_build_plugin_student(name, inputs, 1, width, example=torch.zeros(3, inputs)), width)
 

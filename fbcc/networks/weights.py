@@ -1,6 +1,7 @@
 """Tensors as they are stored."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,16 +34,10 @@ def has_header(file: Path) -> bool:
 
 def resize_on_load(module: nn.Module, *buffers: str) -> None:
     """Let these buffers take their stored shapes. They grow with the data, so no setting says how large they are."""
-    module.register_load_state_dict_pre_hook(_Resizer(buffers))
+    module.register_load_state_dict_pre_hook(partial(_resize, buffers))  # A closure could not be pickled.
 
 
-class _Resizer:
-    """The hook of `resize_on_load`. It is a class and not a closure, so that its module can be pickled."""
-
-    def __init__(self, buffers: tuple[str, ...]):
-        self.buffers = buffers
-
-    def __call__(self, module: nn.Module, stored: Tensors, prefix: str, *_: object) -> None:
-        for name in self.buffers:
-            if prefix + name in stored:
-                setattr(module, name, module.get_buffer(name).new_zeros(stored[prefix + name].shape))
+def _resize(buffers: tuple[str, ...], module: nn.Module, stored: Tensors, prefix: str, *_: object) -> None:
+    for name in buffers:
+        if prefix + name in stored:
+            setattr(module, name, module.get_buffer(name).new_zeros(stored[prefix + name].shape))
