@@ -48,8 +48,8 @@ _LAZY = {
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'fbcc' has no attribute {name!r}")
-    module, _, own_name = _LAZY[name].rpartition(".")
-    return getattr(import_module(f"fbcc.{module}"), own_name)
+    module, _, attribute = _LAZY[name].rpartition(".")
+    return getattr(import_module(f"fbcc.{module}"), attribute)
 
 
 def __dir__() -> list[str]:

@@ -66,9 +66,8 @@ def tune(
         if dry_run:
             from fbcc.roots.tune.expected import list_expected_runs
 
-            return warnings.add_to(
-                forecast(list_expected_runs(loaded, streams), streams, loaded.scale, False, price_per_hour)
-            )
+            expected = list_expected_runs(loaded, streams)
+            return warnings.add_to(forecast(expected, streams, loaded.scale, False, price_per_hour))
         from fbcc.roots.tune.search import run  # Slow to import, so bad input is refused first.
 
         return warnings.add_to(_to_json_types(run(loaded, streams, began)))
@@ -90,9 +89,8 @@ def ablate(
     with _start_command(workspace, dry_run, price_per_hour) as (streams, warnings):
         loaded = loading.load(normalise_source(study), flatten_overrides(settings), streams)
         if dry_run:
-            return warnings.add_to(
-                forecast(list_expected_runs(loaded, streams), streams, loaded.base.scale, False, price_per_hour)
-            )
+            expected = list_expected_runs(loaded, streams)
+            return warnings.add_to(forecast(expected, streams, loaded.base.scale, False, price_per_hour))
         return warnings.add_to(_to_json_types(run(loaded, streams)))
 
 

@@ -1,27 +1,26 @@
 """The commands and their options. Each imports its work only when it runs, so that --help is instant."""
 
+import logging
+import os
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import fbcc
-from fbcc.cli.console import command_context
+from fbcc.basics.errors import RunFailed
+from fbcc.cli.console import command_context, format_megabytes
 from fbcc.cli.model import commands as model_commands
-from fbcc.cli.options import (
-    DEFAULT_WORKSPACE,
-    DryRun,
-    GalleryFile,
-    Images,
-    Json,
-    ModelFolder,
-    Overrides,
-    PricePerHour,
-    Remember,
-    SkipDamaged,
-    WorkspaceFolder,
-    parse_settings,
-    split_image_arguments,
-)
+from fbcc.cli.options import DEFAULT_WORKSPACE, Images, Json, ModelFolder, SkipDamaged, WorkspaceFolder, parse_settings
+
+log = logging.getLogger(__name__)
+
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE", help="Settings to override.")]
+GalleryFile = Annotated[str | None, typer.Option(metavar="FILE.html", help="Also show each cluster's images.")]
+Remember = Annotated[bool, typer.Option("--remember", help="Keep and reuse the images' embeddings in the workspace.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list the runs, with their expected time and disk.")]
+PricePerHour = Annotated[float | None, typer.Option(metavar="PRICE", help="Of all the machines, for a dry run's cost.")]
 
 app = typer.Typer(
     help="Continual clustering: learn batches of unlabelled images one after another, and keep the old clusters.",
@@ -30,8 +29,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
 app.add_typer(model_commands, name="model")
+
+
+def _split_image_arguments(first: Path, words: list[str] | None) -> tuple[list[Path], list[str]]:
+    """Return all the images' paths, and the words that are settings. A shell turns one pattern into many words."""
+    from fbcc.data.images import s3
+
+    paths = [s3.parse_path(first)]
+    settings = []
+    for word in words or []:
+        if os.path.lexists(word) or ("=" not in word and ("/" in word or "*" in word)):
+            paths.append(s3.parse_path(word))
+        else:
+            settings.append(word)
+    return paths, settings
 
 
 def _print_version(requested: bool) -> None:
@@ -125,9 +137,21 @@ def clean(
 ) -> None:
     """Free the disk. It deletes the checkpoints and caches that finished work no longer needs."""
     with command_context(json) as output:
-        from fbcc.cli.clean import run
+        from fbcc.runs.workspace import cleaning
+        from fbcc.storage.workspace import Workspace
 
-        run(dry_run, workspace, output)
+        located = Workspace.locate(workspace)
+        removable = cleaning.list_spare(located)
+        for item in removable:
+            log.info("%12s  %s", format_megabytes(item.size), item.what)
+            if dry_run:
+                for path in item.sizes:
+                    log.info("%16s%s", "", str(path).removeprefix(f"{located.root}/"))
+        freed = removable if dry_run else [item for item in removable if cleaning.free(item)]
+        size = sum(item.size for item in freed)
+        items = [{"what": item.what, "bytes": item.size, "paths": list(map(str, item.sizes))} for item in freed]
+        document = {"bytes": size, "freed": not dry_run, "items": items}
+        output.print_result(document, f"{'Would free' if dry_run else 'Freed'} {format_megabytes(size)}.")
 
 
 @app.command()
@@ -169,7 +193,7 @@ def learn(
 ) -> None:
     """Learn a batch of images as one task. It adds to the model, or starts one."""
     with command_context(json) as output:
-        sources, words = split_image_arguments(images, words)
+        sources, words = _split_image_arguments(images, words)
         settings = parse_settings(words) | ({"data.skip_damaged": True} if skip_damaged else {})
         from fbcc.cli.learn import describe_learning, parse_cluster_options
         from fbcc.photos.learning.saved_model import learn_into_folder
@@ -219,7 +243,7 @@ def predict(
         from fbcc.storage.files import to_path
         from fbcc.storage.workspace import Workspace
 
-        sources, words = split_image_arguments(images, words)
+        sources, words = _split_image_arguments(images, words)
         cache_workspace = Workspace.locate(workspace) if remember else None
         table, gallery_file, sorted_folder = (to_path(path) if path else None for path in (out, gallery, sort_into))
         files = PredictionPaths(to_path(model), sources, table, gallery_file, sorted_folder, copy)
@@ -236,10 +260,20 @@ def doctor(
 ) -> None:
     """Check a machine or a cluster. It tries storage, MLflow, the data, each device and several workers."""
     with command_context(json) as output:
-        from fbcc.cli.doctor import run
+        from fbcc.runs.doctor import examine
+        from fbcc.storage.workspace import Workspace
 
         preset, *overrides = words if words and "=" not in words[0] else ["digits", *(words or [])]
-        run(preset, parse_settings(overrides), workspace, output)
+        checks = examine(preset, parse_settings(overrides), Workspace.locate(workspace))
+        lines = []
+        for check in checks:
+            lines.append(f"{'ok' if check.ok else 'FAILED':7}{check.name}: {check.detail}")
+            if not check.ok:
+                lines.append(f"       Fix: {check.fix}")
+        failed = [check.name for check in checks if not check.ok]
+        output.print_result({"ok": not failed, "checks": [check._asdict() for check in checks]}, "\n".join(lines))
+        if failed:
+            raise RunFailed(f"these checks failed: {', '.join(failed)}")
 
 
 @app.command()
@@ -268,6 +302,18 @@ def ui(
 ) -> None:
     """Serve the MLflow UI on this workspace."""
     with command_context(json) as output:
-        from fbcc.cli.ui import run
+        from fbcc.storage.workspace import Workspace
+        from fbcc.tracking.store import Store
+        from fbcc.tracking.ui import HOST, make_runs_link, serve
 
-        run(name, port, workspace, output)
+        store = Store.for_workspace(Workspace.locate(workspace))  # As for writing: runs can be edited in the UI.
+        if store.is_server:
+            link = make_runs_link(store, store.uri, name)
+            return output.print_result({"url": link}, f"MLFLOW_TRACKING_URI already serves the UI: {link}")
+        store.require_present()
+        link = make_runs_link(store, f"http://{HOST}:{port}", name)
+        with suppress(KeyboardInterrupt), serve(store, port) as server:
+            output.print_result({"url": link}, f"Open {link}\nCtrl-C stops the server.")
+            if output.file.isatty():
+                typer.launch(link)
+            raise RunFailed(f"the MLflow server stopped with status {server.wait()}")

@@ -32,9 +32,8 @@ def describe_learning(summary: dict[str, Any]) -> str:
     if summary["moved"]:
         lines.append(_describe_moves(summary["moved"]))
     if summary["too_rare"]:
-        lines.append(
-            f"Kinds that are still too rare to place account for {format_count(summary['too_rare'], 'image')}."
-        )
+        too_rare = format_count(summary["too_rare"], "image")
+        lines.append(f"Kinds that are still too rare to place account for {too_rare}.")
     lines.append(f"The model has {format_count(summary['all_clusters'], 'cluster')}, {len(new_names)} of them new.")
     return "\n".join(lines)
 

@@ -9,22 +9,14 @@ import typer
 
 from fbcc.basics.wording import format_count
 from fbcc.cli.console import Output, command_context, format_percent, format_table
-from fbcc.cli.options import (
-    DEFAULT_WORKSPACE,
-    Images,
-    Json,
-    ModelFolder,
-    Plugins,
-    SkipDamaged,
-    WorkspaceFolder,
-    load_plugins,
-)
+from fbcc.cli.options import DEFAULT_WORKSPACE, Images, Json, ModelFolder, SkipDamaged, WorkspaceFolder, parse_settings
 
 if TYPE_CHECKING:
     from fbcc.model.model import Model
 
 commands = typer.Typer(help="Look into a model, name and correct its clusters, and ship it.", no_args_is_help=True)
 
+Plugins = Annotated[list[str] | None, typer.Argument(metavar="plugins=[FILE.py]", help="Code that the model needs.")]
 Cluster = Annotated[str, typer.Argument(metavar="CLUSTER", help="Its number or its name.")]
 Clusters = Annotated[list[str], typer.Argument(metavar="CLUSTER...", help="Numbers or names.")]
 
@@ -33,9 +25,12 @@ Clusters = Annotated[list[str], typer.Argument(metavar="CLUSTER...", help="Numbe
 def _model_command(model: ModelFolder, words: list[str] | None, as_json: bool) -> Iterator[tuple[Path, Output]]:
     """Set up a command: load the plug-ins that `words` name, and yield the model's folder and the output."""
     with command_context(as_json) as output:
+        from fbcc.config import keys, plugins
         from fbcc.storage.files import to_path
 
-        load_plugins(words)
+        settings = parse_settings(words)
+        keys.require_known(settings, ["plugins"])
+        plugins.load(settings.get("plugins"))
         yield to_path(model), output
 
 
@@ -47,18 +42,16 @@ def _load_model(folder: Path) -> "Model":
 
 def _apply_change(folder: Path, output: Output, change: Callable[["Model"], "Model"]) -> None:
     """Change the model in `folder` under its lock, save it, and print what was done."""
-    from fbcc.model.folder import held, save
+    from fbcc.model.folder import load_locked, save
 
-    with held(folder) as model:
+    with load_locked(folder) as model:
         changed = change(model)
         if changed is model:
             return output.print_result(model.summary(), f"{folder} is unchanged.")
         save(changed, folder)
     last = changed.history[-1]
-    count = len(changed.table.clusters)
-    output.print_result(
-        changed.summary(), f"{last.verb}: {last.detail}\nThe model has {format_count(count, 'cluster')}."
-    )
+    clusters = format_count(len(changed.table.clusters), "cluster")
+    output.print_result(changed.summary(), f"{last.verb}: {last.detail}\nThe model has {clusters}.")
 
 
 def _split_plugin_words(words: list[str]) -> tuple[list[str], list[str]]:
@@ -173,13 +166,10 @@ def correct(
 ) -> None:
     """Learn from a few images and their right names. A new name makes a new cluster."""
     with _model_command(model, words, json) as (folder, output):
-        from fbcc.photos.curation import corrections, corrections_file
+        from fbcc.photos.curation import corrections
+        from fbcc.photos.curation.corrections_file import read_corrections
 
-        _apply_change(
-            folder,
-            output,
-            lambda old: corrections.correct(old, corrections_file.read_corrections(old, fixes, embeddings)),
-        )
+        _apply_change(folder, output, lambda old: corrections.correct(old, read_corrections(old, fixes, embeddings)))
 
 
 @commands.command()
