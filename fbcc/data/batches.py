@@ -225,9 +225,8 @@ class TaskInputs(ABC):
         """Yield an epoch's worth of single views and labels on this worker alone. Every class is equally likely."""
         all_labels = torch.cat([self.labels, self.replayed.labels]).cpu()
         weights = 1 / all_labels.bincount()[all_labels]
-        order = weights.multinomial(
-            len(weights), True, generator=seeds.generator(*self.seed_key, epoch, "balanced order")
-        )
+        order_generator = seeds.generator(*self.seed_key, epoch, "balanced order")
+        order = weights.multinomial(len(weights), replacement=True, generator=order_generator)
         generator = seeds.generator(*self.seed_key, epoch, "balanced views", device=self.device)
         for indices in order.split(batch_size):
             inputs, labels = self._take_with_replay(indices)

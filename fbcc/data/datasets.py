@@ -4,6 +4,7 @@ import gzip
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -68,33 +69,32 @@ def load_fashion_mnist(path: Path | None, cache: Path) -> RawDataset:
     return _from_train_and_test(images, labels, FASHION_CLASSES)
 
 
-def make_cifar_loader(class_count: int) -> Callable[[Path | None, Path], RawDataset]:
-    def load(path: Path | None, cache: Path) -> RawDataset:
-        from torchvision import datasets
+def load_cifar(class_count: int, path: Path | None, cache: Path) -> RawDataset:
+    from torchvision import datasets
 
-        dataset_class = getattr(datasets, f"CIFAR{class_count}")
-        root = Path(_download(dataset_class.__name__, cache).root) if path is None else path
-        batches = root if root.name == dataset_class.base_folder else root / dataset_class.base_folder
-        if not batches.is_dir():
-            dataset = load_class_folders(root, cache)
-            if len(dataset.classes) != class_count:
-                raise BadInput(f"CIFAR-{class_count} has {class_count} classes, but {root} has {len(dataset.classes)}")
-            return dataset
-        try:  # torchvision checks these pickles against the published checksums before it opens them.
-            splits = [dataset_class(batches.parent, train=train) for train in (True, False)]
-        except RuntimeError as error:
-            raise BadInput(f"{batches} is not an intact copy of CIFAR-{class_count}") from error
-        images = [split.data.transpose(0, 3, 1, 2) for split in splits]
-        return _from_train_and_test(images, [np.array(split.targets) for split in splits], splits[0].classes)
-
-    return load
+    dataset_class = getattr(datasets, f"CIFAR{class_count}")
+    root = Path(_download(dataset_class.__name__, cache).root) if path is None else path
+    batches = root if root.name == dataset_class.base_folder else root / dataset_class.base_folder
+    if not batches.is_dir():
+        dataset = load_class_folders(root, cache)
+        if len(dataset.classes) != class_count:
+            raise BadInput(f"CIFAR-{class_count} has {class_count} classes, but {root} has {len(dataset.classes)}")
+        return dataset
+    try:  # torchvision checks these pickles against the published checksums before it opens them.
+        splits = [dataset_class(batches.parent, train=train) for train in (True, False)]
+    except RuntimeError as error:
+        raise BadInput(f"{batches} is not an intact copy of CIFAR-{class_count}") from error
+    images = [split.data.transpose(0, 3, 1, 2) for split in splits]
+    return _from_train_and_test(images, [np.array(split.targets) for split in splits], splits[0].classes)
 
 
 def load_tiny_imagenet(path: Path | None, cache: Path) -> RawDataset:
     """Load Tiny-ImageNet as its archive lays it out. Its test images have no labels, so val/ is the test split."""
     if path is None:
         raise BadInput("Tiny-ImageNet is not downloaded for you: set data.path to tiny-imagenet-200 or its zip file")
-    root = _skip_wrapper_folders(path)
+    root = path
+    while len(folders := list_subfolders(root)) == 1:  # An archive wraps its content in a folder or two.
+        root = folders[0]
     annotations = root / "val" / "val_annotations.txt"
     if not annotations.is_file():
         raise BadInput(f"{path} is not in Tiny-ImageNet's layout: val/val_annotations.txt is missing")
@@ -150,8 +150,8 @@ def load_unlabelled_tasks(paths: list[Path], cache: Path) -> RawDataset:
 DATASETS: dict[str, Callable[[Path | None, Path], RawDataset]] = {
     "digits": load_digits,
     "fashion-mnist": load_fashion_mnist,
-    "cifar10": make_cifar_loader(10),
-    "cifar100": make_cifar_loader(100),
+    "cifar10": partial(load_cifar, 10),
+    "cifar100": partial(load_cifar, 100),
     "tiny-imagenet": load_tiny_imagenet,
     "folder": load_class_folders,
     "embeddings": lambda path, cache: load_labelled_embeddings(path),
@@ -182,12 +182,6 @@ def _load_plugin_dataset(name: str, path: Path | None, cache: Path) -> RawDatase
     shape = Shape(1 if first.mode == "L" else 3, min(first.size))
     _, pixels = read_images(entries, shape, cache)
     return RawDataset(pixels, *_encode_labels(names.tolist()), is_test, shape)
-
-
-def _skip_wrapper_folders(root: Path) -> Path:
-    while len(folders := list_subfolders(root)) == 1:
-        root = folders[0]
-    return root
 
 
 def _download(name: str, cache: Path) -> Any:

@@ -30,15 +30,24 @@ def load(path: Path) -> Any:
 
 def require_matrix(array: Any, source: object) -> np.ndarray:
     if not (isinstance(array, np.ndarray) and array.ndim == 2 and array.size and array.dtype.kind in "fiu"):
-        raise BadInput(
-            f"{source} must hold numbers in the shape (images, width), not {getattr(array, 'shape', 'that')}"
-        )
+        shape = getattr(array, "shape", "that")
+        raise BadInput(f"{source} must hold numbers in the shape (images, width), not {shape}")
     return np.asarray(array)
 
 
 def are_valid(entries: Any, width: int) -> np.ndarray:
     """Return a mask of the rows that are not damaged. Raise BadInput for rows of another width."""
-    return np.concatenate([np.isfinite(rows).all(axis=1) & rows.any(axis=1) for rows in _iter_blocks(entries, width)])
+    masks = []
+    for start in range(0, len(entries), ROWS_PER_BLOCK):
+        block = entries[start : start + ROWS_PER_BLOCK]
+        rows_to_check = block[:1] if isinstance(block, np.ndarray) else block
+        if any(np.shape(row) != (width,) for row in rows_to_check):
+            raise BadInput(
+                f"this model takes embeddings that are {width} wide, as an .npy file or an (N, {width}) array"
+            )
+        rows = require_matrix(np.asarray(block), "the embeddings")
+        masks.append(np.isfinite(rows).all(axis=1) & rows.any(axis=1))
+    return np.concatenate(masks)
 
 
 def report_damaged(rows: Sequence[object], *, skip: bool, how_to_skip: str = "--skip-damaged") -> None:
@@ -84,14 +93,3 @@ def _find_valid_indices(entries: Any, width: int, *, skip_damaged: bool) -> list
 def _iter_normalised_blocks(entries: Any, indices: list[int]) -> Iterator[np.ndarray]:
     for start in range(0, len(indices), ROWS_PER_BLOCK):
         yield normalise(np.asarray([entries[index] for index in indices[start : start + ROWS_PER_BLOCK]]))
-
-
-def _iter_blocks(entries: Any, width: int) -> Iterator[np.ndarray]:
-    for start in range(0, len(entries), ROWS_PER_BLOCK):
-        rows = entries[start : start + ROWS_PER_BLOCK]
-        rows_to_check = rows[:1] if isinstance(rows, np.ndarray) else rows
-        if any(np.shape(row) != (width,) for row in rows_to_check):
-            raise BadInput(
-                f"this model takes embeddings that are {width} wide, as an .npy file or an (N, {width}) array"
-            )
-        yield require_matrix(np.asarray(rows), "the embeddings")

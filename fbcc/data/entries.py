@@ -22,9 +22,9 @@ CHANNEL_COUNTS = (1, 3, 4)
 
 def list_entries(images: Images) -> Any:
     """Return a list or array of entries. A folder gives its files, and an .npy file its embeddings."""
-    if isinstance(images, str | os.PathLike) and embeddings.is_npy_file(images):
-        return embeddings.require_matrix(embeddings.load(Path(images).expanduser()), images)
     if isinstance(images, str | os.PathLike):
+        if embeddings.is_npy_file(images):
+            return embeddings.require_matrix(embeddings.load(Path(images).expanduser()), images)
         return find_images(s3.parse_path(images))
     if isinstance(images, Image.Image):
         return [images]

@@ -131,9 +131,8 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
         model = self._model
         features = []
         for _, batch in read_batches(list_entries(X), model.shape, skip_damaged=False):
-            features += [
-                model.method.embed(chunk).cpu() for chunk in iter_chunks(model.prepare_inputs(batch), model.device)
-            ]
+            for chunk in iter_chunks(model.prepare_inputs(batch), model.device):
+                features.append(model.method.embed(chunk).cpu())
         return torch.cat(features).numpy()
 
     def score(self, X: Images, y: Any = None) -> float:
@@ -171,9 +170,8 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
     def correct(self, X: Images, y: Iterable[int | str] | None = None) -> Self:
         """Learn that the images `X` belong to the clusters `y`. A new name makes a cluster. `X` may be a CSV file."""
         if y is None and isinstance(X, str | os.PathLike):
-            return self._set_model(
-                corrections.correct(self._model, read_corrections(self._model, Path(X).expanduser()))
-            )
+            fixes = read_corrections(self._model, Path(X).expanduser())
+            return self._set_model(corrections.correct(self._model, fixes))
         entries = list_entries(X)
         names = [] if y is None or isinstance(y, str) else list(y)
         if len(names) != len(entries):
@@ -213,12 +211,7 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
     def load(cls, folder: str | os.PathLike[str], plugins: Sequence[str | os.PathLike[str]] = ()) -> Self:
         """Load a model folder. A model never loads code by itself, so name the files or modules of its `plugins`."""
         load_plugins(plugins)
-        clusterer = cls()
-        clusterer.model_ = model_folder.load(storage.to_path(folder))
-        return clusterer
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "model_")
+        return cls()._set_model(model_folder.load(storage.to_path(folder)))
 
     @property
     def _model(self) -> Model:
@@ -246,12 +239,9 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
         return self._set_model(result.model)
 
     def _compute_log_scores(self, X: Images) -> Tensor:
-        return torch.cat([batch.log_scores for _, batch in iter_scores(self._model, list_entries(X), self._scale)])
-
-    @property
-    def _scale(self) -> ScaleSettings:
-        """The settings that keep prediction in this process, on the device where the model is."""
-        return ScaleSettings(workers=0, gpu=self._model.device.type == "cuda")
+        model, entries = self._model, list_entries(X)
+        in_this_process = ScaleSettings(workers=0, gpu=model.device.type == "cuda")
+        return torch.cat([batch.log_scores for _, batch in iter_scores(model, entries, in_this_process)])
 
 
 def _parse_n_clusters(n_clusters: int | Literal["auto"]) -> int | Recurrence:

@@ -71,17 +71,16 @@ def _score_against_classes(model: Model, clusters: np.ndarray, class_names: np.n
         cluster_names[number] == normalise_name(name) for number, name in zip(clusters, class_names, strict=True)
     ]
     shares_names = bool(set(cluster_names.values()) & set(map(normalise_name, classes)))
-
-    def score_class(name: str) -> dict[str, Any]:
+    class_scores = []
+    for name in classes.tolist():
         in_class = class_names == name
         commonest = int(np.bincount(clusters[in_class]).argmax())
         accuracy = float(is_correct[in_class].mean())
-        return {"class": name, "images": int(in_class.sum()), "cluster": commonest, "acc": accuracy}
-
+        class_scores.append({"class": name, "images": int(in_class.sum()), "cluster": commonest, "acc": accuracy})
     return {
         "acc": float(is_correct.mean()),
         "nmi": nmi(clusters, labels),
         "ari": ari(clusters, labels),
         "named_right": float(np.mean(is_named_right)) if shares_names else None,
-        "classes": [score_class(name) for name in classes.tolist()],
+        "classes": class_scores,
     }

@@ -75,8 +75,7 @@ def _decode_into(paths: Sequence[Path], shape: Shape, file: IO[bytes]) -> dict[s
 
 
 def _memory_map(file: Any) -> np.ndarray:
-    size = file.seek(0, os.SEEK_END)
-    if size == 0:  # An empty file cannot be mapped.
+    if file.seek(0, os.SEEK_END) == 0:  # An empty file cannot be mapped.
         return np.empty(0, np.uint8)
     return np.asarray(np.memmap(file, mode="r"))
 

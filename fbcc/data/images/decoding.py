@@ -37,8 +37,7 @@ def decode(file: Path | IO[bytes], shape: Shape) -> DecodedImage:
     remarks: list[str] = []
     try:
         with archives.open_file(file) if isinstance(file, Path) else nullcontext(file) as content:
-            image = _load_image(content, shape, remarks)
-            return DecodedImage(_to_pixels(image, shape, remarks), remarks)
+            return convert_pil_image(_load_image(content, shape, remarks), shape, remarks)
     except Image.DecompressionBombError:
         return DecodedImage(None, [f"more than the limit of {MAX_PIXELS:,} pixels"])
     except (MemoryError, RunFailed):
@@ -47,22 +46,17 @@ def decode(file: Path | IO[bytes], shape: Shape) -> DecodedImage:
         return DecodedImage(None, [getattr(error, "strerror", None) or str(error) or "damaged"])
 
 
-def convert_pil_image(image: Image.Image, shape: Shape) -> DecodedImage:
-    remarks: list[str] = []
-    return DecodedImage(_to_pixels(image, shape, remarks), remarks)
-
-
-def _to_pixels(image: Image.Image, shape: Shape, remarks: list[str]) -> np.ndarray:
+def convert_pil_image(image: Image.Image, shape: Shape, remarks: list[str]) -> DecodedImage:
+    """Return the image's pixels. Any warnings are appended to `remarks`."""
     image = correct_appearance(image, shape.framing.colours, remarks)
     pixels = to_square(image, shape)
     if shape.framing.fit == "crop" and max(image.size) > 2.5 * min(image.size):
         remarks.append("cut to a central square that is under 40% of them. data.fit=pad keeps the whole")
     is_blank = image.has_transparency_data and np.ptp(pixels) < 8
     if is_blank and np.ptp(np.asarray(image.convert("RGBA"))[:, :, 3]) > 128:  # Only its alpha channel showed a shape.
-        remarks.append(
-            f"blank on the {shape.framing.background} behind their transparent parts. Set data.background=grey"
-        )
-    return pixels
+        background = shape.framing.background
+        remarks.append(f"blank on the {background} behind their transparent parts. Set data.background=grey")
+    return DecodedImage(pixels, remarks)
 
 
 def _load_image(file: IO[bytes], shape: Shape, remarks: list[str]) -> Image.Image:

@@ -27,7 +27,7 @@ def iter_images(entries: list[Any], shape: Shape, *, skip_damaged: bool) -> Iter
         if isinstance(entry, Path):
             pixels, remarks = next(decoded_files)
         else:
-            pixels, remarks = convert_pil_image(to_pil_image(entry), shape)
+            pixels, remarks = convert_pil_image(to_pil_image(entry), shape, remarks=[])
         report.add(entry if isinstance(entry, Path) else f"image {index}", pixels is not None, remarks)
         # After a refusal is certain, only the list of files still matters.
         if pixels is not None and (skip_damaged or not report.damaged):

@@ -54,9 +54,8 @@ def correct(model: Model, corrections: Sequence[Correction]) -> Model:
     if not named:
         raise BadInput("no image has a new name to learn from")
     if unnamed := [correction.source for correction in corrections if not correction.name.strip()]:
-        log.warning(
-            "Passed over %s without a name: %s", format_count(len(unnamed), "correction"), abbreviate_list(unnamed)
-        )
+        count = format_count(len(unnamed), "correction")
+        log.warning("Passed over %s without a name: %s", count, abbreviate_list(unnamed))
     examples, faults = read_examples(model, named)
     faults += _find_naming_faults(model, named)
     if faults:

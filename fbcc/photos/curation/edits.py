@@ -80,7 +80,7 @@ class Receipt(BaseModel):
 
 
 def apply(model: Model, file: Path) -> Model:
-    """Apply all that is new in the file as one change, or none of it. Returns `model` itself if nothing is new."""
+    """Apply all that is new in the file as one change, or none of it. Return `model` itself if nothing is new."""
     edits = _read_edits(file)
     if edits.model != model.origin:
         raise BadInput(f"{file} was saved from the gallery of another model")
@@ -106,7 +106,9 @@ def apply(model: Model, file: Path) -> Model:
         return model
     counts = {"split": splits, "name": names, "merge": merges, "moved picture": moved}
     detail = ", ".join(format_count(count, edit) for edit, count in counts.items() if count)
-    return applier.model.record_change(model, "apply", detail, applier.to_receipt().model_dump(mode="json"))
+    fields = edits.model_dump(include={"draft", "revision", "names", "merges", "splits"})
+    receipt = Receipt(**fields, numbers=applier.numbers, moves=applier.moves)
+    return applier.model.record_change(model, "apply", detail, receipt.model_dump(mode="json"))
 
 
 class _EditApplier:
@@ -151,7 +153,7 @@ class _EditApplier:
             if self._check_exists(key) and self._check_name(key, name)
         }
         try:
-            self.model.table = operations.rename_clusters(self.model, self.model.table, renamed)
+            self.model.table = operations.rename_clusters(self.model, renamed)
         except BadInput as error:
             self.conflicts.append(str(error))
         return sum(name != self.names_now[number] for number, name in renamed.items())
@@ -201,10 +203,6 @@ class _EditApplier:
             self.numbers[move.to] = table.clusters[index_by_part[part]].number
         return len(examples)
 
-    def to_receipt(self) -> Receipt:
-        fields = self.edits.model_dump(include={"draft", "revision", "names", "merges", "splits"})
-        return Receipt(**fields, numbers=self.numbers, moves=self.moves)
-
     def _to_correction(self, move: Move, file: Path) -> Correction:
         name = f"cluster {self.numbers[move.to]}" if move.to in self.numbers else self.edits.names[move.to]
         source = self.applied.moves.get(move.digest, move.counted_in)
@@ -221,13 +219,13 @@ class _EditApplier:
 
     def _check_name(self, key: int, name: str) -> bool:
         """Return whether the cluster may take the name. Wiping out one that the page did not know of is a conflict."""
-        current = self.names_now[self.numbers[key]]
-        if current not in (self.names_before[key], name):
-            wanted = f"calls it {name!r}" if name else "leaves it without a name"
-            self.conflicts.append(
-                f"cluster {self.numbers[key]} has since been renamed {current!r}, and the file {wanted}"
-            )
-        return current in (self.names_before[key], name)
+        number = self.numbers[key]
+        current = self.names_now[number]
+        if current in (self.names_before[key], name):
+            return True
+        wanted = f"calls it {name!r}" if name else "leaves it without a name"
+        self.conflicts.append(f"cluster {number} has since been renamed {current!r}, and the file {wanted}")
+        return False
 
 
 def _read_edits(file: Path) -> Edits:

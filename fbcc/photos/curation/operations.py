@@ -28,7 +28,7 @@ NO_MEMORY = "only a model with a frozen teacher or of embeddings, in which no ne
 def name(model: Model, cluster: Reference, text: str) -> Model:
     """Name a cluster. An empty `text` takes the name away."""
     before = resolve(model.table, cluster)
-    table = rename_clusters(model, model.table, {before.number: text})
+    table = rename_clusters(model, {before.number: text})
     return _replace_table(model, table, "name", f"{before.label} is now {resolve(table, before.number).label}")
 
 
@@ -50,7 +50,7 @@ def drop(model: Model, references: Sequence[Reference]) -> Model:
     return _replace_table(model, table, "drop", _join_labels(clusters))
 
 
-def split(model: Model, reference: Reference, into: int = 2) -> Model:
+def split(model: Model, reference: Reference, into: int) -> Model:
     """Split a cluster. The largest subcluster keeps its number and name."""
     cluster = resolve(model.table, reference)
     changed = deepcopy(model)
@@ -78,7 +78,7 @@ def split_in_place(model: Model, cluster: Cluster, into: int) -> list[Cluster]:
     return list(new)
 
 
-def regroup(model: Model, count: int | None = None) -> Model:
+def regroup(model: Model, count: int | None) -> Model:
     """Cluster all that was learned afresh. A cluster that the user named, merged, split or corrected stays."""
     if not (count is None or (isinstance(count, Integral) and count >= 1)):
         raise BadInput(f"the number of clusters must be a positive whole number, not {count!r}")
@@ -149,8 +149,9 @@ def resolve(table: ClusterTable, reference: Reference) -> Cluster:
     raise BadInput(f"the model has no cluster {reference!r}.{hint} `fbcc model info` lists its clusters")
 
 
-def rename_clusters(model: Model, table: ClusterTable, names: Mapping[int, str]) -> ClusterTable:
+def rename_clusters(model: Model, names: Mapping[int, str]) -> ClusterTable:
     """Return the table with new names, by number. They are given at once, so that two clusters can swap theirs."""
+    table = model.table
     for number, text in names.items():
         if model.classes and not text.strip():
             raise BadInput("a class must keep a name")
@@ -181,15 +182,14 @@ def merge_clusters(table: ClusterTable, first: Cluster, others: Sequence[Cluster
 def validate_name(text: str) -> str:
     if not isinstance(text, str) or len(text) > MAX_NAME_LENGTH:
         raise BadInput(f"a name must be text of up to {MAX_NAME_LENGTH} characters")
-    if any(unicodedata.category(character) in ("Cc", "Cs") for character in text.strip()):
+    name = text.strip()
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
         raise BadInput(f"the name {text!r} has a line break or another character that cannot be shown")
     if NUMBER_LABEL.fullmatch(normalise_name(text)):
-        raise BadInput(f"{text.strip()!r} stands for the cluster with that number, so it cannot be given as a name")
+        raise BadInput(f"{name!r} stands for the cluster with that number, so it cannot be given as a name")
     if normalise_name(text) == UNFAMILIAR:
-        raise BadInput(
-            f"{text.strip()!r} stands for the images that are in no cluster, so it cannot be given as a name"
-        )
-    return text.strip()
+        raise BadInput(f"{name!r} stands for the images that are in no cluster, so it cannot be given as a name")
+    return name
 
 
 def _join_labels(clusters: Sequence[Cluster]) -> str:

@@ -54,9 +54,8 @@ def render_page(
     confidences = sorted(prediction.confidence for _, prediction in pictures) or [1.0]
     doubtful_below = round(min(DOUBTFUL_CONFIDENCE, confidences[int(MAX_DOUBTFUL_SHARE * len(confidences))]), 2)
     pictures = sorted(pictures, key=lambda pair: _make_sort_key(pair[1], doubtful_below))
-    folders = {
-        parent: _describe_folder(parent, page_file) for parent in dict.fromkeys(path.parent for path, _ in pictures)
-    }
+    parents = dict.fromkeys(path.parent for path, _ in pictures)
+    folders = {parent: _describe_folder(parent, page_file) for parent in parents}
     folder_indices = {parent: index for index, parent in enumerate(folders)}
     unreachable = {parent for parent, entry in folders.items() if not entry["opens"]}
     assert isinstance(model.shape, Shape)
@@ -67,30 +66,24 @@ def render_page(
         file = [folder_indices[path.parent], quote(os.fsencode(path.name)), path.name, thumbnails.get(path)]
         return [*file, prediction.cluster, round(prediction.confidence, 3), prediction.second, prediction.unfamiliar]
 
+    clusters = model.table.clusters
     data = {
         "model": model.origin,
         "changes": len(model.history),
         "doubtfulBelow": doubtful_below,
         "canMove": isinstance(model.assigner, Correctable),
-        "mostPieces": {
-            cluster.number: count_possible_subclusters(model.assigner, cluster) for cluster in model.table.clusters
-        },
+        "mostPieces": {cluster.number: count_possible_subclusters(model.assigner, cluster) for cluster in clusters},
         "wereLearned": were_learned,
         "namesAreNeeded": bool(model.classes),
         "foldings": _list_case_foldings(),
-        "clusters": {cluster.number: cluster.name or "" for cluster in model.table.clusters},
+        "clusters": {cluster.number: cluster.name or "" for cluster in clusters},
         "folders": list(folders.values()),
         "pictures": [to_row(path, prediction) for path, prediction in pictures],
     }
     data["id"] = hashlib.sha256(json.dumps(data).encode()).hexdigest()[:12]
     detects_unfamiliar = any(prediction.unfamiliar is not None for _, prediction in pictures)
-    return render(
-        TEMPLATE,
-        title=title,
-        data=data,
-        model=shlex.quote(_get_basename(folder)),
-        detects_unfamiliar=detects_unfamiliar,
-    )
+    model_name = shlex.quote(_get_basename(folder))
+    return render(TEMPLATE, title=title, data=data, model=model_name, detects_unfamiliar=detects_unfamiliar)
 
 
 def _get_basename(path: Path) -> str:

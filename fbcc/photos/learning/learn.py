@@ -98,10 +98,8 @@ def learn(previous: Model | None, request: LearnRequest, checkpoints_in: Path | 
     model, run_id = train_task(model, config, task, request.workspace, checkpoints_in)
 
     model.eval().move_to(torch.device("cpu") if config.scale.workers else place(config.scale).device)
-    new_count = len(model.table.get_task_clusters(model.task))
-    detail = (
-        f"task {model.task}, with {format_count(len(inputs), 'image')} and {format_count(new_count, 'new cluster')}"
-    )
+    new_clusters = format_count(len(model.table.get_task_clusters(model.task)), "new cluster")
+    detail = f"task {model.task}, with {format_count(len(inputs), 'image')} and {new_clusters}"
     model.record_change(previous, "learn", detail, signature | {"task": model.task})
     return LearnResult(model, entries, readable, inputs, run_id)
 

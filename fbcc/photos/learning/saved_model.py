@@ -76,14 +76,10 @@ def _render_gallery(result: LearnResult, sources: list[Path], folder: Path, gall
 
 def _summarise(result: LearnResult) -> dict[str, Any]:
     model = result.model
+    totals = {"all_clusters": len(model.table.clusters), "already_learned": bool(result.repeated_task)}
     if result.repeated_task:
         no_changes = {"clusters": [], "sizes": [], "joined": [], "moved": [], "too_rare": 0}
-        return {
-            "task": result.repeated_task,
-            **no_changes,
-            "all_clusters": len(model.table.clusters),
-            "already_learned": True,
-        }
+        return {"task": result.repeated_task, **no_changes, **totals}
     new_clusters = model.table.get_task_clusters(model.task)
     arrivals = dict(model.table.arrivals)
     if empty := [str(cluster.number) for cluster in new_clusters if not cluster.images]:
@@ -99,8 +95,7 @@ def _summarise(result: LearnResult) -> dict[str, Any]:
         ],
         "moved": [{"from": old, "to": new, "images": images} for old, new, images in model.table.moves],
         "too_rare": len(result.inputs) - sum(arrivals.values()),
-        "all_clusters": len(model.table.clusters),
-        "already_learned": False,
+        **totals,
     }
 
 

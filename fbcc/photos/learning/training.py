@@ -45,14 +45,10 @@ def train_task(
     if config.method.takes_steps:
         _train_with_checkpoints(model, config, stream, checkpoints_in)
     else:
-        _finish_at_once(model, config, task)
+        with acquire_machines(config.scale, alone=True) as placement:
+            model.start_task(model.move_to(placement.device).choose_cluster_count(task))
+            TaskTrainer(model, task, placement.device).finish()
     return model, None
-
-
-def _finish_at_once(model: Model, config: Config, task: Task) -> None:
-    with acquire_machines(config.scale, alone=True) as placement:
-        model.start_task(model.move_to(placement.device).choose_cluster_count(task))
-        TaskTrainer(model, task, placement.device).finish()
 
 
 def _train_with_checkpoints(model: Model, config: Config, stream: Stream, checkpoints_in: Path | None) -> None:
@@ -78,9 +74,8 @@ def _train_as_run(
     workspace.prepare()
     folder = _choose_folder(workspace.run_folder(label).parent, f"{label}-", model, key)
     tracking = config.tracking.model_copy(update={"experiment": config.tracking.experiment or label})
-    run = Run(
-        config.model_copy(update={"name": folder.name, "tracking": tracking}), folder, {"kind": "learn"}, initial=model
-    )
+    run_config = config.model_copy(update={"name": folder.name, "tracking": tracking})
+    run = Run(run_config, folder, {"kind": "learn"}, initial=model)
     in_cloud = bool(store and store.is_server)
     with acquire_machines(config.scale, alone=True, shared=workspace.root, in_cloud=in_cloud) as placement:
         result = execute_alone(run, key, stream, placement, store)

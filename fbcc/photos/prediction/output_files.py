@@ -44,7 +44,11 @@ def predict_to_files(
     files: PredictionPaths, scale: ScaleSettings, *, skip_damaged: bool, fast: bool, cache_workspace: Workspace | None
 ) -> tuple[TableRows, list[str]]:
     """Predict and write the outputs. Return the table's rows, and a message for each table or folder written."""
-    _require_safe_destinations(files)
+    outputs.require_safe([files.table, files.gallery_file], files.model_folder, files.sources)
+    if files.copy and not files.sorted_folder:
+        raise BadInput("--copy goes with --sort-into DIR")
+    if files.sorted_folder:
+        sorting.require_outside_sources(files.sorted_folder, [*files.sources, files.model_folder])
     model = model_folder.load(files.model_folder)
     entries = list_entries_in_sources(files.sources)
     _require_suitable_entries(files, model, entries)
@@ -65,14 +69,6 @@ def predict_to_files(
 
 def format_csv(rows: TableRows) -> str:
     return to_csv([rows[0], *(row.values() for row in rows)])
-
-
-def _require_safe_destinations(files: PredictionPaths) -> None:
-    outputs.require_safe([files.table, files.gallery_file], files.model_folder, files.sources)
-    if files.copy and not files.sorted_folder:
-        raise BadInput("--copy goes with --sort-into DIR")
-    if files.sorted_folder:
-        sorting.require_outside_sources(files.sorted_folder, [*files.sources, files.model_folder])
 
 
 def _require_suitable_entries(files: PredictionPaths, model: Model, entries: Any) -> None:

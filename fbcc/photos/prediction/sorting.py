@@ -68,7 +68,9 @@ def sort_into(target: Path, files: Assignments, *, copy: bool) -> None:
         planned = _plan_destinations(target, files, free=previous)
         for destination, original in previous.items():
             if planned.get(destination) != original or destination.is_symlink() == copy:
-                _remove(destination)
+                destination.unlink()
+                with suppress(OSError):  # The folder still holds something.
+                    destination.parent.rmdir()
         _write_manifest(target, planned, copy=copy)  # First, so that it lists whatever a kill leaves.
         for destination, original in planned.items():
             if not os.path.lexists(destination):
@@ -97,11 +99,8 @@ def _find_previous_sort(target: Path, files: Assignments, *, copy: bool) -> Orig
         )
     originals = {path: find_original(path, original) for path, original in manifest.items() if os.path.lexists(path)}
     if kept := [path for path, original in originals.items() if not original]:
-        log.warning(
-            "Kept %s, changed or without an original: %s",
-            format_count(len(kept), "sorted file"),
-            abbreviate_list(sorted(kept)),
-        )
+        count = format_count(len(kept), "sorted file")
+        log.warning("Kept %s, changed or without an original: %s", count, abbreviate_list(sorted(kept)))
     return {path: original for path, original in originals.items() if original}
 
 
@@ -137,12 +136,6 @@ def _link_or_copy(original: Path, destination: Path, *, copy: bool) -> None:
     with original.open("rb") as content, storage.open_atomic(destination) as file:
         shutil.copyfileobj(content, file)
     shutil.copystat(original, destination)
-
-
-def _remove(destination: Path) -> None:
-    destination.unlink()
-    with suppress(OSError):  # It still holds something.
-        destination.parent.rmdir()
 
 
 def _write_manifest(target: Path, originals: Originals, *, copy: bool) -> None:

@@ -29,7 +29,8 @@ def export_onnx(model: Model, target: Path) -> dict[str, Any]:
     graph = PredictionGraph(model).eval()
     examples = _make_examples(model)
     output_names = OUTPUT_NAMES[: len(graph(torch.from_numpy(examples[:2])))]
-    axis_names = ["batch"] if model.takes_embeddings else ["batch", "height", "width"]
+    are_embeddings = model.takes_embeddings
+    axis_names = ["batch"] if are_embeddings else ["batch", "height", "width"]
     dynamic_dimensions = {axis: torch.export.Dim(name) for axis, name in enumerate(axis_names)}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
@@ -37,15 +38,14 @@ def export_onnx(model: Model, target: Path) -> dict[str, Any]:
             program = torch.onnx.export(
                 graph,
                 (torch.from_numpy(examples[:2]),),
-                input_names=["embeddings" if model.takes_embeddings else "images"],
+                input_names=["embeddings" if are_embeddings else "images"],
                 output_names=output_names,
                 dynamic_shapes=[dynamic_dimensions],
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        raise RunFailed(
-            f"this model uses an operation that ONNX lacks: {str(error.__cause__ or error)[:500]}"
-        ) from error
+        cause = str(error.__cause__ or error)[:500]
+        raise RunFailed(f"this model uses an operation that ONNX lacks: {cause}") from error
 
     assert program is not None
     proto = program.model_proto
@@ -56,9 +56,7 @@ def export_onnx(model: Model, target: Path) -> dict[str, Any]:
     content = proto.SerializeToString()
     _require_agreement(content, model, examples)
     outputs.write(target, content)
-    input_type = (
-        f"float32 (batch, {examples.shape[1]})" if model.takes_embeddings else "uint8 (batch, height, width, 3)"
-    )
+    input_type = f"float32 (batch, {examples.shape[1]})" if are_embeddings else "uint8 (batch, height, width, 3)"
     return {"file": str(target), "bytes": len(content), "input": input_type, "outputs": output_names}
 
 

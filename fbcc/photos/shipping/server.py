@@ -77,9 +77,8 @@ def build_app(reloading: ReloadingModel, max_bytes: int, *, on_loopback: bool) -
         body = await _read_body(request, max_bytes)
         entries = ensure_batch(await _parse_entries(request, body))
         if not 0 < len(entries) <= MAX_IMAGES_PER_REQUEST:
-            raise HTTPException(
-                413 if len(entries) else 400, f"send 1 to {MAX_IMAGES_PER_REQUEST} images, not {len(entries)}"
-            )
+            status = 413 if len(entries) else 400
+            raise HTTPException(status, f"send 1 to {MAX_IMAGES_PER_REQUEST} images, not {len(entries)}")
         model = await run_in_threadpool(reloading.get_latest)
         images = await run_in_threadpool(_decode_entries, entries, model)
         async with prediction_lock:
