@@ -80,7 +80,9 @@ def load(source: Source, overrides: Flat, streams: Streams) -> Study:
     variants.sort(key=lambda variant: variant is not reference)
     _check_variants(variants)
 
-    objective_first = not ("metrics" in overrides or (file.user_file and "metrics" in file.content))
+    objective = next((search.objectives[0] for search in tuned.values()), spec.base.tuned.objective)
+    if "metrics" in overrides or (file.user_file and "metrics" in file.content):
+        objective = None  # The user's own order stands.
     metrics = settings.metrics or (spec.base.tuned.objective if put_back else None)
     on_preset = spec.source == spec.preset and settings.base == spec.preset
     departures = _find_departures(spec) if on_preset else {}
@@ -90,7 +92,7 @@ def load(source: Source, overrides: Flat, streams: Streams) -> Study:
         seeds=list(range(first_seed, first_seed + settings.seeds)),
         variants=variants,
         factors=factors,
-        metrics=_choose_metrics(metrics, reference.config, spec, tuned, streams, objective_first=objective_first),
+        metrics=_choose_metrics(metrics, objective, reference.config, spec, streams),
         published=_parse_published(published.get(spec.source, {}) if same_benchmark else {}),
         departures=departures,
         note=settings.note,
@@ -134,15 +136,9 @@ def _check_variants(variants: list[Variant]) -> None:
 
 
 def _choose_metrics(
-    requested: str | list[str] | None,
-    reference: Config,
-    spec: Spec,
-    tuned: dict[str, Search],
-    streams: Streams,
-    *,
-    objective_first: bool,
+    requested: str | list[str] | None, objective: str | None, reference: Config, spec: Spec, streams: Streams
 ) -> list[str]:
-    """Return the full names of the study's metrics. With `objective_first`, the tuning objective leads them."""
+    """Return the full names of the study's metrics. The tuning `objective` leads them, if the study measures it."""
     measured = streams.preview(reference).metrics
     if not requested:
         first, second = ("class_il", "task_il") if reference.method.supervised else ("known", "global")
@@ -151,8 +147,7 @@ def _choose_metrics(
     if isinstance(requested, str):
         requested = [requested]
     names = [results.expand_metric_name(name, measured) for name in requested]
-    objective = next((search.objectives[0] for search in tuned.values()), spec.base.tuned.objective)
-    return list(dict.fromkeys([objective, *names])) if objective in measured and objective_first else names
+    return list(dict.fromkeys([objective, *names])) if objective and objective in measured else names
 
 
 def _find_departures(spec: Spec) -> Flat:

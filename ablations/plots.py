@@ -30,8 +30,7 @@ def draw_plots(report: Report) -> list[Plot]:
     return plots
 
 
-def pick_colours(count: int) -> list[Any]:
-    """Return `count` colours that all differ."""
+def _pick_distinct_colours(count: int) -> list[Any]:
     return list(colormaps["tab10"](range(count)) if count <= 10 else colormaps["turbo"].resampled(count)(range(count)))
 
 
@@ -62,7 +61,7 @@ def _plot_tuning(report: Report) -> Figure:
     figure = Figure(figsize=(PLOT_WIDTH, 5 + 0.22 * len(report.searches)), layout="constrained")
     by_trials, by_seconds = figure.subplots(2, sharey=True)
     lines, objectives = [], set()
-    for search, colour in zip(report.searches.values(), pick_colours(len(report.searches)), strict=True):
+    for search, colour in zip(report.searches.values(), _pick_distinct_colours(len(report.searches)), strict=True):
         objective = search["objectives"][0]
         objectives.add(label_with_unit(objective))
         trials, seconds, best = zip(*searches.trace_best_score(search), strict=True)
@@ -82,7 +81,7 @@ def _plot_over_tasks(outcomes: list[Outcome], protocol: str) -> Figure:
     figure = Figure(figsize=(PLOT_WIDTH, 6.6 + 0.22 * len(outcomes)), layout="constrained")
     average, first, newest = figure.subplots(3, sharex=True)
     lines, names = [], []
-    for outcome, colour, marker in zip(outcomes, pick_colours(len(outcomes)), cycle("os^D")):
+    for outcome, colour, marker in zip(outcomes, _pick_distinct_colours(len(outcomes)), cycle("os^D")):
         if protocol not in _get_first_result(outcome)["scores"]:
             continue
         runs = list(outcome.finished.values())

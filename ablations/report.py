@@ -1,7 +1,7 @@
 """A study's figures, worked out from its per-seed results."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from fbcc.evaluation import results
 from fbcc.evaluation.statistics import Difference, compare
@@ -19,7 +19,7 @@ class Outcome(SeedResults):
     variant: Variant
 
     def is_identical_to(self, other: SeedResults) -> bool:
-        """Compare their keys too, which can tell where results cannot, as on a GPU, whose sums vary."""
+        """Compare the variants' keys too. They can tell where results cannot, as on a GPU, whose sums vary."""
         by_settings = isinstance(other, Outcome) and self.variant.computation == other.variant.computation
         return by_settings or super().is_identical_to(other)
 
@@ -31,14 +31,11 @@ class Report:
     """Each variant's outcome, with the reference first."""
     differences: dict[tuple[str, str], Difference]
     """The differences from the reference, by variant name and metric."""
-    earlier: list[EarlierRuns] = field(default_factory=list)
+    earlier: Sequence[EarlierRuns]
     """The runs that the study no longer asks for. They are listed, and compared with nothing."""
-    searches: dict[str, Result] = field(default_factory=dict)
+    earlier_winners: int
+    searches: Mapping[str, Result]
     """The result of each of the study's searches."""
-
-    @property
-    def earlier_winners(self) -> int:
-        return _count_winners(self.earlier)
 
     def get_published(self, outcome: Outcome, metric: str) -> float | None:
         return self.study.published.get(outcome.variant.name, {}).get(metric)
@@ -71,9 +68,6 @@ def compare_variants(
         for metric in study.metrics
     }
     kinds = [rival.choose_comparison(reference, metric) for rival in rivals for metric in study.metrics]
-    differences = compare(list(pairs.values()), kinds=kinds, earlier=_count_winners(earlier) * len(pairs))
-    return Report(study, outcomes, dict(zip(pairs, differences, strict=True)), list(earlier), dict(searches))
-
-
-def _count_winners(earlier: Sequence[EarlierRuns]) -> int:
-    return sum(runs.was_winner for runs in earlier)
+    earlier_winners = sum(runs.was_winner for runs in earlier)
+    differences = compare(list(pairs.values()), kinds=kinds, earlier=earlier_winners * len(pairs))
+    return Report(study, outcomes, dict(zip(pairs, differences, strict=True)), earlier, earlier_winners, searches)

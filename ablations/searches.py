@@ -39,10 +39,10 @@ def read_variants(
     tuning = tuning | ({} if trials is None else {"trials": trials})
     changes, searches, with_fixed_trials = {}, {}, set()
     for name, entry in entries.items():
-        source, changes[name] = _split_entry(name, entry)
+        source, variant_settings = _split_entry(name, entry)
         if source is None:
+            changes[name] = variant_settings
             continue
-        variant_settings = changes[name]
         try:
             overrides = _make_search_overrides(name, tuning | variant_settings, study)
             if str(overrides.get("trials")) == "0":
@@ -118,7 +118,8 @@ def shares_images(search: Search, judging: Config, streams: Streams) -> bool:
     is_one_source = (test_data.name, test_data.path) == (tuning_data.name, tuning_data.path)
     # A number of tasks draws other classes on each seed. Only classes that are named stay apart.
     draws_classes = search.vary_data and (test_data.draw_changes_order or tuning_data.draw_changes_order)
-    if is_one_source and (not test_data.labelled or draws_classes or _have_common_class(test_stream, tuning_stream)):
+    may_overlap = not test_data.labelled or draws_classes
+    if is_one_source and (may_overlap or _collect_classes(test_stream) & _collect_classes(tuning_stream)):
         _require_same_holdout(test_data, tuning_data)
         return True
     seen = {hash(image.tobytes()) for array in tuning_stream.list_arrays() for image in array}
@@ -142,10 +143,6 @@ def _require_same_holdout(test_data: DataSettings, tuning_data: DataSettings) ->
         raise BadInput(f"with another data.{changed[0]}, the search would see the images that are to judge it")
 
 
-def _have_common_class(first: Stream, second: Stream) -> bool:
-    return not _collect_classes(first).isdisjoint(_collect_classes(second))
-
-
 def _collect_classes(stream: Stream) -> set[int | str]:
     """Return the scored classes. A supervised stream numbers its classes afresh, so it gives their names."""
     tasks = _list_scored_tasks(stream)
@@ -166,12 +163,13 @@ def run_all(study: Study, experiment: Experiment, machines: Machines) -> dict[st
     return {name: run(search, experiment.streams, time.monotonic(), lent) for name, search in study.searches.items()}
 
 
-def load_results(study: Study, streams: Streams) -> dict[str, Result]:
-    """Load the results that the study's searches have so far."""
-    files = {
-        name: streams.workspace.search_folder(search.name) / "result.json" for name, search in study.searches.items()
-    }
-    return {name: storage.read_record(file) for name, file in files.items() if file.exists()}
+def with_stored_winners(study: Study, streams: Streams) -> Study:
+    """Return the study with the winners that its searches found in earlier commands."""
+    results = {}
+    for name, search in study.searches.items():
+        if (file := streams.workspace.search_folder(search.name) / "result.json").exists():
+            results[name] = storage.read_record(file)
+    return with_winners(study, results, streams)
 
 
 def with_winners(study: Study, results: Mapping[str, Result], streams: Streams) -> Study:
@@ -181,16 +179,14 @@ def with_winners(study: Study, results: Mapping[str, Result], streams: Streams) 
         if not (variant.search and variant.levels["variant"] in results):
             return variant
         chosen = summarise_search(results[variant.levels["variant"]])["chosen"]
-        winner = Variant.from_changes(
-            variant.name, merge_layers(variant.changes, chosen), variant.levels, study, streams
-        )
+        changes = merge_layers(variant.changes, chosen)
+        winner = Variant.from_changes(variant.name, changes, variant.levels, study, streams)
         return replace(winner, search=variant.search, chosen=chosen)
 
     return replace(study, variants=list(map(apply_winner, study.variants)))
 
 
 def summarise_search(search: Result) -> dict[str, Any]:
-    """Return a search's result in brief."""
     winner = search["trials"][search["best"]["trial"]]
     spent = {"name": search["name"], "trials": len(search["trials"]), "seconds": search["seconds"]}
     return spent | {"trial": winner["number"], "chosen": winner["chosen"], "report": search["report"]}

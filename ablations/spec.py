@@ -85,8 +85,8 @@ class Study(Spec):
         files = [*self.files, *(file for search in self.searches.values() for file in search.files)]
         return Archive.collect(files, [self.base, *(variant.config for variant in self.variants)])
 
-    def make_repeat_file(self, inputs: Archive) -> dict[str, Any]:
+    def make_repeat_file(self, archive: Archive) -> dict[str, Any]:
         """Return the file that repeats the comparison. Its variants are spelled out, so it repeats no search."""
-        variants = {variant.name: inputs.to_repeat_settings(variant.changes) for variant in self.variants}
+        variants = {variant.name: archive.to_repeat_settings(variant.changes) for variant in self.variants}
         design = {"seed": self.seeds[0], "seeds": len(self.seeds), "metrics": self.metrics, "note": self.note}
-        return self.to_repeat_settings(inputs) | design | {"reference": self.variants[0].name, "variants": variants}
+        return self.to_repeat_settings(archive) | design | {"reference": self.variants[0].name, "variants": variants}

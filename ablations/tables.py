@@ -98,9 +98,10 @@ def _format_row(report: Report, outcome: Outcome, metric: str) -> dict[str, str]
     published, beside = report.get_published(outcome, metric), outcome.estimate_beside(metric)
     is_open = difference.verdict == "not distinguishable" and difference.detectable
     needed = difference.seeds_needed or (f"over {MAX_SEEDS:,}" if is_open else "-")
+    failures = f" ({len(outcome.failed)} failed)" if outcome.failed else ""
     return {
         "variant": outcome.variant.name,
-        "n": _format_run_count(outcome, metric),
+        "n": f"{len(outcome.get_values(metric))}{failures}",
         "mean": _format_interval(outcome.estimate(metric), metric),
         "difference": _format_interval(difference.estimate, metric, sign="+"),
         "p": _format_p(difference),
@@ -110,10 +111,6 @@ def _format_row(report: Report, outcome: Outcome, metric: str) -> dict[str, str]
         **{f"by {name}": format_metric(beside[name].mean if name in beside else None, metric) for name in BESIDE},
         "published": "-" if published is None else f"{100 * published:.2f}",
     }
-
-
-def _format_run_count(outcome: Outcome, metric: str) -> str:
-    return f"{len(outcome.get_values(metric))}" + (f" ({len(outcome.failed)} failed)" if outcome.failed else "")
 
 
 def _format_interval(estimate: Estimate | None, metric: str, sign: str = "") -> str:

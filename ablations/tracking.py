@@ -26,21 +26,21 @@ def open_variants(
     tags = {"kind": "variant", "study": experiment.spec.name}
     if experiment.mlflow_id:
         tags["mlflow.parentRunId"] = experiment.mlflow_id
-    summaries = {}
+    summary_ids = {}
     for variant in variants:
         params = {key: value for key, value in variant.key.settings.items() if key != "seed"}
         folder = experiment.folder / folders[variant.name]
         variant_tags = tags | {"variant": variant.name} | ({"tuned_by": variant.search.name} if variant.search else {})
         record = RunRecord(folder, experiment.spec.experiment, variant.label, params, variant_tags)
-        summaries[variant.name] = stack.enter_context(tracker.open_parent(record))
-    return summaries
+        summary_ids[variant.name] = stack.enter_context(tracker.open_parent(record))
+    return summary_ids
 
 
-def record_variants(store: Store, report: Report, summaries: dict[str, str | None], parent: str) -> None:
+def record_variants(store: Store, report: Report, summary_ids: dict[str, str | None], study_run_id: str) -> None:
     """Give each variant's summary run its means and verdicts, or the reason that all its seeds failed."""
     with tolerate_outage("record the variants' means"):
         for outcome in report.outcomes:
-            run_id = summaries[outcome.variant.name]
+            run_id = summary_ids[outcome.variant.name]
             if run_id is None:
                 continue
             verdicts = {f"verdict.{metric}": report.get_verdict(outcome, metric) for metric in report.study.metrics}
@@ -50,7 +50,7 @@ def record_variants(store: Store, report: Report, summaries: dict[str, str | Non
             else:
                 store.describe(run_id, quote_as_code(next(iter(outcome.failed.values()))))
                 store.end_run(run_id, "failed", store.client.get_run(run_id).info.start_time)
-        _set_aside_others(store, parent, summaries.values())
+        _hide_earlier_variants(store, study_run_id, summary_ids.values())
 
 
 def _set_verdicts(store: Store, run_id: str, verdicts: dict[str, str]) -> None:
@@ -62,13 +62,12 @@ def _set_verdicts(store: Store, run_id: str, verdicts: dict[str, str]) -> None:
     store.client.log_batch(run_id, tags=[RunTag(*tag) for tag in verdicts.items()])
 
 
-def _set_aside_others(store: Store, parent: str, current: Collection[str | None]) -> None:
+def _hide_earlier_variants(store: Store, study_run_id: str, current_ids: Collection[str | None]) -> None:
     """Take the variants that the study no longer has out of its table. They keep their runs, but no verdict."""
-    study = store.client.get_run(parent)
-    for run in store.client.search_runs(
-        [study.info.experiment_id], views.make_children_filter(study), max_results=MAX_RUNS
-    ):
-        if run.info.run_id not in current:
+    study = store.client.get_run(study_run_id)
+    children = views.make_children_filter(study)
+    for run in store.client.search_runs([study.info.experiment_id], children, max_results=MAX_RUNS):
+        if run.info.run_id not in current_ids:
             _set_verdicts(store, run.info.run_id, {})
             store.client.set_tag(run.info.run_id, "kind", "earlier variant")
 
@@ -90,9 +89,6 @@ def _record_means(store: Store, run_id: str, report: Report, outcome: Outcome) -
         # MLflow shows the value at the highest step, so new means must never be logged below earlier ones.
         earlier_steps = [metric.step for metric in store.client.get_metric_history(run_id, "n")]
         store.log_metrics(run_id, values, step=max([tasks, *earlier_steps]))
-    store.describe(
-        run_id,
-        f"Means over {format_count(len(outcome.finished), 'seed')} after the last task. "
-        "Its duration is an average seed's.",
-    )
+    seeds = format_count(len(outcome.finished), "seed")
+    store.describe(run_id, f"Means over {seeds} after the last task. Its duration is an average seed's.")
     store.client.set_terminated(run_id, "FINISHED", run.info.start_time + round(1000 * values["seconds"]))

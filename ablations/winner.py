@@ -17,7 +17,6 @@ from fbcc.basics.errors import BadInput
 from fbcc.config.keys import Flat, flatten, nest
 from fbcc.config.reading import to_yaml
 from fbcc.evaluation.results import format_metric, is_score, metric_sign
-from fbcc.evaluation.statistics import Difference
 from fbcc.runs import plan as plans
 from fbcc.runs.archive import Archive, format_plugins_override
 from fbcc.runs.streams import Streams
@@ -86,15 +85,15 @@ class Explanation:
     simplest: Outcome
 
     def write_sentences(self) -> list[str]:
-        study, gain = self.report.study, self._get_difference(BASE)
+        study = self.report.study
         metric, values = study.metrics[0], study.base.flat()
         is_confirmed = self.report.get_verdict(_find_by_name(BASE, self.report.outcomes), metric) == "worse"
         doubt = "" if is_confirmed else ", which these seeds do not confirm"
-        sentences = [f"The winner gains {self._format_loss(gain)} in {metric} over the base preset{doubt}."]
+        sentences = [f"The winner gains {self._format_loss(BASE)} in {metric} over the base preset{doubt}."]
         if len(study.put_back) > 1:
             for key in self.carrying:
                 (setting,) = format_settings({key: values[key]})
-                loss = self._format_loss(self._get_difference(_name_put_back(key)))
+                loss = self._format_loss(_name_put_back(key))
                 sentences.append(f"{setting} carries the gain: putting it back loses {loss}.")
             if others := [key for key in study.put_back if key not in self.carrying]:
                 sentences.append(f"Putting back any one of these loses nothing clear: {', '.join(others)}.")
@@ -116,18 +115,16 @@ class Explanation:
         settings = archive.relocate(self.simplest.variant.config.flat() | changes, folder)
         return f"# The simplest config that keeps the gain of {study.source}.\n{to_yaml(nest(settings))}"
 
-    def summary(self, folder: Path) -> dict[str, Any]:
+    def summarise(self, folder: Path) -> dict[str, Any]:
         values = self.report.study.base.flat()
         simplest = {"variant": self.simplest.variant.name, "changes": {key: values[key] for key in self.kept}}
         return {"carrying": self.carrying, "simplest": simplest | {"path": str(folder / SIMPLEST_FILE)}}
 
-    def _get_difference(self, variant: str) -> Difference:
-        return self.report.differences[variant, self.report.study.metrics[0]]
-
-    def _format_loss(self, difference: Difference) -> str:
-        assert difference.estimate
+    def _format_loss(self, variant: str) -> str:
         metric = self.report.study.metrics[0]
-        mean, margin, _ = difference.estimate
+        estimate = self.report.differences[variant, metric].estimate
+        assert estimate
+        mean, margin, _ = estimate
         unit = " points" if is_score(metric) else ""
         return f"{format_metric(-metric_sign(metric) * mean, metric)} ± {format_metric(margin, metric)}{unit}"
 

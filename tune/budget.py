@@ -13,9 +13,9 @@ from .trials import Trial, rank_trials
 FILE = "budget.json"
 SELECTION_SHARE = 0.4
 """The most of a budget that is kept from the trials. If the first round needs more, it gets fewer seeds."""
-CLOSING = 15.0
-"""The seconds that are kept to write the report and register the winner."""
-LEAST_OVERHEAD = 0.5
+CLOSING_SECONDS = 15.0
+"""The time that is kept to write the report and register the winner."""
+MIN_OVERHEAD_SECONDS = 0.5
 
 
 class Budget:
@@ -62,20 +62,20 @@ class Budget:
             return True
         select, kept = self.search.settings.select, SELECTION_SHARE * self.seconds
         if not (complete := rank_trials(trials, self.search.objectives)):
-            return self.left > kept + CLOSING
+            return self.left > kept + CLOSING_SECONDS
         candidates = [trials[0], *(complete * select.top)[: select.top]]
         first_round = select.seeds * sum(map(self._estimate_seconds, candidates)) / self._count_slots()
-        return self.left > fmean(map(self._estimate_seconds, complete)) + min(first_round, kept) + CLOSING
+        return self.left > fmean(map(self._estimate_seconds, complete)) + min(first_round, kept) + CLOSING_SECONDS
 
     def can_afford(self, reruns: list[Trial]) -> bool:
         """Return whether these reruns fit. They list a trial once for each seed."""
         if not (self.is_set and reruns):
             return True
-        return self.left > sum(map(self._estimate_seconds, reruns)) / self._count_slots() + CLOSING
+        return self.left > sum(map(self._estimate_seconds, reruns)) / self._count_slots() + CLOSING_SECONDS
 
     def _count_slots(self) -> int:
         return self.experiment.runner.executor.count_slots()
 
     def _estimate_seconds(self, trial: Trial) -> float:
         """Estimate one run. The least overhead counts, because a process's first run also pays for its imports."""
-        return (trial.seconds or 0) + max(LEAST_OVERHEAD, min(self.overheads, default=0))
+        return (trial.seconds or 0) + max(MIN_OVERHEAD_SECONDS, min(self.overheads, default=0))

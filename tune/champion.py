@@ -17,7 +17,7 @@ from fbcc.tracking.store import Store, search_all
 def register(store: Store, experiment: str, winner: Result, search_run_id: str, outcome: str, searched: Flat) -> str:
     """Register the winner, and return a link to its page. It takes the alias, and earlier winners stay as versions."""
     name, model = to_model_name(experiment), storage.to_path(winner["model"])
-    settings = descriptions.to_code_block("\n".join(f"{key}={value}" for key, value in searched.items()))
+    settings = descriptions.to_code_block([f"{key}={value}" for key, value in searched.items()])
     about = f"{escape_markdown(outcome)}\n\nIts searched settings:\n\n{settings}"
     version = registry.register(store, name, model, winner["run_id"], about, {"search": search_run_id})
     return descriptions.link_to_version(name, version)

@@ -3,12 +3,7 @@
 import shlex
 from typing import Any
 
-from fbcc.experiments.glossary import (
-    describe_data,
-    describe_seed_coverage,
-    make_background_sections,
-    make_repeat_section,
-)
+from fbcc.experiments import glossary
 from fbcc.experiments.report import Document
 from fbcc.runs.archive import Archive, format_plugins_override
 from fbcc.storage.spreadsheets import to_csv
@@ -27,26 +22,25 @@ def build_document(
     outcome = [selection.sentence]
     if selection.winner.trial.number:
         outcome.append(f"It sets {', '.join(format_settings(selection.winner.trial.chosen))}.")
-    outcome += [describe_importance(summary), f"The base preset is {search.source}, on {describe_data(search.base)}."]
+    outcome.append(describe_importance(summary))
+    outcome.append(f"The base preset is {search.source}, on {glossary.describe_data(search.base)}.")
     notes = [
-        f"± is a 95% t interval over fresh seeds. {describe_seed_coverage(search.configure_rerun({}, 0))}",
+        f"± is a 95% t interval over fresh seeds. {glossary.describe_seed_coverage(search.configure_rerun({}, 0))}",
         "The verdict is corrected for the number of candidates and of rounds.",
         "Each trial ran on one seed, so the front and the importances are hints, and only the verdict is tested.",
     ]
-    notes += _describe_course(search, trials, selection)
-    notes += [
-        f"{trial.name} {trial.state}: {trial.reason}" for trial in trials if trial.state in ("failed", "rejected")
-    ]
+    notes += _write_notes(search, trials, selection)
     runs = [result for candidate in selection.candidates for result in candidate.finished.values()]
     metrics = dict.fromkeys([*search.objectives, selection.reported_on])
-    lists = {"What to run next": summary["next"]} | make_repeat_section(archive, summary["repeat"], search.base)
-    lists |= make_background_sections(metrics, search.command, runs)
+    lists = {"What to run next": summary["next"]}
+    lists |= glossary.make_repeat_section(archive, summary["repeat"], search.base)
+    lists |= glossary.make_background_sections(metrics, search.command, runs)
     tables = [*build_tables(summary), build_trials_table(summary, list(search.space.dimensions))]
     figures = plots.draw_plots(search, trials, summary)
     return Document(search.name, search.command, outcome, tables, notes, figures, lists)
 
 
-def _describe_course(search: Search, trials: list[Trial], selection: Selection) -> list[str]:
+def _write_notes(search: Search, trials: list[Trial], selection: Selection) -> list[str]:
     notes, looks = [], selection.looks
     if len(trials) < search.trials:
         notes.append(f"Its budget of {search.settings.budget.minutes:g} minutes ended it after {len(trials)} trials.")
@@ -63,7 +57,8 @@ def _describe_course(search: Search, trials: list[Trial], selection: Selection) 
         )
     if search.base.data.without_reserved:
         notes.append(f"It never scored the reserved images, which are kept for the study {search.resumes_as}.")
-    return notes
+    unscored = [trial for trial in trials if trial.state in ("failed", "rejected")]
+    return notes + [f"{trial.name} {trial.state}: {trial.reason}" for trial in unscored]
 
 
 def suggest_next_steps(search: Search, summary: dict[str, Any], workspace: str) -> dict[str, str]:

@@ -19,37 +19,36 @@ from .spec import Search
 from .trials import Trial, rank_trials
 
 STAND_INS = 3
-ANOTHER_ROUND = 0.7  # The chance that a round leaves the verdict open.
+CHANCE_OF_ANOTHER_ROUND = 0.7
 
 
 def list_expected_runs(search: Search, streams: Streams) -> list[Expected]:
     """List the runs for a dry run. Pruning is not counted on, because early scores often tie."""
     experiment, select = Experiment("search", search, streams), search.settings.select
     budget, trials = Budget(search, experiment, time.monotonic()), list(search.begun)
-    within = Allowance(search.name, budget.left) if budget.is_set else None
-    wanted = len(trials) if budget.is_spent else search.trials
-    finished = len(trials) >= wanted and (experiment.folder / "result.json").exists()
-    finalists = [
-        trial for trial in rank_trials(list(filter(search.is_inside, trials)), search.objectives) if trial.number
-    ]
+    allowance = Allowance(search.name, budget.left) if budget.is_set else None
+    total = len(trials) if budget.is_spent else search.trials
+    is_finished = len(trials) >= total and (experiment.folder / "result.json").exists()
+    ranked = rank_trials(list(filter(search.is_inside, trials)), search.objectives)
     stand_ins = _draw_stand_ins(search, streams)
-    trials += [Trial(n, stand_ins[n % len(stand_ins) if n else 0]) for n in range(len(trials), wanted)]
+    trials += [Trial(n, stand_ins[n % len(stand_ins) if n else 0]) for n in range(len(trials), total)]
     possible = [trial for trial in trials if trial.state != "rejected"]
     explored = [
-        Expected(_plan_run(search, trial, experiment), 1, trial.state != "running", within) for trial in possible
+        Expected(_plan_run(search, trial, experiment), 1, trial.state != "running", allowance) for trial in possible
     ]
 
+    finalists = [trial for trial in ranked if trial.number]
     finalists += [trial for trial in possible[1:] if trial.state == "running"]
     first_round, later_rounds = list[Expected](), list[Expected]()
     for offset in range(select.seeds * (select.rounds if select.seeds > 1 else 1)):
+        earlier_rounds = offset // select.seeds
+        reruns = later_rounds if earlier_rounds else first_round
         for trial in [trials[0], *finalists[: select.top]]:
-            run, turn = _plan_run(search, trial, experiment, search.base.seed + 1 + offset), offset // select.seeds
-            if run.is_finished or not finished:
-                (later_rounds if turn else first_round).append(
-                    Expected(run, ANOTHER_ROUND**turn, run.is_finished, within)
-                )
+            run = _plan_run(search, trial, experiment, search.base.seed + 1 + offset)
+            if run.is_finished or not is_finished:
+                reruns.append(Expected(run, CHANCE_OF_ANOTHER_ROUND**earlier_rounds, run.is_finished, allowance))
     # A budget keeps room for the first round.
-    return [*first_round, *explored, *later_rounds] if within else [*explored, *first_round, *later_rounds]
+    return [*first_round, *explored, *later_rounds] if allowance else [*explored, *first_round, *later_rounds]
 
 
 def _plan_run(search: Search, trial: Trial, experiment: Experiment, seed: int | None = None) -> Run:

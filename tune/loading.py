@@ -45,7 +45,8 @@ def load(source: Source, overrides: Flat, streams: Streams, study: Spec | None =
     stream = streams.load(spec.base)
     checks.check_run(spec.base, stream)
     metrics = streams.preview(spec.base).metrics
-    script_folder = Path() if "follow" in overrides else file.folder
+    recording_folder = Path() if "follow" in overrides else file.folder
+    start_from = settings.start_from
     search = Search(
         **vars(spec),
         settings=settings,
@@ -54,10 +55,8 @@ def load(source: Source, overrides: Flat, streams: Streams, study: Spec | None =
         limits=_resolve_limits(limits, metrics),
         tasks=len(stream.tasks),
         begun=trial_files.load(workspace.search_folder(spec.name)),
-        warm_start=WarmStart.load(settings.start_from, workspace)
-        if settings.start_from not in (None, spec.name)
-        else None,
-        recording=SearchRecording.read(script_folder / settings.follow) if settings.follow else None,
+        warm_start=WarmStart.load(start_from, workspace) if start_from not in (None, spec.name) else None,
+        recording=SearchRecording.read(recording_folder / settings.follow) if settings.follow else None,
     )
     if not has_begun(workspace.search_folder(spec.name)):  # One that has begun can always go on.
         _require_effect(search, streams)
@@ -80,9 +79,8 @@ def read_additions(source: Source, overrides: Flat, workspace: Workspace, study:
 def _take_blocks(content: dict[str, Any], overrides: Flat) -> tuple[Flat, Flat]:
     """Take the space's entries and the limits out of a file and its overrides."""
     # A setting fixed on the command line is no longer searched, unless that gives its space too.
-    entries = {
-        key: entry for key, entry in spaces.flatten_entries(content.pop("space", {})).items() if key not in overrides
-    }
+    entries = spaces.flatten_entries(content.pop("space", {}))
+    entries = {key: entry for key, entry in entries.items() if key not in overrides}
     entries |= spaces.flatten_entries(nest(pop_prefixed(overrides, "space")))
     entries = {key: entry for key, entry in entries.items() if entry is not None}
     in_file = flatten({key: content.pop(key) for key in list(content) if key.partition(".")[0] == "limits"})
@@ -92,24 +90,24 @@ def _take_blocks(content: dict[str, Any], overrides: Flat) -> tuple[Flat, Flat]:
 def _is_open_ended(in_file: Flat, overrides: Flat) -> bool:
     """Return whether a budget or a grid ends the search. `trials` does instead, if it is set there or later."""
 
-    def ends_it(layer: Flat) -> bool:
+    def has_other_end(layer: Flat) -> bool:
         return bool(layer.get("budget.minutes")) or layer.get("sampler") == "grid"
 
-    has_a_count = "trials" in overrides or ("trials" in in_file and not ends_it(overrides))
-    return ends_it(in_file | overrides) and not has_a_count
+    has_trial_count = "trials" in overrides or ("trials" in in_file and not has_other_end(overrides))
+    return has_other_end(in_file | overrides) and not has_trial_count
 
 
-def _resolve_objectives(written: str | list[str] | None, metrics: list[str], plan: Plan) -> list[str]:
-    if not written:
-        written = plan.defaults["objective"] = next(name for name in results.DEFAULT_METRICS if name in metrics)
-    return [results.expand_metric_name(name, metrics) for name in ([written] if isinstance(written, str) else written)]
+def _resolve_objectives(names: str | list[str] | None, metrics: list[str], plan: Plan) -> list[str]:
+    if not names:
+        names = plan.defaults["objective"] = next(name for name in results.DEFAULT_METRICS if name in metrics)
+    return [results.expand_metric_name(name, metrics) for name in ([names] if isinstance(names, str) else names)]
 
 
-def _resolve_limits(written: Flat, metrics: list[str]) -> dict[str, float]:
+def _resolve_limits(limits: Flat, metrics: list[str]) -> dict[str, float]:
     counts = [metric for metric in metrics if metric.startswith("parameters/")]
     return {
         results.expand_metric_name(name, counts): schema.coerce(FieldInfo(annotation=float), f"limits.{name}", limit)
-        for name, limit in written.items()
+        for name, limit in limits.items()
     }
 
 

@@ -25,8 +25,8 @@ STATES = {
 }
 WAVES = 4
 """Trials run in at least this many turns, so that most of them can learn from others."""
-FEWEST_RANDOM, MOST_RANDOM = 4, 10
-TRIES = 3
+MIN_RANDOM_TRIALS, MAX_RANDOM_TRIALS = 4, 10
+MAX_REPEATS = 3
 """The number of times that Optuna may suggest what has been tried, before an untried setting is taken at random."""
 
 
@@ -41,9 +41,12 @@ class Sampler:
         seed = seeds.derive(search.base.seed, len(earlier), "sampler")  # A resumed search must not repeat its draws.
         self.random = Random(seed)
         self.warm_start = search.warm_start
-        self.leads = self.warm_start.select_best_choices(search.space, FEWEST_RANDOM - 1) if self.warm_start else []
+        warm_count = MIN_RANDOM_TRIALS - 1
+        self.warm_choices = self.warm_start.select_best_choices(search.space, warm_count) if self.warm_start else []
         wave = math.ceil(search.trials / WAVES)
-        self.random_trials = FEWEST_RANDOM if self.leads else min(max(wave, FEWEST_RANDOM), MOST_RANDOM)
+        self.random_trials = min(max(wave, MIN_RANDOM_TRIALS), MAX_RANDOM_TRIALS)
+        if self.warm_choices:
+            self.random_trials = MIN_RANDOM_TRIALS
         self.learns = search.settings.sampler == "tpe" and not (search.is_exhaustive or search.recording)
         self.most_at_once = max(2, wave) if self.learns else search.trials
         # The liar takes running trials for bad ones, which keeps those that start together apart.
@@ -81,22 +84,21 @@ class Sampler:
             return self._enqueue(number, search.recording.trials[number].chosen)
         if number == 0:
             return self._enqueue(number, search.space.project(base))
-        for lead in self.leads:
-            chosen = search.space.project(base | lead)
+        for warm_choice in self.warm_choices:
+            chosen = search.space.project(base | warm_choice)
             if search.digest_choice(chosen) not in self.tried:
                 return self._enqueue(number, chosen)
         if number >= self.random_trials:
             self._add_warm_start_trials()
-        for _ in range(TRIES):
+        for _ in range(MAX_REPEATS):
             asked = self.study.ask()
             chosen = search.space.suggest(asked, base)
             if search.digest_choice(chosen) not in self.tried:
                 return self._begin(number, chosen, asked)
             self.study.tell(asked, state=TrialState.FAIL)
-        anywhere = search.space.combinations(base, self.random)
-        return self._enqueue(
-            number, next(chosen for chosen in anywhere if search.digest_choice(chosen) not in self.tried)
-        )
+        shuffled = search.space.combinations(base, self.random)
+        untried = next(chosen for chosen in shuffled if search.digest_choice(chosen) not in self.tried)
+        return self._enqueue(number, untried)
 
     def _add_warm_start_trials(self) -> None:
         """Add the earlier search's trials to the study, shifted to our scores by those that have run here too."""
@@ -110,9 +112,8 @@ class Sampler:
 
     def _add_trial(self, state: TrialState, params: Flat, **outcome: Any) -> None:
         distributions = self.search.space.distributions(params)
-        self.study.add_trial(
-            optuna.trial.create_trial(state=state, params=params, distributions=distributions, **outcome)
-        )
+        trial = optuna.trial.create_trial(state=state, params=params, distributions=distributions, **outcome)
+        self.study.add_trial(trial)
 
     def _enqueue(self, number: int, chosen: Flat) -> Trial:
         params = self.search.space.to_optuna_params(self.search.get_point(Trial(number, chosen)))
@@ -132,7 +133,6 @@ class Sampler:
         return self.asked[trial.number].should_prune()
 
     def tell(self, trial: Trial) -> None:
-        """Record how a trial ended."""
         asked, space = self.asked.pop(trial.number), self.search.space
         self.ended.append(trial)
         if not _was_pruned_before_m_mattered(trial):

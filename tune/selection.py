@@ -27,7 +27,7 @@ from .trials import Trial, rank_trials
 
 log = logging.getLogger(__name__)
 
-FEWEST_SEEDS = 2
+MIN_SEEDS = 2
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Candidate(SeedResults):
     trial: Trial
 
     def is_eligible(self, seeds: int) -> bool:
-        """Return whether it can win. It cannot if it dropped out, failed on a seed, or broke a limit."""
+        """Return whether the candidate can win. It cannot if it dropped out, failed on a seed, or broke a limit."""
         return self.trial.state == "complete" and len(self.finished) == seeds
 
 
@@ -48,7 +48,7 @@ class Selection:
     """The winner's best rerun."""
     chosen_on: str
     reported_on: str
-    """The same metric on the reserved images, if there are any."""
+    """The metric `chosen_on`, on the reserved images if there are any."""
     against_base: Difference | None
     """The winner's difference from the base preset, or None if that won."""
     looks: Looks
@@ -104,19 +104,17 @@ def select(search: Search, trials: list[Trial], experiment: Experiment, budget: 
 
     def rerun(candidates: list[Trial], seeds: int) -> dict[int, SeedResults]:
         log.info("Rerunning %s up to fresh seed %d", ", ".join(trial.name for trial in candidates), seeds)
-        coming = len(list_unfinished(candidates, seeds))
-        progress_file.write(experiment.folder, total=round(status.count_done(experiment.folder)) + coming)
+        remaining = len(list_unfinished(candidates, seeds))
+        progress_file.write(experiment.folder, total=round(status.count_done(experiment.folder)) + remaining)
         by_trial = experiment.runner.run_all([(trial.number, run) for trial, run in plan_reruns(candidates, seeds)])
-        if coming:
+        if remaining:
             budget.save()
         return by_trial
 
     def may_rerun(candidates: list[Trial], seeds: int) -> bool:
-        return (
-            seeds <= search.recording.seeds
-            if search.recording
-            else budget.can_afford(list_unfinished(candidates, seeds))
-        )
+        if search.recording:
+            return seeds <= search.recording.seeds
+        return budget.can_afford(list_unfinished(candidates, seeds))
 
     finalists = choose_finalists(search, trials, lambda trial: load_trial_result(search, trial, experiment))
     return select_in_rounds(finalists, rerun, search.objectives[0], search.settings.select, may_rerun, earlier)
@@ -137,7 +135,7 @@ def select_in_rounds(
 ) -> Selection:
     """Rerun the finalists round by round, and choose among them. `rerun` gives some trials' runs, by number."""
     rounds = [settings.seeds * turn for turn in range(1, settings.rounds + 1)] if settings.seeds > 1 else [1]
-    while rounds[0] > FEWEST_SEEDS and not may_rerun(finalists, rounds[0]):
+    while rounds[0] > MIN_SEEDS and not may_rerun(finalists, rounds[0]):
         rounds = [rounds[0] - 1]
     looks = earlier.with_comparison([trial.name for trial in finalists[1:]], rounds)
     running, runs = finalists, dict[int, SeedResults]()

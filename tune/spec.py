@@ -40,31 +40,29 @@ class Search(Spec):
     """The most parameters allowed, by metric name."""
     tasks: int
     begun: list[Trial]
-    """The trials that it had when this command began. Their space may have been another."""
+    """The trials that the search had when this command began. Their space may have been another."""
     warm_start: WarmStart | None
     recording: SearchRecording | None
 
     @property
     def scale(self) -> ScaleSettings:
-        """Its trials take one core each without Ray too, and so round their sums as they would on it."""
+        """The scale of a trial. It takes one core without Ray too, and so rounds its sums as it would on Ray."""
         return self.base.scale.model_copy(update={"cpus": self.base.scale.cpus or 1})
 
     @cached_property
     def size(self) -> float:
         """The number of trials once every run in the space is tried. It is infinite if over `settings.trials`."""
         base, dimensions = self.base.flat(), self.space.dimensions
-        fixed = [trial.chosen for trial in (self.recording.trials if self.recording else self.begun)] or [
-            self.space.project(base)
-        ]
+        known = self.recording.trials if self.recording else self.begun
+        fixed = [trial.chosen for trial in known] or [self.space.project(base)]
         distinct = set(map(self.digest_choice, fixed))
         repeated = len(fixed) - len(distinct)  # A stored search may have tried one run twice.
         for chosen in self.space.combinations(base, Random(0)):
-            distinct.add(self.digest_choice(chosen))
+            digest = self.digest_choice(chosen)
+            distinct.add(digest)
             # A setting that has yet to matter when the run ends leaves even a continuous range with only one run.
-            other = chosen | {key: dimensions[key].values[0] for key in chosen if dimensions[key].is_continuous}
-            if len(distinct) + repeated > self.settings.trials or self.digest_choice(other) != self.digest_choice(
-                chosen
-            ):
+            lowest = chosen | {key: dimensions[key].values[0] for key in chosen if dimensions[key].is_continuous}
+            if len(distinct) + repeated > self.settings.trials or self.digest_choice(lowest) != digest:
                 return math.inf
         return len(distinct) + repeated
 
@@ -143,12 +141,8 @@ class Search(Spec):
         """
         prune, searched = self.settings.prune, self.space.dimensions
         is_score = results.is_score(self.objectives[0]) and not results.SINGLE_TASK_METRIC.search(self.objectives[0])
-        if (
-            not prune.enabled
-            or len(self.objectives) > 1
-            or not is_score
-            or searched.keys() & {"data.tasks", "method.name"}
-        ):
+        are_comparable = not searched.keys() & {"data.tasks", "method.name"}
+        if not (prune.enabled and len(self.objectives) == 1 and is_score and are_comparable):
             return []
         counts = [*searched[STUDENTS].values, self.base.flat().get(STUDENTS, 2)] if STUDENTS in searched else [0]
         steps = (prune.first_task * prune.factor**power for power in range(self.tasks))
@@ -162,14 +156,11 @@ class Search(Spec):
         key = self.make_key(self.base, streams, [*searched, *judging])
         return replace(key, criteria={"objective": self.objectives, "limits": self.limits})
 
-    def make_repeat_file(self, inputs: Archive, trials: int) -> dict[str, Any]:
+    def make_repeat_file(self, archive: Archive, trials: int) -> dict[str, Any]:
         """Return the file that repeats the search. It follows the trials, which depended on the order of their ends."""
         judging = {"objective": self.objectives, "limits": self.limits, "select": self.settings.select.model_dump()}
-        return (
-            self.to_repeat_settings(inputs)
-            | judging
-            | {"trials": trials, "follow": TRIALS_FILE, "space": self.space.to_dict()}
-        )
+        exploring = {"trials": trials, "follow": TRIALS_FILE, "space": self.space.to_dict()}
+        return self.to_repeat_settings(archive) | judging | exploring
 
     def list_corners(self) -> list[Config]:
         """List the base, and the base with each choice or end of each dimension, under that dimension's conditions."""

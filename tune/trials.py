@@ -44,7 +44,7 @@ def load(folder: Path) -> list[Trial]:
 
 
 def rank_trials(trials: list[Trial], objectives: list[str]) -> list[Trial]:
-    """Sort the complete trials: the Pareto front first, and within each part by the objectives in order."""
+    """Sort the complete trials: the Pareto front and then the rest, each by the objectives in order."""
     front = {trial.number for trial in find_pareto_front(trials, objectives)}
     complete = [trial for trial in trials if trial.state == "complete"]
     return sorted(complete, key=lambda trial: (trial.number in front, _sign_values(trial, objectives)), reverse=True)

@@ -1,7 +1,6 @@
 """Settings come in layers: a preset's base, the preset, a search or study's file, and the user's overrides."""
 
 from pathlib import Path
-from typing import Any
 
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import Flat, flatten
@@ -22,7 +21,9 @@ def resolve_base_chain(source: Source | None, beside: Path = Path()) -> tuple[st
     while source is not None and (file := read_user_file(source, PRESETS, "run", beside)):
         if any((file.folder, file.raw_bytes) == (other.folder, other.raw_bytes) for other in files):
             raise BadInput(f"{file.folder / file.name} is its own base")
-        source, beside = pop_base(file.content), file.folder
+        base = file.content.pop("base", None)
+        source = base if base is None or isinstance(base, dict) else str(base)
+        beside = file.folder
         files.insert(0, file._replace(content=flatten(file.content)))
     assert not isinstance(source, dict)
     return source, files
@@ -33,11 +34,6 @@ def load_shipped_preset(name: str | None) -> Flat:
         return {}
     settings = flatten(read_file(find_shipped_file(name, PRESETS, "preset")))
     return merge_layers(load_shipped_preset(settings.pop("base", None)), settings)
-
-
-def pop_base(content: dict[str, Any]) -> Source | None:
-    base = content.pop("base", None)
-    return base if base is None or isinstance(base, dict) else str(base)
 
 
 def merge_layers(*layers: Flat) -> Flat:

@@ -148,22 +148,17 @@ def load(sources: Any) -> None:
     for source in resolve(sources):
         if source.endswith(".py") and not Path(source).is_file():
             raise BadInput(f"plugins: {source} does not exist")
-        with blame_user_code(f"cannot load the plug-in {source}"), _record_import_times():
+        modules_before, started = set(sys.modules), time.time()
+        with blame_user_code(f"cannot load the plug-in {source}"):
             if source.endswith(".py"):
                 _run_file(Path(source))
             else:
                 _import_module(source)
+        _imported_at.update(dict.fromkeys(sys.modules.keys() - modules_before, started))
     for plugin in list_loaded():
         if not plugin.source.endswith(".py"):
             used = [plugin.source] if plugin.digest else versions.find_used_modules(plugin.value, imports.parse_imports)
             install([replace(plugin, nonce=get_unknown_digest(), imported=_digest_modules(used))])
-
-
-@contextmanager
-def _record_import_times() -> Iterator[None]:
-    before, started = set(sys.modules), time.time()
-    yield
-    _imported_at.update(dict.fromkeys(sys.modules.keys() - before, started))
 
 
 def _digest_modules(names: Iterable[str], fresh: Collection[str] = ()) -> dict[str, str]:

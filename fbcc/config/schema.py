@@ -86,13 +86,9 @@ def require_among(name: str, known: Collection[str]) -> str:
     return name
 
 
-def fields(schema: type[Section], prefix: str = "") -> Flat:
-    """Return the pydantic field of every setting that `schema` can have. One in two sections takes either type."""
-    return dict(_collect_fields(schema, prefix))
-
-
 @plugins.cache_until_registry_changes
-def _collect_fields(schema: type[Section], prefix: str) -> Flat:
+def fields(schema: type[Section], prefix: str = "") -> Flat:
+    """Return the pydantic field of every setting that `schema` can have. The result is cached, so do not change it."""
     by_key = {prefix + name: field for name, field in schema.get_plugin_fields().items()}
     for name, field in schema.model_fields.items():
         if not (isinstance(field.annotation, type) and issubclass(field.annotation, Section)):
@@ -100,20 +96,16 @@ def _collect_fields(schema: type[Section], prefix: str) -> Flat:
             continue
         one_of = next((marker for marker in field.metadata if isinstance(marker, OneOf)), None)
         for section in one_of.sections().values() if one_of else [field.annotation]:
-            for key, inner in _collect_fields(section, f"{prefix}{name}.").items():
+            for key, inner in fields(section, f"{prefix}{name}.").items():
                 first = by_key.setdefault(key, inner)
-                if first.annotation != inner.annotation:
+                if first.annotation != inner.annotation:  # A setting in two sections takes either type.
                     by_key[key] = FieldInfo(annotation=first.rebuild_annotation() | inner.rebuild_annotation())
     return by_key
 
 
-def defaults(schema: type[Section], prefix: str = "") -> Flat:
-    """Return the default of every setting, in JSON's types."""
-    return dict(_collect_defaults(schema, prefix))
-
-
 @plugins.cache_until_registry_changes
-def _collect_defaults(schema: type[Section], prefix: str) -> Flat:
+def defaults(schema: type[Section], prefix: str = "") -> Flat:
+    """Return the default of every setting, in JSON's types. The result is cached, so do not change it."""
     return flatten(schema.model_construct().model_dump(mode="json"), prefix)
 
 

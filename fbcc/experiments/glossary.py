@@ -92,8 +92,7 @@ def make_repeat_section(archive: Archive, command: str, config: Config) -> dict[
     return {"How to repeat it": steps}
 
 
-def make_background_sections(metrics: Iterable[str], command: str, runs: Iterable[Result]) -> dict[str, dict[str, str]]:
-    runs = list(runs)
+def make_background_sections(metrics: Iterable[str], command: str, runs: list[Result]) -> dict[str, dict[str, str]]:
     counts = Counter(" and then ".join(result["versions"]) for result in runs)
     versions = [f"{version} made {count}" for version, count in counts.items()]
     hardware = sorted({machine for result in runs for machine in result.get("hardware", ())})

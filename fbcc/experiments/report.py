@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from fbcc.basics.pages import render
 
-TEMPLATE = Path(__file__).with_name("report.html.jinja")
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+TEMPLATE = Path(__file__).with_name("report.html.jinja")
 LATEX_ESCAPES = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 LATEX_ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}", "\n": " "}
 LATEX_ESCAPES |= {character: "\\" + character for character in "&%$#_{}"}

@@ -25,8 +25,8 @@ from fbcc.runs.rehearsal import rehearse, subsample_task
 from fbcc.training.events import Observer
 from fbcc.training.task import TaskTrainer
 
-STEPS = 3
-PIXELS_TIMED, MOST_TIMED = 400 * 32 * 32, 1600
+TIMED_STEPS = 3
+MAX_TIMED_PIXELS, MAX_TIMED_INPUTS = 400 * 32 * 32, 1600
 """A task's end is timed on a sample of no more pixels or inputs than these, and scaled up."""
 
 
@@ -34,19 +34,19 @@ class TaskCost(NamedTuple):
     seconds_per_epoch: float
     seconds_to_finish: float
     size: float
-    """The bytes of the checkpoint at its end."""
+    """The bytes of the checkpoint at the task's end."""
 
 
 class RunCost(NamedTuple):
     tasks: list[TaskCost]
     seconds_to_embed: float = 0
-    """The time to embed all its images. A command does that once, however many runs share them."""
+    """The time to embed all the run's images. A command does that once, however many runs share them."""
     backbone_size: float = 0
     """The backbone's bytes. The model holds it, and no checkpoint does."""
 
 
 def classify_cost(config: Config) -> str:
-    """Return a name that is equal for runs whose steps cost the same. They differ in seed, epochs, weights or rates."""
+    """Return a name that is equal for runs that differ only in seed, epochs, weights or rates, and so cost alike."""
     data = config.data.model_dump_json(exclude={"draw"})
     settings = RunKey.from_config(config).settings
     costly = {key: value for key, value in settings.items() if not key.endswith(("seed", "draw", "epochs"))}
@@ -55,20 +55,20 @@ def classify_cost(config: Config) -> str:
 
 def measure_all(
     work: Sequence[tuple[Config, Stream]],
-    code: list[Plugin],
+    used_plugins: list[Plugin],
     training: torch.device,
-    device: torch.device,
+    embedding: torch.device,
     observe: Observer,
 ) -> list[RunCost]:
-    """Time each run's steps on the device `training`, and its embedding on `device`."""
-    plugins.install(code)
+    """Time each run's steps on the device `training`, and its backbone on the device `embedding`."""
+    plugins.install(used_plugins)
     config, stream = work[0]
-    with suppress(Diverged):  # So that nothing that is timed pays for first uses.
+    with suppress(Diverged):  # A warm-up, so that nothing that is timed pays for first uses.
         rehearse(Model.new(config.planned_for(stream), stream.shape, scored=True), stream, training)
-    return [_measure(config, stream, training, device) for config, stream in work]
+    return [_measure_run(config, stream, training, embedding) for config, stream in work]
 
 
-def _measure(config: Config, stream: Stream, training: torch.device, embedding: torch.device) -> RunCost:
+def _measure_run(config: Config, stream: Stream, training: torch.device, embedding: torch.device) -> RunCost:
     model = Model.new(config.planned_for(stream), stream.shape, scored=True)
     tasks = _time_tasks(model, config, stream, training)
     if not model.backbone:
@@ -88,8 +88,8 @@ def _time_embedding(backbone: Backbone, stream: Stream, device: torch.device) ->
 def _time_tasks(model: Model, config: Config, stream: Stream, device: torch.device) -> list[TaskCost]:
     """Time the first two tasks and the last. Those between lie on a line, until the students stop growing."""
     last = len(stream.tasks)
-    count = max(16, PIXELS_TIMED // math.prod(model.method.setup.shape.dimensions[1:]))
-    samples = [subsample_task(task, model, min(count, MOST_TIMED)) for task in stream.tasks]
+    sample_size = max(16, MAX_TIMED_PIXELS // math.prod(model.method.setup.shape.dimensions[1:]))
+    samples = [subsample_task(task, model, min(sample_size, MAX_TIMED_INPUTS)) for task in stream.tasks]
     timed = {}
     for number, (task, sample) in enumerate(zip(stream.tasks, samples, strict=True), 1):
         model.start_task(model.move_to(device).choose_cluster_count(sample))
@@ -102,25 +102,25 @@ def _time_tasks(model: Model, config: Config, stream: Stream, device: torch.devi
         finish = (time.perf_counter() - started) / len(sample.inputs)
         timed[number] = step, finish, count_stored_bytes(model)
 
-    full = min(last, max(3, getattr(config.method, "students", 3)))
+    last_growing = min(last, max(3, getattr(config.method, "students", 3)))
     steps, finishes, sizes = zip(*timed.values(), strict=True)
-    return [
-        TaskCost(
-            float(np.interp(number, [min(task, full) for task in timed], steps))
-            * max(1, len(task.inputs) // config.train.batch_size),
-            float(np.interp(number, list(timed), finishes)) * len(task.inputs),
-            float(np.interp(number, list(timed), sizes)),
-        )
-        for number, task in enumerate(stream.tasks, 1)
-    ]
+    costs = []
+    for number, task in enumerate(stream.tasks, 1):
+        step = float(np.interp(number, np.minimum(list(timed), last_growing), steps))
+        finish = float(np.interp(number, list(timed), finishes))
+        size = float(np.interp(number, list(timed), sizes))
+        batches = max(1, len(task.inputs) // config.train.batch_size)
+        costs.append(TaskCost(step * batches, finish * len(task.inputs), size))
+    return costs
 
 
 def _time_step(trainer: TaskTrainer) -> float:
     if not trainer.epochs:
         return 0
     trainer.model.train()
-    size, moments = trainer.model.settings.train.batch_size, []
-    for batch in islice(chain.from_iterable(trainer.inputs.iter_batches(epoch, size) for epoch in count(1)), 1 + STEPS):
+    batch_size, moments = trainer.model.settings.train.batch_size, []
+    batches = chain.from_iterable(trainer.inputs.iter_batches(epoch, batch_size) for epoch in count(1))
+    for batch in islice(batches, 1 + TIMED_STEPS):
         trainer.step(batch).cpu()
         moments.append(time.perf_counter())
     return float(np.median(np.diff(moments)))  # The first step, which allocates, only starts the clock.

@@ -60,34 +60,32 @@ class Finding(NamedTuple):
 
 def examine(preset: str, overrides: Flat, workspace: Workspace) -> list[Finding]:
     """Run every check. A failure stops no other."""
-    written = merge_layers(load_preset(preset), overrides)
-    plugins.load(written.get("plugins"))
-    config = make_config(written)
+    settings = merge_layers(load_preset(preset), overrides)
+    plugins.load(settings.get("plugins"))
+    config = make_config(settings)
     devices = [torch.device("cpu")]
     if config.scale.gpu:
         devices += [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
-    with _borrow(workspace) as place:
-        probes: dict[str, Callable[[], str]] = {"storage": partial(_probe_storage, place)}
-        probes |= {"mlflow": partial(_probe_mlflow, config, place)} if config.tracking.enabled else {}
-        probes |= {"data": partial(_probe_data, config, place)}
+    with _use_scratch_workspace(workspace) as scratch:
+        probes: dict[str, Callable[[], str]] = {"storage": partial(_probe_storage, scratch)}
+        if config.tracking.enabled:
+            probes["mlflow"] = partial(_probe_mlflow, config, scratch)
+        probes["data"] = partial(_probe_data, config, scratch)
         probes |= {f"device {device}": partial(_probe_device, device) for device in devices}
-        probes |= (
-            {"workers": partial(_probe_workers, config, place, "scale.workers" in written)}
-            if config.scale.workers
-            else {}
-        )
+        if config.scale.workers:
+            probes["workers"] = partial(_probe_workers, config, scratch, is_count_given="scale.workers" in settings)
         return [_run_probe(name, probe) for name, probe in probes.items()]
 
 
 @contextmanager
-def _borrow(workspace: Workspace) -> Iterator[Workspace]:
-    """Give a workspace to try things in. One that was not there is not there afterwards."""
-    new = storage.is_local(workspace.root) and not workspace.root.exists()
-    scratch = Workspace(workspace.root / f".doctor-{uuid.uuid4().hex}") if new else workspace
+def _use_scratch_workspace(workspace: Workspace) -> Iterator[Workspace]:
+    """Yield a workspace to try things in. One that was not there is not there afterwards."""
+    is_new = storage.is_local(workspace.root) and not workspace.root.exists()
+    scratch = Workspace(workspace.root / f".doctor-{uuid.uuid4().hex}") if is_new else workspace
     try:
         yield scratch
     finally:
-        if new and workspace.root.exists():
+        if is_new and workspace.root.exists():
             storage.remove_tree(scratch.root)
             if not any(workspace.root.iterdir()):
                 workspace.root.rmdir()
@@ -132,7 +130,8 @@ def _probe_mlflow(config: Config, workspace: Workspace) -> str:
 
 
 def _probe_data(config: Config, workspace: Workspace) -> str:
-    checks.check_run(config, stream := Streams(workspace).load(config))
+    stream = Streams(workspace).load(config)
+    checks.check_run(config, stream)
     images = sum(len(task.inputs) for task in stream.tasks)
     return f"read {images:,} images of {config.data.name} in {len(stream.tasks)} tasks, and built the model"
 
@@ -141,26 +140,26 @@ def _probe_device(device: torch.device, observe: Observer | None = None) -> str:
     """Train two short tasks. On several workers, all must end with the same weights."""
     config = make_config(load_preset("digits"), BRIEF)
     stream = load_stream(config.data, Path())
-    model, sums = Model.new(config, stream.shape), []
+    model, weight_sums = Model.new(config, stream.shape), []
     for task in stream.tasks:
         model.start_task(task.clusters)
         trainer = TaskTrainer(model, task, device)
         trainer.run_epoch(1)
-        sums.append(sum(weight.detach().sum().item() for weight in model.method.parameters()))
+        weight_sums.append(sum(weight.detach().sum().item() for weight in model.method.parameters()))
         trainer.finish()
-    kind = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
-    everyone: list[Any] = [(f"{kind} of {socket.gethostname()}", sums)] * collectives.world_size()
-    if len(everyone) > 1:
-        dist.all_gather_object(everyone, everyone[0])
-    if any(theirs != sums for _, theirs in everyone):
+    device_name = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
+    by_worker: list[Any] = [(f"{device_name} of {socket.gethostname()}", weight_sums)] * collectives.world_size()
+    if len(by_worker) > 1:
+        dist.all_gather_object(by_worker, by_worker[0])
+    if any(sums != weight_sums for _, sums in by_worker):
         raise RunFailed("the workers ended with different weights")
-    return f"trained two short tasks on {', and '.join(where for where, _ in everyone)}"
+    return f"trained two short tasks on {', and '.join(machine for machine, _ in by_worker)}"
 
 
-def _probe_workers(config: Config, workspace: Workspace, as_given: bool) -> str:
+def _probe_workers(config: Config, workspace: Workspace, *, is_count_given: bool) -> str:
     """Train on several workers: as many as are given, or one for each GPU of this machine, or else two."""
     scale = config.scale
-    if not as_given:
+    if not is_count_given:
         cpus, gpus, *_ = Nodes(2, 0) if get_cluster_address() else measure_machine()
         scale = scale.model_copy(update={"workers": int(min(cpus, gpus if scale.gpu and gpus else 2))})
     with acquire_machines(scale, alone=True, shared=workspace.root) as placement:

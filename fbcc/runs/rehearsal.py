@@ -27,8 +27,6 @@ S = TypeVar("S", bound=Section)
 
 
 class Preview(NamedTuple):
-    """The outcome of a rehearsal."""
-
     metrics: list[str]
     """The names of the metrics that the run would end with."""
     unused: set[str]

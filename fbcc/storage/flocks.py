@@ -30,13 +30,12 @@ def open_locked(path: Path, operation: int = fcntl.LOCK_EX) -> IO[bytes]:
 
 
 def delete_if_unlocked(path: Path) -> None:
-    """Delete a file, or raise OSError if a living process has locked it."""
-    with open_locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
+    """Delete a file, unless a living process has locked it or it cannot be deleted."""
+    with suppress(OSError), open_locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
         path.unlink()
 
 
 def delete_stale_partials(folder: Path) -> None:
     """Delete the half-written files that killed processes left in `folder`. A living writer has locked its file."""
     for path in folder.glob(PARTIAL_PATTERN):
-        with suppress(OSError):
-            delete_if_unlocked(path)
+        delete_if_unlocked(path)

@@ -47,12 +47,10 @@ def is_locked(folder: Path) -> bool:
     if not is_local(path):
         return leases.is_leased(path)
     try:
-        with path.open() as file:
+        with suppress(FileNotFoundError), path.open() as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True
-    except FileNotFoundError:
-        return False
     return False
 
 

@@ -27,16 +27,12 @@ def describe_version(about: str, model: Model, tracking_uri: str, name: str, ver
     ]
     settings = " ".join(f"{variable}={shlex.quote(value)}" for variable, value in variables.items())
     server = f"{settings} mlflow models serve -m {shlex.quote(uri)} --env-manager local"
-    return "\n\n".join(
-        [
-            about,
-            "To predict in Python, where fbcc is installed:",
-            to_code_block("\n".join(python)),
-            "To serve it:",
-            to_code_block(server),
-            f"Input: {served.INPUTS}",
-            f"Output: {served.OUTPUTS}",
-        ]
+    return (
+        f"{about}\n\n"
+        f"To predict in Python, where fbcc is installed:\n\n{to_code_block(python)}\n\n"
+        f"To serve it:\n\n{to_code_block([server])}\n\n"
+        f"Input: {served.INPUTS}\n\n"
+        f"Output: {served.OUTPUTS}"
     )
 
 
@@ -45,8 +41,8 @@ def link_to_version(name: str, version: str) -> str:
     return f"#/models/{quote(name, safe='')}/versions/{version}"
 
 
-def to_code_block(text: str) -> str:
-    return textwrap.indent(text, "    ")
+def to_code_block(lines: list[str]) -> str:
+    return textwrap.indent("\n".join(lines), "    ")
 
 
 def _remove_credentials(uri: str) -> str:

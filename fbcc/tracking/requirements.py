@@ -11,9 +11,8 @@ from importlib import metadata
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from fbcc.basics.version import __version__
+from fbcc.basics.version import PACKAGE, __version__
 
-PACKAGE = Path(__file__).parents[1]
 WHEEL = f"wheels/fbcc-{__version__}-py3-none-any.whl"
 """The path of the copy of fbcc's code within the MLflow model."""
 NEEDED_TO_PREDICT = [

@@ -30,14 +30,15 @@ def make_runs_link(store: Store, server: str, name: str | None) -> str:
     experiments = {experiment.name: experiment.experiment_id for experiment in search_all(client.search_experiments)}
     all_ids = list(experiments.values())
     query = {"workflowType": "machine_learning"}  # Otherwise the UI opens on its pages for language models.
-    if name and (run := _find_run(client, all_ids, name)):
+    can_filter = name and "'" not in name  # A quote would end the filter's string.
+    if can_filter and (run := _find_newest(client, all_ids, f"attributes.run_name = '{name}'")):
         experiment_id = run.info.experiment_id
         query |= views.make_run_query(client, run)
     elif name and name not in experiments:
         raise BadInput(
             f"there is no search, study, run or experiment {name!r}. The experiments: {', '.join(experiments)}"
         )
-    elif run := _find_newest_scored(client, [experiments[name]] if name else all_ids):
+    elif run := _find_newest(client, [experiments[name]] if name else all_ids, "metrics.seconds >= 0"):
         experiment_id = run.info.experiment_id
         query |= views.make_ranking_query(client, run)
     else:
@@ -45,15 +46,8 @@ def make_runs_link(store: Store, server: str, name: str | None) -> str:
     return f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs?{urlencode(query, quote_via=quote)}"
 
 
-def _find_newest_scored(client: MlflowClient, experiment_ids: list[str]) -> Run | None:
-    runs = client.search_runs(experiment_ids, "metrics.seconds >= 0", max_results=1)
-    return runs[0] if runs else None
-
-
-def _find_run(client: MlflowClient, experiment_ids: list[str], name: str) -> Run | None:
-    if "'" in name:  # It would end the filter's string.
-        return None
-    runs = client.search_runs(experiment_ids, f"attributes.run_name = '{name}'", max_results=1)
+def _find_newest(client: MlflowClient, experiment_ids: list[str], condition: str) -> Run | None:
+    runs = client.search_runs(experiment_ids, condition, max_results=1)
     return runs[0] if runs else None
 
 

@@ -1,1 +1,1 @@
-"""The commands that look at a whole workspace: status, results, clean and doctor."""
+"""The commands that look at a whole workspace: status, results and clean."""

@@ -4,7 +4,7 @@ A workspace may be a folder that also holds a user's own files. So every path he
 """
 
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,13 +45,11 @@ def list_spare(workspace: Workspace) -> list[Spare]:
     is_local = storage.is_local(workspace.root)
     spares = []
     if is_local:
-        spares.append(
-            _measure_spare("what killed commands left", _list_leftovers(workspace, idle), _delete_unless_held, [])
-        )
-    spares += [
-        _measure_spare(f"checkpoints of {folder.name}", _list_spare_checkpoints(folder), _retire, [folder])
-        for folder in idle
-    ]
+        leftovers = _list_leftovers(workspace, idle)
+        spares.append(_measure_spare("what killed commands left", leftovers, storage.delete_if_unlocked, []))
+    for folder in idle:
+        files = _list_spare_checkpoints(folder)
+        spares.append(_measure_spare(f"checkpoints of {folder.name}", files, _retire, [folder]))
     if idle == folders:  # Any running job may be using these.
         spares.append(_measure_spare("shared prefixes", checkpoints.list_shared(workspace.prefixes), _delete, folders))
     if idle == folders and is_local:  # With S3 the cache is this machine's, for all workspaces.
@@ -88,11 +86,9 @@ def _list_leftovers(workspace: Workspace, idle: list[Path]) -> list[Path]:
     work = {*idle, *(run.folder for folder in idle for run in walk.list_runs(folder))}
     locks = [folder / name for folder in work for name in (storage.LOCK_FILE, f"model/{storage.LOCK_FILE}")]
     locks += workspace.prefixes.glob(f"{checkpoints.SHARED_KEY}{storage.LOCK_FILE}")
-    places = [*idle, workspace.prefixes, workspace.cache]
-    partials = [
-        *workspace.root.glob(storage.PARTIAL_PATTERN),
-        *(path for place in places for path in place.rglob(storage.PARTIAL_PATTERN)),
-    ]
+    partials = list(workspace.root.glob(storage.PARTIAL_PATTERN))
+    for folder in [*idle, workspace.prefixes, workspace.cache]:
+        partials += folder.rglob(storage.PARTIAL_PATTERN)
     return sorted([*partials, *(lock for lock in locks if lock.is_file() and not lock.stat().st_size)])
 
 
@@ -120,8 +116,3 @@ def _delete(path: Path) -> None:
         storage.remove_tree(path)
     else:
         path.unlink(missing_ok=True)
-
-
-def _delete_unless_held(path: Path) -> None:
-    with suppress(OSError):
-        storage.delete_if_unlocked(path)

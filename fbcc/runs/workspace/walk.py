@@ -1,6 +1,6 @@
 """Finding the work in a workspace. This is the one reader that knows where searches and studies keep their runs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -68,7 +68,7 @@ def list_runs(folder: Path) -> list[StoredRun]:
 
 def _list_trials(search: Path) -> Iterator[StoredRun]:
     reruns = _list_begun(search, "runs/trial-*-seed-*")
-    for file in _sort(search.glob("trials/trial-*.json")):
+    for file in sorted(search.glob("trials/trial-*.json"), key=str):
         trial = storage.read_record(file)
         yield StoredRun("trial", search / "runs" / file.stem, trial)
         yield from (StoredRun("rerun", rerun, trial) for rerun in reruns if rerun.name.startswith(f"{file.stem}-"))
@@ -81,8 +81,4 @@ def _list_seeds(study: Path) -> list[StoredRun]:
 
 
 def _list_begun(root: Path, pattern: str) -> list[Path]:
-    return [file.parent for file in _sort(root.glob(f"{pattern}/{IDENTITY}"))]
-
-
-def _sort(paths: Iterable[Path]) -> list[Path]:
-    return sorted(paths, key=str)
+    return [file.parent for file in sorted(root.glob(f"{pattern}/{IDENTITY}"), key=str)]
