@@ -8,19 +8,19 @@ PIP_SOURCES = $(BIN)/pip config list | awk -F "'" '\
 	sub(/^[^.]*[.]/, "", $$1) && $$1 ~ /^(index-url|extra-index-url|find-links)=/ && !seen[$$1]++ \
 	{ for (i = split($$2, places, / +|\\n/); i; i--) if (places[i]) print "--" $$1 places[i] }'
 
-# uv compiles no bytecode, so Python must be allowed to keep what it compiles.
+# Python compiles only what it imports, which is quickest. Where it may not keep the result, uv compiles everything.
+UV_OPTIONS := --python .venv --index-strategy unsafe-best-match $(if $(PYTHONDONTWRITEBYTECODE),--compile-bytecode)
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-without-lint test-cluster test-cluster-ci servers quick lint install
 
 install: $(INSTALLED)
 
-# uv is several times as fast as pip. pip takes over where only it can reach the packages, such as behind a proxy.
+# uv is faster than pip. pip takes over where only it can reach the packages, such as behind a proxy.
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet uv
-	$(BIN)/uv pip install --python .venv --index-strategy unsafe-best-match $$($(PIP_SOURCES)) $(PACKAGES) || \
-		$(BIN)/pip install $(PACKAGES)
+	$(BIN)/uv pip install $(UV_OPTIONS) $$($(PIP_SOURCES)) $(PACKAGES) || $(BIN)/pip install $(PACKAGES)
 	touch $@
 
 demo: $(INSTALLED)
