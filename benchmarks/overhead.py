@@ -17,10 +17,10 @@ from pathlib import Path
 STARTED = time.time()
 
 import psutil  # noqa: E402
+import yaml  # noqa: E402
 from safetensors import safe_open  # noqa: E402
 
 import fbcc  # noqa: E402
-from fbcc.config.reading import parse_overrides  # noqa: E402
 from fbcc.networks.backbone import Backbone  # noqa: E402
 
 SECONDS_BETWEEN_SAMPLES = 5
@@ -66,7 +66,8 @@ def count_seconds(events):
 
 def main(source, words, workspace):
     meter, cores = Meter(), os.cpu_count()
-    summary = fbcc.tune(source, parse_overrides(words), workspace=workspace)
+    settings = {key: yaml.safe_load(value) for key, value in (word.split("=", 1) for word in words)}
+    summary = fbcc.tune(source, settings, workspace=workspace)
     seconds = time.time() - STARTED - meter.embedding_seconds
 
     runs = {run.name: read_events(run) for run in Path(summary["folder"]).glob("runs/*")}

@@ -51,6 +51,7 @@ del sys.modules["ray"]
 # Each of these remembers its result.
 version.code_version()
 version.learning_digest()
+sys.modules["fbcc.runs.archive"].list_versions()
 sys.modules["sklearn.datasets"].load_digits()
 
 VARIABLES = {name: value for name, value in os.environ.items() if name not in _given}

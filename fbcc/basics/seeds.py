@@ -23,5 +23,7 @@ def generator(*name: int | str, device: torch.device | str = "cpu") -> torch.Gen
 def seeded(*name: int | str) -> Iterator[None]:
     """Seed torch's global stream, for code that takes no generator: weight initialisation and dropout."""
     with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
-        torch.manual_seed(derive(*name))
+        # `torch.manual_seed` formats a stack trace for each kind of device that is absent.
+        seed = torch.manual_seed if torch.cuda.is_available() else torch.default_generator.manual_seed
+        seed(derive(*name))
         yield

@@ -6,7 +6,7 @@ Loading it runs no code from the folder.
 import hashlib
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -36,10 +36,11 @@ TENSOR_FILE = re.compile(rf"({'|'.join(KINDS)})-[0-9a-f]{{12}}\.safetensors")
 WAY_OUT = "Put back a copy of it, or learn the model again in a new folder"
 
 
-def save(model: Model, folder: Path) -> None:
+def save(model: Model, folder: Path, siblings: Iterable[Path] = ()) -> None:
     """Store a model in a folder that the caller has to itself.
 
     Replacing the index is the only step that changes the model, so an interrupted save leaves the old one.
+    If one of the `siblings` has the same backbone, the two share its file on disk.
     """
     files: dict[str, bytes] = {}
 
@@ -66,7 +67,7 @@ def save(model: Model, folder: Path) -> None:
     listed = _list_tensor_files(folder / INDEX) | _list_tensor_files(folder / PENDING) | needed
     storage.write(folder / PENDING, "\n".join(sorted(listed)))
     if model.backbone:
-        model.backbone.save(folder / str(backbone_file))
+        model.backbone.save(folder / str(backbone_file), (sibling / str(backbone_file) for sibling in siblings))
     for name, content in files.items():
         if not ((folder / name).exists() and (folder / name).read_bytes() == content):
             storage.write(folder / name, content)

@@ -1,6 +1,7 @@
 """A backbone: the frozen network that may stand in front of a method, and turn its images into rows."""
 
 import hashlib
+from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Self
@@ -55,8 +56,10 @@ class Backbone:
         """A digest that is equal for backbones that give the same features."""
         return hashlib.sha256(f"{self.network!r} {self.checksum}".encode()).hexdigest()
 
-    def save(self, file: Path) -> None:
-        """Write the weights, unless `file` holds them already."""
+    def save(self, file: Path, copies: Iterable[Path] = ()) -> None:
+        """Write the weights, unless `file` holds them already, or can link to one of the `copies` that may exist."""
+        if storage.is_local(file) and not file.exists() and (copy := next(filter(Path.exists, copies), None)):
+            storage.link_or_copy(copy, file)
         content = serialise(self.network.state_dict())
         if not (file.exists() and file.read_bytes() == content):
             storage.write(file, content)
@@ -82,7 +85,7 @@ class StoredBackbone(Backbone):
         self.file, self.checksum = file, backbone.checksum
         self.width, self.parameter_count, self.bytes = backbone.width, backbone.parameter_count, backbone.bytes
 
-    def save(self, file: Path) -> None:
+    def save(self, file: Path, copies: Iterable[Path] = ()) -> None:
         storage.link_or_copy(self.file, file)
 
 

@@ -11,6 +11,7 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -44,7 +45,7 @@ class Archive:
 
     @classmethod
     def collect(cls, settings_files: Iterable[UserFile], configs: Sequence[Config]) -> "Archive":
-        archive = cls({VERSIONS_FILE: _list_versions().encode()})
+        archive = cls({VERSIONS_FILE: list_versions().encode()})
         for source in dict.fromkeys(source for config in configs for source in config.plugins):
             if code := plugins.get_source_files(source):
                 archive.sources[source] = archive._add(code)
@@ -149,8 +150,10 @@ def _to_archived_path(upload: Path, folder: Path) -> Path:
     return folder / ARCHIVE_FOLDER / DATA_FOLDER / str(upload.relative_to(Path.cwd()))
 
 
-def _list_versions() -> str:
+@cache
+def list_versions() -> str:
     """Pin every package, for `pip install --constraint`. fbcc is only a comment: an index could hold someone else's."""
-    installed = {package.name: package.version for package in metadata.distributions() if package.name != "fbcc"}
+    packages = (package.metadata for package in metadata.distributions())  # Each access would parse it again.
+    installed = {package["Name"]: package["Version"] for package in packages if package["Name"] != "fbcc"}
     pins = [f"{name}=={version.partition('+')[0]}" for name, version in sorted(installed.items())]
     return "\n".join([f"# fbcc {code_version()}, on Python {platform.python_version()}", *pins, ""])

@@ -117,7 +117,7 @@ class Run:
             if placement.workers:  # They trained copies of the model.
                 reached.restore(model, stream)
             if not has_model:  # A whole model is never replaced, because its user may have curated it.
-                model_folder.save(model, self.folder / "model")
+                model_folder.save(model, self.folder / "model", self._find_sibling_models())
         except Pruned:
             raise
         except Exception as error:
@@ -135,6 +135,9 @@ class Run:
 
     def has_tasks_left(self, stream: Stream) -> bool:
         return not (self._has_last_checkpoint(stream) or self._has_model())
+
+    def _find_sibling_models(self) -> Iterator[Path]:
+        yield from self.folder.parent.glob("*/model")
 
     def _has_model(self) -> bool:
         return self.is_finished and model_folder.is_whole(self.folder / "model")

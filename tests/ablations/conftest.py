@@ -15,7 +15,7 @@ def load(tmp_path):
         if "\n" in source:
             (tmp_path / "study.yaml").write_text(source)
             source = str(tmp_path / "study.yaml")
-        small = [word for word in TINY if not word.startswith(("data.tasks", "scoring.", "methods."))]
+        small = [word for word in TINY if not word.startswith(("data.tasks", "scoring."))]
         return loading.load(source, parse_overrides([*small, *words]), Streams(Workspace(tmp_path)))
 
     return load

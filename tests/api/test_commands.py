@@ -29,11 +29,11 @@ def test_results_has_one_typed_row_for_each_run(tmp_path):
 def test_divergence_on_a_worker_of_the_users_own_ray_is_named_and_leaves_that_ray_running_and_free(cli, shared_ray):
     done = cli.python(f"""
 import os, fbcc, pytest, ray
-from fbcc.config.reading import read_words
+from fbcc.config.reading import parse_overrides
 
 ray.init(os.environ.pop("RAY_ADDRESS"), log_to_driver=False)
 with pytest.raises(fbcc.RunFailed) as failure:
-    fbcc.train("digits", read_words({TINY!r}) | {{"method.weights.clustering": 1e39, "scale.workers": 1}})
+    fbcc.train("digits", parse_overrides({TINY!r}) | {{"method.weights.clustering": 1e39, "scale.workers": 1}})
 print(failure.value)
 assert ray.is_initialized()
 assert ray.get(ray.remote(num_cpus=2)(lambda: 7).remote(), timeout=120) == 7

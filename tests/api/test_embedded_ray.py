@@ -32,13 +32,13 @@ space: {method.weights.flat: {log: [0.1, 10]}, data.seed: [0, 1, 2]}
 # Like a notebook's cells, it has no file.
 PROGRAM = f"""
 import json, os, fbcc
-from fbcc.config.reading import read_words
+from fbcc.config.reading import parse_overrides
 
 @fbcc.loss("flat")
 def flat(step):
     return step.features.square().mean()
 
-tiny = read_words({TINY!r})
+tiny = parse_overrides({TINY!r})
 search = fbcc.tune("search.yaml", tiny | {{"data.tasks": 2}})
 run = fbcc.train("digits", tiny | {{"plugins": "method.py", "method.name": "simclr", "scale.workers": {WORKERS}}})
 with open("outcome.json", "w") as file:

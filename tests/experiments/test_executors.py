@@ -36,7 +36,8 @@ def run_study(tmp_path_factory, weights_file):
         (folder / "spied").mkdir(parents=True)
         (folder / "spy.py").write_text(SPY.format(folder=str(folder / "spied")))
         settings = frozen_teacher(weights_file) | {"method.name": "fbcc", "plugins": [folder / "spy.py"]}
-        settings |= {"data": {"path": photos, "tasks": 2, "size": 32, "holdout": 0.4}, "train.epochs": 3}
+        settings |= {"data": {"path": photos, "tasks": 2, "size": 32, "holdout": 0.4}, "train.epochs": 10}
+        settings |= {"method.assignment": "heads"}
         settings |= {"method.weights.spy": 1, "scale": scale | {"cpus": 1}, "tracking.enabled": False, "name": "s"}
         study = fbcc.ablate(STUDY, settings, workspace=folder)
         search = json.loads((folder / "searches/s.tuned/result.json").read_text())

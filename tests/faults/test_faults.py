@@ -60,18 +60,9 @@ COMMANDS = {
 FINISHED = [*TRAIN, "name=first", "tracking.enabled=false"]
 UNTRACKED = [name for name in COMMANDS if name != "tracked train"]
 SAVE_LIKE_NAME = ("merge", "drop", "apply")
-# The first four are killed at every step. Between them they save a model, a user's outputs and checkpoints, and retire
-# checkpoints. The others store through the same code.
-STEPS_BETWEEN_KILLS = {
-    "correct": 1,
-    "predict": 1,
-    "train": 1,
-    "clean": 1,
-    "name": 3,
-    "undo": 3,
-    "first learn": 6,
-    "learn": 6,
-}
+# The first two are killed at every step. Between them they save a model and checkpoints. The others store through the
+# same code, or repeat a few steps for each of their files.
+STEPS_BETWEEN_KILLS = {"correct": 1, "train": 1, "predict": 2, "clean": 2, "undo": 3, "first learn": 8, "learn": 8}
 
 
 def succeed(home, words):

@@ -82,9 +82,9 @@ def test_a_plug_in_that_is_named_as_a_module_is_kept_too(cli, project, tmp_path)
 import json, sys
 sys.path.insert(0, {str(project)!r})
 import fbcc
-from fbcc.config.reading import read_words
+from fbcc.config.reading import parse_overrides
 own = {{"plugins": ["helpers.loss"], "method.weights.mine": 2}}
-print(json.dumps(fbcc.train("digits", read_words({WORDS!r}) | own)))
+print(json.dumps(fbcc.train("digits", parse_overrides({WORDS!r}) | own)))
 """
     first = json.loads(cli.python(program, cwd=project).stdout)
     shutil.rmtree(project / "helpers")

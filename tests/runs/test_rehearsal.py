@@ -27,7 +27,8 @@ def test_it_names_the_metrics_that_the_run_ends_with(words, tmp_path):
     [
         ("", {"teacher.stem", "clustering.fineness"}, {"method.students", "method.lr.teacher", *TRAINING}),
         ("data.tasks=[2]", {"teacher.stem"}, {"method.lr.first_teacher", "method.weights.distillation"}),
-        ("method.weights.distillation=0", {"method.students"}, {"method.weights.distillation"}),
+        ("method.weights.distillation=0 method.anchors=false", {"method.students"}, {"method.weights.distillation"}),
+        ("method.weights.distillation=0", set(), {"method.students"}),  # They still describe the carried clusters.
         ("method.distill_from=teacher method.assignment=heads", {"method.student", "method.lr.student"}, set()),
         ("data.recurring=1", {"clustering.fineness"}, {"clustering.smallest"}),
         ("data.clusters=auto", set(), {"clustering.fineness"}),

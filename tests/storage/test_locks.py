@@ -35,7 +35,7 @@ with storage.{context}(pathlib.Path(sys.argv[1])):
 
 
 def test_a_lock_ends_with_its_process_and_asking_does_not_disturb_it(tmp_path):
-    with killed_within("exclusive", tmp_path):
+    with killed_within("lock_for_writing", tmp_path):
         assert storage.is_locked(tmp_path)
         with pytest.raises(InUse), storage.lock_for_writing(tmp_path):
             pass
@@ -53,7 +53,7 @@ def test_asking_creates_nothing(tmp_path):
 
 
 def test_readers_share_a_folder_and_keep_a_writer_out(tmp_path):
-    with killed_within("reading", tmp_path):
+    with killed_within("lock_for_reading", tmp_path):
         with storage.lock_for_reading(tmp_path):
             assert not storage.is_locked(tmp_path)
         with pytest.raises(InUse), storage.lock_for_writing(tmp_path):
@@ -87,7 +87,7 @@ def test_writers_never_overlap_although_each_deletes_the_lock_file(tmp_path):
 
 
 def test_a_half_written_file_is_deleted_only_once_its_writer_is_dead(tmp_path):
-    with killed_within("replacing", tmp_path / "unfinished"):
+    with killed_within("open_atomic", tmp_path / "unfinished"):
         storage.write(tmp_path / "other", "text")
         assert len(list(tmp_path.glob(f".*{storage.PARTIAL_SUFFIX}"))) == 1
     storage.write(tmp_path / "other", "text")

@@ -107,7 +107,7 @@ print(fbcc.__file__)
 
 
 def test_a_run_that_is_registered_under_a_second_name_is_the_champion_there(models, store):
-    ours, theirs = (store.new_run("twice", name).info.run_id for name in ("ours", "theirs"))
+    ours, theirs = (store.create_run("twice", name, {}).info.run_id for name in ("ours", "theirs"))
     store.client.create_registered_model("second")
     store.client.create_model_version("second", store.client.get_run(theirs).info.artifact_uri, theirs)
     for name in ("first", "second"):
