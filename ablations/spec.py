@@ -39,13 +39,13 @@ class Variant:
             config = study.config(study.plan.get_variant_layer(name) | changes)
         except BadInput as error:
             raise BadInput(f"in the variant {name}: {error}") from error
-        stream, refusal = streams.load(config), None
+        tasks, refusal = streams.count_tasks(config), None
         try:
-            checks.check_run(config, stream)
+            checks.check_run(config, streams)
         except BadInput as error:
             refusal = str(error)
         key = study.make_key(config, streams)
-        return cls(name, changes, config, refusal, levels, key, key.digest_prefix(len(stream.tasks)))
+        return cls(name, changes, config, refusal, levels, key, key.digest_prefix(tasks))
 
     @property
     def label(self) -> str:

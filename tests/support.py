@@ -56,8 +56,12 @@ def tiny(*words):
     return make_config(load_preset("digits"), parse_overrides([*TINY, *words]))
 
 
+def new_streams():
+    return Streams(Workspace(Path(tempfile.gettempdir(), "fbcc-tests")))
+
+
 def stream_of(config):
-    return Streams(Workspace(Path(tempfile.gettempdir(), "fbcc-tests"))).load(config)
+    return new_streams().load(config)
 
 
 def frozen_teacher(weights_file):

@@ -66,6 +66,6 @@ def _draw_stand_ins(search: Search, streams: Streams) -> list[Flat]:
         chosen = search.space.suggest(study.ask(), search.base.flat())
         with suppress(BadInput):
             config = search.config(chosen)
-            checks.check_run(config, streams.load(config))
+            checks.check_run(config, streams)
             stand_ins.append(chosen)
     return stand_ins

@@ -80,7 +80,7 @@ class Exploration:
     def _start(self, trial: Trial) -> None:
         try:
             run = self.search.plan_run(trial, self.experiment)
-            self.search.require_within_limits(run.config, self.experiment.streams.load(run.config))
+            self.search.require_within_limits(run.config, self.experiment.streams)
         except BadInput as refusal:
             self._record(trial, "rejected", str(refusal))
             return

@@ -42,8 +42,7 @@ def load(source: Source, overrides: Flat, streams: Streams, study: Spec | None =
     if settings.sampler == "grid":
         space.require_grid()
 
-    stream = streams.load(spec.base)
-    checks.check_run(spec.base, stream)
+    checks.check_run(spec.base, streams)
     metrics = streams.preview(spec.base).metrics
     recording_folder = Path() if "follow" in overrides else file.folder
     start_from = settings.start_from
@@ -53,7 +52,7 @@ def load(source: Source, overrides: Flat, streams: Streams, study: Spec | None =
         space=space,
         objectives=_resolve_objectives(settings.objective, metrics, spec.plan),
         limits=_resolve_limits(limits, metrics),
-        tasks=len(stream.tasks),
+        tasks=streams.count_tasks(spec.base),
         begun=trial_files.load(workspace.search_folder(spec.name)),
         warm_start=WarmStart.load(start_from, workspace) if start_from not in (None, spec.name) else None,
         recording=SearchRecording.read(recording_folder / settings.follow) if settings.follow else None,
@@ -62,7 +61,7 @@ def load(source: Source, overrides: Flat, streams: Streams, study: Spec | None =
         _require_effect(search, streams)
     for config in search.list_corners():
         if config.plugin_names() != spec.base.plugin_names():
-            checks.check_run(config, streams.load(config))
+            checks.check_run(config, streams)
     if not study:
         checks.warn_of_unweighted_losses(search.list_corners())
     return search

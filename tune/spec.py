@@ -11,7 +11,6 @@ from typing import Any
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.config.keys import Flat
-from fbcc.data.stream import Stream
 from fbcc.evaluation import results
 from fbcc.experiments.experiment import Experiment
 from fbcc.experiments.spec import DEFAULT_RESERVE, Spec
@@ -125,9 +124,9 @@ class Search(Spec):
             config, f"runs/{name}", tags, experiment.mlflow_id, shares_prefixes=self.shares_prefixes
         )
 
-    def require_within_limits(self, config: Config, stream: Stream) -> None:
+    def require_within_limits(self, config: Config, streams: Streams) -> None:
         """Refuse a trial that breaks a limit, or that cannot train at all."""
-        counts = {f"parameters/{part}": count for part, count in checks.check_run(config, stream).items()}
+        counts = {f"parameters/{part}": count for part, count in checks.check_run(config, streams).items()}
         for name, limit in self.limits.items():
             if counts.get(name, 0) > limit:
                 raise BadInput(f"{name} is {counts[name]:,}, over the limit of {limit:,.0f}")

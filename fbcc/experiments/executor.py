@@ -78,9 +78,7 @@ def attempt(job: Job, placement: Placement, observe: Observer) -> Ending:
     """Execute a job in this process. An error ends only that job."""
     if placement.workers <= 1:
         placement = placement._replace(workers=0)  # A lone worker is this process, which saves starting Ray Train.
-        # Training imports these on first use, which would add seconds to one run of a comparison.
-        import sklearn.cluster  # noqa: F401
-        import torch._dynamo  # noqa: F401
+        import_libraries()
     try:
         require_visible(job.home)
         with limit_threads(placement.cpus), job.run.lock(job.key):
@@ -90,6 +88,12 @@ def attempt(job: Job, placement: Placement, observe: Observer) -> Ending:
     except Exception as error:
         return describe_failure(error)
     return Ending("complete")
+
+
+def import_libraries() -> None:
+    """Import what training would on first use, which would add seconds to one run of a comparison."""
+    import sklearn.cluster  # noqa: F401
+    import torch._dynamo  # noqa: F401
 
 
 def describe_failure(error: BaseException) -> Ending:

@@ -1,8 +1,10 @@
 """The process in which Ray Tune runs one job after another. It imports neither MLflow nor Optuna."""
 
+import gc
 import threading
 import time
 from dataclasses import dataclass, field, replace
+from functools import cache
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -10,7 +12,7 @@ import ray
 from ray.tune import Trainable
 
 from fbcc.data.table import Table
-from fbcc.experiments.executor import Ending, Job, attempt, describe_failure
+from fbcc.experiments.executor import Ending, Job, attempt, describe_failure, import_libraries
 from fbcc.runs.run import Pruned
 from fbcc.training.events import Event, TaskDone
 
@@ -23,6 +25,13 @@ class Report:
 
     events: list[Event] = field(default_factory=list)
     ending: Ending | None = None
+
+
+@cache
+def _warm_up() -> None:
+    """Import everything, and keep the collector from ever visiting it again."""
+    import_libraries()
+    gc.freeze()
 
 
 class Worker(Trainable):
@@ -69,6 +78,8 @@ class Worker(Trainable):
     def _run(self, order: ray.ObjectRef) -> None:
         try:
             job, placement = ray.get(order)
+            if placement.workers == 1:
+                _warm_up()
             ending = attempt(_fetch_tables(job), placement, self._observe)
         except BaseException as error:  # Such as a plug-in's import that this node lacks, or its call to sys.exit.
             ending = describe_failure(error)

@@ -13,17 +13,20 @@ from fbcc.model.settings import ModelSettings
 from fbcc.runs import plugin_metrics
 from fbcc.runs.config import Config
 from fbcc.runs.rehearsal import rehearse
+from fbcc.runs.streams import Streams
 
 log = logging.getLogger(__name__)
 
 
-def check_run(config: Config, stream: Stream) -> dict[str, int]:
-    """Refuse what cannot train on `stream`. Returns the parameter counts that the run would end with."""
+def check_run(config: Config, streams: Streams) -> dict[str, int]:
+    """Refuse a run that cannot train on its data. Returns the parameter counts that it would end with."""
+    stream = streams.index(config).positions
     plugin_metrics.require_working()
     require_work_for_each_worker(config, min(len(task.inputs) for task in stream.tasks))
     with _blame_plugins(config, "cannot build a model with the {}"):
         model = Model.new(config.planned_for(stream), stream.shape)
-        rehearse_plugins(model, stream)
+        if config.plugin_names():  # Only this needs the images, and loading them may copy them all.
+            rehearse_plugins(model, streams.load(config))
         for task in stream.tasks:
             model.start_task(task.clusters)
         return model.end_task().count_parameters_by_role()

@@ -130,8 +130,9 @@ def _probe_mlflow(config: Config, workspace: Workspace) -> str:
 
 
 def _probe_data(config: Config, workspace: Workspace) -> str:
-    stream = Streams(workspace).load(config)
-    checks.check_run(config, stream)
+    streams = Streams(workspace)
+    checks.check_run(config, streams)
+    stream = streams.load(config)
     images = sum(len(task.inputs) for task in stream.tasks)
     return f"read {images:,} images of {config.data.name} in {len(stream.tasks)} tasks, and built the model"
 

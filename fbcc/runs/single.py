@@ -51,7 +51,7 @@ def load(source: Source, overrides: Flat, streams: Streams) -> Single:
     config = plans.configure(plan, written)
     name = name or generate_name(config.data.name)
     config = config.model_copy(update={"name": name})
-    checks.check_run(config, streams.load(config))
+    checks.check_run(config, streams)
     checks.warn_of_unweighted_losses([config])
     run, key = Run(config, workspace.run_folder(name)), streams.make_key(config)
     key.require_match(run.folder)

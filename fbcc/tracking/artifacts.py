@@ -1,8 +1,10 @@
 """The files of a finished run in MLflow: its config, score table, heat maps and servable model."""
 
+import json
 from typing import Any
 
 import pandas as pd
+from mlflow.utils.mlflow_tags import MLFLOW_LOGGED_ARTIFACTS
 
 from fbcc import storage
 from fbcc.evaluation.plots import draw_heat_map
@@ -23,9 +25,10 @@ def log_run_files(store: Store, run_id: str, record: RunRecord, scores: dict[str
             picture.write_bytes(draw_heat_map(protocol, score["matrix"]))
         if record.with_model:
             served.package(record.folder / "model", scratch / "model")
+        _tabulate_scores(scores).to_json(scratch / SCORE_TABLE, orient="split", index=False)
         store.client.log_artifacts(run_id, str(scratch))
-    if SCORE_TABLE not in {file.path for file in store.client.list_artifacts(run_id)}:  # `log_table` appends.
-        store.client.log_table(run_id, _tabulate_scores(scores), SCORE_TABLE)
+    # This is what `log_table` stores. It would append to an earlier try's table, and takes four more calls.
+    store.client.set_tag(run_id, MLFLOW_LOGGED_ARTIFACTS, json.dumps([{"path": SCORE_TABLE, "type": "table"}]))
 
 
 def _tabulate_scores(scores: dict[str, Any]) -> pd.DataFrame:

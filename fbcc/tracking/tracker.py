@@ -1,7 +1,9 @@
 """Calling `sync` from a thread, so that a slow or absent store never holds training up."""
 
 import logging
+import math
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,6 +18,8 @@ from fbcc.tracking.sync import sync
 log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_SYNCS = 3  # Not 5, at which MLflow's server closes an idle connection.
+SECONDS_UNSEEN = 10
+"""A run appears once it has ended or is this old. Sending a short run in one piece takes far less time."""
 
 
 class Tracker:
@@ -46,7 +50,7 @@ class Tracker:
             for record in self._list_unsent():
                 if record.state == "interrupted":  # First, because `ray job stop` allows only three seconds.
                     sync(self.store, replace(record, history=()))
-            self._send()
+            self._send(started_before=math.inf)
 
     @contextmanager
     def open_parent(self, record: RunRecord) -> Iterator[str | None]:
@@ -71,14 +75,16 @@ class Tracker:
         while not self._closing.wait(SECONDS_BETWEEN_SYNCS):
             try:
                 with self._sending:
-                    self._send()
+                    self._send(started_before=time.time() - SECONDS_UNSEEN)
             except Exception as error:  # Whatever the store does, training goes on.
                 if not has_warned:
                     log.warning("MLflow is not answering. Training goes on, and it will catch up. %s", error)
                 has_warned = True
 
-    def _send(self) -> None:
+    def _send(self, started_before: float) -> None:
         for record in self._list_unsent():
+            if record.state == "running" and record.started > started_before:
+                continue
             try:
                 sync(self.store, record)
             except Exception:

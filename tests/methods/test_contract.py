@@ -15,7 +15,7 @@ from fbcc.training import checkpoints
 from fbcc.training.events import EpochDone, TaskDone
 from fbcc.training.summary import summarise
 from tests.methods.variants import ONLY_ON_ROWS, VARIANTS
-from tests.support import Stop, scored_samples, stream_of, tiny, train, untimed, weights
+from tests.support import Stop, new_streams, scored_samples, stream_of, tiny, train, untimed, weights
 
 KEEP_NO_IMAGES = ("fbcc", "pixels", "kmeans", "cc", "cassle", "stam", "joint", *ONLY_ON_ROWS)
 
@@ -109,4 +109,4 @@ def test_the_stored_model_predicts_as_it_was_scored_and_learns_on(run):
 def test_stam_refuses_several_workers_with_the_reason():
     config = tiny("method.name=stam", "scale.workers=2")
     with pytest.raises(BadInput, match=r"stam cannot use scale.workers=2: each image changes the memory"):
-        checks.check_run(config, stream_of(config))
+        checks.check_run(config, new_streams())

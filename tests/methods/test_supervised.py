@@ -27,7 +27,7 @@ from fbcc.training.summary import summarise
 from tests.losses.test_supervised import literal_supcon
 from tests.methods.test_rivals import in_task_2, step
 from tests.methods.variants import ON_PIXELS
-from tests.support import CPU, stream_of, tiny, train, weights
+from tests.support import CPU, new_streams, stream_of, tiny, train, weights
 
 QUICK = "method.probe_epochs=1"
 
@@ -275,7 +275,7 @@ def test_exemplars_are_as_balanced_as_the_classes_allow(size, tasks):
 )
 def test_refusals(words, message):
     with pytest.raises(BadInput, match=message):
-        checks.check_run(config := tiny(*words), stream_of(config))
+        checks.check_run(tiny(*words), new_streams())
 
 
 def test_a_method_brings_its_published_schedule_unless_one_is_given():

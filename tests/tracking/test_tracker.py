@@ -1,4 +1,3 @@
-import json
 import math
 import shutil
 import time
@@ -63,9 +62,9 @@ def test_a_history_that_is_sent_again_is_stored_once(store, track, history):
 
 def test_a_run_that_is_recorded_again_keeps_one_table_of_its_scores(store, track, history, tmp_path):
     track(history, "complete")
+    track(history, "running")
     run = store.client.get_run(track(history, "complete"))
-    store.client.download_artifacts(run.info.run_id, "scores.json", str(tmp_path))
-    table = json.loads((tmp_path / "scores.json").read_text())
+    table = store.client.load_table(run.info.experiment_id, "scores.json", [run.info.run_id]).to_dict("split")
     assert table["columns"] == ["protocol", "after_task", "task", "score"]
     known = [row[1:] for row in table["data"] if row[0] == "known"]
     assert [row[:2] for row in known] == [[1, 1], [2, 1], [2, 2], [3, 1], [3, 2], [3, 3]]
