@@ -19,9 +19,14 @@ def spy(step):
     note.write_text(json.dumps([name for name in ("timm", "mlflow", "optuna") if name in sys.modules]))
     return 0 * step.features.mean()
 """
-# With no weight on clustering a head learns nothing, so that such a trial is pruned.
-SPACE = {"method.weights.clustering": [1, 0], "method.student": ["tiny", "linear", "low_rank"]}
-SEARCH = {"sampler": "grid", "space": SPACE, "select": {"top": 1, "seeds": 2, "rounds": 2}, "prune.first_task": 1}
+# The features tell the kinds apart. A head learns nothing in so few steps, so that its trials are pruned.
+SEARCH = {
+    "method.split": "features",
+    "sampler": "grid",
+    "space": {"method.split": ["features", "head"], "method.student": ["tiny", "linear", "low_rank"]},
+    "select": {"top": 1, "seeds": 2, "rounds": 2},
+    "prune.first_task": 1,
+}
 STUDY = {"base": "features", "seeds": 2, "variants": {"tuned": {"search": SEARCH}, "plain": {}}}
 
 
@@ -36,8 +41,7 @@ def run_study(tmp_path_factory, weights_file):
         (folder / "spied").mkdir(parents=True)
         (folder / "spy.py").write_text(SPY.format(folder=str(folder / "spied")))
         settings = frozen_teacher(weights_file) | {"method.name": "fbcc", "plugins": [folder / "spy.py"]}
-        settings |= {"data": {"path": photos, "tasks": 2, "size": 32, "holdout": 0.4}, "train.epochs": 10}
-        settings |= {"method.assignment": "heads"}
+        settings |= {"data": {"path": photos, "tasks": 2, "size": 32, "holdout": 0.4}, "train.epochs": 2}
         settings |= {"method.weights.spy": 1, "scale": scale | {"cpus": 1}, "tracking.enabled": False, "name": "s"}
         study = fbcc.ablate(STUDY, settings, workspace=folder)
         search = json.loads((folder / "searches/s.tuned/result.json").read_text())
