@@ -24,7 +24,7 @@ from fbcc.training import checkpoints
 log = logging.getLogger(__name__)
 
 # Overheads, in units of the time that a new process takes to import torch. That follows the machine's speed.
-START, RAY, TRAIN_WORKERS, TRACKING, TRACKED_RUN, REPORT = 4, 9, 8, 3, 0.8, 2
+START, RAY, TRAIN_WORKERS, TRACKING, TRACKED_RUN, REPORT = 4, 9, 8, 3, 0.2, 2
 
 
 class Allowance(NamedTuple):
