@@ -113,11 +113,11 @@ def assert_repeats_probabilities(actual, recorded, *, tolerance=0.01):
     assert_exact_on_recording_machine(actual.tolist(), recorded)
 
 
-def assert_repeats_answers(model, queries, recorded):
+def assert_repeats_answers(model, queries, recorded, *, trained_tolerance=0.1):
     """The model has just been changed as the one was whose answers format 3 recorded."""
     assert model.classes_.tolist() == recorded["classes"]
     assert_holds(model.info(), only(recorded["info"], "method", "tasks", "parameters", "clusters"))
-    tolerance = 0.1 if recorded["info"]["method"] == "fbcc" else 0.01
+    tolerance = trained_tolerance if recorded["info"]["method"] == "fbcc" else 0.01
     assert_repeats_probabilities(model.predict_proba(queries), recorded["probabilities"], tolerance=tolerance)
 
 

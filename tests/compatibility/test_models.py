@@ -168,4 +168,7 @@ def test_the_commands_that_made_a_curated_model_make_it_again(version, name, hom
     shutil.rmtree(f"models/{name}")
     for step in steps_of(version, name)[0]:
         home_cli.run(*words_in(home, step["words"]))
-        assert_repeats_answers(ContinualClusterer.load(f"models/{name}"), queries_for(name), step)
+        model = ContinualClusterer.load(f"models/{name}")
+        # Rounding adds up over tasks. On a Xeon, format 3's own release is 0.3 from its record after the second.
+        tolerance = 0.1 if model.info()["tasks"] == 1 else 0.5
+        assert_repeats_answers(model, queries_for(name), step, trained_tolerance=tolerance)

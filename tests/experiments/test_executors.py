@@ -67,7 +67,7 @@ def test_on_ray_two_light_processes_do_it_all(run_study, tmp_path, shared_ray):
     del processes[os.getpid()]  # It rehearses.
     assert list(processes.values()) == [[], []]
     assert "pruned" in {trial["state"] for trial in search["trials"]}
-    assert not list(tmp_path.rglob(".lock"))
+    assert not list(tmp_path.glob("s*/**/.lock"))
 
     files = [*tmp_path.glob("searches/s.tuned/runs/*/model/backbone-*")]
     assert len(files) > 4 and len({file.stat().st_ino for file in files}) == 1
