@@ -12,7 +12,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from fbcc import ContinualClusterer
+from fbcc import ContinualClusterer, storage
 from tests.cluster.gate import PLUGIN, Gate, gated
 from tests.cluster.servers import stored
 from tests.support import LOCAL, ROOT, TINY, write_pictures
@@ -123,7 +123,9 @@ def test_a_search_and_a_study_are_stopped_and_resume(rig, tmp_path):
         return {kind: rig.submit(*words, **gates[kind].variables) for kind, words in commands.items()}
 
     def results(kind):
-        return {str(file): file.read_bytes() for file in folders[kind].glob("*/*/result.json")}
+        """Without the id in MLflow, which a short run gets only after it has ended."""
+        records = {str(file): storage.read_record(file) for file in folders[kind].glob("*/*/result.json")}
+        return {name: repr(record | {"run_id": None}) for name, record in records.items()}
 
     gates["search"].close_at(folders["search"] / "runs/trial-001/checkpoints/task-*")
     gates["study"].close_at(folders["study"] / "*/*/result.json")
