@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 
 from fbcc.basics.wording import format_count
-from fbcc.evaluation.results import format_metric, is_score, metric_sign, to_better_or_worse
-from fbcc.evaluation.statistics import Difference
+from fbcc.evaluation.results import describe_margin, format_metric, is_score, to_better_or_worse
+from fbcc.evaluation.verdicts import Difference
 from fbcc.experiments.glossary import make_background_sections
 from fbcc.experiments.report import Document
 
-from . import plots, tables
+from . import notes, plots, tables
 from .effects import Effect, find_varied_factors, main_effects
-from .report import Report
+from .report import Outcome, Report
 from .winner import Explanation
 
 
@@ -18,20 +18,15 @@ def build_document(
     report: Report, explanation: Explanation | None = None, repeat_section: Mapping[str, dict[str, str]] = {}
 ) -> Document:
     study = report.study
-    changes = {
-        variant.name: " ".join(f"{key}={value}" for key, value in variant.changes.items()) or "nothing"
-        for variant in study.variants
-    }
     runs = [result for outcome in report.outcomes for result in outcome.finished.values()]
     lists = {**repeat_section, **make_background_sections(study.metrics, study.command, runs)}
-    lists["What each variant changes"] = changes
     outcome = explanation.write_sentences() if explanation else write_conclusions(report)
     return Document(
         study.name,
         study.command,
         outcome,
         tables.build_tables(report),
-        tables.write_notes(report),
+        notes.write_notes(report),
         plots.draw_plots(report),
         lists,
     )
@@ -40,17 +35,26 @@ def build_document(
 def write_conclusions(report: Report) -> list[str]:
     """Return the outcome for the first metric, in sentences."""
     metric = report.study.metrics[0]
-    estimates = {outcome.variant.name: outcome.estimate(metric) for outcome in report.outcomes}
-    means = {name: estimate.mean for name, estimate in estimates.items() if estimate}
-    if not means:
+    if not (found := report.find_best()):
         return ["No run finished."]
-    best = max(means, key=lambda name: metric_sign(metric) * means[name])
     sentences = _describe_factors(report, metric) or _describe_variants(report, metric)
     sentences += _describe_identical_variants(report)
-    unit = "%" if is_score(metric) else ""
-    sentences.append(f"The best mean is {format_metric(means[best], metric)}{unit}, from {best}.")
+    sentences += _describe_best(*found, report)
     if failed := sum(len(outcome.failed) for outcome in report.outcomes):
         sentences.append(f"{format_count(failed, 'run')} failed; the notes say why.")
+    return sentences
+
+
+def _describe_best(best: Outcome, tied: list[Outcome], report: Report) -> list[str]:
+    metric = report.study.metrics[0]
+    estimate = best.estimate(metric)
+    assert estimate
+    unit = "%" if is_score(metric) else ""
+    sentences = [f"The best mean is {format_metric(estimate.mean, metric)}{unit}, from {best.variant.name}."]
+    if tied:
+        sentences.append(f"These cannot be told from it: {', '.join(outcome.variant.name for outcome in tied)}.")
+    elif sum(bool(outcome.get_values(metric)) for outcome in report.outcomes) > 1:
+        sentences.append("It is clearly ahead of every other variant that has a score.")
     return sentences
 
 
@@ -64,8 +68,10 @@ def _describe_factors(report: Report, metric: str) -> list[str]:
             top = max(significant, key=_get_size)
             difference = _describe_difference(top.difference, metric)
             sentences.append(f"{factor} matters: {top.level} is {difference} than {top.reference}.")
-        elif undecided := [effect.difference for effect in effects if not effect.difference.is_zero]:
+        elif undecided := [effect.difference for effect in effects if effect.difference.is_open]:
             sentences.append(f"{factor} shows no clear effect on {metric}{_describe_power(undecided, metric)}.")
+        elif not all(effect.difference.is_zero for effect in effects):
+            sentences.append(f"{factor} changes {metric} by less than {describe_margin(report.study.margin)}.")
         else:
             sentences.append(f"{factor} makes no difference at all to {metric}.")
     return sentences
@@ -93,7 +99,9 @@ def _describe_variants(report: Report, metric: str) -> list[str]:
             sentences.append(f"{name} is {_describe_difference(difference, metric)} than {reference}.")
         elif difference.verdict == "equal":
             sentences.append(f"{name} has exactly the {metric} of {reference}.")
-        elif not difference.is_zero:
+        elif difference.verdict == "equal within a margin":
+            sentences.append(f"{name} equals {reference} in {metric} within {describe_margin(report.study.margin)}.")
+        elif difference.is_open:
             unclear[name] = difference
     if unclear:
         names = ", ".join(unclear) if len(unclear) < len(report.outcomes) - 1 else "any variant"
@@ -116,6 +124,7 @@ def _describe_difference(difference: Difference, metric: str) -> str:
 def _describe_power(differences: list[Difference], metric: str) -> str:
     if all(difference.p is None for difference in differences):
         return ", because a verdict needs two seeds"
-    if not (sizes := [difference.detectable for difference in differences if difference.detectable]):
+    sizes = [difference.detectable for difference in differences if difference.detectable]
+    if len(sizes) < len(differences):
         return ""
     return f"; this study would have found one of {format_metric(max(sizes), metric)}{_format_unit(metric)}"

@@ -1,9 +1,9 @@
 """Main effects: what changing one factor of a grid does, on average over the others."""
 
-from statistics import fmean
 from typing import NamedTuple
 
-from fbcc.evaluation.statistics import Comparison, Difference, compare
+from fbcc.evaluation.statistics import combine
+from fbcc.evaluation.verdicts import Comparison, Difference, compare
 
 from .report import Outcome, Report
 
@@ -27,8 +27,10 @@ def main_effects(report: Report, metric: str) -> list[Effect]:
         return []
     contrasts = [(factor, level) for factor in factors for level in factors[factor] if level != reference[factor]]
     matches = [_match_outcomes(report, factor, level, reference[factor]) for factor, level in contrasts]
-    means = [_average_by_seed(pairs, metric, report.study.seeds) for pairs in matches]
-    differences = compare(means, kinds=[_choose_comparison(pairs, metric) for pairs in matches])
+    comparisons = [
+        _average([first.pair_with(second, metric, report.study.margin) for first, second in pairs]) for pairs in matches
+    ]
+    differences = compare(comparisons, report.chances._replace(others=0))
     return [
         Effect(factor, level, reference[factor], difference)
         for (factor, level), difference in zip(contrasts, differences, strict=True)
@@ -48,16 +50,13 @@ def _match_outcomes(report: Report, factor: str, level: str, reference: str) -> 
     ]
 
 
-def _choose_comparison(pairs: MatchedPairs, metric: str) -> Comparison:
-    kinds = {first.choose_comparison(second, metric) for first, second in pairs}
-    return min(kinds, key=lambda kind: kind == "same computation")
-
-
-def _average_by_seed(pairs: MatchedPairs, metric: str, seeds: list[int]) -> tuple[dict[int, float], dict[int, float]]:
-    """Return each seed's mean at both levels, over the pairs that finished at both, so that a failure tilts neither."""
-    values = [(first.get_values(metric), second.get_values(metric)) for first, second in pairs]
+def _average(cells: list[Comparison]) -> Comparison:
+    """Compare each seed's means over the cells that finished at both levels, so that a failure tilts neither."""
     at_level, at_reference = {}, {}
-    for seed in seeds:
-        if both := [(first[seed], second[seed]) for first, second in values if seed in first and seed in second]:
-            at_level[seed], at_reference[seed] = map(fmean, zip(*both, strict=True))
-    return at_level, at_reference
+    for seed in sorted({seed for cell in cells for seed in cell.rival}):
+        if both := [cell for cell in cells if seed in cell.rival and seed in cell.reference]:
+            weights = [1 / len(both)] * len(both)
+            at_level[seed] = combine([cell.rival[seed] for cell in both], weights)
+            at_reference[seed] = combine([cell.reference[seed] for cell in both], weights)
+    kind = min((cell.kind for cell in cells), key=lambda kind: kind == "same computation")
+    return Comparison(at_level, at_reference, kind, cells[0].margin)

@@ -18,6 +18,9 @@ class EarlierRuns(SeedResults):
     """Finished runs that the study no longer asks for."""
 
     variant: str
+    folder: str
+    has_left: bool
+    """Whether the study no longer has their variant at all."""
     was_winner: bool
     """Whether they are of a search that has since grown, and found another winner."""
 
@@ -53,7 +56,7 @@ def find_earlier_runs(study: Study, folders: dict[str, str], home: Path) -> list
         dropped = {result["config"]["seed"]: result for result in results if result["config"]["seed"] not in asked_for}
         was_winner = runs[0].variant in tuned and not asked_for
         if dropped:
-            earlier.append(EarlierRuns(dropped, {}, str(runs[0].variant), was_winner))
+            earlier.append(EarlierRuns(dropped, {}, str(runs[0].variant), folder, not asked_for, was_winner))
     return earlier
 
 

@@ -14,8 +14,8 @@ from fbcc.config import schema
 from fbcc.config.keys import Flat, did_you_mean, flatten
 from fbcc.config.reading import Source
 from fbcc.evaluation import results
+from fbcc.experiments.ledger import Ledger
 from fbcc.experiments.spec import (
-    DEFAULT_RESERVE,
     Spec,
     describe_no_effect,
     has_effect,
@@ -56,10 +56,10 @@ def load(source: Source, overrides: Flat, streams: Streams) -> Study:
         base, put_back = winner.load_winner(name, overrides, streams.workspace)
         file = file._replace(content=file.content | {"base": base})
         entries = winner.make_variants(put_back)
-    settings, spec = read_spec(file, overrides, StudySettings, BLOCKS)
+    settings, spec = read_spec(file, overrides, StudySettings, BLOCKS, streams)
 
     variant_changes, tuned = searches.read_variants(entries, tuning, settings.trials, spec, streams, file.folder)
-    spec = _score_on_unseen_images(spec, tuned, streams)
+    spec = _score_on_reserved_images(spec, tuned, streams)
     if put_back:
         spec = replace(spec, source=f"the winner of {settings.search}")
     first_seed = max(spec.base.seed, _find_last_tuning_seed(spec, tuned) + 1)
@@ -68,11 +68,12 @@ def load(source: Source, overrides: Flat, streams: Streams) -> Study:
     grids.require_no_overlap(variant_changes, grid, only_warn=spec.plan.grid_may_override_variants)
     grids.require_no_overlap({name: search.space.dimensions for name, search in tuned.items()}, grid, only_warn=False)
     expanded = grids.expand(variant_changes, grid, streams.count_tasks(spec.base), settings.seeds)
+    seeds = list(range(first_seed, first_seed + settings.seeds))
+    spec = _inherit_from_searches(spec, tuned, [changes for changes, _ in expanded.values()], seeds, streams)
     variants = [
         replace(Variant.from_changes(name, changes, levels, spec, streams), search=tuned.get(levels.get("variant", "")))
         for name, (changes, levels) in expanded.items()
     ]
-    searches.require_unseen_images(variants, streams)
     if not (put_back or has_begun(streams.workspace.study_folder(spec.name))):  # One that has begun can always go on.
         _require_effect([variant for variant in variants if not variant.search], streams)
     factors = {key: list(dict.fromkeys(variant.levels[key] for variant in variants)) for key in variants[0].levels}
@@ -89,7 +90,7 @@ def load(source: Source, overrides: Flat, streams: Streams) -> Study:
     same_benchmark = on_preset and not departures.keys() & {"data.name", "data.tasks", "data.imbalanced"}
     return Study(
         **vars(spec),
-        seeds=list(range(first_seed, first_seed + settings.seeds)),
+        seeds=seeds,
         variants=variants,
         factors=factors,
         metrics=_choose_metrics(metrics, objective, reference.config, spec, streams),
@@ -100,14 +101,30 @@ def load(source: Source, overrides: Flat, streams: Streams) -> Study:
     )
 
 
-def _score_on_unseen_images(spec: Spec, tuned: dict[str, Search], streams: Streams) -> Spec:
-    """Score only the reserved images, if the other held-out ones help to choose the base or a variant."""
-    data = spec.base.data
-    shares_images = [searches.shares_images(search, spec.base, streams) for search in tuned.values()]
-    if not (any(shares_images) or (spec.base.tuned.objective and data.holdout)):
+def _score_on_reserved_images(spec: Spec, tuned: dict[str, Search], streams: Streams) -> Spec:
+    """Score only the reserved images, if the others help to choose the base or a variant."""
+    shares_classes = any(searches.shares_classes(search, spec.base, streams) for search in tuned.values())
+    reserve = spec.get_reserve(spec.base)
+    if not (reserve and (shares_classes or spec.base.tuned.objective)):
         return spec
-    scoring = {"data.reserve": data.reserve or DEFAULT_RESERVE, "data.only_reserved": True}
+    scoring = {"data.reserve": reserve, "data.only_reserved": True}
     return replace(spec, raw_settings=spec.raw_settings | scoring, base=spec.config(scoring))
+
+
+def _inherit_from_searches(
+    spec: Spec, tuned: dict[str, Search], variants: list[Flat], seeds: list[int], streams: Streams
+) -> Spec:
+    """Add the images that the study's searches may score to its ledger."""
+    if not tuned:
+        return spec
+    ledger = Ledger()
+    for search in tuned.values():
+        ledger |= search.ledger | search.plan_ledger(["scored", "reserved"], streams)
+    if spec.plan.keeps_images_unseen:
+        on_data = [{key: value for key, value in changes.items() if key.startswith("data.")} for changes in variants]
+        configs = [spec.with_seed(config, seed) for config in map(spec.config, on_data) for seed in seeds]
+        searches.require_mostly_unseen(ledger, spec, configs, streams)
+    return replace(spec, ledger=spec.ledger | ledger)
 
 
 def _find_last_tuning_seed(spec: Spec, tuned: dict[str, Search]) -> int:

@@ -17,19 +17,19 @@ from fbcc.config.keys import Flat, flatten
 from fbcc.config.layers import merge_layers
 from fbcc.config.reading import Source
 from fbcc.data.settings import DataSettings
-from fbcc.data.stream import Stream, Task
 from fbcc.evaluation.results import metric_sign
 from fbcc.experiments.experiment import Experiment
+from fbcc.experiments.ledger import Images, Ledger
 from fbcc.experiments.runner import Machines
-from fbcc.experiments.spec import DEFAULT_RESERVE, Spec, require_none_shared
+from fbcc.experiments.spec import Spec, require_none_shared
 from fbcc.runs.config import Config, list_known_settings
 from fbcc.runs.run import Result
 from fbcc.runs.streams import Streams
 
 from .spec import Study, Variant
 
-MAX_SHARE_OF_COPIES = 0.01
-"""The largest share of their images that two halves of a real data set have in common."""
+MAX_SHARE_OF_COPIES = 0.05
+"""The largest share of the judging images that the searches may hold. Two halves of a real data set share a few."""
 
 
 def read_variants(
@@ -46,7 +46,7 @@ def read_variants(
         try:
             overrides = _make_search_overrides(name, tuning | variant_settings, study)
             if str(overrides.get("trials")) == "0":
-                added = loading.read_additions(source, overrides, streams.workspace, study, beside)
+                added = loading.read_additions(source, overrides, streams, study, beside)
             else:
                 search = loading.load(source, overrides, streams, study, beside)
                 searches[name] = _hide_reserved_images(search, study, streams)
@@ -81,7 +81,7 @@ def _make_search_overrides(name: str, overrides: Flat, study: Spec) -> Flat:
 
 def _hide_reserved_images(search: Search, study: Spec, streams: Streams) -> Search:
     """Keep a search from scoring the reserved images, if the study is to judge on those."""
-    if not shares_images(search, study.base, streams):
+    if not shares_classes(search, study.base, streams):
         return search
     hidden = {"data.without_reserved": True, "data.only_reserved": False}
     return replace(search, raw_settings=search.raw_settings | hidden, base=search.config(hidden))
@@ -98,59 +98,31 @@ def _equalise_trials(searches: dict[str, Search], with_fixed_trials: set[str]) -
     }
 
 
-def require_unseen_images(variants: list[Variant], streams: Streams) -> None:
-    """Refuse a variant that would be judged on its tuning images. It may judge on other data than the study's base."""
-    for variant in variants:
-        if not (variant.search and shares_images(variant.search, variant.config, streams)):
-            continue
-        if not (variant.config.data.only_reserved and variant.search.base.data.without_reserved):
-            raise BadInput(f"{variant.name} would be judged on the images that it is tuned on")
-
-
-def shares_images(search: Search, judging: Config, streams: Streams) -> bool:
-    """Return whether a search tunes on the classes that judge it, so that only their reserved images can judge it.
-
-    Refuses a search that would see the images that judge it.
-    """
+def shares_classes(search: Search, judging: Config, streams: Streams) -> bool:
+    """Return whether a search tunes on the classes that judge it, so that only their reserved images can judge it."""
     test_data, tuning_data = judging.data, search.base.data
-    test_stream = streams.load(judging)
-    tuning_stream = streams.load(judging.model_copy(update={"data": tuning_data}))
-    is_one_source = (test_data.name, test_data.path) == (tuning_data.name, tuning_data.path)
+    if (test_data.name, test_data.path) != (tuning_data.name, tuning_data.path):
+        return False
     # A number of tasks draws other classes on each seed. Only classes that are named stay apart.
     draws_classes = search.vary_data and (test_data.draw_changes_order or tuning_data.draw_changes_order)
-    may_overlap = not test_data.labelled or draws_classes
-    if is_one_source and (may_overlap or _collect_classes(test_stream) & _collect_classes(tuning_stream)):
-        _require_same_holdout(test_data, tuning_data)
+    if draws_classes or not test_data.labelled:
         return True
-    seen = {hash(image.tobytes()) for array in tuning_stream.list_arrays() for image in array}
-    scored = [image for task in _list_scored_tasks(test_stream) for image in task.scored.inputs]
-    common = sum(hash(image.tobytes()) in seen for image in scored)
-    if common > MAX_SHARE_OF_COPIES * len(scored):
-        raise BadInput(f"the tuning data holds {common} of the {len(scored)} images that are to judge the winners")
-    return False
+    return bool(_collect_classes(test_data, streams) & _collect_classes(tuning_data, streams))
 
 
-def _require_same_holdout(test_data: DataSettings, tuning_data: DataSettings) -> None:
-    if not test_data.holdout:
+def _collect_classes(data: DataSettings, streams: Streams) -> set[int]:
+    return {label for task in streams.cut(data)[0].tasks for label in np.asarray(task.scored.labels).tolist()}
+
+
+def require_mostly_unseen(ledger: Ledger, study: Spec, configs: list[Config], streams: Streams) -> None:
+    """Refuse a study that would have to leave out many of its images, because its searches score them."""
+    judging = Images.collect([config.data for config in configs], ["scored"], study.screen(streams))
+    seen, total = ledger.holds(judging.digests, judging.sketches).sum(), len(judging.digests)
+    if seen > MAX_SHARE_OF_COPIES * total:
         raise BadInput(
-            "no image is held out, so the winners would be judged on the images that chose them. "
-            "Set data.holdout=0.2, or give `tuning` other data, or set trials=0 to tune nothing"
+            f"the tuning data holds {seen} of the {total} images that are to judge the winners. "
+            "Tune on other images, or on the study's own data with the same data.seed, data.holdout and data.per_class"
         )
-    changed = [key for key in ("seed", "per_class", "holdout") if getattr(test_data, key) != getattr(tuning_data, key)]
-    if (test_data.reserve or DEFAULT_RESERVE) != (tuning_data.reserve or DEFAULT_RESERVE):
-        changed.append("reserve")
-    if changed:
-        raise BadInput(f"with another data.{changed[0]}, the search would see the images that are to judge it")
-
-
-def _collect_classes(stream: Stream) -> set[int | str]:
-    """Return the scored classes. A supervised stream numbers its classes afresh, so it gives their names."""
-    tasks = _list_scored_tasks(stream)
-    return {name for task in tasks for name in task.classes or np.asarray(task.scored.labels).tolist()}
-
-
-def _list_scored_tasks(stream: Stream) -> list[Task]:
-    return [task for trained in stream.tasks for task in trained.scored_tasks]
 
 
 def run_all(study: Study, experiment: Experiment, machines: Machines) -> dict[str, Result]:

@@ -77,6 +77,14 @@ class Study(Spec):
         return list(dict.fromkeys(key for variant in self.variants for key in variant.changes))
 
     @property
+    def differing(self) -> dict[str, Flat]:
+        """Each variant's values of the resolved settings in which any two variants differ, by its name."""
+        settings = {variant.name: variant.key.settings for variant in self.variants}
+        keys = dict.fromkeys(key for values in settings.values() for key in values)
+        differing = [key for key in keys if len({repr(values.get(key, ...)) for values in settings.values()}) > 1]
+        return {name: {key: values[key] for key in differing if key in values} for name, values in settings.items()}
+
+    @property
     def searches(self) -> dict[str, Search]:
         """The searches by the name of their variant, which a grid may have at many points."""
         return {variant.levels["variant"]: variant.search for variant in self.variants if variant.search}

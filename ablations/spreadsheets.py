@@ -32,7 +32,8 @@ def format_summary_csv(report: Report) -> str:
 
 def format_runs_csv(report: Report) -> str:
     metrics = list(dict.fromkeys([*report.study.metrics, *COSTS]))
-    factors = report.study.varied
+    differing = [key for settings in report.study.differing.values() for key in settings]
+    factors = list(dict.fromkeys([*report.study.varied, *differing]))
     settings = {variant.name: variant.config.flat() for variant in report.study.variants}
     rows: list[list[object]] = [["variant", "seed", "run_id", *metrics, "failure", *factors, "version"]]
     current = [(outcome.variant.name, outcome) for outcome in report.outcomes]

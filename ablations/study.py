@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,9 @@ from fbcc.basics.errors import RunFailed
 from fbcc.experiments.experiment import Experiment
 from fbcc.experiments.forecast import Expected
 from fbcc.experiments.glossary import make_repeat_section
+from fbcc.experiments.ledger import Evidence
+from fbcc.experiments.looks import Looks
+from fbcc.experiments.one_code import place_under_one_code
 from fbcc.experiments.seed_results import SeedResults
 from fbcc.runs.identity import has_begun
 from fbcc.runs.run import Run
@@ -22,9 +26,7 @@ from .spec import Study, Variant
 from .spreadsheets import format_runs_csv, format_summary_csv
 
 
-def _plan_runs(
-    study: Study, variants: list[Variant], experiment: Experiment, parents: Mapping[str, str | None] = {}
-) -> list[tuple[str, Run]]:
+def _plan_runs(study: Study, experiment: Experiment, parents: Mapping[str, str | None] = {}) -> list[tuple[str, Run]]:
     """List the runs seed by seed, so that an interrupted study has whole pairs, and prefixes are used while fresh."""
     variant_folders = folders.assign(study, experiment.folder)
 
@@ -34,13 +36,13 @@ def _plan_runs(
         tags = {"kind": "seed", "variant": variant.name, "mlflow.runName": f"seed {seed}, {variant.label}"}
         return experiment.plan_run(config, f"{folder}/seed-{seed}", tags, parents.get(variant.name))
 
-    possible = [variant for variant in variants if not variant.refusal]
+    possible = [variant for variant in study.variants if not variant.refusal]
     return [(variant.name, plan_run(variant, seed)) for seed in study.seeds for variant in possible]
 
 
 def _plan_checked_runs(study: Study, experiment: Experiment) -> list[Run]:
     """List all the study's own runs. A folder that holds another run is refused."""
-    runs = [run for _, run in _plan_runs(study, study.variants, experiment)]
+    runs = place_under_one_code([run for _, run in _plan_runs(study, experiment)])
     for run in runs:
         if has_begun(run.folder):
             experiment.streams.make_key(run.config).require_match(run.folder)
@@ -64,10 +66,12 @@ def run(study: Study, streams: Streams) -> dict[str, Any]:
     key.require_match(home)  # Before Ray starts.
     configs = [variant.config for variant in study.variants]
     configs += [corner for search in study.searches.values() for corner in search.list_corners()]
+    inputs = study.collect_inputs()
+    inputs.announce()
     with ExitStack() as stack:
         machines = stack.enter_context(experiment.acquire(study.base.scale, configs))
         stack.enter_context(experiment.start(key, machines, {"base": study.source}, expected))
-        study.collect_inputs().save(home)
+        inputs.save(home)
         search_results = searches.run_all(study, experiment, machines)
         study = searches.with_winners(study, search_results, streams)
         outcomes: list[Outcome] = []
@@ -80,11 +84,13 @@ def run(study: Study, streams: Streams) -> dict[str, Any]:
                 from . import tracking
 
                 summary_ids |= tracking.open_variants(tracker, waiting, experiment, variant_folders, stack)
-            outcomes += _run_variants(study, waiting, experiment, summary_ids)
+            outcomes = _run_variants(study, experiment, summary_ids)
             study = winner.with_next_variant(study, outcomes, streams)
 
         earlier_runs = folders.find_earlier_runs(study, variant_folders, home)
-        report = compare_variants(study, outcomes, earlier_runs, search_results)
+        report = compare_variants(study, outcomes, earlier_runs, search_results, Looks.load(home), variant_folders)
+        report = replace(report, evidence=_count_evidence(study, experiment))
+        report.looks.save(home)
         archive = study.collect_inputs()
         plugin_sources = [source for variant in study.variants for source in variant.config.plugins]
         repeat = archive.make_repeat_command("ablate", plugin_sources)
@@ -116,15 +122,18 @@ def _describe_progress(study: Study, experiment: Experiment) -> dict[str, Any]:
     }
 
 
-def _run_variants(
-    study: Study, variants: list[Variant], experiment: Experiment, parents: Mapping[str, str | None]
-) -> list[Outcome]:
-    by_variant = experiment.runner.run_all(_plan_runs(study, variants, experiment, parents))
+def _run_variants(study: Study, experiment: Experiment, parents: Mapping[str, str | None]) -> list[Outcome]:
+    by_variant = experiment.runner.run_all(_plan_runs(study, experiment, parents), study.metrics)
     outcomes = []
-    for variant in variants:
+    for variant in study.variants:
         runs = by_variant.get(variant.name) or SeedResults({}, dict.fromkeys(study.seeds, str(variant.refusal)))
-        outcomes.append(Outcome(runs.finished, runs.failed, variant))
+        outcomes.append(Outcome(**vars(runs), variant=variant))
     return outcomes
+
+
+def _count_evidence(study: Study, experiment: Experiment) -> Evidence:
+    settings = [run.config.data for _, run in _plan_runs(study, experiment)]
+    return Evidence.measure(study.ledger, settings, "scored", experiment.streams)
 
 
 def _summarise(report: Report, folder: Path, run_id: str | None, summary_ids: dict[str, str | None]) -> dict[str, Any]:
@@ -146,9 +155,17 @@ def _summarise(report: Report, folder: Path, run_id: str | None, summary_ids: di
             "run_ids": [result["run_id"] for result in outcome.finished.values()],
             "summary_run_id": summary_ids.get(variant.name),
             "failed": outcome.failed,
+            "settings": differing[variant.name],
             "search": searches.summarise_search(report.searches[variant.levels["variant"]]) if variant.search else None,
             "metrics": {metric: summarise_metric(outcome, metric) for metric in [*report.study.metrics, *COSTS]},
         }
 
-    variants = list(map(summarise_variant, report.outcomes))
-    return {"name": report.study.name, "run_id": run_id, "variants": variants, "report": str(folder / "report.html")}
+    differing, best = report.study.differing, report.find_best()
+    return {
+        "name": report.study.name,
+        "run_id": run_id,
+        "variants": list(map(summarise_variant, report.outcomes)),
+        "best": best and {"name": best[0].variant.name, "tied": [outcome.variant.name for outcome in best[1]]},
+        "evidence": report.evidence and report.evidence._asdict(),
+        "report": str(folder / "report.html"),
+    }

@@ -2,11 +2,13 @@
 
 from itertools import product
 
+from fbcc.roots.tune.tables import format_setting
+
 from fbcc.basics.wording import format_count
-from fbcc.config import plugins
 from fbcc.evaluation.results import format_metric, is_score, label_with_unit, to_better_or_worse
-from fbcc.evaluation.statistics import MAX_SEEDS, Difference, Estimate
-from fbcc.experiments.glossary import define_metric, describe_data, describe_seed_coverage
+from fbcc.evaluation.statistics import Estimate
+from fbcc.evaluation.verdicts import MAX_SEEDS, Difference
+from fbcc.experiments.glossary import define_metric, describe_data
 from fbcc.experiments.report import Table
 from fbcc.experiments.seed_results import BESIDE
 
@@ -23,6 +25,7 @@ def build_tables(report: Report) -> list[Table]:
         *(_build_score_table(report, metric) for metric in report.study.metrics),
         *_build_tuning_tables(report),
         _build_cost_table(report),
+        *_build_settings_tables(report),
     ]
 
 
@@ -32,7 +35,16 @@ def _build_cost_table(report: Report) -> Table:
         estimates = {cost: outcome.estimate(cost) for cost in COSTS}
         means = [format_metric(estimate.mean if estimate else None, cost) for cost, estimate in estimates.items()]
         rows.append([outcome.variant.name, *means])
-    return Table("Cost of one run", rows, f"What one run keeps and takes on {report.study.source}: means over seeds.")
+    return Table("Cost of one run", rows, f"What one run keeps and takes on {_name_data(report)}: means over seeds.")
+
+
+def _build_settings_tables(report: Report) -> list[Table]:
+    """Tabulate every resolved setting in which any two variants differ. One that a method lacks has a dash."""
+    differing = report.study.differing
+    keys = dict.fromkeys(key for settings in differing.values() for key in settings)
+    rows = [[key, *(format_setting(settings.get(key, "-")) for settings in differing.values())] for key in keys]
+    caption = "Every setting in which any two variants differ. A dash marks one that the variant's method lacks."
+    return [Table("Settings that differ", [["setting", *differing], *rows], caption)] if keys else []
 
 
 def _build_tuning_tables(report: Report) -> list[Table]:
@@ -85,8 +97,17 @@ def _build_grid_tables(report: Report, metric: str) -> list[Table]:
 
 def _write_caption(report: Report, metric: str) -> str:
     unit = " in %" if is_score(metric) else ""
-    means = f"means of {len(report.study.seeds)} seeds, with 95% t intervals"
-    return f"{metric}{unit} on {report.study.source}: {means}. {define_metric(metric)}"
+    seeds = sorted({len(values) for outcome in report.outcomes if (values := outcome.get_values(metric))})
+    counts = [*map(str, seeds[:-1]), format_count(max(seeds, default=0), "seed")]
+    means = f"means of {' or '.join(counts)}, with 95% t intervals"
+    return f"{metric}{unit} on {_name_data(report)}: {means}. {define_metric(metric)}"
+
+
+def _name_data(report: Report) -> str:
+    """Name what all the rows were measured on."""
+    differing = [key for settings in report.study.differing.values() for key in settings if key.startswith("data.")]
+    is_one_data_set = len({describe_data(variant.config) for variant in report.study.variants}) == 1
+    return report.study.source if is_one_data_set and not differing else "each variant's own data"
 
 
 def _format_p(difference: Difference) -> str:
@@ -118,59 +139,3 @@ def _format_interval(estimate: Estimate | None, metric: str, sign: str = "") -> 
         return "-"
     mean = format_metric(estimate.mean, metric, sign)
     return mean if estimate.margin is None else f"{mean} ± {format_metric(estimate.margin, metric)}"
-
-
-def write_notes(report: Report) -> list[str]:
-    """Return the notes that a reader needs in order to trust the tables."""
-    study = report.study
-    changed = " ".join(f"{key}={value}" for key, value in study.departures.items())
-    lines = [
-        f"Base: {study.source}{f' with {changed}' if changed else ''}. Seeds {study.seeds[0]} to {study.seeds[-1]}.",
-        f"It runs on {describe_data(study.base)}.",
-        f"± is a 95% t interval. {describe_seed_coverage(study.with_seed(study.variants[0].config, 0))}",
-        f"Differences are from {study.variants[0].name}, paired by seed.",
-        "p and the verdict are Holm-corrected over all variants, and over any main effects; the intervals are not.",
-        "Detectable is the smallest true difference that this study would find four times in five. "
-        "Seeds to settle assumes that the difference is as large as it now looks.",
-    ]
-    if study.base.tuned.objective:
-        images = (
-            "The scores are on the images that it reserved, which had no part in that choice."
-            if study.base.data.only_reserved
-            else "It held no image out, so these are the images that chose the base, which flatters it."
-        )
-        lines.append(f"A search chose the base, and used none of these seeds. {images}")
-    if study.searches:
-        images = "images that they never scored" if study.base.data.only_reserved else "other data than they tuned on"
-        lines.append(f"The searches' winners meet here on seeds that no search used, and on {images}.")
-    if report.earlier_winners:
-        winners = format_count(report.earlier_winners, "earlier winner")
-        lines.append(f"p is also corrected for {winners} that these images judged.")
-    if study.put_back:
-        lines.append("The simplest config was chosen on these seeds, so its score may be slightly too high.")
-    lines += _describe_missing_predictions(report)
-    if study.published:
-        lines.append(f"Published figures are quoted, not measured, and describe {study.source} unchanged.")
-    if study.note:
-        lines.append(study.note)
-    for outcome in report.outcomes:
-        for reason in dict.fromkeys(outcome.failed.values()):
-            seeds = ", ".join(str(seed) for seed, why in outcome.failed.items() if why == reason)
-            lines.append(f"{outcome.variant.name} failed on seed {seeds}: {reason.splitlines()[0]}")
-        if collapsed := sum(bool(result["warnings"]) for result in outcome.finished.values()):
-            lines.append(f"{outcome.variant.name} ended with collapsed clusters in {format_count(collapsed, 'run')}.")
-    return lines
-
-
-def _describe_missing_predictions(report: Report) -> list[str]:
-    runs = [result["scores"] for outcome in report.outcomes for result in outcome.finished.values()]
-    lines = []
-    for metric in report.study.metrics:
-        protocol, _, measure = metric.rpartition("/")
-        lacking = sum(protocol in scores and measure not in scores[protocol] for scores in runs)
-        if lacking and measure in plugins.get_definitions("metric"):
-            lines.append(
-                f"{metric} cannot be computed for {lacking} of the runs, because their predictions are missing. "
-                "Earlier releases kept none. To get them, run the study under a new name."
-            )
-    return lines

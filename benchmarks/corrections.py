@@ -17,7 +17,7 @@ from sklearn.metrics.cluster import contingency_matrix
 import fbcc
 from fbcc.data.cutting import load_stream
 from fbcc.data.settings import DataSettings
-from fbcc.evaluation.statistics import estimate_mean
+from fbcc.evaluation.statistics import Score, estimate_mean
 
 STREAMS = {"recurring": {"data.recurring": 0.5, "data.skew": 4, "data.clusters": "auto"}, "disjoint": {}}
 
@@ -47,7 +47,5 @@ with tempfile.TemporaryDirectory() as scratch:
     for title, settings in STREAMS.items():
         before, after = 100 * np.array([before_and_after(seed, settings, scratch) for seed in seeds]).T
         found = {"before": before, "after": after, "gain": after - before}
-        print(
-            title,
-            *(f"{name} {(e := estimate_mean(list(each))).mean:.1f} ± {e.margin:.1f}" for name, each in found.items()),
-        )
+        estimates = {name: estimate_mean(list(map(Score, values))) for name, values in found.items()}
+        print(title, *(f"{name} {mean:.1f} ± {margin:.1f}" for name, (mean, margin, _) in estimates.items()))

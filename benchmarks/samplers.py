@@ -20,7 +20,7 @@ from fbcc.roots.tune.trials import Trial, rank_trials
 import fbcc
 from fbcc.config.reading import parse_overrides
 from fbcc.evaluation.results import flatten_metrics
-from fbcc.evaluation.statistics import estimate_mean
+from fbcc.evaluation.statistics import Score, estimate_mean
 from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
 
@@ -47,7 +47,7 @@ def best_so_far(trials: list[Trial]) -> np.ndarray:
 
 
 def shown(values: list[float]) -> str:
-    mean, margin, _ = estimate_mean(values)
+    mean, margin, _ = estimate_mean(list(map(Score, values)))
     return f"{mean:.1f} ± {margin:.1f}"
 
 

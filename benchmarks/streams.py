@@ -22,7 +22,7 @@ from fbcc.config.reading import parse_overrides
 from fbcc.data.cutting import load_stream
 from fbcc.data.settings import DataSettings
 from fbcc.evaluation.metrics import mark_correct
-from fbcc.evaluation.statistics import estimate_mean
+from fbcc.evaluation.statistics import Score, estimate_mean
 from fbcc.model import folder as model_folder
 from fbcc.model.prediction import predict_inputs
 
@@ -62,7 +62,7 @@ def figures(result: dict, strangers: np.ndarray | None) -> dict[str, float]:
 
 
 def show(title: str, by_seed: list[dict[str, float]]) -> None:
-    found = {name: estimate_mean([each[name] for each in by_seed]) for name in by_seed[0]}
+    found = {name: estimate_mean([Score(each[name]) for each in by_seed]) for name in by_seed[0]}
     print(
         f"{title}:",
         ", ".join(f"{name} {each.mean:.1f} ± {each.margin:.1f}" for name, each in found.items()),

@@ -10,7 +10,7 @@ from fbcc.basics.errors import BadInput, RunFailed
 from fbcc.basics.version import __version__
 
 if TYPE_CHECKING:
-    from fbcc.api.commands import ablate, history, results, train, tune
+    from fbcc.api.commands import ablate, history, predictions, results, train, tune
     from fbcc.api.extending import dataset, loss, method, metric, student
     from fbcc.methods.base import Method
     from fbcc.methods.settings import FeatureSettings as MethodSettings
@@ -29,6 +29,7 @@ __all__ = [
     "loss",
     "method",
     "metric",
+    "predictions",
     "results",
     "student",
     "train",
@@ -40,7 +41,7 @@ _LAZY = {
     "ContinualClusterer": "photos.clusterer.ContinualClusterer",
     "Method": "methods.base.Method",
     "MethodSettings": "methods.settings.FeatureSettings",
-    **{name: f"api.commands.{name}" for name in ("ablate", "history", "results", "train", "tune")},
+    **{name: f"api.commands.{name}" for name in ("ablate", "history", "predictions", "results", "train", "tune")},
     **{name: f"api.extending.{name}" for name in ("dataset", "loss", "method", "metric", "student")},
 }
 

@@ -6,6 +6,7 @@ from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import did_you_mean, flatten, nest
 from fbcc.config.reading import to_yaml
+from fbcc.experiments.ledger import FILE as LEDGER_FILE
 from fbcc.migrations import workspaces as migrations
 from fbcc.runs.archive import download_if_remote, rebase_paths
 from fbcc.runs.identity import has_begun
@@ -21,6 +22,8 @@ def make_tuned_config(summary: Result, trial: int) -> dict[str, Any]:
     fresh_seeds = max(candidate["seeds"] for candidate in map(migrations.candidate, summary["candidates"]))
     last_seed = max(config["seed"] + fresh_seeds, config.get("tuned", {}).get("last_seed") or 0)
     tuned = {"objective": summary["objectives"][0], "last_seed": last_seed}
+    if "evidence" in summary:  # Earlier releases kept no ledger.
+        tuned["ledger"] = f"{summary['folder']}/{LEDGER_FILE}"
     return config | {"name": None, "tracking": config["tracking"] | {"experiment": None}, "tuned": tuned}
 
 
@@ -35,7 +38,7 @@ def load_summary(name: str, workspace: Workspace) -> Result:
     local_folder = download_if_remote(folder, workspace)
     for trial in summary["trials"]:
         trial["config"] = nest(rebase_paths(flatten(trial["config"]), summary.get("folder"), local_folder))
-    return summary
+    return summary | {"folder": str(folder)}
 
 
 def format_settings_file(summary: Result, trial: int, verdict: str) -> str:

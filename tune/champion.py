@@ -8,6 +8,7 @@ from fbcc import storage
 from fbcc.basics.errors import BadInput, RunFailed
 from fbcc.config.keys import Flat, did_you_mean
 from fbcc.experiments.report import escape_markdown
+from fbcc.model import folder as model_folder
 from fbcc.runs.run import Result
 from fbcc.tracking import descriptions, registry
 from fbcc.tracking.registry import ALIAS, to_model_name
@@ -16,7 +17,7 @@ from fbcc.tracking.store import Store, search_all
 
 def register(store: Store, experiment: str, winner: Result, search_run_id: str, outcome: str, searched: Flat) -> str:
     """Register the winner, and return a link to its page. It takes the alias, and earlier winners stay as versions."""
-    name, model = to_model_name(experiment), storage.to_path(winner["model"])
+    name, model = to_model_name(experiment), model_folder.load(storage.to_path(winner["model"]))
     settings = descriptions.to_code_block([f"{key}={value}" for key, value in searched.items()])
     about = f"{escape_markdown(outcome)}\n\nIts searched settings:\n\n{settings}"
     version = registry.register(store, name, model, winner["run_id"], about, {"search": search_run_id})

@@ -3,7 +3,9 @@
 import shlex
 from typing import Any
 
+from fbcc.evaluation.results import is_score
 from fbcc.experiments import glossary
+from fbcc.experiments.ledger import Evidence
 from fbcc.experiments.report import Document
 from fbcc.runs.archive import Archive, format_plugins_override
 from fbcc.storage.spreadsheets import to_csv
@@ -24,11 +26,18 @@ def build_document(
         outcome.append(f"It sets {', '.join(format_settings(selection.winner.trial.chosen))}.")
     outcome.append(describe_importance(summary))
     outcome.append(f"The base preset is {search.source}, on {glossary.describe_data(search.base)}.")
+    is_covered = not is_score(selection.reported_on) or selection.winner.covers_images(selection.reported_on)
     notes = [
-        f"± is a 95% t interval over fresh seeds. {glossary.describe_seed_coverage(search.configure_rerun({}, 0))}",
+        glossary.describe_coverage([search.configure_rerun({}, 0)], [] if is_covered else [selection.reported_on]),
         "The verdict is corrected for the number of candidates and of rounds.",
-        "Each trial ran on one seed, so the front and the importances are hints, and only the verdict is tested.",
+        "Each trial ran on one seed, so the front is only a hint.",
     ]
+    if search.base.data.without_reserved:
+        notes.append(
+            f"The reserved images are kept for the study {search.resumes_as}, so rely on that study's verdicts."
+        )
+    elif is_score(selection.reported_on):
+        notes.append(Evidence(**summary["evidence"]).describe("the winner"))
     notes += _write_notes(search, trials, selection)
     runs = [result for candidate in selection.candidates for result in candidate.finished.values()]
     metrics = dict.fromkeys([*search.objectives, selection.reported_on])
@@ -55,8 +64,7 @@ def _write_notes(search: Search, trials: list[Trial], selection: Selection) -> l
             f"This is look {len(looks.candidates)} at these images, "
             f"so the verdict is corrected for all {len(looks.rivals)} candidates that any look had."
         )
-    if search.base.data.without_reserved:
-        notes.append(f"It never scored the reserved images, which are kept for the study {search.resumes_as}.")
+    notes += looks.describe_extensions()
     unscored = [trial for trial in trials if trial.state in ("failed", "rejected")]
     return notes + [f"{trial.name} {trial.state}: {trial.reason}" for trial in unscored]
 

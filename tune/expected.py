@@ -10,6 +10,7 @@ from fbcc.basics.errors import BadInput
 from fbcc.config.keys import Flat
 from fbcc.experiments.experiment import Experiment
 from fbcc.experiments.forecast import Allowance, Expected
+from fbcc.experiments.one_code import place_under_one_code
 from fbcc.runs import checks
 from fbcc.runs.run import Run
 from fbcc.runs.streams import Streams
@@ -47,8 +48,15 @@ def list_expected_runs(search: Search, streams: Streams) -> list[Expected]:
             run = _plan_run(search, trial, experiment, search.base.seed + 1 + offset)
             if run.is_finished or not is_finished:
                 reruns.append(Expected(run, CHANCE_OF_ANOTHER_ROUND**earlier_rounds, run.is_finished, allowance))
+    if not is_finished:
+        first_round = _place_under_one_code(first_round)
     # A budget keeps room for the first round.
     return [*first_round, *explored, *later_rounds] if allowance else [*explored, *first_round, *later_rounds]
+
+
+def _place_under_one_code(reruns: list[Expected]) -> list[Expected]:
+    placed = place_under_one_code([rerun.run for rerun in reruns])
+    return [rerun._replace(run=run, done=run.is_finished) for rerun, run in zip(reruns, placed, strict=True)]
 
 
 def _plan_run(search: Search, trial: Trial, experiment: Experiment, seed: int | None = None) -> Run:

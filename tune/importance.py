@@ -10,15 +10,17 @@ from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
 
-from fbcc.evaluation.statistics import ALPHA, TIE_TOLERANCE
+from fbcc.evaluation.statistics import TIE_TOLERANCE
+from fbcc.evaluation.verdicts import find_effect
 
 from .space import Dimension, Space
 from .trials import Trial
 
 MIN_TRIALS = 8
-MAX_DEGREE = 3
+MAX_DEGREE, MAX_THRESHOLDS = 3, 30
+MIN_TRIALS_ON_A_SIDE = 3
+"""The trials that must lie on each side of a threshold, so that one or two collapsed runs make none."""
 MIN_DEGREES_OF_FREEDOM = 3
 """The degrees of freedom that a fit must leave to judge it by."""
 
@@ -30,13 +32,6 @@ class Importance(NamedTuple):
     """The share of the scores' variance that these settings explain together."""
 
 
-class _Step(NamedTuple):
-    p: float
-    key: str
-    design: np.ndarray
-    residual: float
-
-
 def compute_importance(trials: list[Trial], space: Space, objective: str) -> Importance:
     scored = _estimate_final_scores(trials, objective)
     scores = np.array([score for _, score in scored])
@@ -46,21 +41,31 @@ def compute_importance(trials: list[Trial], space: Space, objective: str) -> Imp
         key: list(_make_encodings(dimension, [trial.chosen.get(key) for trial, _ in scored]))
         for key, dimension in space.dimensions.items()
     }
-    design = np.ones((len(scores), 1))
-    total = residual = _residual_sum_of_squares(design, scores)
+    design = np.full((len(scores), 1), len(scores) ** -0.5)  # Its columns stay orthonormal.
+    residuals = scores - scores.mean()
+    total = np.square(residuals).sum()
     gains: dict[str, float] = {}
-    while residual > TIE_TOLERANCE * total:
-        remaining = [key for key in encodings if key not in gains]
-        steps = [_test_step(design, key, encoding, scores) for key in remaining for encoding in encodings[key]]
-        best = min(steps, key=lambda step: step.p, default=None)
-        if best is None or best.p * len(steps) > ALPHA:
+    while np.square(residuals).sum() > TIE_TOLERANCE * total:
+        bases = [
+            (key, _find_new_directions(design, encoding))
+            for key in encodings
+            if key not in gains
+            for encoding in encodings[key]
+        ]
+        room = len(scores) - design.shape[1] - MIN_DEGREES_OF_FREEDOM
+        bases = [(key, basis) for key, basis in bases if 0 < basis.shape[1] <= room]
+        if (found := find_effect(residuals, [basis for _, basis in bases])) is None:
             break
-        gains[best.key] = residual - best.residual
-        design, residual = best.design, best.residual
+        key = bases[found][0]
+        basis = _choose_best_fit([basis for other, basis in bases if other == key], residuals, design.shape[1])
+        fitted = basis @ (basis.T @ residuals)
+        gains[key] = float(np.square(fitted).sum())
+        design, residuals = np.column_stack([design, basis]), residuals - fitted
     if not gains:
         return Importance({}, 0.0)
-    shares = {key: gains.get(key, 0.0) / (total - residual) for key in encodings}
-    return Importance(dict(sorted(shares.items(), key=lambda item: -item[1])), 1 - residual / total)
+    explained = sum(gains.values())
+    shares = {key: gains.get(key, 0.0) / explained for key in encodings}
+    return Importance(dict(sorted(shares.items(), key=lambda item: -item[1])), float(explained / total))
 
 
 def _estimate_final_scores(trials: list[Trial], objective: str) -> list[tuple[Trial, float]]:
@@ -94,22 +99,24 @@ def _make_encodings(dimension: Dimension, values: list[object]) -> Iterator[np.n
     standardised = np.where(is_set, (numbers - np.nanmean(numbers)) / np.nanstd(numbers), 0)
     for degree in range(1, MAX_DEGREE + 1):
         yield np.vander(standardised, degree + 1) * is_set[:, None]
-    for threshold in np.unique(standardised[is_set])[:-1]:
+    ordered = np.sort(standardised[is_set])
+    thresholds = np.unique(ordered[MIN_TRIALS_ON_A_SIDE - 1 :])
+    thresholds = thresholds[thresholds < ordered[-MIN_TRIALS_ON_A_SIDE]]
+    for threshold in thresholds[:: 1 + len(thresholds) // MAX_THRESHOLDS]:
         yield np.column_stack([is_set, is_set & (standardised > threshold)])
 
 
-def _test_step(design: np.ndarray, key: str, encoding: np.ndarray, scores: np.ndarray) -> _Step:
-    """Run an F-test of adding `encoding` to the design matrix."""
-    wider = np.column_stack([design, encoding])
-    rank = np.linalg.matrix_rank(wider)
-    added, freedom = rank - np.linalg.matrix_rank(design), len(scores) - rank
-    before, after = _residual_sum_of_squares(design, scores), _residual_sum_of_squares(wider, scores)
-    if not added or freedom < MIN_DEGREES_OF_FREEDOM:
-        return _Step(1.0, key, wider, after)
-    f_statistic = (before - after) / added / (max(after, TIE_TOLERANCE * before) / freedom)
-    return _Step(float(stats.f.sf(f_statistic, added, freedom)), key, wider, after)
+def _find_new_directions(design: np.ndarray, encoding: np.ndarray) -> np.ndarray:
+    """Return an orthonormal basis of what `encoding` adds to the design matrix."""
+    directions, lengths, _ = np.linalg.svd(encoding - design @ (design.T @ encoding), full_matrices=False)
+    return directions[:, lengths > 1e-8]
 
 
-def _residual_sum_of_squares(design: np.ndarray, scores: np.ndarray) -> float:
-    weights, *_ = np.linalg.lstsq(design, scores)
-    return float(np.square(scores - design @ weights).sum())
+def _choose_best_fit(bases: list[np.ndarray], residuals: np.ndarray, columns: int) -> np.ndarray:
+    """Return the basis that leaves the least variance for each remaining degree of freedom."""
+
+    def measure_left(basis: np.ndarray) -> float:
+        left = np.square(residuals - basis @ (basis.T @ residuals)).sum()
+        return left / (len(residuals) - columns - basis.shape[1])
+
+    return min(bases, key=measure_left)

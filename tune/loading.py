@@ -1,5 +1,6 @@
 """Reading a search from its file and the command line, and checking it before anything starts."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,12 @@ from fbcc.config.keys import Flat, flatten, nest
 from fbcc.config.plan import Plan
 from fbcc.config.reading import Source
 from fbcc.evaluation import results
+from fbcc.experiments.ledger import Evidence
 from fbcc.experiments.spec import Spec, describe_no_effect, has_effect, pop_prefixed, read_experiment_file, read_spec
 from fbcc.runs import checks
 from fbcc.runs.config import Config
 from fbcc.runs.identity import has_begun
 from fbcc.runs.streams import Streams
-from fbcc.storage.workspace import Workspace
 
 from . import space as spaces
 from . import trials as trial_files
@@ -35,7 +36,7 @@ def load(source: Source, overrides: Flat, streams: Streams, study: Spec | None =
     workspace, overrides = streams.workspace, dict(overrides)
     file = read_experiment_file("tune", source, overrides, SEARCHES, workspace, beside)
     entries, limits = _take_blocks(file.content, overrides)
-    settings, spec = read_spec(file, overrides, SearchSettings, BLOCKS, study)
+    settings, spec = read_spec(file, overrides, SearchSettings, BLOCKS, streams, study)
     if _is_open_ended(flatten(file.content), overrides):
         settings = settings.model_copy(update={"trials": OPEN_ENDED})
     space = spaces.parse(entries, schema.fields(Config))
@@ -45,7 +46,10 @@ def load(source: Source, overrides: Flat, streams: Streams, study: Spec | None =
     checks.check_run(spec.base, streams)
     metrics = streams.preview(spec.base).metrics
     recording_folder = Path() if "follow" in overrides else file.folder
-    start_from = settings.start_from
+    warm_start = None
+    if settings.start_from not in (None, spec.name):
+        warm_start = WarmStart.load(str(settings.start_from), spec.base.data, streams)
+        spec = replace(spec, ledger=spec.ledger | warm_start.ledger)
     search = Search(
         **vars(spec),
         settings=settings,
@@ -54,9 +58,11 @@ def load(source: Source, overrides: Flat, streams: Streams, study: Spec | None =
         limits=_resolve_limits(limits, metrics),
         tasks=streams.count_tasks(spec.base),
         begun=trial_files.load(workspace.search_folder(spec.name)),
-        warm_start=WarmStart.load(start_from, workspace) if start_from not in (None, spec.name) else None,
+        warm_start=warm_start,
         recording=SearchRecording.read(recording_folder / settings.follow) if settings.follow else None,
     )
+    search = _set_reserved_images_aside(search, streams)
+    search.screen(streams).index(search.configure_trial({}))  # Refuses data that leaves no image to reserve.
     if not has_begun(workspace.search_folder(spec.name)):  # One that has begun can always go on.
         _require_effect(search, streams)
     for config in search.list_corners():
@@ -67,12 +73,12 @@ def load(source: Source, overrides: Flat, streams: Streams, study: Spec | None =
     return search
 
 
-def read_additions(source: Source, overrides: Flat, workspace: Workspace, study: Spec, beside: Path) -> Flat:
+def read_additions(source: Source, overrides: Flat, streams: Streams, study: Spec, beside: Path) -> Flat:
     """Return what a search that is not to run adds to the base of its study."""
     overrides = {key: value for key, value in overrides.items() if key != "trials"}
-    file = read_experiment_file("tune", source, overrides, SEARCHES, workspace, beside)
+    file = read_experiment_file("tune", source, overrides, SEARCHES, streams.workspace, beside)
     _take_blocks(file.content, overrides)
-    return read_spec(file, overrides, SearchSettings, BLOCKS, study)[1].added
+    return read_spec(file, overrides, SearchSettings, BLOCKS, streams, study)[1].added
 
 
 def _take_blocks(content: dict[str, Any], overrides: Flat) -> tuple[Flat, Flat]:
@@ -115,3 +121,16 @@ def _require_effect(search: Search, streams: Streams) -> None:
     for key, dimension in search.space.dimensions.items():
         if not any(has_effect(key, config, streams) for config in corners if dimension.is_active(config.flat())):
             raise BadInput(f"space.{describe_no_effect(key, search.base)}. Leave it out, or give it a `when`")
+
+
+def _set_reserved_images_aside(search: Search, streams: Streams) -> Search:
+    """Where trials cut the data differently, keep what one of them reserves out of what another scores."""
+    on_data = {key: dimension for key, dimension in search.space.dimensions.items() if key.startswith("data.")}
+    if not (on_data and search.plan.keeps_images_unseen) or search.base.data.without_reserved:
+        return search
+    reserved = search.plan_ledger(["reserved"], streams)
+    corners = [config.data for config in search.list_corner_trials()]
+    ranges = [key for key, dimension in on_data.items() if dimension.kind != "choices"]
+    if ranges and Evidence.measure(reserved, corners, "scored", streams).spent:
+        raise BadInput(f"space.{ranges[0]} changes which images are reserved, so list its values, as in [a, b]")
+    return replace(search, set_aside=reserved)

@@ -7,14 +7,17 @@ from statistics import fmean
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
-from fbcc.config.keys import Flat, did_you_mean
+from fbcc.config.keys import Flat, did_you_mean, flatten
+from fbcc.data.settings import DataSettings
+from fbcc.experiments.inheritance import inherit_ledger
+from fbcc.experiments.ledger import FILE as LEDGER_FILE
+from fbcc.experiments.ledger import Ledger
+from fbcc.experiments.looks import Looks
 from fbcc.runs import identity
-from fbcc.runs.config import Config
-from fbcc.runs.key import FINGERPRINT
-from fbcc.storage.workspace import Workspace
+from fbcc.runs.streams import Streams
+from fbcc.runs.workspace import walk
 
 from . import trials as trial_files
-from .looks import Looks
 from .space import Space
 from .trials import Trial, rank_trials
 
@@ -28,12 +31,12 @@ class WarmStart:
     trials: list[Trial]
     """The complete trials, best first, and then the pruned ones."""
     looks: Looks
-    fingerprint: str
-    data: Flat
-    """The search's `data.*` settings, if it has finished."""
+    ledger: Ledger
 
     @classmethod
-    def load(cls, name: str, workspace: Workspace) -> "WarmStart":
+    def load(cls, name: str, data: DataSettings, streams: Streams) -> "WarmStart":
+        """Load the search of this name, for a new one on `data`."""
+        workspace = streams.workspace
         folder = workspace.search_folder(name)
         if not identity.has_begun(folder):
             names = [file.parent.name for file in workspace.root.glob(f"searches/*/{identity.IDENTITY}")]
@@ -43,18 +46,15 @@ class WarmStart:
         stored, trials = identity.read_identity(folder), trial_files.load(folder)
         if not (best := rank_trials(trials, stored["objective"])):
             raise BadInput(f"start_from: the search {name!r} has no complete trial")
-        data: Flat = {}
         if (folder / "result.json").exists():
-            result = storage.read_record(folder / "result.json")
-            best.sort(key=lambda trial: trial.number != result["best"]["trial"])
-            data = result["trials"][0]["config"]["data"]
+            winner = storage.read_record(folder / "result.json")["best"]["trial"]
+            best.sort(key=lambda trial: trial.number != winner)
         pruned = [trial for trial in trials if trial.state == "pruned"]
         looks = Looks.load(folder).with_search_prefix(name)
-        return cls(name, stored["objective"], best + pruned, looks, stored[FINGERPRINT], data)
-
-    def shares_images_with(self, base: Config, fingerprint: str) -> bool:
-        data = base.data.model_dump(mode="json")
-        return fingerprint == self.fingerprint or all(self.data.get(key) == data[key] for key in ("name", "path"))
+        settings = flatten(storage.read_record(folder / "runs" / best[0].name / "result.json")["config"])
+        seeds = [identity.read_identity(run.folder)["seed"] for run in walk.list_runs(folder) if run.kind == "rerun"]
+        ledger = inherit_ledger(folder / LEDGER_FILE, settings, max(seeds, default=0), data, streams)
+        return cls(name, stored["objective"], best + pruned, looks, ledger)
 
     def select_best_choices(self, space: Space, count: int) -> list[Flat]:
         """Return the settings of the best trials, as far as the new search's `space` contains them."""

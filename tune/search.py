@@ -3,14 +3,18 @@
 import logging
 from contextlib import nullcontext
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import Flat, nest
 from fbcc.experiments.experiment import Experiment
+from fbcc.experiments.ledger import Evidence, Images
+from fbcc.experiments.looks import Looks
 from fbcc.experiments.runner import Machines
 from fbcc.runs.archive import TRIALS_FILE, Archive
+from fbcc.runs.key import read_learning_code
 from fbcc.runs.streams import Streams
 
 from . import best, document, trade_off
@@ -18,7 +22,6 @@ from . import trials as trial_files
 from .budget import Budget
 from .exploration import explore
 from .importance import compute_importance
-from .looks import Looks
 from .precedents import SearchRecording
 from .selection import Selection, load_trial_result, select
 from .spec import Search
@@ -34,7 +37,6 @@ def run(search: Search, streams: Streams, began: float, machines: Machines | Non
     """
     experiment = Experiment("search", search, streams)
     folder, budget = experiment.folder, Budget(search, experiment, began)
-    streams.index(search.configure_trial({}))  # Refuses a holdout too small to halve.
     if (done := len(search.begun)) > search.settings.trials:
         raise BadInput(f"{search.name} already has {done} trials, more than trials={search.settings.trials}")
     key, corners = search.make_search_key(streams), search.list_corners()
@@ -58,14 +60,13 @@ def run(search: Search, streams: Streams, began: float, machines: Machines | Non
         "budget": budget.describe_progress(),
     }
     inputs = Archive.collect(search.files, corners)
+    inputs.announce()
     acquiring = nullcontext(machines) if machines else experiment.acquire(search.scale, corners)
     with acquiring as machines, experiment.start(key, machines, params, expected):
         inputs.save(folder)
         trials = trial_files.load(folder)
         explore(search, trials, experiment, budget)
-        selection = select(
-            search, trials, experiment, budget, _collect_earlier_looks(search, folder, str(key.fingerprint))
-        )
+        selection = select(search, trials, experiment, budget, _collect_earlier_looks(search, experiment))
         selection.looks.save(folder)
         if len(trials) < search.trials:
             budget.use_up()
@@ -102,13 +103,32 @@ def _publish(
     return summary
 
 
-def _collect_earlier_looks(search: Search, folder: Path, fingerprint: str) -> Looks:
-    looks = Looks.load(folder)
+def _collect_earlier_looks(search: Search, experiment: Experiment) -> Looks:
+    looks = Looks.load(experiment.folder)
     if search.recording:
         looks |= search.recording.looks
-    if search.warm_start and search.warm_start.shares_images_with(search.base, fingerprint):
-        looks |= search.warm_start.looks
+    if search.warm_start:
+        ours = Images.collect([search.configure_trial({}).data], ["scored"], experiment.streams)
+        if search.warm_start.ledger.holds(ours.digests, ours.sketches).any():
+            looks |= search.warm_start.looks
     return looks
+
+
+def _count_evidence(search: Search, selection: Selection, experiment: Experiment) -> Evidence:
+    assert experiment.runner.keeper
+    reruns = [search.configure_rerun(selection.winner.trial.chosen, seed).data for seed in selection.winner.finished]
+    is_reserved = selection.reported_on != selection.chosen_on
+    return Evidence.measure(
+        experiment.runner.keeper.ledger, reruns, "reserved" if is_reserved else "scored", experiment.streams
+    )
+
+
+def _keep_commonest_code(trials: list[Trial], folder: Path) -> list[Trial]:
+    """Return the trials that one learning code made. An upgrade could otherwise pass for a setting's effect."""
+    trained = [trial for trial in trials if trial.state in ("complete", "pruned")]
+    codes = [read_learning_code(folder / "runs" / trial.name) for trial in trained]
+    commonest = mode(codes) if codes else None
+    return [trial for trial, code in zip(trained, codes, strict=True) if code == commonest]
 
 
 def _flatten_trial_config(search: Search, trial: Trial) -> Flat:
@@ -131,7 +151,7 @@ def _summarise(
         for trial in complete
     }
     reruns = [result for candidate in selection.candidates for result in candidate.finished.values()]
-    shares, explained = compute_importance(contenders, search.space, search.objectives[0])
+    shares, explained = compute_importance(_keep_commonest_code(contenders, folder), search.space, search.objectives[0])
     return {
         "name": search.name,
         "experiment": search.experiment,
@@ -140,6 +160,7 @@ def _summarise(
         "objectives": search.objectives,
         "seconds": sum(trial.seconds or 0 for trial in trials) + sum(result["seconds"] for result in reruns),
         "looks": len(selection.looks.candidates),
+        "evidence": _count_evidence(search, selection, experiment)._asdict(),
         "trials": [
             {
                 "number": trial.number,

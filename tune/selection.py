@@ -11,16 +11,17 @@ from dataclasses import dataclass
 from fbcc.basics.errors import RunFailed
 from fbcc.basics.wording import format_count
 from fbcc.evaluation import results
-from fbcc.evaluation.results import format_metric, metric_sign
-from fbcc.evaluation.statistics import Difference, compare
+from fbcc.evaluation.results import describe_margin, format_metric, metric_sign
+from fbcc.evaluation.verdicts import Difference, compare
 from fbcc.experiments.experiment import Experiment
+from fbcc.experiments.looks import NO_LOOKS, Looks
+from fbcc.experiments.one_code import place_under_one_code
 from fbcc.experiments.seed_results import SeedResults
 from fbcc.runs import progress_file
 from fbcc.runs.run import Result, Run
 from fbcc.runs.workspace import status
 
 from .budget import Budget
-from .looks import NO_LOOKS, Looks
 from .settings import SelectSettings
 from .spec import Search
 from .trials import Trial, rank_trials
@@ -52,6 +53,7 @@ class Selection:
     against_base: Difference | None
     """The winner's difference from the base preset, or None if that won."""
     looks: Looks
+    margin: float
 
     @property
     def is_settled(self) -> bool:
@@ -65,6 +67,8 @@ class Selection:
         unit = "%" if results.is_score(metric) else ""
         score = f"{metric.removeprefix('reserved/')} {format_metric(winner and winner.mean, metric)}{unit}"
         images = " and on images kept out of the search" if metric != self.chosen_on else ""
+        if not images and results.is_score(metric):
+            images = " and on the images that chose it"
         where = f"over {format_count(len(self.winner.finished), 'fresh seed')}{images}"
         if len(self.candidates) == 1:
             return f"No trial finished with another model than the base preset's, which scores {score} {where}."
@@ -89,6 +93,8 @@ class Selection:
             return f"{results.to_better_or_worse(self.against_base.verdict, self.chosen_on)} than the base preset"
         if self.against_base.is_zero:
             return "the same as the base preset"
+        if self.against_base.verdict == "equal within a margin":
+            return f"equal to the base preset within {describe_margin(self.margin)}"
         if self.against_base.verdict == "too few seeds":
             return "too few seeds to compare with the base preset"
         return "not distinguishable from the base preset"
@@ -100,13 +106,16 @@ def select(search: Search, trials: list[Trial], experiment: Experiment, budget: 
         return [(trial, search.plan_run(trial, experiment, seed)) for seed in fresh for trial in candidates]
 
     def list_unfinished(candidates: list[Trial], seeds: int) -> list[Trial]:
-        return [trial for trial, run in plan_reruns(candidates, seeds) if not run.is_finished]
+        planned = plan_reruns(candidates, seeds)
+        runs = place_under_one_code([run for _, run in planned])
+        return [trial for (trial, _), run in zip(planned, runs, strict=True) if not run.is_finished]
 
     def rerun(candidates: list[Trial], seeds: int) -> dict[int, SeedResults]:
         log.info("Rerunning %s up to fresh seed %d", ", ".join(trial.name for trial in candidates), seeds)
         remaining = len(list_unfinished(candidates, seeds))
         progress_file.write(experiment.folder, total=round(status.count_done(experiment.folder)) + remaining)
-        by_trial = experiment.runner.run_all([(trial.number, run) for trial, run in plan_reruns(candidates, seeds)])
+        runs = [(trial.number, run) for trial, run in plan_reruns(candidates, seeds)]
+        by_trial = experiment.runner.run_all(runs, search.objectives[:1])
         if remaining:
             budget.save()
         return by_trial
@@ -117,7 +126,11 @@ def select(search: Search, trials: list[Trial], experiment: Experiment, budget: 
         return budget.can_afford(list_unfinished(candidates, seeds))
 
     finalists = choose_finalists(search, trials, lambda trial: load_trial_result(search, trial, experiment))
-    return select_in_rounds(finalists, rerun, search.objectives[0], search.settings.select, may_rerun, earlier)
+    arguments = finalists, rerun, search.objectives[0], search.settings.select, search.margin, may_rerun, earlier
+    selection = select_in_rounds(*arguments)
+    if experiment.runner.has_upgraded:  # Its first rounds may have been judged on an earlier release's runs.
+        selection = select_in_rounds(*arguments)
+    return selection
 
 
 def load_trial_result(search: Search, trial: Trial, experiment: Experiment) -> Result:
@@ -130,6 +143,7 @@ def select_in_rounds(
     rerun: Callable[[list[Trial], int], dict[int, SeedResults]],
     objective: str,
     settings: SelectSettings,
+    margin: float,
     may_rerun: Callable[[list[Trial], int], bool] = lambda trials, seeds: True,
     earlier: Looks = NO_LOOKS,
 ) -> Selection:
@@ -137,14 +151,14 @@ def select_in_rounds(
     rounds = [settings.seeds * turn for turn in range(1, settings.rounds + 1)] if settings.seeds > 1 else [1]
     while rounds[0] > MIN_SEEDS and not may_rerun(finalists, rounds[0]):
         rounds = [rounds[0] - 1]
-    looks = earlier.with_comparison([trial.name for trial in finalists[1:]], rounds)
+    looks = earlier.with_look([trial.name for trial in finalists[1:]], rounds[-1], rounds)
     running, runs = finalists, dict[int, SeedResults]()
     for seeds in rounds:
         if runs and not may_rerun(running, seeds):
             break
         runs |= rerun(running, seeds)
-        candidates = [Candidate(runs[trial.number].finished, runs[trial.number].failed, trial) for trial in finalists]
-        selection = choose(candidates, objective, seeds, looks)
+        candidates = [Candidate(**vars(runs[trial.number]), trial=trial) for trial in finalists]
+        selection = choose(candidates, objective, seeds, margin, looks)
         base, *rivals = candidates
         close = [rival.trial for rival in rivals if rival.is_eligible(seeds) and not _is_behind(rival, selection)]
         if selection.is_settled or not close or base.failed:
@@ -155,9 +169,7 @@ def select_in_rounds(
 
 def _is_behind(candidate: Candidate, selection: Selection) -> bool:
     """Test a candidate against the leader. The test is uncorrected, because dropping one claims nothing about it."""
-    metric = selection.chosen_on
-    pair = candidate.get_values(metric), selection.winner.get_values(metric)
-    (difference,) = compare([pair], kinds=[candidate.choose_comparison(selection.winner, metric)])
+    (difference,) = compare([candidate.pair_with(selection.winner, selection.chosen_on, selection.margin)])
     return difference.is_significant
 
 
@@ -179,7 +191,9 @@ def choose_finalists(search: Search, trials: list[Trial], load_result: Callable[
     return distinct[: 1 + search.settings.select.top]
 
 
-def choose(candidates: list[Candidate], objective: str, seeds: int, looks: Looks = NO_LOOKS) -> Selection:
+def choose(
+    candidates: list[Candidate], objective: str, seeds: int, margin: float, looks: Looks = NO_LOOKS
+) -> Selection:
     eligible = [candidate for candidate in candidates if candidate.is_eligible(seeds)]
     if not eligible:
         reason = next((reason for candidate in candidates for reason in candidate.failed.values()), "")
@@ -191,8 +205,7 @@ def choose(candidates: list[Candidate], objective: str, seeds: int, looks: Looks
     reported = f"reserved/{objective}" if f"reserved/{objective}" in results.flatten_metrics(model) else objective
     base, *rivals = candidates
     # Every rival was a chance to beat the base, so the correction counts them all, with those of earlier looks.
-    pairs = [(rival.get_values(reported), base.get_values(reported)) for rival in rivals]
-    kinds = [rival.choose_comparison(base, reported) for rival in rivals]
-    differences = compare(pairs, looks.seeds, kinds, earlier=len(looks.rivals - {rival.trial.name for rival in rivals}))
+    chances = looks.count_chances([rival.trial.name for rival in rivals])
+    differences = compare([rival.pair_with(base, reported, margin) for rival in rivals], chances)
     against_base = None if winner is base else differences[rivals.index(winner)]
-    return Selection(candidates, winner, model, objective, reported, against_base, looks)
+    return Selection(candidates, winner, model, objective, reported, against_base, looks, margin)

@@ -2,8 +2,9 @@
 
 import math
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from random import Random
 from typing import Any
@@ -13,7 +14,8 @@ from fbcc.config import plugins
 from fbcc.config.keys import Flat
 from fbcc.evaluation import results
 from fbcc.experiments.experiment import Experiment
-from fbcc.experiments.spec import DEFAULT_RESERVE, Spec
+from fbcc.experiments.ledger import Images, Ledger, LedgerScreen, Subset
+from fbcc.experiments.spec import Spec
 from fbcc.runs import checks
 from fbcc.runs.archive import TRIALS_FILE, Archive
 from fbcc.runs.config import Config
@@ -42,6 +44,12 @@ class Search(Spec):
     """The trials that the search had when this command began. Their space may have been another."""
     warm_start: WarmStart | None
     recording: SearchRecording | None
+    set_aside: Ledger = field(default_factory=Ledger)
+    """The images that any trial reserves, if trials cut the data differently. No other trial may score them."""
+
+    def make_screen(self) -> LedgerScreen:
+        """Return a screen under which only the reserved images judge. The others may help to choose again."""
+        return LedgerScreen(scored=self.set_aside, reserved=self.ledger)
 
     @property
     def scale(self) -> ScaleSettings:
@@ -106,10 +114,8 @@ class Search(Spec):
         return [replace(trial, chosen=self.get_point(trial)) for trial in trials if self.is_inside(trial)]
 
     def configure_trial(self, chosen: Flat) -> Config:
-        """Return a trial's config. Half of any holdout is reserved, so that what chose a winner does not judge it."""
-        config = self.config(chosen)
-        reserve = (config.data.reserve or DEFAULT_RESERVE) if config.data.holdout else 0
-        return self.config(chosen | {"data.reserve": reserve})
+        """Return a trial's config. Some scored images are reserved, so that what chose a winner does not judge it."""
+        return self.config(chosen | {"data.reserve": self.get_reserve(self.config(chosen))})
 
     def configure_rerun(self, chosen: Flat, seed: int) -> Config:
         return self.with_seed(self.configure_trial(chosen), seed)
@@ -160,6 +166,19 @@ class Search(Spec):
         judging = {"objective": self.objectives, "limits": self.limits, "select": self.settings.select.model_dump()}
         exploring = {"trials": trials, "follow": TRIALS_FILE, "space": self.space.to_dict()}
         return self.to_repeat_settings(archive) | judging | exploring
+
+    def plan_ledger(self, subsets: Sequence[Subset], streams: Streams) -> Ledger:
+        """Return the images that its runs may have in these subsets, on any of its seeds."""
+        select, trials = self.settings.select, self.list_corner_trials()
+        seeds = range(self.base.seed + 1, self.base.seed + 1 + select.seeds * select.rounds)
+        reruns = [self.with_seed(trial, seed) for trial in trials for seed in seeds]
+        return Ledger((Images.collect([config.data for config in (*trials, *reruns)], subsets, streams),))
+
+    def list_corner_trials(self) -> list[Config]:
+        """List the corners as trials would run them, one for each way of cutting the data."""
+        corners = {config.data.model_dump_json(): config for config in self.list_corners()}.values()
+        reserving = [config.data.model_copy(update={"reserve": self.get_reserve(config)}) for config in corners]
+        return [config.model_copy(update={"data": data}) for config, data in zip(corners, reserving, strict=True)]
 
     def list_corners(self) -> list[Config]:
         """List the base, and the base with each choice or end of each dimension, under that dimension's conditions."""

@@ -10,10 +10,10 @@ from .trade_off import SIZE_METRIC
 
 
 def format_settings(chosen: Flat) -> list[str]:
-    return [f"{key}={_format_value(value)}" for key, value in chosen.items()]
+    return [f"{key}={format_setting(value)}" for key, value in chosen.items()]
 
 
-def _format_value(value: Any) -> str:
+def format_setting(value: Any) -> str:
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
@@ -22,7 +22,7 @@ def build_trials_table(summary: dict[str, Any], keys: list[str]) -> Table:
     rows = [["trial", label_with_unit(objective), *keys]]
     for trial in summary["trials"]:
         outcome = format_metric(trial["value"], objective) if trial["state"] == "complete" else trial["state"]
-        settings = [_format_value(trial["chosen"].get(key, "-")) for key in keys]
+        settings = [format_setting(trial["chosen"].get(key, "-")) for key in keys]
         rows.append([_format_trial(trial["number"]), outcome, *settings])
     return Table("Every trial", rows, "Each trial's settings, and its score on one seed.")
 

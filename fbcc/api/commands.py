@@ -108,6 +108,13 @@ def history(workspace: Place | None = None, name: str | None = None) -> "pd.Data
     return history.tabulate_history(Workspace.locate(workspace), name)
 
 
+def predictions(name: str, workspace: Place | None = None) -> "pd.DataFrame":
+    """Return one row for each image that was scored after the last task, in a run or in all runs of an experiment."""
+    from fbcc.runs.workspace import predictions
+
+    return predictions.tabulate_predictions(Workspace.locate(workspace), name)
+
+
 def _to_json_types(document: dict[str, Any]) -> dict[str, Any]:
     return json.loads(json.dumps(document))
 

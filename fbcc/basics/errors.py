@@ -2,8 +2,17 @@
 
 import re
 
+from fbcc.basics.addresses import redact
 
-class BadInput(ValueError):
+
+class _Redacted(Exception):
+    """An error whose message may quote a library's, and so an address."""
+
+    def __init__(self, *arguments: object):
+        super().__init__(*(redact(text) if isinstance(text, str) else text for text in arguments))
+
+
+class BadInput(_Redacted, ValueError):
     """The request cannot work as given. Nothing was changed. Exit status 2."""
 
 
@@ -18,7 +27,7 @@ class NewerFormat(BadInput):
     """A later release stored the file, so it must not be taken for damaged and replaced."""
 
 
-class RunFailed(RuntimeError):
+class RunFailed(_Redacted, RuntimeError):
     """Work started and could not finish. Exit status 1."""
 
 
@@ -28,7 +37,8 @@ class Diverged(RunFailed):
 
 class CannotWrite(OSError):
     def __str__(self) -> str:
-        return f"cannot write {self.filename}: {self.strerror}. Make room there or fix that, and repeat the command"
+        cause = redact(f"{self.filename}: {self.strerror}")
+        return f"cannot write {cause}. Make room there or fix that, and repeat the command"
 
 
 def describe_out_of_memory(error: BaseException) -> str | None:

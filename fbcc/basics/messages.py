@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from fbcc.basics.addresses import redact
+
 
 class StderrHandler(logging.Handler):
     """A handler that prints each warning only once, although every seed of a study may give it."""
@@ -15,7 +17,7 @@ class StderrHandler(logging.Handler):
         self.warned: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        text = record.getMessage()
+        text = redact(record.getMessage())
         if record.levelno >= logging.WARNING:
             if text in self.warned:
                 return
@@ -33,7 +35,7 @@ class WarningCollector(logging.Handler):
         self.texts: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.texts.append(record.getMessage())
+        self.texts.append(redact(record.getMessage()))
 
     def add_to(self, result: dict[str, Any]) -> dict[str, Any]:
         return result | {"warnings": list(dict.fromkeys([*result.get("warnings", ()), *self.texts]))}

@@ -308,7 +308,7 @@ def ui(
 
         store = Store.for_workspace(Workspace.locate(workspace))  # As for writing: runs can be edited in the UI.
         if store.is_server:
-            link = make_runs_link(store, store.uri, name)
+            link = make_runs_link(store, str(store.address), name)
             return output.print_result({"url": link}, f"MLFLOW_TRACKING_URI already serves the UI: {link}")
         store.require_present()
         link = make_runs_link(store, f"http://{HOST}:{port}", name)

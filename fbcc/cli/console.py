@@ -14,6 +14,7 @@ from typing import Any, TextIO
 
 import typer
 
+from fbcc.basics.addresses import redact
 from fbcc.basics.errors import BadInput, RunFailed, describe_out_of_memory
 from fbcc.basics.messages import StderrHandler, WarningCollector
 
@@ -60,7 +61,7 @@ def command_context(as_json: bool) -> Iterator[Output]:
     try:
         yield output
     except (BadInput, RunFailed, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(redact(f"Error: {error}"), file=sys.stderr)
         raise typer.Exit(2 if isinstance(error, BadInput) else 1) from None
     except (MemoryError, RuntimeError) as error:
         advice = describe_out_of_memory(error)

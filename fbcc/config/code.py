@@ -9,8 +9,8 @@ from fbcc.config.plugins import Plugin
 
 Digests = dict[str, str]
 """A digest for each piece of code, by its description. Each release is another piece, so an upgrade is no edit."""
-FBCC_SOURCE = f"the source of fbcc {version.__version__}"
-MODULE_PREFIX = "the module "
+SOURCE_PREFIX, MODULE_PREFIX = "the source of fbcc ", "the module "
+FBCC_SOURCE = SOURCE_PREFIX + version.__version__
 
 
 def compute_digests(used_plugins: Iterable[Plugin]) -> Digests:

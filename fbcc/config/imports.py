@@ -7,11 +7,22 @@ from collections.abc import Iterable
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
+from typing import NamedTuple
 
 from fbcc.config import versions
 
 FBCC_DEPENDENCIES = {"fbcc", "numpy", "pandas", "PIL", "pydantic", "scipy", "sklearn", "timm", "torch", "torchvision"}
 """The libraries that fbcc depends on too. Upgrading them, like upgrading fbcc, must not stop work from resuming."""
+
+
+class SourceFile(NamedTuple):
+    content: bytes
+    origin: Path | None = None
+    """Where it was read from, if it is the user's."""
+
+    @classmethod
+    def read(cls, path: Path) -> "SourceFile":
+        return cls(path.read_bytes(), path)
 
 
 def parse_imports(source: str | bytes, package: str = "") -> set[str]:
@@ -50,13 +61,13 @@ def filter_user_modules(names: Iterable[str]) -> list[str]:
     return [name for name, spec in specs.items() if spec and not _is_installed(spec)]
 
 
-def read_user_sources(names: Iterable[str]) -> dict[str, bytes]:
+def read_user_sources(names: Iterable[str]) -> dict[str, SourceFile]:
     """Return the source of these modules and all that they import, by relative path. Installed code is left out."""
     sources = {}
     for name in find_dependencies(names):
         if (spec := _find_spec(name)) and spec.origin and not _is_installed(spec):
             ending = "/__init__.py" if spec.submodule_search_locations else ".py"
-            sources[name.replace(".", "/") + ending] = Path(spec.origin).read_bytes()
+            sources[name.replace(".", "/") + ending] = SourceFile.read(Path(spec.origin))
     return sources
 
 

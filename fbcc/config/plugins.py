@@ -22,6 +22,7 @@ from typing import Any, Literal, TypeVar
 from fbcc.basics.errors import BadInput
 from fbcc.basics.version import IMPORTED_AT
 from fbcc.config import imports, versions
+from fbcc.config.imports import SourceFile
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +60,7 @@ class Plugin:
 _registry: dict[tuple[str, str], Plugin] = {}
 _imported_at: dict[str, float] = {}
 """The time at which a plug-in imported each module. Any other module may be as old as fbcc's own import."""
-_source_files: dict[str, dict[str, bytes]] = {}
+_source_files: dict[str, dict[str, SourceFile]] = {}
 _command_id = secrets.token_hex(6)
 
 
@@ -72,7 +73,7 @@ def list_by_kind(kind: Kind) -> list[Plugin]:
     return [plugin for plugin in list_loaded() if plugin.kind == kind]
 
 
-def get_source_files(source: str) -> dict[str, bytes]:
+def get_source_files(source: str) -> dict[str, SourceFile]:
     """Return the user's files behind a loaded source, by relative path. Running the first loads the same plug-ins."""
     return _source_files.get(source, {})
 
@@ -194,7 +195,7 @@ def blame_user_code(message: str) -> Iterator[None]:
 def _import_module(name: str) -> None:
     importlib.import_module(name)
     files = imports.read_user_sources([name.rsplit(".", depth)[0] for depth in range(name.count(".") + 1)])
-    loader = {f"import_{name}.py": f"import {name}\n".encode()}
+    loader = {f"import_{name}.py": SourceFile(f"import {name}\n".encode())}
     _source_files[name] = loader | files if files else {}
 
 
@@ -217,7 +218,7 @@ def _run_file(file: Path) -> None:
     sources = [path.read_bytes() for path in files if path.suffix == ".py"]
     imported_names = {name for source in sources for name in imports.parse_imports(source)}
     dependencies = _digest_modules({*imported_names, *imports.filter_user_modules(fresh)} - set(siblings), fresh)
-    _source_files[str(file)] = {str(path.relative_to(file.parent)): path.read_bytes() for path in files}
+    _source_files[str(file)] = {str(path.relative_to(file.parent)): SourceFile.read(path) for path in files}
     _source_files[str(file)] |= imports.read_user_sources(dependencies)
     defined = [plugin for key, plugin in _registry.items() if plugin is not registry_before.get(key)]
     digest = versions.digest_files(files)

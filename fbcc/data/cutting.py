@@ -4,6 +4,7 @@ import logging
 import unicodedata
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from fbcc.basics import seeds
 from fbcc.basics.errors import BadInput
 from fbcc.basics.wording import format_count
 from fbcc.config.keys import did_you_mean
+from fbcc.data.copies import find_copies, measure_spacing
 from fbcc.data.datasets import RawDataset
 from fbcc.data.reader import DAMAGED, DatasetReader
 from fbcc.data.settings import DataSettings
@@ -18,6 +20,14 @@ from fbcc.data.stream import IndexedStream, Recurrence, Sample, Stream, Task
 from fbcc.data.task_allocation import allocate_to_tasks
 
 log = logging.getLogger(__name__)
+
+
+class Subsets(NamedTuple):
+    """The three roles in which a task uses images. Without a holdout, the other two divide `training` between them."""
+
+    training: Sample
+    scored: Sample
+    reserved: Sample
 
 
 def load_stream(settings: DataSettings, cache: Path, *, supervised: bool = False) -> Stream:
@@ -43,17 +53,18 @@ def cut_stream(reader: DatasetReader, settings: DataSettings, *, supervised: boo
         renumbered = np.zeros(len(source.classes), np.int64)
         renumbered[np.concatenate(classes)] = range(sum(clusters))
         labels = renumbered[labels]
-    samples = _read_subsets(reader, _choose_subsets(source, classes, settings), labels if settings.labelled else None)
-    if settings.holdout:
-        samples = _drop_copies(reader, samples, only_warn=settings.score_copies)
+    by_task = _read_subsets(reader, _choose_subsets(source, classes, settings), labels if settings.labelled else None)
+    if not settings.holdout:
+        by_task = _divide_training(source, by_task, settings)
+    if settings.holdout or settings.reserve:
+        by_task = _drop_copies(reader, by_task, settings)
 
     tasks, has_reserved = [], settings.reserve and not (settings.only_reserved or settings.without_reserved)
-    for index, count in enumerate(clusters):
-        training, scored, reserved = samples[3 * index : 3 * index + 3]
+    for index, (count, (training, scored, reserved)) in enumerate(zip(clusters, by_task, strict=True)):
         require_enough_images(len(training.inputs), count, f"task {index + 1}")
-        if (settings.holdout and not len(scored.inputs)) or (has_reserved and not len(reserved.inputs)):
+        scored = reserved if settings.only_reserved else scored
+        if not len(scored.inputs) or (has_reserved and not len(reserved.inputs)):
             raise BadInput(f"data.holdout={settings.holdout} leaves task {index + 1} too few images to score")
-        scored = scored if settings.holdout else training
         task = Task(training.inputs, count, scored, reserved if has_reserved else None)
         if settings.kinds_recur:
             task = replace(task, recurrence=Recurrence(None if settings.clusters == "auto" else count))
@@ -69,7 +80,7 @@ def list_drawable(source: RawDataset, settings: DataSettings) -> list[int]:
         labels = [label for task_classes in _assign_classes(settings, source.classes) for label in task_classes]
     if settings.redraw_cap:
         return np.flatnonzero(np.isin(source.labels, labels)).tolist()
-    return sorted(index for label in labels for index in _cap_class(source, label, settings)[0].tolist())
+    return sorted(int(index) for label in labels for index in _cap_class(source, label, settings))
 
 
 def _choose_subsets(source: RawDataset, classes: list[list[int]], settings: DataSettings) -> list[np.ndarray]:
@@ -88,32 +99,58 @@ def _choose_subsets(source: RawDataset, classes: list[list[int]], settings: Data
     return subsets
 
 
-def _read_subsets(reader: DatasetReader, subsets: list[np.ndarray], labels: np.ndarray | None) -> list[Sample]:
-    """Return the positions and labels of each subset's readable images."""
+def _read_subsets(reader: DatasetReader, subsets: list[np.ndarray], labels: np.ndarray | None) -> list[Subsets]:
+    """Return each task's readable images, as positions. `subsets` are as `_choose_subsets` orders them."""
     reader.read(np.concatenate(subsets))  # In this order, so that each subset of a first stream is a view.
     samples = []
     for indices in subsets:
         readable = indices[reader.read(indices) != DAMAGED]
-        samples.append(Sample(reader.read(readable), None if labels is None else labels[readable].astype(np.int64)))
-    return samples
+        readable_labels = None if labels is None else labels[readable].astype(np.int64)
+        samples.append(Sample(reader.read(readable), readable_labels, ids=reader.identify(readable)))
+    return [Subsets(*samples[start : start + 3]) for start in range(0, len(samples), 3)]
 
 
-def _drop_copies(reader: DatasetReader, samples: list[Sample], *, only_warn: bool) -> list[Sample]:
-    """Drop copies of training images from the held-out ones. `samples` are as `_choose_subsets` orders them."""
-    trained = {digest for sample in samples[::3] for digest in reader.digest_inputs(sample.inputs)}
-    kept, held_out, copies = list(samples), 0, 0
-    for index, (positions, labels, _) in enumerate(samples):
-        if index % 3 == 0:
-            continue
-        is_new = np.array([digest not in trained for digest in reader.digest_inputs(positions)], bool)
-        held_out += len(positions)
-        copies += int((~is_new).sum())
-        if not only_warn:
-            kept[index] = Sample(positions[is_new], None if labels is None else labels[is_new])
-    if copies:
-        effect = "which flatters the scores" if only_warn else "so they are not scored"
-        log.warning("%d of the %d held-out images are copies of training images, %s", copies, held_out, effect)
-    return kept
+def _divide_training(source: RawDataset, by_task: list[Subsets], settings: DataSettings) -> list[Subsets]:
+    """Score the training images. The same share of each class is reserved, whichever images a cap or a draw takes."""
+    is_reserved = np.zeros(len(source.labels), bool)
+    for label in range(len(source.classes)) if settings.reserve else ():
+        shuffled, _ = _shuffle_class(source, label, settings)
+        is_reserved[shuffled] = np.diff(np.floor(settings.reserve * np.arange(len(shuffled) + 1))) > 0
+    divided = []
+    for training, *_ in by_task:
+        assert training.ids
+        mask = is_reserved[training.ids.indices]
+        divided.append(Subsets(training, training.select(~mask), training.select(mask)))
+    return divided
+
+
+def _drop_copies(reader: DatasetReader, by_task: list[Subsets], settings: DataSettings) -> list[Subsets]:
+    """Score no copy of a training image as held out, and no copy of a reserved image as one that is not."""
+    training, scored, reserved = map(list, zip(*by_task, strict=True))
+    trained = np.concatenate([sample.inputs for sample in training])
+    spacing = measure_spacing(reader.sketch(trained)) if settings.copies == "similar" else None
+
+    def drop(samples: list[Sample], originals: list[Sample]) -> list[Sample]:
+        positions, known = (np.concatenate([sample.inputs for sample in group]) for group in (samples, originals))
+        digests = set(reader.digest_inputs(known))
+        is_copy = np.array([digest in digests for digest in reader.digest_inputs(positions)], bool)
+        if spacing is not None:
+            is_copy |= find_copies(reader.sketch(positions), reader.sketch(known), spacing)
+        masks = np.split(is_copy, np.cumsum([len(sample.inputs) for sample in samples])[:-1])
+        return [sample.select(~mask) for sample, mask in zip(samples, masks, strict=True)]
+
+    if settings.holdout:
+        held_out = [*scored, *reserved]
+        kept = drop(held_out, training)
+        total, left = (sum(len(sample.inputs) for sample in samples) for samples in (held_out, kept))
+        if left < total:
+            effect = "which flatters the scores" if settings.score_copies else "so they are not scored"
+            log.warning("%d of the %d held-out images are copies of training images, %s", total - left, total, effect)
+        if not settings.score_copies:
+            scored, reserved = kept[: len(by_task)], kept[len(by_task) :]
+    if settings.reserve and spacing is not None:  # The reserved ones stay, because all seeds share them.
+        scored = drop(scored, reserved)
+    return list(map(Subsets, training, scored, reserved))
 
 
 def require_enough_images(images: int, clusters: int, where: object) -> None:
@@ -156,15 +193,20 @@ def _assign_classes(settings: DataSettings, names: list[str]) -> list[list[int]]
     return classes
 
 
-def _cap_class(source: RawDataset, label: int, settings: DataSettings) -> tuple[np.ndarray, np.random.Generator]:
-    """Return the images that `data.per_class` keeps of a class, shuffled, and the generator that goes on from there."""
+def _shuffle_class(source: RawDataset, label: int, settings: DataSettings) -> tuple[np.ndarray, np.random.Generator]:
+    """Return a class's images in the order in which a cap takes them, and the generator that goes on from there."""
     random = np.random.default_rng(seeds.derive(settings.seed, label, "split"))
-    return random.permutation(np.flatnonzero(source.labels == label))[: settings.per_class], random
+    return random.permutation(np.flatnonzero(source.labels == label)), random
+
+
+def _cap_class(source: RawDataset, label: int, settings: DataSettings) -> np.ndarray:
+    return _shuffle_class(source, label, settings)[0][: settings.per_class]
 
 
 def _split_class(source: RawDataset, label: int, keep: float, settings: DataSettings) -> list[np.ndarray]:
     """Return the indices of one class's training, scored and reserved images."""
-    capped, random = _cap_class(source, label, settings)
+    shuffled, random = _shuffle_class(source, label, settings)
+    capped = shuffled[: settings.per_class]
     if settings.holdout == "test":
         held_out, training = capped[source.is_test[capped]], capped[~source.is_test[capped]]
     else:
@@ -182,6 +224,4 @@ def _split_class(source: RawDataset, label: int, keep: float, settings: DataSett
         scored, training = for_scoring[: len(scored)], for_training[: len(training)]
 
     training = training[random.random(len(training)) < keep]
-    if settings.only_reserved:
-        return [training, reserved, reserved[:0]]
-    return [training, scored, reserved[:0] if settings.without_reserved else reserved]
+    return [training, scored[:0] if settings.only_reserved else scored, reserved]

@@ -10,7 +10,7 @@ from zipfile import BadZipFile
 import numpy as np
 from PIL import Image
 
-from fbcc.data import embeddings
+from fbcc.data import copies, embeddings
 from fbcc.data.datasets import RawDataset, load_dataset, load_unlabelled_tasks
 from fbcc.data.embedder import digest_image
 from fbcc.data.images import archives
@@ -18,6 +18,7 @@ from fbcc.data.images.cache import decode_to_disk
 from fbcc.data.images.shape import Shape, to_square
 from fbcc.data.inputs import InputShape, RowShape
 from fbcc.data.settings import DataSettings
+from fbcc.data.stream import ImageIds
 from fbcc.data.table import Table
 
 UNREAD, DAMAGED = -2, -1
@@ -35,12 +36,18 @@ class DatasetReader:
             source = load_unlabelled_tasks(settings.paths, cache)
 
         self.shape: InputShape = source.shape
+        names = _name_images(source, labelled=settings.labelled)
         if isinstance(source.shape, RowShape):
-            source = _keep_valid_rows(source, source.shape.width, settings)
+            is_valid = _find_valid_rows(source, source.shape.width, names, settings)
+            rows = embeddings.normalise(np.asarray(source.inputs)[is_valid])
+            source = replace(source, inputs=rows, labels=source.labels[is_valid], is_test=source.is_test[is_valid])
+            names = names[is_valid]
         else:
             self.shape = Shape(source.shape.channels, settings.size or source.shape.size, settings.framing)
         self.source = source
-        self.table = Table()
+        self.table, self._sketches = Table(), Table()
+        self._names = names
+        self._classes = np.array([name if settings.labelled else None for name in source.classes], object)
         self._positions = np.full(len(source.labels), UNREAD)
         self._input_digests: dict[int, bytes] = {}
         self._source_digests: dict[int, bytes] = {}
@@ -60,13 +67,26 @@ class DatasetReader:
             self._input_digests[position] = digest_image(self.table[position])
         return [self._input_digests[position] for position in positions.tolist()]
 
+    def identify(self, indices: np.ndarray) -> ImageIds:
+        return ImageIds(indices, self._names[indices], self._classes[self.source.labels[indices]])
+
+    def sketch(self, positions: np.ndarray) -> np.ndarray:
+        """Return the sketches by which copies of the inputs at these positions are recognised."""
+        for block in self.table.blocks[len(self._sketches.blocks) :]:
+            self._sketches.append(copies.sketch(block) if len(block) else np.zeros((0, copies.SKETCH_WIDTH), "f4"))
+        return self._sketches.take(positions)
+
+    def digest_stored(self, index: int) -> bytes:
+        """Return a digest of an image as it is stored, whatever shape it is read in. It is not decoded."""
+        if index not in self._source_digests:
+            self._source_digests[index] = _digest_entry(self.source.inputs[index])
+        return self._source_digests[index]
+
     def digest_source(self, indices: Iterable[int]) -> str:
-        """Return one digest of these images as they are stored, with their labels and splits. None is decoded."""
+        """Return one digest of these images as they are stored, with their labels and splits."""
         source, digest = self.source, hashlib.sha256()
         for index in indices:
-            if index not in self._source_digests:
-                self._source_digests[index] = _digest_entry(source.inputs[index])
-            digest.update(self._source_digests[index])
+            digest.update(self.digest_stored(index))
             digest.update(f"{source.labels[index]} {bool(source.is_test[index])}".encode())
         return digest.hexdigest()[:16]
 
@@ -90,14 +110,20 @@ def _digest_entry(entry: Path | np.ndarray) -> bytes:
     return b"unreadable"  # It is reported if a stream takes it.
 
 
-def _keep_valid_rows(source: RawDataset, width: int, settings: DataSettings) -> RawDataset:
-    """Return the source without its damaged rows, and with the others at unit length."""
+def _name_images(source: RawDataset, *, labelled: bool) -> np.ndarray:
+    """Return each image's path, or else its row in its file. Without labels, each task is a file of its own."""
+    if isinstance(source.inputs, list):
+        return np.array(list(map(str, source.inputs)), object)
+    first_rows = 0 if labelled else np.searchsorted(source.labels, source.labels)
+    return np.arange(len(source.labels)) - first_rows
+
+
+def _find_valid_rows(source: RawDataset, width: int, names: np.ndarray, settings: DataSettings) -> np.ndarray:
+    """Return a mask of the rows that are not damaged. The others are refused, unless they are to be skipped."""
     is_valid = embeddings.are_valid(source.inputs, width)
-    damaged = []
-    for row in np.flatnonzero(~is_valid):
-        file = 0 if settings.labelled else source.labels[row]
-        first_row = 0 if settings.labelled else np.searchsorted(source.labels, file)
-        damaged.append(f"{row - first_row} of {settings.paths[file]}")
+    damaged = [
+        f"{names[row]} of {settings.paths[0 if settings.labelled else source.labels[row]]}"
+        for row in np.flatnonzero(~is_valid)
+    ]
     embeddings.report_damaged(damaged, skip=settings.skip_damaged, how_to_skip="data.skip_damaged=true")
-    rows = embeddings.normalise(np.asarray(source.inputs)[is_valid])
-    return replace(source, inputs=rows, labels=source.labels[is_valid], is_test=source.is_test[is_valid])
+    return is_valid

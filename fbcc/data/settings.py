@@ -48,9 +48,11 @@ class DataSettings(Section):
     holdout: Share | Literal["test"] = 0.0
     """Share of each class kept for scoring. 0 scores the training images, as the paper does; `test`, the test split."""
     reserve: Share = 0.0
-    """Share of the held-out images scored apart, as `reserved/...`. A search sets it, and never selects on them."""
+    """Share of the scored images set apart, as `reserved/...`. A search sets it, and never selects on them."""
     score_copies: bool = False
-    """Also score held-out images that have exactly a training image's pixels, as a published test split may require."""
+    """Also score held-out images that are copies of training images, as a published test split may require."""
+    copies: Literal["similar", "exact"] = "similar"
+    """What counts as a copy: also an image that was compressed, rescaled or rounded again; or only the same values."""
     only_reserved: bool = False
     """Score on the reserved images alone, under the usual names. A study of a search's winner sets it."""
     without_reserved: bool = False
@@ -119,8 +121,6 @@ class DataSettings(Section):
             raise ValueError(f"data.clusters has {len(self.clusters)} entries for {len(self.paths)} folders")
         if isinstance(self.tasks, list) and not (self.tasks and all(self.tasks)):
             raise ValueError("data.tasks needs at least one task, and a class in each")
-        if self.reserve and not self.holdout:
-            raise ValueError("data.reserve needs a data.holdout to take its images from")
         if self.only_reserved and not self.reserve:
             raise ValueError("data.only_reserved needs a data.reserve")
         return self

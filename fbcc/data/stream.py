@@ -14,6 +14,16 @@ from fbcc.data.inputs import InputShape, iter_chunks
 from fbcc.data.table import Table
 
 
+class ImageIds(NamedTuple):
+    """Which of a data set's images a sample holds."""
+
+    indices: np.ndarray
+    names: np.ndarray
+    """Each image's path, or else its row in its file."""
+    classes: np.ndarray
+    """The name of each image's class, or None without labels."""
+
+
 class Sample(NamedTuple):
     """Inputs to score. Labels are unique across tasks, and None for unlabelled data."""
 
@@ -21,6 +31,13 @@ class Sample(NamedTuple):
     labels: np.ndarray | None
     thumbnails: np.ndarray | None = None
     """Thumbnails of the images that a backbone made these rows from. The label-free score finds neighbours there."""
+    ids: ImageIds | None = None
+
+    def select(self, mask: np.ndarray) -> "Sample":
+        if mask.all():
+            return self
+        labels, thumbnails = (None if array is None else array[mask] for array in (self.labels, self.thumbnails))
+        return Sample(self.inputs[mask], labels, thumbnails, self.ids and ImageIds(*(ids[mask] for ids in self.ids)))
 
 
 class Recurrence(NamedTuple):
@@ -99,7 +116,7 @@ class Stream:
 
         def map_sample(sample: Sample) -> Sample:
             small = to_thumbnails(sample.inputs) if to_thumbnails else None
-            return Sample(map_array(sample.inputs), sample.labels, small)
+            return sample._replace(inputs=map_array(sample.inputs), thumbnails=small)
 
         def map_task(task: Task) -> Task:
             return replace(

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import torch
@@ -14,20 +14,13 @@ from fbcc.clustering.neighbours import nearest_neighbours
 from fbcc.clustering.partition import spectral_partition
 from fbcc.data.inputs import iter_chunks
 from fbcc.data.stream import Sample, Task
-from fbcc.evaluation.label_free import agreement, coherence
-from fbcc.evaluation.metrics import ari, mark_correct, nmi
-from fbcc.evaluation.predictions import Pair, pack
+from fbcc.evaluation.metrics import mark_correct
+from fbcc.evaluation.predictions import encode
+from fbcc.evaluation.scorer import Assignment, Scorer, ScoreRow
 from fbcc.methods.base import Method
 from fbcc.model.model import Model
 
 COLLAPSED_BELOW = 0.1  # of an even share of a task's images
-
-
-class ScoreRow(TypedDict):
-    tasks: list[float]
-    overall: dict[str, float]
-    predictions: NotRequired[str]
-    """The packed predictions. Only a protocol that uses labels has them."""
 
 
 class Evaluation(TypedDict):
@@ -35,19 +28,14 @@ class Evaluation(TypedDict):
     newest_task: dict[str, float]
     """Each network's accuracy on the task just learned."""
     warnings: list[str]
-
-
-class Assignment(NamedTuple):
-    """The cluster of each of one task's images."""
-
-    task_known: np.ndarray
-    """The best of the task's clusters, numbered within the task."""
-    task_unknown: np.ndarray
-    """The best of all the model's clusters."""
+    clusters: NotRequired[dict[str, str]]
+    """The encoded number of each image's cluster, by the prefix of its subset. Only a run's last task has them."""
 
 
 @torch.no_grad()
-def evaluate(model: Model, trained: Sequence[Task], device: torch.device, *, spectral: bool) -> Evaluation:
+def evaluate(
+    model: Model, trained: Sequence[Task], device: torch.device, *, spectral: bool, is_last: bool = True
+) -> Evaluation:
     """Score the model on its newest tasks, which are `trained`, under every protocol."""
     tasks = [task for trained_task in trained for task in trained_task.scored_tasks]
     cluster_counts = [task.clusters for task in tasks]
@@ -69,17 +57,22 @@ def evaluate(model: Model, trained: Sequence[Task], device: torch.device, *, spe
         if not samples:
             continue
         by_task = [_assign(predict, *pair, device) for pair in zip(samples, columns, strict=False)]
+        scorer = Scorer(samples, columns, counts_folds=is_last)
         for assigner in by_task[0]:
             assignments = [task[assigner] for task in by_task]
-            rows = _score_classes(model, assignments, samples, columns) if is_supervised else {}
-            rows |= score_assignments(assignments, samples, columns)
+            rows = scorer.score_classes(model, assignments) if is_supervised else {}
+            rows |= scorer.score_clusters(assignments)
             if trained[0].recurrence:
-                rows["label_free"] = _score_label_free_across_tasks(assignments, samples)
+                rows["label_free"] = scorer.score_label_free_across_tasks(assignments)
             evaluation["rows"] |= {subset + assigner + protocol: row for protocol, row in rows.items()}
-        if spectral and (labels := [sample.labels for sample in samples if sample.labels is not None]):
+        if spectral and scorer.labels:
             pairs = zip(samples, cluster_counts, strict=True)
             clusters = [_cluster_spectrally(model.method, sample, count, device) for sample, count in pairs]
-            evaluation["rows"][f"{subset}spectral"] = _score_within_tasks(clusters, labels)
+            evaluation["rows"][f"{subset}spectral"] = scorer.score_within_tasks(clusters)
+        if is_last:
+            numbers = torch.tensor([cluster.number for cluster in model.table.clusters], device=device)[column_order]
+            chosen = np.concatenate([task[""].task_unknown for task in by_task])
+            evaluation.setdefault("clusters", {})[subset] = encode(numbers.cpu().numpy()[chosen])
         if not subset and not trained[0].recurrence:
             evaluation["warnings"] = describe_collapses([task[""] for task in by_task], cluster_counts)
 
@@ -121,76 +114,6 @@ def _assign(
         for name, scores in predict(images).items():
             choices[name].append(torch.stack([scores[:, task_columns].argmax(dim=1), scores.argmax(dim=1)]))
     return {name: Assignment(*torch.cat(batches, dim=1).cpu().numpy()) for name, batches in choices.items()}
-
-
-def score_assignments(
-    assignments: Sequence[Assignment], samples: Sequence[Sample], columns: Sequence[np.ndarray]
-) -> dict[str, ScoreRow]:
-    rows = {}
-    if labels := [sample.labels for sample in samples if sample.labels is not None]:
-        known, unknown = zip(*assignments, strict=True)
-        rows["known"] = _score_within_tasks(known, labels)
-        rows["per_task"] = _score_within_tasks(unknown, labels)
-        rows["global"] = _score_across_tasks(unknown, labels)
-    return rows | {"label_free": _score_label_free(assignments, samples, columns)}
-
-
-def _score_classes(
-    model: Model, assignments: Sequence[Assignment], samples: Sequence[Sample], columns: list[np.ndarray]
-) -> dict[str, ScoreRow]:
-    """Score a supervised method. Its clusters are classes, so nothing is matched."""
-    classes = np.array([cluster.parts[0] for cluster in model.table.clusters])
-    by_protocol: dict[str, list[Pair]] = {"class_il": [], "task_il": []}
-    for assigned, sample, task_columns in zip(assignments, samples, columns, strict=True):
-        assert sample.labels is not None
-        by_protocol["class_il"].append((classes[assigned.task_unknown], sample.labels))
-        by_protocol["task_il"].append((classes[task_columns[assigned.task_known]], sample.labels))
-    rows = {}
-    for protocol, pairs in by_protocol.items():
-        accuracies = [float(np.mean(predicted == truth)) for predicted, truth in pairs]
-        overall = {"acc": float(np.mean(accuracies))}
-        rows[protocol] = ScoreRow(tasks=accuracies, overall=overall, predictions=pack(pairs))
-    return rows
-
-
-def _score_label_free(
-    assignments: Sequence[Assignment], samples: Sequence[Sample], columns: Sequence[np.ndarray]
-) -> ScoreRow:
-    """Score coherence times task recall. An image's task is known without labels, so that half of `global` is exact."""
-    recalls, coherences = [], []
-    for assigned, sample, task_columns in zip(assignments, samples, columns, strict=True):
-        recalls.append(np.isin(assigned.task_unknown, task_columns).mean())
-        coherences.append(coherence(sample, assigned.task_known, len(task_columns)))
-    scores = np.array(recalls) * coherences
-    overall = {"score": scores, "coherence": coherences, "task_recall": recalls}
-    return ScoreRow(tasks=scores.tolist(), overall={name: float(np.mean(values)) for name, values in overall.items()})
-
-
-def _score_label_free_across_tasks(assignments: Sequence[Assignment], samples: Sequence[Sample]) -> ScoreRow:
-    """Score look-alikes among all tasks together. Where kinds recur, an image need not stay in its task."""
-    by_task = agreement([sample.inputs for sample in samples], [assigned.task_unknown for assigned in assignments])
-    return ScoreRow(tasks=by_task, overall={"score": float(np.mean(by_task))})
-
-
-def _score_within_tasks(clusters: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> ScoreRow:
-    pairs = list(zip(clusters, labels, strict=True))
-    return _make_row([mark_correct(*pair) for pair in pairs], pairs)
-
-
-def _score_across_tasks(clusters: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> ScoreRow:
-    pair = np.concatenate(clusters), np.concatenate(labels)
-    return _make_row(np.split(mark_correct(*pair), np.cumsum([len(task) for task in labels])[:-1]), [pair])
-
-
-def _make_row(correct: Sequence[np.ndarray], pairs: Sequence[Pair]) -> ScoreRow:
-    accuracies = [float(task.mean()) for task in correct]
-    overall = {
-        "acc": accuracies,
-        "nmi": [nmi(*pair) for pair in pairs],
-        "ari": [ari(*pair) for pair in pairs],
-    }
-    means = {name: float(np.mean(values)) for name, values in overall.items()}
-    return ScoreRow(tasks=accuracies, overall=means, predictions=pack(pairs))
 
 
 def describe_collapses(assignments: Sequence[Assignment], clusters: Sequence[int]) -> list[str]:

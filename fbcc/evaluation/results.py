@@ -66,6 +66,10 @@ def to_display_unit(value: float, metric: str) -> float:
     return 100 * value if is_score(metric) else value
 
 
+def describe_margin(margin: float) -> str:
+    return f"{100 * margin:g} point{'' if 100 * margin == 1 else 's'}"
+
+
 def label_with_unit(metric: str) -> str:
     return f"{metric}, %" if is_score(metric) else metric
 

@@ -11,6 +11,7 @@ from fbcc.basics.wording import format_count
 from fbcc.config.keys import Flat
 from fbcc.experiments import report
 from fbcc.experiments.executor import Executor, LocalExecutor
+from fbcc.experiments.ledger import LedgerKeeper
 from fbcc.experiments.prefixes import PrefixCache
 from fbcc.experiments.report import Document
 from fbcc.experiments.runner import Machines, Runner
@@ -36,7 +37,7 @@ class Experiment:
     """What executes its runs, once it has started."""
 
     def __init__(self, kind: Literal["search", "study"], spec: Spec, streams: Streams):
-        self.kind, self.spec, self.streams = kind, spec, streams
+        self.kind, self.spec, self.streams = kind, spec, spec.screen(streams)
         workspace = streams.workspace
         self.folder = (workspace.search_folder if kind == "search" else workspace.study_folder)(spec.name)
         self.store = open_store(spec.base, workspace)
@@ -83,7 +84,8 @@ class Experiment:
                 tags = {"kind": self.kind, self.kind: name, "metric": expected["metric"], "varied": varied}
                 record = RunRecord(self.folder, self.spec.experiment, name, params, tags)
                 self.mlflow_id = stack.enter_context(tracker.open_parent(record))
-            self.runner = Runner(machines, self.streams, tracker, self.folder)
+            keeper = LedgerKeeper(self.folder, self.spec.ledger, self.streams) if self.kind == "search" else None
+            self.runner = Runner(machines, self.streams, tracker, self.folder, keeper)
             stack.callback(self.runner.interrupt)
             try:
                 yield

@@ -1,7 +1,7 @@
 """The text that every report has about its metrics and about how it was made."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from inspect import getdoc
 
 from fbcc.basics.version import code_version, find_git_commit
@@ -21,7 +21,7 @@ PROTOCOLS = {
     "label_free": "It uses no label.",
     "heads": "Images are assigned by the teacher's heads, as in the paper.",
     "experts": "Images are assigned by a frozen student for each task.",
-    "reserved": "It is measured on held-out images that the search did not choose on.",
+    "reserved": "It is measured on images that the search did not choose on.",
 }
 MEASURES = {
     "acc": "Accuracy: the share of images in the right cluster after the last task, averaged over tasks.",
@@ -62,19 +62,19 @@ def describe_data(config: Config) -> str:
     return f"{source}, in {format_count(tasks if isinstance(tasks, int) else len(tasks), 'task')}"
 
 
-def describe_seed_coverage(config: Config) -> str:
-    """Say what an interval over seeds covers, given the settings of one of its runs."""
-    data = config.data
-    is_drawn = {
-        "the class order": data.draw is not None and data.draw_changes_order,
-        "the sample of images": data.draw is not None and data.draw_changes_sample,
-    }
+def describe_coverage(configs: Sequence[Config], uncovered: Sequence[str]) -> str:
+    """Say what the intervals cover, given one run of each side and the metrics that could not be resampled."""
+    varies_order = [config.data.draw is not None and config.data.draw_changes_order for config in configs]
+    varies_sample = [config.data.draw is not None and config.data.draw_changes_sample for config in configs]
+    is_drawn = {"the class order": all(varies_order), "the sample of training images": all(varies_sample)}
     varied = ["the chance in training", *(name for name, drawn in is_drawn.items() if drawn)]
     fixed = [name for name, drawn in is_drawn.items() if not drawn]
-    if data.reserve:
-        fixed.append("which images are reserved")
-    sentence = f"It covers {_join_words(varied)}, within this one data set."
-    return f"{sentence} It does not cover {_join_words(fixed, 'or')}, which every seed shares." if fixed else sentence
+    sentences = [f"± is a 95% t interval. It covers {_join_words([*varied, 'the sample of scored images'])}."]
+    if fixed:
+        sentences.append(f"It does not cover {_join_words(fixed, 'or')}, which the seeds share.")
+    if uncovered:
+        sentences.append(f"For {_join_words(list(uncovered))}, it covers only what the seeds vary.")
+    return " ".join(sentences)
 
 
 def _join_words(items: list[str], conjunction: str = "and") -> str:

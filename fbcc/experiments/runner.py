@@ -11,13 +11,18 @@ import numpy as np
 from fbcc.basics.allocator import release_freed_memory
 from fbcc.basics.wording import format_count
 from fbcc.data.embedder import BatchFunction
+from fbcc.evaluation.results import flatten_metrics
+from fbcc.evaluation.statistics import Score
 from fbcc.experiments.executor import Ending, Executor, Job
+from fbcc.experiments.ledger import LedgerKeeper
+from fbcc.experiments.one_code import place_under_one_code
 from fbcc.experiments.seed_results import SeedResults
 from fbcc.model.folder import name_backbone_file
 from fbcc.networks.backbone import Backbone, StoredBackbone
 from fbcc.runs import progress_file
 from fbcc.runs.config import Config
 from fbcc.runs.identity import has_begun
+from fbcc.runs.resampling import resample
 from fbcc.runs.run import Result, Run
 from fbcc.runs.streams import Streams
 from fbcc.runs.tracked import TrackedRun
@@ -42,16 +47,25 @@ class Machines(NamedTuple):
 
 
 class Runner:
-    def __init__(self, machines: Machines, streams: Streams, tracker: "Tracker | None", home: Path):
+    def __init__(
+        self, machines: Machines, streams: Streams, tracker: "Tracker | None", home: Path, keeper: LedgerKeeper | None
+    ):
+        """A search gives the `keeper` of its ledger."""
         self.executor, self.embedding = machines
-        self.streams, self.tracker, self.home = streams, tracker, home
+        self.streams, self.tracker, self.home, self.keeper = streams, tracker, home, keeper
         self.running: dict[Job, TrackedRun] = {}
+        self.has_upgraded = False
+        """Whether it has made a run again, because other learning code had made it."""
         self._backbones: dict[str, StoredBackbone] = {}
+        self._failures: dict[Path, str] = {}
+        self._resampled: dict[tuple[Path, str], Score] = {}
 
     def track(self, run: Run) -> TrackedRun:
         """Return the observer of a run. A folder that holds another run is refused."""
         key = self.streams.make_key(run.config)
         key.require_match(run.folder)
+        if self.keeper:
+            self.keeper.enter(run.config.data)
         return TrackedRun(run, key, self.tracker)
 
     def embed(self, configs: Iterable[Config]) -> None:
@@ -102,18 +116,43 @@ class Runner:
             if has_begun(tracked.run.folder):
                 tracked.report("interrupted")
 
-    def run_all(self, runs: Sequence[tuple[K, Run]]) -> dict[K, SeedResults]:
-        """Finish these runs, of which those under one key differ only in seed. A failure stops no other."""
-        all_tracked = [self.track(run) for _, run in runs]
-        unfinished = [run for _, run in runs if not run.is_finished]
+    def run_all(self, runs: Sequence[tuple[K, Run]], metrics: Sequence[str]) -> dict[K, SeedResults]:
+        """Finish all the runs that are to be compared on `metrics`. Those under one key differ only in seed."""
+        planned = [run for _, run in runs]
+        placed = place_under_one_code(planned)
+        if again := sum(
+            new.folder != old.folder and not new.is_finished for new, old in zip(placed, planned, strict=True)
+        ):
+            log.warning(
+                "An earlier release made %s. They stay, and are made again to be compared", format_count(again, "run")
+            )
+            self.has_upgraded = True
+        all_tracked = list(map(self.track, placed))
+        self._finish(all_tracked)
+
+        by_key = {key: SeedResults({}, {}) for key, _ in runs}
+        for (key, _), tracked in zip(runs, all_tracked, strict=True):
+            run, seed = tracked.run, tracked.run.config.seed
+            if run.folder in self._failures:
+                by_key[key].failed[seed] = self._failures[run.folder]
+                continue
+            by_key[key].finished[seed] = result = run.load_result(tracked.key)
+            for metric, score in self._resample(run, result, metrics).items():
+                by_key[key].resampled.setdefault(metric, {})[seed] = score
+        return by_key
+
+    def _finish(self, all_tracked: Sequence[TrackedRun]) -> None:
+        """Finish these runs. A failure stops no other, and is not tried again in this command."""
         for tracked in all_tracked:
             if tracked.run.is_finished:
                 tracked.complete()
+        runs = [tracked.run for tracked in all_tracked]
+        unfinished = [run for run in runs if not (run.is_finished or run.folder in self._failures)]
         if done := len(runs) - len(unfinished):
             log.info("%d of %d runs have already finished", done, len(runs))
 
         self.embed(run.config for run in unfinished)
-        slots, failures = self.executor.count_slots(), dict[Path, str]()
+        slots = self.executor.count_slots()
         order = order_starts({index: run.config.seed for index, run in enumerate(unfinished)}, slots)
         queue = deque(unfinished[index] for index in order)
         while queue or self.running:
@@ -124,18 +163,19 @@ class Runner:
                 outcome = _describe_result(tracked.complete())
             else:
                 tracked.report("failed", ending.reason)
-                failures[tracked.run.folder], outcome = str(ending.reason), f"failed: {ending.reason}"
+                self._failures[tracked.run.folder], outcome = str(ending.reason), f"failed: {ending.reason}"
             done += 1
             log.info("[%d/%d] %s %s", done, len(runs), tracked.run.title, outcome)
         self.flush()
 
-        by_key = {key: SeedResults({}, {}) for key, _ in runs}
-        for (key, run), tracked in zip(runs, all_tracked, strict=True):
-            if run.folder in failures:
-                by_key[key].failed[run.config.seed] = failures[run.folder]
-            else:
-                by_key[key].finished[run.config.seed] = run.load_result(tracked.key)
-        return by_key
+    def _resample(self, run: Run, result: Result, metrics: Sequence[str]) -> dict[str, Score]:
+        """Return the scores of those of the metrics that the run has, under any assigner or subset."""
+        endings = tuple(f"/{metric}" for metric in metrics)
+        values = {name: value for name, value in flatten_metrics(result).items() if f"/{name}".endswith(endings)}
+        if missing := [name for name in values if (run.folder, name) not in self._resampled]:
+            history = run.read_history()
+            self._resampled |= {(run.folder, name): resample(history, name, values[name]) for name in missing}
+        return {name: self._resampled[run.folder, name] for name in values}
 
     def _store(self, backbone: Backbone) -> StoredBackbone:
         """Write a backbone's weights once, for every run's model folder to link to."""

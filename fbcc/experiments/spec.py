@@ -7,6 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from pydantic import Field
+
+from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins, schema
 from fbcc.config.keys import Flat, flatten, require_known
@@ -15,6 +18,8 @@ from fbcc.config.plan import Plan
 from fbcc.config.plugins import ARCHIVE_FOLDER, Plugin
 from fbcc.config.reading import Source, UserFile, read_user_file
 from fbcc.config.schema import Section
+from fbcc.experiments.inheritance import inherit_ledger
+from fbcc.experiments.ledger import DEFAULT_RESERVE, Ledger, LedgerScreen
 from fbcc.runs import plan as plans
 from fbcc.runs.archive import Archive
 from fbcc.runs.config import Config, list_known_settings
@@ -24,8 +29,6 @@ from fbcc.storage.workspace import Workspace, generate_name
 
 SHARED_SETTINGS = ("name", "seed", "data.draw", "scale.", "tracking.", "tuned.", "plugins")
 """The settings that are no choice about the model, so that neither a search nor a study can vary them."""
-DEFAULT_RESERVE = 0.5
-"""The share of the held-out images that a search reserves, unless `data.reserve` says otherwise."""
 S = TypeVar("S", bound="ExperimentSettings")
 
 
@@ -34,6 +37,8 @@ class ExperimentSettings(Section):
     """The preset or file that is varied."""
     vary_data: bool = True
     """Each fresh seed also draws its own class order and sample of images, which all variants or candidates share."""
+    margin: float = Field(1.0, gt=0, le=100)
+    """The points within which two scores count as equal, for the verdict "equal within a margin"."""
 
 
 class ExperimentFile(NamedTuple):
@@ -74,6 +79,10 @@ class Spec:
     """The `name` to give that command: the experiment's, or that of the study which this search is part of."""
     added: Flat
     """The settings that the files of a study's search add to the base of that study."""
+    margin: float
+    """The difference within which two scores count as equal, as a fraction."""
+    ledger: Ledger
+    """The images that other searches chose on, if it builds on their choices."""
 
     @property
     def experiment(self) -> str:
@@ -90,15 +99,27 @@ class Spec:
             data = data.model_copy(update={"draw": seed})
         return config.model_copy(update={"seed": seed, "data": data})
 
+    def screen(self, streams: Streams) -> Streams:
+        """Return the data as its runs get it."""
+        return streams.screened(self.make_screen() if self.plan.keeps_images_unseen else None)
+
+    def make_screen(self) -> LedgerScreen:
+        return LedgerScreen(scored=self.ledger, reserved=self.ledger)
+
+    def get_reserve(self, config: Config) -> float:
+        """Return the share of a config's scored images that a search reserves."""
+        has_reserve = config.data.holdout or self.plan.keeps_images_unseen
+        return (config.data.reserve or DEFAULT_RESERVE) if has_reserve else 0
+
     def make_key(self, config: Config, streams: Streams, more: Iterable[Plugin] = ()) -> RunKey:
         """Return the key of `config` over all the seeds that it may run on."""
         is_drawn = self.with_seed(config, config.seed).data.draw is not None
-        return streams.make_key(config, drawn=is_drawn, more=more)
+        return self.screen(streams).make_key(config, drawn=is_drawn, more=more)
 
     def to_repeat_settings(self, archive: Archive) -> Flat:
         """Return the entries of the repeat file that searches and studies have in common."""
         settings = archive.to_repeat_settings(plans.make_explicit(self.plan, self.raw_settings))
-        return {"base": self.preset, "vary_data": self.vary_data, **settings}
+        return {"base": self.preset, "vary_data": self.vary_data, "margin": 100 * self.margin, **settings}
 
 
 def read_experiment_file(
@@ -118,7 +139,12 @@ def read_experiment_file(
 
 
 def read_spec(
-    file: ExperimentFile, overrides: Flat, section: type[S], blocks: Sequence[str], study: Spec | None = None
+    file: ExperimentFile,
+    overrides: Flat,
+    section: type[S],
+    blocks: Sequence[str],
+    streams: Streams,
+    study: Spec | None = None,
 ) -> tuple[S, Spec]:
     """Return the experiment's own settings, as a `section`, and the settings that its runs start from.
 
@@ -148,23 +174,36 @@ def read_spec(
         added, raw_settings = {}, merge_layers(defaults, merge_layers(plan.get_base_layer(preset), *layers), changes)
     plugins.load(raw_settings.get("plugins"))
     require_known(run_in_file | run_overrides, [*list_known_settings(), *schema.fields(section), *blocks])
+    base = plans.configure(plan, raw_settings)
+    written = [plan.get_base_layer(preset), *layers, run_in_file, run_overrides]
     spec = Spec(
         name=file.name,
         plan=plan,
         preset=preset,
         source=source if isinstance(source, str) else preset or "fbcc's defaults",
         raw_settings=raw_settings,
-        base=plans.configure(plan, raw_settings),
+        base=base,
         command=file.command,
         vary_data=settings.vary_data,
         files=[file.user_file, *base_files] if file.user_file else base_files,
         resumes_as=file.name,
         added=added,
+        margin=settings.margin / 100,
+        ledger=study.ledger if study else _inherit_from_tuned_base(written, base, streams),
     )
     if study:
         inherited = ("preset", "source", "command", "vary_data", "resumes_as")
-        spec = replace(spec, **{field: getattr(study, field) for field in inherited})
+        spec = replace(spec, **{name: getattr(study, name) for name in inherited})
     return settings, spec
+
+
+def _inherit_from_tuned_base(layers: Sequence[Flat], base: Config, streams: Streams) -> Ledger:
+    """Return the ledger of the search that chose the base, if one did. Later layers may have changed its data."""
+    if not base.tuned.objective:
+        return Ledger()
+    count = max(number for number, layer in enumerate(layers, 1) if "tuned.objective" in layer)
+    file = storage.to_path(base.tuned.ledger) if base.tuned.ledger else None
+    return inherit_ledger(file, merge_layers(*layers[:count]), base.tuned.last_seed or 0, base.data, streams)
 
 
 def _merge_over_study(study: Spec, in_files: Flat, overrides: Flat) -> tuple[Flat, Flat]:

@@ -13,7 +13,7 @@ from fbcc.basics.errors import BadInput
 from fbcc.data.batches import Batch, KeptImages, TaskInputs
 from fbcc.data.images.shape import Shape
 from fbcc.data.inputs import InputShape, RowShape
-from fbcc.methods.memories import Queue, Reservoir
+from fbcc.methods.memories import Reservoir
 from fbcc.methods.phases import Learners, Phase, build_phase
 from fbcc.methods.settings import MethodSettings, TrainedSettings
 from fbcc.networks.encoder import Encoder, extract_trunk
@@ -160,12 +160,6 @@ class Method(nn.Module):
         """Return every image that the method holds. By default, those are in its reservoirs."""
         images = [child.items()["images"] for child in self.children() if isinstance(child, Reservoir)]
         return KeptImages(torch.cat(images)) if images else KeptImages()
-
-    def erase_memories(self) -> None:
-        """Wipe what the method remembers of its images only in order to train on later tasks."""
-        for module in self.modules():
-            if isinstance(module, Reservoir | Queue):
-                module.erase()
 
     def count_parameters_by_role(self) -> dict[str, int]:
         """Return the number of values kept, by what they are for."""

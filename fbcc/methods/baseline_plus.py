@@ -66,8 +66,5 @@ class BaselinePlus(Baseline):
     def score_with_heads(self, rows: Tensor) -> Tensor:
         return torch.cat([head(rows) for head in self.joint], dim=-1) / self.settings.temperature
 
-    def erase_memories(self) -> None:
-        self.replay.erase()
-
     def count_parameters_by_role(self) -> dict[str, int]:
         return super().count_parameters_by_role() | {"replay": count_stored_values(self.replay)}

@@ -155,10 +155,5 @@ class CCL(Method):
     def get_kept_images(self) -> KeptImages:
         return KeptImages(self.exemplars[self.filled])
 
-    def erase_memories(self) -> None:
-        super().erase_memories()
-        self.exemplars.zero_()
-        self.filled.zero_()
-
     def count_parameters_by_role(self) -> dict[str, int]:
         return super().count_parameters_by_role() | {"queues": self.queue.keys.numel() + self.old_queue.keys.numel()}

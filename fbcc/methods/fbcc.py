@@ -202,11 +202,6 @@ class FBCC(Method):
         networks = {"teacher": self.teacher, "student": self.student}
         return {name: self._score_new_clusters(network(inputs)) for name, network in networks.items() if network}
 
-    def erase_memories(self) -> None:
-        self.prototypes.zero_()
-        if self.replay:
-            self.replay.erase()
-
     def count_parameters_by_role(self) -> dict[str, int]:
         frozen = sum(count_parameters(network) for network, _ in cast(list[Frozen], self.past))
         counts = {

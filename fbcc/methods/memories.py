@@ -96,6 +96,3 @@ class Queue(nn.Module):
 
     def push(self, keys: Tensor) -> None:
         self.keys.copy_(torch.cat([self.keys, keys.detach()])[len(keys) :])
-
-    def erase(self) -> None:
-        self.keys.zero_()

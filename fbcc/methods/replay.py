@@ -40,6 +40,3 @@ class Replay(nn.Module):
         """Fit the task's Gaussians, which are in `columns`, to the labels that `classifier` gives its rows."""
         rows = normalize(inputs.take(inputs.sample_indices(MAX_SAMPLE_SIZE)), dim=1)
         self.density.add(rows, classifier(rows).argmax(dim=1), range(columns.start, columns.stop))
-
-    def erase(self) -> None:
-        self.density.means.zero_()

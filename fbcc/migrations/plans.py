@@ -18,6 +18,7 @@ from fbcc.config.keys import Flat, flatten
 from fbcc.config.layers import apply_method_defaults, get_method_name
 from fbcc.config.plan import Plan
 from fbcc.migrations import workspaces
+from fbcc.storage.records import Record
 
 DISTILLATION = "method.weights.distillation"
 FINE_TUNE = "teacher.fine_tune"
@@ -26,13 +27,21 @@ BLOCKS = ("space", "limits", "variants", "grid", "tuning", "published")
 PRESET_IDENTIFIERS = ("data.name", "method.name")
 """The settings that stay as today's preset has them, so that naming another preset is still refused."""
 EARLIER_DEFAULTS = {"data.score_copies": True, "vary_data": False, "methods.fbcc.assignment": "experts"}
+DEFAULTS_BEFORE_LEDGERS = {"data.copies": "exact"}
+
+
+def upgrade_plan(record: Record, version: int) -> Record:
+    """Upgrade the record in plan.json. Release 0.3 kept no ledger, and noticed only exact copies."""
+    if "keeps_images_unseen" in record:
+        return record
+    return record | {"keeps_images_unseen": False, "defaults": DEFAULTS_BEFORE_LEDGERS | record["defaults"]}
 
 
 class RecoveredPlan(Plan):
     grid_may_override_variants = True  # Those formats allowed it, and their work must be able to go on.
 
     def __init__(self, folder: Path):
-        super().__init__()
+        super().__init__(keeps_images_unseen=False)
         self.folder = folder
         self.version = storage.read_record(folder / "identity.json", lambda _, version: {"format": version})["format"]
         self.identity = _read_identity(folder)
@@ -43,8 +52,8 @@ class RecoveredPlan(Plan):
             self.settings["method.distillation_form"] = "paper"
         if self.version == 1:
             self.settings.setdefault("data.colours", "raw")  # The setting came later, with another default.
-        self.report = _read_report_rows(folder)
-        self.defaults = self._read_experiment_settings() | EARLIER_DEFAULTS
+        self.report = read_report_rows(folder)
+        self.defaults = self._read_experiment_settings() | EARLIER_DEFAULTS | DEFAULTS_BEFORE_LEDGERS
 
     def get_base_layer(self, preset: str | None) -> Flat:
         today = self.load_preset(preset)
@@ -155,7 +164,7 @@ def _to_method_defaults(settings: Flat) -> Flat:
     return {prefix + key.removeprefix("method."): value for key, value in method_settings.items()}
 
 
-def _read_report_rows(study: Path) -> list[dict[str, str]]:
+def read_report_rows(study: Path) -> list[dict[str, str]]:
     if not (study / "report.csv").exists():
         return []
     return list(csv.DictReader((study / "report.csv").read_text(encoding="utf-8-sig").splitlines()))

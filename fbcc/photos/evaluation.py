@@ -12,6 +12,7 @@ from fbcc.basics.errors import BadInput
 from fbcc.data.entries import Images, list_entries, read_batches
 from fbcc.data.images import s3
 from fbcc.data.images.layouts import infer_classes
+from fbcc.data.stream import Sample
 from fbcc.evaluation.label_free import agreement, subsample_indices
 from fbcc.evaluation.metrics import ari, mark_correct, nmi
 from fbcc.model.model import Model
@@ -41,7 +42,7 @@ def evaluate_model(model: Model, images: Images, labels: Any = None, *, skip_dam
     if not sampled_inputs:
         raise BadInput("none of the images can be read")
     sampled_clusters = np.array([predictions[index].cluster for index in sampled_inputs])
-    (label_free,) = agreement([np.stack(list(sampled_inputs.values()))], [sampled_clusters])
+    label_free = agreement([Sample(np.stack(list(sampled_inputs.values())), None)], [sampled_clusters])[0].value
 
     flags = [prediction.unfamiliar for prediction in predictions.values() if prediction.unfamiliar is not None]
     result: dict[str, Any] = {"images": len(predictions), **dict.fromkeys(SCORE_NAMES), "classes": []}

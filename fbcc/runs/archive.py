@@ -6,9 +6,12 @@ It is stored in the folder `inputs/`. Nothing here runs what is stored. That hap
 
 import itertools
 import json
+import logging
 import platform
 import re
 import shlex
+import shutil
+import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -19,6 +22,7 @@ from typing import TYPE_CHECKING, Any
 from fbcc import storage
 from fbcc.basics.version import code_version
 from fbcc.config import plugins
+from fbcc.config.imports import SourceFile
 from fbcc.config.keys import Flat
 from fbcc.config.plugins import ARCHIVE_FOLDER
 from fbcc.config.reading import UserFile, to_yaml
@@ -28,6 +32,8 @@ from fbcc.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from fbcc.tracking.store import Store
+
+log = logging.getLogger(__name__)
 
 REPEAT_FILE, VERSIONS_FILE, TRIALS_FILE, DATA_FOLDER = "repeat.yaml", "versions.txt", "trials.json", "data"
 
@@ -42,6 +48,10 @@ class Archive:
     """The data and weights that came with a Ray job, and would be deleted with it. Other data stays where it is."""
     unarchived_plugins: list[str] = field(default_factory=list)
     """The plug-ins of a notebook or script, which have no file to copy."""
+    copied: list[str] = field(default_factory=list)
+    """Those of the `files` that are copies of the user's."""
+    private: set[str] = field(default_factory=set)
+    """Those that git ignores. They may hold keys, so they never leave this machine."""
 
     @classmethod
     def collect(cls, settings_files: Iterable[UserFile], configs: Sequence[Config]) -> "Archive":
@@ -50,21 +60,26 @@ class Archive:
             if code := plugins.get_source_files(source):
                 archive.sources[source] = archive._add(code)
         for file in settings_files:
-            archive._add({file.name: file.raw_bytes})
+            archive._add({file.name: SourceFile(file.raw_bytes, file.folder / file.name)})
         paths = {Path(path) for config in configs for path in [*config.data.paths, config.teacher.file] if path}
         archive.job_uploads = set(filter(storage.is_job_upload, paths))
         used = [*(plugin for config in configs for plugin in config.find_plugins()), *plugins.list_by_kind("metric")]
         archive.unarchived_plugins = sorted({str(plugin) for plugin in used if not plugin.digest})
         return archive
 
-    def _add(self, files: Mapping[str, bytes]) -> str:
+    def _add(self, files: Mapping[str, SourceFile]) -> str:
         """Add files that belong together, in a numbered folder if a name is taken. Return the first one's path."""
         for folder in itertools.chain([""], (f"{number}/" for number in itertools.count(2))):
-            placed = {folder + name: content for name, content in files.items()}
+            placed = {folder + name: file.content for name, file in files.items()}
             is_free = all(self.files.get(name, content) == content for name, content in placed.items())
             if is_free and not placed.keys() & {REPEAT_FILE, TRIALS_FILE}:
                 break
         self.files |= placed
+        for name, (_, origin) in zip(placed, files.values(), strict=True):
+            if origin and origin.is_file():
+                self.copied.append(name)
+                if _is_ignored_by_git(origin):
+                    self.private.add(name)
         return next(iter(placed))
 
     def relocate(self, settings: Flat, folder: Path) -> Flat:
@@ -99,8 +114,19 @@ class Archive:
         comment = f"# In the folder that holds {ARCHIVE_FOLDER}/: {command}"
         self.files[REPEAT_FILE] = f"{comment}\n{to_yaml(content)}".encode()
 
+    def announce(self) -> None:
+        """Tell the user which of their files are kept, before any is uploaded."""
+        if shared := [name for name in dict.fromkeys(self.copied) if name not in self.private]:
+            log.info("Keeping copies of these files with the results, and in any MLflow: %s", ", ".join(shared))
+        if self.private:
+            log.info("Git ignores these files, so they are not uploaded: %s", ", ".join(sorted(self.private)))
+
+    @property
+    def public_files(self) -> dict[str, bytes]:
+        return {name: content for name, content in self.files.items() if name not in self.private}
+
     def save(self, folder: Path) -> None:
-        for name, content in self.files.items():
+        for name, content in (self.files if storage.is_local(folder) else self.public_files).items():
             storage.write(folder / ARCHIVE_FOLDER / name, content)
         for path in self.job_uploads:
             for file in filter(Path.is_file, [path, *path.rglob("*")]):
@@ -112,7 +138,9 @@ class Archive:
         from fbcc.tracking.store import tolerate_outage
 
         with tolerate_outage("record the inputs"):
-            store.log_files(run_id, {f"{ARCHIVE_FOLDER}/{name}": content for name, content in self.files.items()})
+            store.log_files(
+                run_id, {f"{ARCHIVE_FOLDER}/{name}": content for name, content in self.public_files.items()}
+            )
 
 
 def format_plugins_override(sources: list[str]) -> list[str]:
@@ -144,6 +172,13 @@ def rebase_paths(settings: Flat, old_folder: str | None, new_folder: Path) -> Fl
         return str(new_folder / value.removeprefix(f"{old_folder}/")) if is_archived else value
 
     return {key: rebase(value) for key, value in settings.items()}
+
+
+def _is_ignored_by_git(file: Path) -> bool:
+    if not (git := shutil.which("git")):
+        return False
+    command = [git, "check-ignore", "--quiet", "--", f"./{file.name}"]
+    return subprocess.run(command, cwd=file.parent, capture_output=True, check=False).returncode == 0
 
 
 def _to_archived_path(upload: Path, folder: Path) -> Path:

@@ -30,6 +30,8 @@ class TunedSettings(Section):
     """The metric that it was chosen by."""
     last_seed: NonNegativeInt | None = None
     """The highest seed that the search used."""
+    ledger: str | None = None
+    """The file that lists the images on which it was chosen."""
 
 
 class Config(ModelSettings):

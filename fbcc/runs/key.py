@@ -9,10 +9,12 @@ from typing import Self
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
+from fbcc.basics.version import EARLIER_VERSION
 from fbcc.config import code, versions
 from fbcc.config.code import Digests
 from fbcc.config.keys import Flat, describe_differences
 from fbcc.config.plugins import Plugin
+from fbcc.migrations import workspaces as migrations
 from fbcc.runs.config import Config
 from fbcc.runs.identity import IDENTITY, has_begun, read_identity
 
@@ -108,6 +110,17 @@ class RunKey:
             storage.write_record(folder / DIGESTS, stored | self.digests)
         if not has_begun(folder):
             storage.write_record(folder / IDENTITY, self.identity)
+
+
+def read_learning_code(folder: Path) -> str | None:
+    """Return the digest of the learning code that made a run, or None if it was resumed under another."""
+    digests = {digest for piece, digest in _read_digests(folder).items() if piece.startswith(code.SOURCE_PREFIX)}
+    result = folder / "result.json"
+    if not digests or (
+        result.exists() and EARLIER_VERSION in storage.read_record(result, migrations.result)["versions"]
+    ):
+        digests.add(EARLIER_VERSION)  # Those releases stored no digest.
+    return digests.pop() if len(digests) == 1 else None
 
 
 def _drop_free(settings: Flat) -> Flat:

@@ -10,7 +10,7 @@ from fbcc.config.keys import Flat, require_known
 from fbcc.config.layers import apply_method_defaults, merge_layers
 from fbcc.config.plan import Plan
 from fbcc.methods.registry import BUILT_IN_METHODS
-from fbcc.migrations.plans import RecoveredPlan
+from fbcc.migrations.plans import RecoveredPlan, upgrade_plan
 from fbcc.runs.config import Config, list_known_settings, make_config
 from fbcc.runs.identity import has_begun
 
@@ -28,7 +28,7 @@ def load(folder: Path | None) -> Plan:
         return Plan()
     if not (folder / PLAN_FILE).exists():
         return RecoveredPlan(folder)
-    return Plan(**storage.read_record(folder / PLAN_FILE))
+    return Plan(**storage.read_record(folder / PLAN_FILE, upgrade_plan))
 
 
 def save(plan: Plan, folder: Path) -> None:

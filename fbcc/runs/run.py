@@ -21,7 +21,7 @@ from fbcc.migrations import workspaces as migrations
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
 from fbcc.networks.backbone import Backbone
-from fbcc.runs import plugin_metrics, progress_file
+from fbcc.runs import plugin_metrics, predictions_file, progress_file
 from fbcc.runs.config import Config
 from fbcc.runs.identity import require_visible
 from fbcc.runs.key import RunKey
@@ -123,6 +123,9 @@ class Run:
         except Exception as error:
             progress_file.write(self.folder, reason=str(error))
             raise
+        last_task = reached.history[-1]
+        assert isinstance(last_task, TaskDone)
+        predictions_file.write(self.folder, stream, last_task.evaluation, only_reserved=self.config.data.only_reserved)
         result = {
             "run_id": read_run_id(self.folder),
             "model": str(self.folder / "model"),

@@ -63,6 +63,7 @@ def train(single: Single, streams: Streams) -> Result:
     run, key, store, plan, inputs = single
     name, stream, workspace = run.config.name, streams.load(run.config), streams.workspace
     workspace.prepare()
+    inputs.announce()
     in_cloud = bool(store and store.is_server)
     machines = acquire_machines(run.config.scale, alone=True, shared=workspace.root, in_cloud=in_cloud)
     with nullcontext(IDLE) if run.is_finished else machines as placement:

@@ -1,9 +1,9 @@
 """The data of one command. Each image is decoded once and embedded once, however many streams hold it."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fbcc import storage
 from fbcc.config.plugins import Plugin
@@ -25,15 +25,24 @@ log = logging.getLogger(__name__)
 READING = {"name", "path", "size", "fit", "background", "colours", "skip_damaged"}
 """The data settings that decide how images are read. The others only choose among them."""
 
+Screen = Callable[[Stream, DatasetReader], Stream]
+"""A function that takes some scored images out of a stream of positions."""
+
 
 @dataclass
 class Streams:
     workspace: Workspace
+    screen: Screen | None = None
     _readers: dict[str, DatasetReader] = field(default_factory=dict)
-    _streams: dict[str, IndexedStream] = field(default_factory=dict)
+    _cut: dict[str, Stream] = field(default_factory=dict)
+    _streams: dict[tuple[str, Screen | None], IndexedStream] = field(default_factory=dict)
     _drawable: dict[str, str] = field(default_factory=dict)
     _features: dict[str, FeatureTable] = field(default_factory=dict)
     _previews: dict[str, Preview] = field(default_factory=dict)
+
+    def screened(self, screen: Screen | None) -> "Streams":
+        """Return the same data, with every stream passed through `screen` in place of any other."""
+        return replace(self, screen=screen)
 
     def load(self, config: Config) -> Stream:
         """Return a run's stream as it is read, before any backbone. It is enough to check the run."""
@@ -42,17 +51,22 @@ class Streams:
     def index(self, config: Config) -> IndexedStream:
         """Return a run's stream as positions among the data set's images."""
         method = config.method
-        name = f"{method.offline} {method.supervised} {config.data.model_dump_json()}"
+        name = f"{method.offline} {method.supervised} {config.data.model_dump_json()}", self.screen
         if name not in self._streams:
             if method.supervised and not config.data.holdout:
                 log.warning("data.holdout=0: %s is scored on the images whose labels it was given", method.name)
-            with (
-                storage.lock_for_reading(self.workspace.cache) if config.data.paths else nullcontext()
-            ):  # Keeps `clean` out.
-                reader = self._open(config.data)
-                stream = cut_stream(reader, config.data, supervised=method.supervised)
+            stream, reader = self.cut(config.data, supervised=method.supervised)
             self._streams[name] = IndexedStream(stream.join_tasks() if method.offline else stream, reader.table)
         return self._streams[name]
+
+    def cut(self, data: DataSettings, *, supervised: bool = False) -> tuple[Stream, DatasetReader]:
+        """Return the stream that these settings describe, as positions in the reader's table."""
+        name = f"{supervised} {data.model_dump_json()}"
+        with storage.lock_for_reading(self.workspace.cache) if data.paths else nullcontext():  # Keeps `clean` out.
+            reader = self._open(data)
+            if name not in self._cut:
+                self._cut[name] = cut_stream(reader, data, supervised=supervised)
+        return (self.screen(self._cut[name], reader) if self.screen else self._cut[name]), reader
 
     def embed(self, config: Config, mapper: Mapper) -> tuple[IndexedStream, Backbone | None]:
         """Return a run's stream as its method takes it, and any backbone. `mapper` embeds the images that are new."""

@@ -13,6 +13,7 @@ import psutil
 import ray
 
 from fbcc import storage
+from fbcc.basics.addresses import Address
 from fbcc.basics.errors import BadInput, RunFailed
 from fbcc.runtime import switches
 from fbcc.runtime.placement import get_cluster_address, measure_machine
@@ -39,12 +40,12 @@ def connect(*, in_cloud: bool) -> Iterator[None]:
 
 
 @contextmanager
-def _join(address: str) -> Iterator[None]:
+def _join(address: Address) -> Iterator[None]:
     log.info("Joining the Ray cluster at %s", address)
     try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        ray.init(address.whole, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
-        raise BadInput(f"cannot join the Ray cluster at RAY_ADDRESS={address}: {error}") from error
+        raise BadInput(f"cannot join the Ray cluster at RAY_ADDRESS={address}: {address.hide_in(str(error))}") from None
     try:
         yield
     finally:

@@ -9,6 +9,7 @@ import joblib
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
+from fbcc.basics.addresses import Address
 from fbcc.basics.errors import BadInput
 from fbcc.basics.wording import format_count
 from fbcc.config.schema import Section
@@ -97,10 +98,10 @@ class Placement(NamedTuple):
         return f"{text} and {self.gpus:g} GPU" if self.gpus else text
 
 
-def get_cluster_address() -> str | None:
+def get_cluster_address() -> Address | None:
     """Return the address of the cluster to join. `ray job submit` sets it for its jobs."""
     address = os.environ.get("RAY_ADDRESS")
-    return address if address and address != "local" else None
+    return Address(address) if address and address != "local" else None
 
 
 def is_in_ray() -> bool:

@@ -4,6 +4,7 @@ Code that stores things takes a `Path`, and keeps to the methods that the S3 sta
 """
 
 import os
+import re
 import shutil
 import tempfile
 import uuid
@@ -12,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
+from fbcc.basics.addresses import Address
 from fbcc.basics.errors import BadInput, CannotWrite
 from fbcc.storage import leases
 from fbcc.storage.flocks import PARTIAL_SUFFIX, delete_stale_partials, open_locked
@@ -23,7 +25,9 @@ def to_path(address: str | os.PathLike[str]) -> Path:
     if not is_uri:
         return Path(address).expanduser().absolute()
     if scheme != "s3":
-        raise BadInput(f"{address}: only folders and s3:// are supported")
+        raise BadInput(f"{Address(str(address))}: only folders and s3:// are supported")
+    if re.match(r"s3://([^/]*@|[^/]*:.*@)", str(address)):  # They would be taken for the bucket, and then stored.
+        raise BadInput(f"{Address(str(address))}: give S3's keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
     from upath import UPath
 
     return cast(Path, UPath(str(address), use_listings_cache=False))  # Other processes write here too.

@@ -7,7 +7,9 @@ import pandas as pd
 from mlflow.utils.mlflow_tags import MLFLOW_LOGGED_ARTIFACTS
 
 from fbcc import storage
+from fbcc.basics import seeds
 from fbcc.evaluation.plots import draw_heat_map
+from fbcc.model import folder as model_folder
 from fbcc.tracking import served
 from fbcc.tracking.record import RunRecord
 from fbcc.tracking.store import Store
@@ -23,8 +25,9 @@ def log_run_files(store: Store, run_id: str, record: RunRecord, scores: dict[str
         for protocol, score in scores.items():
             picture = scratch / "matrices" / f"{protocol.replace('/', '-')}.png"
             picture.write_bytes(draw_heat_map(protocol, score["matrix"]))
-        if record.with_model:
-            served.package(record.folder / "model", scratch / "model")
+        if record.with_model and model_folder.is_whole(record.folder / "model"):
+            with seeds.seeded("export"):  # Another thread may be training, and must not lose its random stream.
+                served.package(model_folder.load(record.folder / "model"), scratch / "model")
         _tabulate_scores(scores).to_json(scratch / SCORE_TABLE, orient="split", index=False)
         store.client.log_artifacts(run_id, str(scratch))
     # This is what `log_table` stores. It would append to an earlier try's table, and takes four more calls.

@@ -3,17 +3,18 @@
 import os
 import shlex
 import textwrap
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
+from fbcc.basics.addresses import Address
 from fbcc.config import plugins
 from fbcc.model.model import Model
 from fbcc.tracking import served
 
 
-def describe_version(about: str, model: Model, tracking_uri: str, name: str, version: str) -> str:
+def describe_version(about: str, model: Model, tracking: Address, name: str, version: str) -> str:
     """Return `about`, followed by lines to paste that give a prediction. Indented code shows users' text as it is."""
     uri = f"models:/{name}/{version}"
-    variables = {"MLFLOW_TRACKING_URI": _remove_credentials(tracking_uri)}
+    variables = {"MLFLOW_TRACKING_URI": str(tracking)}
     needed = [plugin for plugin in model.settings.plugin_names() if not plugin.startswith("loss ")]
     if needed:
         sources = dict.fromkeys(plugin.source for plugin in plugins.find(needed, name))
@@ -43,8 +44,3 @@ def link_to_version(name: str, version: str) -> str:
 
 def to_code_block(lines: list[str]) -> str:
     return textwrap.indent("\n".join(lines), "    ")
-
-
-def _remove_credentials(uri: str) -> str:
-    netloc = urlsplit(uri).netloc
-    return uri.replace(netloc, netloc.rpartition("@")[2], 1)

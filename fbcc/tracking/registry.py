@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
@@ -10,9 +9,7 @@ from mlflow.exceptions import MlflowException
 from fbcc import storage
 from fbcc.basics.errors import BadInput, RunFailed
 from fbcc.basics.wording import format_count
-from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
-from fbcc.model.trimming import trim_for_prediction
 from fbcc.storage.workspace import Workspace
 from fbcc.tracking import descriptions, served
 from fbcc.tracking.store import Store, create_once, search_all
@@ -20,8 +17,8 @@ from fbcc.tracking.store import Store, create_once, search_all
 ALIAS = "champion"
 
 
-def register(store: Store, name: str, model: Path, run_id: str, about: str, tags: Mapping[str, str]) -> str:
-    """Make a model folder the champion of `name`, as an artifact of that run. Returns its version."""
+def register(store: Store, name: str, model: Model, run_id: str, about: str, tags: Mapping[str, str]) -> str:
+    """Make a model the champion of `name`, as an artifact of that run. Returns its version."""
     client = store.client
     with storage.temporary_folder() as scratch:
         served.package_with_environment(model, scratch)
@@ -35,7 +32,7 @@ def register(store: Store, name: str, model: Path, run_id: str, about: str, tags
         lambda: str(client.create_model_version(name, source, run_id, tags=dict(tags)).version),
         lambda: _find_version(client, name, run_id),
     )
-    description = descriptions.describe_version(about, model_folder.load(model), store.uri, name, version)
+    description = descriptions.describe_version(about, model, store.address, name, version)
     client.update_model_version(name, version, description)
     client.update_registered_model(
         name, f"Gives each image its cluster. The champion is version {version}.\n\n{description}"
@@ -51,7 +48,7 @@ def _find_version(client: MlflowClient, name: str, run_id: str) -> str | None:
 
 
 def register_user_model(workspace: Workspace, name: str, model: Model) -> dict[str, str]:
-    """Register a model that no search chose, in a run of its own. Only what prediction needs goes in."""
+    """Register a model that no search chose, in a run of its own."""
     name = to_model_name(name)
     store = Store.for_workspace(workspace)
     summary = model.summary()
@@ -66,9 +63,7 @@ def register_user_model(workspace: Workspace, name: str, model: Model) -> dict[s
     try:
         run_id = store.create_run(name, name, tags).info.run_id
         store.log_metrics(run_id, {"clusters": clusters, "parameters/total": summary["parameters"]})
-        with storage.temporary_folder() as scratch:
-            model_folder.save(trim_for_prediction(model), scratch)
-            version = register(store, name, scratch, run_id, about, {})
+        version = register(store, name, model, run_id, about, {})
         store.end_run(run_id, "complete")
     except MlflowException as error:
         raise RunFailed(f"cannot register {name} in MLflow: {error}") from error

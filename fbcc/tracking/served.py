@@ -20,6 +20,7 @@ from fbcc.data.entries import ensure_batch
 from fbcc.model import folder as model_folder
 from fbcc.model.model import Model
 from fbcc.model.prediction import predict_arrays, to_answers
+from fbcc.model.trimming import trim_for_prediction
 from fbcc.tracking import requirements
 
 INPUTS = (
@@ -44,29 +45,29 @@ DATA = "data/model"
 """Where `save_model` puts a folder called `model`. Both kinds of package use it, so one can overwrite the other."""
 
 
-def package(model: Path, target: Path) -> None:
+def package(model: Model, target: Path) -> None:
     """Write an MLflow model that loads wherever fbcc is installed.
 
     Every tracked run stores one, so this avoids `save_model`, whose first call in a process takes over a second.
     """
-    _copy_files(model, target / DATA)
+    _export(model, target / DATA)
     description = mlflow.models.Model(signature=SIGNATURE, metadata={"inputs": INPUTS})
     mlflow.pyfunc.add_to_model(description, loader_module=__name__, data=DATA)
     description.save(str(target / "MLmodel"))
 
 
-def package_with_environment(model: Path, target: Path) -> None:
+def package_with_environment(model: Model, target: Path) -> None:
     """Write an MLflow model that also has an example of its input, and says how to build an environment for it."""
     pins = requirements.pin_requirements()
     with storage.temporary_folder() as scratch:
-        _copy_files(model, scratch / "model")
+        _export(model, scratch / "model")
         mlflow.pyfunc.save_model(
             target,
             loader_module=__name__,
             data_path=scratch / "model",
             signature=SIGNATURE,
             metadata={"inputs": INPUTS},
-            input_example=[_make_example_input(model_folder.load(scratch / "model"))],
+            input_example=[_make_example_input(model)],
             pip_requirements=pins,
             uv_project_path=scratch,  # It holds no project. By default, one in the working directory is copied in.
         )
@@ -101,10 +102,8 @@ def _load_pyfunc(path: str) -> ServedModel:
     return ServedModel(Path(path))
 
 
-def _copy_files(model: Path, target: Path) -> None:
-    """Copy a model folder, which may be in S3, without its hidden files."""
-    for file in model.glob("[!.]*"):
-        storage.write(target / file.name, file.read_bytes())
+def _export(model: Model, target: Path) -> None:
+    model_folder.save(trim_for_prediction(model), target)
 
 
 def _make_example_input(model: Model) -> list[Any]:

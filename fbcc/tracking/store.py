@@ -18,9 +18,11 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.entities import PagedList
 
 from fbcc import storage
+from fbcc.basics.addresses import Address
 from fbcc.basics.errors import BadInput
 from fbcc.storage.workspace import Workspace
 from fbcc.tracking import database
+from fbcc.tracking.client import open_client
 from fbcc.tracking.record import State, read_run_id
 
 log = logging.getLogger(__name__)
@@ -39,26 +41,26 @@ MOST_CHARACTERS = 4000
 class Store:
     """An MLflow tracking store and model registry."""
 
-    uri: str
+    address: Address
     home: Path
     """The folder that holds the artifacts, unless a server keeps them."""
 
     @classmethod
     def for_workspace(cls, workspace: Workspace) -> "Store":
         uri = os.environ.get("MLFLOW_TRACKING_URI") or database.to_uri(workspace.root / database.FILE_NAME)
-        store = cls(uri, workspace.root)
+        store = cls(Address(uri), workspace.root)
         if not (store.is_server or storage.is_local(workspace.root)):
             raise BadInput("with a workspace in S3, set MLFLOW_TRACKING_URI to a server, or tracking.enabled=false")
         return store
 
     @property
     def is_server(self) -> bool:
-        return self.uri.startswith(("http:", "https:", "databricks"))
+        return self.address.whole.startswith(("http:", "https:", "databricks"))
 
     @property
     def is_in_workspace(self) -> bool:
         """Whether it is the workspace's own database."""
-        return self.uri == database.to_uri(self.home / database.FILE_NAME)
+        return self.address.whole == database.to_uri(self.home / database.FILE_NAME)
 
     def require_present(self) -> None:
         """Refuse a workspace without a database, where `client` would create one."""
@@ -76,7 +78,7 @@ class Store:
             return
         with storage.temporary_folder() as scratch:
             database.copy(self.home, scratch / "copy.db")
-            yield Store(database.to_uri(scratch / "copy.db"), scratch)
+            yield Store(Address(database.to_uri(scratch / "copy.db")), scratch)
 
     @property
     def client(self) -> MlflowClient:
@@ -177,12 +179,12 @@ def tolerate_outage(purpose: str) -> Iterator[None]:
 @cache
 def _connect(store: Store) -> MlflowClient:
     if store.is_server:
-        return MlflowClient(store.uri, store.uri)
+        return open_client(store.address)
     # Processes that create a database's tables at the same time all fail.
     store.home.mkdir(parents=True, exist_ok=True)
     with FileLock(store.home / ".mlflow.lock"):
         if store.is_in_workspace:
             database.prepare(store.home)
-        client = MlflowClient(store.uri, store.uri)
+        client = open_client(store.address)
         client.get_experiment_by_name("Default")
     return client

@@ -56,11 +56,13 @@ def serve(store: Store, port: int) -> Iterator[subprocess.Popen[bytes]]:
     """Run MLflow's server on loopback, and yield it once it answers."""
     if _is_listening(port):
         raise BadInput(f"port {port} is in use: choose another with --port")
-    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", store.uri, "--workers", "1"]
+    command = [sys.executable, "-m", "mlflow", "server", "--workers", "1"]
     command += ["--host", HOST, "--port", str(port), "--artifacts-destination", (store.home / "artifacts").as_uri()]
     if metadata.entry_points(group="mlflow.app", name="fbcc"):  # A checkout that is not installed has none.
         command += ["--app-name", "fbcc"]
-    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    # The address is no argument, because other users of the machine can read those.
+    variables = {"MLFLOW_BACKEND_STORE_URI": store.address.whole, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    environment = os.environ | variables
     with tempfile.TemporaryFile("w+") as output:
         # The server starts children of its own; a process group lets all of them be ended together.
         options: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": output, "stderr": output, "process_group": 0}
@@ -68,7 +70,7 @@ def serve(store: Store, port: int) -> Iterator[subprocess.Popen[bytes]]:
             while not _is_listening(port):
                 if server.poll() is not None:
                     output.seek(0)
-                    raise RunFailed(f"the MLflow server did not start:\n{output.read()[-2000:]}")
+                    raise RunFailed(f"the MLflow server did not start:\n{store.address.hide_in(output.read())[-2000:]}")
                 time.sleep(0.2)
             yield server
 

@@ -68,9 +68,10 @@ def train(
         trainer.finish()
         if first_worker:
             learned = stream.tasks[: number - stream.earlier]
+            is_last = len(learned) == len(stream.tasks)
             done = TaskDone(
                 task=number,
-                evaluation=evaluate(model, learned, device, spectral=settings.scoring.spectral),
+                evaluation=evaluate(model, learned, device, spectral=settings.scoring.spectral, is_last=is_last),
                 seconds=time.perf_counter() - started,
                 parameters=model.count_parameters_by_role(),
                 stored=model.measure_storage(),

@@ -1,6 +1,7 @@
 import csv
 import io
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from matplotlib.colors import to_hex
 
 from fbcc.basics.errors import BadInput
 from fbcc.experiments import report as pages
+from fbcc.experiments.looks import NO_LOOKS
 from fbcc.methods.registry import get_settings_classes
 from fbcc.model.model import Model
 from tests.methods.variants import ON_PIXELS
@@ -114,13 +116,14 @@ def test_every_format_has_the_figures_and_keeps_names_as_text(load):
     ]
     report = compare_variants(study, outcomes)
     written = document.build_document(report)
-    accuracy, forgetting, _ = tables.build_tables(report)
+    accuracy, forgetting, _, settings = tables.build_tables(report)
     assert accuracy.rows == [
-        ["variant", "n", "mean", "difference", "p", "verdict", "detectable", "by heads"],
-        ["plain", "3", "60.0 ± 24.8", "-", "-", "reference", "-", "30.0"],
-        [odd, "3", "80.0 ± 23.7", "+20.0 ± 2.5", "0.0017", "better", "4.2", "40.0"],
-        ["broken", "0 (3 failed)", "-", "-", "-", "failed", "-", "-"],
+        ["variant", "n", "mean", "difference", "p", "verdict", "by heads"],
+        ["plain", "3", "60.0 ± 24.8", "-", "-", "reference", "30.0"],
+        [odd, "3", "80.0 ± 23.7", "+20.0 ± 2.5", "0.0017", "better", "40.0"],
+        ["broken", "0 (3 failed)", "-", "-", "-", "failed", "-"],
     ]
+    assert settings.rows == [["setting", "plain", odd, "broken"], ["method.students", "3", "2", "3"]]
     assert forgetting.rows[2][3:6] == ["-20.0 ± 2.5", "0.0017", "better"]
 
     assert r"| =1+1 \<b\>\$\\x\$ \| 50%\_ | 3 | 80.0 ± 23.7 |" in pages.to_markdown(written)
@@ -161,7 +164,11 @@ def grid(load):
 
 def test_a_grid_says_which_factor_matters(grid):
     written = document.build_document(grid)
-    assert written.outcome[0].startswith("method.student shows no clear effect on known/acc; this study would have")
+    assert written.outcome[0] == "method.student changes known/acc by less than 1 point."
+    strict = compare_variants(replace(grid.study, margin=0.0001), grid.outcomes)
+    assert document.write_conclusions(strict)[0].startswith(
+        "method.student shows no clear effect on known/acc; this study would have"
+    )
     assert re.fullmatch(
         r"method.students matters: 2 is (9.9|10.0|10.1) ± 0.\d points worse in known/acc than 3.", written.outcome[1]
     )
@@ -189,7 +196,7 @@ def test_a_failed_cell_tilts_no_main_effect(grid):
 
 def test_the_latex_is_a_booktabs_table_with_a_caption_and_its_own_label(grid):
     text = pages.to_latex(document.build_document(grid))
-    assert len(set(re.findall(r"\\label{(tab:[a-z0-9-]+)}", text))) == text.count(r"\begin{table}") == 4
+    assert len(set(re.findall(r"\\label{(tab:[a-z0-9-]+)}", text))) == text.count(r"\begin{table}") > 4
     pivot = next(table for table in text.split("\n\n") if "method.students=2 &" in table)
     lines = re.sub(r"\d+\.\d \$\\pm\$ \d+\.\d", "MEAN", pivot).splitlines()
     assert re.fullmatch(r"\\caption{[^%]*known/acc in \\%[^%]*means of 4 seeds[^%]*(\\%[^%]*)?}", lines[2])
@@ -215,3 +222,58 @@ def test_the_plot_over_tasks_draws_each_of_many_variants_in_its_own_colour(load)
     outcomes = [Outcome({0: result(n / 20)}, {}, variant) for n, variant in enumerate(study.variants)]
     lines = plots.draw_plots(compare_variants(study, outcomes))[1].figure.axes[0].lines
     assert len({to_hex(line.get_color()) for line in lines}) == len({line.get_ydata()[-1] for line in lines}) == 12
+
+
+def test_the_report_lists_a_difference_that_nobody_typed_and_says_only_what_holds_for_every_row(load, tmp_path):
+    (tmp_path / "base.yaml").write_text("methods.cassle.train.first_epochs: 24\nbase: digits")
+    study = load(
+        "metrics: known\nvariants: {ours: {}, rival: {method.name: cassle}, long: {train.epochs: 9, data.tasks: 2}}",
+        f"base={tmp_path / 'base.yaml'}",
+    )
+    study = replace(study, departures={"train.epochs": 2, "train.batch_size": 16})
+    written = document.build_document(
+        compare_variants(study, [Outcome({0: result(0.5)}, {}, v) for v in study.variants])
+    )
+    rows = {key: values for key, *values in written.tables[-1].rows}
+    assert rows["train.first_epochs"][1] == "24" and rows["train.epochs"] == ["2", "2", "9"]
+    assert rows["method.students"] == ["3", "-", "3"] and "train.batch_size" not in rows
+    latex = pages.to_latex(written)
+    assert "with train.batch_size=16. Seeds" in latex and "rival has train.first_epochs=24 where ours has" in latex
+    assert "in 2 tasks: long." in latex and "on each variant's own data: means of 1 seed," in latex
+
+
+def planted(study, means, random, noise=0.01):
+    luck = random.normal(0, 0.05, len(study.seeds))
+    scores = [mean + luck + random.normal(0, noise, len(luck)) for mean in means]
+    outcomes = [
+        Outcome(dict(enumerate(map(result, row))), {}, v) for row, v in zip(scores, study.variants, strict=True)
+    ]
+    return compare_variants(study, outcomes)
+
+
+def test_the_best_is_compared_with_the_runner_up(load):
+    study, random = (
+        load("metrics: known\ngrid: {method.students: [3, 2, 4, 5]}", "data.tasks=5"),
+        np.random.default_rng(0),
+    )
+    sentences = document.write_conclusions(planted(study, [0.5, 0.8, 0.802, 0.7], random))
+    assert re.search(r"from students=[24]\. These cannot be told from it: students=[24]\.$", " ".join(sentences))
+    assert "clearly ahead" in document.write_conclusions(planted(study, [0.5, 0.8, 0.9, 0.7], random))[-1]
+
+    def claims_a_difference(report):
+        return len(report.find_best()[1]) < 3 or any(each.is_significant for each in report.differences.values())
+
+    assert np.mean([claims_a_difference(planted(study, [0.5] * 4, random)) for _ in range(400)]) < 0.075
+
+
+def test_a_study_pays_for_more_seeds_and_for_variants_that_it_has_dropped(load):
+    def look(names, seeds, looks):
+        study = load(f"metrics: known\nseeds: {seeds}\ngrid: {{method.students: {names}}}", "data.tasks=5")
+        outcomes = planted(study, [0.5, 0.53, 0.5][: len(names)], np.random.default_rng(0)).outcomes
+        report = compare_variants(study, outcomes, looks=looks)
+        return report.looks, report.differences["students=2", "known/acc"].p
+
+    first, p = look([3, 2], 8, NO_LOOKS)
+    assert look([3, 2], 8, first)[1] == look([3, 2], 8, look([3, 2], 1, NO_LOOKS)[0])[1] == p
+    assert look([3, 2], 8, look([3, 2], 5, NO_LOOKS)[0])[1] == pytest.approx(8 * p)
+    assert look([3, 2], 8, look([3, 2, 4], 8, NO_LOOKS)[0])[1] == pytest.approx(2 * p)

@@ -35,6 +35,14 @@ def test_all_searches_get_the_same_trials_and_data_unless_the_study_says_otherwi
     assert not untuned.searches and untuned.seeds[0] == 0 and untuned.variants[1].config.method.name == "cassle"
 
 
+def test_without_a_holdout_the_winners_meet_on_training_images_that_no_search_scores(load):
+    study = load(TWO, "seeds=2", "data.holdout=0")
+    trained, judged, _ = images_in(study.with_seed(study.variants[0].config, study.seeds[0]))
+    search = study.searches["ours"]
+    assert judged < trained
+    assert all(judged.isdisjoint(images_in(search.configure_rerun({}, seed))[1]) for seed in range(1, 9))
+
+
 def test_the_winners_meet_on_seeds_and_images_that_no_search_has(load):
     study = load(TWO, "seeds=2")
     judged = set().union(*(images_in(study.with_seed(study.variants[0].config, seed))[1] for seed in study.seeds))
@@ -56,8 +64,7 @@ def test_on_other_classes_every_held_out_image_judges(load):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["data.holdout=0"], "judged on the images that chose them"),
-        (["tuning.data.seed=5"], "with another data.seed, the search would see"),
+        (["tuning.data.seed=5", "data.per_class=null"], "own data with the same data.seed"),
         (["tuning.seed=5"], "seed is the same for all variants"),
         (["grid.method.weights.entropy=[1,2]"], "the grid would replace method.weights.entropy in the variant ours"),
         (["tuning.select.tops=2"], "in the variant ours: unknown setting select.tops"),
@@ -116,7 +123,7 @@ def test_from_a_ray_jobs_plug_in_to_a_table_that_grows_and_is_repeated(cli, tmp_
     search = json.loads((folder / "result.json").read_text())
     assert second["variants"][1]["search"]["chosen"] == {"train.epochs": other} and search["looks"] == 2
     assert {file: file.read_bytes() for file in folder.glob("trials/*")} == trial_files
-    assert "corrected for 1 earlier winner" in " ".join(second["notes"])
+    assert "corrected for 1 earlier comparison" in " ".join(second["notes"])
 
     shutil.rmtree(job)
     del cli.env["RAY_JOB_CONFIG_JSON_ENV_VAR"]

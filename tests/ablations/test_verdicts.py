@@ -1,7 +1,7 @@
 """What a study's seeds vary, and the verdicts that must not come from a test."""
 
 import pytest
-from fbcc.roots.ablations import document, tables
+from fbcc.roots.ablations import document, notes
 from fbcc.roots.ablations.report import Outcome, compare_variants
 from sklearn.datasets import load_digits
 
@@ -42,8 +42,8 @@ def test_a_papers_preset_keeps_its_order_and_the_report_says_so(load):
     study = load(TWO, "seeds=3", *words)
     assert {class_order(config) for config in seeded(study)} == {tuple(frozenset({n, n + 1}) for n in range(0, 10, 2))}
     report = compare_variants(study, [Outcome({0: result(0.5)}, {}, variant) for variant in study.variants])
-    assert "and the sample of images, within this one data set. It does not cover the class order" in " ".join(
-        tables.write_notes(report)
+    assert "training images and the sample of scored images. It does not cover the class order" in " ".join(
+        notes.write_notes(report)
     )
 
 

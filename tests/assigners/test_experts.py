@@ -41,7 +41,7 @@ def test_a_small_tasks_expert_expects_new_images_to_lie_further_out_than_its_own
 
 
 def test_a_bad_head_split_is_overruled():
-    images, labels, _ = stream_of(tiny("data.per_class=100", "data.holdout=0")).tasks[0].scored
+    images, labels, *_ = stream_of(tiny("data.per_class=100", "data.holdout=0")).tasks[0].scored
     pixels = torch.tensor(images).flatten(1).float()
     by_ink = (pixels.sum(dim=1) > pixels.sum(dim=1).median()).long()
     assert mark_correct(by_ink.numpy(), labels).mean() < 0.7

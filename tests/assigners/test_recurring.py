@@ -13,6 +13,7 @@ import fbcc
 from fbcc import BadInput, ContinualClusterer
 from fbcc.clustering import calibration
 from fbcc.data.settings import DataSettings
+from fbcc.data.stream import Sample
 from fbcc.data.task_allocation import allocate_to_tasks
 from fbcc.evaluation.label_free import agreement
 from fbcc.evaluation.metrics import mark_correct
@@ -145,7 +146,7 @@ def test_a_stream_without_counts_resumes_exactly(tmp_path):
 def test_without_labels_fewer_clusters_do_not_win_by_default():
     embeddings, labels = batch(dict.fromkeys(range(4), 40))
     splits = [0 * labels, labels // 2, labels, 2 * labels + np.arange(160) % 2]
-    one, two, four, eight = (agreement([embeddings], [split])[0] for split in splits)
+    one, two, four, eight = (agreement([Sample(embeddings, None)], [split])[0].value for split in splits)
     assert (one, two, four) == pytest.approx(np.log([1, 2, 4]) / np.log(160), abs=1e-6) and eight < four
 
 

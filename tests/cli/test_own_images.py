@@ -14,6 +14,7 @@ from contextlib import suppress
 import pytest
 
 from fbcc import ContinualClusterer
+from fbcc.model import folder as model_folder
 from fbcc.tracking import served
 from tests.support import PATH, free_port, picture, wait_for, write_pictures
 
@@ -87,7 +88,7 @@ def test_mlflow_models_serve(tmp_path):
     images = [picture(kind, seed) for seed in range(12) for kind in (0, 1)]
     clusterer = ContinualClusterer(2, "digits", {"train.epochs": 10}).fit(images)
     clusterer.save(tmp_path / "model")
-    served.package(tmp_path / "model", tmp_path / "packaged")
+    served.package(model_folder.load(tmp_path / "model"), tmp_path / "packaged")
     port = free_port()
     command = ["mlflow", "models", "serve", "-m", tmp_path / "packaged", "--env-manager", "local", "-p", str(port)]
     server = subprocess.Popen(command, env=os.environ | {"PATH": PATH}, start_new_session=True)

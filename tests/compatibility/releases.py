@@ -155,7 +155,8 @@ def assert_repeats_runs(folder, recorded):
     """`recorded` has the outcomes of a search's or study's runs, by their paths within its `folder`."""
     assert recorded
     for path, outcome in recorded.items():
-        assert_repeats_run(outcome_of(folder / path), outcome, where=path)
+        run = next(folder.glob(f"{path}.code-*"), folder / path)  # A verdict needs it again, from today's code.
+        assert_repeats_run(outcome_of(run), outcome, where=path)
 
 
 def assert_repeats_search(result, recorded, *, tolerance=ACCURACY_TOLERANCE):

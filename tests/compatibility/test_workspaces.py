@@ -34,19 +34,24 @@ def test_a_workspace_is_listed(version, kinds, name, protocol, home):
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_a_study_is_not_run_again_and_keeps_its_runs_when_it_gains_variants(version, home, home_cli):
+def test_a_study_is_not_run_again_until_it_gains_variants_that_other_code_makes(version, home, home_cli):
     stored = record_of("study", version, home)
     settings = settings_in(home, [*stored["words"][2:], "scale.workers=0"])
     figures = {key: stored["result"][key] for key in ("name", "run_id", "variants", "report")}
+    for metric in (metric for variant in figures["variants"] for metric in variant["metrics"].values()):
+        for key in ("detectable", "seeds_needed"):  # Two seeds cannot estimate them.
+            metric.pop(key, None)
     assert_holds(fbcc.ablate("study.yaml", settings, workspace="workspace"), figures)
 
     grown = "seeds: 2\ngrid: {method.matches: [3]}\nvariants: {plain: {}, wide: {method.stride: 3}}"
     (home / "study.yaml").write_text(grown)
     plain, wide = fbcc.ablate("study.yaml", settings, workspace="workspace")["variants"]
     three, six = stored["result"]["variants"]
-    assert (plain["name"], plain["run_ids"]) == ("plain matches=3", three["run_ids"])
+    assert plain["name"] == "plain matches=3" and not {*plain["run_ids"]} & {*three["run_ids"]}
+    assert plain["metrics"]["known/acc"]["mean"] == pytest.approx(three["metrics"]["known/acc"]["mean"])
     rows = csv.DictReader((home / "workspace/studies/study/runs.csv").read_text().splitlines())
-    assert [row["run_id"] for row in rows] == [*three["run_ids"], *wide["run_ids"], *six["run_ids"]]
+    assert [row["run_id"] for row in rows] == [*plain["run_ids"], *wide["run_ids"], *six["run_ids"]]
+    assert {*three["run_ids"], *plain["run_ids"]} <= set(fbcc.results("workspace").run_id)
     assert home_cli.mlflow.get_run(plain["run_ids"][0]).info.run_name == "seed 0, plain 3 (matches)"
 
 

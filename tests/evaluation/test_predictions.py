@@ -1,6 +1,7 @@
 """Predictions are kept, so that a metric can be added to finished work."""
 
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,9 +13,12 @@ import fbcc
 from fbcc import storage
 from fbcc.config.reading import parse_overrides
 from fbcc.evaluation import predictions
+from fbcc.evaluation.folds import FOLDS
+from fbcc.evaluation.metrics import mark_correct
 from fbcc.evaluation.transfer import backward_transfer
+from fbcc.runs.resampling import resample
 from fbcc.training import checkpoints
-from tests.support import LOCAL, TINY, on_rows
+from tests.support import LOCAL, TINY, on_rows, write_pictures
 
 pytestmark = pytest.mark.usefixtures("few_drift_probes")
 IMAGES = st.lists(st.tuples(st.integers(0, 300), st.integers(0, 9)), min_size=1, max_size=40)
@@ -87,3 +91,39 @@ def test_the_history_has_each_matrix_and_curve(tmp_path):
     assert list(zip(curve.task, curve.epoch, strict=True)) == [(task, n) for task in (1, 2, 3) for n in (1, 2)]
     assert history[history.metric == "known/half"].value.tolist() == [0.5] * 3
     assert set(zip(history.name, history.seed, strict=True)) == {("r", 3)}
+
+
+@pytest.mark.parametrize("method", ["kmeans", "cc"])
+def test_each_scored_image_has_the_cluster_that_the_model_predicts(tmp_path, method):
+    for kind, name in enumerate(["cat", "dog", "eel", "=fox"]):
+        write_pictures(tmp_path / "photos" / name, [kind])
+    words = [
+        "data.name=folder",
+        f"data.path={tmp_path / 'photos'}",
+        "data.tasks=2",
+        "data.reserve=0.5",
+        "data.holdout=0.5",
+    ]
+    given = parse_overrides([*TINY, *LOCAL, *words, f"method.name={method}", "name=r"])
+    result = fbcc.train("digits", given, workspace=tmp_path / "runs")
+    table = fbcc.predictions("r", workspace=tmp_path / "runs")
+    assert list(table.columns) == ["run", "image", "task", "label", "cluster", "reserved"]
+    assert table.groupby(["task", "reserved"]).size().tolist() == [6] * 4 and table.image.is_unique
+    assert table.label.tolist() == [Path(image).parent.name for image in table.image]
+    assert table.cluster.tolist() == fbcc.ContinualClusterer.load(result["model"]).predict(list(table.image)).tolist()
+
+
+def test_a_metric_without_a_fold_is_that_of_the_other_images(tmp_path):
+    fbcc.metric("mutual")(lambda truth, found: normalized_mutual_info_score(truth, found))
+    given = settings("name=r", "method.name=kmeans", "data.per_class=null", "data.tasks=[5,5]")
+    scores = fbcc.train("digits", given, workspace=tmp_path)["scores"]
+    history, table = checkpoints.read_history(tmp_path / "runs/r/checkpoints"), fbcc.predictions("r", tmp_path)
+    table["right"] = mark_correct(table.cluster.to_numpy(), table.label.to_numpy())
+    others = [table[table.image % FOLDS != fold] for fold in range(FOLDS)]
+    mutual = [normalized_mutual_info_score(rest.label, rest.cluster) for rest in others]
+    expected = {"acc": [rest.groupby("task").right.mean().mean() for rest in others], "nmi": mutual, "mutual": mutual}
+    for measure, values in expected.items():
+        assert resample(history, f"global/{measure}", 0).without_folds == pytest.approx(values, abs=1e-6)
+    for protocol, measure in (("global", "forgetting"), ("label_free", "score")):
+        without_folds = resample(history, f"{protocol}/{measure}", 0).without_folds
+        assert without_folds.std() > 0 and without_folds.mean() == pytest.approx(scores[protocol][measure], abs=0.002)

@@ -14,7 +14,8 @@ from fbcc.clustering.partition import k_means, spectral_partition
 from fbcc.data.stream import Sample
 from fbcc.evaluation.label_free import coherence
 from fbcc.evaluation.metrics import ari, mark_correct, nmi
-from fbcc.evaluation.protocols import Assignment, describe_collapses, evaluate, score_assignments
+from fbcc.evaluation.protocols import describe_collapses, evaluate
+from fbcc.evaluation.scorer import Assignment, Scorer
 from fbcc.evaluation.transfer import forgetting
 from tests.support import CPU, stream_of, tiny, trainer_in_task
 
@@ -39,7 +40,7 @@ def test_the_protocols_differ_as_defined():
         Assignment(np.array([1, 1, 0, 0]), np.array([1, 1, 0, 0])),
         Assignment(np.array([0, 0, 1, 1]), np.array([0, 0, 1, 3])),
     ]
-    rows = score_assignments(found, samples, [np.arange(0, 2), np.arange(2, 4)])
+    rows = Scorer(samples, [np.arange(0, 2), np.arange(2, 4)]).score_clusters(found)
     assert (rows["known"]["tasks"], rows["per_task"]["tasks"]) == ([1, 1], [1, 0.75])
     assert rows["global"]["overall"]["acc"] == 5 / 8
     assert rows["known"]["overall"]["nmi"] == rows["known"]["overall"]["ari"] == 1
@@ -68,10 +69,11 @@ def test_the_label_free_score_ranks_truth_over_noise_over_collapse():
     labels = sample.labels
     outliers = (np.arange(200) < 3).astype(int)
     scores = [
-        coherence(sample, split, 2) for split in (labels, labels ^ (noise < 0.15), noise.round().astype(int), outliers)
+        coherence(sample, split, 2).value
+        for split in (labels, labels ^ (noise < 0.15), noise.round().astype(int), outliers)
     ]
     assert scores[0] > 0.95 and 0.3 < scores[1] < 0.7 and max(scores[2:]) < 0.1
-    assert coherence(sample, np.zeros(200, int), 2) == 0
+    assert coherence(sample, np.zeros(200, int), 2).value == 0
 
 
 @pytest.mark.parametrize("count", [300, 5200])

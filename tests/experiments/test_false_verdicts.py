@@ -10,11 +10,12 @@ from fbcc.roots.tune import loading as searches
 from fbcc.roots.tune.selection import select_in_rounds
 from fbcc.roots.tune.trials import Trial
 
-from fbcc.evaluation.statistics import compare
+from fbcc.evaluation.statistics import Score
+from fbcc.evaluation.verdicts import Comparison, compare
 from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
 from tests.support import stream_of
-from tests.tune.test_parts import ACC, candidate
+from tests.tune.test_parts import ACC, seed_results
 
 SMALL = {"data.per_class": 10, "data.size": 8}
 
@@ -39,8 +40,12 @@ def test_equal_variants(tmp_path, vary_data, low, high):
     pairs = pairs_in(study.with_seed(study.base, seed) for seed in study.seeds)
     random, false = np.random.default_rng(0), []
     for _ in range(600):
-        reference, *rivals = (dict(enumerate(row)) for row in scores_on(random.permutation(pairs)[:5], 4, random))
-        false.append(any(difference.is_significant for difference in compare([(rival, reference) for rival in rivals])))
+        reference, *rivals = (
+            dict(enumerate(map(Score, row))) for row in scores_on(random.permutation(pairs)[:5], 4, random)
+        )
+        false.append(
+            any(difference.is_significant for difference in compare([Comparison(rival, reference) for rival in rivals]))
+        )
     assert low < np.mean(false) < high
 
 
@@ -55,8 +60,8 @@ def test_equal_candidates(tmp_path):
 
         def rerun(trials, seeds):
             numbers = [trial.number for trial in trials]
-            return {n: candidate(n, 0, fresh[n, :seeds], reserved[n, :seeds]) for n in numbers}
+            return {n: seed_results(fresh[n, :seeds], reserved[n, :seeds]) for n in numbers}
 
-        return select_in_rounds(finalists, rerun, ACC, search.settings.select).is_settled
+        return select_in_rounds(finalists, rerun, ACC, search.settings.select, 0.01).is_settled
 
     assert np.mean([is_settled() for _ in range(200)]) < 0.06

@@ -9,6 +9,7 @@ from sklearn.metrics import normalized_mutual_info_score
 from fbcc import BadInput, ContinualClusterer
 from fbcc.evaluation import results
 from fbcc.model import folder as model_folder
+from fbcc.model.trimming import trim_for_prediction
 from fbcc.runs import checks
 from fbcc.runs.rehearsal import preview
 from fbcc.training import checkpoints
@@ -104,6 +105,17 @@ def test_the_stored_model_predicts_as_it_was_scored_and_learns_on(run):
             model.partial_fit(images, names, n_clusters=3)
     else:
         assert model.partial_fit(255 - images, names, n_clusters=3).predict_proba(images).shape == (len(images), 9)
+
+
+def test_what_is_shipped_answers_alike_and_remembers_no_image(run):
+    clusterer = ContinualClusterer.load(run.folder / "model")
+    images = np.concatenate([sample.inputs for sample in scored_samples(run.config)])
+    expected = clusterer.predict_proba(images), clusterer.transform(images)
+    clusterer.model_ = shipped = trim_for_prediction(clusterer.model_)
+    np.testing.assert_equal((clusterer.predict_proba(images), clusterer.transform(images)), expected)
+    memories = ("images", "keys", "exemplars", "cells.means", "replay.density.means", "method.prototypes")
+    kept = [name for name, tensor in shipped.state_dict().items() if name.endswith(memories) and tensor.any()]
+    assert kept == ["method.prototypes"] * ("method.prediction=prototypes" in run.words)
 
 
 def test_stam_refuses_several_workers_with_the_reason():

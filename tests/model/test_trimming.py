@@ -1,13 +1,18 @@
 """What leaves in an export or a registered model."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
 import torch
+from safetensors.numpy import load_file
+from sklearn.datasets import load_digits
 
 from fbcc import ContinualClusterer
+from fbcc.config import plugins
 from fbcc.model.trimming import trim_for_prediction
-from tests.support import frozen_teacher, picture, points
+from tests.support import TINY, frozen_teacher, on_rows, picture, points
 
 IMAGES = [picture(kind, seed) for kind in range(3) for seed in range(10)]
 
@@ -50,3 +55,39 @@ def test_a_registered_model_holds_no_dropped_name_and_no_path(cli, tmp_path, wei
     assert "public" in index.read_text()
     assert "secret" not in index.read_text() and str(weights_file.parent) not in index.read_text()
     assert np.array_equal(ContinualClusterer.load(index.parent).predict(IMAGES), model.predict(IMAGES))
+
+
+REMEMBERING = """
+import fbcc, torch
+@fbcc.method("remembering")
+class Remembering(fbcc.Method):
+    def __init__(self, settings, setup):
+        super().__init__(settings, setup)
+        self.encoder = self.new_teacher()
+        self.register_buffer("favourite", torch.zeros(1, 64))
+        self.register_buffer("scale", torch.tensor(2.0))
+        self.temperature = torch.nn.Parameter(torch.ones(()))
+    def phases(self):
+        return {}
+    def finish_task(self, inputs):
+        self.favourite += 7
+    def embed(self, inputs):
+        return super().embed(inputs) * self.scale
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["embeddings", "lump", "remembering"])
+def test_a_tracked_run_uploads_no_memory_whatever_its_method(cli, tmp_path, method):
+    (tmp_path / "plug.py").write_text(REMEMBERING)
+    words = [*TINY, *(on_rows() if method == "embeddings" else ()), f"method.name={method}", "scale.workers=0"]
+    model = Path(cli.json("train", "digits", *words, f"plugins=[{tmp_path / 'plug.py'}]")["model"])
+    (uploaded,) = (cli.workspace / "artifacts").rglob("weights-*")
+    kept, shipped = load_file(next(model.glob("weights-*"))), load_file(uploaded)
+    memories = [name for name in kept if name.endswith(("cells.means", ".images", "favourite"))]
+    assert memories and all(kept[name].any() and not shipped[name].any() for name in memories)
+
+    plugins.load([tmp_path / "plug.py"])
+    inputs = load_digits().data[:30] if method == "embeddings" else list(load_digits().images[:30] / 16)
+    answers = [ContinualClusterer.load(folder).predict_proba(inputs) for folder in (model, uploaded.parent)]
+    assert np.array_equal(*answers)

@@ -87,3 +87,13 @@ def test_one_images_array_gets_one_answer(tmp_path):
             assert model.predict(form).tolist() == expected
         assert ServedModel(tmp_path).predict(array)["cluster"].tolist() == expected
     assert len(model.predict(np.stack([image.convert("L") for image in images]))) == 20
+
+
+def test_of_a_batch_that_has_grown_only_the_new_images_are_learned():
+    old, new = points([0, 1, 2]), points([0], count=3, seed=1)
+    model = ContinualClusterer(preset="embeddings").fit(old)
+    model.drop(int(model.labels_[-1]))
+    model.partial_fit(np.vstack([new, 5 * old[::-1].astype(np.float32)]))
+    assert sorted(cluster["images"] for cluster in model.info()["clusters"]) == [20, 23] and len(model.labels_) == 63
+    assert model.partial_fit(old[:7]).info()["tasks"] == 2
+    assert model.undo().partial_fit(new).info()["tasks"] == 2

@@ -62,7 +62,7 @@ def test_an_installation_from_git_stores_no_code_no_secret_and_no_project(models
         (tmp_path / name).write_text("# secret")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_UV_AUTO_DETECT", "true")
-    served.package_with_environment(models / "embeddings", tmp_path / "packaged")
+    served.package_with_environment(model_folder.load(models / "embeddings"), tmp_path / "packaged")
 
     files = [file for file in (tmp_path / "packaged").rglob("*") if file.is_file()]
     assert not [file for file in files if b"secret" in file.read_bytes() or file.suffix in (".py", ".whl")]
@@ -89,7 +89,7 @@ def test_fbcc_is_never_left_for_an_index_to_find(tmp_path, monkeypatch, origin, 
 @pytest.mark.slow
 def test_the_copy_stored_from_a_checkout_installs_and_loads_the_model(models, tmp_path):
     packaged, site = tmp_path / "packaged", tmp_path / "site"
-    served.package_with_environment(models / "images", packaged)
+    served.package_with_environment(model_folder.load(models / "images"), packaged)
     (wheel,) = [line for line in (packaged / "requirements.txt").read_text().splitlines() if "fbcc" in line]
     pip = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
     subprocess.run([*pip, "install", "--no-index", "--no-compile", "--target", site, wheel], cwd=packaged, check=True)
@@ -111,7 +111,7 @@ def test_a_run_that_is_registered_under_a_second_name_is_the_champion_there(mode
     store.client.create_registered_model("second")
     store.client.create_model_version("second", store.client.get_run(theirs).info.artifact_uri, theirs)
     for name in ("first", "second"):
-        registry.register(store, name, models / "embeddings", ours, "", {})
+        registry.register(store, name, model_folder.load(models / "embeddings"), ours, "", {})
     assert store.client.get_model_version_by_alias("second", "champion").run_id == ours
 
 

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from fbcc.roots.tune import budget as budgets
-from fbcc.roots.tune.looks import NO_LOOKS
 from fbcc.roots.tune.precedents import WarmStart
 from fbcc.roots.tune.sampler import Sampler
 from fbcc.roots.tune.selection import choose_finalists, select_in_rounds
@@ -16,8 +15,10 @@ from fbcc.roots.tune.trials import Trial, rank_trials
 
 from fbcc.basics.errors import BadInput
 from fbcc.experiments.executor import LocalExecutor
+from fbcc.experiments.ledger import Ledger
+from fbcc.experiments.looks import NO_LOOKS
 from fbcc.runs.run import IDLE
-from tests.tune.test_parts import candidate
+from tests.tune.test_parts import seed_results
 from tests.tune.test_sampler import ACC, in_parallel
 
 STUDENT, ENTROPY, CLUSTERING = "method.student", "method.weights.entropy", "method.weights.clustering"
@@ -57,11 +58,11 @@ def test_a_changed_space_keeps_its_trials_and_only_those_inside_can_win(load, sp
 
 def selection_of(numbers, earlier, random, gain=0.0, **options):
     def rerun(trials, seeds):
-        return {n: candidate(n, 0, *scores[n][:, :seeds]) for n in (trial.number for trial in trials)}
+        return {n: seed_results(*scores[n][:, :seeds]) for n in (trial.number for trial in trials)}
 
     scores = {n: random(n).normal(0.5 + gain * bool(n), 0.02, (2, 10)) for n in (0, *numbers)}
     finalists = [Trial(number, {}, "complete") for number in (0, *numbers)]
-    return select_in_rounds(finalists, rerun, ACC, SelectSettings(seeds=5, rounds=1), earlier=earlier, **options)
+    return select_in_rounds(finalists, rerun, ACC, SelectSettings(seeds=5, rounds=1), 0.01, earlier=earlier, **options)
 
 
 def test_every_look_at_the_reserved_images_is_paid_for_once():
@@ -97,7 +98,7 @@ def best_of(search, score):
 
 def test_a_warm_start_finds_the_peak_sooner_whatever_the_level_of_the_old_scores(load):
     _, old = best_of(load(source=f"trials: 30\n{WIDE}"), peak(20, level=50))
-    warm_start = WarmStart("old", [ACC], rank_trials(old, [ACC]), NO_LOOKS, "", {})
+    warm_start = WarmStart("old", [ACC], rank_trials(old, [ACC]), NO_LOOKS, Ledger())
     warm, cold = [], []
     for seed in range(1, 6):
         search = load(f"seed={seed}", source=f"trials: 8\n{WIDE}")

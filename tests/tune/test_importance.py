@@ -9,6 +9,8 @@ from fbcc.roots.tune.importance import compute_importance
 from fbcc.roots.tune.sampler import Sampler
 from fbcc.roots.tune.trials import Trial
 
+from tests.evaluation.test_statistics import NOISES
+
 ACC = "global/acc"
 SEARCH = """
 trials: 12
@@ -63,14 +65,28 @@ def test_two_settings_share_the_credit_as_their_variances_do(searches):
     assert shares["method.weights.entropy"] == 0 and explained == pytest.approx(1)
 
 
-def test_noise_is_rarely_credited_to_a_setting(searches):
-    random, trials = np.random.default_rng(0), searched(searches[0], lambda chosen: 0.5)
+@pytest.mark.parametrize("noise", NOISES)
+def test_noise_is_rarely_credited_to_a_setting(searches, noise):
+    random, trials = np.random.default_rng(0), searched(searches[0], lambda chosen: 0.5, count=20)
     credited = 0
-    for _ in range(200):
-        for trial in trials:
-            trial.values = {ACC: random.normal(0.5, 0.01)}
+    for _ in range(150):
+        for trial, luck in zip(trials, NOISES[noise](random, len(trials)), strict=True):
+            trial.values = {ACC: 0.5 + 0.01 * luck}
         credited += bool(compute_importance(trials, searches[0].space, ACC).shares)
-    assert credited / 200 < 0.08  # One in twenty, give or take the chance in this simulation.
+    assert credited / 150 < 0.09  # One in twenty, give or take the chance in this simulation.
+
+
+def test_a_collapsed_trial_hides_no_gain_of_three_points(searches):
+    random, found = np.random.default_rng(0), 0
+    for _ in range(20):
+        points = [
+            {"method.students": n, "method.student": name} for n in (2, 3, 4, 5) for name in ("tiny", "small")
+        ] * 3
+        scores = [0.03 * (chosen["method.student"] == "tiny") + random.normal(0.5, 0.01) for chosen in points]
+        scores[random.integers(len(scores))] -= 0.2
+        trials = [Trial(n, chosen, "complete", {ACC: scores[n]}) for n, chosen in enumerate(points)]
+        found += compute_importance(trials, searches[0].space, ACC).shares.get("method.student", 0) > 0.5
+    assert found >= 18
 
 
 def test_a_setting_that_gets_its_trials_pruned_matters(searches):

@@ -8,6 +8,7 @@ from fbcc.roots.tune.settings import SelectSettings
 from fbcc.roots.tune.trials import Trial, find_pareto_front, rank_trials
 
 from fbcc.basics.errors import BadInput
+from fbcc.experiments.seed_results import SeedResults
 from fbcc.networks.students import build_student
 
 ACC = "global/acc"
@@ -137,7 +138,7 @@ def test_only_complete_trials_rank_and_the_front_comes_first(load):
     assert [trial.number for trial in choose_finalists(load("select.top=1"), trials, load_result=None)] == [0, 1]
 
 
-def candidate(number, in_search, fresh, reserved):
+def seed_results(fresh, reserved):
     def result(chosen_on, reported_on):
         scores = {
             name: {"matrix": [[value]], "acc": value, "by_task": [value]}
@@ -145,7 +146,11 @@ def candidate(number, in_search, fresh, reserved):
         }
         return {"scores": scores, "parameters": {}, "stored": {}, "newest_task": {}, "seconds": 1, "weights": None}
 
-    return Candidate(dict(enumerate(map(result, fresh, reserved))), {}, Trial(number, {}, "complete", {ACC: in_search}))
+    return SeedResults(dict(enumerate(map(result, fresh, reserved))), {})
+
+
+def candidate(number, in_search, fresh, reserved):
+    return Candidate(seed_results(fresh, reserved).finished, {}, Trial(number, {}, "complete", {ACC: in_search}))
 
 
 def test_fresh_seeds_choose_and_reserved_images_judge():
@@ -154,7 +159,7 @@ def test_fresh_seeds_choose_and_reserved_images_judge():
     fragile = candidate(2, 0.9, [0.99, 0.99], [0.99, 0.99])
     for reserved, verdict in (([0.80, 0.81, 0.81], "better than"), ([0.55, 0.70, 0.60], "not distinguishable from")):
         solid = candidate(3, 0.7, [0.80, 0.82, 0.81], reserved)
-        selection = choose([base, lucky, fragile, solid], ACC, seeds=3)
+        selection = choose([base, lucky, fragile, solid], ACC, seeds=3, margin=0.01)
         assert selection.winner is solid and selection.model is solid.finished[1]
         assert selection.verdict == f"{verdict} the base preset"
 
@@ -180,10 +185,10 @@ def simulated(means, random, noise=0.01):
     fresh, reserved = np.array(means)[:, None] + noise * random.normal(size=(2, len(means), 20))
 
     def rerun(trials, count):
-        return {n: candidate(n, 0, fresh[n, :count], reserved[n, :count]) for n in (each.number for each in trials)}
+        return {n: seed_results(fresh[n, :count], reserved[n, :count]) for n in (each.number for each in trials)}
 
     finalists = [Trial(number, {}, "complete") for number in range(len(means))]
-    selection = select_in_rounds(finalists, rerun, ACC, SelectSettings(seeds=5, rounds=4))
+    selection = select_in_rounds(finalists, rerun, ACC, SelectSettings(seeds=5, rounds=4), margin=0.01)
     return selection, [len(each.finished) for each in selection.candidates]
 
 

@@ -191,10 +191,9 @@ def test_a_killed_search_resumes_and_then_extends(cli, shared_ray):
         result = cli.json(*words, f"trials={count}")
         after = trial_files(cli, "s")
         assert [trial["state"] for trial in after] == ["complete"] * count
-        assert all(
-            old == new if old["state"] == "complete" else old["chosen"] == new["chosen"]
-            for old, new in zip(before, after, strict=False)
-        )
+        for old, new in zip(before, after, strict=False):  # A trial's id in MLflow may come after its end.
+            kept = ("chosen", "values", "early", "seconds") if old["state"] == "complete" else ("chosen",)
+            assert [old[key] for key in kept] == [new[key] for key in kept]
         assert len({json.dumps(trial["chosen"]) for trial in after}) == count
         before = after
     runs = cli.mlflow_runs()

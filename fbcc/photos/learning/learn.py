@@ -57,12 +57,14 @@ class LearnResult(NamedTuple):
     entries: Any
     """The entries that were offered to the model: for a supervised method, the ones that have a class."""
     readable: list[int]
-    """The indices of the entries that were learned."""
+    """The indices of the entries that could be read."""
     inputs: np.ndarray
-    """The learned entries' inputs, as the method took them."""
+    """Those entries' inputs, as the method took them."""
     run_id: str | None
     repeated_task: int | None = None
     """The earlier task that had the same images. The model is then the one that was given."""
+    old_images: int = 0
+    """How many of the inputs earlier tasks had. They were not learned again."""
 
 
 def learn(previous: Model | None, request: LearnRequest, checkpoints_in: Path | None = None) -> LearnResult:
@@ -80,28 +82,38 @@ def learn(previous: Model | None, request: LearnRequest, checkpoints_in: Path | 
     readable, inputs = _read_inputs(model, entries, config, cache_workspace)
     if not readable:
         raise BadInput("none of the images can be read")
-    if config.method.supervised:
-        task = _make_labelled_task(model, inputs, [classes[index] for index in readable], request.clusters)
-    else:
-        task = _make_unlabelled_task(model, inputs, request.clusters)
-    signature = repeated_tasks.compute_signature(inputs)
-    repeated = None
+    signature, digests = repeated_tasks.compute_signature(inputs), repeated_tasks.compute_digests(inputs)
+    is_new, repeated = np.ones(len(inputs), bool), None
     if previous and not config.method.supervised:
         repeated = repeated_tasks.find_learned_task(previous, signature)
+        if isinstance(request.clusters, Recurrence):  # Otherwise the user has said that all of the batch is new.
+            earlier_tasks = repeated_tasks.find_tasks_of_images(previous, digests)
+            is_new = earlier_tasks == 0
+            repeated = repeated if is_new.any() else int(earlier_tasks.max())
     if previous and repeated:
         log.warning(
             "The model already learned these images as task %d, so it stays as it is. "
             "To learn them in another way, undo that task or start a new model",
             repeated,
         )
-        return LearnResult(previous, entries, readable, inputs, run_id=None, repeated_task=repeated)
+        return LearnResult(
+            previous, entries, readable, inputs, run_id=None, repeated_task=repeated, old_images=len(inputs)
+        )
+    old_images = int((~is_new).sum())
+    if old_images:
+        log.warning("The model already learned %d of these images, so it learns only the others", old_images)
+    new_inputs = inputs[is_new] if old_images else inputs
+    if config.method.supervised:
+        task = _make_labelled_task(model, inputs, [classes[index] for index in readable], request.clusters)
+    else:
+        task = _make_unlabelled_task(model, new_inputs, request.clusters)
     model, run_id = train_task(model, config, task, request.workspace, checkpoints_in)
 
     model.eval().move_to(torch.device("cpu") if config.scale.workers else place(config.scale).device)
     new_clusters = format_count(len(model.table.get_task_clusters(model.task)), "new cluster")
-    detail = f"task {model.task}, with {format_count(len(inputs), 'image')} and {new_clusters}"
-    model.record_change(previous, "learn", detail, signature | {"task": model.task})
-    return LearnResult(model, entries, readable, inputs, run_id)
+    detail = f"task {model.task}, with {format_count(len(new_inputs), 'image')} and {new_clusters}"
+    model.record_change(previous, "learn", detail, repeated_tasks.make_receipt(model.task, signature, digests[is_new]))
+    return LearnResult(model, entries, readable, inputs, run_id, old_images=old_images)
 
 
 def _read_classes(request: LearnRequest, config: Config) -> tuple[Any, list[str]]:

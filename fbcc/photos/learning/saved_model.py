@@ -67,7 +67,7 @@ def learn_into_folder(
 
 def _render_gallery(result: LearnResult, sources: list[Path], folder: Path, gallery_file: Path) -> bytes:
     model = result.model
-    predict = predict_inputs if result.repeated_task else predict_just_learned
+    predict = predict_inputs if result.old_images else predict_just_learned
     files = [result.entries[index] for index in result.readable]
     pictures = list(zip(files, predict(model, result.inputs), strict=True))
     title = f"Task {result.repeated_task or model.task}: {gallery.make_title(sources)}"
@@ -94,7 +94,7 @@ def _summarise(result: LearnResult) -> dict[str, Any]:
             {"cluster": cluster.number, "name": cluster.name, "images": arrivals[cluster.number]} for cluster in joined
         ],
         "moved": [{"from": old, "to": new, "images": images} for old, new, images in model.table.moves],
-        "too_rare": len(result.inputs) - sum(arrivals.values()),
+        "too_rare": len(result.inputs) - result.old_images - sum(arrivals.values()),
         **totals,
     }
 

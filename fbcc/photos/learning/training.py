@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from fbcc import storage
+from fbcc.config.keys import Flat
 from fbcc.data.stream import Stream, Task
 from fbcc.migrations.checkpoints import find_interrupted_learning
 from fbcc.model import folder as model_folder
@@ -14,7 +15,7 @@ from fbcc.networks.weights import serialise
 from fbcc.photos.batch_inference import disable_workers
 from fbcc.runs import checks
 from fbcc.runs.config import Config
-from fbcc.runs.identity import has_begun
+from fbcc.runs.identity import has_begun, read_identity
 from fbcc.runs.key import RunKey
 from fbcc.runs.progress import show_progress
 from fbcc.runs.run import Run
@@ -84,11 +85,17 @@ def _train_as_run(
 
 def _choose_folder(parent: Path, prefix: str, model: Model, key: RunKey) -> Path:
     """Name the folder of a task, so that the same call resumes. After an edit of the code it finds another."""
-    stem = f"{prefix}task-{model.task + 1}-"
-    digest = hashlib.sha256(json.dumps([key.identity, model.get_structure()]).encode() + serialise(model.state_dict()))
-    others = [folder for folder in parent.glob("*") if folder.name.startswith(stem)]
-    folder = find_interrupted_learning(others, key.identity, model.table) or parent / f"{stem}{digest.hexdigest()[:10]}"
-    if has_begun(folder) and key.list_changes(folder):
-        digest.update(json.dumps(key.digests).encode())
+    stem, weights = f"{prefix}task-{model.task + 1}-", serialise(model.state_dict())
+
+    def name_folder(identity: Flat, code: bytes = b"") -> Path:
+        digest = hashlib.sha256(json.dumps([identity, model.get_structure()]).encode() + weights + code)
         return parent / f"{stem}{digest.hexdigest()[:10]}"
+
+    others = [folder for folder in parent.glob("*") if folder.name.startswith(stem)]
+    for other in filter(has_begun, others):  # Its identity lacks any setting that a later release has added.
+        if other == name_folder(read_identity(other)) and not key.list_changes(other):
+            return other
+    folder = find_interrupted_learning(others, key.identity, model.table) or name_folder(key.identity)
+    if has_begun(folder) and key.list_changes(folder):
+        return name_folder(key.identity, json.dumps(key.digests).encode())
     return folder
