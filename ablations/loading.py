@@ -66,7 +66,7 @@ def load(source: Source, overrides: Flat, streams: Streams) -> Study:
 
     require_no_bounds("grid", grid)
     grids.require_no_overlap(variant_changes, grid, only_warn=spec.plan.grid_may_override_variants)
-    grids.require_no_overlap({name: search.space.dimensions for name, search in tuned.items()}, grid, only_warn=False)
+    grids.require_no_overlap({name: search.space.by_setting for name, search in tuned.items()}, grid, only_warn=False)
     expanded = grids.expand(variant_changes, grid, streams.count_tasks(spec.base), settings.seeds)
     seeds = list(range(first_seed, first_seed + settings.seeds))
     spec = _inherit_from_searches(spec, tuned, [changes for changes, _ in expanded.values()], seeds, streams)
@@ -120,7 +120,7 @@ def _inherit_from_searches(
     ledger = Ledger()
     for search in tuned.values():
         ledger |= search.ledger | search.plan_ledger(["scored", "reserved"], streams)
-    if spec.plan.keeps_images_unseen:
+    if not spec.plan.is_legacy:
         on_data = [{key: value for key, value in changes.items() if key.startswith("data.")} for changes in variants]
         configs = [spec.with_seed(config, seed) for config in map(spec.config, on_data) for seed in seeds]
         searches.require_mostly_unseen(ledger, spec, configs, streams)
@@ -169,6 +169,9 @@ def _choose_metrics(
 
 def _find_departures(spec: Spec) -> Flat:
     preset = RunKey.from_config(plans.configure(spec.plan, spec.plan.load_preset(spec.preset))).settings
+    preset |= {
+        key: spec.base.flat()[key] for key in ("data.tasks", "data.holdout") if spec.raw_settings.get(key) is None
+    }
     settings = RunKey.from_config(spec.base).settings
     return {key: value for key, value in settings.items() if key != "seed" and preset.get(key, value) != value}
 

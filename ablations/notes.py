@@ -34,7 +34,7 @@ def _describe_settings(study: Study) -> list[str]:
     shared = [
         f"{key}={value}"
         for key, value in study.departures.items()
-        if all(variant.key.settings.get(key) == value for variant in variants)
+        if all(variant.settings.get(key) == value for variant in variants)
     ]
     base = f"{study.source} with {' '.join(shared)}" if shared else study.source
     lines = [f"Base: {base}. Seeds {study.seeds[0]} to {study.seeds[-1]}."]
@@ -46,11 +46,11 @@ def _describe_settings(study: Study) -> list[str]:
         lines.append(f"It runs on {data}." if len(names_by_data) == 1 else f"On {data}: {', '.join(names)}.")
 
     for variant in variants[1:]:  # A reader of its name would not expect these, such as a rival's longer training.
-        others = {key: value for key, value in variant.key.settings.items() if not key.startswith("method.")}
+        others = {key: value for key, value in variant.settings.items() if not key.startswith("method.")}
         unexpected = [
-            f"{key}={format_setting(value)} where {reference.name} has {format_setting(reference.key.settings[key])}"
+            f"{key}={format_setting(value)} where {reference.name} has {format_setting(reference.settings[key])}"
             for key, value in others.items()
-            if value != reference.key.settings[key] and key not in variant.levels
+            if value != reference.settings[key] and key not in variant.levels
         ]
         if unexpected:
             lines.append(f"{variant.name} has {'; '.join(unexpected)}.")

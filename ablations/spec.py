@@ -48,6 +48,11 @@ class Variant:
         return cls(name, changes, config, refusal, levels, key, key.digest_prefix(tasks))
 
     @property
+    def settings(self) -> Flat:
+        """Its resolved settings that can change a result, with the place of its data."""
+        return self.key.settings | {"data.path": self.config.flat()["data.path"]}
+
+    @property
     def label(self) -> str:
         """Its name in MLflow's table, which cuts ends off. A long one has its values before their settings."""
         words = [word.rpartition("=") for word in self.name.split()]
@@ -79,7 +84,7 @@ class Study(Spec):
     @property
     def differing(self) -> dict[str, Flat]:
         """Each variant's values of the resolved settings in which any two variants differ, by its name."""
-        settings = {variant.name: variant.key.settings for variant in self.variants}
+        settings = {variant.name: variant.settings for variant in self.variants}
         keys = dict.fromkeys(key for values in settings.values() for key in values)
         differing = [key for key in keys if len({repr(values.get(key, ...)) for values in settings.values()}) > 1]
         return {name: {key: values[key] for key in differing if key in values} for name, values in settings.items()}

@@ -43,6 +43,7 @@ def _build_settings_tables(report: Report) -> list[Table]:
     differing = report.study.differing
     keys = dict.fromkeys(key for settings in differing.values() for key in settings)
     rows = [[key, *(format_setting(settings.get(key, "-")) for settings in differing.values())] for key in keys]
+    rows.sort(key=lambda row: "-" in row)  # Those that every variant has come first.
     caption = "Every setting in which any two variants differ. A dash marks one that the variant's method lacks."
     return [Table("Settings that differ", [["setting", *differing], *rows], caption)] if keys else []
 

@@ -19,7 +19,7 @@ for part, most in (("train", train), ("test", test)):
     for kind in sorted(Path(folder, part).iterdir()):
         files += list(random.permutation(list_entries(kind))[: int(most)])
 
-model, _ = build_new_model("photos", parse_overrides(words), files[0])
+model, _ = build_new_model("photos", parse_overrides(words), files)
 rows = np.concatenate(
     [model.prepare_inputs(pixels) for _, pixels in read_batches(files, model.shape, skip_damaged=False)]
 )

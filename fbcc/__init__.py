@@ -13,12 +13,16 @@ if TYPE_CHECKING:
     from fbcc.api.commands import ablate, history, predictions, results, train, tune
     from fbcc.api.extending import dataset, loss, method, metric, student
     from fbcc.methods.base import Method
-    from fbcc.methods.settings import FeatureSettings as MethodSettings
+    from fbcc.methods.fbcc import FBCC
+    from fbcc.methods.fbcc_settings import FBCCSettings
+    from fbcc.methods.settings import PluginSettings as MethodSettings
     from fbcc.photos.clusterer import ContinualClusterer
 
 __all__ = [
+    "FBCC",
     "BadInput",
     "ContinualClusterer",
+    "FBCCSettings",
     "Method",
     "MethodSettings",
     "RunFailed",
@@ -40,7 +44,9 @@ __all__ = [
 _LAZY = {
     "ContinualClusterer": "photos.clusterer.ContinualClusterer",
     "Method": "methods.base.Method",
-    "MethodSettings": "methods.settings.FeatureSettings",
+    "MethodSettings": "methods.settings.PluginSettings",
+    "FBCC": "methods.fbcc.FBCC",
+    "FBCCSettings": "methods.fbcc_settings.FBCCSettings",
     **{name: f"api.commands.{name}" for name in ("ablate", "history", "predictions", "results", "train", "tune")},
     **{name: f"api.extending.{name}" for name in ("dataset", "loss", "method", "metric", "student")},
 }

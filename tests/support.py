@@ -21,6 +21,7 @@ import torch.distributed as dist
 from PIL import Image
 from sklearn import datasets
 
+from fbcc.config import plugins
 from fbcc.config.layers import load_preset
 from fbcc.config.reading import parse_overrides
 from fbcc.data.embedder import Embedder
@@ -53,7 +54,10 @@ datasets.load_digits = lambda **options: deepcopy(_load_digits_once(**options))
 
 
 def tiny(*words):
-    return make_config(load_preset("digits"), parse_overrides([*TINY, *words]))
+    overrides = parse_overrides([*TINY, *words])
+    if "plugins" in overrides:
+        plugins.load(overrides["plugins"])
+    return make_config(load_preset("digits"), overrides)
 
 
 def new_streams():

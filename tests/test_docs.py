@@ -44,5 +44,5 @@ def test_the_example_files_load(tmp_path):
 
     streams = Streams(Workspace(tmp_path))
     assert make_config(load_preset(example("training.md"))).method.students == 2
-    assert len(searches.load(example("experiments.md"), {}, streams).space.dimensions) == 4
+    assert len(searches.load(example("experiments.md"), {}, streams).space.dimensions) == 5
     assert len(studies.load(example("experiments.md", 2), {"base": "digits"}, streams).variants) == 4

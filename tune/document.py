@@ -3,6 +3,7 @@
 import shlex
 from typing import Any
 
+from fbcc.config.layers import list_base_methods
 from fbcc.evaluation.results import is_score
 from fbcc.experiments import glossary
 from fbcc.experiments.ledger import Evidence
@@ -44,7 +45,7 @@ def build_document(
     lists = {"What to run next": summary["next"]}
     lists |= glossary.make_repeat_section(archive, summary["repeat"], search.base)
     lists |= glossary.make_background_sections(metrics, search.command, runs)
-    tables = [*build_tables(summary), build_trials_table(summary, list(search.space.dimensions))]
+    tables = [*build_tables(summary), build_trials_table(summary, list(search.space.by_setting))]
     figures = plots.draw_plots(search, trials, summary)
     return Document(search.name, search.command, outcome, tables, notes, figures, lists)
 
@@ -78,7 +79,8 @@ def suggest_next_steps(search: Search, summary: dict[str, Any], workspace: str) 
         command = ["fbcc", "ablate", "winner", f"search={search.name}", *plugin_words]
         steps["See why the winner won"] = shlex.join(command)
     steps["Train the winner"] = shlex.join(["fbcc", "train", best_file])
-    if winner["config"]["method"]["name"] == "fbcc":
+    method = winner["config"]["method"]["name"]
+    if "fbcc" in (method, *list_base_methods(method)):
         steps["See which of its components matter"] = shlex.join(["fbcc", "ablate", "components", f"base={best_file}"])
     if not (search.is_exhaustive or search.resumes_as != search.name):
         minutes = search.settings.budget.minutes
@@ -100,7 +102,7 @@ def describe_importance(summary: dict[str, Any]) -> str:
 
 
 def format_trials_csv(search: Search, summary: dict[str, Any]) -> str:
-    keys = list(search.space.dimensions)
+    keys = list(search.space.by_setting)
     rows = [["trial", "state", *search.objectives, "parameters", *keys]]
     for trial in summary["trials"]:
         scores = map(trial["values"].get, search.objectives)

@@ -9,6 +9,7 @@ from fbcc.basics.errors import BadInput, RunFailed
 from fbcc.evaluation import results
 from fbcc.experiments.executor import Ending
 from fbcc.experiments.experiment import Experiment
+from fbcc.runs import tracebacks
 from fbcc.runs.run import Pruned, Result, add_plugin_metrics
 from fbcc.runs.tracked import TrackedRun
 from fbcc.tracking.record import read_run_id
@@ -156,7 +157,8 @@ class Exploration:
             for name, value in trial.values.items()
         ]
         of_all = f", {max(0, self.budget.left):.0f} s left" if self.budget.is_set else f"/{self.search.trials}"
-        log.info("[%d%s] %s %s: %s", ended, of_all, trial.name, state, reason or "  ".join(scores))
+        outcome = (reason or "  ".join(scores)) + tracebacks.point_to(self.experiment.folder / "runs" / trial.name)
+        log.info("[%d%s] %s %s: %s", ended, of_all, trial.name, state, outcome)
 
     def _read_objectives(self, result: Result) -> dict[str, float]:
         metrics = results.flatten_metrics(result)

@@ -38,7 +38,7 @@ def compute_importance(trials: list[Trial], space: Space, objective: str) -> Imp
     if len(scored) < MIN_TRIALS or np.ptp(scores) < TIE_TOLERANCE:
         return Importance({}, 0.0)
     encodings = {
-        key: list(_make_encodings(dimension, [trial.chosen.get(key) for trial, _ in scored]))
+        key: list(_make_encodings(dimension, [dimension.read_value(trial.chosen) for trial, _ in scored]))
         for key, dimension in space.dimensions.items()
     }
     design = np.full((len(scores), 1), len(scores) ** -0.5)  # Its columns stay orthonormal.

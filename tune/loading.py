@@ -39,7 +39,7 @@ def load(source: Source, overrides: Flat, streams: Streams, study: Spec | None =
     settings, spec = read_spec(file, overrides, SearchSettings, BLOCKS, streams, study)
     if _is_open_ended(flatten(file.content), overrides):
         settings = settings.model_copy(update={"trials": OPEN_ENDED})
-    space = spaces.parse(entries, schema.fields(Config))
+    space = spaces.parse(entries, schema.fields(Config), spec.base.flat())
     if settings.sampler == "grid":
         space.require_grid()
 
@@ -118,15 +118,15 @@ def _resolve_limits(limits: Flat, metrics: list[str]) -> dict[str, float]:
 
 def _require_effect(search: Search, streams: Streams) -> None:
     corners = search.list_corners()
-    for key, dimension in search.space.dimensions.items():
+    for key, dimension in search.space.by_setting.items():
         if not any(has_effect(key, config, streams) for config in corners if dimension.is_active(config.flat())):
             raise BadInput(f"space.{describe_no_effect(key, search.base)}. Leave it out, or give it a `when`")
 
 
 def _set_reserved_images_aside(search: Search, streams: Streams) -> Search:
     """Where trials cut the data differently, keep what one of them reserves out of what another scores."""
-    on_data = {key: dimension for key, dimension in search.space.dimensions.items() if key.startswith("data.")}
-    if not (on_data and search.plan.keeps_images_unseen) or search.base.data.without_reserved:
+    on_data = {key: dimension for key, dimension in search.space.by_setting.items() if key.startswith("data.")}
+    if not on_data or search.plan.is_legacy or search.base.data.without_reserved:
         return search
     reserved = search.plan_ledger(["reserved"], streams)
     corners = [config.data for config in search.list_corner_trials()]

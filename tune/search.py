@@ -50,13 +50,13 @@ def run(search: Search, streams: Streams, began: float, machines: Machines | Non
 
     # MLflow cannot change a param, and the winner can change. So the searched settings are tags, set at the end.
     params = {
-        name: value for name, value in (key.settings | key.criteria).items() if name not in search.space.dimensions
+        name: value for name, value in (key.settings | key.criteria).items() if name not in search.space.by_setting
     }
     reruns = (1 + search.settings.select.top) * search.settings.select.seeds
     expected = {
         "total": 0 if budget.is_set else search.trials + reruns,
         "metric": search.objectives[0],
-        "varied": list(search.space.dimensions),
+        "varied": list(search.space.by_setting),
         "budget": budget.describe_progress(),
     }
     inputs = Archive.collect(search.files, corners)

@@ -1,4 +1,7 @@
-"""A search space. Each setting has `[a, b]`, `{range: [low, high]}` or `{log: [low, high]}`, and maybe `when`."""
+"""A search space. Each setting has `[a, b]`, `{range: [low, high]}` or `{log: [low, high]}`, and maybe `when`.
+
+A choice may also be a mapping, which sets several settings together.
+"""
 
 import json
 import math
@@ -13,6 +16,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from fbcc.basics.errors import BadInput
 from fbcc.config import schema
 from fbcc.config.keys import Flat, flatten, require_known
+from fbcc.config.layers import list_base_methods
 from fbcc.experiments.spec import SHARED_SETTINGS, require_no_bounds
 
 KINDS = ("choices", "range", "log")
@@ -24,9 +28,32 @@ class Dimension:
     key: str
     kind: str
     values: list[Any]
-    """The choices, or the two ends."""
+    """The choices, or the two ends. The choices of a *joint* dimension are settings by key, and `key` only names it."""
     when: dict[str, list[Any]]
     """The conditions: the setting is searched only while each of these settings has one of the listed values."""
+
+    @property
+    def is_joint(self) -> bool:
+        return isinstance(self.values[0], dict)
+
+    @property
+    def keys(self) -> list[str]:
+        """The settings that it sets."""
+        return list(dict.fromkeys(key for value in self.values for key in self.to_settings(value)))
+
+    def to_settings(self, value: Any) -> Flat:
+        return value if self.is_joint else {self.key: value}
+
+    def read_value(self, settings: Flat) -> Any:
+        """Return its value in these settings, which may lie outside it. It is None if they lack it."""
+        if not self.is_joint:
+            return settings.get(self.key)
+        matching = (choice for choice in self.values if choice.items() <= settings.items())
+        return max(matching, key=len, default=None)
+
+    def holds(self, settings: Flat) -> bool:
+        """Return whether these settings have one of its values."""
+        return (self.is_joint or self.key in settings) and self.contains(self.read_value(settings))
 
     @property
     def distribution(self) -> BaseDistribution:
@@ -56,7 +83,10 @@ class Dimension:
         return isinstance(value, int | float) and self.values[0] <= value <= self.values[1]
 
     def is_active(self, chosen: Flat) -> bool:
-        return all(chosen.get(key) in allowed for key, allowed in self.when.items())
+        def list_values(key: str) -> list[Any]:  # A variant of a method counts as that method too.
+            return [chosen.get(key), *(list_base_methods(chosen.get(key)) if key == "method.name" else ())]
+
+        return all(any(value in allowed for value in list_values(key)) for key, allowed in self.when.items())
 
     def suggest(self, trial: optuna.Trial) -> Any:
         if self.kind == "choices":
@@ -70,16 +100,21 @@ class Dimension:
 class Space:
     dimensions: dict[str, Dimension]
 
+    @property
+    def by_setting(self) -> dict[str, Dimension]:
+        """The dimension that sets each searched setting."""
+        return {key: dimension for dimension in self.dimensions.values() for key in dimension.keys}
+
     def project(self, settings: Flat) -> Flat:
         """Return the values that `settings` has for the active dimensions. This turns the base preset into a trial."""
-        active = [key for key, dimension in self.dimensions.items() if dimension.is_active(settings)]
+        active = [key for key, dimension in self.by_setting.items() if dimension.is_active(settings)]
         return {key: settings[key] for key in active if key in settings}
 
     def suggest(self, trial: optuna.Trial, base: Flat) -> Flat:
         chosen: Flat = {}
-        for key, dimension in self.dimensions.items():
+        for dimension in self.dimensions.values():
             if dimension.is_active(base | chosen):
-                chosen[key] = dimension.suggest(trial)
+                chosen |= dimension.to_settings(dimension.suggest(trial))
         return chosen
 
     def combinations(self, base: Flat, random: Random) -> Iterator[Flat]:
@@ -94,7 +129,7 @@ class Space:
                 yield from complete(chosen, others)
                 return
             for value in first.shuffle_values(random):
-                yield from complete(chosen | {first.key: value}, others)
+                yield from complete(chosen | first.to_settings(value), others)
 
         return complete({}, list(self.dimensions.values()))
 
@@ -112,15 +147,16 @@ class Space:
 
     def keep_contained(self, chosen: Flat) -> Flat:
         """Keep only the values that the space contains."""
-        searched = {key: value for key, value in chosen.items() if key in self.dimensions}
-        return {key: value for key, value in searched.items() if self.dimensions[key].contains(value)}
+        held = [dimension for dimension in self.dimensions.values() if dimension.holds(chosen)]
+        return {key: chosen[key] for dimension in held for key in dimension.keys if key in chosen}
 
     def distributions(self, keys: Iterable[str]) -> dict[str, BaseDistribution]:
         return {key: self.dimensions[key].distribution for key in keys}
 
     def to_optuna_params(self, chosen: Flat) -> Flat:
         """Return `chosen` as Optuna holds it. Values outside the space, as the base preset may have, are left out."""
-        return {key: _to_scalar(value) for key, value in self.keep_contained(chosen).items()}
+        held = [dimension for dimension in self.dimensions.values() if dimension.holds(chosen)]
+        return {dimension.key: _to_scalar(dimension.read_value(chosen)) for dimension in held}
 
 
 def flatten_entries(block: Any, prefix: str = "") -> Flat:
@@ -134,28 +170,31 @@ def flatten_entries(block: Any, prefix: str = "") -> Flat:
     return by_key
 
 
-def parse(entries_by_key: Flat, fields: Flat) -> Space:
+def parse(entries_by_key: Flat, fields: Flat, base: Flat) -> Space:
     require_no_bounds("space", entries_by_key)
-    require_known(entries_by_key, fields)
-    dimensions: dict[str, Dimension] = {}
-    for key, entry in entries_by_key.items():
-        dimensions[key] = _parse_dimension(key, entry, fields)
-        if later := (dimensions[key].when.keys() & entries_by_key.keys()) - (dimensions.keys() - {key}):
+    dimensions = {key: _parse_dimension(key, entry, fields, base) for key, entry in entries_by_key.items()}
+    searched, earlier = Space(dimensions).by_setting.keys(), set[str]()
+    for key, dimension in dimensions.items():
+        if later := (dimension.when.keys() & searched) - earlier:
             raise BadInput(f"space.{key} depends on {min(later)}, which must come before it")
+        if twice := earlier.intersection(dimension.keys):
+            raise BadInput(f"space.{key} sets {min(twice)}, which is searched already. Give space.{min(twice)}=null")
+        earlier.update(dimension.keys)
     if not dimensions:
         raise BadInput("the search has no space: list at least one setting under `space`")
     return Space(dimensions)
 
 
-def _parse_dimension(key: str, entry: Any, fields: Flat) -> Dimension:
-    if key.startswith(SHARED_SETTINGS):
-        raise BadInput(f"space.{key}: this is not a choice about the model, so it cannot be searched")
+def _parse_dimension(key: str, entry: Any, fields: Flat, base: Flat) -> Dimension:
     items = dict(entry) if isinstance(entry, Mapping) else {"choices": entry}
     conditions = items.pop("when", {})
     kind, values = next(iter(items.items()), (None, None))
     if len(items) != 1 or kind not in KINDS or not (isinstance(values, list) and values):
         raise BadInput(f"space.{key} must be [a, b, ...], {{range: [low, high]}} or {{log: [low, high]}}")
-    values = [schema.coerce(fields[key], key, value) for value in values]
+    if kind == "choices" and all(isinstance(value, Mapping) for value in values):
+        values = _parse_joint_choices(key, values, fields, base)
+    else:
+        values = [_coerce({key: value}, fields)[key] for value in values]
     if kind != "choices":
         if len(values) != 2 or any(type(value) not in (int, float) for value in values) or values[0] >= values[1]:
             raise BadInput(f"space.{key}: a {kind} needs two numbers, the lower first")
@@ -172,5 +211,25 @@ def _parse_dimension(key: str, entry: Any, fields: Flat) -> Dimension:
     return Dimension(key, kind, values, when)
 
 
+def _parse_joint_choices(name: str, choices: list[Any], fields: Flat, base: Flat) -> list[Any]:
+    """Return choices by their full keys. Where one leaves out a setting that another has, it keeps the base's value."""
+
+    def expand(key: str) -> str:
+        return f"{name}.{key}" if f"{name}.{key}" in fields else key
+
+    parsed = [_coerce({expand(key): value for key, value in flatten(choice).items()}, fields) for choice in choices]
+    keys = [key for choice in parsed for key in choice if key in base]
+    if "method.name" in keys:  # Each method has its own defaults.
+        keys = [key for key in keys if not key.startswith("method.") or key == "method.name"]
+    return [{key: base[key] for key in keys} | choice for choice in parsed]
+
+
+def _coerce(settings: Flat, fields: Flat) -> Flat:
+    require_known(settings, fields)
+    if shared := [key for key in settings if key.startswith(SHARED_SETTINGS)]:
+        raise BadInput(f"space.{shared[0]}: this is not a choice about the model, so it cannot be searched")
+    return {key: schema.coerce(fields[key], key, value) for key, value in settings.items()}
+
+
 def _to_scalar(value: Any) -> Any:
-    return json.dumps(value) if isinstance(value, list) else value
+    return json.dumps(value) if isinstance(value, list | dict) else value

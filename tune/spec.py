@@ -59,7 +59,7 @@ class Search(Spec):
     @cached_property
     def size(self) -> float:
         """The number of trials once every run in the space is tried. It is infinite if over `settings.trials`."""
-        base, dimensions = self.base.flat(), self.space.dimensions
+        base, dimensions = self.base.flat(), self.space.by_setting
         known = self.recording.trials if self.recording else self.begun
         fixed = [trial.chosen for trial in known] or [self.space.project(base)]
         distinct = set(map(self.digest_choice, fixed))
@@ -106,7 +106,7 @@ class Search(Spec):
         """Return whether today's space holds a trial, so that it may win. The base preset always may."""
         base, point = self.base.flat(), self.get_point(trial)
         return not trial.number or all(
-            self.space.dimensions[key].contains(value) if key in point else value == base.get(key)
+            self.space.by_setting[key].holds(point) if key in point else value == base.get(key)
             for key, value in trial.chosen.items()
         )
 
@@ -144,12 +144,15 @@ class Search(Spec):
         M first matters in task M + 1. Between the smallest and largest M searched, it has shown for some trials and
         not for others, so no comparison is made there.
         """
-        prune, searched = self.settings.prune, self.space.dimensions
+        prune, searched = self.settings.prune, self.space.by_setting
         is_score = results.is_score(self.objectives[0]) and not results.SINGLE_TASK_METRIC.search(self.objectives[0])
         are_comparable = not searched.keys() & {"data.tasks", "method.name"}
         if not (prune.enabled and len(self.objectives) == 1 and is_score and are_comparable):
             return []
-        counts = [*searched[STUDENTS].values, self.base.flat().get(STUDENTS, 2)] if STUDENTS in searched else [0]
+        counts = [0]
+        if dimension := searched.get(STUDENTS):
+            choices = [self.base.flat(), *map(dimension.to_settings, dimension.values)]
+            counts = [choice.get(STUDENTS, 2) for choice in choices]
         steps = (prune.first_task * prune.factor**power for power in range(self.tasks))
         return [task for task in steps if task < self.tasks and not min(counts) < task <= max(counts)]
 
@@ -183,9 +186,10 @@ class Search(Spec):
     def list_corners(self) -> list[Config]:
         """List the base, and the base with each choice or end of each dimension, under that dimension's conditions."""
         configs = [self.base]
-        for key, dimension in self.space.dimensions.items():
-            conditions = {other: allowed[0] for other, allowed in dimension.when.items()}
+        for dimension in self.space.dimensions.values():
+            is_active = dimension.is_active(self.base.flat())
+            conditions = {} if is_active else {other: allowed[0] for other, allowed in dimension.when.items()}
             for value in dimension.values:
                 with suppress(BadInput):
-                    configs.append(self.config(conditions | {key: value}))
+                    configs.append(self.config(conditions | dimension.to_settings(value)))
         return configs

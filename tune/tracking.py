@@ -24,9 +24,9 @@ def record_selection(
         parent, {f"best/{name}": estimate.mean for name, estimate in means.items() if estimate}, selection_step
     )
     winner = search.config(selection.winner.trial.chosen).flat()
-    for key in search.space.dimensions:
+    for key in search.space.by_setting:
         store.client.set_tag(parent, f"best.{key}", winner.get(key))
     store.client.set_tag(parent, "verdict", f"{selection.winner.trial.name}: {selection.verdict}")
-    searched = {key: winner[key] for key in search.space.dimensions if key in winner}
+    searched = {key: winner[key] for key in search.space.by_setting if key in winner}
     link = champion.register(store, search.experiment, selection.model, parent, selection.sentence, searched)
     store.describe(parent, f"[The winner's model, with lines that predict]({link})\n\n{to_description(written)}")

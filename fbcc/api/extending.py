@@ -13,13 +13,17 @@ from fbcc.data.datasets import DATASETS
 from fbcc.evaluation.results import LIST_ENTRIES
 from fbcc.experiments.glossary import MEASURES
 from fbcc.methods.base import Method
-from fbcc.methods.fbcc_settings import Weights
-from fbcc.methods.registry import BUILT_IN_METHODS
-from fbcc.methods.settings import FeatureSettings, MethodSettings
+from fbcc.methods.fbcc import FBCC
+from fbcc.methods.fbcc_settings import FBCCSettings, Weights
+from fbcc.methods.registry import BUILT_IN_METHODS, find_base_methods
+from fbcc.methods.settings import MethodSettings, PluginSettings
 from fbcc.networks.students import STUDENTS
 
 F = TypeVar("F", bound=Callable[..., Any])
 M = TypeVar("M", bound=type[Method])
+
+PROMISES = ("prefix_settings", "has_fixed_step")
+"""What a settings class says about its own method's code. Other code may break it, so no subclass inherits it."""
 
 
 def student(name: str) -> Callable[[F], F]:
@@ -42,7 +46,8 @@ def loss(name: str) -> Callable[[F], F]:
 def dataset(name: str) -> Callable[[F], F]:
     """Register a data set for `data.name=NAME`.
 
-    The function takes `data.path` or None, and returns (images, labels) or (images, labels, is_test).
+    The function takes `data.path` or None, and returns (inputs, labels) or (inputs, labels, is_test). The inputs are
+    images or rows of features, and the labels may be None.
     """
     return _make_decorator("dataset", name, DATASETS)
 
@@ -56,21 +61,38 @@ def metric(name: str) -> Callable[[F], F]:
     return _make_decorator("metric", name, [*MEASURES, *LIST_ENTRIES])
 
 
-def method(name: str, settings: type[MethodSettings] = FeatureSettings) -> Callable[[M], M]:
-    """Register a subclass of `fbcc.Method` for `method.name=NAME`, with `settings` as its `method.*` settings."""
+def method(name: str, settings: type[MethodSettings] | None = None) -> Callable[[M], M]:
+    """Register a subclass of `fbcc.Method` or `fbcc.FBCC` for `method.name=NAME`, with its `method.*` settings.
+
+    Without `settings` it has those of the method that it extends.
+    """
     register = _make_decorator("method", name, BUILT_IN_METHODS)
 
     def decorate(method_class: M) -> M:
-        is_method = isinstance(method_class, type) and issubclass(method_class, Method)
-        if not (is_method and issubclass(settings, MethodSettings)):
-            raise BadInput(f"the method {name} must be an fbcc.Method, and its settings fbcc.MethodSettings")
-        named_settings = create_model(
-            settings.__name__, __base__=settings, __module__=method_class.__module__, name=(str, name)
-        )
-        method_class.Settings = named_settings  # type: ignore[attr-defined]
+        if not (isinstance(method_class, type) and issubclass(method_class, Method)):
+            raise BadInput(f"the method {name} must be an fbcc.Method")
+        bases = find_base_methods(method_class)
+        nearest = list(bases.values())[-1] if bases else None
+        own = settings or nearest or PluginSettings
+        required = FBCCSettings if issubclass(method_class, FBCC) else MethodSettings
+        if not issubclass(own, required):
+            raise BadInput(f"the settings of the method {name} must be fbcc.{required.__name__}")
+        named = create_model(own.__name__, __base__=own, __module__=method_class.__module__, name=(str, name))
+        declared = vars(settings) if settings and not settings.__module__.startswith("fbcc.") else {}
+        attributes = {promise: getattr(MethodSettings, promise) for promise in PROMISES if promise not in declared}
+        attributes["inherited"] = {base: _list_unchanged_fields(own, section) for base, section in bases.items()}
+        for attribute, value in attributes.items():
+            setattr(named, attribute, value)
+        method_class.Settings = named  # type: ignore[attr-defined]
         return register(method_class)
 
     return decorate
+
+
+def _list_unchanged_fields(own: type[MethodSettings], base: type[MethodSettings]) -> frozenset[str]:
+    """List the base's settings that a subclass has too. One to which it gives another default is its own."""
+    shared = own.model_fields.keys() & base.model_fields.keys() - {"name"}
+    return frozenset(name for name in shared if own.model_fields[name].default == base.model_fields[name].default)
 
 
 def _make_decorator(kind: Kind, name: str, built_in: Collection[str]) -> Callable[[F], F]:

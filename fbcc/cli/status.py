@@ -53,7 +53,10 @@ def _describe_in_detail(work: Status) -> str:
     if work["best"]:
         lines.append(f"Best so far: {_format_best(work)}")
     lines += [f"Running: {run['name']}, task {run['task'] or 1}, {run['share']:.0%}" for run in work["running"]]
-    lines += [f"Failed: {run['name']}: {run['reason']}" for run in work["failures"]]
+    for run in work["failures"]:
+        lines.append(f"Failed: {run['name']}: {run['reason']}")
+        if run["traceback"]:
+            lines.append(f"  Traceback: {run['traceback']}")
     if is_experiment and work["reason"]:
         lines.append(f"It stopped because: {work['reason']}")
     if work["state"] in ("stopped", "failed"):

@@ -1,12 +1,14 @@
 """A Gaussian for each cluster, all with one covariance. Shapes: N images, K clusters, D features."""
 
 import math
+import os
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot, pad
 
+from fbcc.basics.errors import BadInput
 from fbcc.clustering.drift import fit_linear_drift
 from fbcc.networks.weights import resize_on_load
 
@@ -19,6 +21,8 @@ CLOSE_STEP = 0.8
 """A mean that has come this share of the way to its images wins them, and few others."""
 CREDIT_SHARE = 0.5
 """The share of the noise in a correction's mean that is taken off distances to it."""
+BYTES_PER_COVARIANCE_ENTRY = 48
+"""Fitting holds about six matrices of that size, in float64."""
 
 
 class Gaussians(nn.Module):
@@ -33,6 +37,7 @@ class Gaussians(nn.Module):
 
     def __init__(self, clusters: int, width: int):
         super().__init__()
+        _require_room_for_covariance(width)
         self.register_buffer("means", torch.zeros(clusters, width))
         self.register_buffer("sizes", torch.zeros(clusters))
         self.register_buffer("factor", torch.eye(width))
@@ -170,6 +175,15 @@ class PooledGaussians(Gaussians):
 
     def replace_covariance(self, covariance: Tensor) -> None:
         self.ridge.copy_(self.set_covariance(covariance, self.shrinkage))
+
+
+def _require_room_for_covariance(width: int) -> None:
+    needed, memory = BYTES_PER_COVARIANCE_ENTRY * width**2, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > memory:
+        raise BadInput(
+            f"features that are {width:,} wide are too wide: their covariance needs {needed / 1e9:,.0f} GB of memory, "
+            f"and this machine has {memory / 1e9:,.0f}. Pool them, or reduce them with PCA to a few thousand at most"
+        )
 
 
 def fit_quantile_radii(distances: Tensor, labels: Tensor, clusters: int) -> Tensor:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from fbcc.basics.errors import BadInput
+from fbcc.config import plugins
 from fbcc.config.keys import Flat, flatten
 from fbcc.config.reading import Source, UserFile, find_shipped_file, read_file, read_user_file
 
@@ -52,12 +53,28 @@ def merge_layers(*layers: Flat) -> Flat:
 
 
 def apply_method_defaults(flat: Flat) -> Flat:
-    """Return one run's settings: its method's `methods.NAME.*` become the defaults for `method.*` and `train.*`."""
-    prefix = f"methods.{get_method_name(flat)}."
-    defaults = {key.removeprefix(prefix): value for key, value in flat.items() if key.startswith(prefix)}
+    """Return one run's settings: its method's `methods.NAME.*` become the defaults for `method.*` and `train.*`.
+
+    A plug-in that extends another method starts from that one's.
+    """
+
+    def get_defaults(method: object) -> Flat:
+        prefix = f"methods.{method}."
+        return {key.removeprefix(prefix): value for key, value in flat.items() if key.startswith(prefix)}
+
+    defaults: Flat = {}
+    for base, names in list_base_methods(get_method_name(flat)).items():
+        defaults |= {key: value for key, value in get_defaults(base).items() if key.split(".")[0] in {*names, "train"}}
+    defaults |= get_defaults(get_method_name(flat))
     defaults = {key if key.startswith("train.") else f"method.{key}": value for key, value in defaults.items()}
     return defaults | {key: value for key, value in flat.items() if not key.startswith("methods.")}
 
 
 def get_method_name(flat: Flat) -> object:
     return flat.get("method.name", "fbcc")
+
+
+def list_base_methods(name: object) -> dict[str, frozenset[str]]:
+    """Return the methods that a plug-in method extends, each with the settings that it inherits from that one."""
+    method = plugins.get_definitions("method").get(str(name))
+    return method.Settings.inherited if method else {}

@@ -25,8 +25,8 @@ class Plan:
     files: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The shipped searches or studies that were read, by name."""
     defaults: Flat = field(default_factory=dict)
-    keeps_images_unseen: bool = True
-    """Whether it judges only on images that made no choice. Work that began without a ledger keeps its images."""
+    is_legacy: bool = False
+    """Whether the work began before release 0.4. It then keeps its images as they were, and no ledger screens them."""
 
     def load_preset(self, name: str | None) -> Flat:
         if name is None:

@@ -2,20 +2,24 @@
 
 import gzip
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from filelock import FileLock
+from PIL import Image
 
-from fbcc import storage
 from fbcc.basics.errors import BadInput
+from fbcc.basics.wording import abbreviate_list, format_count
 from fbcc.config import plugins
 from fbcc.data import embeddings
+from fbcc.data.columns import MISSING, encode, read_labels, read_splits, read_tasks
 from fbcc.data.entries import list_entries
+from fbcc.data.files import READERS, Columns, is_data_file, read_data_file
 from fbcc.data.images.finding import find_images
 from fbcc.data.images.layouts import FileClasses, infer_classes, list_subfolders
 from fbcc.data.images.reading import read_images, to_pil_image
@@ -35,10 +39,22 @@ class RawDataset:
     inputs: np.ndarray | list[Path]
     """Pixels, rows, or files that are decoded only if the stream takes them."""
     labels: np.ndarray
+    """Each image's index among the `classes`, or `columns.MISSING`."""
     classes: list[str]
     is_test: np.ndarray
     shape: InputShape
     """The shape that the images are decoded to, unless `data.size` says otherwise."""
+    tasks: np.ndarray | None = None
+    """Each image's task, counted from 0, if the data says."""
+    rows: np.ndarray | None = None
+    """Each image's row in its own file, if that is not its index here."""
+
+    def select(self, mask: np.ndarray) -> "RawDataset":
+        """Return only some rows of an array."""
+        rows = np.arange(len(mask)) if self.rows is None else self.rows
+        tasks = None if self.tasks is None else self.tasks[mask]
+        kept = np.asarray(self.inputs)[mask], self.labels[mask], self.classes, self.is_test[mask]
+        return RawDataset(*kept, self.shape, tasks, rows[mask])
 
 
 def load_digits(path: Path | None, cache: Path) -> RawDataset:
@@ -110,41 +126,31 @@ def load_class_folders(path: Path | None, cache: Path) -> RawDataset:
     if path is None:
         raise BadInput("data.name=folder needs data.path")
     advice = "For unlabelled images give one folder per task: data.path=[FOLDER,...] data.clusters=K"
-    dataset = _from_files(infer_classes(find_images(path), path, advice), Shape(3, 32))
-    if len(dataset.classes) == 1:
-        log.warning(
-            "%s has only the class %r, so any clustering of it scores 100. %s", path, dataset.classes[0], advice
-        )
-    return dataset
+    return _from_files(infer_classes(find_images(path), path, advice), Shape(3, 32))
 
 
-def load_labelled_embeddings(path: Path | None) -> RawDataset:
-    """Load an .npz file with `embeddings`, `labels`, and perhaps `is_test`."""
-    arrays = embeddings.load(path) if path else {}
-    if not hasattr(arrays, "files"):
-        raise BadInput("data.name=embeddings needs an .npz file of `embeddings` and `labels`, or a list of .npy files")
-    if missing := [name for name in ("embeddings", "labels") if name not in arrays]:
-        raise BadInput(f"{path} lacks the array `{missing[0]}`. It has: {', '.join(arrays.files)}")
-    with storage.errors_as_bad_input(Path(str(path)), "read"):  # Such as labels that only a pickle can hold.
-        rows = embeddings.require_matrix(arrays["embeddings"], path)
-        names = arrays["labels"].astype(str)
-        is_test = np.asarray(arrays.get("is_test", np.zeros(len(rows))), bool)
-    if not names.shape == is_test.shape == (len(rows),):
-        raise BadInput(f"{path} must have one label, and any test flag, for each of its {len(rows)} embeddings")
-    return RawDataset(rows, *_encode_labels(names.tolist()), is_test, RowShape(rows.shape[1]))
+def load_embeddings(path: Path | None, cache: Path) -> RawDataset:
+    raise BadInput(f"data.name=embeddings needs data.path to be a file that ends in {', '.join(READERS)}")
 
 
-def load_unlabelled_tasks(paths: list[Path], cache: Path) -> RawDataset:
-    """Load one unlabelled folder or .npy file for each task. Each of them stands as one class."""
-    tasks = [list_entries(path if embeddings.is_npy_file(path) else unpack_if_archive(path, cache)) for path in paths]
-    labels = np.repeat(range(len(tasks)), [len(entries) for entries in tasks])
-    classes = [str(path) for path in paths]
-    is_test = np.zeros(len(labels), bool)
-    if not any(map(embeddings.is_npy_file, paths)):
-        return RawDataset([file for files in tasks for file in files], labels, classes, is_test, Shape(3, 32))
-    if not all(map(embeddings.is_npy_file, paths)) or len({rows.shape[1] for rows in tasks}) > 1:
-        raise BadInput("if data.path lists embeddings, all its entries must be .npy files of one width")
-    return RawDataset(np.concatenate(tasks), labels, classes, is_test, RowShape(tasks[0].shape[1]))
+def load_unlabelled_tasks(name: str, paths: list[Path], cache: Path) -> RawDataset:
+    """Load one task from each folder or file, or the tasks that a lone file names. Any labels are left out."""
+    parts = [_load_unlabelled(name, path, cache) for path in paths] or [load_dataset(name, None, cache)]
+    first, *others = parts
+    if any(part.shape != first.shape or type(part.inputs) is not type(first.inputs) for part in others):
+        raise BadInput("the entries of data.path must be all images, or all embeddings of one width")
+    sizes = [len(part.labels) for part in parts]
+    tasks = np.repeat(range(len(parts)), sizes) if others or first.tasks is None else first.tasks
+    inputs: Any = [part.inputs for part in parts]
+    inputs = list(chain(*inputs)) if isinstance(first.inputs, list) else np.concatenate(inputs)
+    is_test, rows = np.concatenate([part.is_test for part in parts]), np.concatenate(list(map(np.arange, sizes)))
+    return RawDataset(inputs, np.full(len(tasks), MISSING), [], is_test, first.shape, tasks, rows)
+
+
+def _load_unlabelled(name: str, path: Path, cache: Path) -> RawDataset:
+    if name not in DATASETS or is_data_file(path):
+        return load_dataset(name, path, cache)
+    return _from_columns(Columns(find_images(unpack_if_archive(path, cache))), str(path), cache)
 
 
 DATASETS: dict[str, Callable[[Path | None, Path], RawDataset]] = {
@@ -154,34 +160,52 @@ DATASETS: dict[str, Callable[[Path | None, Path], RawDataset]] = {
     "cifar100": partial(load_cifar, 100),
     "tiny-imagenet": load_tiny_imagenet,
     "folder": load_class_folders,
-    "embeddings": lambda path, cache: load_labelled_embeddings(path),
+    "embeddings": load_embeddings,
 }
 
 
 def load_dataset(name: str, path: Path | None, cache: Path) -> RawDataset:
-    if name == "embeddings" or (name in DATASETS and path and path.suffix.lower() == ".npz"):
-        return load_labelled_embeddings(path)
-    if name in DATASETS:
-        return DATASETS[name](path and unpack_if_archive(path, cache), cache)
-    return _load_plugin_dataset(name, path, cache)
+    if name not in DATASETS:
+        with plugins.blame_user_code(f"the data set {name} cannot be read"):
+            inputs, *others = plugins.get_definitions("dataset")[name](path)
+            return _from_columns(Columns(list_entries(inputs), *others), f"the data set {name}", cache)
+    if path and is_data_file(path):
+        return _from_columns(read_data_file(path), str(path), cache)
+    return DATASETS[name](path and unpack_if_archive(path, cache), cache)
 
 
-def _load_plugin_dataset(name: str, path: Path | None, cache: Path) -> RawDataset:
-    with plugins.blame_user_code(f"the data set {name} cannot be read"):
-        images, labels, *test_flags = plugins.get_definitions("dataset")[name](path)
-        entries = list_entries(images)
-        names = np.asarray(labels).astype(str)
-        is_test = np.asarray(test_flags[0], bool) if test_flags else np.zeros(len(entries), bool)
-    if not names.shape == is_test.shape == (len(entries),):
+def _from_columns(given: Columns, source: str, cache: Path) -> RawDataset:
+    """Check and encode what a file or a plug-in gave."""
+    inputs, shape = _read_inputs(given.inputs, source, cache)
+    count = len(inputs)
+    names = [None] * count if given.labels is None else read_labels(given.labels, count, f"`labels` of {source}")
+    is_test = (
+        np.zeros(count, bool) if given.split is None else read_splits(given.split, count, f"the split of {source}")
+    )
+    tasks = None
+    if given.tasks is not None:
+        tasks, task_names = encode(read_tasks(given.tasks, count, f"`task` of {source}"), naturally=True)
+        log.info("`task` names %s: %s", format_count(len(task_names), "task"), abbreviate_list(task_names))
+    return RawDataset(inputs, *encode(names), is_test, shape, tasks)
+
+
+def _read_inputs(entries: Any, source: str, cache: Path) -> tuple[np.ndarray | list[Path], InputShape]:
+    if isinstance(entries, list) and all(isinstance(entry, Path) for entry in entries):
+        return entries, Shape(3, 32)
+    if not (isinstance(entries, list) or (isinstance(entries, np.ndarray) and entries.ndim and entries.size)):
+        raise BadInput(f"{source} holds no images and no features")
+    if np.ndim(entries[0]) < 2 and not isinstance(entries[0], Image.Image):
+        rows = embeddings.require_matrix(np.asarray(entries), source)
+        return rows, RowShape(rows.shape[1])
+    try:
+        first = to_pil_image(entries[0])
+    except BadInput as error:
         raise BadInput(
-            f"the data set {name} must give one label, and any test flag, for each of its {len(entries)} images"
-        )
-    if all(isinstance(entry, Path) for entry in entries):
-        return RawDataset(entries, *_encode_labels(names.tolist()), is_test, Shape(3, 32))
-    first = to_pil_image(entries[0])
+            f"{source} has the shape {np.shape(entries[0])} for each image. As features, pool that to one row. "
+            f"As an image: {error}"
+        ) from error
     shape = Shape(1 if first.mode == "L" else 3, min(first.size))
-    _, pixels = read_images(entries, shape, cache)
-    return RawDataset(pixels, *_encode_labels(names.tolist()), is_test, shape)
+    return read_images(list(entries), shape, cache)[1], shape
 
 
 def _download(name: str, cache: Path) -> Any:
@@ -203,12 +227,4 @@ def _from_train_and_test(images: list[np.ndarray], labels: list[np.ndarray], cla
 
 def _from_files(files: FileClasses, shape: Shape) -> RawDataset:
     names, is_test = zip(*files.values(), strict=True)
-    return RawDataset(list(files), *_encode_labels(names), np.array(is_test), shape)
-
-
-def _encode_labels(names: Sequence[str]) -> tuple[np.ndarray, list[str]]:
-    """Return the label of each name, and the class that each label stands for."""
-    # Classes named 0, 1, ... 10 are in label order only when sorted as numbers.
-    classes = sorted(set(names), key=lambda name: (int(name) if name.isdecimal() else -1, name))
-    label_by_name = {name: index for index, name in enumerate(classes)}
-    return np.array([label_by_name[name] for name in names]), classes
+    return RawDataset(list(files), *encode(names), np.array(is_test), shape)

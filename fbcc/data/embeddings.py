@@ -1,31 +1,21 @@
 """Embeddings in place of images. A row that is all zeros, or is not finite, is damaged."""
 
 import logging
-import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 
 from fbcc.basics.errors import BadInput
 from fbcc.basics.wording import abbreviate_list, format_count
+from fbcc.data.inputs import Offset, RowShape
 
 log = logging.getLogger(__name__)
 
 ROWS_PER_BLOCK = 8192
-
-
-def is_npy_file(source: object) -> bool:
-    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npy"
-
-
-def load(path: Path) -> Any:
-    try:
-        return np.load(path, mmap_mode="r", allow_pickle=False)
-    except (OSError, ValueError, EOFError, BadZipFile) as error:
-        raise BadInput(f"cannot read embeddings from {path}: {error}") from error
+MAX_MEAN_SHARE = 0.75
+"""The most of a unit row's squared length that may be common to all rows."""
+TINY = 1e-12  # It keeps a row that equals the offset from having no direction.
 
 
 def require_matrix(array: Any, source: object) -> np.ndarray:
@@ -60,28 +50,37 @@ def report_damaged(rows: Sequence[object], *, skip: bool, how_to_skip: str = "--
         log.warning("Skipped %s", damaged)
 
 
-def normalise(rows: np.ndarray) -> np.ndarray:
-    """Return (N, D) rows as unit vectors in float32."""
-    return (rows / np.linalg.norm(rows.astype(np.float64), axis=1, keepdims=True)).astype(np.float32)
+def normalise(rows: np.ndarray, offset: Offset = None) -> np.ndarray:
+    """Return (N, D) rows as unit vectors in float32. With an `offset`, they point from there."""
+    unit = (rows / np.linalg.norm(rows.astype(np.float64), axis=1, keepdims=True)).astype(np.float32)
+    return normalise(unit - np.array(offset) + TINY) if offset else unit
 
 
-def iter_rows(entries: Any, width: int, *, skip_damaged: bool) -> Iterator[tuple[int, np.ndarray]]:
+def find_offset(unit_rows: np.ndarray) -> Offset:
+    """Return the rows' mean if it drowns their differences, as a constant column or unsigned bytes make it do."""
+    mean = unit_rows.mean(axis=0, dtype=np.float64)
+    return tuple(mean.astype(np.float32).tolist()) if MAX_MEAN_SHARE < mean @ mean < 1 - TINY else None
+
+
+def iter_rows(entries: Any, shape: RowShape, *, skip_damaged: bool) -> Iterator[tuple[int, np.ndarray]]:
     """Yield (index, unit vector) for each valid row, holding few at a time."""
-    indices = _find_valid_indices(entries, width, skip_damaged=skip_damaged)
-    rows = (row for block in _iter_normalised_blocks(entries, indices) for row in block)
+    indices = _find_valid_indices(entries, shape.width, skip_damaged=skip_damaged)
+    rows = (row for block in _iter_normalised_blocks(entries, indices, shape.offset) for row in block)
     return zip(indices, rows, strict=True)
 
 
-def read_rows(entries: Any, width: int, *, skip_damaged: bool = False) -> tuple[list[int], np.ndarray]:
+def read_rows(entries: Any, shape: RowShape, *, skip_damaged: bool = False) -> tuple[list[int], np.ndarray]:
     """Return the valid rows' indices, and those rows.
 
     A float32 array, which may be a mapped file of gigabytes, is checked but not copied. The method normalises it.
     """
-    indices = _find_valid_indices(entries, width, skip_damaged=skip_damaged)
+    indices = _find_valid_indices(entries, shape.width, skip_damaged=skip_damaged)
     is_float32_array = isinstance(entries, np.ndarray) and entries.dtype == np.float32
-    if is_float32_array and len(entries) == len(indices) > ROWS_PER_BLOCK:
+    if is_float32_array and not shape.offset and len(entries) == len(indices) > ROWS_PER_BLOCK:
         return indices, entries
-    return indices, np.concatenate([np.zeros((0, width), np.float32), *_iter_normalised_blocks(entries, indices)])
+    return indices, np.concatenate(
+        [np.zeros((0, shape.width), np.float32), *_iter_normalised_blocks(entries, indices, shape.offset)]
+    )
 
 
 def _find_valid_indices(entries: Any, width: int, *, skip_damaged: bool) -> list[int]:
@@ -90,6 +89,6 @@ def _find_valid_indices(entries: Any, width: int, *, skip_damaged: bool) -> list
     return np.flatnonzero(is_valid).tolist()
 
 
-def _iter_normalised_blocks(entries: Any, indices: list[int]) -> Iterator[np.ndarray]:
+def _iter_normalised_blocks(entries: Any, indices: list[int], offset: Offset) -> Iterator[np.ndarray]:
     for start in range(0, len(indices), ROWS_PER_BLOCK):
-        yield normalise(np.asarray([entries[index] for index in indices[start : start + ROWS_PER_BLOCK]]))
+        yield normalise(np.asarray([entries[index] for index in indices[start : start + ROWS_PER_BLOCK]]), offset)

@@ -12,6 +12,7 @@ from PIL import Image
 
 from fbcc.basics.errors import BadInput
 from fbcc.data import embeddings
+from fbcc.data.files import is_data_file, read_data_file
 from fbcc.data.images import reading, s3
 from fbcc.data.images.finding import find_images
 from fbcc.data.inputs import InputShape, RowShape, choose_chunk_size
@@ -21,10 +22,12 @@ CHANNEL_COUNTS = (1, 3, 4)
 
 
 def list_entries(images: Images) -> Any:
-    """Return a list or array of entries. A folder gives its files, and an .npy file its embeddings."""
+    """Return a list or array of entries. A folder gives its files, and a data file its embeddings or images."""
     if isinstance(images, str | os.PathLike):
-        if embeddings.is_npy_file(images):
-            return embeddings.require_matrix(embeddings.load(Path(images).expanduser()), images)
+        if is_data_file(images):
+            inputs = read_data_file(Path(images).expanduser()).inputs
+            is_images = isinstance(inputs, list) or np.ndim(inputs) > 2
+            return inputs if is_images else embeddings.require_matrix(inputs, images)
         return find_images(s3.parse_path(images))
     if isinstance(images, Image.Image):
         return [images]
@@ -60,14 +63,14 @@ def read_entry(entry: Any, shape: InputShape) -> np.ndarray:
     if isinstance(shape, RowShape):
         if not embeddings.are_valid([entry], shape.width).all():
             raise BadInput("the embedding is not finite, or is all zeros")
-        return embeddings.normalise(np.asarray([entry]))[0]
+        return embeddings.normalise(np.asarray([entry]), shape.offset)[0]
     return reading.read_image(entry, shape)
 
 
 def read_batches(entries: Any, shape: InputShape, *, skip_damaged: bool) -> Iterator[tuple[list[int], np.ndarray]]:
     """Yield the readable entries' indices and inputs, a few at a time."""
     if isinstance(shape, RowShape):
-        indexed_inputs = embeddings.iter_rows(entries, shape.width, skip_damaged=skip_damaged)
+        indexed_inputs = embeddings.iter_rows(entries, shape, skip_damaged=skip_damaged)
     else:
         indexed_inputs = reading.iter_images(entries, shape, skip_damaged=skip_damaged)
     while batch := dict(itertools.islice(indexed_inputs, choose_chunk_size(shape.dimensions))):
@@ -77,5 +80,5 @@ def read_batches(entries: Any, shape: InputShape, *, skip_damaged: bool) -> Iter
 def read_entries(entries: Any, shape: InputShape, *, skip_damaged: bool) -> tuple[list[int], np.ndarray]:
     """Return the readable entries' indices and inputs. Those of files are mapped from disk."""
     if isinstance(shape, RowShape):
-        return embeddings.read_rows(entries, shape.width, skip_damaged=skip_damaged)
+        return embeddings.read_rows(entries, shape, skip_damaged=skip_damaged)
     return reading.read_images(entries, shape, cache=None, skip_damaged=skip_damaged)

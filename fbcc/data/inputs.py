@@ -19,8 +19,13 @@ GPU_FACTOR = 8
 """How many times larger a chunk is on a GPU, which a chunk that suits a CPU's cache would leave idle."""
 
 
+Offset = tuple[float, ...] | None
+
+
 class RowShape(NamedTuple):
     width: int
+    offset: Offset = None
+    """What is taken off each of a user's rows as it is read, if they all lie far from the origin."""
 
     @property
     def dimensions(self) -> tuple[int, ...]:

@@ -33,21 +33,22 @@ class DatasetReader:
         if settings.labelled:
             source = load_dataset(settings.name, next(iter(settings.paths), None), cache)
         else:
-            source = load_unlabelled_tasks(settings.paths, cache)
+            source = load_unlabelled_tasks(settings.name, settings.paths, cache)
 
-        self.shape: InputShape = source.shape
-        names = _name_images(source, labelled=settings.labelled)
+        self.shape: InputShape
         if isinstance(source.shape, RowShape):
-            is_valid = _find_valid_rows(source, source.shape.width, names, settings)
-            rows = embeddings.normalise(np.asarray(source.inputs)[is_valid])
-            source = replace(source, inputs=rows, labels=source.labels[is_valid], is_test=source.is_test[is_valid])
-            names = names[is_valid]
+            width = source.shape.width
+            source = _keep_valid_rows(source, width, settings)
+            self.shape = RowShape(width, embeddings.find_offset(np.asarray(source.inputs)) if settings.centre else None)
         else:
             self.shape = Shape(source.shape.channels, settings.size or source.shape.size, settings.framing)
         self.source = source
         self.table, self._sketches = Table(), Table()
-        self._names = names
-        self._classes = np.array([name if settings.labelled else None for name in source.classes], object)
+        self._names = np.arange(len(source.labels)) if source.rows is None else source.rows
+        if isinstance(source.inputs, list):
+            self._names = np.array(list(map(str, source.inputs)), object)
+        self._classes = np.array([*source.classes, None], object)  # So that the label MISSING gives None.
+        self._indices: list[np.ndarray] = []  # Those of each block of the table.
         self._positions = np.full(len(source.labels), UNREAD)
         self._input_digests: dict[int, bytes] = {}
         self._source_digests: dict[int, bytes] = {}
@@ -59,6 +60,7 @@ class DatasetReader:
             inputs, is_readable = self._decode(unread)
             self._positions[unread] = DAMAGED
             self._positions[unread[is_readable]] = self.table.append(inputs)
+            self._indices.append(unread[is_readable])
         return self._positions[indices]
 
     def digest_inputs(self, positions: np.ndarray) -> list[bytes]:
@@ -72,7 +74,10 @@ class DatasetReader:
 
     def sketch(self, positions: np.ndarray) -> np.ndarray:
         """Return the sketches by which copies of the inputs at these positions are recognised."""
-        for block in self.table.blocks[len(self._sketches.blocks) :]:
+        for number in range(len(self._sketches.blocks), len(self.table.blocks)):
+            block = self.table.blocks[number]
+            if isinstance(self.shape, RowShape):  # Before any offset, which differs between files.
+                block = np.asarray(self.source.inputs)[self._indices[number]]
             self._sketches.append(copies.sketch(block) if len(block) else np.zeros((0, copies.SKETCH_WIDTH), "f4"))
         return self._sketches.take(positions)
 
@@ -82,12 +87,12 @@ class DatasetReader:
             self._source_digests[index] = _digest_entry(self.source.inputs[index])
         return self._source_digests[index]
 
-    def digest_source(self, indices: Iterable[int]) -> str:
-        """Return one digest of these images as they are stored, with their labels and splits."""
+    def digest_source(self, indices: Iterable[int], groups: np.ndarray) -> str:
+        """Return one digest of these images as they are stored, with their splits and their `groups`."""
         source, digest = self.source, hashlib.sha256()
         for index in indices:
             digest.update(self.digest_stored(index))
-            digest.update(f"{source.labels[index]} {bool(source.is_test[index])}".encode())
+            digest.update(f"{groups[index]} {bool(source.is_test[index])}".encode())
         return digest.hexdigest()[:16]
 
     def _decode(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -97,6 +102,8 @@ class DatasetReader:
             assert isinstance(shape, Shape)
             return decode_to_disk([source.inputs[index] for index in indices], shape, self.cache, self.skip_damaged)
         inputs = source.inputs[indices]
+        if isinstance(shape, RowShape) and shape.offset:
+            inputs = embeddings.normalise(inputs, shape.offset)
         if isinstance(shape, Shape) and shape.dimensions != source.shape.dimensions:
             inputs = np.stack([to_square(Image.fromarray(x.transpose(1, 2, 0).squeeze()), shape) for x in inputs])
         return inputs, np.ones(len(indices), bool)
@@ -110,20 +117,13 @@ def _digest_entry(entry: Path | np.ndarray) -> bytes:
     return b"unreadable"  # It is reported if a stream takes it.
 
 
-def _name_images(source: RawDataset, *, labelled: bool) -> np.ndarray:
-    """Return each image's path, or else its row in its file. Without labels, each task is a file of its own."""
-    if isinstance(source.inputs, list):
-        return np.array(list(map(str, source.inputs)), object)
-    first_rows = 0 if labelled else np.searchsorted(source.labels, source.labels)
-    return np.arange(len(source.labels)) - first_rows
-
-
-def _find_valid_rows(source: RawDataset, width: int, names: np.ndarray, settings: DataSettings) -> np.ndarray:
-    """Return a mask of the rows that are not damaged. The others are refused, unless they are to be skipped."""
+def _keep_valid_rows(source: RawDataset, width: int, settings: DataSettings) -> RawDataset:
+    """Return the source without its damaged rows, and with the others at unit length."""
     is_valid = embeddings.are_valid(source.inputs, width)
-    damaged = [
-        f"{names[row]} of {settings.paths[0 if settings.labelled else source.labels[row]]}"
-        for row in np.flatnonzero(~is_valid)
-    ]
+    invalid = source.select(~is_valid)
+    files = list(map(str, settings.paths)) or [settings.name]
+    tasks = invalid.tasks if len(files) > 1 else 0 * invalid.labels
+    damaged = [f"{row} of {files[task]}" for row, task in zip(np.asarray(invalid.rows), np.asarray(tasks), strict=True)]
     embeddings.report_damaged(damaged, skip=settings.skip_damaged, how_to_skip="data.skip_damaged=true")
-    return is_valid
+    valid = source.select(is_valid)
+    return replace(valid, inputs=embeddings.normalise(np.asarray(valid.inputs)))

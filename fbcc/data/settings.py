@@ -7,9 +7,10 @@ import numpy as np
 from pydantic import AfterValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
 from fbcc.basics import seeds
+from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.config.schema import Probability, Section, require_among
-from fbcc.data.datasets import DATASETS
+from fbcc.data.datasets import DATASETS, RawDataset
 from fbcc.data.images.shape import Background, Colours, Fit, Framing
 
 # Ray workers run in another working directory.
@@ -18,6 +19,7 @@ DataName = Annotated[
     str, AfterValidator(lambda name: require_among(name, [*DATASETS, *plugins.get_definitions("dataset")]))
 ]
 Share = Annotated[float, Field(ge=0, lt=1)]
+DEFAULT_TASKS = 5
 
 
 class DataSettings(Section):
@@ -26,11 +28,11 @@ class DataSettings(Section):
     name: DataName = "digits"
     """The data set."""
     path: AbsolutePath | list[AbsolutePath] | None = None
-    """A folder, archive or `.npz` file; or, with `data.clusters`, a list of one unlabelled folder per task."""
-    tasks: PositiveInt | list[PositiveInt] | list[list[str]] = 5
-    """A number of tasks; classes per task, as `[4,3,3]`; or each task's classes, as `[[cat,dog],[0,1]]`."""
+    """A folder, archive, table or file of features; or, with `data.clusters`, a list of one of them per task."""
+    tasks: PositiveInt | list[PositiveInt] | list[list[str]] | Literal["column"] | None = None
+    """A number of tasks; their sizes, as `[4,3,3]`; or classes, as `[[cat,dog],[0,1]]`. Default: any `column`, or 5."""
     clusters: PositiveInt | list[PositiveInt] | Literal["auto"] | None = None
-    """For unlabelled folders: the clusters in every task, or in each. With `auto`, on any data, no count is given."""
+    """For unlabelled data: the clusters in every task, or in each. With `auto`, on any data, no count is given."""
     recurring: Probability = 0.0
     """The chance that each earlier class returns in a later task. The method is then told only how many are new."""
     skew: float = Field(1.0, ge=1)
@@ -45,8 +47,12 @@ class DataSettings(Section):
     """`corrected` follows colour profiles, and brightens 16-bit or float images that use only part of their range."""
     per_class: PositiveInt | None = None
     """Cap on the images of each class, held-out ones included."""
-    holdout: Share | Literal["test"] = 0.0
-    """Share of each class kept for scoring. 0 scores the training images, as the paper does; `test`, the test split."""
+    holdout: Share | Literal["test"] | None = None
+    """Share of each class kept for scoring; 0 scores the training images. Default: `test`, the test split, if any."""
+    default_holdout: Share = 0.0
+    """The default of `data.holdout` for data without a test split."""
+    train_on_test: bool = False
+    """Treat a test split like the other images, as the paper does. Otherwise it is only ever scored."""
     reserve: Share = 0.0
     """Share of the scored images set apart, as `reserved/...`. A search sets it, and never selects on them."""
     score_copies: bool = False
@@ -67,6 +73,8 @@ class DataSettings(Section):
     """Draws all of those again, except for the reserved images. A study or a search sets it to each fresh `seed`."""
     redraw_cap: bool = True
     """Whether `draw` may take other images than `per_class` first kept. `false` saves embedding those."""
+    centre: bool = True
+    """Take the mean off embeddings if it drowns their differences. The model then does that to every later input."""
     skip_damaged: bool = False
     """Leave out files or embeddings that cannot be read, instead of refusing them."""
 
@@ -83,14 +91,30 @@ class DataSettings(Section):
     def draw_changes_order(self) -> bool:
         """Whether `draw` changes the class order."""
         names_classes = isinstance(self.tasks, list) and isinstance(self.tasks[0], list)
-        return self.labelled and self.class_order != "label" and not names_classes
+        return self.labelled and self.tasks != "column" and self.class_order != "label" and not names_classes
 
     @property
     def draw_changes_sample(self) -> bool:
         """Whether `draw` changes which images a class gives."""
-        is_split_by_chance = self.holdout not in (0, "test")
+        is_split_by_chance = self.holdout not in (None, 0, "test")
         is_capped_by_chance = bool(self.per_class and self.redraw_cap)
         return bool(is_capped_by_chance or is_split_by_chance or self.imbalanced or self.recurring or self.skew > 1)
+
+    def resolve(self, source: RawDataset) -> Self:
+        """Fill in the defaults that depend on what the data holds."""
+        changes: dict[str, object] = {}
+        if self.tasks is None:
+            changes["tasks"] = "column" if self.labelled and source.tasks is not None else DEFAULT_TASKS
+        if self.holdout is None:
+            changes["holdout"] = "test" if source.is_test.any() and not self.train_on_test else self.default_holdout
+        if self.labelled and not source.classes:
+            if self.clusters is None:
+                raise BadInput(
+                    f"{self.path or self.name} has no labels. Give data.clusters=K or data.clusters=auto, or add them: "
+                    "as the column `label` of a table, or the array `labels` beside `embeddings` in an .npz file"
+                )
+            changes["path"] = self.paths
+        return self.model_copy(update=changes) if changes else self
 
     def make_rng(self, *purpose: int | str) -> np.random.Generator:
         """Return the random generator for a choice that `draw` changes."""
@@ -115,12 +139,13 @@ class DataSettings(Section):
             raise ValueError("one folder per task needs data.clusters, the number of clusters in each, or auto")
         if not self.labelled and (self.recurring or self.skew > 1):
             raise ValueError("data.recurring and data.skew deal out classes, and unlabelled folders have none")
-        if not self.labelled and (self.name not in ("folder", "embeddings") or not self.paths):
+        is_from_files = self.name in ("folder", "embeddings") and self.paths
+        if not self.labelled and self.name in DATASETS and not is_from_files:
             raise ValueError("data.clusters is for unlabelled folders: set data.name=folder data.path=[FOLDER,...]")
-        if isinstance(self.clusters, list) and len(self.clusters) != len(self.paths):
-            raise ValueError(f"data.clusters has {len(self.clusters)} entries for {len(self.paths)} folders")
         if isinstance(self.tasks, list) and not (self.tasks and all(self.tasks)):
             raise ValueError("data.tasks needs at least one task, and a class in each")
+        if self.tasks == "column" and (self.recurring or self.skew > 1):
+            raise ValueError("data.recurring and data.skew deal out classes, so they need data.tasks")
         if self.only_reserved and not self.reserve:
             raise ValueError("data.only_reserved needs a data.reserve")
         return self

@@ -45,6 +45,8 @@ class Recurrence(NamedTuple):
 
     new: int | None = None
     """The number of new kinds, if that is given."""
+    present: int | None = None
+    """The number of all its kinds, if that is given too."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Task:
     classes: tuple[str, ...] = ()
     """The names of this task's labels, in a supervised stream."""
     recurrence: Recurrence | None = None
-    """The mark of recurring kinds. With it, `clusters` is only for scoring, and counts the classes that are new."""
+    """The mark of recurring kinds. With it, `clusters` is only for scoring, and counts the classes that are scored."""
 
     @property
     def scored_tasks(self) -> tuple["Task", ...]:
@@ -167,7 +169,7 @@ def _compute_fingerprint(
     digest = hashlib.sha256()
     for task in (scored for learned in stream.tasks for scored in learned.scored_tasks):
         four_sides = (len(task.inputs), *dimensions, 1, 1)[:4]
-        digest.update(repr((task.clusters, four_sides, *task.classes, *(task.recurrence or ()))).encode())
+        digest.update(repr((task.clusters, four_sides, *task.classes, *(task.recurrence or ())[:1])).encode())
         for sample in filter(None, [Sample(task.inputs, task.labels), task.scored, task.reserved]):
             for piece in read(sample.inputs):
                 digest.update(np.ascontiguousarray(piece).data)

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
+from fbcc.basics.addresses import redact
 from fbcc.basics.errors import BadInput, Diverged, RunFailed, describe_out_of_memory
 from fbcc.data.stream import IndexedStream
 from fbcc.networks.backbone import StoredBackbone
+from fbcc.runs import tracebacks
 from fbcc.runs.identity import require_visible
 from fbcc.runs.key import RunKey
 from fbcc.runs.run import Pruned, Run
@@ -35,6 +37,7 @@ class Ending(NamedTuple):
     state: Literal["complete", "pruned", "failed"]
     reason: str | None = None
     diverged: bool = False
+    traceback: str | None = None
 
 
 class Executor(Protocol):
@@ -97,6 +100,6 @@ def import_libraries() -> None:
 
 
 def describe_failure(error: BaseException) -> Ending:
-    if isinstance(error, BadInput | RunFailed):
-        return Ending("failed", str(error), isinstance(error, Diverged))
-    return Ending("failed", describe_out_of_memory(error) or f"{type(error).__name__}: {error}")
+    reason = str(error) if isinstance(error, BadInput | RunFailed) else describe_out_of_memory(error)
+    reason = reason or f"{type(error).__name__}: {error}"
+    return Ending("failed", redact(reason), isinstance(error, Diverged), tracebacks.format_error(error))

@@ -58,8 +58,10 @@ def describe_data(config: Config) -> str:
     files = ", ".join(path.name for path in data.paths)
     data_set = f"the data set {data.name} from {files}" if files else f"the data set {data.name}"
     source = f"the data in {files}" if data.name in ("folder", "embeddings") else data_set
-    tasks = data.tasks if data.labelled else data.paths
-    return f"{source}, in {format_count(tasks if isinstance(tasks, int) else len(tasks), 'task')}"
+    if data.tasks == "column" or not data.labelled:
+        return f"{source}, in the tasks that it comes in"
+    count = len(data.tasks) if isinstance(data.tasks, list) else data.tasks
+    return f"{source}, in {format_count(count or 0, 'task')}"
 
 
 def describe_coverage(configs: Sequence[Config], uncovered: Sequence[str]) -> str:

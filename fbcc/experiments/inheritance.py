@@ -20,12 +20,12 @@ def inherit_ledger(file: Path | None, settings: Flat, last_seed: int, today: Dat
     if file and file.exists():
         return Ledger.read(file)
     data = {key.removeprefix("data."): value for key, value in settings.items() if key.startswith("data.")}
-    data["only_reserved"] = False
+    data = {"train_on_test": True} | data | {"only_reserved": False}  # Earlier releases had no such setting.
     draws = [None, *range(int(settings.get("seed", 0)) + 1, last_seed + 1)]
     for place in ({}, {"name": today.name, "path": today.path}):
         with suppress(BadInput):
             trial = schema.validate(DataSettings, data | place)
-            if trial.holdout and not trial.reserve:
+            if trial.holdout != 0 and not trial.reserve:
                 trial = trial.model_copy(update={"reserve": DEFAULT_RESERVE})
             reruns = [trial.model_copy(update={"draw": draw}) for draw in draws]
             return Ledger((Images.collect(reruns, ["scored"], streams),))

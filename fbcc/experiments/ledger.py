@@ -90,7 +90,8 @@ class Ledger:
         return sample.select(~self.holds(*_identify(sample, reader))) if self.entries else sample
 
 
-class LedgerScreen(NamedTuple):
+@dataclass(frozen=True)
+class LedgerScreen:
     """A screen for `Streams`. It takes one ledger's images out of each subset."""
 
     scored: Ledger

@@ -19,7 +19,7 @@ from fbcc.experiments.one_code import place_under_one_code
 from fbcc.experiments.seed_results import SeedResults
 from fbcc.model.folder import name_backbone_file
 from fbcc.networks.backbone import Backbone, StoredBackbone
-from fbcc.runs import progress_file
+from fbcc.runs import progress_file, tracebacks
 from fbcc.runs.config import Config
 from fbcc.runs.identity import has_begun
 from fbcc.runs.resampling import resample
@@ -103,6 +103,8 @@ class Runner:
         job, ending = self.executor.wait()
         if ending.state == "failed":  # A process that was lost could not note it.
             progress_file.write(job.run.folder, reason=ending.reason)
+        if ending.traceback:
+            tracebacks.write(job.run.folder, ending.traceback)
         return self.running.pop(job), ending
 
     def flush(self) -> None:
@@ -163,7 +165,8 @@ class Runner:
                 outcome = _describe_result(tracked.complete())
             else:
                 tracked.report("failed", ending.reason)
-                self._failures[tracked.run.folder], outcome = str(ending.reason), f"failed: {ending.reason}"
+                self._failures[tracked.run.folder] = str(ending.reason)
+                outcome = f"failed: {ending.reason}{tracebacks.point_to(tracked.run.folder)}"
             done += 1
             log.info("[%d/%d] %s %s", done, len(runs), tracked.run.title, outcome)
         self.flush()

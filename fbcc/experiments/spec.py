@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -79,6 +79,8 @@ class Spec:
     """The `name` to give that command: the experiment's, or that of the study which this search is part of."""
     added: Flat
     """The settings that the files of a study's search add to the base of that study."""
+    resolve: Callable[[Config], Config]
+    """The function that fills in a config's defaults that depend on its data."""
     margin: float
     """The difference within which two scores count as equal, as a fraction."""
     ledger: Ledger
@@ -90,7 +92,7 @@ class Spec:
         return self.base.tracking.experiment or self.name
 
     def config(self, changes: Flat) -> Config:
-        return plans.configure(self.plan, self.raw_settings, changes)
+        return self.resolve(plans.configure(self.plan, self.raw_settings, changes))
 
     def with_seed(self, config: Config, seed: int) -> Config:
         """Return the config of a run that counts towards an interval. With `vary_data`, the seed draws its data."""
@@ -101,14 +103,14 @@ class Spec:
 
     def screen(self, streams: Streams) -> Streams:
         """Return the data as its runs get it."""
-        return streams.screened(self.make_screen() if self.plan.keeps_images_unseen else None)
+        return streams.screened(None if self.plan.is_legacy else self.make_screen())
 
     def make_screen(self) -> LedgerScreen:
         return LedgerScreen(scored=self.ledger, reserved=self.ledger)
 
     def get_reserve(self, config: Config) -> float:
         """Return the share of a config's scored images that a search reserves."""
-        has_reserve = config.data.holdout or self.plan.keeps_images_unseen
+        has_reserve = config.data.holdout or not self.plan.is_legacy
         return (config.data.reserve or DEFAULT_RESERVE) if has_reserve else 0
 
     def make_key(self, config: Config, streams: Streams, more: Iterable[Plugin] = ()) -> RunKey:
@@ -174,7 +176,7 @@ def read_spec(
         added, raw_settings = {}, merge_layers(defaults, merge_layers(plan.get_base_layer(preset), *layers), changes)
     plugins.load(raw_settings.get("plugins"))
     require_known(run_in_file | run_overrides, [*list_known_settings(), *schema.fields(section), *blocks])
-    base = plans.configure(plan, raw_settings)
+    base = streams.resolve(plans.configure(plan, raw_settings))
     written = [plan.get_base_layer(preset), *layers, run_in_file, run_overrides]
     spec = Spec(
         name=file.name,
@@ -188,6 +190,7 @@ def read_spec(
         files=[file.user_file, *base_files] if file.user_file else base_files,
         resumes_as=file.name,
         added=added,
+        resolve=streams.resolve,
         margin=settings.margin / 100,
         ledger=study.ledger if study else _inherit_from_tuned_base(written, base, streams),
     )

@@ -4,6 +4,7 @@ One teacher learns every task. A small student copies it on each task and is the
 students remind the teacher of their tasks. docs/methods.md explains each loss.
 """
 
+from collections.abc import Callable
 from copy import deepcopy
 from typing import NamedTuple, cast
 
@@ -11,7 +12,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss, normalize, one_hot
 
-from fbcc.basics import collectives
 from fbcc.basics.errors import BadInput
 from fbcc.config import plugins
 from fbcc.data.batches import Batch, TaskInputs
@@ -19,6 +19,7 @@ from fbcc.losses import contrastive as losses
 from fbcc.methods.base import Description, Method, Setup, Trunks
 from fbcc.methods.fbcc_distillation import choose_distillation
 from fbcc.methods.fbcc_settings import FBCCSettings
+from fbcc.methods.fbcc_teacher import TeacherPass
 from fbcc.methods.phases import Learners, LossTerms, Phase, build_adam
 from fbcc.methods.replay import Replay
 from fbcc.networks.encoder import Encoder, extract_trunk
@@ -27,16 +28,23 @@ from fbcc.networks.heads import EMBEDDING_WIDTH, build_cluster_layer, build_inst
 from fbcc.networks.sizes import count_parameters, count_stored_values
 from fbcc.networks.students import build_row_student, build_student
 
+PARTS = {"teacher", "cluster_layer", "student", "replay", "projector", "heads", "past", "predictors", "old_heads"}
+"""FBCC's own modules. Any other was added by a subclass."""
 
-class TeacherOutputs(NamedTuple):
-    """The teacher's outputs for both views of the whole batch, each (2, B, ...). A plug-in loss is given them."""
+
+class Step(NamedTuple):
+    """What a user's loss is given: the teacher's outputs for both views of the whole batch, each (2, B, ...)."""
 
     features: Tensor
     embeddings: Tensor
     probabilities: Tensor
+    run: Callable[[nn.Module], Tensor]
+    """A function that gives any network's (2, B, ...) outputs for the same views."""
 
 
 class FBCC(Method):
+    """FBCC. A subclass may add modules, keep state across tasks, and add losses: docs/extending.md shows how."""
+
     settings: FBCCSettings
     prototypes: Tensor
     """A unit embedding for each cluster so far. A cluster that no image was sure of keeps a row of zeros."""
@@ -105,7 +113,10 @@ class FBCC(Method):
             ([self.teacher, self.cluster_layer], lr.first_teacher if self.task == 1 else lr.teacher),
             ([self.heads if self.replay else self.heads[-1], self.projector, self.predictors], lr.heads),
         )
-        phases = {"teacher": Phase(TeacherPass(self), optimiser)}
+        teacher_pass = TeacherPass(self)
+        if teacher_pass.extra_weights:
+            optimiser.add_param_group({"params": list(teacher_pass.extra_weights), "lr": lr.heads})
+        phases = {"teacher": Phase(teacher_pass, optimiser)}
         if self.student:
             phases["student"] = Phase(self.student, build_adam(([self.student], lr.student)))
         return phases
@@ -118,12 +129,13 @@ class FBCC(Method):
         old_rows, old_labels = self.replay.sample(batch) if self.replay and self.task > 1 else (None, None)
         outputs = {name: batch.gather(output) for name, output in teacher(views, old_rows).items()}
         features, embeddings, probabilities = outputs["features"], outputs["embeddings"], outputs["probabilities"]
+        step = Step(features, embeddings, probabilities, run=lambda network: batch.gather(network(views)))
         teacher.minimise(
             contrastive=(weights.contrastive, losses.instance_contrast(embeddings, self.negatives, self.instance_form)),
             clustering=(weights.clustering, losses.cluster_contrast(probabilities, self.cluster_form)),
             entropy=(-weights.entropy, losses.entropy_with_slack(probabilities, self.settings.entropy_slack)),
             **self._compute_past_terms(outputs, old_labels),
-            **self._compute_plugin_terms(TeacherOutputs(features, embeddings, probabilities)),
+            **self._compute_plugin_terms(step),
         )
 
         # Backward distillation: this task's student learns the teacher's outputs on the same batch.
@@ -149,8 +161,18 @@ class FBCC(Method):
             terms["replay"] = weights.replay, cross_entropy(outputs["replay_logits"][0], old_labels) + task_loss
         return terms
 
-    def _compute_plugin_terms(self, outputs: TeacherOutputs) -> LossTerms:
-        terms = {name: (weight, loss(outputs)) for name, (weight, loss) in self.plugin_losses.items()}
+    def extra_losses(self, step: Step) -> LossTerms:
+        """Return more terms for the teacher to minimise, as {name: (weight, loss)}."""
+        return {}
+
+    def extra_modules(self) -> list[nn.Module]:
+        """Return what a subclass has added. Those weights that require gradients train with the teacher."""
+        added = [child for name, child in self.named_children() if name not in PARTS and count_parameters(child)]
+        return [*added, nn.ParameterList(self.parameters(recurse=False))]
+
+    def _compute_plugin_terms(self, step: Step) -> LossTerms:
+        terms = {name: (weight, loss(step)) for name, (weight, loss) in self.plugin_losses.items()}
+        terms |= self.extra_losses(step)
         for name, (_, value) in terms.items():
             if not (isinstance(value, Tensor) and value.ndim == 0):
                 actual = f"the shape {tuple(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
@@ -216,51 +238,9 @@ class FBCC(Method):
         counts["students" if self.distils_from_students else "teacher"] += frozen
         if self.replay:
             counts["replay"] = count_stored_values(self.replay)
+        added = [
+            tensor for name, tensor in self.state_dict().items() if name.split(".")[0] not in {*PARTS, "prototypes"}
+        ]
+        if added:
+            counts["extra"] = sum(tensor.numel() for tensor in added)
         return counts
-
-
-class TeacherPass(nn.Module):
-    """The networks that forward distillation runs, as one module that can be distributed."""
-
-    def __init__(self, method: FBCC):
-        super().__init__()
-        self.teacher, self.projector = method.teacher, method.projector
-        self.cluster_layer, self.head = method.cluster_layer, method.heads[-1]
-        self.predictors, self.distillation = method.predictors, method.distillation
-        self.past = cast(list[Frozen], method.past if method.predictors else [])  # Otherwise they are only anchors.
-        self.old_heads = cast(list[Frozen], method.old_heads)
-        self.all_heads = method.heads if method.replay else nn.ModuleList()
-
-    def forward(self, views: Tensor, old_rows: Tensor | None) -> dict[str, Tensor]:
-        """Return outputs that are all (views, this worker's share, ...). `old_rows` is for the global batch."""
-        features = self.teacher(views)
-        embeddings = self.projector(features)
-        probabilities = self.head(self.cluster_layer(features)).float().softmax(dim=2)
-        outputs = TeacherOutputs(features, embeddings, probabilities)._asdict()
-        if self.past:
-            outputs |= self._compare_with_past(views, features, embeddings)
-        if old_rows is not None:
-            old_features = self.teacher(old_rows[None, collectives.worker_slice(len(old_rows))])
-            outputs["all_logits"] = self._score_all_clusters(features)
-            outputs["replay_logits"] = self._score_all_clusters(old_features)
-        return outputs
-
-    def _compare_with_past(self, views: Tensor, features: Tensor, embeddings: Tensor) -> dict[str, Tensor]:
-        """Return outputs that are (views, share, frozen networks, ...)."""
-        embeddings = self.distillation.prepare_for_predictors(embeddings)
-        predictions = torch.stack([predictor(embeddings) for predictor in self.predictors], dim=2)
-        past_features = [network(views) for network, _ in self.past]
-        targets = [projector(past) for (_, projector), past in zip(self.past, past_features, strict=True)]
-        outputs = {"predictions": predictions, "targets": torch.stack(targets, dim=2)}
-        if self.old_heads:
-            hidden = self.cluster_layer(features)
-            old_head_losses = [
-                losses.soft_cross_entropy(old_head(hidden), old_head(old_layer(past)))
-                for (old_layer, old_head), past in zip(self.old_heads, past_features, strict=True)
-            ]
-            outputs["old_head_losses"] = torch.stack(old_head_losses, dim=2)
-        return outputs
-
-    def _score_all_clusters(self, features: Tensor) -> Tensor:
-        hidden = self.cluster_layer(features)
-        return torch.cat([head(hidden) for head in self.all_heads], dim=2)

@@ -64,6 +64,18 @@ def build_method(settings: MethodSettings, setup: Setup) -> Method:
     return method_class(settings, setup)
 
 
+def find_base_methods(method_class: type[Method]) -> dict[str, type[MethodSettings]]:
+    """Return the settings of each method that a class extends, by name, from the furthest to the nearest."""
+    bases = {}
+    for base in reversed(method_class.__mro__[1:]):
+        sections = [section for section, built_in in _METHODS.items() if built_in is base]
+        if "Settings" in vars(base):
+            sections = [vars(base)["Settings"]]
+        if len(sections) == 1 and issubclass(sections[0], MethodSettings):
+            bases[sections[0].model_fields["name"].default] = sections[0]
+    return bases
+
+
 def _list_methods() -> dict[str, tuple[type[MethodSettings], type[Method]]]:
     from_plugins = {name: (method.Settings, method) for name, method in plugins.get_definitions("method").items()}
     return BUILT_IN_METHODS | from_plugins

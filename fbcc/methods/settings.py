@@ -6,7 +6,6 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from fbcc.basics.errors import BadInput
-from fbcc.config import plugins
 from fbcc.config.plugins import Kind
 from fbcc.config.schema import Section
 from fbcc.networks.teachers import TeacherSettings
@@ -39,6 +38,8 @@ class MethodSettings(Section):
     """The reason to show a user, if the method cannot train on several workers."""
     default_assigner: ClassVar[str] = "centres"
     """The assigner of a method that has no setting to choose one."""
+    inherited: ClassVar[dict[str, frozenset[str]]] = {}
+    """The methods that a plug-in extends, furthest first, each with the settings whose presets the plug-in takes."""
 
     @property
     def assigners(self) -> list[str]:
@@ -54,8 +55,8 @@ class MethodSettings(Section):
         return {}
 
     def list_needed_plugins(self) -> list[tuple[Kind, str]]:
-        """Return the plug-ins that these settings name."""
-        return [("method", self.name)] if self.name in plugins.get_definitions("method") else []
+        """Return the plug-ins that these settings name, besides the method itself."""
+        return []
 
     def check(self, teacher: TeacherSettings) -> None:
         """Raise ValueError if the method cannot work with this teacher."""
@@ -110,6 +111,12 @@ class FeatureSettings(TrainedSettings):
     @property
     def assigners(self) -> list[str]:
         return [self.assignment]
+
+
+class PluginSettings(FeatureSettings):
+    """The settings of a user's own method. `new_teacher` suits it to pixels or rows, so it is offered both."""
+
+    takes_rows = True
 
 
 class OnRowsSettings(TrainedSettings):

@@ -27,21 +27,22 @@ BLOCKS = ("space", "limits", "variants", "grid", "tuning", "published")
 PRESET_IDENTIFIERS = ("data.name", "method.name")
 """The settings that stay as today's preset has them, so that naming another preset is still refused."""
 EARLIER_DEFAULTS = {"data.score_copies": True, "vary_data": False, "methods.fbcc.assignment": "experts"}
-DEFAULTS_BEFORE_LEDGERS = {"data.copies": "exact"}
+LEGACY_DEFAULTS = {"data.copies": "exact", "data.train_on_test": True, "data.centre": False}
+"""The values that settings from release 0.4 had in effect before it."""
 
 
 def upgrade_plan(record: Record, version: int) -> Record:
-    """Upgrade the record in plan.json. Release 0.3 kept no ledger, and noticed only exact copies."""
-    if "keeps_images_unseen" in record:
+    """Upgrade the record in plan.json."""
+    if "is_legacy" in record:
         return record
-    return record | {"keeps_images_unseen": False, "defaults": DEFAULTS_BEFORE_LEDGERS | record["defaults"]}
+    return record | {"is_legacy": True, "defaults": LEGACY_DEFAULTS | record["defaults"]}
 
 
 class RecoveredPlan(Plan):
     grid_may_override_variants = True  # Those formats allowed it, and their work must be able to go on.
 
     def __init__(self, folder: Path):
-        super().__init__(keeps_images_unseen=False)
+        super().__init__(is_legacy=True)
         self.folder = folder
         self.version = storage.read_record(folder / "identity.json", lambda _, version: {"format": version})["format"]
         self.identity = _read_identity(folder)
@@ -53,7 +54,7 @@ class RecoveredPlan(Plan):
         if self.version == 1:
             self.settings.setdefault("data.colours", "raw")  # The setting came later, with another default.
         self.report = read_report_rows(folder)
-        self.defaults = self._read_experiment_settings() | EARLIER_DEFAULTS | DEFAULTS_BEFORE_LEDGERS
+        self.defaults = self._read_experiment_settings() | EARLIER_DEFAULTS | LEGACY_DEFAULTS
 
     def get_base_layer(self, preset: str | None) -> Flat:
         today = self.load_preset(preset)

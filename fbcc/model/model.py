@@ -125,6 +125,8 @@ class Model(nn.Module):
         """Return how many clusters the method is to learn on its next task."""
         if not task.recurrence:
             return task.clusters
+        if task.recurrence.present and not self.assigner.finds_cluster_count:
+            return task.recurrence.present
         inputs = self.task_inputs(task, self.task + 1)
         return self.assigner.choose_cluster_count(self.eval().method, inputs, self.make_joining_rule(task.recurrence))
 
@@ -252,4 +254,6 @@ class Model(nn.Module):
 def read_shape(record: Record) -> InputShape:
     """Return the shape of the inputs in a record from `Model.to_record`."""
     shape = record["shape"]
-    return RowShape(**shape) if "width" in shape else Shape(**shape | {"framing": Framing(**shape["framing"])})
+    if "width" in shape:
+        return RowShape(shape["width"], tuple(shape["offset"]) if shape.get("offset") else None)
+    return Shape(**shape | {"framing": Framing(**shape["framing"])})

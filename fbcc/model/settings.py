@@ -22,7 +22,7 @@ from fbcc.data.inputs import InputShape
 from fbcc.data.stream import Stream
 from fbcc.methods.fbcc_settings import FBCCSettings
 from fbcc.methods.identity import FrozenSettings
-from fbcc.methods.registry import get_settings_classes
+from fbcc.methods.registry import BUILT_IN_METHODS, get_settings_classes
 from fbcc.methods.settings import MethodSettings
 from fbcc.networks.backbone import Backbone
 from fbcc.networks.precision import has_fast_bfloat16
@@ -107,8 +107,13 @@ class ModelSettings(Section):
             return Backbone.new(self.teacher, shape.channels, shape.size, self.seed)
         return None
 
+    def with_whole_patches(self) -> Self:
+        """Return the settings for a new model. A stored one keeps the size that it learned with."""
+        return self.model_copy(update={"teacher": self.teacher.with_whole_patches()})
+
     def plugin_names(self) -> list[str]:
-        return [f"{kind} {name}" for kind, name in self.method.list_needed_plugins()]
+        own = [("method", self.method.name)] if self.method.name not in BUILT_IN_METHODS else []
+        return [f"{kind} {name}" for kind, name in [*own, *self.method.list_needed_plugins()]]
 
     def planned_for(self, stream: Stream) -> Self:
         classes = sum(task.clusters for task in stream.tasks)

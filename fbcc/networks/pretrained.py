@@ -1,6 +1,5 @@
 """Pretrained teachers, from timm or a weights file, with the preprocessing that they were trained for."""
 
-import inspect
 import os
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,9 @@ from torch.nn.functional import interpolate
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import did_you_mean
 from fbcc.networks.encoder import Encoder
+from fbcc.networks.weights_files import load_weights_file
 
-WEIGHT_FILES = (".safetensors", ".pth", ".pt", ".bin")
+WEIGHT_FILES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
 
 OFFLINE_HINT = (
     "without a network, fetch model.safetensors from huggingface.co/timm/{name} elsewhere, "
@@ -88,26 +88,16 @@ class PretrainedEncoder(Encoder):
         self.name, self.file, self.input_size = name, file, size
 
     def fetch_weights(self) -> None:
-        if self.file and not Path(self.file).is_file():
-            raise BadInput(f"teacher.pretrained: {self.file} does not exist")
-        try:
-            missing = self.network[1].load_state_dict(self._read_weights(), strict=False).missing_keys
-        except Exception as error:  # A download, an unpickler and a shape check each fail in their own way.
-            hint = f"into teacher.arch={self.name}" if self.file else f"({OFFLINE_HINT.format(name=self.name)})"
-            source = self.file or self.name
-            raise BadInput(f"cannot load teacher.pretrained={source} {hint}: {str(error)[:300]}") from error
-        if missing:
-            raise BadInput(f"{self.file} does not fit teacher.arch={self.name}: it lacks {missing[0]}")
-
-    def _read_weights(self) -> dict[str, Tensor]:
-        import timm
-
+        network = self.network[1]
         if self.file:
-            # timm passes its own downloads through this function, which fits position embeddings to the input size.
-            adapt = getattr(inspect.getmodule(type(self.network[1])), "checkpoint_filter_fn", None)
-            weights = timm.models.load_state_dict(self.file, weights_only=True)
-            return adapt(weights, self.network[1]) if adapt else weights
-        return build_timm_network(self.name, self.input_size, pretrained=True).network.state_dict()
+            return load_weights_file(network, Path(self.file), self.name)
+        try:
+            network.load_state_dict(
+                build_timm_network(self.name, self.input_size, pretrained=True).network.state_dict()
+            )
+        except Exception as error:  # A download can fail in many ways.
+            hint = OFFLINE_HINT.format(name=self.name)
+            raise BadInput(f"cannot load teacher.pretrained={self.name} ({hint}): {str(error)[:300]}") from error
 
 
 def fetch_weights(model: nn.Module) -> None:

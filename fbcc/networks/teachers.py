@@ -1,7 +1,9 @@
 """The teacher T."""
 
+import math
+import re
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field, field_validator
 from torch import nn
@@ -24,7 +26,7 @@ class TeacherSettings(Section):
     fine_tune: bool = False
     """Train a pretrained teacher further. Otherwise it is a frozen backbone, and a method takes its features."""
     input_size: int | None = Field(None, ge=16, le=1024)
-    """The side that a pretrained teacher sees. Default: its checkpoint's."""
+    """The side that a pretrained teacher sees, rounded up to whole patches. Default: its checkpoint's."""
     crop: bool = True
     """Cut off the margin that a pretrained teacher's checkpoint does. With `data.fit=pad` the default is `false`."""
     width: int = Field(128, ge=2, le=4096)
@@ -47,6 +49,14 @@ class TeacherSettings(Section):
     def timm_name(self) -> str:
         """The name of a pretrained teacher's architecture."""
         return self.arch if self.file else str(self.pretrained)
+
+    def with_whole_patches(self) -> Self:
+        """Round a transformer's input up to whole patches. It would otherwise ignore the image's edge."""
+        patch = re.search(r"_p(?:atch)?(\d+)(_|\.|$)", self.timm_name) if self.pretrained else None
+        if not (patch and self.input_size):
+            return self
+        side = int(patch[1])
+        return self.model_copy(update={"input_size": side * math.ceil(self.input_size / side)})
 
 
 def build_teacher(settings: TeacherSettings, channels: int, size: int) -> Encoder:

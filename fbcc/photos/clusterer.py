@@ -16,8 +16,8 @@ from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config.plugins import load as load_plugins
 from fbcc.config.reading import flatten_overrides
-from fbcc.data import embeddings
 from fbcc.data.entries import Images, list_entries, read_batches
+from fbcc.data.files import is_data_file
 from fbcc.data.inputs import iter_chunks
 from fbcc.data.stream import Recurrence
 from fbcc.model import folder as model_folder
@@ -225,7 +225,7 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
     def _learn(self, X: Images, y: Any, clusters: int | Recurrence, previous: Model | None) -> Self:
         entries = list_entries(X)
         overrides = flatten_overrides(self.settings)
-        if not (self.preset or previous or embeddings.is_npy_file(X)) and np.ndim(entries[0]) == 1:
+        if not (self.preset or previous or is_data_file(X)) and np.ndim(entries[0]) == 1:
             raise BadInput("these are rows of numbers, not images. A model of those has the preset `embeddings`")
         load_named_plugins(self.preset, overrides)
         request = LearnRequest(entries, X, clusters, Workspace.locate(self.workspace), self.preset, overrides, labels=y)

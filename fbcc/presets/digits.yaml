@@ -1,5 +1,5 @@
 # scikit-learn's handwritten digits: no download, and under a minute on a CPU.
-data: {name: digits, tasks: 5, size: 16, holdout: 0.2}
+data: {name: digits, size: 16, default_holdout: 0.2}
 teacher: {arch: small}
 method:
   student: small

@@ -1,7 +1,7 @@
 # FBCC on a frozen DINOv2 small: its teacher and students are small networks on the features. Seconds on a CPU.
 # The loss weights and temperatures are the paper's.
 base: photos
-data: {holdout: 0.2, redraw_cap: false}
+data: {default_holdout: 0.2, redraw_cap: false}
 method:
   name: fbcc
   student: small

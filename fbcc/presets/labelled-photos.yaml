@@ -1,5 +1,5 @@
 # The default of `fbcc learn` with a supervised method: an ImageNet ResNet-18 (45 MB, downloaded once), tuned gently.
-data: {name: folder, size: 96, holdout: 0.2}
+data: {name: folder, size: 96, default_holdout: 0.2}
 teacher: {pretrained: resnet18.a1_in1k, fine_tune: true, input_size: 96}
 method: {name: fnc2}
 augment: {crop_area: 0.5, greyscale: 0}

@@ -26,6 +26,7 @@ from fbcc.config.imports import SourceFile
 from fbcc.config.keys import Flat
 from fbcc.config.plugins import ARCHIVE_FOLDER
 from fbcc.config.reading import UserFile, to_yaml
+from fbcc.data.files import is_data_file, read_data_file
 from fbcc.networks.pretrained import WEIGHT_FILES
 from fbcc.runs.config import Config
 from fbcc.storage.workspace import Workspace
@@ -62,6 +63,9 @@ class Archive:
         for file in settings_files:
             archive._add({file.name: SourceFile(file.raw_bytes, file.folder / file.name)})
         paths = {Path(path) for config in configs for path in [*config.data.paths, config.teacher.file] if path}
+        for table in filter(is_data_file, list(filter(storage.is_job_upload, paths))):
+            listed = read_data_file(table).inputs
+            paths.update(file.absolute() for file in (listed if isinstance(listed, list) else ()))
         archive.job_uploads = set(filter(storage.is_job_upload, paths))
         used = [*(plugin for config in configs for plugin in config.find_plugins()), *plugins.list_by_kind("metric")]
         archive.unarchived_plugins = sorted({str(plugin) for plugin in used if not plugin.digest})

@@ -4,10 +4,11 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
-from fbcc.config.keys import Flat, require_known
+from fbcc.config.keys import Flat, flatten, require_known
 from fbcc.config.layers import apply_method_defaults, merge_layers
 from fbcc.config.plugins import Plugin, find, resolve
 from fbcc.config.schema import Name, Section, fields, validate
+from fbcc.data.datasets import DATASETS
 from fbcc.data.settings import DataSettings
 from fbcc.methods.registry import get_settings_classes
 from fbcc.model.settings import ModelSettings, TrainSettings
@@ -61,11 +62,16 @@ class Config(ModelSettings):
             )
         if self.data.kinds_recur and (self.method.supervised or self.method.offline):
             raise ValueError(f"{self.method.name} needs each task's classes to be new, and their number to be given")
-        if self.method.name == "embeddings" and self.data.name != "embeddings":
+        if self.method.name == "embeddings" and self.data.name != "embeddings" and self.data.name in DATASETS:
             raise ValueError("method.name=embeddings needs data.name=embeddings, as in the preset embeddings")
         if self.data.name == "embeddings" and not self.method.takes_rows:
             raise ValueError(f"{self.method.name} needs images, and data.name=embeddings gives it none")
         return self
+
+    def with_data(self, data: DataSettings) -> Self:
+        """Return the config with other data settings, which are checked like any."""
+        checked = validate(type(self), self.flat() | flatten(data.flat(), "data."))
+        return self.model_copy(update={"data": checked.data})
 
     def find_plugins(self) -> list[Plugin]:
         return find(self.plugin_names(), "this run")

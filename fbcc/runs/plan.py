@@ -41,11 +41,12 @@ def configure(plan: Plan, *layers: Flat) -> Config:
     """Make a config from these layers, with the plan's defaults in place of today's."""
     settings = plan.normalise(merge_layers(*layers))
     changed = plan.find_changed_defaults(_collect_defaults())
-    if not changed:
-        return make_config(settings)
-    require_known(settings, list_known_settings())
-    method = settings.get("method.name") or make_config(settings).method.name
-    return make_config(apply_method_defaults(changed | {"method.name": method}) | apply_method_defaults(settings))
+    if changed:
+        require_known(settings, list_known_settings())
+        method = settings.get("method.name") or make_config(settings).method.name
+        settings = apply_method_defaults(changed | {"method.name": method}) | apply_method_defaults(settings)
+    config = make_config(settings)
+    return config if plan.is_legacy else config.with_whole_patches()
 
 
 def make_explicit(plan: Plan, settings: Flat) -> Flat:

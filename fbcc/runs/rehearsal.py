@@ -111,9 +111,8 @@ def _record_reads(section: S, read_keys: set[str], prefix: str = "") -> S:
 
 
 def _is_plugin_setting(key: str, config: Config) -> bool:
-    return any(
-        kind == "method" or key == f"method.weights.{name}" for kind, name in config.method.list_needed_plugins()
-    )
+    names = config.plugin_names()
+    return f"method {config.method.name}" in names or f"loss {key.removeprefix('method.weights.')}" in names
 
 
 def _list_metric_names(first_task: TaskDone, tasks: int) -> list[str]:

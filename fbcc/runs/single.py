@@ -10,7 +10,7 @@ from fbcc.config.layers import merge_layers, resolve_base_chain
 from fbcc.config.plan import Plan
 from fbcc.config.reading import Source
 from fbcc.data.stream import Stream
-from fbcc.runs import checks
+from fbcc.runs import checks, tracebacks
 from fbcc.runs import plan as plans
 from fbcc.runs.archive import Archive
 from fbcc.runs.key import RunKey
@@ -48,7 +48,7 @@ def load(source: Source, overrides: Flat, streams: Streams) -> Single:
     plan = plans.load(workspace.run_folder(name) if name else None)
     written = merge_layers(plan.get_base_layer(preset), *given)
     plugins.load(written.get("plugins"))
-    config = plans.configure(plan, written)
+    config = streams.resolve(plans.configure(plan, written))
     name = name or generate_name(config.data.name)
     config = config.model_copy(update={"name": name})
     checks.check_run(config, streams)
@@ -101,6 +101,7 @@ def execute_alone(run: Run, key: RunKey, stream: Stream, placement: Placement, s
                 tracked.report("interrupted")
                 raise
             except Exception as error:
+                tracebacks.write(run.folder, tracebacks.format_error(error))
                 tracked.report("failed", str(error))
                 raise
             tracked.complete()

@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 
 from fbcc import storage
+from fbcc.basics.errors import BadInput
 from fbcc.config.plugins import Plugin
 from fbcc.data.cutting import cut_stream, list_drawable
 from fbcc.data.embedder import Mapper
 from fbcc.data.features import FeatureTable
+from fbcc.data.groups import find_groups
 from fbcc.data.inputs import RowShape
 from fbcc.data.reader import DatasetReader
 from fbcc.data.settings import DataSettings
@@ -22,7 +24,7 @@ from fbcc.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-READING = {"name", "path", "size", "fit", "background", "colours", "skip_damaged"}
+READING = {"name", "path", "size", "fit", "background", "colours", "skip_damaged", "centre"}
 """The data settings that decide how images are read. The others only choose among them."""
 
 Screen = Callable[[Stream, DatasetReader], Stream]
@@ -44,6 +46,11 @@ class Streams:
         """Return the same data, with every stream passed through `screen` in place of any other."""
         return replace(self, screen=screen)
 
+    def resolve(self, config: Config) -> Config:
+        """Return the config with the defaults that depend on its data, so that all that is stored tells the truth."""
+        data = config.data.resolve(self._open(config.data).source)
+        return config if data is config.data else config.with_data(data)
+
     def load(self, config: Config) -> Stream:
         """Return a run's stream as it is read, before any backbone. It is enough to check the run."""
         return self.index(config).load()
@@ -56,15 +63,19 @@ class Streams:
             if method.supervised and not config.data.holdout:
                 log.warning("data.holdout=0: %s is scored on the images whose labels it was given", method.name)
             stream, reader = self.cut(config.data, supervised=method.supervised)
+            if method.offline and any(task.recurrence for task in stream.tasks):
+                raise BadInput(f"{method.name} needs each task's classes to be new, and here they recur")
+            if isinstance(reader.shape, RowShape) and not method.takes_rows:
+                raise BadInput(f"{method.name} needs images, and this data holds embeddings")
             self._streams[name] = IndexedStream(stream.join_tasks() if method.offline else stream, reader.table)
         return self._streams[name]
 
     def cut(self, data: DataSettings, *, supervised: bool = False) -> tuple[Stream, DatasetReader]:
         """Return the stream that these settings describe, as positions in the reader's table."""
         name = f"{supervised} {data.model_dump_json()}"
-        with storage.lock_for_reading(self.workspace.cache) if data.paths else nullcontext():  # Keeps `clean` out.
-            reader = self._open(data)
-            if name not in self._cut:
+        reader = self._open(data)
+        if name not in self._cut:
+            with self._hold_cache(data):
                 self._cut[name] = cut_stream(reader, data, supervised=supervised)
         return (self.screen(self._cut[name], reader) if self.screen else self._cut[name]), reader
 
@@ -101,12 +112,20 @@ class Streams:
     def _open(self, data: DataSettings) -> DatasetReader:
         name = f"{data.labelled} {data.model_dump_json(include=READING)}"
         if name not in self._readers:
-            self._readers[name] = DatasetReader(data, self.workspace.cache)
+            with self._hold_cache(data):
+                self._readers[name] = DatasetReader(data, self.workspace.cache)
         return self._readers[name]
+
+    def _hold_cache(self, data: DataSettings) -> AbstractContextManager[object]:
+        """Return a context that keeps `fbcc clean` out."""
+        return storage.lock_for_reading(self.workspace.cache) if data.paths else nullcontext()
 
     def _digest_drawable(self, data: DataSettings) -> str:
         name = data.model_dump_json(exclude={"draw"})
         if name not in self._drawable:
             reader = self._open(data)
-            self._drawable[name] = reader.digest_source(list_drawable(reader.source, data))
+            source = reader.source
+            self._drawable[name] = reader.digest_source(
+                list_drawable(source, data), find_groups(source, data.resolve(source))
+            )
         return self._drawable[name]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fbcc.evaluation import results
+from fbcc.runs import tracebacks
 from fbcc.runs.config import Config
 from fbcc.runs.key import RunKey
 from fbcc.runs.run import Result, Run
@@ -66,7 +67,10 @@ class TrackedRun:
         if self.tracker:
             history = tuple(self.history) if self.history or state == "running" else None
             metrics = results.flatten_metrics(result) if result else {}
-            self.tracker.update(replace(self.record, state=state, reason=reason, history=history, metrics=metrics))
+            record = replace(self.record, state=state, reason=reason, history=history, metrics=metrics)
+            self.tracker.update(
+                replace(record, traceback=tracebacks.find(record.folder) if state == "failed" else None)
+            )
 
     def complete(self) -> Result:
         """Report that the run has finished, and return its result."""

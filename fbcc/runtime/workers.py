@@ -144,9 +144,11 @@ def _work(shared_job: Any, cpus: int, mailbox: Any) -> bytes:
 
 def _make_portable(error: BaseException) -> Exception:
     """Return one of fbcc's own errors as it is, and any other as text, which always survives pickling."""
+    text = "".join(traceback.format_exception(error))
     if isinstance(error, BadInput | RunFailed | CannotWrite):
+        error.add_note(f"On a worker: {text}")  # Pickling keeps an error's notes, and drops its traceback.
         return error
-    return RunFailed(describe_out_of_memory(error) or "".join(traceback.format_exception(error)))
+    return RunFailed(describe_out_of_memory(error) or text)
 
 
 def _call_in_thread(function: Callable[[], T]) -> Future[T]:

@@ -29,6 +29,8 @@ class RunRecord:
     """The metrics of a finished run, which plug-ins can add to later."""
     with_model: bool = True
     """Whether a finished run's model goes into MLflow too."""
+    traceback: str | None = None
+    """The path of a failed run's traceback."""
     started: float = field(default_factory=time.time)
 
 

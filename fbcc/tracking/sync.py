@@ -18,6 +18,7 @@ from fbcc.training.summary import summarise
 EPOCH_MARK, TASK_MARK = "images_per_second", "seconds"
 """The last metric of each kind of event. Its latest step in MLflow says how far MLflow has got."""
 
+TRACEBACK = "traceback.txt"
 STEPS = (
     "In charts, a step of `loss/*` and `images_per_second` is an epoch, counted over all tasks. "
     "A step of any score, and of `parameters/*`, `stored/*` and `seconds`, is a task."
@@ -47,6 +48,8 @@ def sync(store: Store, record: RunRecord) -> str:
         artifacts.log_run_files(store, run_id, record, summarise(history)["scores"])
         if record.tags.get("kind") in (None, "learn"):  # No search or study ranks it.
             views.save_ranking(store.client, store.client.get_run(run_id))
+    if record.traceback and not has_state:
+        store.client.log_text(run_id, storage.to_path(record.traceback).read_text(encoding="utf-8"), TRACEBACK)
     if run.info.run_name != record.name:  # A study's variant can be renamed.
         store.client.update_run(run_id, name=record.name)
     if record.state == "running" and run.info.status != status:
@@ -66,7 +69,8 @@ def _list_tags(run: Run, record: RunRecord, history: Sequence[Event]) -> Iterato
     yield from record.tags.items()
     yield "state", record.state
     if record.reason:
-        yield DESCRIPTION, quote_as_code(record.reason)
+        pointer = f"The artifact {TRACEBACK} has the traceback.\n\n" if record.traceback else ""
+        yield DESCRIPTION, pointer + quote_as_code(record.reason)
     elif run.data.tags.get("state") not in ("running", record.state):
         yield DESCRIPTION, STEPS  # It takes the place of any earlier try's failure.
     if history:  # The run may have begun under an earlier release, or be sent long after it trained.

@@ -17,7 +17,7 @@ def test_results_has_one_typed_row_for_each_run(tmp_path):
     with pytest.raises(fbcc.RunFailed):
         fbcc.train("digits", settings | {"name": "lost", "method.weights.entropy": 1e39}, workspace=tmp_path)
     table = fbcc.results(tmp_path).set_index("name")
-    assert table.state.to_dict() == {"007": "complete", "floor": "complete", "lost": "unfinished"}
+    assert table.state.to_dict() == {"007": "complete", "floor": "complete", "lost": "failed"}
     assert table.loc["007", "global/acc"] == first["scores"]["global"]["acc"] and first == json.loads(json.dumps(first))
     assert table["method.students"].fillna(-1).tolist() == [2, -1, 3]
     columns = ["method.students", "method.prototypes", "method.weights.entropy", "parameters/total", "global/acc"]

@@ -122,7 +122,7 @@ LOSS = "@fbcc.loss('mine')\ndef mine(step):\n    return "
         (
             "@fbcc.dataset('mine')\ndef mine(path): return torch.rand(4, 8, 8).numpy(), [1]",
             "data.name=mine",
-            "one label",
+            "one value for each of the 4 rows",
         ),
         (
             "@fbcc.method('mine')\nclass Mine(fbcc.Method): ...",

@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 import fbcc
-from tests.support import PATH, ROOT, points, write_pictures
+from tests.support import PATH, ROOT, write_pictures
 from tests.tracking.test_workspace_database import ui
 
 SHORT = ["data.per_class=20", "train.epochs=1", "train.batch_size=16", "scale.gpu=false", "scale.workers=0"]
@@ -217,40 +217,40 @@ def test_the_worked_example_of_photos(typed, cli, tmp_path, weights_file):
     assert [str(each["cluster"]) for each in json.loads(answer)["predictions"]] == clusters[:1]
 
 
-def test_the_worked_example_of_research_begins_with_features(cli, tmp_path, weights_file):
+def test_the_script_that_makes_files_of_features(cli, tmp_path, weights_file):
     for split, first_seed in {"train": 0, "test": 50}.items():
         for kind in range(2):
             write_pictures(tmp_path / "cifar10" / split / f"kind-{kind}", [kind], 5, first_seed)
-    (line,) = re.findall(r"^python (.*)", (ROOT / "docs/experiments.md").read_text(), re.MULTILINE)
-    script, *words = line.split()
-    words += small_teacher(weights_file)
+    script, words = "benchmarks/embed.py", ["cifar10", "300", "100", "features.npz", *small_teacher(weights_file)]
     cli.python(f"import runpy, sys; sys.argv[1:] = {words}; runpy.run_path('{ROOT / script}')", cwd=tmp_path)
     made = np.load(tmp_path / "features.npz")
     similarity = made["embeddings"][made["is_test"]] @ made["embeddings"][~made["is_test"]].T
     assert list(made["labels"][~made["is_test"]][similarity.argmax(axis=1)]) == ["kind-0"] * 5 + ["kind-1"] * 5
 
 
-def test_the_worked_example_of_research(typed, cli, tmp_path):
-    """With one of its three searches, in which the base preset is made to lose."""
+def test_the_worked_example_of_research(typed, cli, tmp_path, weights_file):
+    """With one of its two searches, in which the base preset is made to lose."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    table = yaml.safe_load((tmp_path / "examples/table.yaml").read_text())
-    for name in ("fbcc", "fbcc-spread"):
-        table["variants"][name]["trials"] = 0
-    table["variants"]["baseline++"] |= {"method.learning_rate": 1e-6, "space.method.learning_rate": [0.1]}
-    table["tuning"] = {"select": {"top": 1, "seeds": 1}, "prune.enabled": False}
-    (tmp_path / "examples/table.yaml").write_text(yaml.safe_dump(table | {"trials": 2, "seeds": 2}, sort_keys=False))
-    kinds = np.repeat(range(6), 40)
-    np.savez(tmp_path / "features.npz", embeddings=points(range(6), 40), labels=kinds, is_test=np.arange(240) % 4 == 0)
+    study = yaml.safe_load((tmp_path / "examples/ema.yaml").read_text())
+    study["variants"]["fbcc"]["trials"] = 0
+    space = {"method.weights.clustering": [1]}
+    study["variants"]["ema"] = {"method.name": "ema", "search": {"method.weights.clustering": 0, "space": space}}
+    study["tuning"] = {"select": {"top": 1, "seeds": 1}, "prune.enabled": False}
+    (tmp_path / "examples/ema.yaml").write_text(yaml.safe_dump(study | {"trials": 2, "seeds": 2}, sort_keys=False))
+    photos = sorted(write_pictures(tmp_path / "photos", range(6), 24).iterdir())
+    rows = [f"photos/{file.name},{file.name[0]},{'train' if n % 3 else 'test'}" for n, file in enumerate(photos)]
+    (tmp_path / "photos.csv").write_text("\n".join(["path,label,split", *rows]))
 
-    brief = ["scale.gpu=false", "scale.workers=0", "tracking.enabled=false"]
+    brief = ["scale.gpu=false", "scale.workers=0", "tracking.enabled=false", *small_teacher(weights_file)]
+    brief += ["data.size=24", "teacher.input_size=32"]
     train, tune, why, with_a_metric, again = commands_in("docs/experiments.md")
     assert "after task 2" in typed(train, *brief)
     tex = file_named("Report", typed(tune, *brief)).with_name("report.tex").read_text()
     runs = fbcc.results(cli.workspace).query("group == 'table'")
     for variant, accuracy in runs.groupby("variant")["global/acc"].mean().items():
         assert f"{variant} & 2 & {100 * accuracy:.1f} " in tex
-    assert "method.learning_rate=0.1" in typed(why, "seeds=2").splitlines()[-4]
-    assert "8 of 8 runs have already finished" in cli.run(*shlex.split(with_a_metric)[1:], *brief, cwd=tmp_path).stderr
+    assert "method.weights.clustering=1" in typed(why, "seeds=2").splitlines()[-4]
+    assert "6 of 6 runs have already finished" in cli.run(*shlex.split(with_a_metric)[1:], *brief, cwd=tmp_path).stderr
 
     shutil.copytree(cli.workspace / "studies/table/inputs", tmp_path / "inputs")
     repeated = json.loads(typed(again, "--json"))

@@ -67,7 +67,7 @@ def test_class_folders(load, tmp_path, levels, archive):
             write_pictures(root / level / name / "nested", [kind], count=3, first_seed=3 * number)
     path = shutil.make_archive(tmp_path / "packed", archive, root.parent) if archive else root
     stream = load(name="folder", path=path, tasks=[["猫 cat"], ["2", "10"]], size=24)
-    assert [len(task.inputs) for task in stream.tasks] == [3 * len(levels), 6 * len(levels)]
+    assert [len(task.inputs) for task in stream.tasks] == [3, 6]
     assert any((image.transpose(1, 2, 0) == np.asarray(picture(2, 0))).all() for image in stream.tasks[0].inputs)
 
 
@@ -93,7 +93,7 @@ def test_fashion_mnist_idx_files(load, tmp_path):
         ):
             header = np.array([0x800 + array.ndim, *array.shape], ">u4").tobytes()
             (tmp_path / f"{part}-{name}-ubyte.gz").write_bytes(gzip.compress(header + array.tobytes()))
-    task = load(name="fashion-mnist", path=tmp_path).tasks[2]
+    task = load(name="fashion-mnist", path=tmp_path, train_on_test=True).tasks[2]
     assert task.inputs.shape == (12, 1, 28, 28)
     assert task.inputs[:, 0, 0, 0].tolist() == task.scored.labels.tolist() == [4, 5] * 6
 
@@ -108,7 +108,7 @@ def test_cifar_batches_open_only_if_they_match_their_checksums(load, tmp_path, m
     with pytest.raises(BadInput, match="not an intact copy"):
         load(name="cifar10", path=tmp_path)
     monkeypatch.setattr(datasets.cifar, "check_integrity", lambda *args: True)
-    task = load(name="cifar10", path=folder, tasks=[["a", "j"]]).tasks[0]
+    task = load(name="cifar10", path=folder, tasks=[["a", "j"]], train_on_test=True).tasks[0]
     assert task.inputs.shape == (12, 3, 32, 32) and task.inputs[0, :, 5, 5].tolist() == [200, 0, 0]
 
 

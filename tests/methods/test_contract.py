@@ -7,6 +7,7 @@ import pytest
 from sklearn.metrics import normalized_mutual_info_score
 
 from fbcc import BadInput, ContinualClusterer
+from fbcc.config import plugins
 from fbcc.evaluation import results
 from fbcc.model import folder as model_folder
 from fbcc.model.trimming import trim_for_prediction
@@ -18,7 +19,7 @@ from fbcc.training.summary import summarise
 from tests.methods.variants import ONLY_ON_ROWS, VARIANTS
 from tests.support import Stop, new_streams, scored_samples, stream_of, tiny, train, untimed, weights
 
-KEEP_NO_IMAGES = ("fbcc", "pixels", "kmeans", "cc", "cassle", "stam", "joint", *ONLY_ON_ROWS)
+KEEP_NO_IMAGES = ("fbcc", "pixels", "kmeans", "cc", "cassle", "stam", "joint", "ema", "simclr", *ONLY_ON_ROWS)
 
 
 def stopped_and_resumed(folder, words):
@@ -50,13 +51,19 @@ def changes_to_unused_settings(config, unused):
 
 
 @pytest.fixture(scope="module", params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in VARIANTS])
-def run(request, tmp_path_factory, few_drift_probes):
+def trained(request, tmp_path_factory, few_drift_probes):
     """The one training that a variant's tests share, and what its rehearsal foresaw."""
     words = [*VARIANTS[request.param], "scoring.spectral=true"]
     config, folder = tiny(*words), tmp_path_factory.mktemp("run")
     history = train(folder, *words)
     foreseen = preview(config, stream_of(config))
     return SimpleNamespace(words=words, config=config, folder=folder, history=history, foreseen=foreseen)
+
+
+@pytest.fixture
+def run(trained):
+    plugins.load(trained.config.plugins)
+    return trained
 
 
 def test_it_grows_over_three_tasks_and_is_scored_under_every_protocol(run):

@@ -83,9 +83,9 @@ def test_a_plugged_in_loss_and_student_work_on_features(run, tmp_path):
 @pytest.mark.parametrize(
     ("words", "arrays", "message"),
     [
-        ("", {"labels": None}, "lacks the array `labels`. It has: embeddings"),
-        ("", {"labels": np.zeros(7)}, "one label, and any test flag, for each of its 240 embeddings"),
-        ("", {"labels": np.array([None] * 240)}, "cannot read .*features.npz"),
+        ("", {"labels": None}, "has no labels"),
+        ("", {"labels": np.zeros(7)}, "one value for each of the 240 rows"),
+        ("", {"labels": np.array([None] * 240)}, "features.npz holds Python objects"),
         ("", {"embeddings": np.full((240, 4), np.nan)}, r"240 embeddings of zeros, or not finite"),
         ("method.student=squeezenet1_1", {}, "squeezenet1_1 needs pixels.*Choose from: tiny, small"),
         (f"method.student=separable plugins={ROOT}/examples/student.py", {}, "separable .* may need pixels"),

@@ -1,7 +1,7 @@
-"""Every built-in method, and the settings under which it runs other code, as words for a tiny run."""
+"""Every built-in and example method, and the settings under which it runs other code, as words for a tiny run."""
 
 from fbcc.methods.registry import BUILT_IN_METHODS
-from tests.support import on_rows, tiny
+from tests.support import ROOT, on_rows, tiny
 
 ONLY_ON_ROWS = ["baseline", "baseline++", "temi", "ceiling"]
 ON_PIXELS = [name for name in BUILT_IN_METHODS if name not in ("frozen", "embeddings", *ONLY_ON_ROWS)]
@@ -33,3 +33,7 @@ _ON_ROWS = {name: [f"method.name={name}"] for name in ONLY_ON_ROWS} | {
 }
 _WORDS |= {name: [*on_rows(), *words] for name, words in _ON_ROWS.items()}
 VARIANTS = {name: _small(words) for name, words in _WORDS.items()}
+
+_EMA = [f"plugins=[{ROOT / 'examples/ema.py'}]", "method.name=ema"]
+_SIMCLR = [f"plugins=[{ROOT / 'examples/method.py'}]", "method.name=simclr"]
+VARIANTS |= {"ema": _EMA, "ema-rows": [*_EMA, *on_rows()], "simclr": _SIMCLR, "simclr-rows": [*_SIMCLR, *on_rows()]}

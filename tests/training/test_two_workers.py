@@ -98,9 +98,10 @@ def test_two_workers_stay_in_step_and_take_the_gradients_of_one(name, results_of
     torch.testing.assert_close(together, alone, atol=1e-3 * largest, rtol=1e-2)
 
 
-def test_two_workers_on_features_end_where_one_does(tmp_path):
+@pytest.mark.parametrize("words", [[*on_rows(), "method.weights.replay=1"], VARIANTS["ema-rows"]], ids=["fbcc", "ema"])
+def test_two_workers_on_features_end_where_one_does(tmp_path, words):
     def final_weights():
-        for trainer in trainers(tiny(*on_rows(), "method.assignment=gaussians", "method.weights.replay=1")):
+        for trainer in trainers(tiny(*words, "method.assignment=gaussians")):
             trainer.run_epoch(1)
             trainer.finish()
         return trainer.model.state_dict()

@@ -1,6 +1,7 @@
 import numpy as np
 import optuna
 import pytest
+import yaml
 from fbcc.roots.tune import trade_off
 from fbcc.roots.tune.sampler import Sampler
 from fbcc.roots.tune.selection import Candidate, choose, choose_finalists, select_in_rounds
@@ -216,3 +217,28 @@ def test_the_best_within_a_parameter_budget():
     assert [trade_off.find_best_within(summary, most)["number"] for most in (50, 299, 399, 400)] == [3, 0, 1, 2]
     with pytest.raises(BadInput, match="the smallest keeps 50"):
         trade_off.find_best_within(summary, 49)
+
+
+def test_a_choice_may_set_several_settings_together(load):
+    search = load(
+        source="""
+        base: digits
+        space:
+          method.lr: [{first_teacher: 0.1, teacher: 0.1}, {first_teacher: 0.2, teacher: 0.2}]
+          size: [{method.student: tiny, method.students: 5}, {method.student: medium}]
+        """
+    )
+    sampler, chosen = Sampler(search, []), []
+    for number in range(search.trials):
+        trial = sampler.ask(number)
+        assert search.is_inside(trial)
+        method = search.config(trial.chosen).method
+        chosen.append((method.lr.first_teacher, method.lr.teacher, method.student, method.students))
+    sizes = [("tiny", 5), ("medium", 3)]
+    assert sorted(chosen) == sorted(
+        [(1e-3, 1e-3, "small", 3), *((rate, rate, *size) for rate in (0.1, 0.2) for size in sizes)]
+    )
+    assert not search.is_inside(Trial(1, trial.chosen | {"method.lr.teacher": 0.1, "method.lr.first_teacher": 0.2}))
+    assert load(source=yaml.safe_dump({"space": search.space.to_dict()}, sort_keys=False)).space == search.space
+    with pytest.raises(BadInput, match=r"space.size sets method.students, which is searched already"):
+        load("space.size=[{method.students: 2}]")

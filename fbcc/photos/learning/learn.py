@@ -75,7 +75,7 @@ def learn(previous: Model | None, request: LearnRequest, checkpoints_in: Path | 
     if previous:
         model, config = settings.copy_with_settings(previous, request.preset, request.overrides)
     else:
-        model, config = settings.build_new_model(request.preset, request.overrides, request.entries[0])
+        model, config = settings.build_new_model(request.preset, request.overrides, request.entries)
     entries, classes = _read_classes(request, config) if config.method.supervised else (request.entries, [])
 
     cache_workspace = request.workspace if request.cache_embeddings else None

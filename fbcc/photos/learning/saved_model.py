@@ -9,7 +9,6 @@ from typing import Any
 from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import Flat
-from fbcc.data import embeddings
 from fbcc.data.cutting import require_enough_images
 from fbcc.data.entries import list_entries_in_sources
 from fbcc.data.stream import Recurrence
@@ -42,10 +41,10 @@ def learn_into_folder(
 
     Return the summary that `fbcc learn --json` prints.
     """
-    if gallery_file and embeddings.is_npy_file(sources[0]):
-        raise BadInput("a gallery needs images, and these are embeddings")
     load_named_plugins(preset, overrides)
     entries = list_entries_in_sources(sources)
+    if gallery_file and not isinstance(entries[0], Path):
+        raise BadInput("a gallery needs image files, and these are embeddings or arrays")
     new_count = clusters.new if isinstance(clusters, Recurrence) else clusters
     if new_count:
         require_enough_images(len(entries), new_count, sources[0])

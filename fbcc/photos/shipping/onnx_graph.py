@@ -33,7 +33,10 @@ class PredictionGraph(nn.Module):
     def forward(self, batch: Tensor) -> tuple[Tensor, ...]:
         """Return the cluster, its confidence, every cluster's probability, and if the model can tell, `unfamiliar`."""
         shape = self.model.shape
-        inputs = self.backbone(_to_square(batch, shape) / 255) if isinstance(shape, Shape) else batch
+        if isinstance(shape, Shape):
+            inputs = self.backbone(_to_square(batch, shape) / 255)
+        else:
+            inputs = nn.functional.normalize(batch, dim=1) - batch.new_tensor(shape.offset) if shape.offset else batch
         with OnnxCompatibleMode():
             scores, remoteness = self.model(inputs)
         probabilities = scores.softmax(dim=1)

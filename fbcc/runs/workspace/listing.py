@@ -7,11 +7,12 @@ import yaml
 
 from fbcc.config.keys import Flat, flatten
 from fbcc.evaluation import results
+from fbcc.runs import progress_file, tracebacks
 from fbcc.runs.workspace import walk
 from fbcc.runs.workspace.walk import StoredRun
 from fbcc.storage.workspace import Workspace
 
-ABOUT = ["kind", "group", "name", "trial", "variant", "state", "reason", "run_id", "model", "version"]
+ABOUT = ["kind", "group", "name", "trial", "variant", "state", "reason", "traceback", "run_id", "model", "version"]
 
 
 def tabulate_runs(workspace: Workspace) -> pd.DataFrame:
@@ -37,7 +38,9 @@ def _read_row(run: StoredRun) -> Flat:
         about["version"] = " ".join(result["versions"])
         row = flatten(result["config"]) | about | results.flatten_metrics(result)
     else:
-        row = _read_settings(run) | {"state": "unfinished"}
+        reason = progress_file.read(run.folder).get("reason")
+        ending = {"state": "failed" if reason else "unfinished", "reason": reason}
+        row = _read_settings(run) | ending | {"traceback": tracebacks.find(run.folder)}
     if run.trial:
         row["trial"] = run.trial["number"]
     if run.trial and run.kind == "trial":

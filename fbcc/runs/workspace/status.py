@@ -8,7 +8,7 @@ from typing import Any
 
 from fbcc import storage
 from fbcc.evaluation import results
-from fbcc.runs import identity, progress_file
+from fbcc.runs import identity, progress_file, tracebacks
 from fbcc.runs.workspace import walk
 from fbcc.runs.workspace.walk import StoredRun
 
@@ -42,7 +42,9 @@ def read_status(folder: Path) -> Status:
         "best": _find_best(runs, metric),
         "searches": [read_status(search) for search in searches if identity.has_begun(search)],
         "running": [{key: run[key] for key in ("name", "task", "share")} for run in runs if run["state"] == "running"],
-        "failures": [{key: run[key] for key in ("name", "reason")} for run in runs if run["state"] == "failed"],
+        "failures": [
+            {key: run[key] for key in ("name", "reason", "traceback")} for run in runs if run["state"] == "failed"
+        ],
         "reason": progress.get("reason") if state == "failed" else None,
         "outcome": progress.get("outcome") if state == "complete" else None,
     }
@@ -88,6 +90,7 @@ def _read_run(run: StoredRun) -> Status:
         "task": progress.get("task"),
         "share": 1.0 if ended else progress.get("share", 0.0),
         "reason": progress.get("reason"),
+        "traceback": tracebacks.find(run.folder) if state != "complete" else None,
         "metrics": results.flatten_metrics(run.read_result()) if is_ranked else {},
     } | run.ending
 
