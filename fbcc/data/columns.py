@@ -1,5 +1,6 @@
 """The meaning of a data set's labels, tasks and splits, in the shapes and types in which people have them."""
 
+import calendar
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -14,6 +15,10 @@ MISSING = -1
 """The code of a row that has no label."""
 MISSING_TEXT = re.compile(r"|-\d+|nan|NaN|NAN|NaT|NA|N/A|n/a|#N/A|<NA>|null|NULL")
 WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0*")
+MONTHS = "|".join(f"{name}|{name[:3]}" for name in calendar.month_name[1:])
+UNSORTABLE_DATE = re.compile(
+    rf"(?i)^\d\d?[/.-]\d\d?[/.-]\d{{4}}|^\d\d?/\d\d?/\d\d\b|(?<![a-z])({MONTHS}|sept)(?![a-z])"
+)
 
 
 def read_labels(column: Any, count: int, what: str) -> list[str | None]:
@@ -28,8 +33,8 @@ def read_tasks(column: Any, count: int, what: str) -> list[str]:
     names = [None if value is None else _to_text(value) for value in _to_vector(column, count, what)]
     if missing := [row for row, name in enumerate(names) if name in (None, "", "nan", "NaT")]:
         raise BadInput(f"{what} is empty in {len(missing)} of its {count} rows, first in row {missing[0]} from 0")
-    if slashed := next((name for name in map(str, names) if re.fullmatch(r"\d\d?[/.]\d\d?[/.]\d{2,4}.*", name)), None):
-        raise BadInput(f"{what} holds the date {slashed}, whose order is unclear. Write dates as 2024-01-31")
+    if all(UNSORTABLE_DATE.search(str(name)) for name in set(names)):
+        raise BadInput(f"{what} holds dates such as {names[0]}, whose order is unclear. Write them as 2024-01-31")
     return list(map(str, names))
 
 

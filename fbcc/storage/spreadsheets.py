@@ -69,7 +69,8 @@ def _read_rows(text: str) -> list[list[str]]:
         lines.seek(0)
     sniffer = csv.Sniffer()
     sniffer.preferred = list(SEPARATORS)
-    separator = sniffer.sniff(first_line, SEPARATORS).delimiter
+    has_one_column = not set(first_line) & set(SEPARATORS)
+    separator = "," if has_one_column else sniffer.sniff(first_line, SEPARATORS).delimiter
     return list(csv.reader(lines, delimiter=separator))
 
 

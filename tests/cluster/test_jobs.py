@@ -177,6 +177,20 @@ def test_the_doctor_tries_the_cluster_through_a_job(rig):
     assert log.count("the CPU of") == 3
 
 
+def test_a_search_of_a_users_variant_on_an_uploaded_table(rig):
+    pictures = sorted(write_pictures(rig.checkout / "pictures", range(4)).iterdir())
+    rows = [f"pictures/{file.name},{file.name[0]},{int(file.name[0]) // 2}" for file in pictures]
+    (rig.checkout / "list.csv").write_text("\n".join(["path,label,task", *rows]))
+    words = ["plugins=[examples/ema.py]", "method.name=ema", "data.name=folder", "data.path=list.csv", "train.epochs=1"]
+    selection = ["trials=3", "select.top=1", "select.seeds=2", "select.rounds=1", "scoring.spectral=false"]
+    rig.finish(rig.submit("tune", "digits", *words, *selection, "name=variant"))
+    summary = storage.read_record(stored("searches/variant/result.json"))
+    assert {trial["state"] for trial in summary["trials"]} == {"complete"}
+    assert summary["best"]["config"]["method"]["name"] == "ema"
+    assert summary["best"]["config"]["data"]["tasks"] == "column"
+    assert len(list(stored("searches/variant/inputs/data/pictures").iterdir())) == len(pictures)
+
+
 def test_a_job_keeps_nothing_in_its_working_directory(rig):
     rig.finish(rig.submit("train", "digits", *TINY, *LOCAL, "name=kept", FBCC_WORKSPACE="here"))
     assert (rig.home / "here/runs/kept/model/model.json").exists()

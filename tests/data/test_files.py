@@ -111,6 +111,7 @@ def test_numbers_sort_as_numbers_and_a_class_that_is_absent_is_refused(cut):
         ({"embeddings": ROWS, "labels": LABELS[1:]}, r"the shape \(79,\).* each of the 80 rows"),
         ({"embeddings": ROWS, "labels": LABELS, "split": LABELS}, "holds '2'. Each row must say train"),
         ({"embeddings": ROWS, "labels": LABELS, "task": ["01/02/2024"] * 80}, "order is unclear"),
+        ({"embeddings": ROWS, "labels": LABELS, "task": ["January", "Feb 2024"] * 40}, "order is unclear"),
         ({"embeddings": ROWS.reshape(80, 2, 8), "labels": LABELS}, "pool that to one row"),
         ({"a": ROWS, "b": ROWS}, "has a, b. Call its features `embeddings`"),
     ],
@@ -173,6 +174,13 @@ def test_a_table_of_paths(cut, tmp_path, file):
     assert (len(first.inputs), first.recurrence.new, second.recurrence.new) == (9, 2, 0)
     assert second.scored.ids.classes.tolist() == ["cat", "=dog"]
     assert second.scored.ids.names.tolist() == [str(tmp_path / f"project/all/{kind}-007.png") for kind in (0, 1)]
+
+
+def test_a_table_of_paths_alone(cut, tmp_path):
+    files = sorted(write_pictures(tmp_path / "all", range(2), count=3).iterdir())
+    (tmp_path / "list.csv").write_text("\n".join(["path", *map(str, files)]))
+    (task,) = cut("list.csv", clusters=2)
+    assert task.scored.ids.names.tolist() == list(map(str, files))
 
 
 def test_images_in_medmnists_layout(cut):
