@@ -151,7 +151,9 @@ def _main(calls, environment, cwd, output, messages):
     prepare, function = pickle.loads(calls)
     if prepare:
         prepare()
+    # A shell's background jobs ignore the first signal, and nohup ignores the second.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     try:
         function()
     finally:
