@@ -125,7 +125,7 @@ def test_a_search_and_a_study_are_stopped_and_resume(rig, tmp_path):
     def results(kind):
         """Without the id in MLflow, which a short run gets only after it has ended."""
         records = {str(file): storage.read_record(file) for file in folders[kind].glob("*/*/result.json")}
-        return {name: repr(record | {"run_id": None}) for name, record in records.items()}
+        return {name: record | {"run_id": None} for name, record in records.items()}
 
     gates["search"].close_at(folders["search"] / "runs/trial-001/checkpoints/task-*")
     gates["study"].close_at(folders["study"] / "*/*/result.json")
@@ -144,7 +144,10 @@ def test_a_search_and_a_study_are_stopped_and_resume(rig, tmp_path):
         gate.open()
     for kind, job in submit().items():
         rig.finish(job)
-        assert finished_before[kind].items() < results(kind).items()
+        finished = results(kind)
+        assert finished_before[kind].keys() < finished.keys()
+        for name, record in finished_before[kind].items():
+            assert finished[name] == record
     runs = runs_of(rig, "search") + runs_of(rig, "study")
     kinds = Counter(run.data.tags["kind"] for run in runs)
     assert kinds.items() >= {"search": 1, "trial": 3, "study": 1, "variant": 2, "seed": 2}.items()
