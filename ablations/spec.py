@@ -23,7 +23,7 @@ class Variant:
     refusal: str | None
     """The reason why it cannot train on this data."""
     levels: dict[str, str]
-    """Its value of each factor. The factors are the grid's settings, and `variant` if there are named ones."""
+    """The variant's value of each factor. The factors are the grid's settings, and `variant` if some are named."""
     key: RunKey
     computation: str
     """A digest that is equal for variants whose keys show that they must give the same runs."""
@@ -49,12 +49,12 @@ class Variant:
 
     @property
     def settings(self) -> Flat:
-        """Its resolved settings that can change a result, with the place of its data."""
+        """The variant's resolved settings that can change a result, with the path of its data."""
         return self.key.settings | {"data.path": self.config.flat()["data.path"]}
 
     @property
     def label(self) -> str:
-        """Its name in MLflow's table, which cuts ends off. A long one has its values before their settings."""
+        """The variant's name in MLflow's table, which cuts ends off. So a long name puts the values first."""
         words = [word.rpartition("=") for word in self.name.split()]
         keys = ", ".join(key for key, *_ in words if key)
         return f"{' '.join(value for *_, value in words)} ({keys})" if keys and len(self.name) > 12 else self.name

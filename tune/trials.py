@@ -18,7 +18,7 @@ State = Literal["running", "complete", "pruned", "failed", "rejected"]
 @dataclass
 class Trial:
     number: int
-    """Its place in the search. Trial 0 is the base preset."""
+    """The trial's place in the search. Trial 0 is the base preset."""
     chosen: Flat
     state: State = "running"
     values: dict[str, float] = field(default_factory=dict)

@@ -15,7 +15,7 @@ class Score(NamedTuple):
 
     value: float
     without_folds: np.ndarray | None = None
-    """Its value without each fold of the images, if that is known. `folds.py` explains them."""
+    """The score without each fold of the images, if that is known. `folds.py` explains folds."""
     images: int | None = None
     """The number of images that it was measured on, if that is known."""
 

@@ -122,12 +122,10 @@ class Runner:
         """Finish all the runs that are to be compared on `metrics`. Those under one key differ only in seed."""
         planned = [run for _, run in runs]
         placed = place_under_one_code(planned)
-        if again := sum(
-            new.folder != old.folder and not new.is_finished for new, old in zip(placed, planned, strict=True)
-        ):
-            log.warning(
-                "An earlier release made %s. They stay, and are made again to be compared", format_count(again, "run")
-            )
+        moved = [new for new, old in zip(placed, planned, strict=True) if new.folder != old.folder]
+        if to_repeat := [run for run in moved if not run.is_finished]:
+            counted = format_count(len(to_repeat), "run")
+            log.warning("An earlier release made %s. They stay, and are made again to be compared", counted)
             self.has_upgraded = True
         all_tracked = list(map(self.track, placed))
         self._finish(all_tracked)

@@ -37,7 +37,7 @@ class TrainSettings(Section):
     batch_size: int = Field(256, ge=2)
     """Images in a step, over all workers together."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the networks' arithmetic in training. `auto` is bfloat16 where that is faster. Losses stay float32."""
+    """The number type that networks train in. `auto` is bfloat16 where that is faster. Losses stay float32."""
     compile: bool = False
     """Fuse FBCC's step with `torch.compile`, which takes minutes for each task. Meant for GPUs: CPUs got slower."""
     cuda_graph: bool = False

@@ -50,9 +50,9 @@ class Archive:
     unarchived_plugins: list[str] = field(default_factory=list)
     """The plug-ins of a notebook or script, which have no file to copy."""
     copied: list[str] = field(default_factory=list)
-    """Those of the `files` that are copies of the user's."""
+    """The `files` that are copies of the user's own."""
     private: set[str] = field(default_factory=set)
-    """Those that git ignores. They may hold keys, so they never leave this machine."""
+    """The copied files that git ignores. They may hold keys, so they are never uploaded."""
 
     @classmethod
     def collect(cls, settings_files: Iterable[UserFile], configs: Sequence[Config]) -> "Archive":

@@ -63,7 +63,7 @@ class Run:
     config: Config
     folder: Path
     tags: Mapping[str, str] = field(default_factory=dict)
-    """Its tags in MLflow."""
+    """The run's tags in MLflow."""
     prefixes: Prefixes | None = None
     initial: Model | None = None
     """The model that it goes on from, and changes. Without one it starts a new one."""

@@ -40,7 +40,7 @@ COLUMNS = [
     ColSpec("string", "name"),
 ]
 SIGNATURE = ModelSignature(outputs=Schema([*COLUMNS]))
-"""It describes only the answer. MLflow would enforce one form of input, and a model takes files and arrays."""
+"""The model's signature. It names no input: MLflow would enforce one form, and a model takes files and arrays."""
 DATA = "data/model"
 """Where `save_model` puts a folder called `model`. Both kinds of package use it, so one can overwrite the other."""
 

@@ -59,7 +59,7 @@ class LearnResult(NamedTuple):
     readable: list[int]
     """The indices of the entries that could be read."""
     inputs: np.ndarray
-    """Those entries' inputs, as the method took them."""
+    """The inputs of the readable entries, as the method took them."""
     run_id: str | None
     repeated_task: int | None = None
     """The earlier task that had the same images. The model is then the one that was given."""
