@@ -16,6 +16,7 @@ from fbcc.roots.tune.tables import format_settings
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import Flat, flatten, nest
 from fbcc.config.reading import to_yaml
+from fbcc.data.augment import Recipe
 from fbcc.evaluation.results import format_metric, is_score, metric_sign
 from fbcc.runs import plan as plans
 from fbcc.runs.archive import Archive, format_plugins_override
@@ -26,6 +27,7 @@ from .report import Outcome, Report
 from .spec import Study, Variant
 
 WINNER, BASE, SIMPLEST_FILE = "winner", "base preset", "simplest.yaml"
+RECIPE, RECIPE_KEYS = "the recipe", [f"augment.{name}" for name in Recipe.model_fields]
 MIN_SHARE_OF_GAIN = 0.8
 """The share of the winner's gain that a simpler config must keep."""
 
@@ -45,6 +47,8 @@ def load_winner(name: Any, overrides: Flat, workspace: Workspace) -> tuple[dict[
     winning, base = flatten(winner), flatten(summary["trials"][0]["config"])
     chosen = summary["trials"][number]["chosen"]
     put_back = {key: {key: base[key]} for key in chosen if key in base and base[key] != winning[key]}
+    if in_recipe := [key for key in put_back if key in RECIPE_KEYS]:  # Each other recipe would be embedded anew.
+        put_back[RECIPE] = {key: put_back.pop(key)[key] for key in in_recipe}
     if "method.name" in put_back:  # A method brings its own defaults, so all its settings go back together.
         method_settings = {key: value for key, value in base.items() if key.startswith(("method.", "train."))}
         put_back = {key: changes for key, changes in put_back.items() if key not in method_settings}
@@ -86,13 +90,13 @@ class Explanation:
 
     def write_sentences(self) -> list[str]:
         study = self.report.study
-        metric, values = study.metrics[0], study.base.flat()
+        metric = study.metrics[0]
         is_confirmed = self.report.get_verdict(_find_by_name(BASE, self.report.outcomes), metric) == "worse"
         doubt = "" if is_confirmed else ", which these seeds do not confirm"
         sentences = [f"The winner gains {self._format_loss(BASE)} in {metric} over the base preset{doubt}."]
         if len(study.put_back) > 1:
             for key in self.carrying:
-                (setting,) = format_settings({key: values[key]})
+                setting = ", ".join(format_settings(self._get_winning([key])))
                 loss = self._format_loss(_name_put_back(key))
                 sentences.append(f"{setting} carries the gain: putting it back loses {loss}.")
             if others := [key for key in study.put_back if key not in self.carrying]:
@@ -100,7 +104,7 @@ class Explanation:
         if not self.kept:
             return [*sentences, "So the simplest config that does as well is the base preset."]
         share = _compute_share_kept(self.simplest, study, self.report.outcomes)
-        changes = ", ".join(format_settings({key: values[key] for key in self.kept}))
+        changes = ", ".join(format_settings(self._get_winning(self.kept)))
         return [*sentences, f"The simplest config that keeps the gain sets only {changes}. It has {share:.0%} of it."]
 
     def format_settings_file(self, archive: Archive, folder: Path) -> str:
@@ -116,9 +120,14 @@ class Explanation:
         return f"# The simplest config that keeps the gain of {study.source}.\n{to_yaml(nest(settings))}"
 
     def summarise(self, folder: Path) -> dict[str, Any]:
-        values = self.report.study.base.flat()
-        simplest = {"variant": self.simplest.variant.name, "changes": {key: values[key] for key in self.kept}}
+        simplest = {"variant": self.simplest.variant.name, "changes": self._get_winning(self.kept)}
         return {"carrying": self.carrying, "simplest": simplest | {"path": str(folder / SIMPLEST_FILE)}}
+
+    def _get_winning(self, changes: list[str]) -> Flat:
+        """Return the winner's values of the settings that these changes are named after."""
+        study = self.report.study
+        keys = [key for change in changes for key in (study.put_back[change] if change == RECIPE else [change])]
+        return {key: study.base.flat()[key] for key in keys}
 
     def _format_loss(self, variant: str) -> str:
         metric = self.report.study.metrics[0]

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from statistics import fmean
 
 from fbcc import storage
@@ -16,6 +17,8 @@ SELECTION_SHARE = 0.4
 CLOSING_SECONDS = 15.0
 """The time that is kept to write the report and register the winner."""
 MIN_OVERHEAD_SECONDS = 0.5
+UNTRAINED_SHARE, UNTRAINED_SECONDS = 1.5, 60.0
+"""The time of one seed's floors and ceiling together, in reruns, and its limit where a rerun is long."""
 
 
 class Budget:
@@ -64,17 +67,22 @@ class Budget:
         if not (complete := rank_trials(trials, self.search.objectives)):
             return self.left > kept + CLOSING_SECONDS
         candidates = [trials[0], *(complete * select.top)[: select.top]]
-        first_round = select.seeds * sum(map(self._estimate_seconds, candidates)) / self._count_slots()
+        first_round = self._estimate_round(candidates * select.seeds)
         return self.left > fmean(map(self._estimate_seconds, complete)) + min(first_round, kept) + CLOSING_SECONDS
 
     def can_afford(self, reruns: list[Trial]) -> bool:
         """Return whether these reruns fit. They list a trial once for each seed."""
         if not (self.is_set and reruns):
             return True
-        return self.left > sum(map(self._estimate_seconds, reruns)) / self._count_slots() + CLOSING_SECONDS
+        return self.left > self._estimate_round(reruns) + CLOSING_SECONDS
 
-    def _count_slots(self) -> int:
-        return self.experiment.runner.executor.count_slots()
+    def _estimate_round(self, reruns: list[Trial]) -> float:
+        """Estimate these reruns, with the runs of the floor and the ceiling that each of their seeds will need."""
+        seconds = sum(map(self._estimate_seconds, reruns))
+        if self.search.settings.select.floor:
+            seeds = max(Counter(trial.number for trial in reruns).values())
+            seconds += seeds * min(UNTRAINED_SECONDS, UNTRAINED_SHARE * seconds / len(reruns))
+        return seconds / self.experiment.runner.executor.count_slots()
 
     def _estimate_seconds(self, trial: Trial) -> float:
         """Estimate one run. The least overhead counts, because a process's first run also pays for its imports."""

@@ -3,6 +3,7 @@
 import shlex
 from typing import Any
 
+from fbcc.basics.wording import format_count
 from fbcc.config.layers import list_base_methods
 from fbcc.evaluation.results import is_score
 from fbcc.experiments import glossary
@@ -23,8 +24,11 @@ def build_document(
     search: Search, trials: list[Trial], selection: Selection, summary: dict[str, Any], archive: Archive
 ) -> Document:
     outcome = [selection.sentence]
+    if summary["floor"]:
+        outcome.append(summary["floor"]["sentence"])
     if selection.winner.trial.number:
-        outcome.append(f"It sets {', '.join(format_settings(selection.winner.trial.chosen))}.")
+        settings = format_settings(search.space.abbreviate(selection.winner.trial.chosen))
+        outcome.append(f"The winner sets {', '.join(settings)}.")
     outcome.append(describe_importance(summary))
     outcome.append(f"The base preset is {search.source}, on {glossary.describe_data(search.base)}.")
     is_covered = not is_score(selection.reported_on) or selection.winner.covers_images(selection.reported_on)
@@ -39,13 +43,15 @@ def build_document(
         )
     elif is_score(selection.reported_on):
         notes.append(Evidence(**summary["evidence"]).describe("the winner"))
+    if search.settings.select.floor and not summary["floor"]:
+        notes.append("There is no floor, because no method that trains nothing could finish on this data.")
     notes += _write_notes(search, trials, selection)
     runs = [result for candidate in selection.candidates for result in candidate.finished.values()]
     metrics = dict.fromkeys([*search.objectives, selection.reported_on])
     lists = {"What to run next": summary["next"]}
     lists |= glossary.make_repeat_section(archive, summary["repeat"], search.base)
     lists |= glossary.make_background_sections(metrics, search.command, runs)
-    tables = [*build_tables(summary), build_trials_table(summary, list(search.space.by_setting))]
+    tables = [*build_tables(summary), build_trials_table(summary)]
     figures = plots.draw_plots(search, trials, summary)
     return Document(search.name, search.command, outcome, tables, notes, figures, lists)
 
@@ -55,7 +61,9 @@ def _write_notes(search: Search, trials: list[Trial], selection: Selection) -> l
     if len(trials) < search.trials:
         notes.append(f"Its budget of {search.settings.budget.minutes:g} minutes ended it after {len(trials)} trials.")
     elif search.trials < search.settings.trials:
-        notes.append(f"The space holds only {search.trials} different runs, so the search stopped there.")
+        notes.append(
+            f"The space holds only {format_count(search.trials, 'different run')}, so the search stopped there."
+        )
     if outside := [str(trial.number) for trial in trials if not search.is_inside(trial)]:
         notes.append(f"These trials lie outside the space as it is now, and cannot win: {', '.join(outside)}.")
     if search.warm_start:

@@ -18,6 +18,7 @@ from fbcc.runs.streams import Streams
 from .budget import Budget
 from .spec import Search
 from .trials import Trial, rank_trials
+from .untrained import list_untrained
 
 STAND_INS = 3
 CHANCE_OF_ANOTHER_ROUND = 0.7
@@ -50,6 +51,10 @@ def list_expected_runs(search: Search, streams: Streams) -> list[Expected]:
                 reruns.append(Expected(run, CHANCE_OF_ANOTHER_ROUND**earlier_rounds, run.is_finished, allowance))
     if not is_finished:
         first_round = _place_under_one_code(first_round)
+    if select.floor and not is_finished:
+        for method in list_untrained(search, trials[0], [trials[0], *finalists[: select.top]], streams):
+            runs = [method.plan_run(search, experiment, search.base.seed + 1 + seed) for seed in range(select.seeds)]
+            first_round += [Expected(run, 1, run.is_finished, allowance) for run in runs]
     # A budget keeps room for the first round.
     return [*first_round, *explored, *later_rounds] if allowance else [*explored, *first_round, *later_rounds]
 
@@ -66,10 +71,10 @@ def _plan_run(search: Search, trial: Trial, experiment: Experiment, seed: int | 
 
 
 def _draw_stand_ins(search: Search, streams: Streams) -> list[Flat]:
-    """Return the base preset's choices, and then a few random ones."""
+    """Return the base preset's choices, then one for each recipe of views, and then a few random ones."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
-    stand_ins = [search.space.project(search.base.flat())]
+    stand_ins = search.list_embeddings(streams)
     for _ in range(STAND_INS):
         chosen = search.space.suggest(study.ask(), search.base.flat())
         with suppress(BadInput):

@@ -37,7 +37,7 @@ def explore(search: Search, trials: list[Trial], experiment: Experiment, budget:
         trial.seconds = trial.seconds or sum(event.seconds for event in tracked.run.read_history())
 
     if any(trial.state == "running" for trial in trials) or _has_room(search, trials, budget):
-        runner.embed([search.configure_trial({})])
+        runner.embed(map(search.configure_trial, search.list_embeddings(experiment.streams)))
         Exploration(search, trials, experiment, budget).run()
 
     runner.flush()

@@ -1,5 +1,8 @@
 """Reading a search from its file and the command line, and checking it before anything starts."""
 
+import logging
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,7 +26,10 @@ from . import space as spaces
 from . import trials as trial_files
 from .precedents import SearchRecording, WarmStart
 from .settings import SearchSettings
+from .space import Space
 from .spec import Search
+
+log = logging.getLogger(__name__)
 
 SEARCHES = Path(__file__).parent / "searches"
 BLOCKS = ("space", "limits")
@@ -35,15 +41,18 @@ def load(source: Source, overrides: Flat, streams: Streams, study: Spec | None =
     """Read and check a search. One that is part of a `study` is looked for `beside` that one's file."""
     workspace, overrides = streams.workspace, dict(overrides)
     file = read_experiment_file("tune", source, overrides, SEARCHES, workspace, beside)
+    in_overrides = spaces.flatten_entries(nest(pop_prefixed(dict(overrides), "space")))
     entries, limits = _take_blocks(file.content, overrides)
     settings, spec = read_spec(file, overrides, SearchSettings, BLOCKS, streams, study)
     if _is_open_ended(flatten(file.content), overrides):
         settings = settings.model_copy(update={"trials": OPEN_ENDED})
+    entries = {key: _borrow(key, entry, file.plan) for key, entry in entries.items()}
     space = spaces.parse(entries, schema.fields(Config), spec.base.flat())
     if settings.sampler == "grid":
         space.require_grid()
 
     checks.check_run(spec.base, streams)
+    space = _narrow_joint_choices(space, spec, overrides.keys(), in_overrides.keys(), streams)
     metrics = streams.preview(spec.base).metrics
     recording_folder = Path() if "follow" in overrides else file.folder
     warm_start = None
@@ -90,6 +99,43 @@ def _take_blocks(content: dict[str, Any], overrides: Flat) -> tuple[Flat, Flat]:
     entries = {key: entry for key, entry in entries.items() if entry is not None}
     in_file = flatten({key: content.pop(key) for key in list(content) if key.partition(".")[0] == "limits"})
     return entries, pop_prefixed(in_file, "limits") | pop_prefixed(overrides, "limits")
+
+
+def _borrow(key: str, entry: Any, plan: Plan) -> Any:
+    """Return a space's entry, which `{from: SEARCH}` takes from a shipped search."""
+    if not (isinstance(entry, Mapping) and "from" in entry):
+        return entry
+    entries = spaces.flatten_entries(plan.load_file(str(entry["from"]), SEARCHES, "search")["space"])
+    if key not in entries:
+        raise BadInput(f"space.{key}: the search {entry['from']} varies only {', '.join(entries)}")
+    return entries[key]
+
+
+def _narrow_joint_choices(
+    space: Space, spec: Spec, fixed: Collection[str], typed: Collection[str], streams: Streams
+) -> Space:
+    """Take the `fixed` settings out of joint choices that were not `typed` too, and fit optional ones to the data."""
+    dimensions = {}
+    for name, dimension in space.dimensions.items():
+        narrowed = dimension
+        if dimension.is_joint and name not in typed:
+            narrowed = dimension.narrow(dimension.values, set(dimension.keys) - set(fixed))
+        if dimension.is_optional:
+            possible = [choice for choice in narrowed.values if _can_run(choice, spec, streams)]
+            configs = list(map(spec.config, possible))
+            keys = [key for key in narrowed.keys if any(has_effect(key, config, streams) for config in configs)]
+            narrowed = narrowed.narrow(possible, keys)
+        if narrowed == dimension or len(narrowed.values) > 1:
+            dimensions[name] = narrowed
+        else:
+            log.info("With this data and these settings there is no choice of %s, so it is not searched", name)
+    return Space(dimensions)
+
+
+def _can_run(choice: Flat, spec: Spec, streams: Streams) -> bool:
+    with suppress(BadInput):
+        return bool(checks.check_run(spec.config(choice), streams))
+    return False
 
 
 def _is_open_ended(in_file: Flat, overrides: Flat) -> bool:

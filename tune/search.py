@@ -8,6 +8,7 @@ from typing import Any
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
+from fbcc.basics.wording import format_count
 from fbcc.config.keys import Flat, nest
 from fbcc.experiments.experiment import Experiment
 from fbcc.experiments.ledger import Evidence, Images
@@ -21,6 +22,7 @@ from . import best, document, trade_off
 from . import trials as trial_files
 from .budget import Budget
 from .exploration import explore
+from .floor import Floor, find_floor
 from .importance import compute_importance
 from .precedents import SearchRecording
 from .selection import Selection, load_trial_result, select
@@ -42,7 +44,7 @@ def run(search: Search, streams: Streams, began: float, machines: Machines | Non
     key, corners = search.make_search_key(streams), search.list_corners()
     key.require_match(folder)  # Before Ray starts.
     if search.trials < search.settings.trials:
-        log.info("The space holds only %d different runs, so the search will stop there", search.trials)
+        log.info("The space holds only %s, so the search will stop there", format_count(search.trials, "different run"))
     if budget.is_spent:
         log.warning(
             "%s has spent its budget, so it adds no trial. To search further, raise budget.minutes", search.name
@@ -68,13 +70,19 @@ def run(search: Search, streams: Streams, began: float, machines: Machines | Non
         explore(search, trials, experiment, budget)
         selection = select(search, trials, experiment, budget, _collect_earlier_looks(search, experiment))
         selection.looks.save(folder)
+        floor = find_floor(search, trials, selection, experiment) if search.settings.select.floor else None
         if len(trials) < search.trials:
             budget.use_up()
-        return _publish(search, trials, selection, experiment, inputs)
+        return _publish(search, trials, selection, floor, experiment, inputs)
 
 
 def _publish(
-    search: Search, trials: list[Trial], selection: Selection, experiment: Experiment, inputs: Archive
+    search: Search,
+    trials: list[Trial],
+    selection: Selection,
+    floor: Floor | None,
+    experiment: Experiment,
+    inputs: Archive,
 ) -> dict[str, Any]:
     """Write the search's inputs, winner, result and report, and register the winner. Returns the result."""
     folder, repeat = experiment.folder, inputs.make_repeat_command("tune", search.base.plugins)
@@ -83,6 +91,8 @@ def _publish(
     experiment.save_inputs(inputs)
 
     summary = _summarise(search, trials, selection, experiment, inputs)
+    summary["floor"] = floor and floor.summarise()
+    summary["ceiling"] = floor and floor.ceiling and floor.ceiling.summarise()
     summary["repeat"] = repeat
     summary["next"] = document.suggest_next_steps(search, summary, str(experiment.streams.workspace.root))
     written = document.build_document(search, trials, selection, summary, inputs)
@@ -99,7 +109,7 @@ def _publish(
         from .tracking import record_selection
 
         with tolerate_outage("record the selection"):
-            record_selection(experiment.store, experiment.mlflow_id, search, written, selection, folder)
+            record_selection(experiment.store, experiment.mlflow_id, search, written, selection, floor, folder)
     return summary
 
 
@@ -166,6 +176,7 @@ def _summarise(
                 "number": trial.number,
                 "config": nest(inputs.relocate(_flatten_trial_config(search, trial), folder)),
                 "chosen": trial.chosen,
+                "shown": search.space.abbreviate(trial.chosen),
                 "state": trial.state,
                 "inside": search.is_inside(trial),
                 "seconds": trial.seconds,

@@ -26,6 +26,8 @@ class SelectSettings(Section):
     """Fresh seeds for each candidate in a round. A verdict needs at least 2."""
     rounds: int = Field(4, ge=1, le=20)
     """The most rounds. Another follows only while the verdict is open, and only for the close candidates."""
+    floor: bool = True
+    """Then compare the winner with [the best method that trains nothing](experiments.md#the-floor-and-the-ceiling)."""
 
 
 class BudgetSettings(Section):

@@ -5,13 +5,15 @@ A choice may also be a mapping, which sets several settings together.
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from random import Random
 from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from pydantic.fields import FieldInfo
 
 from fbcc.basics.errors import BadInput
 from fbcc.config import schema
@@ -31,6 +33,10 @@ class Dimension:
     """The choices, or the two ends. The choices of a *joint* dimension are settings by key, and `key` only names it."""
     when: dict[str, list[Any]]
     """The conditions: the setting is searched only while each of these settings has one of the listed values."""
+    is_optional: bool = False
+    """Whether to leave out the choices that the data cannot run, and the settings without effect on it."""
+    names: tuple[str, ...] = ()
+    """The names of a joint dimension's choices, if it gives them any."""
 
     @property
     def is_joint(self) -> bool:
@@ -43,6 +49,21 @@ class Dimension:
 
     def to_settings(self, value: Any) -> Flat:
         return value if self.is_joint else {self.key: value}
+
+    def narrow(self, choices: list[Any], keys: Collection[str]) -> "Dimension":
+        """Return a joint dimension with only these choices and these of their settings, and none of them twice."""
+        values, names = [], []
+        for choice, name in zip_longest(self.values, self.names):
+            cut = {key: value for key, value in choice.items() if key in keys}
+            if choice in choices and cut not in values:
+                values.append(cut)
+                names.append(name)
+        return replace(self, values=values, names=tuple(names) if self.names else ())
+
+    def to_entry(self) -> dict[str, Any]:
+        """Return the dimension as a search's file has it."""
+        values = dict(zip(self.names, self.values, strict=True)) if self.names else self.values
+        return {self.kind: values, "when": self.when}
 
     def read_value(self, settings: Flat) -> Any:
         """Return its value in these settings, which may lie outside it. It is None if they lack it."""
@@ -140,10 +161,21 @@ class Space:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the space as a search's file has it."""
+        return {key: dimension.to_entry() for key, dimension in self.dimensions.items()}
+
+    def name_choices(self, chosen: Flat) -> dict[str, str]:
+        """Return the name of each named choice that these settings make, by its dimension."""
         return {
-            key: {dimension.kind: dimension.values, "when": dimension.when}
+            key: dimension.names[dimension.values.index(dimension.read_value(chosen))]
             for key, dimension in self.dimensions.items()
+            if dimension.names and dimension.holds(chosen)
         }
+
+    def abbreviate(self, chosen: Flat) -> Flat:
+        """Return `chosen` for a reader, with each named choice in place of its settings."""
+        names = self.name_choices(chosen)
+        replaced = {key for name in names for key in self.dimensions[name].keys}
+        return names | {key: value for key, value in chosen.items() if key not in replaced}
 
     def keep_contained(self, chosen: Flat) -> Flat:
         """Keep only the values that the space contains."""
@@ -165,7 +197,7 @@ def flatten_entries(block: Any, prefix: str = "") -> Flat:
         raise BadInput("space must map settings to choices or ranges")
     by_key: Flat = {}
     for key, value in block.items():
-        is_section = isinstance(value, Mapping) and not value.keys() & {*KINDS, "when"}
+        is_section = isinstance(value, Mapping) and not value.keys() & {*KINDS, "when", "from"}
         by_key |= flatten_entries(value, f"{prefix}{key}.") if is_section else {f"{prefix}{key}": value}
     return by_key
 
@@ -188,11 +220,17 @@ def parse(entries_by_key: Flat, fields: Flat, base: Flat) -> Space:
 def _parse_dimension(key: str, entry: Any, fields: Flat, base: Flat) -> Dimension:
     items = dict(entry) if isinstance(entry, Mapping) else {"choices": entry}
     conditions = items.pop("when", {})
+    is_optional = schema.coerce(FieldInfo(annotation=bool), f"space.{key}.optional", items.pop("optional", False))
     kind, values = next(iter(items.items()), (None, None))
+    names: tuple[str, ...] = ()
+    if kind == "choices" and isinstance(values, Mapping):
+        names, values = tuple(map(str, values)), list(values.values())
     if len(items) != 1 or kind not in KINDS or not (isinstance(values, list) and values):
         raise BadInput(f"space.{key} must be [a, b, ...], {{range: [low, high]}} or {{log: [low, high]}}")
     if kind == "choices" and all(isinstance(value, Mapping) for value in values):
         values = _parse_joint_choices(key, values, fields, base)
+    elif is_optional or names:
+        raise BadInput(f"space.{key}: only choices that are mappings of settings can be optional or have names")
     else:
         values = [_coerce({key: value}, fields)[key] for value in values]
     if kind != "choices":
@@ -208,7 +246,7 @@ def _parse_dimension(key: str, entry: Any, fields: Flat, base: Flat) -> Dimensio
     for other, allowed in conditions.items():
         allowed = allowed if isinstance(allowed, list) else [allowed]
         when[other] = [schema.coerce(fields[other], other, value) for value in allowed]
-    return Dimension(key, kind, values, when)
+    return Dimension(key, kind, values, when, is_optional, names)
 
 
 def _parse_joint_choices(name: str, choices: list[Any], fields: Flat, base: Flat) -> list[Any]:

@@ -177,6 +177,19 @@ class Search(Spec):
         reruns = [self.with_seed(trial, seed) for trial in trials for seed in seeds]
         return Ledger((Images.collect([config.data for config in (*trials, *reruns)], subsets, streams),))
 
+    def list_embeddings(self, streams: Streams) -> list[Flat]:
+        """List the base preset's choices, and a choice for each other recipe of views that the space names."""
+        base = self.space.project(self.base.flat())
+        choices = [dimension for dimension in self.space.dimensions.values() if dimension.kind == "choices"]
+        by_views = {self.base.augment.embedded_views: base}
+        for chosen in (base | dimension.to_settings(value) for dimension in choices for value in dimension.values):
+            with suppress(BadInput):
+                config = self.config(chosen)
+                if config.augment.embedded_views not in by_views:
+                    checks.check_run(config, streams)
+                    by_views[config.augment.embedded_views] = chosen
+        return list(by_views.values())
+
     def list_corner_trials(self) -> list[Config]:
         """List the corners as trials would run them, one for each way of cutting the data."""
         corners = {config.data.model_dump_json(): config for config in self.list_corners()}.values()

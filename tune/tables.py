@@ -17,12 +17,13 @@ def format_setting(value: Any) -> str:
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
-def build_trials_table(summary: dict[str, Any], keys: list[str]) -> Table:
+def build_trials_table(summary: dict[str, Any]) -> Table:
     objective = summary["objectives"][0]
+    keys = dict.fromkeys(key for trial in summary["trials"] for key in trial["shown"])
     rows = [["trial", label_with_unit(objective), *keys]]
     for trial in summary["trials"]:
         outcome = format_metric(trial["value"], objective) if trial["state"] == "complete" else trial["state"]
-        settings = [format_setting(trial["chosen"].get(key, "-")) for key in keys]
+        settings = [format_setting(trial["shown"].get(key, "-")) for key in keys]
         rows.append([_format_trial(trial["number"]), outcome, *settings])
     return Table("Every trial", rows, "Each trial's settings, and its score on one seed.")
 
@@ -48,6 +49,11 @@ def _build_candidates_table(summary: dict[str, Any]) -> Table:
         intervals = [format_interval(candidate[column]) for column in columns]
         beside = [format_metric(candidate["beside"].get(name, {}).get("mean"), objective) for name in others]
         rows.append([_format_trial(candidate["trial"]), in_search, *intervals, *beside])
+    for role in ("floor", "ceiling"):
+        if summary.get(role) and summary["floor"]["metric"] == summary["best"]["reported_on"]:
+            name = role if role == "ceiling" else f"floor: {summary[role]['method']}"
+            row = [name, *["-"] * len(columns), format_interval(summary[role])]
+            rows.append(row + ["-"] * len(others))
     caption = f"{objective} of the base preset and the best trials, rerun on fresh seeds: means with 95% t intervals."
     return Table(f"{objective} of the candidates{', %' if is_score(objective) else ''}", rows, caption)
 

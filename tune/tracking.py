@@ -7,12 +7,19 @@ from fbcc.tracking.store import Store
 
 from . import best, champion
 from . import trials as trial_files
+from .floor import Floor
 from .selection import Selection
 from .spec import Search
 
 
 def record_selection(
-    store: Store, parent: str, search: Search, written: Document, selection: Selection, folder: Path
+    store: Store,
+    parent: str,
+    search: Search,
+    written: Document,
+    selection: Selection,
+    floor: Floor | None,
+    folder: Path,
 ) -> None:
     for name in (best.FILE, "result.json"):
         store.client.log_text(parent, (folder / name).read_text(encoding="utf-8"), name)
@@ -20,9 +27,11 @@ def record_selection(
         store.client.log_figure(parent, figure, f"{name}.png")
     selection_step = len(trial_files.load(folder))  # MLflow shows the value at the highest step.
     means = {name: selection.winner.estimate(name) for name in (selection.chosen_on, selection.reported_on)}
-    store.log_metrics(
-        parent, {f"best/{name}": estimate.mean for name, estimate in means.items() if estimate}, selection_step
-    )
+    metrics = {f"best/{name}": estimate.mean for name, estimate in means.items() if estimate}
+    if floor:
+        levels = {"floor": floor.level, "ceiling": floor.ceiling}
+        metrics |= {f"{role}/{floor.metric}": level.estimate.mean for role, level in levels.items() if level}
+    store.log_metrics(parent, metrics, selection_step)
     winner = search.config(selection.winner.trial.chosen).flat()
     for key in search.space.by_setting:
         store.client.set_tag(parent, f"best.{key}", winner.get(key))

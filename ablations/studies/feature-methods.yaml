@@ -4,10 +4,10 @@ base: features
 metrics: [global/acc, known/acc]
 reference: frozen
 trials: 20
-tuning: {select: {top: 2, seeds: 3, rounds: 1}}
+tuning: {select: {top: 2, seeds: 3, rounds: 1, floor: false}}
 variants:
-  frozen: {method.name: frozen}
-  kmeans: {method.name: kmeans}
+  frozen: {search: views}
+  kmeans: {search: views, method.name: kmeans}
   fbcc-untuned: {}
   fbcc: {search: features}
   fbcc-heads-replay:
@@ -21,6 +21,7 @@ variants:
     method.name: cassle
     search:
       space:
+        views: {from: views}
         method.learning_rate: {log: [1e-4, 1e-2]}
         method.distillation: {log: [0.3, 10]}
         method.temperature: {log: [0.1, 1]}
@@ -29,8 +30,9 @@ variants:
     method.name: temi
     search:
       space:
+        views: {from: views}
         method.learning_rate: {log: [3e-4, 1e-2]}
         method.beta: {range: [0.55, 0.8]}
         method.momentum: [0.8, 0.9, 0.99]
         augment.neighbours: {log: [5, 60]}
-  ceiling-uses-labels: {method.name: ceiling}
+  ceiling-uses-labels: {search: views, method.name: ceiling, objective: global/acc}

@@ -163,7 +163,12 @@ class Assigner(nn.Module):
 
 
 def cluster_sample(method: Method, inputs: TaskInputs, sample: Tensor) -> Partition:
-    """Return the partition that best keeps neighbours together: the method's own, or one found on its features."""
+    """Return the partition that best keeps neighbours together: the method's own, or one found on its features.
+
+    A supervised method's is that of the labels.
+    """
+    if method.settings.supervised:
+        return Partition(sample, inputs.labels[sample] - sum(method.clusters[:-1]))
     described = [method.describe(chunk) for chunk in inputs.iter_chunks_at(sample)]
     spaces = [torch.cat(pieces) for pieces in zip(*(chunk.feature_spaces for chunk in described), strict=True)]
     proposals = [torch.cat(pieces) for pieces in zip(*(chunk.partitions for chunk in described), strict=True)]

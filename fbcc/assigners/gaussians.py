@@ -54,10 +54,7 @@ class SharedGaussians(Correctable):
     def cluster_task(
         self, method: Method, inputs: TaskInputs, known: Sequence[KnownCluster], rule: JoiningRule | None
     ) -> Partition:
-        sample = self._choose_sample(inputs)
-        if method.settings.supervised:
-            return Partition(sample, inputs.labels[sample] - sum(method.clusters[:-1]))
-        return cluster_sample(method, inputs, sample)
+        return cluster_sample(method, inputs, self._choose_sample(inputs))
 
     def _choose_sample(self, inputs: TaskInputs) -> Tensor:
         """Choose a sample that misses no rare class. Rows are cheap, so all of them are looked at."""

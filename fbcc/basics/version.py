@@ -13,7 +13,7 @@ from pathlib import Path
 
 from fbcc import roots
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 """The release. Raise it for each one: work resumes under a later release, but not under an edited copy of its own."""
 EARLIER_VERSION = "0.1.0"
 """The version given to every release that wrote format 1 or 2, because those did not record one."""

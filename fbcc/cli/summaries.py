@@ -29,12 +29,13 @@ def describe_search(summary: dict[str, Any]) -> str:
     trials, best = summary["trials"], summary["best"]
     states = ", ".join(f"{count} {state}" for state, count in Counter(trial["state"] for trial in trials).items())
     tables = [f"{table.title}\n{format_table(table.rows)}" for table in build_tables(summary)]
-    selected = "\n  ".join([f"Selected trial {best['trial']}:", *format_settings(trials[best["trial"]]["chosen"])])
+    selected = "\n  ".join([f"Selected trial {best['trial']}:", *format_settings(trials[best["trial"]]["shown"])])
     notes = "\n".join([*summary["outcome"][-2:], *summary["notes"]])
     files = f"Config: {best['path']}\nReport: {summary['report']}"
     if next_command := summary["next"].get("See why the winner won"):
         files += f"\nTo see why it won: {next_command}"
-    return "\n\n".join([f"{len(trials)} trials: {states}", *tables, notes, selected, files, best["sentence"]])
+    verdicts = "\n".join(judged["sentence"] for judged in (best, summary["floor"]) if judged)
+    return "\n\n".join([f"{len(trials)} trials: {states}", *tables, notes, selected, files, verdicts])
 
 
 def describe_study(summary: dict[str, Any]) -> str:
@@ -51,6 +52,8 @@ def describe_forecast(forecast: dict[str, Any]) -> str:
     if forecast["most_seconds"] > forecast["seconds"]:
         duration += f" (at most {format_duration(forecast['most_seconds'])})"
     cost = "" if forecast["cost"] is None else f", at a cost of {forecast['cost']:,.2f}"
+    if forecast["embedding_seconds"]:
+        rows.insert(0, ["embedding the images and any views", "to run", format_duration(forecast["embedding_seconds"])])
     return (
         f"{format_table([['run', 'state', 'time'], *rows])}\n\nWith {format_count(forecast['done'], 'run')} done, "
         f"expect {forecast['runs']} more, in {duration} and {format_megabytes(forecast['bytes'])}{cost}."

@@ -7,8 +7,9 @@ so it runs on any device without waiting for it. Images are float (N, C, S, S) i
 import math
 
 import torch
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, PositiveFloat
 from torch import Tensor
+from torch.nn.functional import affine_grid, grid_sample
 
 from fbcc.config.schema import Probability, Section
 
@@ -17,9 +18,12 @@ ASPECT_RATIO = 4 / 3
 JITTER_RANGES = (0.4, 0.4, 0.4, 0.1)  # brightness, contrast, saturation, hue
 _DRAWS = {"area": CROP_ATTEMPTS, "ratio": CROP_ATTEMPTS, "corner": 2, "amounts": 4, "order": 4, "coins": 3}
 DRAWS_PER_VIEW = sum(_DRAWS.values())
+DRAWS_PER_WARP = 2
 
 
-class AugmentSettings(Section):
+class Recipe(Section):
+    """The random changes that make a view of an image."""
+
     crop_area: float = Field(0.08, gt=0, le=1)
     """Smallest share of an image that a random crop keeps."""
     flip: Probability = 0.5
@@ -28,15 +32,54 @@ class AugmentSettings(Section):
     """Probability of colour jitter: brightness, contrast and saturation by up to 0.4, hue by up to 0.1."""
     greyscale: Probability = 0.2
     """Probability of dropping colour."""
+    rotate: float = Field(0.0, ge=0, le=180)
+    """Largest turn, in degrees."""
+    shear: float = Field(0.0, ge=0, le=1)
+    """Largest shear: how far a line of pixels slides sideways for each line that it lies from the middle."""
+
+    @property
+    def warps(self) -> bool:
+        return bool(self.rotate or self.shear)
+
+    @property
+    def draws_per_view(self) -> int:
+        """The random numbers that decide a view. Drawing any that it does not need would change seeded results."""
+        return DRAWS_PER_VIEW + DRAWS_PER_WARP if self.warps else DRAWS_PER_VIEW
+
+
+class AugmentSettings(Recipe):
+    views: int = Field(0, ge=0, le=64)
+    """On features, the number of [views](methods.md#views-on-features) of each training image that are embedded too."""
+    whiten: bool = False
+    """On features, shrink the directions in which an image's views differ. Without `views`, a sample gets one each."""
+    whiten_ridge: PositiveFloat = 1.0
+    """Whitening spares the directions in which views differ less than this many times the mean. Lower is stronger."""
     neighbours: NonNegativeInt = 20
     """On features, the second view is one of an image's nearest neighbours, up to this many. With 0 it is the image."""
     dropout: float = Field(0.1, ge=0, lt=1)
     """On features, the share of each view's values that are set to zero."""
 
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(**{name: getattr(self, name) for name in Recipe.model_fields})
 
-def strong_augment(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:
-    """Return one view of each image, decided by its row of uniform `draws` (N, DRAWS_PER_VIEW)."""
-    area, ratio, corner, amounts, order, coins = draws.split(list(_DRAWS.values()), dim=1)
+    @property
+    def embedded_views(self) -> tuple[Recipe, int] | None:
+        """What decides the views that a backbone has to embed, if there are any."""
+        return (self.recipe, self.views) if self.views_per_image else None
+
+    @property
+    def views_per_image(self) -> int:
+        """The views of an image that a method on rows needs, for training or only for whitening."""
+        return max(self.views, int(self.whiten))
+
+
+def strong_augment(images: Tensor, draws: Tensor, settings: Recipe) -> Tensor:
+    """Return one view of each image, decided by its row of uniform `draws` (N, `settings.draws_per_view`)."""
+    area, ratio, corner, amounts, order, coins = _split_draws(draws)
+    if settings.warps:
+        turn, slant = (2 * draws[:, DRAWS_PER_VIEW:] - 1).unbind(dim=1)
+        images = warp(images, turn * math.radians(settings.rotate), slant * settings.shear)
     boxes = crop_boxes(images.shape[-1], settings.crop_area, area, ratio, corner)
     views = resized_crop(images, boxes, flip=coins[:, 0] < settings.flip)
     if settings.jitter:
@@ -50,7 +93,7 @@ def strong_augment(images: Tensor, draws: Tensor, settings: AugmentSettings) -> 
 
 def weak_augment(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:
     """Pad each image with black, then crop it and perhaps flip it. The padding is 4, or less on images under 32."""
-    *_, corner, _, _, coins = draws.split(list(_DRAWS.values()), dim=1)
+    *_, corner, _, _, coins = _split_draws(draws)
     size = images.shape[-1]
     padding = min(4, size // 8)
     pixel = torch.arange(size, device=images.device)
@@ -63,11 +106,20 @@ def weak_augment(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Te
 
 def rotated_crop(images: Tensor, draws: Tensor, quarter_turns: Tensor) -> Tensor:
     """Crop two thirds of each image, resize that to the full size, and turn it."""
-    area, ratio, corner, *_ = draws.split(list(_DRAWS.values()), dim=1)
+    area, ratio, corner, *_ = _split_draws(draws)
     boxes = crop_boxes(images.shape[-1], 2 / 3, 0 * area, ratio, corner)
     crops = resized_crop(images, boxes, flip=torch.zeros_like(quarter_turns).bool())
     turned = torch.stack([crops.rot90(turns, (2, 3)) for turns in range(4)], dim=1)
     return turned[torch.arange(len(crops)), quarter_turns]
+
+
+def warp(images: Tensor, radians: Tensor, shears: Tensor) -> Tensor:
+    """Turn each image anticlockwise about its middle, and then shear it. The edge's pixels fill the corners."""
+    cos, sin, no_shift = radians.cos(), radians.sin(), torch.zeros_like(radians)
+    source_x = torch.stack([cos, shears * cos - sin, no_shift], dim=1)
+    source_y = torch.stack([sin, shears * sin + cos, no_shift], dim=1)
+    grid = affine_grid(torch.stack([source_x, source_y], dim=1), list(images.shape), align_corners=False)
+    return grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
 def crop_boxes(size: int, min_area: float, area: Tensor, ratio: Tensor, corner: Tensor) -> Tensor:
@@ -121,6 +173,10 @@ def colour_jitter(images: Tensor, changes: Tensor, order: Tensor) -> Tensor:
     for turn in (1, 2, 3):
         images = blend(images, blends[turn], turn > hue_turn)
     return images
+
+
+def _split_draws(draws: Tensor) -> tuple[Tensor, ...]:
+    return draws[:, :DRAWS_PER_VIEW].split(list(_DRAWS.values()), dim=1)
 
 
 def _shift_hue(images: Tensor, turns: Tensor) -> Tensor:

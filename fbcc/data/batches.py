@@ -124,8 +124,10 @@ class TaskInputs(ABC):
         seed: int,
         task: int,
         labels: np.ndarray | None = None,
+        view_rows: np.ndarray | None = None,
     ):
-        self.inputs, self.settings, self.device = inputs, settings, device
+        """`view_rows` has the (N, views, D) rows of the inputs' views, if they are rows and train on views."""
+        self.inputs, self.view_rows, self.settings, self.device = inputs, view_rows, settings, device
         self.labels = NO_LABELS.to(device) if labels is None else torch.tensor(labels, device=device)
         self.replayed = KeptImages().to(device)
         self.seed_key = (seed, task)
@@ -135,7 +137,8 @@ class TaskInputs(ABC):
     @classmethod
     def from_task(cls, task: Task, settings: AugmentSettings, device: torch.device, seed: int, number: int) -> Self:
         """Take from the stream's task, whose place in it is `number`, what this kind of input trains on."""
-        return cls(task.inputs, settings, device, seed, number, task.labels)
+        view_rows = task.views.rows if task.views and settings.views else None
+        return cls(task.inputs, settings, device, seed, number, task.labels, view_rows)
 
     @abstractmethod
     def draw_views(self, inputs: Tensor, indices: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:

@@ -20,6 +20,7 @@ from fbcc.data import embeddings
 from fbcc.data.columns import MISSING, encode, read_labels, read_splits, read_tasks
 from fbcc.data.entries import list_entries
 from fbcc.data.files import READERS, Columns, is_data_file, read_data_file
+from fbcc.data.given_views import GivenViews
 from fbcc.data.images.finding import find_images
 from fbcc.data.images.layouts import FileClasses, infer_classes, list_subfolders
 from fbcc.data.images.reading import read_images, to_pil_image
@@ -48,13 +49,15 @@ class RawDataset:
     """Each image's task, counted from 0, if the data says."""
     rows: np.ndarray | None = None
     """Each image's row in its own file, if that is not its index here."""
+    views: tuple[GivenViews, ...] = ()
+    """The views in each of its files, if it holds features."""
 
     def select(self, mask: np.ndarray) -> "RawDataset":
         """Return only some rows of an array."""
         rows = np.arange(len(mask)) if self.rows is None else self.rows
         tasks = None if self.tasks is None else self.tasks[mask]
         kept = np.asarray(self.inputs)[mask], self.labels[mask], self.classes, self.is_test[mask]
-        return RawDataset(*kept, self.shape, tasks, rows[mask])
+        return RawDataset(*kept, self.shape, tasks, rows[mask], self.views)
 
 
 def load_digits(path: Path | None, cache: Path) -> RawDataset:
@@ -144,7 +147,8 @@ def load_unlabelled_tasks(name: str, paths: list[Path], cache: Path) -> RawDatas
     inputs: Any = [part.inputs for part in parts]
     inputs = list(chain(*inputs)) if isinstance(first.inputs, list) else np.concatenate(inputs)
     is_test, rows = np.concatenate([part.is_test for part in parts]), np.concatenate(list(map(np.arange, sizes)))
-    return RawDataset(inputs, np.full(len(tasks), MISSING), [], is_test, first.shape, tasks, rows)
+    views = tuple(given for part in parts for given in part.views)
+    return RawDataset(inputs, np.full(len(tasks), MISSING), [], is_test, first.shape, tasks, rows, views)
 
 
 def _load_unlabelled(name: str, path: Path, cache: Path) -> RawDataset:
@@ -186,7 +190,8 @@ def _from_columns(given: Columns, source: str, cache: Path) -> RawDataset:
     if given.tasks is not None:
         tasks, task_names = encode(read_tasks(given.tasks, count, f"`task` of {source}"), naturally=True)
         log.info("`task` names %s: %s", format_count(len(task_names), "task"), abbreviate_list(task_names))
-    return RawDataset(inputs, *encode(names), is_test, shape, tasks)
+    views = (GivenViews(source, given.views, (count, shape.width)),) if isinstance(shape, RowShape) else ()
+    return RawDataset(inputs, *encode(names), is_test, shape, tasks, views=views)
 
 
 def _read_inputs(entries: Any, source: str, cache: Path) -> tuple[np.ndarray | list[Path], InputShape]:

@@ -37,7 +37,7 @@ class Embedder:
         keys = [digest_image(image) for image in images]
         missing = {key: image for key, image in zip(keys, images, strict=True) if key not in cache}
         features = partial(self.backbone.features, fast=self.fast)
-        batches = mapper(features, _stack_batches(list(missing.values()))) if missing else ()
+        batches = mapper(features, stack_batches(list(missing.values()))) if missing else ()
         computed = dict(zip(missing, (row for batch in batches for row in batch), strict=True))
         if (len(cache) + len(computed)) * self.backbone.width < MOST_CACHED_VALUES:
             cache.update(computed)
@@ -53,7 +53,7 @@ def map_here(device: torch.device) -> Mapper:
     return lambda function, batches: (function(batch, device) for batch in batches)
 
 
-def _stack_batches(images: list[np.ndarray]) -> Iterator[np.ndarray]:
+def stack_batches(images: list[np.ndarray]) -> Iterator[np.ndarray]:
     length = choose_chunk_size(images[0].shape)
     for start in range(0, len(images), length):
         yield np.stack(images[start : start + length])

@@ -35,6 +35,7 @@ class Columns(NamedTuple):
     labels: Any = None
     split: Any = None
     tasks: Any = None
+    views: Any = None
 
 
 def is_data_file(source: object) -> bool:
@@ -54,6 +55,7 @@ def read_data_file(file: Path) -> Columns:
                 "Call its features `embeddings`, its images `images`, or its images' files `path`"
             )
         found["inputs"] = matrices[0]
+    found["views"] = "views" if "views" in arrays else None
     if unused := [name for name in arrays if name not in found.values()]:
         log.info("These parts of %s are not used: %s", file.name, abbreviate_list(unused))
     columns = Columns(**{role: arrays[name] for role, name in found.items() if name is not None})

@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 
 from fbcc.clustering.neighbours import shrink_to_thumbnails
-from fbcc.data.augment import DRAWS_PER_VIEW, AugmentSettings, strong_augment
+from fbcc.data.augment import AugmentSettings, strong_augment
 from fbcc.data.batches import PROBE_COUNT, TaskInputs, repeat_for_views
 from fbcc.data.inputs import scale_inputs
 
 
 class TaskPixels(TaskInputs):
     def draw_views(self, inputs: Tensor, indices: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        draws = torch.rand(2, len(inputs), DRAWS_PER_VIEW, generator=generator, device=generator.device)
+        draws = torch.rand(2, len(inputs), self.settings.draws_per_view, generator=generator, device=generator.device)
         return repeat_for_views(inputs), draws
 
     @staticmethod

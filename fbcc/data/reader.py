@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from fbcc.data import copies, embeddings
+from fbcc.data.augment import AugmentSettings
 from fbcc.data.datasets import RawDataset, load_dataset, load_unlabelled_tasks
 from fbcc.data.embedder import digest_image
 from fbcc.data.images import archives
@@ -18,8 +19,9 @@ from fbcc.data.images.cache import decode_to_disk
 from fbcc.data.images.shape import Shape, to_square
 from fbcc.data.inputs import InputShape, RowShape
 from fbcc.data.settings import DataSettings
-from fbcc.data.stream import ImageIds
+from fbcc.data.stream import ImageIds, IndexedStream, Stream, Task
 from fbcc.data.table import Table
+from fbcc.data.views import Views
 
 UNREAD, DAMAGED = -2, -1
 """What stands for the position of an image that is not in the table."""
@@ -80,6 +82,25 @@ class DatasetReader:
                 block = np.asarray(self.source.inputs)[self._indices[number]]
             self._sketches.append(copies.sketch(block) if len(block) else np.zeros((0, copies.SKETCH_WIDTH), "f4"))
         return self._sketches.take(positions)
+
+    def add_given_views(self, stream: Stream, settings: AugmentSettings) -> IndexedStream:
+        """Return a stream of positions among the user's rows, with the views that their files hold."""
+        source, table = self.source, Table()
+        assert isinstance(self.shape, RowShape) and source.rows is not None
+        offset, file_rows, index_by_position = self.shape.offset, source.rows, np.concatenate(self._indices)
+        files = np.asarray(source.tasks) if len(source.views) > 1 else np.zeros_like(file_rows)
+
+        def read_views(task: Task) -> Views:
+            indices = index_by_position[task.inputs]
+            positions = np.zeros((len(indices), settings.views_per_image), np.int64)
+            for file in np.unique(files[indices]):
+                in_file = files[indices] == file
+                rows = self.table.take(task.inputs[in_file])
+                views = source.views[file].read(file_rows[indices[in_file]], rows, settings, offset)
+                positions[in_file] = table.append(np.concatenate(views)).reshape(len(rows), -1)
+            return Views(np.arange(len(indices)), positions)
+
+        return IndexedStream(stream.with_views(read_views), self.table, views=table)
 
     def digest_stored(self, index: int) -> bytes:
         """Return a digest of an image as it is stored, whatever shape it is read in. It is not decoded."""

@@ -1,4 +1,7 @@
-"""A task that holds rows. A row cannot be cropped or recoloured, so its second view is a near neighbour."""
+"""A task that holds rows. A row cannot be cropped or recoloured, so its two views are itself and a near neighbour.
+
+With `augment.views`, either may be replaced by the row of one of its image's augmented copies.
+"""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -41,9 +44,16 @@ class TaskRows(TaskInputs):
 
     def draw_views(self, inputs: Tensor, indices: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         ranks = torch.randint(self.neighbours.shape[1], (len(inputs),), generator=generator, device=self.device)
-        neighbours = self.take(self.neighbours[indices.cpu(), ranks.cpu()])
-        draws = torch.rand(2, *inputs.shape, generator=generator, device=self.device)
-        return torch.stack([inputs, neighbours]), draws
+        neighbours = self.neighbours[indices.cpu(), ranks.cpu()]
+        sources = torch.stack([inputs, self.take(neighbours)])
+        draws = torch.rand(sources.shape, generator=generator, device=self.device)
+        if self.view_rows is None:
+            return sources, draws
+        count = self.view_rows.shape[1]
+        numbers = torch.randint(count + 1, sources.shape[:2], generator=generator, device=self.device)
+        images = torch.stack([indices.cpu(), neighbours])
+        augmented = torch.from_numpy(self.view_rows[images.numpy(), numbers.cpu().numpy() % count]).to(self.device)
+        return torch.where(numbers[..., None] == count, sources, augmented), draws  # The last is the image itself.
 
     @staticmethod
     def make_views(sources: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:

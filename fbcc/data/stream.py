@@ -12,6 +12,7 @@ import torch
 from fbcc.clustering.neighbours import shrink_to_thumbnails
 from fbcc.data.inputs import InputShape, iter_chunks
 from fbcc.data.table import Table
+from fbcc.data.views import Views
 
 
 class ImageIds(NamedTuple):
@@ -64,6 +65,8 @@ class Task:
     """The names of this task's labels, in a supervised stream."""
     recurrence: Recurrence | None = None
     """The mark of recurring kinds. With it, `clusters` is only for scoring, and counts the classes that are scored."""
+    views: Views | None = None
+    """The views of the training inputs, if those are rows and the settings ask for any."""
 
     @property
     def scored_tasks(self) -> tuple["Task", ...]:
@@ -84,7 +87,8 @@ class Stream:
 
     @cached_property
     def fingerprint(self) -> str:
-        return _compute_fingerprint(self, self.tasks[0].inputs.shape[1:], lambda inputs: [inputs])
+        views = (task.views for task in self.tasks)
+        return _compute_fingerprint(self, self.tasks[0].inputs.shape[1:], lambda inputs: [inputs], views)
 
     def join_tasks(self) -> "Stream":
         """Return the stream as one task, for a method that learns offline."""
@@ -102,6 +106,9 @@ class Stream:
         samples = [sample for task in scored_tasks for sample in (task.scored, task.reserved) if sample]
         arrays = [*(task.inputs for task in self.tasks), *(sample.inputs for sample in samples)]
         return list({id(array): array for array in arrays}.values())
+
+    def with_views(self, find_views: Callable[[Task], Views | None]) -> "Stream":
+        return replace(self, tasks=[replace(task, views=find_views(task)) for task in self.tasks])
 
     def map_inputs(
         self,
@@ -140,19 +147,32 @@ class IndexedStream:
     inputs: Table
     thumbnails: Table | None = None
     """The thumbnail at each position, if a backbone made the inputs."""
+    views: Table | None = None
+    """The table in which the tasks' views have their positions."""
 
     @cached_property
     def fingerprint(self) -> str:
         """The fingerprint of the loaded stream."""
         table = self.inputs
-        return _compute_fingerprint(self.positions, table.dimensions, lambda positions: (table[at] for at in positions))
+        views = (self._load_views(task) for task in self.positions.tasks)
+        return _compute_fingerprint(
+            self.positions, table.dimensions, lambda positions: (table[at] for at in positions), views
+        )
 
     def map_tables(self, function: Callable[[Table], Table]) -> "IndexedStream":
-        thumbnails = None if self.thumbnails is None else function(self.thumbnails)
-        return IndexedStream(self.positions, function(self.inputs), thumbnails)
+        thumbnails, views = (None if table is None else function(table) for table in (self.thumbnails, self.views))
+        return IndexedStream(self.positions, function(self.inputs), thumbnails, views)
 
     def load(self) -> Stream:
-        return self.positions.map_inputs(self.inputs.take, self.thumbnails.take if self.thumbnails else None)
+        stream = self.positions.with_views(self._load_views)
+        return stream.map_inputs(self.inputs.take, self.thumbnails.take if self.thumbnails else None)
+
+    def _load_views(self, task: Task) -> Views | None:
+        if not (task.views and self.views):
+            return None
+        positions = task.views.rows
+        rows = self.views.take(positions.ravel())
+        return task.views._replace(rows=rows.reshape(positions.shape + rows.shape[1:]))
 
 
 def compute_thumbnails(pixels: np.ndarray) -> np.ndarray:
@@ -160,7 +180,10 @@ def compute_thumbnails(pixels: np.ndarray) -> np.ndarray:
 
 
 def _compute_fingerprint(
-    stream: Stream, dimensions: tuple[int, ...], read: Callable[[np.ndarray], Iterable[np.ndarray]]
+    stream: Stream,
+    dimensions: tuple[int, ...],
+    read: Callable[[np.ndarray], Iterable[np.ndarray]],
+    views_by_task: Iterable[Views | None],
 ) -> str:
     """Digest a stream's inputs, labels and split, wherever its files lie. Runs store this, so it must never change.
 
@@ -175,4 +198,6 @@ def _compute_fingerprint(
                 digest.update(np.ascontiguousarray(piece).data)
             if sample.labels is not None:
                 digest.update(np.ascontiguousarray(sample.labels).data)
+    for views in filter(None, views_by_task):
+        digest.update(np.ascontiguousarray(views.rows).data)
     return digest.hexdigest()[:16]

@@ -17,7 +17,6 @@ from fbcc.data.stream import Sample, Task
 from fbcc.evaluation.metrics import mark_correct
 from fbcc.evaluation.predictions import encode
 from fbcc.evaluation.scorer import Assignment, Scorer, ScoreRow
-from fbcc.methods.base import Method
 from fbcc.model.model import Model
 
 COLLAPSED_BELOW = 0.1  # of an even share of a task's images
@@ -67,7 +66,7 @@ def evaluate(
             evaluation["rows"] |= {subset + assigner + protocol: row for protocol, row in rows.items()}
         if spectral and scorer.labels:
             pairs = zip(samples, cluster_counts, strict=True)
-            clusters = [_cluster_spectrally(model.method, sample, count, device) for sample, count in pairs]
+            clusters = [_cluster_spectrally(model, sample, count, device) for sample, count in pairs]
             evaluation["rows"][f"{subset}spectral"] = scorer.score_within_tasks(clusters)
         if is_last:
             numbers = torch.tensor([cluster.number for cluster in model.table.clusters], device=device)[column_order]
@@ -78,7 +77,7 @@ def evaluate(
 
     newest = tasks[-1].scored
     if newest.labels is not None:
-        for name, assignment in _assign(model.method.score_by_network, newest, slice(None), device).items():
+        for name, assignment in _assign(model.score_by_network, newest, slice(None), device).items():
             evaluation["newest_task"][name] = float(mark_correct(assignment.task_known, newest.labels).mean())
     return evaluation
 
@@ -92,8 +91,8 @@ def _order_clusters_by_task(model: Model, tasks: Sequence[Task], device: torch.d
     return torch.tensor(linear_sum_assignment(counts, maximize=True)[1], device=device)
 
 
-def _cluster_spectrally(method: Method, sample: Sample, clusters: int, device: torch.device) -> np.ndarray:
-    features = torch.cat([method.embed(images).cpu() for images in iter_chunks(sample.inputs, device)])
+def _cluster_spectrally(model: Model, sample: Sample, clusters: int, device: torch.device) -> np.ndarray:
+    features = torch.cat([model.embed(images).cpu() for images in iter_chunks(sample.inputs, device)])
     # Files arrive class by class, and among equally near neighbours the order would decide.
     order = torch.randperm(len(features), generator=seeds.generator(0, "spectral"))
     assigned = spectral_partition(nearest_neighbours(features[order]), clusters, seed=0)[order.argsort()].tolist()

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from fbcc.basics.wording import format_count
 from fbcc.experiments import timing
 from fbcc.experiments.timing import RunCost, TaskCost
-from fbcc.networks.teachers import TeacherSettings
 from fbcc.runs.key import RunKey
 from fbcc.runs.run import Run
 from fbcc.runs.streams import Streams
@@ -48,14 +47,14 @@ def forecast(
 ) -> dict[str, Any]:
     """Return what `--dry-run --json` prints. `price` is for an hour of all the machines together."""
     waiting = [expected for expected in runs if not expected.done]
-    count = seconds = most = size = 0.0
+    count = seconds = most = size = embedding_seconds = 0.0
     listed = {expected.run.folder: {"name": expected.run.title, "state": "done", "seconds": 0.0} for expected in runs}
     if waiting:
         costs, placement, at_once = _time_runs(waiting, streams, scale, alone)
         unit, tracked = _time_import(), waiting[0].run.config.tracking.enabled
         trained_on_workers = placement.workers > (0 if alone else 1)
         shared: dict[str, float] = {}
-        embedding: dict[TeacherSettings, float] = {}
+        embedding: dict[Hashable, float] = {}
         start = unit * (START + RAY * bool(placement.workers) + TRACKING * tracked + REPORT * (not alone))
         spent = defaultdict[Allowance | None, float](lambda: start)
         for run, chance, _, within in waiting:
@@ -72,15 +71,17 @@ def forecast(
             size += chance * cost.tasks[-1].size * (checkpoints.MAX_KEPT + copies_of_the_model)
             if run.config.teacher not in embedding:  # Runs that lie together share its file.
                 size += cost.backbone_size * (1 + tracked)
-            embedding[run.config.teacher] = max(cost.seconds_to_embed, embedding.get(run.config.teacher, 0))
+            embedding |= {rows: max(needed, embedding.get(rows, 0)) for rows, needed in cost.embedding.items()}
         size += min(sum(shared.values()), scale.prefix_cache_gb * 1e9)
-        start += sum(embedding.values()) / at_once
+        embedding_seconds = sum(embedding.values()) / at_once
+        start += embedding_seconds
         seconds, most = (start + work / min(at_once, len(waiting)) for work in (seconds, most))
     return {
         "runs": round(count),
         "done": len(runs) - len(waiting),
         "seconds": seconds,
         "most_seconds": most,
+        "embedding_seconds": embedding_seconds,
         "bytes": round(size),
         "cost": None if price is None else price * seconds / 3600,
         "plan": list(listed.values()),

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, count, islice
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from fbcc.config import plugins
 from fbcc.config.plugins import Plugin
 from fbcc.data.inputs import choose_chunk_size
 from fbcc.data.stream import Stream
+from fbcc.data.views import count_viewed
 from fbcc.evaluation.protocols import evaluate
 from fbcc.model.model import Model
 from fbcc.networks.backbone import Backbone
@@ -39,8 +40,8 @@ class TaskCost(NamedTuple):
 
 class RunCost(NamedTuple):
     tasks: list[TaskCost]
-    seconds_to_embed: float = 0
-    """The time to embed all the run's images. A command does that once, however many runs share them."""
+    embedding: Mapping[Hashable, float] = {}
+    """The time to embed the run's images, and each set of views. A command does each once, for all its runs."""
     backbone_size: float = 0
     """The backbone's bytes. The model holds it, and no checkpoint does."""
 
@@ -50,7 +51,8 @@ def classify_cost(config: Config) -> str:
     data = config.data.model_dump_json(exclude={"draw"})
     settings = RunKey.from_config(config).settings
     costly = {key: value for key, value in settings.items() if not key.endswith(("seed", "draw", "epochs"))}
-    return repr([data, {key: bool(value) if isinstance(value, float) else value for key, value in costly.items()}])
+    costly = {key: bool(value) if isinstance(value, float) else value for key, value in costly.items()}
+    return repr([data, costly, config.augment.embedded_views])
 
 
 def measure_all(
@@ -73,16 +75,20 @@ def _measure_run(config: Config, stream: Stream, training: torch.device, embeddi
     tasks = _time_tasks(model, config, stream, training)
     if not model.backbone:
         return RunCost(tasks)
-    return RunCost(tasks, _time_embedding(model.backbone, stream, embedding), model.backbone.bytes)
+    return RunCost(tasks, _time_embedding(model.backbone, config, stream, embedding), model.backbone.bytes)
 
 
-def _time_embedding(backbone: Backbone, stream: Stream, device: torch.device) -> float:
+def _time_embedding(backbone: Backbone, config: Config, stream: Stream, device: torch.device) -> dict[Hashable, float]:
     batch = stream.tasks[0].inputs[: choose_chunk_size(stream.shape.dimensions)]
     backbone.features(batch, device)
     started = time.perf_counter()
     backbone.features(batch, device)
     seconds_per_image = (time.perf_counter() - started) / len(batch)
-    return seconds_per_image * sum(len(inputs) for inputs in stream.list_arrays())
+    teacher, augment = config.teacher, config.augment
+    images: dict[Hashable, int] = {teacher: sum(len(inputs) for inputs in stream.list_arrays())}
+    viewed = count_viewed(sum(len(task.inputs) for task in stream.tasks), augment)
+    images |= {(teacher, augment.recipe, number): viewed for number in range(augment.views_per_image)}
+    return {rows: seconds_per_image * count for rows, count in images.items()}
 
 
 def _time_tasks(model: Model, config: Config, stream: Stream, device: torch.device) -> list[TaskCost]:
@@ -95,7 +101,8 @@ def _time_tasks(model: Model, config: Config, stream: Stream, device: torch.devi
         model.start_task(model.move_to(device).choose_cluster_count(sample))
         if number not in (1, 2, last):
             continue
-        step = _time_step(TaskTrainer(model, task, device))
+        whole = subsample_task(task, model, len(task.inputs)) if model.backbone else task  # Its pixels become rows.
+        step = _time_step(TaskTrainer(model, whole, device))
         started = time.perf_counter()
         TaskTrainer(model, sample, device).finish()
         evaluate(model, samples[:number], device, spectral=config.scoring.spectral)

@@ -17,8 +17,17 @@ class PixelsSettings(MethodSettings):
     name: Literal["pixels"] = "pixels"
 
 
+class PixelsCeilingSettings(MethodSettings):
+    """The Gaussians of `pixels`, fitted to the true classes. A network that trains may well beat them."""
+
+    supervised = True
+    default_assigner = "experts"
+
+    name: Literal["pixels-ceiling"] = "pixels-ceiling"
+
+
 class Pixels(Method):
-    def __init__(self, settings: PixelsSettings, setup: Setup):
+    def __init__(self, settings: MethodSettings, setup: Setup):
         super().__init__(settings, setup)
         channels = setup.image_shape.channels
         side = min(setup.image_shape.size, LARGEST_SIDE)

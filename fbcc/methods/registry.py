@@ -42,6 +42,7 @@ _METHODS: dict[type[MethodSettings], type[Method]] = {
     baseline_plus.BaselinePlusSettings: baseline_plus.BaselinePlus,
     temi.TEMISettings: temi.TEMI,
     identity.CeilingSettings: identity.Identity,
+    pixels.PixelsCeilingSettings: pixels.Pixels,
     fnc2.FNC2Settings: fnc2.FNC2,
     co2l.Co2LSettings: co2l.Co2L,
     cila.CILASettings: cila.CILA,

@@ -53,7 +53,7 @@ def _score_made_up_inputs(model: Model) -> np.ndarray:
         return np.zeros(0)
     made_up = np.random.RandomState(0).uniform(size=(2, *model.method.setup.shape.dimensions))
     was_training = model.training
-    scores = model.eval().assigner(model.method, torch.tensor(made_up, dtype=torch.float32, device=model.device))
+    scores = model.eval().score_parts(torch.tensor(made_up, dtype=torch.float32, device=model.device))
     model.train(was_training)
     values = scores.log_scores[:, parts].double().cpu().numpy()
     return np.where(np.abs(values) < 1e20, values, 0)  # A part without images scores next to minus infinity.

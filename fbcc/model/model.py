@@ -1,4 +1,4 @@
-"""pixels -> [backbone] -> inputs -> method -> features -> assigner -> parts -> cluster table -> clusters."""
+"""pixels -> [backbone] -> inputs -> [whitening] -> method -> features -> assigner -> parts -> table -> clusters."""
 
 import secrets
 from collections import Counter
@@ -14,6 +14,7 @@ from fbcc.assigners.base import Assigner, Part, Scores
 from fbcc.assigners.recurring import place_parts
 from fbcc.assigners.registry import ASSIGNERS
 from fbcc.basics import seeds
+from fbcc.basics.errors import BadInput
 from fbcc.clustering.joining import JoiningRule
 from fbcc.data.batches import KeptImages, TaskInputs
 from fbcc.data.embedder import Embedder
@@ -30,8 +31,9 @@ from fbcc.networks import precision
 from fbcc.networks.backbone import Backbone
 from fbcc.networks.pretrained import fetch_weights
 from fbcc.networks.shortcuts import convert_to_channels_last
-from fbcc.networks.sizes import count_stored_bytes
+from fbcc.networks.sizes import count_stored_bytes, count_stored_values
 from fbcc.networks.weights import Tensors
+from fbcc.networks.whitening import Whitening
 from fbcc.storage.records import Record
 
 
@@ -54,6 +56,9 @@ class Model(nn.Module):
         self.history: list[Change] = []
         self.origin: str | None = None  # Tells one model from another, whatever is done to either.
         setup = Setup(settings.teacher, RowShape(backbone.width) if backbone else shape, settings.seed)
+        if settings.augment.views_per_image and not setup.on_rows:
+            raise BadInput("augment.views and augment.whiten need features, as in the preset features")
+        self.whitening = Whitening(setup.row_width) if settings.augment.whiten else nn.Identity()
         assigner_name, *beside_names = settings.method.assigners[: None if scored and settings.scoring.beside else 1]
         with seeds.seeded(settings.seed, "model"):  # For a plug-in that does not seed itself.
             self.method = build_method(settings.method, setup)
@@ -98,16 +103,25 @@ class Model(nn.Module):
         return self
 
     def prepare_inputs(self, arrays: np.ndarray) -> np.ndarray:
-        """Return the method's inputs for a user's pixels or embeddings."""
+        """Return the model's inputs for a user's pixels or embeddings."""
         return Embedder(self.backbone)(arrays, self.device) if self.backbone else arrays
 
     def forward(self, inputs: Tensor, assigner: Callable[..., Scores] | None = None) -> Scores:
         """Return the (B, clusters) scores by the model's own assigner, or by one of those `beside` it."""
-        by_part: Scores = (assigner or self.assigner)(self.method, inputs)
+        by_part = self.score_parts(inputs, assigner)
         return Scores(
             self._reduce_to_clusters(by_part.log_scores, torch.logsumexp) / self.table.temperature,
             None if by_part.remoteness is None else self._reduce_to_clusters(by_part.remoteness, torch.amin),
         )
+
+    def score_parts(self, inputs: Tensor, assigner: Callable[..., Scores] | None = None) -> Scores:
+        return (assigner or self.assigner)(self.method, self.whitening(inputs))
+
+    def embed(self, inputs: Tensor) -> Tensor:
+        return self.method.embed(self.whitening(inputs))
+
+    def score_by_network(self, inputs: Tensor) -> dict[str, Tensor]:
+        return self.method.score_by_network(self.whitening(inputs))
 
     def _reduce_to_clusters(self, by_part: Tensor, reduce: Callable[[Tensor, int], Tensor]) -> Tensor:
         by_cluster = by_part[:, [cluster.parts[0] for cluster in self.table.clusters]]
@@ -117,8 +131,19 @@ class Model(nn.Module):
         return by_cluster
 
     def task_inputs(self, task: Task, number: int) -> TaskInputs:
+        """Return a task as the method takes it. The first task fits any whitening, which must then never move."""
+        if isinstance(self.whitening, Whitening):
+            if number == 1:
+                assert task.views
+                rows = torch.tensor(task.inputs[task.views.indices], device=self.device)
+                self.whitening.fit(rows, rows.new_tensor(task.views.rows), self.settings.augment.whiten_ridge)
+            whitened_views = task.views and task.views._replace(rows=self._whiten(task.views.rows))
+            task = replace(task, inputs=self._whiten(task.inputs), views=whitened_views)
         inputs_class = choose_inputs_class(self.method.setup.shape)
         return inputs_class.from_task(task, self.settings.augment, self.device, self.settings.seed, number)
+
+    def _whiten(self, rows: np.ndarray) -> np.ndarray:
+        return self.whitening(torch.tensor(rows, device=self.device)).cpu().numpy()
 
     @torch.no_grad()
     def choose_cluster_count(self, task: Task) -> int:
@@ -240,13 +265,15 @@ class Model(nn.Module):
         counts.update(self.assigner.count_parameters_by_role())
         if self.backbone:
             counts["teacher"] += self.backbone.parameter_count
+        if self.settings.augment.whiten:
+            counts["whitening"] = count_stored_values(self.whitening)
         return {**counts, "total": counts.total()}
 
     def measure_storage(self) -> dict[str, int]:
         """Count the images that the model keeps, in all and by use, and the bytes of all that it holds, with those."""
         images = len(self.method.get_kept_images().images)
         backbone_bytes = self.backbone.bytes if self.backbone else 0
-        size = count_stored_bytes(self.method) + count_stored_bytes(self.assigner) + backbone_bytes
+        size = sum(map(count_stored_bytes, (self.whitening, self.method, self.assigner))) + backbone_bytes
         uses = {use: min(limit, images) for use, limit in self.settings.method.count_images_by_use().items()}
         return {"images": images, "bytes": size} | uses
 

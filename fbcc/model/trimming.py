@@ -39,8 +39,8 @@ def _list_unread_buffers(model: Model) -> list[Tensor]:
     made_up = np.random.RandomState(0).uniform(size=(MADE_UP_INPUTS, *model.method.setup.shape.dimensions))
     inputs = torch.tensor(made_up, dtype=torch.float32, device=model.device)
     with _ReadRecorder() as recorder:
-        model.assigner(model.method, inputs)
-        model.method.embed(inputs)
+        model.score_parts(inputs)
+        model.embed(inputs)
     holders = [
         module for module in model.modules() if module is model.method or not [*module.parameters(recurse=False)]
     ]

@@ -132,7 +132,7 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
         features = []
         for _, batch in read_batches(list_entries(X), model.shape, skip_damaged=False):
             for chunk in iter_chunks(model.prepare_inputs(batch), model.device):
-                features.append(model.method.embed(chunk).cpu())
+                features.append(model.embed(chunk).cpu())
         return torch.cat(features).numpy()
 
     def score(self, X: Images, y: Any = None) -> float:

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import torch
 
+from fbcc.basics import seeds
 from fbcc.basics.errors import Diverged
 from fbcc.config import plugins
 from fbcc.config.schema import Section
 from fbcc.data.stream import Sample, Stream, Task
+from fbcc.data.views import Views
 from fbcc.evaluation import results
 from fbcc.model.model import Model
 from fbcc.runs.config import Config
@@ -83,14 +85,26 @@ def subsample_task(task: Task, model: Model, count: int = REHEARSAL_IMAGES) -> T
         return np.random.default_rng(0).standard_normal((min(limit, len(inputs)), model.backbone.width), np.float32)
 
     training_count = max(count, task.clusters)
+    inputs = subsample_inputs(task.inputs, training_count)
     return replace(
         task,
-        inputs=subsample_inputs(task.inputs, training_count),
+        inputs=inputs,
+        views=_make_up_views(inputs, model),
         labels=subsample(task.labels, training_count),
         scored=Sample(subsample_inputs(task.scored.inputs, count), subsample(task.scored.labels, count)),
         reserved=None,
         joined=tuple(subsample_task(other, model, count) for other in task.joined),
     )
+
+
+def _make_up_views(rows: np.ndarray, model: Model) -> Views | None:
+    """Return noisy copies of the rows. A backbone's recipe seeds the noise, so that its settings count as read."""
+    augment = model.settings.augment
+    if not (model.method.setup.on_rows and augment.views_per_image):
+        return None
+    rng = np.random.default_rng(seeds.derive(repr(augment.recipe)) if model.backbone else 0)
+    noise = rng.standard_normal((len(rows), augment.views_per_image, rows.shape[1]), np.float32)
+    return Views(np.arange(len(rows)), rows[:, None] + rows.std() * noise)
 
 
 def _record_reads(section: S, read_keys: set[str], prefix: str = "") -> S:

@@ -57,17 +57,20 @@ class Streams:
 
     def index(self, config: Config) -> IndexedStream:
         """Return a run's stream as positions among the data set's images."""
-        method = config.method
-        name = f"{method.offline} {method.supervised} {config.data.model_dump_json()}", self.screen
+        method, augment = config.method, config.augment
+        given_views = augment.views_per_image if self._holds_rows(config.data) else 0
+        name = f"{method.offline} {method.supervised} {given_views} {config.data.model_dump_json()}", self.screen
+        if self._holds_rows(config.data) and not method.takes_rows:
+            raise BadInput(f"{method.name} needs images, and this data holds embeddings")
         if name not in self._streams:
             if method.supervised and not config.data.holdout:
                 log.warning("data.holdout=0: %s is scored on the images whose labels it was given", method.name)
             stream, reader = self.cut(config.data, supervised=method.supervised)
             if method.offline and any(task.recurrence for task in stream.tasks):
                 raise BadInput(f"{method.name} needs each task's classes to be new, and here they recur")
-            if isinstance(reader.shape, RowShape) and not method.takes_rows:
-                raise BadInput(f"{method.name} needs images, and this data holds embeddings")
-            self._streams[name] = IndexedStream(stream.join_tasks() if method.offline else stream, reader.table)
+            stream = stream.join_tasks() if method.offline else stream
+            indexed = reader.add_given_views(stream, augment) if given_views else IndexedStream(stream, reader.table)
+            self._streams[name] = indexed
         return self._streams[name]
 
     def cut(self, data: DataSettings, *, supervised: bool = False) -> tuple[Stream, DatasetReader]:
@@ -88,7 +91,7 @@ class Streams:
         if backbone.digest not in self._features:
             log.info("Embedding the images with the frozen teacher")
         features = self._features.setdefault(backbone.digest, FeatureTable())
-        return features.index(stream.positions, self._open(config.data), backbone, mapper), backbone
+        return features.index(stream.positions, self._open(config.data), backbone, config.augment, mapper), backbone
 
     def make_key(self, config: Config, *, drawn: bool = False, more: Iterable[Plugin] = ()) -> RunKey:
         """Return a run's key. If its data is `drawn` afresh for each seed, the key covers all that can be drawn."""
@@ -101,13 +104,16 @@ class Streams:
 
     def gives_rows(self, config: Config) -> bool:
         """Return whether a run's method takes rows, from a backbone or from the user."""
-        return config.has_backbone or isinstance(self._open(config.data).shape, RowShape)
+        return config.has_backbone or self._holds_rows(config.data)
 
     def preview(self, config: Config) -> Preview:
         name = config.model_dump_json()
         if name not in self._previews:
             self._previews[name] = preview(config, self.load(config))
         return self._previews[name]
+
+    def _holds_rows(self, data: DataSettings) -> bool:
+        return isinstance(self._open(data).shape, RowShape)
 
     def _open(self, data: DataSettings) -> DatasetReader:
         name = f"{data.labelled} {data.model_dump_json(include=READING)}"

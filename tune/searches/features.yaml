@@ -3,6 +3,8 @@ base: features
 trials: 30
 select: {top: 2, seeds: 5, rounds: 3}
 space:
+  views: {from: views}
+  train.epochs: [12, 30]
   method.students: {range: [2, 5]}
   method.student: [tiny, small, medium, low_rank, gated, linear]
   method.weights.distillation: {log: [0.1, 3]}

@@ -104,7 +104,7 @@ def learn_in_place(model: Model, examples: Sequence[Example]) -> list[int]:
     targets = [_find_or_add_cluster(model, example.correction.name).number for example in examples]
     inputs = torch.tensor(np.stack([example.input for example in examples]), device=model.device)
     fitted_parts = [number for number, part in enumerate(model.assigner.parts) if not part.is_correction]
-    part_scores = apply_in_chunks(lambda chunk: model.assigner(model.method, chunk).log_scores, inputs)
+    part_scores = apply_in_chunks(lambda chunk: model.score_parts(chunk).log_scores, inputs)
     nearest = [fitted_parts[choice] for choice in part_scores[:, fitted_parts].argmax(dim=1).tolist()]
     like_examples = defaultdict(list)
     for row, number in enumerate(targets):
@@ -115,7 +115,7 @@ def learn_in_place(model: Model, examples: Sequence[Example]) -> list[int]:
         if target_parts:
             towards = target_parts[int(part_scores[rows][:, target_parts].sum(dim=0).argmax())]
         # Borderline images show nothing new about a cluster, and a part for them would take its neighbour's images.
-        is_borderline = target_parts and _require_correctable(model).are_typical(inputs[rows], towards)
+        is_borderline = target_parts and _require_correctable(model).are_typical(model.whitening(inputs[rows]), towards)
         parts[rows] = towards if is_borderline else _add_part(model, number, inputs[rows], towards, closely=False)
 
     for row in _find_misassigned(model, inputs, targets):
@@ -141,7 +141,7 @@ def _require_correctable(model: Model) -> Correctable:
 
 
 def _add_part(model: Model, number: int, inputs: Tensor, towards: int, *, closely: bool) -> int:
-    part = _require_correctable(model).add_correction(model.method, inputs, towards, closely=closely)
+    part = _require_correctable(model).add_correction(model.method, model.whitening(inputs), towards, closely=closely)
     cluster = operations.resolve(model.table, number)
     model.table = model.table.with_cluster(replace(cluster, parts=(*cluster.parts, part)))
     return part

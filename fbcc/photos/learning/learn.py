@@ -5,7 +5,7 @@ import math
 import os
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ from fbcc.photos.batch_inference import map_entries
 from fbcc.photos.embedding_cache import open_embedder
 from fbcc.photos.learning import repeated_tasks, settings
 from fbcc.photos.learning.training import train_task
+from fbcc.photos.learning.views import read_views
 from fbcc.runs.config import Config
 from fbcc.runtime.placement import place
 from fbcc.storage.workspace import Workspace
@@ -59,7 +60,7 @@ class LearnResult(NamedTuple):
     readable: list[int]
     """The indices of the entries that could be read."""
     inputs: np.ndarray
-    """The inputs of the readable entries, as the method took them."""
+    """The inputs of the readable entries, as the model took them."""
     run_id: str | None
     repeated_task: int | None = None
     """The earlier task that had the same images. The model is then the one that was given."""
@@ -107,7 +108,8 @@ def learn(previous: Model | None, request: LearnRequest, checkpoints_in: Path | 
         task = _make_labelled_task(model, inputs, [classes[index] for index in readable], request.clusters)
     else:
         task = _make_unlabelled_task(model, new_inputs, request.clusters)
-    model, run_id = train_task(model, config, task, request.workspace, checkpoints_in)
+    views = read_views(model, config, request.source, entries, np.array(readable)[is_new], new_inputs)
+    model, run_id = train_task(model, config, replace(task, views=views), request.workspace, checkpoints_in)
 
     model.eval().move_to(torch.device("cpu") if config.scale.workers else place(config.scale).device)
     new_clusters = format_count(len(model.table.get_task_clusters(model.task)), "new cluster")

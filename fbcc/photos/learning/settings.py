@@ -19,7 +19,7 @@ from fbcc.model.settings import ModelSettings
 from fbcc.runs.config import Config, make_config
 
 PIXEL_KEYS = ("data.size", "data.fit", "data.background", "data.colours")
-FIXED_KEYS = ("teacher.", "method.name", "method.features", *PIXEL_KEYS)
+FIXED_KEYS = ("teacher.", "method.name", "method.features", "augment.whiten", *PIXEL_KEYS)
 """The settings that a stored model cannot change, besides any other that decides which tensors it holds."""
 LEARN_DEFAULTS = {"scale.workers": 0, "tracking.enabled": False, "data.class_order": "label"}
 LEARN_DEFAULTS |= {"data.tasks": DEFAULT_TASKS, "data.holdout": 0}  # They are unused, but a task's key holds them.

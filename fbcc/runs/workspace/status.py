@@ -82,7 +82,7 @@ def _read_run(run: StoredRun) -> Status:
     progress = progress_file.read(run.folder)
     state = _find_state(run.folder, progress, complete=run.is_finished)
     ended = run.ending or state in ("complete", "failed")
-    is_ranked = state == "complete" and run.kind != "rerun"
+    is_ranked = state == "complete" and run.kind not in ("rerun", "untrained")
     return {
         "name": run.name,
         "ranked_as": run.variant or run.folder.name,

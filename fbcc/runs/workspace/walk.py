@@ -16,7 +16,7 @@ KINDS = {"runs": "run", "searches": "search", "studies": "study"}
 
 
 class StoredRun(NamedTuple):
-    kind: Literal["run", "trial", "rerun", "seed"]
+    kind: Literal["run", "trial", "rerun", "untrained", "seed"]
     folder: Path
     """The run's folder, which a trial that has not trained lacks."""
     trial: Record | None = None
@@ -72,6 +72,7 @@ def _list_trials(search: Path) -> Iterator[StoredRun]:
         trial = storage.read_record(file)
         yield StoredRun("trial", search / "runs" / file.stem, trial)
         yield from (StoredRun("rerun", rerun, trial) for rerun in reruns if rerun.name.startswith(f"{file.stem}-"))
+    yield from (StoredRun("untrained", folder) for folder in _list_begun(search, "runs/untrained-*"))
 
 
 def _list_seeds(study: Path) -> list[StoredRun]:
