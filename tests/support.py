@@ -88,7 +88,8 @@ def on_rows():
     folder = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     digits = datasets.load_digits()
-    np.savez(file := Path(folder, "digits.npz"), embeddings=digits.data, labels=digits.target)
+    shifted = np.roll(digits.data, 1, axis=1)[None]
+    np.savez(file := Path(folder, "digits.npz"), embeddings=digits.data, labels=digits.target, views=shifted)
     return ("data.name=embeddings", f"data.path={file}", "teacher.width=32")
 
 
@@ -222,6 +223,15 @@ def points(kinds, count=20, seed=0):
     """Embeddings that are 16 wide, in which each kind has an axis of its own."""
     noise = np.random.default_rng([seed, *kinds]).normal(0, 0.05, (len(kinds) * count, 16))
     return np.eye(16)[np.repeat(kinds, count)] + noise
+
+
+def with_nuisance(kinds, train=48, test=12, seed=0):
+    """A file's arrays, in which four directions drown the kinds. Each of an image's two views has them drawn anew."""
+    rng, count = np.random.default_rng([seed, *kinds]), train + test
+    kept = points(list(kinds), count, seed)
+    rows, *views = (kept + rng.normal(0, 1.5, kept.shape) * (np.arange(16) >= 12) for _ in range(3))
+    is_test = np.tile(np.arange(count) >= train, len(kinds))
+    return {"embeddings": rows, "labels": np.repeat(kinds, count), "is_test": is_test, "views": np.stack(views)}
 
 
 def write_pictures(folder, kinds, count=12, first_seed=0):

@@ -75,20 +75,24 @@ def _measure_run(config: Config, stream: Stream, training: torch.device, embeddi
     tasks = _time_tasks(model, config, stream, training)
     if not model.backbone:
         return RunCost(tasks)
-    return RunCost(tasks, _time_embedding(model.backbone, config, stream, embedding), model.backbone.bytes)
+    per_image = _time_one_image(model.backbone, stream, embedding)
+    seconds = {rows: per_image * count for rows, count in _count_images_to_embed(config, stream).items()}
+    return RunCost(tasks, seconds, model.backbone.bytes)
 
 
-def _time_embedding(backbone: Backbone, config: Config, stream: Stream, device: torch.device) -> dict[Hashable, float]:
+def _time_one_image(backbone: Backbone, stream: Stream, device: torch.device) -> float:
     batch = stream.tasks[0].inputs[: choose_chunk_size(stream.shape.dimensions)]
     backbone.features(batch, device)
     started = time.perf_counter()
     backbone.features(batch, device)
-    seconds_per_image = (time.perf_counter() - started) / len(batch)
+    return (time.perf_counter() - started) / len(batch)
+
+
+def _count_images_to_embed(config: Config, stream: Stream) -> dict[Hashable, int]:
     teacher, augment = config.teacher, config.augment
     images: dict[Hashable, int] = {teacher: sum(len(inputs) for inputs in stream.list_arrays())}
     viewed = count_viewed(sum(len(task.inputs) for task in stream.tasks), augment)
-    images |= {(teacher, augment.recipe, number): viewed for number in range(augment.views_per_image)}
-    return {rows: seconds_per_image * count for rows, count in images.items()}
+    return images | {(teacher, augment.recipe, number): viewed for number in range(augment.views_per_image)}
 
 
 def _time_tasks(model: Model, config: Config, stream: Stream, device: torch.device) -> list[TaskCost]:

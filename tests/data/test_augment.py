@@ -14,6 +14,7 @@ from fbcc.data.augment import (
     resized_crop,
     rotated_crop,
     strong_augment,
+    warp,
     weak_augment,
 )
 
@@ -83,3 +84,24 @@ def test_a_rotated_crop_is_turned_by_its_own_count():
     views = rotated_crop(images, draws, torch.arange(4))
     assert not torch.allclose(views[0], images[0], atol=0.1)
     torch.testing.assert_close(views, torch.stack([views[0].rot90(turns, (1, 2)) for turns in range(4)]))
+
+
+@pytest.mark.parametrize("quarter_turns", [1, -1, 2])
+def test_a_turn_is_anticlockwise_about_the_middle(quarter_turns):
+    images = torch.rand(2, 3, 8, 8)
+    turned = warp(images, torch.full((2,), quarter_turns * torch.pi / 2), torch.zeros(2))
+    torch.testing.assert_close(turned, images.rot90(quarter_turns, (2, 3)), atol=1e-5, rtol=0)
+
+
+def test_a_shear_slides_each_line_by_its_distance_from_the_middle():
+    upright = torch.zeros(1, 1, 5, 5).index_fill(3, torch.tensor(2), 1)
+    torch.testing.assert_close(warp(upright, torch.zeros(1), torch.ones(1))[0, 0], torch.eye(5).flip(1))
+
+
+def test_turns_fill_their_range_and_leave_the_other_draws_alone():
+    settings = AugmentSettings(crop_area=1, flip=0, jitter=0, greyscale=0, rotate=30)
+    ramp = torch.linspace(0, 1, 33).expand(2000, 1, 33, 33)
+    views = strong_augment(ramp, torch.rand(2000, settings.draws_per_view), settings)[:, 0]
+    degrees = torch.atan2(views[:, 12, 16] - views[:, 20, 16], views[:, 16, 20] - views[:, 16, 12]).rad2deg()
+    assert degrees.quantile(torch.tensor([0, 0.25, 0.75, 1])).tolist() == pytest.approx([-30, -15, 15, 30], abs=2)
+    assert AugmentSettings().draws_per_view == DRAWS_PER_VIEW

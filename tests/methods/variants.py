@@ -29,6 +29,7 @@ _WORDS = {name: [f"method.name={name}"] for name in ON_PIXELS} | {
 _ON_ROWS = {name: [f"method.name={name}"] for name in ONLY_ON_ROWS} | {
     "fbcc-rows": ["method.assignment=gaussians", "method.student=gated"],
     "fbcc-rows-replay": ["method.assignment=carried", "method.weights.replay=1", "method.entropy_slack=2"],
+    "fbcc-rows-views": ["method.assignment=gaussians", "augment.views=1", "augment.whiten=true"],
     "cassle-rows": ["method.name=cassle"],
 }
 _WORDS |= {name: [*on_rows(), *words] for name, words in _ON_ROWS.items()}
