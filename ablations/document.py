@@ -1,6 +1,6 @@
 """A study's report as a whole, and its outcome in plain words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from fbcc.basics.wording import format_count
 from fbcc.evaluation.results import describe_margin, format_metric, is_score, to_better_or_worse
@@ -10,26 +10,29 @@ from fbcc.experiments.report import Document
 
 from . import notes, plots, tables
 from .effects import Effect, find_varied_factors, main_effects
+from .overview import build_overviews
 from .report import Outcome, Report
 from .winner import Explanation
 
+MAX_NAMED_VARIANTS = 6
+"""With more variants than this in a table of data sets, the outcome names only the best."""
+
 
 def build_document(
-    report: Report, explanation: Explanation | None = None, repeat_section: Mapping[str, dict[str, str]] = {}
+    reports: Sequence[Report], explanation: Explanation | None = None, repeat_section: Mapping[str, dict[str, str]] = {}
 ) -> Document:
-    study = report.study
-    runs = [result for outcome in report.outcomes for result in outcome.finished.values()]
-    lists = {**repeat_section, **make_background_sections(study.metrics, study.command, runs)}
-    outcome = explanation.write_sentences() if explanation else write_conclusions(report)
-    return Document(
-        study.name,
-        study.command,
-        outcome,
-        tables.build_tables(report),
-        notes.write_notes(report),
-        plots.draw_plots(report),
-        lists,
-    )
+    first = reports[0].study
+    runs = [result for report in reports for outcome in report.outcomes for result in outcome.finished.values()]
+    metrics = dict.fromkeys(metric for report in reports for metric in report.study.metrics)
+    lists = {**repeat_section, **make_background_sections(metrics, first.command, runs)}
+    if first.dataset:
+        outcome = [f"{report.study.dataset}: {' '.join(write_conclusions(report))}" for report in reports]
+    else:
+        outcome = explanation.write_sentences() if explanation else write_conclusions(reports[0])
+    overviews = build_overviews(reports) if first.has_overview else []
+    details = [table for report in reports for table in tables.build_tables(report)]
+    figures = plots.draw_plots(reports)
+    return Document(first.name, first.command, outcome, overviews + details, notes.write_notes(reports), figures, lists)
 
 
 def write_conclusions(report: Report) -> list[str]:
@@ -37,8 +40,9 @@ def write_conclusions(report: Report) -> list[str]:
     metric = report.study.metrics[0]
     if not (found := report.find_best()):
         return ["No run finished."]
-    sentences = _describe_factors(report, metric) or _describe_variants(report, metric)
-    sentences += _describe_identical_variants(report)
+    sentences = _describe_factors(report, metric)
+    if not (report.study.has_overview and len(report.outcomes) > MAX_NAMED_VARIANTS):
+        sentences = (sentences or _describe_variants(report, metric)) + _describe_identical_variants(report)
     sentences += _describe_best(*found, report)
     if failed := sum(len(outcome.failed) for outcome in report.outcomes):
         sentences.append(f"{format_count(failed, 'run')} failed; the notes say why.")

@@ -21,16 +21,17 @@ def find_varied_factors(report: Report) -> dict[str, list[str]]:
 
 
 def main_effects(report: Report, metric: str) -> list[Effect]:
-    """Return the main effects, or none unless several factors vary. Holm's correction treats them as one family."""
+    """Return the main effects, or none unless several factors vary. Those of all columns are one family for Holm."""
     factors, reference = find_varied_factors(report), report.outcomes[0].variant.levels
-    if len(factors) < 2:
+    has_own_grids = any(variant.point.keys() - variant.levels.keys() for variant in report.study.variants)
+    if len(factors) < 2 or has_own_grids:
         return []
     contrasts = [(factor, level) for factor in factors for level in factors[factor] if level != reference[factor]]
     matches = [_match_outcomes(report, factor, level, reference[factor]) for factor, level in contrasts]
     comparisons = [
         _average([first.pair_with(second, metric, report.study.margin) for first, second in pairs]) for pairs in matches
     ]
-    differences = compare(comparisons, report.chances._replace(others=0))
+    differences = compare(comparisons, report.chances._replace(others=(report.columns - 1) * len(comparisons)))
     return [
         Effect(factor, level, reference[factor], difference)
         for (factor, level), difference in zip(contrasts, differences, strict=True)

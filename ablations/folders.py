@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,16 +30,17 @@ class EarlierRuns(SeedResults):
         return f"{self.variant} (an earlier winner)" if self.was_winner else self.variant
 
 
-def assign(study: Study, home: Path) -> dict[str, str]:
-    """Give each variant the folder under its name, else one whose runs have its key, else a new one."""
-    folders = {variant.name: _name_folder(variant) for variant in study.variants}
+def assign(columns: Sequence[Study], home: Path) -> dict[str, str]:
+    """Give each variant the folder under its full name, else one whose runs have its key, else a new one."""
+    variants = [variant for study in columns for variant in study.variants]
+    folders = {variant.full_name: _name_folder(variant) for variant in variants}
     begun = _group_runs_by_folder(home)
     free = [folder for folder in begun if folder not in folders.values()]
-    for variant in study.variants:
-        if folders[variant.name] in begun:
+    for variant in variants:
+        if folders[variant.full_name] in begun:
             continue
         if match := next((folder for folder in free if _is_run_of(variant, begun[folder][0])), None):
-            folders[variant.name] = match
+            folders[variant.full_name] = match
             free.remove(match)
     return folders
 
@@ -48,10 +50,11 @@ def record_names(folders: dict[str, str], home: Path) -> None:
         storage.write_record(home / folder / "variant.json", {"name": name})
 
 
-def find_earlier_runs(study: Study, folders: dict[str, str], home: Path) -> list[EarlierRuns]:
-    earlier, tuned = [], {variant.name for variant in study.variants if variant.search}
+def find_earlier_runs(columns: Sequence[Study], folders: dict[str, str], home: Path) -> list[EarlierRuns]:
+    seeds = {folders[variant.full_name]: study.seeds for study in columns for variant in study.variants}
+    earlier, tuned = [], {variant.full_name for study in columns for variant in study.variants if variant.search}
     for folder, runs in _group_runs_by_folder(home).items():
-        asked_for = study.seeds if folder in folders.values() else []
+        asked_for = seeds.get(folder, [])
         results = [run.read_result() for run in runs if run.is_finished]
         dropped = {result["config"]["seed"]: result for result in results if result["config"]["seed"] not in asked_for}
         was_winner = runs[0].variant in tuned and not asked_for
@@ -69,9 +72,10 @@ def _group_runs_by_folder(home: Path) -> dict[str, list[StoredRun]]:
 
 def _name_folder(variant: Variant) -> str:
     """Name a folder. Its digest parts names that differ only in punctuation, and the winners of a search that grew."""
-    full_name = f"{variant.name} {sorted(variant.chosen.items())}" if variant.search else variant.name
-    digest = hashlib.sha256(full_name.encode(errors="replace")).hexdigest()[:6]
-    return re.sub(r"[^\w=.]+", "-", variant.name, flags=re.ASCII).strip("-.")[:60] + "_" + digest
+    name = variant.full_name
+    with_winner = f"{name} {sorted(variant.chosen.items())}" if variant.search else name
+    digest = hashlib.sha256(with_winner.encode(errors="replace")).hexdigest()[:6]
+    return re.sub(r"[^\w=.]+", "-", name, flags=re.ASCII).strip("-.")[:60] + "_" + digest
 
 
 def _is_run_of(variant: Variant, run: StoredRun) -> bool:

@@ -1,35 +1,67 @@
-"""A study's grid: every named variant runs at each of its points."""
+"""A study's grid: every named variant runs at each of its points. A variant may have a grid of its own too."""
 
 import itertools
 import logging
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic.fields import FieldInfo
 
 from fbcc.basics.errors import BadInput
 from fbcc.config import schema
 from fbcc.config.keys import Flat
+from fbcc.experiments.spec import require_no_bounds
 
 from .settings import MAX_RUNS
 
 log = logging.getLogger(__name__)
 
 
-def require_no_overlap(named: Mapping[str, Iterable[str]], grid: Flat, *, only_warn: bool) -> None:
+def require_no_overlap(variant: str, settings: Iterable[str], grid: Flat, *, only_warn: bool) -> None:
     """Refuse a grid that would replace one of the settings that a variant sets or searches."""
-    axes = {key.removesuffix(".range") for key in grid}
-    for name, settings in named.items():
-        for key in axes.intersection(settings):
-            message = f"the grid would replace {key} in the variant {name}. Set it in only one of the two"
-            if not only_warn:
-                raise BadInput(message)
-            log.warning("%s", message)
+    for key in {key.removesuffix(".range") for key in grid}.intersection(settings):
+        message = f"the grid would replace {key} in the variant {variant}. Set it in only one of the two"
+        if not only_warn:
+            raise BadInput(message)
+        log.warning("%s", message)
 
 
-def expand(named: dict[str, Flat], grid: Flat, tasks: int, seeds: int) -> dict[str, tuple[Flat, Flat]]:
-    """Return the changes and the levels of every named variant at every point of the grid, by its full name."""
+class Cell(NamedTuple):
+    """A named variant at a point of the grids."""
+
+    changes: Flat
+    levels: dict[str, str]
+    point: Flat
+
+
+def expand(
+    named: dict[str, Flat], grid: Flat, own_grids: Mapping[str, Flat], tasks: int, seeds: int
+) -> dict[str, Cell]:
+    """Return every named variant at every point of the study's grid and its own, by its full name."""
+    shared = _parse_axes(grid, tasks)
+    if not named and not shared:
+        raise BadInput("the study has neither `variants` nor a `grid`")
+    axes = {entry: _parse_axes(own_grids.get(entry, {}), tasks) | shared for entry in named or [""]}
+    if (count := seeds * sum(math.prod(map(len, own.values())) for own in axes.values())) > MAX_RUNS:
+        raise BadInput(f"the study has {count:,} runs, and the limit is {MAX_RUNS:,}")
+
+    cells = {}
+    for entry, own in axes.items():
+        for values in itertools.product(*own.values()):
+            point = dict(zip(own, values, strict=True))
+            levels = ({"variant": entry} if named else {}) | {key: str(point[key]) for key in shared}
+            cells[name_cell(entry, point)] = Cell(named.get(entry, {}) | point, levels, point)
+    return cells
+
+
+def name_cell(entry: str, point: Flat) -> str:
+    words = [entry, *(f"{key.removeprefix('method.')}={value}" for key, value in point.items())]
+    return " ".join(filter(None, words))
+
+
+def _parse_axes(grid: Flat, tasks: int) -> dict[str, list[Any] | range]:
+    require_no_bounds("grid", grid)
     axes = {}
     for key, values in grid.items():
         if key.endswith(".range"):
@@ -37,18 +69,7 @@ def expand(named: dict[str, Flat], grid: Flat, tasks: int, seeds: int) -> dict[s
         if not (isinstance(values, list | range) and values):
             raise BadInput(f"grid.{key} must be [a, b, ...] or {{range: [low, high]}}")
         axes[key] = values
-    if not named and not axes:
-        raise BadInput("the study has neither `variants` nor a `grid`")
-    if (count := max(1, len(named)) * math.prod(map(len, axes.values())) * seeds) > MAX_RUNS:
-        raise BadInput(f"the study has {count:,} runs, and the limit is {MAX_RUNS:,}")
-
-    expanded, points = {}, list(itertools.product(*axes.values()))
-    for (label, changes), values in itertools.product((named or {"": {}}).items(), points):
-        point = dict(zip(axes, values, strict=True))
-        words = [label, *(f"{key.removeprefix('method.')}={value}" for key, value in point.items())]
-        levels = ({"variant": label} if named else {}) | {key: str(value) for key, value in point.items()}
-        expanded[" ".join(filter(None, words))] = changes | point, levels
-    return expanded
+    return axes
 
 
 def _parse_range(key: str, ends: Any, tasks: int) -> range:

@@ -1,28 +1,26 @@
 """Reading a study from its file and the command line, and checking it before anything starts."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fbcc.roots.tune.spec import Search
-from pydantic.fields import FieldInfo
 
 from fbcc.basics.errors import BadInput
-from fbcc.config import schema
 from fbcc.config.keys import Flat, did_you_mean, flatten
 from fbcc.config.reading import Source
 from fbcc.evaluation import results
 from fbcc.experiments.ledger import Ledger
 from fbcc.experiments.spec import (
+    ExperimentFile,
     Spec,
     describe_no_effect,
     has_effect,
     pop_prefixed,
     read_experiment_file,
     read_spec,
-    require_no_bounds,
 )
 from fbcc.runs import checks
 from fbcc.runs import plan as plans
@@ -31,52 +29,100 @@ from fbcc.runs.identity import has_begun
 from fbcc.runs.key import RunKey
 from fbcc.runs.streams import Streams
 
+from . import datasets, searches, winner
 from . import grid as grids
-from . import searches, winner
+from .entries import Entry
+from .published import find_published
 from .settings import StudySettings
 from .spec import Study, Variant
 
 log = logging.getLogger(__name__)
 
 STUDIES = Path(__file__).parent / "studies"
-BLOCKS = ("variants", "grid", "tuning", "published")
 SEEDS_FOR_SEARCHES = 100
 
 
-def load(source: Source, overrides: Flat, streams: Streams) -> Study:
+class Blocks(NamedTuple):
+    """The parts of a study's file that are no settings."""
+
+    variants: dict[str, Any]
+    grid: Flat
+    tuning: Flat
+    published: dict[str, Any]
+    tables: dict[str, Any]
+
+
+def load(source: Source, overrides: Flat, streams: Streams) -> list[Study]:
+    """Return a study's columns. One without `datasets` is its only column, unless its variants differ in their data."""
     overrides = dict(overrides)
     file = read_experiment_file("ablate", source, overrides, STUDIES, streams.workspace)
-    entries, grid, tuning, published = (_pop_block(file.content, key) for key in BLOCKS)
-    grid, tuning = flatten(grid) | pop_prefixed(overrides, "grid"), flatten(tuning) | pop_prefixed(overrides, "tuning")
+    blocks = Blocks(*(_pop_block(file.content, key) for key in Blocks._fields))
+    tuned_on = (file.content | overrides).get("tuned_on")
+    by_name = datasets.read_block(_pop_block(file.content, "datasets"), overrides, tuned_on)
+    _require_known_rows(blocks, by_name.values())
+    if not by_name:
+        return datasets.split_by_data_set(_load_column(file, blocks, overrides, streams))
+
+    loaded: dict[str, Study] = {}
+    for name in sorted(by_name, key=lambda name: name != tuned_on):
+        settings, borrowed = dict(by_name[name]), loaded[tuned_on].searches if tuned_on in loaded else None
+        own_blocks = blocks._replace(variants=_pop_block(settings, "variants") or blocks.variants)
+        try:
+            loaded[name] = _load_column(file, own_blocks, overrides | settings, streams, name, borrowed)
+        except BadInput as error:
+            raise BadInput(f"in the data set {name}: {error}") from error
+    searches.require_distinct_names(search for study in loaded.values() for search in study.searches.values())
+    return [part for name in by_name for part in datasets.split_by_data_set(datasets.name_column(loaded[name], name))]
+
+
+def _load_column(
+    file: ExperimentFile,
+    blocks: Blocks,
+    overrides: Flat,
+    streams: Streams,
+    dataset: str | None = None,
+    borrowed: dict[str, Search] | None = None,
+) -> Study:
+    """Load the study on one data set. It runs no search of its own if it has `borrowed` another column's."""
+    overrides, entries = dict(overrides), blocks.variants
+    grid = flatten(blocks.grid) | pop_prefixed(overrides, "grid")
+    tuning = flatten(blocks.tuning) | pop_prefixed(overrides, "tuning")
     put_back: dict[str, Flat] = {}
     if "search" in file.content | overrides:
-        if entries or grid or "base" in file.content | overrides:
+        if entries or grid or dataset or "base" in file.content | overrides:
             raise BadInput("a study of a search's winner makes its own base and variants, so it takes none")
         name = (file.content | overrides)["search"]
         base, put_back = winner.load_winner(name, overrides, streams.workspace)
         file = file._replace(content=file.content | {"base": base})
         entries = winner.make_variants(put_back)
-    settings, spec = read_spec(file, overrides, StudySettings, BLOCKS, streams)
+    settings, spec = read_spec(file, overrides, StudySettings, [*Blocks._fields, "datasets"], streams)
 
-    variant_changes, tuned = searches.read_variants(entries, tuning, settings.trials, spec, streams, file.folder)
+    parsed = {name: Entry.parse(name, entry) for name, entry in entries.items()}
+    parsed = {name: entry for name, entry in parsed.items() if not entry.is_optional or entry.can_run(spec, streams)}
+    trials = settings.trials if borrowed is None else 0
+    variant_changes, tuned = searches.read_variants(parsed, tuning, trials, spec, streams, file.folder, dataset)
+    tuned = borrowed or tuned
     spec = _score_on_reserved_images(spec, tuned, streams)
     if put_back:
         spec = replace(spec, source=f"the winner of {settings.search}")
     first_seed = max(spec.base.seed, _find_last_tuning_seed(spec, tuned) + 1)
-
-    require_no_bounds("grid", grid)
-    grids.require_no_overlap(variant_changes, grid, only_warn=spec.plan.grid_may_override_variants)
-    grids.require_no_overlap({name: search.space.by_setting for name, search in tuned.items()}, grid, only_warn=False)
-    expanded = grids.expand(variant_changes, grid, streams.count_tasks(spec.base), settings.seeds)
     seeds = list(range(first_seed, first_seed + settings.seeds))
-    spec = _inherit_from_searches(spec, tuned, [changes for changes, _ in expanded.values()], seeds, streams)
-    variants = [
-        replace(Variant.from_changes(name, changes, levels, spec, streams), search=tuned.get(levels.get("variant", "")))
-        for name, (changes, levels) in expanded.items()
-    ]
+
+    own_grids = {name: entry.grid for name, entry in parsed.items()}
+    for name, changes in variant_changes.items():
+        axes = grid | own_grids[name]
+        grids.require_no_overlap(name, changes, axes, only_warn=spec.plan.grid_may_override_variants)
+        grids.require_no_overlap(name, tuned[name].space.by_setting if name in tuned else (), axes, only_warn=False)
+    cells = grids.expand(variant_changes, grid, own_grids, streams.count_tasks(spec.base), settings.seeds)
+    spec = _inherit_from_searches(spec, tuned, [cell.changes for cell in cells.values()], seeds, streams)
+    variants = []
+    for name, (changes, levels, point) in cells.items():
+        variant = Variant.from_changes(name, changes, levels, spec, streams)
+        variants.append(replace(variant, point=point, search=tuned.get(variant.entry)))
     if not (put_back or has_begun(streams.workspace.study_folder(spec.name))):  # One that has begun can always go on.
         _require_effect([variant for variant in variants if not variant.search], streams)
     factors = {key: list(dict.fromkeys(variant.levels[key] for variant in variants)) for key in variants[0].levels}
+    tables = {title: _list_rows(names, variants) for title, names in blocks.tables.items()}
     reference = _find_reference(settings.reference, variants, spec.base)
     variants.sort(key=lambda variant: variant is not reference)
     _check_variants(variants)
@@ -93,12 +139,30 @@ def load(source: Source, overrides: Flat, streams: Streams) -> Study:
         seeds=seeds,
         variants=variants,
         factors=factors,
+        tables=tables,
         metrics=_choose_metrics(metrics, objective, reference.config, spec, streams),
-        published=_parse_published(published.get(spec.source, {}) if same_benchmark else {}),
+        published=find_published(blocks.published, spec.source if same_benchmark else None, dataset),
         departures=departures,
         note=settings.note,
         put_back=put_back,
     )
+
+
+def _require_known_rows(blocks: Blocks, columns: Iterable[Flat]) -> None:
+    known = [*blocks.variants, *(name for column in columns for name in column.get("variants", ()))]
+    for title, names in blocks.tables.items():
+        if not isinstance(names, list):
+            raise BadInput(f"tables.{title} must be a list of variants")
+        if unknown := [str(name) for name in names if name not in known]:
+            raise BadInput(f"tables.{title}: {unknown[0]} is not a variant.{did_you_mean(unknown[0], known)}")
+
+
+def _list_rows(names: list[str], variants: list[Variant]) -> list[str]:
+    """Return the names of a table's rows. One that an optional variant does not fill may still quote a figure."""
+    rows = []
+    for name in names:
+        rows += [variant.name for variant in variants if variant.entry == name] or [name]
+    return rows
 
 
 def _score_on_reserved_images(spec: Spec, tuned: dict[str, Search], streams: Streams) -> Spec:
@@ -146,7 +210,7 @@ def _check_variants(variants: list[Variant]) -> None:
         if variant.refusal:
             log.warning("%s will be shown as failed: %s", variant.name, variant.refusal)
         first = next(other for other in fixed if other.computation == variant.computation)
-        if first is not variant:
+        if first is not variant and variant.point.keys() <= variant.levels.keys():  # Its own grid may pass the base.
             log.warning("%s is the same computation as %s, so they cannot differ", variant.name, first.name)
     searched = [config for variant in variants if variant.search for config in variant.search.list_corners()]
     checks.warn_of_unweighted_losses([*(variant.config for variant in fixed), *searched])
@@ -204,12 +268,8 @@ def _require_effect(variants: list[Variant], streams: Streams) -> None:
 def _find_reference(name: str | None, variants: list[Variant], base: Config) -> Variant:
     if name is None:
         return next((variant for variant in variants if variant.config == base and not variant.search), variants[0])
-    by_name = {variant.name: variant for variant in variants}
+    by_name = {datasets.name_row(variant): variant for variant in reversed(variants)}
+    by_name |= {variant.name: variant for variant in variants}
     if name not in by_name:
         raise BadInput(f"reference={name} is not a variant.{did_you_mean(name, by_name)}")
     return by_name[name]
-
-
-def _parse_published(by_variant: Any) -> dict[str, dict[str, float]]:
-    figures = schema.coerce(FieldInfo(annotation=dict[str, dict[str, float]]), "published", by_variant)
-    return {name: {metric: percent / 100 for metric, percent in row.items()} for name, row in figures.items()}

@@ -1,23 +1,33 @@
 """The notes under a study's tables. Each is worked out from all the variants, so that it is true of every row."""
 
+from collections.abc import Sequence
+
 from fbcc.roots.tune.tables import format_setting
 
 from fbcc.basics.wording import format_count
 from fbcc.config import plugins
 from fbcc.evaluation.results import describe_margin, is_score
-from fbcc.experiments.glossary import describe_coverage, describe_data
+from fbcc.experiments.glossary import describe_coverage, describe_data, describe_source
 
 from .report import Report
 from .spec import Study
 
 
-def write_notes(report: Report) -> list[str]:
-    """Return the notes that a reader needs in order to trust the tables."""
+def write_notes(reports: Sequence[Report]) -> list[str]:
+    """Return the notes that a reader needs in order to trust the tables. Those that all columns share stand once."""
+    by_dataset = {report.study.dataset: _write_column_notes(report) for report in reports}
+    first, *others = by_dataset.values()
+    shared = [note for note in first if all(note in notes for notes in others)]
+    own = [f"{dataset}: {note}" for dataset, notes in by_dataset.items() for note in notes if note not in shared]
+    return shared + own
+
+
+def _write_column_notes(report: Report) -> list[str]:
     study = report.study
     lines = [*_describe_settings(study), *_describe_statistics(report), *_describe_tuning(report)]
     lines += _describe_missing_predictions(report)
     if study.published:
-        lines.append(f"Published figures are quoted, not measured, and describe {study.source} unchanged.")
+        lines.append("Published figures are quoted, not measured, and describe the paper's own setup.")
     if study.note:
         lines.append(study.note)
     for outcome in report.outcomes:
@@ -50,7 +60,7 @@ def _describe_settings(study: Study) -> list[str]:
         unexpected = [
             f"{key}={format_setting(value)} where {reference.name} has {format_setting(reference.settings[key])}"
             for key, value in others.items()
-            if value != reference.settings[key] and key not in variant.levels
+            if value != reference.settings[key] and key not in variant.point
         ]
         if unexpected:
             lines.append(f"{variant.name} has {'; '.join(unexpected)}.")
@@ -78,7 +88,9 @@ def _describe_statistics(report: Report) -> list[str]:
             "Seeds to settle assumes that the difference is as large as it now looks. "
             "Where it is very many, the study needs more scored images."
         )
-    if report.chances.others:
+    if report.columns > 1:
+        lines.append("No difference crosses two data sets, and p is corrected for the comparisons on all of them.")
+    elif report.chances.others:
         lines.append(f"p is also corrected for {format_count(report.chances.others, 'earlier comparison')}.")
     return lines + report.looks.describe_extensions()
 
@@ -89,6 +101,9 @@ def _describe_tuning(report: Report) -> list[str]:
         name for name, is_tuned in (("the base", study.base.tuned.objective), ("a variant", study.searches)) if is_tuned
     ]
     lines = ["No search used these seeds."] if chosen else []
+    own_data = describe_source(study.variants[0].config)
+    if others := {describe_source(search.base) for search in study.searches.values()} - {own_data}:
+        lines.append(f"The winners were tuned on {' and '.join(sorted(others))}.")
     if report.evidence:
         images = f"The verdicts rest on {report.evidence.images:,} images."
         lines.append(report.evidence.describe(" or ".join(chosen)) if chosen else images)

@@ -1,7 +1,7 @@
-"""A study's figures, worked out from its per-seed results."""
+"""A study's figures on one data set, worked out from its per-seed results."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from math import comb
 
 from fbcc.evaluation import results
@@ -14,7 +14,7 @@ from fbcc.runs.run import Result
 from .folders import EarlierRuns
 from .spec import Study, Variant
 
-COSTS = ["parameters/total", "stored/images", "stored/bytes", "seconds"]
+COSTS = ["parameters/total", "parameters/learned", "stored/images", "stored/bytes", "seconds"]
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,17 @@ class Report:
     """Each variant's outcome, with the reference first."""
     differences: dict[tuple[str, str], Difference]
     """The differences from the reference, by variant name and metric."""
-    earlier: Sequence[EarlierRuns]
-    """The runs that the study no longer asks for. They are listed, and compared with nothing."""
     looks: Looks
     """Every look that the study has taken, with this one."""
     chances: Chances
-    searches: Mapping[str, Result]
-    """The result of each of the study's searches."""
+    columns: int = 1
+    """The number of data sets in the whole study."""
+    searches: Mapping[str, Result] = field(default_factory=dict)
+    """The result of the search behind each entry that is one."""
     evidence: Evidence | None = None
+
+    def find_outcome(self, name: str) -> Outcome | None:
+        return next((outcome for outcome in self.outcomes if outcome.variant.name == name), None)
 
     def get_published(self, outcome: Outcome, metric: str) -> float | None:
         return self.study.published.get(outcome.variant.name, {}).get(metric)
@@ -56,7 +59,7 @@ class Report:
             return "reference"
         return results.to_better_or_worse(difference.verdict, metric)
 
-    def find_best(self) -> tuple[Outcome, list[Outcome]] | None:
+    def find_best(self, among: Collection[str] | None = None) -> tuple[Outcome, list[Outcome]] | None:
         """Return the variant with the best mean of the first metric, and those that cannot be told from it.
 
         The best is known only afterwards, so the comparisons are corrected for every pair that could have been made.
@@ -66,7 +69,7 @@ class Report:
         means = {
             index: estimate.mean
             for index, outcome in enumerate(self.outcomes)
-            if (estimate := outcome.estimate(metric))
+            if (estimate := outcome.estimate(metric)) and (among is None or outcome.variant.name in among)
         }
         if not means:
             return None
@@ -85,36 +88,53 @@ class Report:
             differences[reference.variant.name] = self.differences[best.variant.name, metric]
         return best, [other for other in others if not differences[other.variant.name].is_significant]
 
+    def list_standings(self, among: Collection[str] | None = None) -> dict[str, str]:
+        """Return "best" or "tied" for each variant that `find_best` names."""
+        if not (found := self.find_best(among)):
+            return {}
+        return {found[0].variant.name: "best"} | {outcome.variant.name: "tied" for outcome in found[1]}
+
+
+def name_forgetting(metric: str) -> str:
+    return f"{metric.rpartition('/')[0]}/forgetting"
+
+
+def record_look(
+    columns: Sequence[Study], looks: Looks, earlier: Sequence[EarlierRuns] = (), folders: Mapping[str, str] = {}
+) -> Looks:
+    """Add the comparisons of all the columns to the study's earlier `looks`, so that all are one family."""
+    first = columns[0]
+    if not looks.candidates:  # A study of an earlier release recorded none, but its runs show who has left.
+        reference = folders.get(first.variants[0].full_name, "")
+        gone = [runs.folder for runs in earlier if runs.has_left]
+        left = [_name_pair(folder, reference, metric) for folder in gone for metric in first.metrics]
+        looks |= Looks([left] if left else [], [])
+    for study in columns:
+        if len(study.seeds) > 1:
+            looks = looks.with_look(_name_comparisons(study, folders), len(study.seeds))
+    return looks
+
 
 def compare_variants(
-    study: Study,
-    outcomes: list[Outcome],
-    earlier: Sequence[EarlierRuns] = (),
-    searches: Mapping[str, Result] = {},
-    looks: Looks = NO_LOOKS,
-    folders: Mapping[str, str] = {},
+    study: Study, outcomes: list[Outcome], looks: Looks = NO_LOOKS, folders: Mapping[str, str] = {}
 ) -> Report:
-    """Compare each variant with the reference, in one family with all that the study's earlier `looks` compared.
-
-    A variant keeps its folder when it is renamed, so `folders` identify the variants across looks.
-    """
+    """Compare each variant with the reference, in one family with all else that the `looks` hold."""
     reference, *rivals = outcomes
     comparisons = {
         (rival.variant.name, metric): rival.pair_with(reference, metric, study.margin)
         for rival in rivals
         for metric in study.metrics
     }
-
-    def name_comparison(variant: str, metric: str) -> str:
-        sides = sorted(folders.get(name, name) for name in (variant, reference.variant.name))
-        return " ".join([metric, *sides])
-
-    names = [name_comparison(*key) for key in comparisons]
-    if not looks.candidates:  # A study of an earlier release recorded none, but its runs show who has left.
-        left = [name_comparison(runs.folder, metric) for runs in earlier for metric in study.metrics if runs.has_left]
-        looks |= Looks([left] if left else [], [])
-    if len(study.seeds) > 1:
-        looks = looks.with_look(names, len(study.seeds))
-    chances = looks.count_chances(names)
+    chances = looks.count_chances(_name_comparisons(study, folders))
     differences = dict(zip(comparisons, compare(list(comparisons.values()), chances), strict=True))
-    return Report(study, outcomes, differences, earlier, looks, chances, searches)
+    return Report(study, outcomes, differences, looks, chances)
+
+
+def _name_comparisons(study: Study, folders: Mapping[str, str]) -> list[str]:
+    """Name each comparison after its variants' `folders`, which they keep when they are renamed."""
+    reference, *rivals = (folders.get(variant.full_name, variant.full_name) for variant in study.variants)
+    return [_name_pair(rival, reference, metric) for rival in rivals for metric in study.metrics]
+
+
+def _name_pair(first: str, second: str, metric: str) -> str:
+    return " ".join([metric, *sorted([first, second])])

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,10 @@ from fbcc.roots.tune.spec import Search
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
-from fbcc.config.keys import Flat, flatten
+from fbcc.config.keys import Flat
 from fbcc.config.layers import merge_layers
-from fbcc.config.reading import Source
 from fbcc.data.settings import DataSettings
 from fbcc.evaluation.results import metric_sign
-from fbcc.experiments.experiment import Experiment
 from fbcc.experiments.ledger import Images, Ledger
 from fbcc.experiments.runner import Machines
 from fbcc.experiments.spec import Spec, require_none_shared
@@ -26,6 +24,7 @@ from fbcc.runs.config import Config, list_known_settings
 from fbcc.runs.run import Result
 from fbcc.runs.streams import Streams
 
+from .entries import Entry
 from .spec import Study, Variant
 
 MAX_SHARE_OF_COPIES = 0.05
@@ -33,18 +32,24 @@ MAX_SHARE_OF_COPIES = 0.05
 
 
 def read_variants(
-    entries: Mapping[str, Any], tuning: Flat, trials: int | None, study: Spec, streams: Streams, beside: Path
+    entries: Mapping[str, Entry],
+    tuning: Flat,
+    trials: int | None,
+    study: Spec,
+    streams: Streams,
+    beside: Path,
+    dataset: str | None,
 ) -> tuple[dict[str, Flat], dict[str, Search]]:
     """Return the settings that each variant changes before any tuning, and the search of each that has one."""
     tuning = tuning | ({} if trials is None else {"trials": trials})
     changes, searches, with_fixed_trials = {}, {}, set()
-    for name, entry in entries.items():
-        source, variant_settings = _split_entry(name, entry)
+    for name, (variant_settings, source, *_) in entries.items():
         if source is None:
             changes[name] = variant_settings
             continue
         try:
-            overrides = _make_search_overrides(name, tuning | variant_settings, study)
+            full_name = f"{dataset}.{name}" if dataset else name
+            overrides = _make_search_overrides(full_name, tuning | variant_settings, study)
             if str(overrides.get("trials")) == "0":
                 added = loading.read_additions(source, overrides, streams, study, beside)
             else:
@@ -57,19 +62,17 @@ def read_variants(
         changes[name] = merge_layers(added, run_settings)
         if "trials" in variant_settings:
             with_fixed_trials.add(name)
-    if len({search.name for search in searches.values()}) < len(searches):
-        raise BadInput("the names of two variants that are searches differ only in punctuation")
+    require_distinct_names(searches.values())
     if trials and not searches:
         raise BadInput("`trials` is for variants that are searches, and this study has none")
     return changes, _equalise_trials(searches, with_fixed_trials)
 
 
-def _split_entry(name: str, entry: Any) -> tuple[Source | None, Flat]:
-    if not isinstance(entry or {}, Mapping):
-        raise BadInput(f"the variant {name} must hold `setting: value` entries")
-    settings = dict(entry or {})
-    source = settings.pop("search", None)
-    return source if source is None or isinstance(source, dict) else str(source), flatten(settings)
+def require_distinct_names(searches: Iterable[Search]) -> None:
+    by_name: dict[str, Search] = {}
+    for search in searches:
+        if by_name.setdefault(search.name, search) is not search:
+            raise BadInput("the names of two data sets, or of two searches, differ only in punctuation")
 
 
 def _make_search_overrides(name: str, overrides: Flat, study: Spec) -> Flat:
@@ -125,22 +128,27 @@ def require_mostly_unseen(ledger: Ledger, study: Spec, configs: list[Config], st
         )
 
 
-def run_all(study: Study, experiment: Experiment, machines: Machines) -> dict[str, Result]:
-    """Run the study's searches one after another, each on all the study's machines."""
-    if not study.searches:
+def list_distinct(columns: Sequence[Study]) -> list[Search]:
+    """List the searches of all the columns, which may share them."""
+    return list({search.name: search for study in columns for search in study.searches.values()}.values())
+
+
+def run_all(columns: Sequence[Study], streams: Streams, machines: Machines) -> dict[str, Result]:
+    """Run the searches one after another, each on all the study's machines, and return their results by name."""
+    if not (distinct := list_distinct(columns)):
         return {}
     from fbcc.roots.tune.search import run
 
-    lent = machines if study.base.scale.workers else None  # Without Ray, a search chooses its own number of cores.
-    return {name: run(search, experiment.streams, time.monotonic(), lent) for name, search in study.searches.items()}
+    lent = machines if columns[0].base.scale.workers else None  # Without Ray, a search chooses its number of cores.
+    return {search.name: run(search, streams, time.monotonic(), lent) for search in distinct}
 
 
 def with_stored_winners(study: Study, streams: Streams) -> Study:
     """Return the study with the winners that its searches found in earlier commands."""
     results = {}
-    for name, search in study.searches.items():
+    for search in study.searches.values():
         if (file := streams.workspace.search_folder(search.name) / "result.json").exists():
-            results[name] = storage.read_record(file)
+            results[search.name] = storage.read_record(file)
     return with_winners(study, results, streams)
 
 
@@ -148,12 +156,12 @@ def with_winners(study: Study, results: Mapping[str, Result], streams: Streams) 
     """Return the study with each finished search's winner as its variant."""
 
     def apply_winner(variant: Variant) -> Variant:
-        if not (variant.search and variant.levels["variant"] in results):
+        if not (variant.search and variant.search.name in results):
             return variant
-        chosen = summarise_search(results[variant.levels["variant"]])["chosen"]
+        chosen = summarise_search(results[variant.search.name])["chosen"]
         changes = merge_layers(variant.changes, chosen)
-        winner = Variant.from_changes(variant.name, changes, variant.levels, study, streams)
-        return replace(winner, search=variant.search, chosen=chosen)
+        winner = Variant.from_changes(variant.full_name, changes, variant.levels, study, streams)
+        return replace(winner, name=variant.name, point=variant.point, search=variant.search, chosen=chosen)
 
     return replace(study, variants=list(map(apply_winner, study.variants)))
 

@@ -19,5 +19,7 @@ class StudySettings(ExperimentSettings):
     """Printed under the report's tables."""
     trials: int | None = Field(None, ge=0)
     """For each variant that is a search. Default: the most that any of them asks for. With 0, none is tuned."""
+    tuned_on: str | None = None
+    """The one of the `datasets` on which the searches run. Its winners then meet on all. Default: each has its own."""
     search: Name | None = None
     """For the study `winner`: the search whose winner it explains."""

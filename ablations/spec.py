@@ -1,5 +1,6 @@
-"""A study, ready to run: its variants, and how they are compared."""
+"""A study on one data set, ready to run. A study on several has one of these for each, called its *columns*."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,9 @@ from fbcc.runs.streams import Streams
 @dataclass(frozen=True)
 class Variant:
     name: str
+    """The name of its row, which is the same in every column."""
+    full_name: str
+    """A name that no variant of any column shares."""
     changes: Flat
     config: Config
     refusal: str | None
@@ -27,6 +31,8 @@ class Variant:
     key: RunKey
     computation: str
     """A digest that is equal for variants whose keys show that they must give the same runs."""
+    point: Flat = field(default_factory=dict)
+    """Its values on the study's grid, and on its own."""
     search: Search | None = None
     """The search whose winner it is."""
     chosen: Flat = field(default_factory=dict)
@@ -45,7 +51,12 @@ class Variant:
         except BadInput as error:
             refusal = str(error)
         key = study.make_key(config, streams)
-        return cls(name, changes, config, refusal, levels, key, key.digest_prefix(tasks))
+        return cls(name, name, changes, config, refusal, levels, key, key.digest_prefix(tasks))
+
+    @property
+    def entry(self) -> str:
+        """Its name under `variants` in the study's file, or nothing if there is only a grid."""
+        return self.levels.get("variant", "")
 
     @property
     def settings(self) -> Flat:
@@ -55,9 +66,10 @@ class Variant:
     @property
     def label(self) -> str:
         """The variant's name in MLflow's table, which cuts ends off. So a long name puts the values first."""
-        words = [word.rpartition("=") for word in self.name.split()]
+        name = self.full_name
+        words = [word.rpartition("=") for word in name.split()]
         keys = ", ".join(key for key, *_ in words if key)
-        return f"{' '.join(value for *_, value in words)} ({keys})" if keys and len(self.name) > 12 else self.name
+        return f"{' '.join(value for *_, value in words)} ({keys})" if keys and len(name) > 12 else name
 
 
 @dataclass(frozen=True)
@@ -72,9 +84,20 @@ class Study(Spec):
     """The settings in which the base differs from the preset, and so from what any published figure describes."""
     factors: dict[str, list[str]]
     """Each factor's levels, in the order written."""
+    dataset: str | None = None
+    """The name of its column, if the study has any."""
+    has_own_base: bool = False
+    """Whether it is an entry of `datasets`, and so may differ from the other columns in any setting."""
+    tables: dict[str, list[str]] = field(default_factory=dict)
+    """The names of the variants in each table of variants by data sets, by its title."""
     note: str | None = None
     put_back: dict[str, Flat] = field(default_factory=dict)
     """The changes that undo each setting that a search changed, in a study of its winner."""
+
+    @property
+    def has_overview(self) -> bool:
+        """Whether the report opens with a table of variants by data sets."""
+        return bool(self.dataset or self.tables)
 
     @property
     def varied(self) -> list[str]:
@@ -92,14 +115,16 @@ class Study(Spec):
     @property
     def searches(self) -> dict[str, Search]:
         """The searches by the name of their variant, which a grid may have at many points."""
-        return {variant.levels["variant"]: variant.search for variant in self.variants if variant.search}
-
-    def collect_inputs(self) -> Archive:
-        files = [*self.files, *(file for search in self.searches.values() for file in search.files)]
-        return Archive.collect(files, [self.base, *(variant.config for variant in self.variants)])
+        return {variant.entry: variant.search for variant in self.variants if variant.search}
 
     def make_repeat_file(self, archive: Archive) -> dict[str, Any]:
         """Return the file that repeats the comparison. Its variants are spelled out, so it repeats no search."""
         variants = {variant.name: archive.to_repeat_settings(variant.changes) for variant in self.variants}
         design = {"seed": self.seeds[0], "seeds": len(self.seeds), "metrics": self.metrics, "note": self.note}
         return self.to_repeat_settings(archive) | design | {"reference": self.variants[0].name, "variants": variants}
+
+
+def collect_inputs(columns: Sequence[Study]) -> Archive:
+    specs = [spec for study in columns for spec in (study, *study.searches.values())]
+    configs = [variant.config for study in columns for variant in study.variants]
+    return Archive.collect([file for spec in specs for file in spec.files], [study.base for study in columns] + configs)

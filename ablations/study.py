@@ -1,9 +1,8 @@
 """A study from end to end. In MLflow it is a parent run, a summary run for each variant, and the seeds below those."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from fbcc.roots.tune.expected import list_expected_runs as list_search_runs
@@ -16,156 +15,156 @@ from fbcc.experiments.ledger import Evidence
 from fbcc.experiments.looks import Looks
 from fbcc.experiments.one_code import place_under_one_code
 from fbcc.experiments.seed_results import SeedResults
+from fbcc.runs import plan as plans
 from fbcc.runs.identity import has_begun
+from fbcc.runs.key import RunKey
 from fbcc.runs.run import Run
 from fbcc.runs.streams import Streams
 
-from . import document, folders, searches, winner
-from .report import COSTS, Outcome, Report, compare_variants
-from .spec import Study, Variant
+from . import datasets, document, folders, searches, winner
+from .folders import EarlierRuns
+from .report import Outcome, Report, compare_variants, name_forgetting, record_look
+from .spec import Study, Variant, collect_inputs
 from .spreadsheets import format_runs_csv, format_summary_csv
+from .summary import summarise
 
 
-def _plan_runs(study: Study, experiment: Experiment, parents: Mapping[str, str | None] = {}) -> list[tuple[str, Run]]:
+def _plan_runs(
+    study: Study, experiment: Experiment, folders: Mapping[str, str], parents: Mapping[str, str | None] = {}
+) -> list[tuple[str, Run]]:
     """List the runs seed by seed, so that an interrupted study has whole pairs, and prefixes are used while fresh."""
-    variant_folders = folders.assign(study, experiment.folder)
 
     def plan_run(variant: Variant, seed: int) -> Run:
-        folder = variant_folders[variant.name]
+        folder = folders[variant.full_name]
         config = study.with_seed(variant.config, seed).model_copy(update={"name": f"{folder} seed {seed}"})
-        tags = {"kind": "seed", "variant": variant.name, "mlflow.runName": f"seed {seed}, {variant.label}"}
-        return experiment.plan_run(config, f"{folder}/seed-{seed}", tags, parents.get(variant.name))
+        tags = {"kind": "seed", "variant": variant.full_name, "mlflow.runName": f"seed {seed}, {variant.label}"}
+        return experiment.plan_run(config, f"{folder}/seed-{seed}", tags, parents.get(variant.full_name))
 
     possible = [variant for variant in study.variants if not variant.refusal]
     return [(variant.name, plan_run(variant, seed)) for seed in study.seeds for variant in possible]
 
 
-def _plan_checked_runs(study: Study, experiment: Experiment) -> list[Run]:
+def _plan_checked_runs(columns: Sequence[Study], experiment: Experiment) -> list[Run]:
     """List all the study's own runs. A folder that holds another run is refused."""
-    runs = place_under_one_code([run for _, run in _plan_runs(study, experiment)])
-    for run in runs:
-        if has_begun(run.folder):
-            experiment.streams.make_key(run.config).require_match(run.folder)
-    return runs
+    variant_folders, planned = folders.assign(columns, experiment.folder), []
+    for study in columns:
+        runs = place_under_one_code([run for _, run in _plan_runs(study, experiment, variant_folders)])
+        for run in runs:
+            if has_begun(run.folder):
+                study.screen(experiment.streams).make_key(run.config).require_match(run.folder)
+        planned += runs
+    return planned
 
 
-def list_expected_runs(study: Study, streams: Streams) -> list[Expected]:
+def list_expected_runs(columns: Sequence[Study], streams: Streams) -> list[Expected]:
     """List the runs for a dry run. A search that has no winner yet is stood in for by its base."""
-    tuning = [run for search in study.searches.values() for run in list_search_runs(search, streams)]
-    study = searches.with_stored_winners(study, streams)
-    runs = _plan_checked_runs(study, Experiment("study", study, streams))
+    tuning = [run for search in searches.list_distinct(columns) for run in list_search_runs(search, streams)]
+    columns = [searches.with_stored_winners(study, streams) for study in columns]
+    runs = _plan_checked_runs(columns, Experiment("study", columns[0], streams))
     return tuning + [Expected(run, done=run.is_finished) for run in runs]
 
 
-def run(study: Study, streams: Streams) -> dict[str, Any]:
-    """Start or resume `study`. Returns what `fbcc ablate --json` prints."""
-    experiment = Experiment("study", study, streams)
-    home, store = experiment.folder, experiment.store
-    expected = _describe_progress(searches.with_stored_winners(study, streams), experiment)
-    key = study.make_key(study.base, streams)
-    key.require_match(home)  # Before Ray starts.
-    configs = [variant.config for variant in study.variants]
-    configs += [corner for search in study.searches.values() for corner in search.list_corners()]
-    inputs = study.collect_inputs()
+def run(columns: Sequence[Study], streams: Streams) -> dict[str, Any]:
+    """Start or resume a study with these columns. Returns what `fbcc ablate --json` prints."""
+    first = columns[0]
+    experiment = Experiment("study", first, streams)
+    expected = _describe_progress([searches.with_stored_winners(study, streams) for study in columns], experiment)
+    key = _make_key(first, streams)
+    key.require_match(experiment.folder)  # Before Ray starts.
+    configs = [variant.config for study in columns for variant in study.variants]
+    configs += [corner for search in searches.list_distinct(columns) for corner in search.list_corners()]
+    inputs = collect_inputs(columns)
     inputs.announce()
     with ExitStack() as stack:
-        machines = stack.enter_context(experiment.acquire(study.base.scale, configs))
-        stack.enter_context(experiment.start(key, machines, {"base": study.source}, expected))
-        inputs.save(home)
-        search_results = searches.run_all(study, experiment, machines)
-        study = searches.with_winners(study, search_results, streams)
-        outcomes: list[Outcome] = []
+        machines = stack.enter_context(experiment.acquire(first.base.scale, configs))
+        stack.enter_context(experiment.start(key, machines, {"base": first.source}, expected))
+        inputs.save(experiment.folder)
+        search_results = searches.run_all(columns, streams, machines)
+        columns = [searches.with_winners(study, search_results, streams) for study in columns]
         summary_ids: dict[str, str | None] = {}
-        while waiting := study.variants[len(outcomes) :]:  # A study of a winner adds variants as it goes.
-            experiment.expect(**_describe_progress(study, experiment))
-            variant_folders = folders.assign(study, home)
-            folders.record_names(variant_folders, home)
-            if tracker := experiment.runner.tracker:
-                from . import tracking
+        by_column = [_run_column(index, columns, experiment, summary_ids, stack) for index in range(len(columns))]
+        variant_folders = folders.assign(columns, experiment.folder)
+        earlier = folders.find_earlier_runs(columns, variant_folders, experiment.folder)
+        looks = record_look(columns, Looks.load(experiment.folder), earlier, variant_folders)
+        looks.save(experiment.folder)
+        reports = []
+        for study, outcomes in zip(columns, by_column, strict=True):
+            tuned = {entry: search_results[search.name] for entry, search in study.searches.items()}
+            evidence = _count_evidence(study, streams)
+            report = compare_variants(study, outcomes, looks, variant_folders)
+            reports.append(replace(report, columns=len(columns), searches=tuned, evidence=evidence))
+        published = _publish(reports, earlier, experiment)
+        if not any(outcome.finished for outcomes in by_column for outcome in outcomes):
+            raise RunFailed(f"every run failed. The first: {by_column[0][0].failed[first.seeds[0]]}")
+    if experiment.store and experiment.mlflow_id:
+        from .tracking import record_variants
 
-                summary_ids |= tracking.open_variants(tracker, waiting, experiment, variant_folders, stack)
-            outcomes = _run_variants(study, experiment, summary_ids)
-            study = winner.with_next_variant(study, outcomes, streams)
-
-        earlier_runs = folders.find_earlier_runs(study, variant_folders, home)
-        report = compare_variants(study, outcomes, earlier_runs, search_results, Looks.load(home), variant_folders)
-        report = replace(report, evidence=_count_evidence(study, experiment))
-        report.looks.save(home)
-        archive = study.collect_inputs()
-        plugin_sources = [source for variant in study.variants for source in variant.config.plugins]
-        repeat = archive.make_repeat_command("ablate", plugin_sources)
-        archive.add_repeat_file(study.make_repeat_file(archive), repeat)
-        experiment.save_inputs(archive)
-        explanation = winner.explain(report)
-        files = {"report.csv": format_summary_csv(report), "runs.csv": format_runs_csv(report)}
-        if explanation:
-            files[winner.SIMPLEST_FILE] = explanation.format_settings_file(archive, home)
-        page = document.build_document(report, explanation, make_repeat_section(archive, repeat, study.base))
-        experiment.publish(page, files)
-        if not any(outcome.finished for outcome in outcomes):
-            raise RunFailed(f"every run failed. The first: {outcomes[0].failed[study.seeds[0]]}")
-    if store and experiment.mlflow_id:
-        tracking.record_variants(store, report, summary_ids, experiment.mlflow_id)
-    text = {"outcome": page.outcome, "tables": [table._asdict() for table in page.tables], "notes": page.notes}
-    explained = {"winner": explanation.summarise(home)} if explanation else {}
-    return _summarise(report, home, experiment.mlflow_id, summary_ids) | text | explained | {"repeat": repeat}
+        record_variants(experiment.store, reports, summary_ids, experiment.mlflow_id)
+    return summarise(reports, experiment.folder, experiment.mlflow_id, summary_ids) | published
 
 
-def _describe_progress(study: Study, experiment: Experiment) -> dict[str, Any]:
-    run_folders = [f"{run.folder.parent.name}/{run.folder.name}" for run in _plan_checked_runs(study, experiment)]
-    return {
-        "total": len(run_folders),
-        "folders": run_folders,
-        "metric": study.metrics[0],
-        "varied": study.varied,
-        "searches": [search.name for search in study.searches.values()],
-    }
+def _make_key(first: Study, streams: Streams) -> RunKey:
+    """Return the key of the study's base. With `datasets` there is no one base, and each run's own key guards it."""
+    if first.has_own_base:
+        return RunKey.from_config(plans.configure(first.plan))
+    return first.make_key(first.base, streams)
 
 
-def _run_variants(study: Study, experiment: Experiment, parents: Mapping[str, str | None]) -> list[Outcome]:
-    by_variant = experiment.runner.run_all(_plan_runs(study, experiment, parents), study.metrics)
-    outcomes = []
-    for variant in study.variants:
-        runs = by_variant.get(variant.name) or SeedResults({}, dict.fromkeys(study.seeds, str(variant.refusal)))
-        outcomes.append(Outcome(**vars(runs), variant=variant))
+def _run_column(
+    index: int, columns: list[Study], experiment: Experiment, summary_ids: dict[str, str | None], stack: ExitStack
+) -> list[Outcome]:
+    """Run one column's variants, and add their runs in MLflow to `summary_ids`. A study of a winner grows meanwhile."""
+    outcomes: list[Outcome] = []
+    while waiting := (study := columns[index]).variants[len(outcomes) :]:
+        experiment.expect(**_describe_progress(columns, experiment))
+        variant_folders = folders.assign(columns, experiment.folder)
+        folders.record_names(variant_folders, experiment.folder)
+        if tracker := experiment.runner.tracker:
+            from .tracking import open_variants
+
+            summary_ids |= open_variants(tracker, waiting, study.dataset, experiment, variant_folders, stack)
+        runs = _plan_runs(study, experiment, variant_folders, summary_ids)
+        metrics = [*study.metrics, name_forgetting(study.metrics[0])] if study.has_overview else study.metrics
+        by_variant = experiment.for_column(study).runner.run_all(runs, metrics)
+        outcomes = []
+        for variant in study.variants:
+            refused = SeedResults({}, dict.fromkeys(study.seeds, str(variant.refusal)))
+            outcomes.append(Outcome(**vars(by_variant.get(variant.name, refused)), variant=variant))
+        columns[index] = winner.with_next_variant(study, outcomes, experiment.streams)
     return outcomes
 
 
-def _count_evidence(study: Study, experiment: Experiment) -> Evidence:
-    settings = [run.config.data for _, run in _plan_runs(study, experiment)]
-    return Evidence.measure(study.ledger, settings, "scored", experiment.streams)
+def _publish(reports: list[Report], earlier: Sequence[EarlierRuns], experiment: Experiment) -> dict[str, Any]:
+    """Write the study's inputs and its report, and return what they add to its result."""
+    columns, home = [report.study for report in reports], experiment.folder
+    archive = collect_inputs(columns)
+    sources = [source for study in columns for variant in study.variants for source in variant.config.plugins]
+    repeat = archive.make_repeat_command("ablate", sources)
+    archive.add_repeat_file(datasets.make_repeat_file(columns, archive), repeat)
+    experiment.save_inputs(archive)
+    explanation = winner.explain(reports[0])
+    files = {"report.csv": format_summary_csv(reports), "runs.csv": format_runs_csv(reports, earlier)}
+    if explanation:
+        files[winner.SIMPLEST_FILE] = explanation.format_settings_file(archive, home)
+    page = document.build_document(reports, explanation, make_repeat_section(archive, repeat, columns[0].base))
+    experiment.publish(page, files)
+    text = {"outcome": page.outcome, "tables": [table._asdict() for table in page.tables], "notes": page.notes}
+    return text | ({"winner": explanation.summarise(home)} if explanation else {}) | {"repeat": repeat}
 
 
-def _summarise(report: Report, folder: Path, run_id: str | None, summary_ids: dict[str, str | None]) -> dict[str, Any]:
-    def summarise_metric(outcome: Outcome, metric: str) -> dict[str, Any]:
-        mean, margin, n = outcome.estimate(metric) or (None, None, 0)
-        entry: dict[str, Any] = {"mean": mean, "margin": margin, "n": n}
-        if difference := report.differences.get((outcome.variant.name, metric)):
-            entry["difference"] = difference.estimate and difference.estimate._asdict()
-            entry |= {"p": difference.p, "verdict": report.get_verdict(outcome, metric)}
-            entry |= {"detectable": difference.detectable, "seeds_needed": difference.seeds_needed}
-        if beside := outcome.estimate_beside(metric):
-            entry["beside"] = {name: estimate._asdict() for name, estimate in beside.items()}
-        return entry
-
-    def summarise_variant(outcome: Outcome) -> dict[str, Any]:
-        variant = outcome.variant
-        return {
-            "name": variant.name,
-            "run_ids": [result["run_id"] for result in outcome.finished.values()],
-            "summary_run_id": summary_ids.get(variant.name),
-            "failed": outcome.failed,
-            "settings": differing[variant.name],
-            "search": searches.summarise_search(report.searches[variant.levels["variant"]]) if variant.search else None,
-            "metrics": {metric: summarise_metric(outcome, metric) for metric in [*report.study.metrics, *COSTS]},
-        }
-
-    differing, best = report.study.differing, report.find_best()
+def _describe_progress(columns: Sequence[Study], experiment: Experiment) -> dict[str, Any]:
+    run_folders = [f"{run.folder.parent.name}/{run.folder.name}" for run in _plan_checked_runs(columns, experiment)]
     return {
-        "name": report.study.name,
-        "run_id": run_id,
-        "variants": list(map(summarise_variant, report.outcomes)),
-        "best": best and {"name": best[0].variant.name, "tied": [outcome.variant.name for outcome in best[1]]},
-        "evidence": report.evidence and report.evidence._asdict(),
-        "report": str(folder / "report.html"),
+        "total": len(run_folders),
+        "folders": run_folders,
+        "metric": columns[0].metrics[0],
+        "is_ranked": len(columns) == 1,
+        "varied": list(dict.fromkeys(key for study in columns for key in study.varied)),
+        "searches": [search.name for search in searches.list_distinct(columns)],
     }
+
+
+def _count_evidence(study: Study, streams: Streams) -> Evidence:
+    configs = [variant.config for variant in study.variants if not variant.refusal]
+    settings = [study.with_seed(config, seed).data for seed in study.seeds for config in configs]
+    return Evidence.measure(study.ledger, settings, "scored", study.screen(streams))

@@ -20,31 +20,43 @@ from .spec import Variant
 
 
 def open_variants(
-    tracker: Tracker, variants: list[Variant], experiment: Experiment, folders: dict[str, str], stack: ExitStack
+    tracker: Tracker,
+    variants: list[Variant],
+    dataset: str | None,
+    experiment: Experiment,
+    folders: dict[str, str],
+    stack: ExitStack,
 ) -> dict[str, str | None]:
     """Open each variant's summary run, and return their ids. All close when `stack` does."""
-    tags = {"kind": "variant", "study": experiment.spec.name}
+    tags = {"kind": "variant", "study": experiment.spec.name} | ({"dataset": dataset} if dataset else {})
     if experiment.mlflow_id:
         tags["mlflow.parentRunId"] = experiment.mlflow_id
     summary_ids = {}
     for variant in variants:
         params = {key: value for key, value in variant.key.settings.items() if key != "seed"}
-        folder = experiment.folder / folders[variant.name]
-        variant_tags = tags | {"variant": variant.name} | ({"tuned_by": variant.search.name} if variant.search else {})
+        folder = experiment.folder / folders[variant.full_name]
+        tuned_by = {"tuned_by": variant.search.name} if variant.search else {}
+        variant_tags = tags | {"variant": variant.full_name} | tuned_by
         record = RunRecord(folder, experiment.spec.experiment, variant.label, params, variant_tags)
-        summary_ids[variant.name] = stack.enter_context(tracker.open_parent(record))
+        summary_ids[variant.full_name] = stack.enter_context(tracker.open_parent(record))
     return summary_ids
 
 
-def record_variants(store: Store, report: Report, summary_ids: dict[str, str | None], study_run_id: str) -> None:
+def record_variants(
+    store: Store,
+    reports: list[Report],
+    summary_ids: dict[str, str | None],
+    study_run_id: str,
+) -> None:
     """Give each variant's summary run its means and verdicts, or the reason that all its seeds failed."""
+    rows = [(report, outcome) for report in reports for outcome in report.outcomes]
     with tolerate_outage("record the variants' means"):
-        for outcome in report.outcomes:
-            run_id = summary_ids[outcome.variant.name]
+        for report, outcome in rows:
+            run_id = summary_ids[outcome.variant.full_name]
             if run_id is None:
                 continue
             verdicts = {f"verdict.{metric}": report.get_verdict(outcome, metric) for metric in report.study.metrics}
-            _set_verdicts(store, run_id, verdicts | {"reference": report.outcomes[0].variant.name})
+            _set_verdicts(store, run_id, verdicts | {"reference": report.outcomes[0].variant.full_name})
             if outcome.finished:
                 _record_means(store, run_id, report, outcome)
             else:

@@ -16,7 +16,7 @@ from fbcc.roots.tune.tables import format_settings
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import Flat, flatten, nest
 from fbcc.config.reading import to_yaml
-from fbcc.data.augment import Recipe
+from fbcc.data.augment import AugmentSettings, Recipe
 from fbcc.evaluation.results import format_metric, is_score, metric_sign
 from fbcc.runs import plan as plans
 from fbcc.runs.archive import Archive, format_plugins_override
@@ -47,7 +47,8 @@ def load_winner(name: Any, overrides: Flat, workspace: Workspace) -> tuple[dict[
     winning, base = flatten(winner), flatten(summary["trials"][0]["config"])
     chosen = summary["trials"][number]["chosen"]
     put_back = {key: {key: base[key]} for key in chosen if key in base and base[key] != winning[key]}
-    if in_recipe := [key for key in put_back if key in RECIPE_KEYS]:  # Each other recipe would be embedded anew.
+    in_recipe = [key for key in put_back if key in RECIPE_KEYS]
+    if in_recipe and AugmentSettings(**winner["augment"]).views_per_image:  # Each other recipe would be embedded anew.
         put_back[RECIPE] = {key: put_back.pop(key)[key] for key in in_recipe}
     if "method.name" in put_back:  # A method brings its own defaults, so all its settings go back together.
         method_settings = {key: value for key, value in base.items() if key.startswith(("method.", "train."))}

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,15 @@ from fbcc.config.plan import Plan
 from fbcc.config.reading import Source
 from fbcc.evaluation import results
 from fbcc.experiments.ledger import Evidence
-from fbcc.experiments.spec import Spec, describe_no_effect, has_effect, pop_prefixed, read_experiment_file, read_spec
+from fbcc.experiments.spec import (
+    Spec,
+    can_run,
+    describe_no_effect,
+    has_effect,
+    pop_prefixed,
+    read_experiment_file,
+    read_spec,
+)
 from fbcc.runs import checks
 from fbcc.runs.config import Config
 from fbcc.runs.identity import has_begun
@@ -121,7 +128,7 @@ def _narrow_joint_choices(
         if dimension.is_joint and name not in typed:
             narrowed = dimension.narrow(dimension.values, set(dimension.keys) - set(fixed))
         if dimension.is_optional:
-            possible = [choice for choice in narrowed.values if _can_run(choice, spec, streams)]
+            possible = [choice for choice in narrowed.values if can_run(choice, spec, streams)]
             configs = list(map(spec.config, possible))
             keys = [key for key in narrowed.keys if any(has_effect(key, config, streams) for config in configs)]
             narrowed = narrowed.narrow(possible, keys)
@@ -130,12 +137,6 @@ def _narrow_joint_choices(
         else:
             log.info("With this data and these settings there is no choice of %s, so it is not searched", name)
     return Space(dimensions)
-
-
-def _can_run(choice: Flat, spec: Spec, streams: Streams) -> bool:
-    with suppress(BadInput):
-        return bool(checks.check_run(spec.config(choice), streams))
-    return False
 
 
 def _is_open_ended(in_file: Flat, overrides: Flat) -> bool:

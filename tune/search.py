@@ -14,6 +14,7 @@ from fbcc.experiments.experiment import Experiment
 from fbcc.experiments.ledger import Evidence, Images
 from fbcc.experiments.looks import Looks
 from fbcc.experiments.runner import Machines
+from fbcc.runs import checks
 from fbcc.runs.archive import TRIALS_FILE, Archive
 from fbcc.runs.key import read_learning_code
 from fbcc.runs.streams import Streams
@@ -141,6 +142,14 @@ def _keep_commonest_code(trials: list[Trial], folder: Path) -> list[Trial]:
     return [trial for trial, code in zip(trained, codes, strict=True) if code == commonest]
 
 
+def _count_learned(search: Search, trial: Trial, experiment: Experiment) -> int:
+    """Count a trial's parameters without any frozen backbone's, which releases before 0.5 counted with the rest."""
+    counts = load_trial_result(search, trial, experiment)["parameters"]
+    if "learned" in counts:
+        return counts["learned"]
+    return counts["total"] - checks.check_run(search.config(trial.chosen), experiment.streams)["backbone"]
+
+
 def _flatten_trial_config(search: Search, trial: Trial) -> Flat:
     chosen = trial.chosen | {"name": trial.name}
     if trial.state == "rejected" or not search.is_inside(trial):  # Its settings may not make a config.
@@ -156,10 +165,7 @@ def _summarise(
 
     folder, difference, contenders = experiment.folder, selection.against_base, search.list_contenders(trials)
     complete = [trial for trial in contenders if trial.state == "complete"]
-    sizes = {
-        trial.number: load_trial_result(search, trials[trial.number], experiment)["parameters"]["total"]
-        for trial in complete
-    }
+    sizes = {trial.number: _count_learned(search, trials[trial.number], experiment) for trial in complete}
     reruns = [result for candidate in selection.candidates for result in candidate.finished.values()]
     shares, explained = compute_importance(_keep_commonest_code(contenders, folder), search.space, search.objectives[0])
     return {
@@ -190,6 +196,7 @@ def _summarise(
         ],
         "pareto": [trial.number for trial in find_pareto_front(contenders, search.objectives)],
         "trade_off": trade_off.compute_front(contenders, sizes, search.objectives[0]),
+        "students": trade_off.compare_students(search, contenders, selection.winner.trial, experiment.streams),
         "importance": shares,
         "explained": explained,
         "report": str(folder / "report.html"),

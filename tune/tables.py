@@ -29,7 +29,18 @@ def build_trials_table(summary: dict[str, Any]) -> Table:
 
 
 def build_tables(summary: dict[str, Any]) -> list[Table]:
-    return [_build_candidates_table(summary), _build_front_table(summary)]
+    students = [_build_students_table(summary)] if summary["students"] else []
+    return [_build_candidates_table(summary), _build_front_table(summary), *students]
+
+
+def _build_students_table(summary: dict[str, Any]) -> Table:
+    objective = summary["objectives"][0]
+    rows = [["student", "parameters/students", SIZE_METRIC, "trials", f"best {label_with_unit(objective)}"]]
+    for entry in summary["students"]:
+        counts = [f"{entry[key]:,}" for key in ("students", "learned", "trials")]
+        rows.append([entry["student"], *counts, format_metric(entry["best"], objective)])
+    caption = "Each student's parameters with the winner's other settings, and its best trial, which had its own."
+    return Table("What each student costs", rows, caption)
 
 
 def _build_candidates_table(summary: dict[str, Any]) -> Table:

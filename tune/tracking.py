@@ -23,8 +23,8 @@ def record_selection(
 ) -> None:
     for name in (best.FILE, "result.json"):
         store.client.log_text(parent, (folder / name).read_text(encoding="utf-8"), name)
-    for name, _, figure in written.plots:
-        store.client.log_figure(parent, figure, f"{name}.png")
+    for plot in written.plots:
+        store.client.log_figure(parent, plot.figure, f"{plot.name}.png")
     selection_step = len(trial_files.load(folder))  # MLflow shows the value at the highest step.
     means = {name: selection.winner.estimate(name) for name in (selection.chosen_on, selection.reported_on)}
     metrics = {f"best/{name}": estimate.mean for name, estimate in means.items() if estimate}

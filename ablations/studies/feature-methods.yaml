@@ -26,13 +26,5 @@ variants:
         method.distillation: {log: [0.3, 10]}
         method.temperature: {log: [0.1, 1]}
         augment.neighbours: {log: [5, 60]}
-  temi-offline:
-    method.name: temi
-    search:
-      space:
-        views: {from: views}
-        method.learning_rate: {log: [3e-4, 1e-2]}
-        method.beta: {range: [0.55, 0.8]}
-        method.momentum: [0.8, 0.9, 0.99]
-        augment.neighbours: {log: [5, 60]}
+  temi-offline: {search: temi}
   ceiling-uses-labels: {search: views, method.name: ceiling, objective: global/acc}

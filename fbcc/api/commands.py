@@ -90,7 +90,7 @@ def ablate(
         loaded = loading.load(normalise_source(study), flatten_overrides(settings), streams)
         if dry_run:
             expected = list_expected_runs(loaded, streams)
-            return warnings.add_to(forecast(expected, streams, loaded.base.scale, False, price_per_hour))
+            return warnings.add_to(forecast(expected, streams, loaded[0].base.scale, False, price_per_hour))
         return warnings.add_to(_to_json_types(run(loaded, streams)))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from fbcc.basics.wording import format_count
 from fbcc.cli.console import format_duration, format_megabytes, format_percent, format_table
 from fbcc.evaluation.results import LIST_ENTRIES
+from fbcc.experiments.report import Table
 
 
 def describe_run(result: dict[str, Any]) -> str:
@@ -28,7 +29,7 @@ def describe_search(summary: dict[str, Any]) -> str:
 
     trials, best = summary["trials"], summary["best"]
     states = ", ".join(f"{count} {state}" for state, count in Counter(trial["state"] for trial in trials).items())
-    tables = [f"{table.title}\n{format_table(table.rows)}" for table in build_tables(summary)]
+    tables = list(map(_format_with_caption, build_tables(summary)))
     selected = "\n  ".join([f"Selected trial {best['trial']}:", *format_settings(trials[best["trial"]]["shown"])])
     notes = "\n".join([*summary["outcome"][-2:], *summary["notes"]])
     files = f"Config: {best['path']}\nReport: {summary['report']}"
@@ -39,7 +40,7 @@ def describe_search(summary: dict[str, Any]) -> str:
 
 
 def describe_study(summary: dict[str, Any]) -> str:
-    tables = [f"{table['title']}\n{format_table(table['rows'])}" for table in summary["tables"]]
+    tables = [_format_with_caption(Table(**table)) for table in summary["tables"]]
     files = f"Report: {summary['report']}"
     if "winner" in summary:
         files += f"\nThe simplest config: {summary['winner']['simplest']['path']}"
@@ -58,6 +59,11 @@ def describe_forecast(forecast: dict[str, Any]) -> str:
         f"{format_table([['run', 'state', 'time'], *rows])}\n\nWith {format_count(forecast['done'], 'run')} done, "
         f"expect {forecast['runs']} more, in {duration} and {format_megabytes(forecast['bytes'])}{cost}."
     )
+
+
+def _format_with_caption(table: Table) -> str:
+    narrow = table.select([column for column, name in enumerate(table.rows[0]) if name != "tuned to"])
+    return f"{table.title}\n{format_table([narrow.full_header, *narrow.rows[1:]])}\n{table.caption}"
 
 
 def _format_matrix(protocol: str, score: dict[str, Any]) -> str:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from typing import Literal
 
 from fbcc import storage
@@ -11,6 +12,7 @@ from fbcc.basics.wording import format_count
 from fbcc.config.keys import Flat
 from fbcc.experiments import report
 from fbcc.experiments.executor import Executor, LocalExecutor
+from fbcc.experiments.latex import to_latex
 from fbcc.experiments.ledger import LedgerKeeper
 from fbcc.experiments.prefixes import PrefixCache
 from fbcc.experiments.report import Document
@@ -94,6 +96,15 @@ class Experiment:
                 raise
             progress_file.write(self.folder, complete=True)
 
+    def for_column(self, spec: Spec) -> "Experiment":
+        """Return the experiment as one of a study's data sets sees it, with only the images that may judge there."""
+        column = copy(self)
+        column.spec, column.streams = spec, spec.screen(self.streams)
+        if hasattr(self, "runner"):
+            column.runner = copy(self.runner)
+            column.runner.streams = column.streams
+        return column
+
     def expect(self, **progress: object) -> None:
         """Tell `fbcc status` what is to come. It measures the pace from now."""
         progress_file.write(self.folder, **progress, started=time.time())
@@ -106,7 +117,7 @@ class Experiment:
 
     def publish(self, document: Document, more: Mapping[str, str]) -> None:
         """Write its report and `more` files, and state its outcome in `fbcc status` and on its page in MLflow."""
-        files = report.render_files(document, more)
+        files = report.render_files(document, {**more, "report.tex": to_latex(document)})
         for name, content in files.items():
             storage.write(self.folder / name, content)
         progress_file.write(self.folder, outcome=" ".join(document.outcome))

@@ -53,11 +53,15 @@ def define_metric(metric: str) -> str:
     return " ".join([meaning.splitlines()[0], *(PROTOCOLS[name] for name in protocols if name in PROTOCOLS)])
 
 
-def describe_data(config: Config) -> str:
+def describe_source(config: Config) -> str:
     data = config.data
     files = ", ".join(path.name for path in data.paths)
     data_set = f"the data set {data.name} from {files}" if files else f"the data set {data.name}"
-    source = f"the data in {files}" if data.name in ("folder", "embeddings") else data_set
+    return f"the data in {files}" if data.name in ("folder", "embeddings") else data_set
+
+
+def describe_data(config: Config) -> str:
+    data, source = config.data, describe_source(config)
     if data.tasks == "column" or not data.labelled:
         return f"{source}, in the tasks that it comes in"
     count = len(data.tasks) if isinstance(data.tasks, list) else data.tasks

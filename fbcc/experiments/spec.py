@@ -20,6 +20,7 @@ from fbcc.config.reading import Source, UserFile, read_user_file
 from fbcc.config.schema import Section
 from fbcc.experiments.inheritance import inherit_ledger
 from fbcc.experiments.ledger import DEFAULT_RESERVE, Ledger, LedgerScreen
+from fbcc.runs import checks
 from fbcc.runs import plan as plans
 from fbcc.runs.archive import Archive
 from fbcc.runs.config import Config, list_known_settings
@@ -234,6 +235,14 @@ def require_no_bounds(block: str, entries: Flat) -> None:
         if end in ("min", "low"):
             high = entries.get(f"{setting}.max", entries.get(f"{setting}.high", "HIGH"))
             raise BadInput(f"{block}.{setting}: write its bounds as {{range: [{low}, {high}]}}")
+
+
+def can_run(changes: Flat, spec: Spec, streams: Streams) -> bool:
+    try:
+        checks.check_run(spec.config(changes), streams)
+    except BadInput:
+        return False
+    return True
 
 
 def has_effect(key: str, config: Config, streams: Streams) -> bool:

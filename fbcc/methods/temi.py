@@ -19,6 +19,7 @@ from fbcc.methods.identity import Identity
 from fbcc.methods.phases import Learners
 from fbcc.methods.settings import OnRowsSettings, Optimiser
 from fbcc.networks.frozen import Frozen, update_moving_average
+from fbcc.networks.heads import CosineHead
 from fbcc.networks.on_rows import RowEncoder, build_perceptron
 from fbcc.networks.sizes import count_parameters
 
@@ -32,8 +33,10 @@ class TEMISettings(OnRowsSettings):
     name: Literal["temi"] = "temi"
     heads: PositiveInt = 16
     """Number of heads that are trained side by side."""
-    hidden: PositiveInt = 128
-    """Width inside each head."""
+    hidden: PositiveInt = 512
+    """Width of each head's hidden layer."""
+    bottleneck: PositiveInt | None = 256
+    """Width of the vector whose cosines with the clusters are a head's outputs. `null` gives a plain perceptron."""
     beta: float = Field(0.6, gt=0.5, le=1)
     """The exponent in the loss. Higher rewards confidence more, and equal cluster sizes less."""
     temperature: PositiveFloat = 0.1
@@ -64,10 +67,16 @@ class TEMI(Identity):
         super().start_task(clusters)
         settings = self.settings
         with self.seeded("heads"):
-            heads = [build_perceptron(self.setup.row_width, clusters, settings.hidden) for _ in range(settings.heads)]
+            heads = [self._build_head(clusters) for _ in range(settings.heads)]
         self.heads = RowEncoder(ParallelHeads(heads), clusters)
         self.slow = Frozen(deepcopy(self.heads))
         self.register_buffer("sizes", torch.full((settings.heads, clusters), 1 / clusters))
+
+    def _build_head(self, clusters: int) -> nn.Module:
+        width, hidden, bottleneck = self.setup.row_width, self.settings.hidden, self.settings.bottleneck
+        if not bottleneck:
+            return build_perceptron(width, clusters, hidden)
+        return nn.Sequential(build_perceptron(width, bottleneck, hidden), CosineHead(bottleneck, clusters))
 
     def forward(self, views: Tensor) -> list[Tensor]:
         return [self._log_probabilities(heads, views) for heads in (self.heads, self.slow)]

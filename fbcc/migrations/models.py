@@ -21,7 +21,12 @@ class StoredModel(NamedTuple):
 def upgrade_model(stored: StoredModel, version: int) -> StoredModel:
     if version == 1:
         stored = _from_format_1(stored)
-    return _from_format_2(stored) if version <= 2 else stored
+    if version <= 2:
+        stored = _from_format_2(stored)
+    for record in (stored.record, *(change.before.record for change in stored.history if change.before)):
+        if record["settings"]["method"].get("name") == "temi":  # Its heads had no bottleneck before release 0.5.
+            record["settings"]["method"].setdefault("bottleneck", None)
+    return stored
 
 
 def get_origin(index: Record) -> str:

@@ -29,13 +29,13 @@ PRESET_IDENTIFIERS = ("data.name", "method.name")
 EARLIER_DEFAULTS = {"data.score_copies": True, "vary_data": False, "methods.fbcc.assignment": "experts"}
 LEGACY_DEFAULTS = {"data.copies": "exact", "data.train_on_test": True, "data.centre": False}
 """The values that settings from release 0.4 had in effect before it."""
-WITHOUT_FLOOR = {"select.floor": False}
-"""Searches from before release 0.5 ran none. Adding one would have their winners trained again, by today's code."""
+BEFORE_RELEASE_5 = {"select.floor": False, "methods.temi.bottleneck": None}
+"""The same for release 0.5. A floor would have a finished search train its winner again, with today's code."""
 
 
 def upgrade_plan(record: Record, version: int) -> Record:
     """Upgrade the record in plan.json."""
-    record = record | {"defaults": WITHOUT_FLOOR | record["defaults"]}
+    record = record | {"defaults": BEFORE_RELEASE_5 | record["defaults"]}
     if "is_legacy" in record:
         return record
     return record | {"is_legacy": True, "defaults": LEGACY_DEFAULTS | record["defaults"]}
@@ -57,7 +57,7 @@ class RecoveredPlan(Plan):
         if self.version == 1:
             self.settings.setdefault("data.colours", "raw")  # The setting came later, with another default.
         self.report = read_report_rows(folder)
-        self.defaults = self._read_experiment_settings() | EARLIER_DEFAULTS | LEGACY_DEFAULTS | WITHOUT_FLOOR
+        self.defaults = self._read_experiment_settings() | EARLIER_DEFAULTS | LEGACY_DEFAULTS | BEFORE_RELEASE_5
 
     def get_base_layer(self, preset: str | None) -> Flat:
         today = self.load_preset(preset)

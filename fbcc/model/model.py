@@ -263,11 +263,10 @@ class Model(nn.Module):
     def count_parameters_by_role(self) -> dict[str, int]:
         counts = Counter(self.method.count_parameters_by_role())
         counts.update(self.assigner.count_parameters_by_role())
-        if self.backbone:
-            counts["teacher"] += self.backbone.parameter_count
         if self.settings.augment.whiten:
             counts["whitening"] = count_stored_values(self.whitening)
-        return {**counts, "total": counts.total()}
+        learned, backbone = counts.total(), self.backbone.parameter_count if self.backbone else 0
+        return {**counts, "learned": learned, "backbone": backbone, "total": learned + backbone}
 
     def measure_storage(self) -> dict[str, int]:
         """Count the images that the model keeps, in all and by use, and the bytes of all that it holds, with those."""

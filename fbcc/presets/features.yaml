@@ -14,4 +14,4 @@ methods:
   cassle: {optimiser: adam, learning_rate: 1e-3, hidden: 192, embedding: 128, predictor_hidden: 128}
   baseline: {optimiser: adam, learning_rate: 1e-2}
   baseline++: {optimiser: adam, learning_rate: 1e-2}
-  temi: {learning_rate: 1e-3, momentum: 0.9}
+  temi: {learning_rate: 1e-3, momentum: 0.9, heads: 8, hidden: 128, bottleneck: 64}

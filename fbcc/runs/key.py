@@ -91,7 +91,8 @@ class RunKey:
         # A search's space may gain or lose a plug-in. Any other work that does so has other settings too.
         now[PLUGINS] = {name: self.plugins.get(name, version) for name, version in before.get(PLUGINS, {}).items()}
         if across_seeds:
-            now = {name: value for name, value in now.items() if name not in ("seed", "data.draw", FINGERPRINT)}
+            by_seed = ("seed", "data.draw", FINGERPRINT) if self.drawable else ("seed", "data.draw")
+            now = {name: value for name, value in now.items() if name not in by_seed}
         edited = code.find_edited(_read_digests(folder), self.digests)
         return describe_differences(before, now) or [f"{piece} was edited" for piece in edited]
 

@@ -16,6 +16,7 @@ def load(tmp_path):
             (tmp_path / "study.yaml").write_text(source)
             source = str(tmp_path / "study.yaml")
         small = [word for word in TINY if not word.startswith(("data.tasks", "scoring."))]
-        return loading.load(source, parse_overrides([*small, *words]), Streams(Workspace(tmp_path)))
+        (study,) = loading.load(source, parse_overrides([*small, *words]), Streams(Workspace(tmp_path)))
+        return study
 
     return load

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from fbcc.roots.ablations import document, plots, spreadsheets, tables
 from fbcc.roots.ablations.effects import main_effects
-from fbcc.roots.ablations.report import Outcome, compare_variants
+from fbcc.roots.ablations.report import Outcome, compare_variants, record_look
 from matplotlib.colors import to_hex
 
 from fbcc.basics.errors import BadInput
 from fbcc.experiments import report as pages
+from fbcc.experiments.latex import to_latex
 from fbcc.experiments.looks import NO_LOOKS
 from fbcc.methods.registry import get_settings_classes
 from fbcc.model.model import Model
@@ -115,7 +116,7 @@ def test_every_format_has_the_figures_and_keeps_names_as_text(load):
         for variant, found in zip(study.variants, values, strict=True)
     ]
     report = compare_variants(study, outcomes)
-    written = document.build_document(report)
+    written = document.build_document([report])
     accuracy, forgetting, _, settings = tables.build_tables(report)
     assert accuracy.rows == [
         ["variant", "n", "mean", "difference", "p", "verdict", "by heads"],
@@ -127,14 +128,14 @@ def test_every_format_has_the_figures_and_keeps_names_as_text(load):
     assert forgetting.rows[2][3:6] == ["-20.0 ± 2.5", "0.0017", "better"]
 
     assert r"| =1+1 \<b\>\$\\x\$ \| 50%\_ | 3 | 80.0 ± 23.7 |" in pages.to_markdown(written)
-    assert r"\$\textbackslash{}x\$ \textbar{} 50\%\_ & 3 & 80.0 $\pm$ 23.7" in pages.to_latex(written)
+    assert r"\$\textbackslash{}x\$ \textbar{} 50\%\_ & 3 & 80.0 $\pm$ 23.7" in to_latex(written)
     files = pages.render_files(written, {})
     page = files["report.html"].decode()
     assert set(re.findall(r'<a href="(.*?)"', page)) == files.keys() - {"report.html"}
     assert "<b>" not in page and "<i>" not in page and "http" not in page.split("base64")[0] and page.count("<img") == 2
     rows = {
         (row["variant"], row["metric"]): row
-        for row in csv.DictReader(io.StringIO(spreadsheets.format_summary_csv(report)))
+        for row in csv.DictReader(io.StringIO(spreadsheets.format_summary_csv([report])))
     }
     assert float(rows[f"'{odd}", "known/acc"]["difference"]) == pytest.approx(0.2)
 
@@ -163,7 +164,7 @@ def grid(load):
 
 
 def test_a_grid_says_which_factor_matters(grid):
-    written = document.build_document(grid)
+    written = document.build_document([grid])
     assert written.outcome[0] == "method.student changes known/acc by less than 1 point."
     strict = compare_variants(replace(grid.study, margin=0.0001), grid.outcomes)
     assert document.write_conclusions(strict)[0].startswith(
@@ -177,12 +178,12 @@ def test_a_grid_says_which_factor_matters(grid):
     assert [[row[0], *(round(float(cell.split()[0])) for cell in row[1:])] for row in pivot[1:]] == [
         [name, 35, 45] for name in ("tiny", "small", "medium")
     ]
-    rows = list(csv.DictReader(io.StringIO(spreadsheets.format_runs_csv(grid))))
+    rows = list(csv.DictReader(io.StringIO(spreadsheets.format_runs_csv([grid]))))
     assert len({(row["method.student"], row["method.students"], row["seed"]) for row in rows}) == 24
 
 
 def test_the_csv_has_the_main_effects(grid):
-    rows = {row["variant"]: row for row in csv.DictReader(io.StringIO(spreadsheets.format_summary_csv(grid)))}
+    rows = {row["variant"]: row for row in csv.DictReader(io.StringIO(spreadsheets.format_summary_csv([grid])))}
     effect = rows["main effect of method.students: 3 to 2"]
     assert (float(effect["difference"]), effect["verdict"]) == (pytest.approx(-0.1, abs=0.004), "worse")
 
@@ -195,7 +196,7 @@ def test_a_failed_cell_tilts_no_main_effect(grid):
 
 
 def test_the_latex_is_a_booktabs_table_with_a_caption_and_its_own_label(grid):
-    text = pages.to_latex(document.build_document(grid))
+    text = to_latex(document.build_document([grid]))
     assert len(set(re.findall(r"\\label{(tab:[a-z0-9-]+)}", text))) == text.count(r"\begin{table}") > 4
     pivot = next(table for table in text.split("\n\n") if "method.students=2 &" in table)
     lines = re.sub(r"\d+\.\d \$\\pm\$ \d+\.\d", "MEAN", pivot).splitlines()
@@ -220,7 +221,7 @@ def test_the_latex_is_a_booktabs_table_with_a_caption_and_its_own_label(grid):
 def test_the_plot_over_tasks_draws_each_of_many_variants_in_its_own_colour(load):
     study = load("metrics: known\nseeds: 1\nmethod.name: stam\ngrid: {method.matches: {range: [1, 12]}}")
     outcomes = [Outcome({0: result(n / 20)}, {}, variant) for n, variant in enumerate(study.variants)]
-    lines = plots.draw_plots(compare_variants(study, outcomes))[1].figure.axes[0].lines
+    lines = plots.draw_plots([compare_variants(study, outcomes)])[-1].figure.axes[0].lines
     assert len({to_hex(line.get_color()) for line in lines}) == len({line.get_ydata()[-1] for line in lines}) == 12
 
 
@@ -232,13 +233,13 @@ def test_the_report_lists_a_difference_that_nobody_typed_and_says_only_what_hold
     )
     study = replace(study, departures={"train.epochs": 2, "train.batch_size": 16})
     written = document.build_document(
-        compare_variants(study, [Outcome({0: result(0.5)}, {}, v) for v in study.variants])
+        [compare_variants(study, [Outcome({0: result(0.5)}, {}, v) for v in study.variants])]
     )
     rows = {key: values for key, *values in written.tables[-1].rows}
     assert rows["train.first_epochs"][1] == "24" and rows["train.epochs"] == ["2", "2", "9"]
     assert rows["method.students"] == ["3", "-", "3"] and "train.batch_size" not in rows
-    latex = pages.to_latex(written)
-    assert "with train.batch_size=16. Seeds" in latex and "rival has train.first_epochs=24 where ours has" in latex
+    latex = to_latex(written)
+    assert r"with train.batch\_size=16. Seeds" in latex and r"rival has train.first\_epochs=24 where ours has" in latex
     assert "in 2 tasks: long." in latex and "on each variant's own data: means of 1 seed," in latex
 
 
@@ -270,7 +271,7 @@ def test_a_study_pays_for_more_seeds_and_for_variants_that_it_has_dropped(load):
     def look(names, seeds, looks):
         study = load(f"metrics: known\nseeds: {seeds}\ngrid: {{method.students: {names}}}", "data.tasks=5")
         outcomes = planted(study, [0.5, 0.53, 0.5][: len(names)], np.random.default_rng(0)).outcomes
-        report = compare_variants(study, outcomes, looks=looks)
+        report = compare_variants(study, outcomes, record_look([study], looks))
         return report.looks, report.differences["students=2", "known/acc"].p
 
     first, p = look([3, 2], 8, NO_LOOKS)

@@ -43,7 +43,7 @@ def test_a_papers_preset_keeps_its_order_and_the_report_says_so(load):
     assert {class_order(config) for config in seeded(study)} == {tuple(frozenset({n, n + 1}) for n in range(0, 10, 2))}
     report = compare_variants(study, [Outcome({0: result(0.5)}, {}, variant) for variant in study.variants])
     assert "training images and the sample of scored images. It does not cover the class order" in " ".join(
-        notes.write_notes(report)
+        notes.write_notes([report])
     )
 
 

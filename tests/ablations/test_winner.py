@@ -5,6 +5,7 @@ import pytest
 import yaml
 from fbcc.roots.ablations import winner
 from fbcc.roots.ablations.report import Outcome, compare_variants
+from fbcc.roots.ablations.spec import collect_inputs
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
@@ -44,7 +45,7 @@ def test_the_one_change_that_matters_is_found_and_is_the_simplest_config(load, t
     assert found.carrying == found.kept == [ENTROPY]
     assert "method.students" not in found.report.study.put_back, "the search left it as the preset has it"
     assert f"{ENTROPY}=2 carries the gain" in " ".join(found.write_sentences())
-    simplest = yaml.safe_load(found.format_settings_file(found.report.study.collect_inputs(), tmp_path))["method"]
+    simplest = yaml.safe_load(found.format_settings_file(collect_inputs([found.report.study]), tmp_path))["method"]
     assert (simplest["weights"]["entropy"], simplest["weights"]["clustering"], simplest["student"]) == (2, 1, "small")
 
 

@@ -1,6 +1,7 @@
 import re
 
-from fbcc.experiments.report import Document, Table, to_latex
+from fbcc.experiments.latex import to_latex
+from fbcc.experiments.report import Document, Table
 
 
 def test_a_table_that_is_wider_than_a_page_goes_on_in_another_with_all_its_cells():

@@ -12,4 +12,4 @@ space:
   method.replay: {log: [0.3, 10]}
   augment.neighbours: {log: [5, 60]}
   augment.dropout: {range: [0, 0.4]}
-  train.epochs: [12, 30, 60]
+  train.epochs: [12, 25, 50, 100]

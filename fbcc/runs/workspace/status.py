@@ -39,7 +39,7 @@ def read_status(folder: Path) -> Status:
         "share": 1.0 if state == "complete" else share,
         "runs": {"total": total, **Counter(run["state"] for run in runs)},
         "seconds_left": seconds_left if state == "running" else None,
-        "best": _find_best(runs, metric),
+        "best": _find_best(runs, metric) if progress.get("is_ranked", True) else None,
         "searches": [read_status(search) for search in searches if identity.has_begun(search)],
         "running": [{key: run[key] for key in ("name", "task", "share")} for run in runs if run["state"] == "running"],
         "failures": [
