@@ -66,7 +66,7 @@ def load(source: Source, overrides: Flat, streams: Streams) -> list[Study]:
     loaded: dict[str, Study] = {}
     for name in sorted(by_name, key=lambda name: name != tuned_on):
         settings, borrowed = dict(by_name[name]), loaded[tuned_on].searches if tuned_on in loaded else None
-        own_blocks = blocks._replace(variants=_pop_block(settings, "variants") or blocks.variants)
+        own_blocks = blocks._replace(variants=blocks.variants | _pop_block(settings, "variants"))
         try:
             loaded[name] = _load_column(file, own_blocks, overrides | settings, streams, name, borrowed)
         except BadInput as error:

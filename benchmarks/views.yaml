@@ -8,17 +8,28 @@ metrics: [global/acc]
 reference: frozen
 trials: 20
 tuning: {select: {top: 2, seeds: 3, rounds: 1, floor: false}}
-datasets:
-  letters: {data: {path: letters-report, tasks: 2, per_class: 150}, tuning.data.path: letters-tune}
-  CIFAR-100: {data: {path: cifar100-report, tasks: 5, per_class: 72}, tuning.data.path: cifar100-tune}
-  CIFAR-10: {data: {path: cifar10-report, tasks: 2, per_class: 240}, tuning.data.path: cifar10-tune}
-  shop photos: {data: {path: grocery-report, tasks: 3, per_class: 100}, tuning.data.path: grocery-tune}
-  Fashion-MNIST: {data: {path: fashion-report, tasks: 2, per_class: 240}, tuning.data.path: fashion-tune}
 variants:
   frozen: {method.name: frozen}
   frozen-tuned: {search: views}
   fbcc: {}
   fbcc-tuned: {search: features}
-  baseline++-tuned: {search: baseline++}
-  temi-tuned: {search: temi}
   ceiling: {method.name: ceiling}
+datasets:
+  letters:
+    data: {path: letters-report, tasks: 2, per_class: 150}
+    tuning.data.path: letters-tune
+  CIFAR-100:
+    data: {path: cifar100-report, tasks: 5, per_class: 60}
+    tuning.data.path: cifar100-tune
+    variants: {baseline++-tuned: {search: baseline++}, temi-tuned: {search: temi}}
+  CIFAR-10:
+    data: {path: cifar10-report, tasks: 2, per_class: 200}
+    tuning.data.path: cifar10-tune
+    variants: {baseline++-tuned: {search: baseline++}}
+  shop photos:
+    data: {path: grocery-report, tasks: 3, per_class: 80}
+    tuning.data.path: grocery-tune
+    variants: {baseline++-tuned: {search: baseline++}}
+  Fashion-MNIST:
+    data: {path: fashion-report, tasks: 2, per_class: 200}
+    tuning.data.path: fashion-tune

@@ -103,6 +103,11 @@ def describe_importance(summary: dict[str, Any]) -> str:
     if shares := summary["importance"]:
         key = next(iter(shares))
         explained = shares[key] * summary["explained"]
+        if summary["confounded"]:
+            return (
+                f"{key} explains {explained:.0%} of the variance between the trials' scores. But the sampler chose it "
+                f"along with {', '.join(summary['confounded'])}, so the trials cannot tell which of these matters."
+            )
         return f"{key} matters most: it explains {explained:.0%} of the variance between the trials' scores."
     if sum(trial["state"] in ("complete", "pruned") for trial in summary["trials"]) < MIN_TRIALS:
         return f"There are too few trials to tell which setting matters. That takes at least {MIN_TRIALS}."

@@ -5,7 +5,7 @@ if it explains more of the rest than chance would. With a dozen trials, forests 
 of the credit to settings that do nothing.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
@@ -30,6 +30,17 @@ class Importance(NamedTuple):
     """Each setting's share of the explained variance, largest first. It is empty if the trials cannot tell."""
     explained: float
     """The share of the scores' variance that these settings explain together."""
+    confounded: Sequence[str] = ()
+    """The settings that could be the cause in place of the first, because the sampler chose them along with it."""
+
+
+class Fit(NamedTuple):
+    design: np.ndarray
+    """The orthonormal columns that have been fitted."""
+    residuals: np.ndarray
+
+
+Encodings = Mapping[str, list[np.ndarray]]
 
 
 def compute_importance(trials: list[Trial], space: Space, objective: str) -> Importance:
@@ -41,31 +52,42 @@ def compute_importance(trials: list[Trial], space: Space, objective: str) -> Imp
         key: list(_make_encodings(dimension, [dimension.read_value(trial.chosen) for trial, _ in scored]))
         for key, dimension in space.dimensions.items()
     }
-    design = np.full((len(scores), 1), len(scores) ** -0.5)  # Its columns stay orthonormal.
-    residuals = scores - scores.mean()
-    total = np.square(residuals).sum()
+    fit = mean_only = Fit(np.full((len(scores), 1), len(scores) ** -0.5), scores - scores.mean())
+    total = np.square(fit.residuals).sum()
     gains: dict[str, float] = {}
-    while np.square(residuals).sum() > TIE_TOLERANCE * total:
-        bases = [
-            (key, _find_new_directions(design, encoding))
-            for key in encodings
-            if key not in gains
-            for encoding in encodings[key]
-        ]
-        room = len(scores) - design.shape[1] - MIN_DEGREES_OF_FREEDOM
-        bases = [(key, basis) for key, basis in bases if 0 < basis.shape[1] <= room]
-        if (found := find_effect(residuals, [basis for _, basis in bases])) is None:
-            break
-        key = bases[found][0]
-        basis = _choose_best_fit([basis for other, basis in bases if other == key], residuals, design.shape[1])
-        fitted = basis @ (basis.T @ residuals)
-        gains[key] = float(np.square(fitted).sum())
-        design, residuals = np.column_stack([design, basis]), residuals - fitted
+    while step := _add_best(fit, {key: ways for key, ways in encodings.items() if key not in gains}):
+        key, better = step
+        gains[key] = float(np.square(fit.residuals - better.residuals).sum())
+        fit = better
     if not gains:
         return Importance({}, 0.0)
     explained = sum(gains.values())
     shares = {key: gains.get(key, 0.0) / explained for key in encodings}
-    return Importance(dict(sorted(shares.items(), key=lambda item: -item[1])), float(explained / total))
+    ranked = dict(sorted(shares.items(), key=lambda item: -item[1]))
+    leader = next(iter(ranked))
+    confounded = [key for key in encodings if key not in gains and _can_replace(key, leader, mean_only, encodings)]
+    return Importance(ranked, float(explained / total), confounded)
+
+
+def _add_best(fit: Fit, encodings: Encodings) -> tuple[str, Fit] | None:
+    """Return the setting that explains the residuals best, and the fit with it, unless that could be chance."""
+    design, residuals = fit
+    room = len(residuals) - design.shape[1] - MIN_DEGREES_OF_FREEDOM
+    bases = [(key, _find_new_directions(design, way)) for key, ways in encodings.items() for way in ways]
+    bases = [(key, basis) for key, basis in bases if 0 < basis.shape[1] <= room]
+    if (found := find_effect(residuals, [basis for _, basis in bases])) is None:
+        return None
+    key = bases[found][0]
+    basis = _choose_best_fit([basis for other, basis in bases if other == key], residuals, design.shape[1])
+    return key, Fit(np.column_stack([design, basis]), residuals - basis @ (basis.T @ residuals))
+
+
+def _can_replace(key: str, leader: str, mean_only: Fit, encodings: Encodings) -> bool:
+    """Return whether a setting explains the scores by itself, and leaves the leader nothing clear to explain."""
+    if not (alone := _add_best(mean_only, {key: encodings[key]})):
+        return False
+    step = _add_best(alone[1], {other: ways for other, ways in encodings.items() if other != key})
+    return step is None or step[0] != leader
 
 
 def _estimate_final_scores(trials: list[Trial], objective: str) -> list[tuple[Trial, float]]:

@@ -167,7 +167,7 @@ def _summarise(
     complete = [trial for trial in contenders if trial.state == "complete"]
     sizes = {trial.number: _count_learned(search, trials[trial.number], experiment) for trial in complete}
     reruns = [result for candidate in selection.candidates for result in candidate.finished.values()]
-    shares, explained = compute_importance(_keep_commonest_code(contenders, folder), search.space, search.objectives[0])
+    importance = compute_importance(_keep_commonest_code(contenders, folder), search.space, search.objectives[0])
     return {
         "name": search.name,
         "experiment": search.experiment,
@@ -197,8 +197,9 @@ def _summarise(
         "pareto": [trial.number for trial in find_pareto_front(contenders, search.objectives)],
         "trade_off": trade_off.compute_front(contenders, sizes, search.objectives[0]),
         "students": trade_off.compare_students(search, contenders, selection.winner.trial, experiment.streams),
-        "importance": shares,
-        "explained": explained,
+        "importance": importance.shares,
+        "explained": importance.explained,
+        "confounded": list(importance.confounded),
         "report": str(folder / "report.html"),
         "candidates": [
             {

@@ -197,12 +197,12 @@ def test_a_failed_cell_tilts_no_main_effect(grid):
 
 def test_the_latex_is_a_booktabs_table_with_a_caption_and_its_own_label(grid):
     text = to_latex(document.build_document([grid]))
-    assert len(set(re.findall(r"\\label{(tab:[a-z0-9-]+)}", text))) == text.count(r"\begin{table}") > 4
+    assert len(set(re.findall(r"\\label{(tab:[a-z0-9-]+)}", text))) == text.count(r"\begin{table}[htbp]") > 4
     pivot = next(table for table in text.split("\n\n") if "method.students=2 &" in table)
     lines = re.sub(r"\d+\.\d \$\\pm\$ \d+\.\d", "MEAN", pivot).splitlines()
     assert re.fullmatch(r"\\caption{[^%]*known/acc in \\%[^%]*means of 4 seeds[^%]*(\\%[^%]*)?}", lines[2])
     assert lines[:2] + lines[4:] == [
-        r"\begin{table}",
+        r"\begin{table}[htbp]",
         r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
         r"\begin{tabular}{lrr}",
         r"\toprule",

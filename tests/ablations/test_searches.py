@@ -96,7 +96,7 @@ def test_from_a_ray_jobs_plug_in_to_a_table_that_grows_and_is_repeated(cli, tmp_
         plugins: [loss.py, metric.py]
         metrics: [known/purity]
         seeds: 2
-        tuning: {objective: known/purity, select: {top: 1, seeds: 2, rounds: 1}}
+        tuning: {objective: known/purity, select: {top: 1, seeds: 2, rounds: 1, floor: false}}
         variants:
           floor: {method.name: kmeans}
           mine: {search: mine.yaml}

@@ -23,7 +23,7 @@ WORKERS = min(2, int(measure_machine().cpus))
 SEARCH = """
 plugins: [student.py]
 trials: 3
-select: {top: 1, seeds: 1, rounds: 1}
+select: {top: 1, seeds: 1, rounds: 1, floor: false}
 scale.parallel: 1
 data: {name: folder, path: photos}
 method.student: separable

@@ -101,7 +101,14 @@ def test_the_examples_predictor_trains_and_its_average_lags(tmp_path):
 @pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_everything_leads_to_a_failed_trials_traceback(cli, tmp_path, words, workers):
     (tmp_path / "s.yaml").write_text("base: features\nmethod.name: careful\nspace: {method.fails_in: [0, 3]}")
-    given = [*words, "tracking.enabled=true", f"scale.workers={workers}", "select.seeds=1", "name=s"]
+    given = [
+        *words,
+        "tracking.enabled=true",
+        f"scale.workers={workers}",
+        "select.seeds=1",
+        "select.floor=false",
+        "name=s",
+    ]
     console = cli.run("tune", tmp_path / "s.yaml", *given).stderr
     (failed,) = fbcc.results(cli.workspace).query("state == 'failed'").itertuples()
     assert 'mine.py", line 20, in extra_losses' in Path(failed.traceback).read_text()

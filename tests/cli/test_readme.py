@@ -235,7 +235,7 @@ def test_the_worked_example_of_research(typed, cli, tmp_path, weights_file):
     study["variants"]["fbcc"]["trials"] = 0
     space = {"method.weights.clustering": [1]}
     study["variants"]["ema"] = {"method.name": "ema", "search": {"method.weights.clustering": 0, "space": space}}
-    study["tuning"] = {"select": {"top": 1, "seeds": 1}, "prune.enabled": False}
+    study["tuning"] = {"select": {"top": 1, "seeds": 1, "floor": False}, "prune.enabled": False}
     (tmp_path / "examples/ema.yaml").write_text(yaml.safe_dump(study | {"trials": 2, "seeds": 2}, sort_keys=False))
     photos = sorted(write_pictures(tmp_path / "photos", range(6), 24).iterdir())
     rows = [f"photos/{file.name},{file.name[0]},{'train' if n % 3 else 'test'}" for n, file in enumerate(photos)]

@@ -106,7 +106,17 @@ def test_a_search_grows_the_cluster_to_hold_its_parallel_trials(autoscaled, gate
     """With `scale.gpu=auto`, it first waits for one node, to see whether that has a GPU."""
     head, jobs = autoscaled
     gate.close_at(stored("searches/wide/runs/*/checkpoints/task-*"))
-    search = ["tune", "digits", *TINY, "trials=2", "select.top=1", "select.seeds=1", "select.rounds=1", "name=wide"]
+    search = [
+        "tune",
+        "digits",
+        *TINY,
+        "trials=2",
+        "select.top=1",
+        "select.seeds=1",
+        "select.rounds=1",
+        "select.floor=false",
+        "name=wide",
+    ]
     job = submit(jobs, gate, *search, "scale.gpu=auto", "scale.parallel=2", "tracking.enabled=false")
     wait_for(lambda: len(worker_nodes(head)) == 2, pause=1)
     gate.open()

@@ -84,7 +84,7 @@ def test_a_search_ends_the_same_when_one_reply_in_twenty_is_lost(cloud_cli, mlfl
             return LOST
 
     space = {"sampler": "grid", "space.train.epochs": "[1,6]", "space.method.students": "[2,3]", "prune.enabled": False}
-    (search := tmp_path / "small.yaml").write_text("select: {top: 1, seeds: 2, rounds: 1}")
+    (search := tmp_path / "small.yaml").write_text("select: {top: 1, seeds: 2, rounds: 1, floor: false}")
     words = ["tune", search, *TINY, *on_rows(), "train.epochs=1", "method.assignment=heads", *as_words(space)]
     steady = cloud_cli.json(*words, "name=steady", "scale.prefix_cache_gb=0")
     with proxy(s3_port(), losing_some, 0.03) as to_s3, proxy(mlflow_server.port, losing_some, 0.03) as to_mlflow:

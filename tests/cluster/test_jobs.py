@@ -111,7 +111,7 @@ def test_a_run_that_loses_a_worker_a_node_and_its_driver_ends_with_the_same_weig
 def test_a_search_and_a_study_are_stopped_and_resume(rig, tmp_path):
     """They go side by side, on a node each. Each is stopped while its second run trains."""
     common = [*TINY, *UPLOADED, "method.assignment=heads", "method.student=tiny", "scale.parallel=1"]
-    selection = ["select.top=1", "select.seeds=1", "select.rounds=1"]
+    selection = ["select.top=1", "select.seeds=1", "select.rounds=1", "select.floor=false"]
     commands = {
         "search": ["tune", "digits", *common, "trials=3", *selection, "name=search"],
         "study": ["ablate", "imbalance", *common, "data.per_class=60", "seeds=1", "name=study"],
@@ -185,7 +185,14 @@ def test_a_search_of_a_users_variant_on_an_uploaded_table(rig):
     rows = [f"pictures/{file.name},{file.name[0]},{int(file.name[0]) // 2}" for file in pictures]
     (rig.checkout / "list.csv").write_text("\n".join(["path,label,task", *rows]))
     words = ["plugins=[examples/ema.py]", "method.name=ema", "data.name=folder", "data.path=list.csv", "train.epochs=1"]
-    selection = ["trials=3", "select.top=1", "select.seeds=2", "select.rounds=1", "scoring.spectral=false"]
+    selection = [
+        "trials=3",
+        "select.top=1",
+        "select.seeds=2",
+        "select.rounds=1",
+        "select.floor=false",
+        "scoring.spectral=false",
+    ]
     rig.finish(rig.submit("tune", "digits", *words, *selection, "name=variant"))
     summary = storage.read_record(stored("searches/variant/result.json"))
     assert {trial["state"] for trial in summary["trials"]} == {"complete"}

@@ -136,7 +136,7 @@ def test_an_older_shipped_search_keeps_its_base_space_and_objective(shipped):
 PROGRAM = """
 import json, sys, fbcc
 words, count = json.loads(sys.argv[1]), int(sys.argv[2])
-search = fbcc.tune("digits", words | {"trials": count, "select.top": 1, "select.seeds": 1})
+search = fbcc.tune("digits", words | {"trials": count, "select.top": 1, "select.seeds": 1, "select.floor": False})
 study = fbcc.ablate("imbalance", words | {"seeds": count, "data.imbalanced": False})
 runs = [fbcc.train("digits", words | {"name": name})["config"] for name in ("x", f"new-{count}")]
 print(json.dumps({"search": search, "study": study, "run": runs[0], "new": runs[1]}))

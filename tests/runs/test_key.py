@@ -16,7 +16,11 @@ from fbcc.storage.workspace import Workspace
 from tests.support import picture, points, tiny, write_pictures
 
 LABELS = np.repeat(range(8), 20)
-SEARCH = {"trials": 1, "select": {"top": 1, "seeds": 1, "rounds": 1}, "space": {"method.student": ["small", "tiny"]}}
+SEARCH = {
+    "trials": 1,
+    "select": {"top": 1, "seeds": 1, "rounds": 1, "floor": False},
+    "space": {"method.student": ["small", "tiny"]},
+}
 STUDY = {"seeds": 1, "variants": {"only": {}}}
 
 
@@ -56,7 +60,7 @@ def test_an_edit_of_images_that_only_another_seed_would_draw_is_refused(command,
 
 def test_a_stored_rerun_is_refused_by_its_own_stream_where_the_search_recorded_no_more(rows_file, tmp_path):
     """Earlier releases recorded only each run's stream."""
-    search = SEARCH | {"select": {"top": 1, "seeds": 3, "rounds": 1}}
+    search = SEARCH | {"select": {"top": 1, "seeds": 3, "rounds": 1, "floor": False}}
     fbcc.tune(search, settings_for(rows_file), workspace=tmp_path)
     for file in tmp_path.rglob("code.json"):
         file.unlink()

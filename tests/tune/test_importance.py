@@ -60,9 +60,23 @@ def test_two_settings_share_the_credit_as_their_variances_do(searches):
         for score in [0.02 * students + 0.1 * (student == "tiny")]
     ]
     by_students, by_student = 0.02**2 * 1.25, 0.1**2 * 2 / 9
-    shares, explained = compute_importance(trials, searches[0].space, ACC)
+    shares, explained, confounded = compute_importance(trials, searches[0].space, ACC)
     assert shares["method.student"] == pytest.approx(by_student / (by_students + by_student))
-    assert shares["method.weights.entropy"] == 0 and explained == pytest.approx(1)
+    assert shares["method.weights.entropy"] == 0 and explained == pytest.approx(1) and not confounded
+
+
+def test_settings_that_were_chosen_together_are_named_together(searches):
+    random = np.random.default_rng(0)
+    points = [(2, "tiny")] * 6 + [(5, "small")] * 10
+    trials = [
+        Trial(number, {"method.students": students, "method.student": student}, "complete", {ACC: score})
+        for number, (students, student) in enumerate(points)
+        for score in [0.1 * (student == "tiny") + random.normal(0, 0.01)]
+    ]
+    shares, explained, confounded = compute_importance(trials, searches[0].space, ACC)
+    assert {next(iter(shares)), *confounded} == {"method.students", "method.student"}
+    sentence = document.describe_importance({"importance": shares, "explained": explained, "confounded": confounded})
+    assert "matters most" not in sentence and "cannot tell which" in sentence
 
 
 @pytest.mark.parametrize("noise", NOISES)

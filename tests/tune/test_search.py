@@ -26,7 +26,7 @@ from fbcc.tracking.store import Store
 from tests.support import LOCAL, PATH, ROOT, TINY, Cli, completed, free_port, is_listening, wait_for
 
 pytestmark = pytest.mark.slow
-BRIEF = [*TINY, "scoring.spectral=false", "select.top=1", "select.seeds=1", "select.rounds=1"]
+BRIEF = [*TINY, "scoring.spectral=false", "select.top=1", "select.seeds=1", "select.rounds=1", "select.floor=false"]
 
 
 def trial_files(cli, name):
