@@ -10,7 +10,7 @@ from fbcc.config.layers import load_preset
 from fbcc.runs.config import Config, make_config
 from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
-from tests.support import ROOT
+from tests.support import ROOT, on_rows
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")]
 
@@ -45,4 +45,8 @@ def test_the_example_files_load(tmp_path):
     streams = Streams(Workspace(tmp_path))
     assert make_config(load_preset(example("training.md"))).method.students == 2
     assert len(searches.load(example("experiments.md"), {}, streams).space.dimensions) == 5
-    assert len(studies.load(example("experiments.md", 2), {"base": "digits"}, streams).variants) == 4
+    (study,) = studies.load(example("experiments.md", 2), {"base": "digits"}, streams)
+    assert len(study.variants) == 8
+    rows = on_rows()[1].partition("=")[2]
+    columns = studies.load(example("experiments.md", 3), {"datasets.CIFAR-10": rows, "datasets.letters": rows}, streams)
+    assert [[variant.name for variant in study.variants] for study in columns] == [["fbcc", "frozen"]] * 2

@@ -25,7 +25,7 @@ def draw_plots(search: Search, trials: list[Trial], summary: dict[str, Any]) -> 
     trials = search.list_contenders(trials)
     objectives = search.objectives if len(search.objectives) > 1 else [*search.objectives, SIZE_METRIC]
     complete = [
-        replace(trial, values=trial.values | {SIZE_METRIC: summary["trials"][trial.number]["parameters"]})
+        replace(trial, values=trial.values | {SIZE_METRIC: summary["trials"][trial.number]["learned"]})
         for trial in trials
         if trial.state == "complete"
     ]

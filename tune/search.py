@@ -142,12 +142,12 @@ def _keep_commonest_code(trials: list[Trial], folder: Path) -> list[Trial]:
     return [trial for trial, code in zip(trained, codes, strict=True) if code == commonest]
 
 
-def _count_learned(search: Search, trial: Trial, experiment: Experiment) -> int:
-    """Count a trial's parameters without any frozen backbone's, which releases before 0.5 counted with the rest."""
+def _count_parameters(search: Search, trial: Trial, experiment: Experiment) -> dict[str, int]:
     counts = load_trial_result(search, trial, experiment)["parameters"]
     if "learned" in counts:
-        return counts["learned"]
-    return counts["total"] - checks.check_run(search.config(trial.chosen), experiment.streams)["backbone"]
+        return counts
+    backbone = checks.check_run(search.config(trial.chosen), experiment.streams)["backbone"]
+    return counts | {"learned": counts["total"] - backbone}  # Releases before 0.5 did not count it apart.
 
 
 def _flatten_trial_config(search: Search, trial: Trial) -> Flat:
@@ -165,7 +165,8 @@ def _summarise(
 
     folder, difference, contenders = experiment.folder, selection.against_base, search.list_contenders(trials)
     complete = [trial for trial in contenders if trial.state == "complete"]
-    sizes = {trial.number: _count_learned(search, trials[trial.number], experiment) for trial in complete}
+    counts = {trial.number: _count_parameters(search, trials[trial.number], experiment) for trial in complete}
+    sizes = {number: count["learned"] for number, count in counts.items()}
     reruns = [result for candidate in selection.candidates for result in candidate.finished.values()]
     importance = compute_importance(_keep_commonest_code(contenders, folder), search.space, search.objectives[0])
     return {
@@ -188,7 +189,8 @@ def _summarise(
                 "seconds": trial.seconds,
                 "value": trial.values.get(search.objectives[0]),
                 "values": trial.values,
-                "parameters": sizes.get(trial.number),
+                "parameters": counts.get(trial.number, {}).get("total"),
+                "learned": sizes.get(trial.number),
                 "reason": trial.reason,
                 "run_id": trial.run_id,
             }

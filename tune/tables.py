@@ -76,7 +76,7 @@ def _build_front_table(summary: dict[str, Any]) -> Table:
     names = dict.fromkeys([*objectives, SIZE_METRIC])
     rows = [["trial", *map(label_with_unit, names)]]
     for trial in (summary["trials"][number] for number in numbers):
-        values = trial["values"] | {SIZE_METRIC: trial["parameters"]}
+        values = trial["values"] | {SIZE_METRIC: trial["learned"]}
         rows.append([_format_trial(trial["number"]), *(format_metric(values[name], name) for name in names)])
     return Table("Pareto front", rows, "The trials that no other beats on every measure, each on one seed.")
 

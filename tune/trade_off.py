@@ -47,7 +47,7 @@ def find_best_within(summary: dict[str, Any], max_parameters: float) -> dict[str
     if "trade_off" not in summary:
         raise BadInput(f"{summary['name']} did not record parameters. Run it again under its name; it trains nothing")
     winner = summary["trials"][summary["best"]["trial"]]
-    if winner["parameters"] <= max_parameters:
+    if winner.get("learned", winner["parameters"]) <= max_parameters:
         return winner
     if not (fitting := [point for point in summary["trade_off"] if point["parameters"] <= max_parameters]):
         smallest = summary["trade_off"][0]["parameters"]

@@ -240,7 +240,7 @@ def test_the_report_lists_a_difference_that_nobody_typed_and_says_only_what_hold
     assert rows["method.students"] == ["3", "-", "3"] and "train.batch_size" not in rows
     latex = to_latex(written)
     assert r"with train.batch\_size=16. Seeds" in latex and r"rival has train.first\_epochs=24 where ours has" in latex
-    assert "in 2 tasks: long." in latex and "on each variant's own data: means of 1 seed," in latex
+    assert "in 2 tasks: long." in latex and "digits, cut as each variant says: means of 1 seed," in latex
 
 
 def planted(study, means, random, noise=0.01):

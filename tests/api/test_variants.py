@@ -54,7 +54,8 @@ def test_a_subclass_that_changes_nothing_trains_as_fbcc_and_has_its_own_paramete
     plain, same = (train(words, tmp_path, f"method.name={name}") for name in ("fbcc", "same"))
     assert same["config"]["method"] == plain["config"]["method"] | {"name": "same"}
     assert same["scores"] == plain["scores"]
-    assert same["parameters"] == plain["parameters"] | {"extra": 1000, "total": plain["parameters"]["total"] + 1000}
+    more = plain["parameters"]["total"] + 1000
+    assert same["parameters"] == plain["parameters"] | {"extra": 1000, "learned": more, "total": more}
 
 
 def test_its_own_defaults_outrank_the_preset_and_pass_to_its_heirs(words, tmp_path):

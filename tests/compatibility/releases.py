@@ -123,7 +123,11 @@ def assert_repeats_answers(model, queries, recorded, *, trained_tolerance=0.1):
 
 def assert_same_run(outcome, recorded, *, loss_tolerance=LOSS_TOLERANCE, accuracy_tolerance=ACCURACY_TOLERANCE):
     """Both are in the form that `outcome_of` gives."""
-    assert outcome["parameters"] == recorded["parameters"]
+    counts = dict(outcome["parameters"])
+    if "learned" in counts:  # The records count a frozen backbone as part of the teacher.
+        assert counts.pop("learned") + counts["backbone"] == counts["total"]
+        counts["teacher"] += counts.pop("backbone")
+    assert counts == recorded["parameters"]
     assert outcome["stored"] == recorded["stored"] | {"bytes": pytest.approx(recorded["stored"]["bytes"], rel=0.01)}
 
     losses = [pytest.approx(epoch, rel=loss_tolerance, abs=loss_tolerance / 10) for epoch in recorded["losses"]]

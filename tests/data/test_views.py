@@ -166,12 +166,14 @@ def test_each_file_of_an_unlabelled_stream_gives_its_own_views_past_a_damaged_ro
     np.testing.assert_allclose(views, expected / np.linalg.norm(expected, axis=2, keepdims=True), atol=1e-5)
 
 
-def test_a_whitened_model_of_rows_predicts_learns_on_is_corrected_and_exports(run, tmp_path, cli):
+def test_a_whitened_model_of_rows_predicts_learns_on_is_corrected_and_exports(run, tmp_path, cli, caplog):
     model = ContinualClusterer.load(run("augment.views=1", *WHITEN)["model"])
     unseen, later = with_nuisance(range(8), seed=1), with_nuisance([6, 7], test=0)
     rows, kinds = unseen["embeddings"].astype(np.float32), unseen["labels"]
     with pytest.raises(BadInput, match="needs views"):
-        model.partial_fit(later["embeddings"], n_clusters=2)
+        ContinualClusterer(2, settings={"augment.whiten": True}).fit(later["embeddings"])
+    model.partial_fit(later["embeddings"], n_clusters=2).undo()
+    assert "trains on neighbours alone" in caplog.text
     np.savez(tmp_path / "later.npz", **later)
     model.partial_fit(tmp_path / "later.npz", n_clusters=2)
     assert adjusted_rand_score(kinds, model.predict(rows)) > 0.95

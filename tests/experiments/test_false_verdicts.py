@@ -36,7 +36,7 @@ def scores_on(pairs, variants, random):
 @pytest.mark.parametrize(("vary_data", "low", "high"), [(True, 0.02, 0.065), (False, 0.5, 1)])
 def test_equal_variants(tmp_path, vary_data, low, high):
     settings = SMALL | {"seeds": 40, "vary_data": vary_data}
-    study = studies.load("student-count", settings, Streams(Workspace(tmp_path)))
+    (study,) = studies.load("student-count", settings, Streams(Workspace(tmp_path)))
     pairs = pairs_in(study.with_seed(study.base, seed) for seed in study.seeds)
     random, false = np.random.default_rng(0), []
     for _ in range(600):

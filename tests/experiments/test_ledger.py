@@ -15,7 +15,7 @@ SEARCH = {
     "base": {"base": "features", "method.name": "kmeans", "data.tasks": 2, "data.holdout": 0.3},
     "trials": 2,
     "prune.enabled": False,
-    "select": {"top": 1, "seeds": 2, "rounds": 1},
+    "select": {"top": 1, "seeds": 2, "rounds": 1, "floor": False},
     "space": {"method.name": ["kmeans", "frozen"]},
 }
 VARIANTS = {"a": {}, "b": {"method.name": "frozen"}}

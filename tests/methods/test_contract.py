@@ -19,7 +19,19 @@ from fbcc.training.summary import summarise
 from tests.methods.variants import ONLY_ON_ROWS, VARIANTS
 from tests.support import Stop, new_streams, scored_samples, stream_of, tiny, train, untimed, weights
 
-KEEP_NO_IMAGES = ("fbcc", "pixels", "kmeans", "cc", "cassle", "stam", "joint", "ema", "simclr", *ONLY_ON_ROWS)
+KEEP_NO_IMAGES = (
+    "fbcc",
+    "pixels",
+    "pixels-ceiling",
+    "kmeans",
+    "cc",
+    "cassle",
+    "stam",
+    "joint",
+    "ema",
+    "simclr",
+    *ONLY_ON_ROWS,
+)
 
 
 def stopped_and_resumed(folder, words):

@@ -70,7 +70,7 @@ def test_a_dry_run_expects_the_disk_that_the_run_takes(tmp_path):
 def test_a_dry_search_lists_its_trials_and_the_rounds_that_may_follow(tmp_path):
     settings = BRIEF | {"trials": 3, "select.top": 1, "select.seeds": 2, "select.rounds": 2}
     expected = fbcc.tune("digits", settings, workspace=tmp_path, dry_run=True)
-    assert [run["state"] for run in expected["plan"]] == ["to run"] * 7 + ["if needed"] * 4
+    assert [run["state"] for run in expected["plan"]] == ["to run"] * (7 + 3 * 2) + ["if needed"] * 4
     assert expected["seconds"] < expected["most_seconds"] and not list(tmp_path.iterdir())
 
 

@@ -118,7 +118,7 @@ def test_too_few_trials_get_a_sentence_and_no_chart(searches):
     trials = searched(search, lambda chosen: 0.1 * chosen["method.students"], count=5)
     summary = {
         "importance": compute_importance(trials, search.space, ACC).shares,
-        "trials": [{"state": "complete", "parameters": 1}] * 5,
+        "trials": [{"state": "complete", "learned": 1}] * 5,
     }
     assert "too few trials" in document.describe_importance(summary)
     assert [plot.name for plot in plots.draw_plots(search, trials, summary)] == ["pareto", "history"]

@@ -1,5 +1,6 @@
 """The views of a user's batch, for a model that trains on views or has yet to fit its whitening."""
 
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from fbcc.model.model import Model
 from fbcc.photos.batch_inference import map_entries
 from fbcc.runs.config import Config
 
+log = logging.getLogger(__name__)
+
 
 def read_views(
     model: Model, config: Config, source: object, entries: Any, indices: np.ndarray, rows: np.ndarray
@@ -28,6 +31,9 @@ def read_views(
         given = GivenViews("this array", None, (len(entries), model.shape.width))
         if isinstance(source, str | os.PathLike) and is_data_file(source):
             given = given._replace(source=str(source), array=read_data_file(Path(source).expanduser()).views)
+        if given.array is None and model.task:
+            log.warning("These embeddings come without `views`, so this task trains on neighbours alone")
+            return None
         return Views(np.arange(len(rows)), given.read(indices, embeddings.normalise(rows), augment, model.shape.offset))
     assert model.backbone
     viewed = choose_viewed(list(map(digest_image, rows)), augment)
