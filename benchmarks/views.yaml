@@ -18,6 +18,7 @@ datasets:
   letters:
     data: {path: letters-report, tasks: 2, per_class: 150}
     tuning.data.path: letters-tune
+    variants: {baseline++-tuned: {search: baseline++}}
   CIFAR-100:
     data: {path: cifar100-report, tasks: 5, per_class: 60}
     tuning.data.path: cifar100-tune

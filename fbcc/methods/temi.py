@@ -10,6 +10,7 @@ from typing import Literal
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from fbcc.config.schema import Probability
 from fbcc.data.batches import Batch
@@ -58,10 +59,13 @@ class TEMI(Identity):
     """The (heads, clusters) running share of the rows that each slow copy gives each cluster."""
     losses: Tensor
     """The (heads,) running loss of each head."""
+    mean: Tensor | None
+    """The running mean of the unit rows. It is taken off them, or all would have the same cosines, and one cluster."""
 
     def __init__(self, settings: TEMISettings, setup: Setup):
         super().__init__(settings, setup)
         self.register_buffer("losses", torch.zeros(settings.heads))
+        self.register_buffer("mean", torch.zeros(setup.row_width) if settings.bottleneck else None)
 
     def start_task(self, clusters: int) -> None:
         super().start_task(clusters)
@@ -83,6 +87,8 @@ class TEMI(Identity):
 
     def step(self, batch: Batch, learners: Learners) -> None:
         network = learners["network"]
+        if self.mean is not None:
+            self.mean.lerp_(self.embed(batch.images).mean(dim=0), 1 - SMOOTHING if batch.progress else 1.0)
         fast, slow = map(batch.gather, network(batch.views()))
         self.sizes.lerp_(slow.exp().mean(dim=(0, 1)), 1 - SMOOTHING).clamp_(min=1e-8)
         head_losses = weighted_mutual_information(fast, slow, self.sizes, self.settings.beta)
@@ -91,7 +97,8 @@ class TEMI(Identity):
         update_moving_average(self.slow, self.heads, self.settings.momentum)
 
     def _log_probabilities(self, heads: nn.Module, rows: Tensor) -> Tensor:
-        return (heads(rows).float() / self.settings.temperature).log_softmax(dim=-1)
+        centred = rows if self.mean is None else normalize(rows, dim=-1) - self.mean
+        return (heads(centred).float() / self.settings.temperature).log_softmax(dim=-1)
 
     def describe(self, rows: Tensor) -> Description:
         return Description([], [self.score_with_heads(rows).argmax(dim=1)])

@@ -92,7 +92,7 @@ def test_whitening_is_its_equation():
     unit = alike / np.linalg.norm(alike, axis=2, keepdims=True)
     covariance = np.mean([np.cov(of_one.T, bias=True) for of_one in unit], axis=0)
     values, vectors = np.linalg.eigh(covariance + 0.3 * covariance.diagonal().mean() * np.eye(6))
-    expected = alike[:, 0] @ vectors @ np.diag(values**-0.5) @ vectors.T
+    expected = (unit[:, 0] - 0.95 * unit[:, 0].mean(axis=0)) @ vectors @ np.diag(values**-0.5) @ vectors.T
     expected /= np.linalg.norm(expected, axis=1, keepdims=True)
 
     whitening, given_rows = Whitening(6), torch.tensor(alike).float()
@@ -101,11 +101,19 @@ def test_whitening_is_its_equation():
     np.testing.assert_allclose(actual @ actual.T, expected @ expected.T, atol=1e-5)  # They agree up to a rotation.
 
 
-@pytest.mark.parametrize("images", [0, 5])
-def test_whitening_changes_nothing_if_no_view_differs(images):
-    whitening, rows = Whitening(4), torch.eye(4)[:1].expand(images, 4)
-    whitening.fit(rows, rows[:, None], ridge=0.5)
-    torch.testing.assert_close(whitening(torch.eye(4)), torch.eye(4))
+@pytest.mark.parametrize("images", [0, 1, 5])
+def test_whitening_keeps_an_image_whose_views_do_not_differ(images):
+    whitening, row = Whitening(4), torch.eye(4)[:1]
+    whitening.fit(row.expand(images, 4), row.expand(images, 1, 4), ridge=0.5)
+    torch.testing.assert_close(whitening(row), row)
+
+
+@pytest.mark.parametrize("words", [["method.name=baseline++", *WHITEN], ["method.name=temi", "method.heads=2"]])
+def test_no_head_collapses_on_rows_that_share_most_of_their_length(run, words):
+    rows = points(range(6), count=60) + 3
+    views = rows + np.random.default_rng(0).normal(0, 0.05, rows.shape) @ (np.eye(16) - 1 / 16)
+    result = run(*words, "data.centre=false", "train.epochs=30", embeddings=rows, views=views[None])
+    assert result["scores"]["global"]["acc"] > 0.8
 
 
 @pytest.mark.parametrize("method", ["fbcc", "frozen", "kmeans", "baseline++", "temi method.heads=4"])
