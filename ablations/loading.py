@@ -65,7 +65,8 @@ def load(source: Source, overrides: Flat, streams: Streams) -> list[Study]:
 
     loaded: dict[str, Study] = {}
     for name in sorted(by_name, key=lambda name: name != tuned_on):
-        settings, borrowed = dict(by_name[name]), loaded[tuned_on].searches if tuned_on in loaded else None
+        settings = dict(by_name[name])
+        borrowed = loaded[tuned_on].searches if tuned_on in loaded else {}
         own_blocks = blocks._replace(variants=blocks.variants | _pop_block(settings, "variants"))
         try:
             loaded[name] = _load_column(file, own_blocks, overrides | settings, streams, name, borrowed)
@@ -81,9 +82,9 @@ def _load_column(
     overrides: Flat,
     streams: Streams,
     dataset: str | None = None,
-    borrowed: dict[str, Search] | None = None,
+    borrowed: Mapping[str, Search] = {},
 ) -> Study:
-    """Load the study on one data set. It runs no search of its own if it has `borrowed` another column's."""
+    """Load the study on one data set. It may have `borrowed` the searches of another."""
     overrides, entries = dict(overrides), blocks.variants
     grid = flatten(blocks.grid) | pop_prefixed(overrides, "grid")
     tuning = flatten(blocks.tuning) | pop_prefixed(overrides, "tuning")
@@ -99,9 +100,10 @@ def _load_column(
 
     parsed = {name: Entry.parse(name, entry) for name, entry in entries.items()}
     parsed = {name: entry for name, entry in parsed.items() if not entry.is_optional or entry.can_run(spec, streams)}
-    trials = settings.trials if borrowed is None else 0
-    variant_changes, tuned = searches.read_variants(parsed, tuning, trials, spec, streams, file.folder, dataset)
-    tuned = borrowed or tuned
+    tuning |= {} if settings.trials is None else {"trials": settings.trials}
+    variant_changes, tuned = searches.read_variants(parsed, tuning, spec, streams, file.folder, dataset, borrowed)
+    if settings.trials and not tuned:
+        raise BadInput("`trials` is for variants that are searches, and this study has none")
     spec = _score_on_reserved_images(spec, tuned, streams)
     if put_back:
         spec = replace(spec, source=f"the winner of {settings.search}")

@@ -34,15 +34,17 @@ MAX_SHARE_OF_COPIES = 0.05
 def read_variants(
     entries: Mapping[str, Entry],
     tuning: Flat,
-    trials: int | None,
     study: Spec,
     streams: Streams,
     beside: Path,
     dataset: str | None,
+    borrowed: Mapping[str, Search],
 ) -> tuple[dict[str, Flat], dict[str, Search]]:
-    """Return the settings that each variant changes before any tuning, and the search of each that has one."""
-    tuning = tuning | ({} if trials is None else {"trials": trials})
-    changes, searches, with_fixed_trials = {}, {}, set()
+    """Return the settings that each variant changes before any tuning, and the search of each that has one.
+
+    A variant takes its search from those `borrowed` from another data set, if it is among them.
+    """
+    changes, searches, with_fixed_trials = {}, {}, set(borrowed)
     for name, (variant_settings, source, *_) in entries.items():
         if source is None:
             changes[name] = variant_settings
@@ -50,12 +52,12 @@ def read_variants(
         try:
             full_name = f"{dataset}.{name}" if dataset else name
             overrides = _make_search_overrides(full_name, tuning | variant_settings, study)
-            if str(overrides.get("trials")) == "0":
-                added = loading.read_additions(source, overrides, streams, study, beside)
-            else:
+            if name in borrowed:
+                searches[name] = borrowed[name]
+            elif str(overrides.get("trials")) != "0":
                 search = loading.load(source, overrides, streams, study, beside)
                 searches[name] = _hide_reserved_images(search, study, streams)
-                added = searches[name].added
+            added = loading.read_additions(source, overrides, streams, study, beside)
         except BadInput as error:
             raise BadInput(f"in the variant {name}: {error}") from error
         run_settings = {key: value for key, value in variant_settings.items() if key in list_known_settings()}
@@ -63,8 +65,6 @@ def read_variants(
         if "trials" in variant_settings:
             with_fixed_trials.add(name)
     require_distinct_names(searches.values())
-    if trials and not searches:
-        raise BadInput("`trials` is for variants that are searches, and this study has none")
     return changes, _equalise_trials(searches, with_fixed_trials)
 
 

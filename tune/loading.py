@@ -90,7 +90,7 @@ def load(source: Source, overrides: Flat, streams: Streams, study: Spec | None =
 
 
 def read_additions(source: Source, overrides: Flat, streams: Streams, study: Spec, beside: Path) -> Flat:
-    """Return what a search that is not to run adds to the base of its study."""
+    """Return what a search's files add to the base of its study, whether or not it is to run."""
     overrides = {key: value for key, value in overrides.items() if key != "trials"}
     file = read_experiment_file("tune", source, overrides, SEARCHES, streams.workspace, beside)
     _take_blocks(file.content, overrides)

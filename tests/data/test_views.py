@@ -17,6 +17,8 @@ from fbcc.data.rows import TaskRows
 from fbcc.data.views import choose_viewed, make_view
 from fbcc.networks.whitening import Whitening
 from fbcc.runs.streams import Streams
+from fbcc.runtime.placement import ScaleSettings
+from fbcc.runtime.session import acquire_machines, make_mapper
 from fbcc.storage.workspace import Workspace
 from tests.support import CPU, LOCAL, as_words, frozen_teacher, picture, points, tiny, with_nuisance, write_pictures
 
@@ -70,6 +72,16 @@ def test_each_view_is_its_training_images_and_is_embedded_once(tmp_path, weights
         np.testing.assert_allclose(task.views.rows[:, 1], expected, atol=1e-2)
     streams.embed(tiny(*data, "augment.views=1", "augment.rotate=10"), counting)
     assert sum(embedded) == 4 * 200
+
+
+@pytest.mark.slow
+def test_ray_data_gives_the_views_that_this_process_does(tmp_path, weights_file, shared_ray):
+    config = tiny(*as_words(frozen_teacher(weights_file)), "augment.views=1", "augment.rotate=20")
+    here, _ = Streams(Workspace(tmp_path)).embed(config, map_here(CPU))
+    with acquire_machines(ScaleSettings(workers=2, gpu=False), alone=True) as placement:
+        shared_out, _ = Streams(Workspace(tmp_path)).embed(config, make_mapper(placement._replace(one_machine=False)))
+    for first, second in zip(here.load().tasks, shared_out.load().tasks, strict=True):
+        np.testing.assert_allclose(first.views.rows, second.views.rows, atol=1e-4)
 
 
 def test_both_sides_of_a_pair_are_drawn_from_an_image_and_its_views():
