@@ -6,7 +6,7 @@ from fbcc.basics.wording import format_count
 from fbcc.evaluation.results import describe_margin, format_metric, is_score, to_better_or_worse
 from fbcc.evaluation.verdicts import Difference
 from fbcc.experiments.glossary import make_background_sections
-from fbcc.experiments.report import Document
+from fbcc.reports.document import Document
 
 from . import notes, plots, tables
 from .effects import Effect, find_varied_factors, main_effects

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from fbcc.roots.tune.spec import Search
 
 from fbcc.basics.errors import BadInput
-from fbcc.config.keys import Flat, did_you_mean, flatten
+from fbcc.config.keys import Flat, did_you_mean, flatten, nest
 from fbcc.config.reading import Source
 from fbcc.evaluation import results
 from fbcc.experiments.ledger import Ledger
@@ -29,7 +29,7 @@ from fbcc.runs.identity import has_begun
 from fbcc.runs.key import RunKey
 from fbcc.runs.streams import Streams
 
-from . import datasets, searches, winner
+from . import datasets, earlier_searches, searches, winner
 from . import grid as grids
 from .entries import Entry
 from .published import find_published
@@ -63,6 +63,7 @@ def load(source: Source, overrides: Flat, streams: Streams) -> list[Study]:
     if not by_name:
         return datasets.split_by_data_set(_load_column(file, blocks, overrides, streams))
 
+    file = file._replace(datasets=list(by_name))
     loaded: dict[str, Study] = {}
     for name in sorted(by_name, key=lambda name: name != tuned_on):
         settings = dict(by_name[name])
@@ -96,7 +97,16 @@ def _load_column(
         base, put_back = winner.load_winner(name, overrides, streams.workspace)
         file = file._replace(content=file.content | {"base": base})
         entries = winner.make_variants(put_back)
+    winners: dict[str, Flat] = {}
+    if "searches" in file.content | overrides:
+        winners = earlier_searches.load_winners((file.content | overrides)["searches"], overrides, streams.workspace)
+        file = file._replace(content={"base": nest(next(iter(winners.values())))} | file.content)
     settings, spec = read_spec(file, overrides, StudySettings, [*Blocks._fields, "datasets"], streams)
+    if winners:
+        if taken := winners.keys() & entries.keys():
+            raise BadInput(f"{min(taken)} is both a variant and one of the `searches`")
+        spec = earlier_searches.mark_as_tuned(spec, winners, streams)
+        entries = {name: earlier_searches.list_changes(found, spec) for name, found in winners.items()} | entries
 
     parsed = {name: Entry.parse(name, entry) for name, entry in entries.items()}
     parsed = {name: entry for name, entry in parsed.items() if not entry.is_optional or entry.can_run(spec, streams)}
@@ -121,7 +131,8 @@ def _load_column(
     for name, (changes, levels, point) in cells.items():
         variant = Variant.from_changes(name, changes, levels, spec, streams)
         variants.append(replace(variant, point=point, search=tuned.get(variant.entry)))
-    if not (put_back or has_begun(streams.workspace.study_folder(spec.name))):  # One that has begun can always go on.
+    may_go_on = has_begun(streams.workspace.study_folder(spec.name))
+    if not (put_back or winners or may_go_on):
         _require_effect([variant for variant in variants if not variant.search], streams)
     factors = {key: list(dict.fromkeys(variant.levels[key] for variant in variants)) for key in variants[0].levels}
     tables = {title: _list_rows(names, variants) for title, names in blocks.tables.items()}
@@ -146,6 +157,7 @@ def _load_column(
         published=find_published(blocks.published, spec.source if same_benchmark else None, dataset),
         departures=departures,
         note=settings.note,
+        builds_on=[*winners, *filter(None, [settings.search])],
         put_back=put_back,
     )
 

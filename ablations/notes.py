@@ -1,5 +1,6 @@
 """The notes under a study's tables. Each is worked out from all the variants, so that it is true of every row."""
 
+import shlex
 from collections.abc import Sequence
 
 from fbcc.roots.tune.tables import format_setting
@@ -34,9 +35,22 @@ def _write_column_notes(report: Report) -> list[str]:
         for reason in dict.fromkeys(outcome.failed.values()):
             seeds = ", ".join(str(seed) for seed, why in outcome.failed.items() if why == reason)
             lines.append(f"{outcome.variant.name} failed on seed {seeds}: {reason.splitlines()[0]}")
-        if collapsed := sum(bool(result["warnings"]) for result in outcome.finished.values()):
-            lines.append(f"{outcome.variant.name} ended with collapsed clusters in {format_count(collapsed, 'run')}.")
-    return lines
+    return lines + _describe_collapses(report)
+
+
+def _describe_collapses(report: Report) -> list[str]:
+    by_variant = {
+        outcome.variant.name: [result for result in outcome.finished.values() if result["warnings"]]
+        for outcome in report.outcomes
+    }
+    if not (collapsed := {name: runs for name, runs in by_variant.items() if runs}):
+        return []
+    counts = ", ".join(f"{name} ({format_count(len(runs), 'run')})" for name, runs in collapsed.items())
+    folder = next(iter(collapsed.values()))[0]["model"].removesuffix("/model")
+    return [
+        f"These left many of a task's clusters almost empty, so that its classes share the others: {counts}. "
+        f"To look at one: fbcc inspect {shlex.quote(folder[folder.rindex('studies/') :])}"
+    ]
 
 
 def _describe_settings(study: Study) -> list[str]:
@@ -101,6 +115,8 @@ def _describe_tuning(report: Report) -> list[str]:
         name for name, is_tuned in (("the base", study.base.tuned.objective), ("a variant", study.searches)) if is_tuned
     ]
     lines = ["No search used these seeds."] if chosen else []
+    if study.builds_on and not study.put_back:
+        lines.append(f"These are the winners of the searches of their names: {', '.join(study.builds_on)}.")
     own_data = describe_source(study.variants[0].config)
     if others := {describe_source(search.base) for search in study.searches.values()} - {own_data}:
         lines.append(f"The winners were tuned on {' and '.join(sorted(others))}.")

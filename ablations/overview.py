@@ -8,7 +8,7 @@ from scipy.stats import rankdata
 from fbcc.basics.wording import format_count
 from fbcc.evaluation.results import metric_sign
 from fbcc.experiments.glossary import define_metric
-from fbcc.experiments.report import Table
+from fbcc.reports.document import Table
 
 from .datasets import merge_tables
 from .report import Report, name_forgetting

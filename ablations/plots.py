@@ -12,7 +12,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure, SubFigure
 
 from fbcc.evaluation.results import label_with_unit, to_display_unit
-from fbcc.experiments.report import PLOT_WIDTH, Plot
+from fbcc.reports.document import PLOT_WIDTH, Plot
 
 from . import searches
 from .grid import name_cell

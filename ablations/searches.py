@@ -76,10 +76,10 @@ def require_distinct_names(searches: Iterable[Search]) -> None:
 
 
 def _make_search_overrides(name: str, overrides: Flat, study: Spec) -> Flat:
-    """Return what `fbcc tune` would be given. Each search has its own MLflow experiment, and so its own champion."""
+    """Return what `fbcc tune` would be given."""
     require_none_shared(overrides)
     safe_name = re.sub(r"[^\w.=+-]+", "-", name)
-    return overrides | {"name": f"{study.name}.{safe_name}", "tracking.experiment": f"{study.experiment}.{safe_name}"}
+    return overrides | {"name": f"{study.name}.{safe_name}"}
 
 
 def _hide_reserved_images(search: Search, study: Spec, streams: Streams) -> Search:

@@ -23,3 +23,5 @@ class StudySettings(ExperimentSettings):
     """The one of the `datasets` on which the searches run. Its winners then meet on all. Default: each has its own."""
     search: Name | None = None
     """For the study `winner`: the search whose winner it explains."""
+    searches: list[Name] = Field([])
+    """Finished searches, whose winners become variants. Without a `base`, the study runs on the first one's data."""

@@ -91,6 +91,8 @@ class Study(Spec):
     tables: dict[str, list[str]] = field(default_factory=dict)
     """The names of the variants in each table of variants by data sets, by its title."""
     note: str | None = None
+    builds_on: Sequence[str] = ()
+    """The finished searches whose winners it runs."""
     put_back: dict[str, Flat] = field(default_factory=dict)
     """The changes that undo each setting that a search changed, in a study of its winner."""
 

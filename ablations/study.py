@@ -77,8 +77,9 @@ def run(columns: Sequence[Study], streams: Streams) -> dict[str, Any]:
     inputs.announce()
     with ExitStack() as stack:
         machines = stack.enter_context(experiment.acquire(first.base.scale, configs))
-        stack.enter_context(experiment.start(key, machines, {"base": first.source}, expected))
+        stack.enter_context(experiment.start(key, machines, configs, {"base": first.source}, expected))
         inputs.save(experiment.folder)
+        experiment.expect(stage="tuning the variants")
         search_results = searches.run_all(columns, streams, machines)
         columns = [searches.with_winners(study, search_results, streams) for study in columns]
         summary_ids: dict[str, str | None] = {}
@@ -116,7 +117,8 @@ def _run_column(
     """Run one column's variants, and add their runs in MLflow to `summary_ids`. A study of a winner grows meanwhile."""
     outcomes: list[Outcome] = []
     while waiting := (study := columns[index]).variants[len(outcomes) :]:
-        experiment.expect(**_describe_progress(columns, experiment))
+        stage = f"running the variants on {study.dataset or study.data_title}"
+        experiment.expect(**_describe_progress(columns, experiment), stage=stage)
         variant_folders = folders.assign(columns, experiment.folder)
         folders.record_names(variant_folders, experiment.folder)
         if tracker := experiment.runner.tracker:
@@ -155,6 +157,7 @@ def _publish(reports: list[Report], earlier: Sequence[EarlierRuns], experiment: 
 def _describe_progress(columns: Sequence[Study], experiment: Experiment) -> dict[str, Any]:
     run_folders = [f"{run.folder.parent.name}/{run.folder.name}" for run in _plan_checked_runs(columns, experiment)]
     return {
+        "builds_on": [name for study in columns for name in study.builds_on],
         "total": len(run_folders),
         "folders": run_folders,
         "metric": columns[0].metrics[0],

@@ -10,8 +10,8 @@ from fbcc.evaluation.results import format_metric, is_score, label_with_unit, to
 from fbcc.evaluation.statistics import Estimate
 from fbcc.evaluation.verdicts import MAX_SEEDS, Difference
 from fbcc.experiments.glossary import define_metric, describe_data, describe_source
-from fbcc.experiments.report import Table
 from fbcc.experiments.seed_results import BESIDE
+from fbcc.reports.document import Table
 from fbcc.runs.run import Result
 
 from . import searches

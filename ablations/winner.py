@@ -19,7 +19,7 @@ from fbcc.config.reading import to_yaml
 from fbcc.data.augment import AugmentSettings, Recipe
 from fbcc.evaluation.results import format_metric, is_score, metric_sign
 from fbcc.runs import plan as plans
-from fbcc.runs.archive import Archive, format_plugins_override
+from fbcc.runs.archive import Archive
 from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
 
@@ -40,10 +40,7 @@ def load_winner(name: Any, overrides: Flat, workspace: Workspace) -> tuple[dict[
     number = summary["best"]["trial"]
     if not number:
         raise BadInput(f"the base preset won the search {name}, so there is no change to put back")
-    winner = best.make_tuned_config(summary, number)
-    if winner["plugins"] and "plugins" not in overrides:
-        (word,) = format_plugins_override(winner["plugins"])
-        raise BadInput(f"{name} used plug-ins, and stored code runs only when you name it. Add: {word}")
+    winner = best.load_winner(summary, overrides)
     winning, base = flatten(winner), flatten(summary["trials"][0]["config"])
     chosen = summary["trials"][number]["chosen"]
     put_back = {key: {key: base[key]} for key in chosen if key in base and base[key] != winning[key]}

@@ -6,7 +6,7 @@ teacher.input_size: 112
 seeds: 8
 metrics: [global/acc]
 reference: frozen
-trials: 20
+trials: 12
 tuning: {select: {top: 2, seeds: 3, rounds: 1, floor: false}}
 variants:
   frozen: {method.name: frozen}
@@ -16,7 +16,7 @@ variants:
   ceiling: {method.name: ceiling}
 datasets:
   letters:
-    data: {path: letters-report, tasks: 2, per_class: 150}
+    data: {path: letters-report, tasks: 2, per_class: 120}
     tuning.data.path: letters-tune
     variants: {baseline++-tuned: {search: baseline++}}
   CIFAR-100:
@@ -24,13 +24,13 @@ datasets:
     tuning.data.path: cifar100-tune
     variants: {baseline++-tuned: {search: baseline++}, temi-tuned: {search: temi}}
   CIFAR-10:
-    data: {path: cifar10-report, tasks: 2, per_class: 200}
+    data: {path: cifar10-report, tasks: 2, per_class: 150}
     tuning.data.path: cifar10-tune
     variants: {baseline++-tuned: {search: baseline++}}
   shop photos:
-    data: {path: grocery-report, tasks: 3, per_class: 80}
+    data: {path: grocery-report, tasks: 3, per_class: 60}
     tuning.data.path: grocery-tune
     variants: {baseline++-tuned: {search: baseline++}}
   Fashion-MNIST:
-    data: {path: fashion-report, tasks: 2, per_class: 200}
+    data: {path: fashion-report, tasks: 2, per_class: 150}
     tuning.data.path: fashion-tune

@@ -4,11 +4,11 @@ from typing import Any
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput
-from fbcc.config.keys import did_you_mean, flatten, nest
+from fbcc.config.keys import Flat, did_you_mean, flatten, nest
 from fbcc.config.reading import to_yaml
 from fbcc.experiments.ledger import FILE as LEDGER_FILE
 from fbcc.migrations import workspaces as migrations
-from fbcc.runs.archive import download_if_remote, rebase_paths
+from fbcc.runs.archive import download_if_remote, format_plugins_override, rebase_paths
 from fbcc.runs.identity import has_begun
 from fbcc.runs.run import Result
 from fbcc.storage.workspace import Workspace
@@ -25,6 +25,15 @@ def make_tuned_config(summary: Result, trial: int) -> dict[str, Any]:
     if "evidence" in summary:  # Earlier releases kept no ledger.
         tuned["ledger"] = f"{summary['folder']}/{LEDGER_FILE}"
     return config | {"name": None, "tracking": config["tracking"] | {"experiment": None}, "tuned": tuned}
+
+
+def load_winner(summary: Result, overrides: Flat) -> dict[str, Any]:
+    """Return the settings of a search's winner, for a command that will run it with these `overrides`."""
+    winner = make_tuned_config(summary, summary["best"]["trial"])
+    if winner.get("plugins") and "plugins" not in overrides:
+        (word,) = format_plugins_override(winner["plugins"])
+        raise BadInput(f"{summary['name']} used plug-ins, and stored code runs only when you name it. Add: {word}")
+    return winner
 
 
 def load_summary(name: str, workspace: Workspace) -> Result:

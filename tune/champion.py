@@ -6,21 +6,32 @@ from mlflow.exceptions import MlflowException
 
 from fbcc import storage
 from fbcc.basics.errors import BadInput, RunFailed
-from fbcc.config.keys import Flat, did_you_mean
-from fbcc.experiments.report import escape_markdown
+from fbcc.config.keys import did_you_mean
+from fbcc.experiments.glossary import describe_data
 from fbcc.model import folder as model_folder
+from fbcc.reports.document import escape_markdown
 from fbcc.runs.run import Result
 from fbcc.tracking import descriptions, registry
 from fbcc.tracking.registry import ALIAS, to_model_name
 from fbcc.tracking.store import Store, search_all
 
+from .selection import Selection
+from .spec import Search
 
-def register(store: Store, experiment: str, winner: Result, search_run_id: str, outcome: str, searched: Flat) -> str:
+
+def register(store: Store, search: Search, selection: Selection, search_run_id: str) -> str:
     """Register the winner, and return a link to its page. It takes the alias, and earlier winners stay as versions."""
-    name, model = to_model_name(experiment), model_folder.load(storage.to_path(winner["model"]))
-    settings = descriptions.to_code_block([f"{key}={value}" for key, value in searched.items()])
-    about = f"{escape_markdown(outcome)}\n\nIts searched settings:\n\n{settings}"
-    version = registry.register(store, name, model, winner["run_id"], about, {"search": search_run_id})
+    name, rerun = to_model_name(search.model_name), selection.model
+    link = descriptions.link_to_run(store.client.get_run(search_run_id))
+    winner = search.config(selection.winner.trial.chosen).flat()
+    settings = descriptions.to_code_block([f"{key}={winner[key]}" for key in search.space.by_setting if key in winner])
+    about = (
+        f"The winner of the search [{escape_markdown(search.name)}]({link}), "
+        f"on {escape_markdown(describe_data(search.base))}.\n\n"
+        f"{escape_markdown(selection.sentence)}\n\nIts searched settings:\n\n{settings}"
+    )
+    model = model_folder.load(storage.to_path(rerun["model"]))
+    version = registry.register(store, name, model, rerun["run_id"], about, {"search": search_run_id})
     return descriptions.link_to_version(name, version)
 
 

@@ -1,6 +1,7 @@
 """A search's report."""
 
 import shlex
+from pathlib import Path
 from typing import Any
 
 from fbcc.basics.wording import format_count
@@ -8,16 +9,21 @@ from fbcc.config.layers import list_base_methods
 from fbcc.evaluation.results import is_score
 from fbcc.experiments import glossary
 from fbcc.experiments.ledger import Evidence
-from fbcc.experiments.report import Document
+from fbcc.reports.document import Document
+from fbcc.runs.announcing import amend_command
 from fbcc.runs.archive import Archive, format_plugins_override
 from fbcc.storage.spreadsheets import to_csv
 
 from . import plots
+from . import trials as trial_files
+from .edges import Edge, describe_edges, find_edges, widen_command
 from .importance import MIN_TRIALS
 from .selection import Selection
 from .spec import Search
 from .tables import build_tables, build_trials_table, format_settings
 from .trials import Trial
+
+WIDEN = "Search a wider range"
 
 
 def build_document(
@@ -29,6 +35,7 @@ def build_document(
     if selection.winner.trial.number:
         settings = format_settings(search.space.abbreviate(selection.winner.trial.chosen))
         outcome.append(f"The winner sets {', '.join(settings)}.")
+    outcome += describe_edges([Edge(**edge) for edge in summary["edges"]])
     outcome.append(describe_importance(summary))
     outcome.append(f"The base preset is {search.source}, on {glossary.describe_data(search.base)}.")
     is_covered = not is_score(selection.reported_on) or selection.winner.covers_images(selection.reported_on)
@@ -51,9 +58,35 @@ def build_document(
     lists = {"What to run next": summary["next"]}
     lists |= glossary.make_repeat_section(archive, summary["repeat"], search.base)
     lists |= glossary.make_background_sections(metrics, search.command, runs)
-    tables = [*build_tables(summary), build_trials_table(summary)]
+    tables = [*build_tables(summary), build_trials_table(search, trials)]
     figures = plots.draw_plots(search, trials, summary)
     return Document(search.name, search.command, outcome, tables, notes, figures, lists)
+
+
+def add_trials_so_far(search: Search, folder: Path, document: Document) -> Document:
+    """Add the trials to the report of a search that has not ended."""
+    trials = trial_files.load(folder)
+    if not trials:
+        return document
+    edges = find_edges(search, trials)
+    lists = {"What to run next": _suggest_growth(search, edges)} if edges else {}
+    return document._replace(
+        outcome=[*document.outcome, *describe_edges(edges)],
+        tables=[*document.tables, build_trials_table(search, trials)],
+        plots=plots.draw_history(search, trials),
+        lists=lists | document.lists,
+    )
+
+
+def _suggest_growth(search: Search, edges: list[Edge]) -> dict[str, str]:
+    """Return the commands that let the search go on, by their purpose."""
+    if search.resumes_as != search.name or search.settings.select.within:
+        return {}
+    minutes = search.settings.budget.minutes
+    more = {"budget.minutes": f"{2 * minutes:g}"} if minutes else {"trials": 2 * search.trials}
+    further = amend_command(search.command, {"name": search.name} | more)
+    steps = {WIDEN: widen_command(search, edges, further)} if edges else {}
+    return steps if search.is_exhaustive else steps | {"Search further": further}
 
 
 def _write_notes(search: Search, trials: list[Trial], selection: Selection) -> list[str]:
@@ -90,10 +123,8 @@ def suggest_next_steps(search: Search, summary: dict[str, Any], workspace: str) 
     method = winner["config"]["method"]["name"]
     if "fbcc" in (method, *list_base_methods(method)):
         steps["See which of its components matter"] = shlex.join(["fbcc", "ablate", "components", f"base={best_file}"])
-    if not (search.is_exhaustive or search.resumes_as != search.name):
-        minutes = search.settings.budget.minutes
-        extension = f"budget.minutes={2 * minutes:g}" if minutes else f"trials={2 * search.trials}"
-        steps["Search further"] = f"{search.command} {shlex.join([f'name={search.name}', extension])}"
+    steps |= _suggest_growth(search, [Edge(**edge) for edge in summary["edges"]])
+    steps["See which classes the winner confuses"] = shlex.join(["fbcc", "inspect", search.name])
     if search.base.tracking.enabled:
         steps["Compare the trials in MLflow"] = shlex.join(["fbcc", "ui", search.name])
     return {purpose: f"{command} --workspace {shlex.quote(workspace)}" for purpose, command in steps.items()}

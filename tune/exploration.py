@@ -37,7 +37,9 @@ def explore(search: Search, trials: list[Trial], experiment: Experiment, budget:
         trial.seconds = trial.seconds or sum(event.seconds for event in tracked.run.read_history())
 
     if any(trial.state == "running" for trial in trials) or _has_room(search, trials, budget):
+        experiment.expect(stage="preparing the images")
         runner.embed(map(search.configure_trial, search.list_embeddings(experiment.streams)))
+        experiment.expect(stage="trying settings")
         Exploration(search, trials, experiment, budget).run()
 
     runner.flush()

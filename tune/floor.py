@@ -98,7 +98,10 @@ def find_floor(search: Search, trials: list[Trial], selection: Selection, experi
         return [(method, method.plan_run(search, experiment, seed)) for seed in seeds for method in methods]
 
     log.info("Running the methods that train nothing")
-    first_round = experiment.runner.run_all(plan_runs(floors, seeds[: search.settings.select.seeds]), [floor_metric])
+    first_seeds = seeds[: search.settings.select.seeds]
+    count = len(floors) * len(first_seeds) + len(seeds) - len(first_seeds) + len(ceilings) * len(seeds)
+    experiment.enter_stage("comparing the winner with the methods that train nothing", count)
+    first_round = experiment.runner.run_all(plan_runs(floors, first_seeds), [floor_metric])
     scores = {method: first_round[method].get_values(floor_metric) for method in floors}
     if not (scored := [method for method in floors if scores[method]]):
         return None

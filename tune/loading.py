@@ -53,6 +53,7 @@ def load(source: Source, overrides: Flat, streams: Streams, study: Spec | None =
     settings, spec = read_spec(file, overrides, SearchSettings, BLOCKS, streams, study)
     if _is_open_ended(flatten(file.content), overrides):
         settings = settings.model_copy(update={"trials": OPEN_ENDED})
+    spec = replace(spec, model_name=settings.register_as or spec.model_name)
     entries = {key: _borrow(key, entry, file.plan) for key, entry in entries.items()}
     space = spaces.parse(entries, schema.fields(Config), spec.base.flat())
     if settings.sampler == "grid":
@@ -77,6 +78,8 @@ def load(source: Source, overrides: Flat, streams: Streams, study: Spec | None =
         warm_start=warm_start,
         recording=SearchRecording.read(recording_folder / settings.follow) if settings.follow else None,
     )
+    if settings.select.within and not results.is_score(search.objectives[0]):
+        raise BadInput(f"select.within is in points of a score, and {search.objectives[0]} is none")
     search = _set_reserved_images_aside(search, streams)
     search.screen(streams).index(search.configure_trial({}))  # Refuses data that leaves no image to reserve.
     if not has_begun(workspace.search_folder(spec.name)):  # One that has begun can always go on.

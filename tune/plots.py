@@ -11,7 +11,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from fbcc.evaluation.results import label_with_unit, metric_sign, to_display_unit
-from fbcc.experiments.report import PLOT_WIDTH, Plot
+from fbcc.reports.document import PLOT_WIDTH, Plot
 
 from .spec import Search
 from .trade_off import SIZE_METRIC
@@ -22,20 +22,24 @@ HEIGHT = 3.4
 
 
 def draw_plots(search: Search, trials: list[Trial], summary: dict[str, Any]) -> list[Plot]:
-    trials = search.list_contenders(trials)
     objectives = search.objectives if len(search.objectives) > 1 else [*search.objectives, SIZE_METRIC]
     complete = [
         replace(trial, values=trial.values | {SIZE_METRIC: summary["trials"][trial.number]["learned"]})
-        for trial in trials
+        for trial in search.list_contenders(trials)
         if trial.state == "complete"
     ]
-    plots = [
-        Plot("pareto", "The Pareto front", _plot_pareto_front(objectives, complete)),
-        Plot("history", "Each trial in turn, on one seed", _plot_history(objectives[0], trials, complete)),
-    ]
-    if shares := summary["importance"]:
-        plots.insert(0, Plot("importances", f"Which settings explain {objectives[0]}", _plot_importances(shares)))
-    return plots
+    plots = [Plot("pareto", "The Pareto front", _plot_pareto_front(objectives, complete))]
+    if explained := {key: share * summary["explained"] for key, share in summary["importance"].items()}:
+        plots.insert(0, Plot("importances", f"Which settings explain {objectives[0]}", _plot_importances(explained)))
+    return plots + draw_history(search, trials)
+
+
+def draw_history(search: Search, trials: list[Trial]) -> list[Plot]:
+    """Draw the best score so far, once a trial has a score."""
+    ended = [trial for trial in search.list_contenders(trials) if trial.state != "running"]
+    if not (complete := [trial for trial in ended if trial.state == "complete"]):
+        return []
+    return [Plot("history", "Each trial in turn, on one seed", _plot_history(search.objectives[0], ended, complete))]
 
 
 def _to_display_values(trials: list[Trial], metric: str) -> list[float]:
@@ -63,7 +67,7 @@ def _plot_importances(shares: dict[str, float]) -> Figure:
     figure = Figure(figsize=(PLOT_WIDTH, 0.8 + 0.35 * len(shares)), layout="constrained")
     axes = figure.subplots()
     axes.barh(list(shares), [100 * share for share in shares.values()], color=BLUE)
-    axes.set(xlabel="share of the explained variance, %", xlim=(0, 100))
+    axes.set(xlabel="share of the variance between the trials' scores, %", xlim=(0, 100))
     axes.invert_yaxis()
     return figure
 

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from statistics import mode
 from typing import Any
@@ -22,11 +23,13 @@ from fbcc.runs.streams import Streams
 from . import best, document, trade_off
 from . import trials as trial_files
 from .budget import Budget
+from .edges import find_edges
 from .exploration import explore
 from .floor import Floor, find_floor
 from .importance import compute_importance
 from .precedents import SearchRecording
-from .selection import Selection, load_trial_result, select
+from .reruns import load_trial_result, select
+from .selection import Selection
 from .spec import Search
 from .trials import Trial, find_pareto_front
 
@@ -58,6 +61,8 @@ def run(search: Search, streams: Streams, began: float, machines: Machines | Non
     reruns = (1 + search.settings.select.top) * search.settings.select.seeds
     expected = {
         "total": 0 if budget.is_set else search.trials + reruns,
+        "trials": None if budget.is_set else search.trials,
+        "builds_on": [search.warm_start.name] if search.warm_start else [],
         "metric": search.objectives[0],
         "varied": list(search.space.by_setting),
         "budget": budget.describe_progress(),
@@ -65,7 +70,8 @@ def run(search: Search, streams: Streams, began: float, machines: Machines | Non
     inputs = Archive.collect(search.files, corners)
     inputs.announce()
     acquiring = nullcontext(machines) if machines else experiment.acquire(search.scale, corners)
-    with acquiring as machines, experiment.start(key, machines, params, expected):
+    add_trials = partial(document.add_trials_so_far, search, folder)
+    with acquiring as machines, experiment.start(key, machines, corners, params, expected, add_trials):
         inputs.save(folder)
         trials = trial_files.load(folder)
         explore(search, trials, experiment, budget)
@@ -95,6 +101,7 @@ def _publish(
     summary["floor"] = floor and floor.summarise()
     summary["ceiling"] = floor and floor.ceiling and floor.ceiling.summarise()
     summary["repeat"] = repeat
+    summary["edges"] = [edge._asdict() for edge in find_edges(search, trials)]
     summary["next"] = document.suggest_next_steps(search, summary, str(experiment.streams.workspace.root))
     written = document.build_document(search, trials, selection, summary, inputs)
     summary |= {"outcome": written.outcome, "notes": written.notes}
@@ -143,7 +150,7 @@ def _keep_commonest_code(trials: list[Trial], folder: Path) -> list[Trial]:
 
 
 def _count_parameters(search: Search, trial: Trial, experiment: Experiment) -> dict[str, int]:
-    counts = load_trial_result(search, trial, experiment)["parameters"]
+    counts = load_trial_result(search, experiment, trial)["parameters"]
     if "learned" in counts:
         return counts
     backbone = checks.check_run(search.config(trial.chosen), experiment.streams)["backbone"]
@@ -172,6 +179,7 @@ def _summarise(
     return {
         "name": search.name,
         "experiment": search.experiment,
+        "model_name": search.model_name,
         "run_id": experiment.mlflow_id,
         "folder": str(folder),
         "objectives": search.objectives,

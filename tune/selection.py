@@ -4,7 +4,6 @@ Seeds are spent in rounds. After each, the candidates that are clearly behind th
 as the leader is known to differ from the base preset.
 """
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,20 +12,13 @@ from fbcc.basics.wording import format_count
 from fbcc.evaluation import results
 from fbcc.evaluation.results import describe_margin, format_metric, metric_sign
 from fbcc.evaluation.verdicts import Difference, compare
-from fbcc.experiments.experiment import Experiment
 from fbcc.experiments.looks import NO_LOOKS, Looks
-from fbcc.experiments.one_code import place_under_one_code
 from fbcc.experiments.seed_results import SeedResults
-from fbcc.runs import progress_file
-from fbcc.runs.run import Result, Run
-from fbcc.runs.workspace import status
+from fbcc.runs.run import Result
 
-from .budget import Budget
 from .settings import SelectSettings
 from .spec import Search
 from .trials import Trial, rank_trials
-
-log = logging.getLogger(__name__)
 
 MIN_SEEDS = 2
 
@@ -38,6 +30,10 @@ class Candidate(SeedResults):
     def is_eligible(self, seeds: int) -> bool:
         """Return whether the candidate can win. It cannot if it dropped out, failed on a seed, or broke a limit."""
         return self.trial.state == "complete" and len(self.finished) == seeds
+
+    def find_best_run(self, objective: str) -> Result:
+        values = self.get_values(objective)
+        return self.finished[max(values, key=lambda seed: metric_sign(objective) * values[seed])]
 
 
 @dataclass(frozen=True)
@@ -58,6 +54,11 @@ class Selection:
     @property
     def is_settled(self) -> bool:
         return self.against_base is not None and self.against_base.is_significant
+
+    def rules_out(self, candidate: Candidate) -> bool:
+        """Test a candidate against the leader. The test is uncorrected, because dropping it claims nothing about it."""
+        (difference,) = compare([candidate.pair_with(self.winner, self.chosen_on, self.margin)])
+        return difference.is_significant
 
     @property
     def sentence(self) -> str:
@@ -100,42 +101,8 @@ class Selection:
         return "not distinguishable from the base preset"
 
 
-def select(search: Search, trials: list[Trial], experiment: Experiment, budget: Budget, earlier: Looks) -> Selection:
-    def plan_reruns(candidates: list[Trial], seeds: int) -> list[tuple[Trial, Run]]:
-        fresh = range(search.base.seed + 1, search.base.seed + 1 + seeds)
-        return [(trial, search.plan_run(trial, experiment, seed)) for seed in fresh for trial in candidates]
-
-    def list_unfinished(candidates: list[Trial], seeds: int) -> list[Trial]:
-        planned = plan_reruns(candidates, seeds)
-        runs = place_under_one_code([run for _, run in planned])
-        return [trial for (trial, _), run in zip(planned, runs, strict=True) if not run.is_finished]
-
-    def rerun(candidates: list[Trial], seeds: int) -> dict[int, SeedResults]:
-        log.info("Rerunning %s up to fresh seed %d", ", ".join(trial.name for trial in candidates), seeds)
-        remaining = len(list_unfinished(candidates, seeds))
-        progress_file.write(experiment.folder, total=round(status.count_done(experiment.folder)) + remaining)
-        runs = [(trial.number, run) for trial, run in plan_reruns(candidates, seeds)]
-        by_trial = experiment.runner.run_all(runs, search.objectives[:1])
-        if remaining:
-            budget.save()
-        return by_trial
-
-    def may_rerun(candidates: list[Trial], seeds: int) -> bool:
-        if search.recording:
-            return seeds <= search.recording.seeds
-        return budget.can_afford(list_unfinished(candidates, seeds))
-
-    finalists = choose_finalists(search, trials, lambda trial: load_trial_result(search, trial, experiment))
-    arguments = finalists, rerun, search.objectives[0], search.settings.select, search.margin, may_rerun, earlier
-    selection = select_in_rounds(*arguments)
-    if experiment.runner.has_upgraded:  # Its first rounds may have been judged on an earlier release's runs.
-        selection = select_in_rounds(*arguments)
-    return selection
-
-
-def load_trial_result(search: Search, trial: Trial, experiment: Experiment) -> Result:
-    run = search.plan_run(trial, experiment)
-    return run.load_result(experiment.streams.make_key(run.config))
+Rule = Callable[[list[Candidate], str, int, float, Looks], Selection]
+"""A function like `choose`."""
 
 
 def select_in_rounds(
@@ -146,6 +113,7 @@ def select_in_rounds(
     margin: float,
     may_rerun: Callable[[list[Trial], int], bool] = lambda trials, seeds: True,
     earlier: Looks = NO_LOOKS,
+    rule: Rule | None = None,
 ) -> Selection:
     """Rerun the finalists round by round, and choose among them. `rerun` gives some trials' runs, by number."""
     rounds = [settings.seeds * turn for turn in range(1, settings.rounds + 1)] if settings.seeds > 1 else [1]
@@ -158,19 +126,13 @@ def select_in_rounds(
             break
         runs |= rerun(running, seeds)
         candidates = [Candidate(**vars(runs[trial.number]), trial=trial) for trial in finalists]
-        selection = choose(candidates, objective, seeds, margin, looks)
+        selection = (rule or choose)(candidates, objective, seeds, margin, looks)
         base, *rivals = candidates
-        close = [rival.trial for rival in rivals if rival.is_eligible(seeds) and not _is_behind(rival, selection)]
+        close = [rival.trial for rival in rivals if rival.is_eligible(seeds) and not selection.rules_out(rival)]
         if selection.is_settled or not close or base.failed:
             break
         running = [base.trial, *close]
     return selection
-
-
-def _is_behind(candidate: Candidate, selection: Selection) -> bool:
-    """Test a candidate against the leader. The test is uncorrected, because dropping one claims nothing about it."""
-    (difference,) = compare([candidate.pair_with(selection.winner, selection.chosen_on, selection.margin)])
-    return difference.is_significant
 
 
 def choose_finalists(search: Search, trials: list[Trial], load_result: Callable[[Trial], Result]) -> list[Trial]:
@@ -199,9 +161,7 @@ def choose(
         reason = next((reason for candidate in candidates for reason in candidate.failed.values()), "")
         raise RunFailed(f"every candidate failed on a fresh seed. {reason}")
     winner = max(eligible, key=lambda candidate: metric_sign(objective) * sum(candidate.get_values(objective).values()))
-    values = winner.get_values(objective)
-    model = winner.finished[max(values, key=lambda seed: metric_sign(objective) * values[seed])]
-
+    model = winner.find_best_run(objective)
     reported = f"reserved/{objective}" if f"reserved/{objective}" in results.flatten_metrics(model) else objective
     base, *rivals = candidates
     # Every rival was a chance to beat the base, so the correction counts them all, with those of earlier looks.

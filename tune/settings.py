@@ -1,6 +1,6 @@
 """A search's own settings."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
@@ -28,6 +28,8 @@ class SelectSettings(Section):
     """The most rounds. Another follows only while the verdict is open, and only for the close candidates."""
     floor: bool = True
     """Then compare the winner with [the best method that trains nothing](experiments.md#the-floor-and-the-ceiling)."""
+    within: float | None = Field(None, gt=0, le=100)
+    """Choose instead the smallest trial that is confirmed to be at most this many points behind the base preset."""
 
 
 class BudgetSettings(Section):
@@ -46,6 +48,8 @@ class SearchSettings(ExperimentSettings):
     """Another search in the workspace, whose best trials come first, and whose scores guide the sampler."""
     follow: str | None = None
     """A search's `inputs/trials.json`, whose trials are then run and stopped exactly as they were."""
+    register_as: Annotated[str, Field(min_length=1)] | None = None
+    """The name of the winner's model in MLflow. Default: any `tracking.experiment`, or the search file's name."""
     budget: BudgetSettings = BudgetSettings()
     prune: PruneSettings = PruneSettings()
     select: SelectSettings = SelectSettings()

@@ -168,7 +168,7 @@ class Search(Spec):
         """Return the file that repeats the search. It follows the trials, which depended on the order of their ends."""
         judging = {"objective": self.objectives, "limits": self.limits, "select": self.settings.select.model_dump()}
         exploring = {"trials": trials, "follow": TRIALS_FILE, "space": self.space.to_dict()}
-        return self.to_repeat_settings(archive) | judging | exploring
+        return self.to_repeat_settings(archive) | judging | exploring | {"register_as": self.model_name}
 
     def plan_ledger(self, subsets: Sequence[Subset], streams: Streams) -> Ledger:
         """Return the images that its runs may have in these subsets, on any of its seeds."""

@@ -4,9 +4,11 @@ from typing import Any
 
 from fbcc.config.keys import Flat
 from fbcc.evaluation.results import format_metric, is_score, label_with_unit
-from fbcc.experiments.report import Table
+from fbcc.reports.document import Table
 
+from .spec import Search
 from .trade_off import SIZE_METRIC
+from .trials import Trial
 
 
 def format_settings(chosen: Flat) -> list[str]:
@@ -17,14 +19,13 @@ def format_setting(value: Any) -> str:
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
-def build_trials_table(summary: dict[str, Any]) -> Table:
-    objective = summary["objectives"][0]
-    keys = dict.fromkeys(key for trial in summary["trials"] for key in trial["shown"])
+def build_trials_table(search: Search, trials: list[Trial]) -> Table:
+    objective, shown = search.objectives[0], [search.space.abbreviate(trial.chosen) for trial in trials]
+    keys = dict.fromkeys(key for settings in shown for key in settings)
     rows = [["trial", label_with_unit(objective), *keys]]
-    for trial in summary["trials"]:
-        outcome = format_metric(trial["value"], objective) if trial["state"] == "complete" else trial["state"]
-        settings = [format_setting(trial["shown"].get(key, "-")) for key in keys]
-        rows.append([_format_trial(trial["number"]), outcome, *settings])
+    for trial, settings in zip(trials, shown, strict=True):
+        outcome = format_metric(trial.values[objective], objective) if trial.state == "complete" else trial.state
+        rows.append([_format_trial(trial.number), outcome, *(format_setting(settings.get(key, "-")) for key in keys)])
     return Table("Every trial", rows, "Each trial's settings, and its score on one seed.")
 
 
@@ -52,18 +53,19 @@ def _build_candidates_table(summary: dict[str, Any]) -> Table:
         mean, margin = format_metric(estimate["mean"], objective), format_metric(estimate["margin"], objective)
         return f"{mean} ± {margin} (n={estimate['n']})"
 
-    columns = ["selection"] + (["report"] if summary["best"]["reported_on"] != objective else [])
-    header = ["candidate", "in the search", "on fresh seeds", "on reserved images"][: 2 + len(columns)]
-    rows = [[*header, *(f"by {name}" for name in others)]]
+    # The verdict rests on the first of these, which even a phone shows.
+    columns = {"report": "on reserved images"} if summary["best"]["reported_on"] != objective else {}
+    columns["selection"] = "on fresh seeds"
+    rows = [["candidate", *columns.values(), "in the search", *(f"by {name}" for name in others)]]
     for candidate in summary["candidates"]:
         in_search = format_metric(summary["trials"][candidate["trial"]]["value"], objective)
         intervals = [format_interval(candidate[column]) for column in columns]
         beside = [format_metric(candidate["beside"].get(name, {}).get("mean"), objective) for name in others]
-        rows.append([_format_trial(candidate["trial"]), in_search, *intervals, *beside])
+        rows.append([_format_trial(candidate["trial"]), *intervals, in_search, *beside])
     for role in ("floor", "ceiling"):
         if summary.get(role) and summary["floor"]["metric"] == summary["best"]["reported_on"]:
             name = role if role == "ceiling" else f"floor: {summary[role]['method']}"
-            row = [name, *["-"] * len(columns), format_interval(summary[role])]
+            row = [name, format_interval(summary[role]), *["-"] * len(columns)]
             rows.append(row + ["-"] * len(others))
     caption = f"{objective} of the base preset and the best trials, rerun on fresh seeds: means with 95% t intervals."
     return Table(f"{objective} of the candidates{', %' if is_score(objective) else ''}", rows, caption)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fbcc.experiments.report import Document, to_description
+from fbcc.reports.document import Document, to_description
 from fbcc.tracking.store import Store
 
 from . import best, champion
@@ -36,6 +36,5 @@ def record_selection(
     for key in search.space.by_setting:
         store.client.set_tag(parent, f"best.{key}", winner.get(key))
     store.client.set_tag(parent, "verdict", f"{selection.winner.trial.name}: {selection.verdict}")
-    searched = {key: winner[key] for key in search.space.by_setting if key in winner}
-    link = champion.register(store, search.experiment, selection.model, parent, selection.sentence, searched)
-    store.describe(parent, f"[The winner's model, with lines that predict]({link})\n\n{to_description(written)}")
+    link = champion.register(store, search, selection, parent)
+    store.describe(parent, f"{to_description(written)}\n\n[The winner's model, with lines that predict]({link})")

@@ -1,6 +1,7 @@
 """Formatting of counts and lists for messages."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 
 MAX_LISTED = 5
 
@@ -16,3 +17,7 @@ def abbreviate_list(items: Sequence[object]) -> str:
     listed = ", ".join(map(str, items[:MAX_LISTED]))
     omitted = len(items) - MAX_LISTED
     return f"{listed} and {omitted:,} more" if omitted > 0 else listed
+
+
+def format_duration(seconds: float | None) -> str:
+    return "-" if seconds is None else str(timedelta(seconds=round(seconds)))

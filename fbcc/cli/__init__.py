@@ -130,6 +130,38 @@ def status(
 
 
 @app.command()
+def inspect(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's name or folder, or a search for its winner.")],
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
+    json: Json = False,
+) -> None:
+    """Say why a run scored as it did. It shows merged and split classes, empty clusters and forgetting."""
+    with command_context(json) as output:
+        from fbcc.cli.summaries import describe_inspection
+        from fbcc.runs.inspection import command
+        from fbcc.storage.workspace import Workspace
+
+        findings, document = command.inspect(run, Workspace.locate(workspace))
+        output.print_result(findings, describe_inspection(document, findings["page"]))
+
+
+@app.command()
+def rm(
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Runs, searches or studies.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would be deleted.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
+    json: Json = False,
+) -> None:
+    """Delete work from the workspace and from MLflow."""
+    with command_context(json) as output:
+        from fbcc.cli.remove import run
+        from fbcc.storage.workspace import Workspace
+
+        run(names, Workspace.locate(workspace), output, dry_run=dry_run, asks=not yes)
+
+
+@app.command()
 def clean(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be freed.")] = False,
     workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
@@ -156,9 +188,11 @@ def clean(
 
 @app.command()
 def best(
-    experiment: Annotated[
-        str, typer.Argument(metavar="NAME", help="An experiment, such as features, or a search's name.")
-    ],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A search, or a registered model such as features.")],
+    words: Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE", help="Settings for --within.")] = None,
+    within: Annotated[
+        float | None, typer.Option(metavar="POINTS", help="Train to find the smallest that is at most this far behind.")
+    ] = None,
     max_parameters: Annotated[float | None, typer.Option(metavar="N", help="The best that keeps at most N.")] = None,
     workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     json: Json = False,
@@ -167,7 +201,7 @@ def best(
     with command_context(json) as output:
         from fbcc.cli.best import run
 
-        run(experiment, max_parameters, workspace, output)
+        run(name, max_parameters, within, parse_settings(words), workspace, output)
 
 
 @app.command()

@@ -9,7 +9,7 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import timedelta
+from itertools import starmap
 from typing import Any, TextIO
 
 import typer
@@ -74,20 +74,19 @@ def command_context(as_json: bool) -> Iterator[Output]:
         raise typer.Exit(INTERRUPTED_STATUS) from None
 
 
-def format_table(rows: Sequence[Sequence[object]]) -> str:
-    """Align rows in plain columns: the first to the left, the others to the right."""
+def format_table(rows: Sequence[Sequence[object]], text_columns: int = 1) -> str:
+    """Align rows in plain columns: the first `text_columns` to the left, and the others to the right."""
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(len(row[column]) for row in cells if column < len(row)) for column in range(max(map(len, cells)))]
-    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells)
-    return "\n".join("  ".join(line).rstrip() for line in lines)
+
+    def align(column: int, cell: str) -> str:
+        return cell.ljust(widths[column]) if column < text_columns else cell.rjust(widths[column])
+
+    return "\n".join("  ".join(starmap(align, enumerate(row))).rstrip() for row in cells)
 
 
 def format_percent(value: float | None) -> str:
     return "-" if value is None else f"{100 * value:.1f}"
-
-
-def format_duration(seconds: float | None) -> str:
-    return "-" if seconds is None else str(timedelta(seconds=round(seconds)))
 
 
 def format_megabytes(size: float) -> str:

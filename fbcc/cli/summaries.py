@@ -3,16 +3,18 @@
 from collections import Counter
 from typing import Any
 
-from fbcc.basics.wording import format_count
-from fbcc.cli.console import format_duration, format_megabytes, format_percent, format_table
+from fbcc.basics.wording import format_count, format_duration
+from fbcc.cli.console import format_megabytes, format_percent, format_table
 from fbcc.evaluation.results import LIST_ENTRIES
-from fbcc.experiments.report import Table
+from fbcc.reports.document import Document, Table
+from fbcc.runs.inspection.document import tabulate_matrix
 
 
 def describe_run(result: dict[str, Any]) -> str:
     scores = result["scores"]
     main_protocols = [name for name in ("class_il", "task_il", "known", "global") if name in scores]
-    paragraphs = [_format_matrix(name, scores[name]) for name in main_protocols[:2] or [next(iter(scores))]]
+    shown = main_protocols[:2] or [next(iter(scores))]
+    paragraphs = [format_table(tabulate_matrix(name, scores[name]).rows) for name in shown]
     metrics = list(dict.fromkeys(name for score in scores.values() for name in score if name not in LIST_ENTRIES))
     rows = [[protocol, *(format_percent(score.get(name)) for name in metrics)] for protocol, score in scores.items()]
     paragraphs.append(format_table([["%", *metrics], *rows]))
@@ -25,6 +27,7 @@ def describe_run(result: dict[str, Any]) -> str:
 
 
 def describe_search(summary: dict[str, Any]) -> str:
+    from fbcc.roots.tune.document import WIDEN
     from fbcc.roots.tune.tables import build_tables, format_settings
 
     trials, best = summary["trials"], summary["best"]
@@ -35,6 +38,9 @@ def describe_search(summary: dict[str, Any]) -> str:
     files = f"Config: {best['path']}\nReport: {summary['report']}"
     if next_command := summary["next"].get("See why the winner won"):
         files += f"\nTo see why it won: {next_command}"
+    if wider := summary["next"].get(WIDEN):
+        settings = " and ".join(edge["setting"] for edge in summary["edges"])
+        files += f"\nThe best trials lie at the edge of {settings}. To search beyond it: {wider}"
     verdicts = "\n".join(judged["sentence"] for judged in (best, summary["floor"]) if judged)
     return "\n\n".join([f"{len(trials)} trials: {states}", *tables, notes, selected, files, verdicts])
 
@@ -45,6 +51,11 @@ def describe_study(summary: dict[str, Any]) -> str:
     if "winner" in summary:
         files += f"\nThe simplest config: {summary['winner']['simplest']['path']}"
     return "\n\n".join([*tables, "\n".join(summary["notes"]), "\n".join(summary["outcome"]), files])
+
+
+def describe_inspection(document: Document, page: str) -> str:
+    tables = [f"{title}\n{format_table(rows, text_columns=len(rows[0]))}" for title, rows, *_ in document.tables]
+    return "\n\n".join([*tables, "\n".join([*document.outcome, *document.notes]), f"Page: {page}"])
 
 
 def describe_forecast(forecast: dict[str, Any]) -> str:
@@ -64,10 +75,3 @@ def describe_forecast(forecast: dict[str, Any]) -> str:
 def _format_with_caption(table: Table) -> str:
     narrow = table.select([column for column, name in enumerate(table.rows[0]) if name != "tuned to"])
     return f"{table.title}\n{format_table([narrow.full_header, *narrow.rows[1:]])}\n{table.caption}"
-
-
-def _format_matrix(protocol: str, score: dict[str, Any]) -> str:
-    matrix = [*score["matrix"][:-1], score["by_task"]]
-    header = [f"{protocol}, %", *(f"task {task}" for task in range(1, len(matrix[-1]) + 1))]
-    rows = [[f"after task {len(row)}", *map(format_percent, row)] for row in matrix]
-    return format_table([header, *rows])

@@ -1,5 +1,6 @@
 """The `data.*` settings."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -77,6 +78,14 @@ class DataSettings(Section):
     """Take the mean off embeddings if it drowns their differences. The model then does that to every later input."""
     skip_damaged: bool = False
     """Leave out files or embeddings that cannot be read, instead of refusing them."""
+
+    @property
+    def title(self) -> str:
+        """A short name for the data: that of its data set, or of the user's own folder or file."""
+        if self.name not in ("folder", "embeddings") or not self.paths:
+            return self.name
+        first = Path(os.path.normpath(self.paths[0]))
+        return (first.parent.name if len(self.paths) > 1 else first.name) or self.name
 
     @property
     def labelled(self) -> bool:

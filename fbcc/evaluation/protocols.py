@@ -14,12 +14,11 @@ from fbcc.clustering.neighbours import nearest_neighbours
 from fbcc.clustering.partition import spectral_partition
 from fbcc.data.inputs import iter_chunks
 from fbcc.data.stream import Sample, Task
+from fbcc.evaluation.collapse import describe_collapses
 from fbcc.evaluation.metrics import mark_correct
 from fbcc.evaluation.predictions import encode
 from fbcc.evaluation.scorer import Assignment, Scorer, ScoreRow
 from fbcc.model.model import Model
-
-COLLAPSED_BELOW = 0.1  # of an even share of a task's images
 
 
 class Evaluation(TypedDict):
@@ -29,6 +28,8 @@ class Evaluation(TypedDict):
     warnings: list[str]
     clusters: NotRequired[dict[str, str]]
     """The encoded number of each image's cluster, by the prefix of its subset. Only a run's last task has them."""
+    sizes: NotRequired[str]
+    """The encoded numbers of the clusters, followed by the count of each one's images. Release 0.5 added them."""
 
 
 @torch.no_grad()
@@ -50,6 +51,8 @@ def evaluate(
         others = {f"{name}/": model(images, assigner).log_scores for name, assigner in model.beside.items()}
         return {"": model(images).log_scores[:, column_order]} | others
 
+    all_numbers = torch.tensor([cluster.number for cluster in model.table.clusters], device=device)
+    numbers = all_numbers[column_order].cpu().numpy()
     evaluation = Evaluation(rows={}, newest_task={}, warnings=[])
     subsets = {"": [task.scored for task in tasks], "reserved/": [task.reserved for task in tasks if task.reserved]}
     for subset, samples in subsets.items():
@@ -68,12 +71,14 @@ def evaluate(
             pairs = zip(samples, cluster_counts, strict=True)
             clusters = [_cluster_spectrally(model, sample, count, device) for sample, count in pairs]
             evaluation["rows"][f"{subset}spectral"] = scorer.score_within_tasks(clusters)
+        chosen = np.concatenate([task[""].task_unknown for task in by_task])
         if is_last:
-            numbers = torch.tensor([cluster.number for cluster in model.table.clusters], device=device)[column_order]
-            chosen = np.concatenate([task[""].task_unknown for task in by_task])
-            evaluation.setdefault("clusters", {})[subset] = encode(numbers.cpu().numpy()[chosen])
+            evaluation.setdefault("clusters", {})[subset] = encode(numbers[chosen])
+        if not subset:
+            evaluation["sizes"] = encode(np.stack([numbers, np.bincount(chosen, minlength=len(numbers))]))
         if not subset and not trained[0].recurrence:
-            evaluation["warnings"] = describe_collapses([task[""] for task in by_task], cluster_counts)
+            within_tasks = [task[""].task_known for task in by_task]
+            evaluation["warnings"] = describe_collapses(within_tasks, cluster_counts, scorer.labels)
 
     newest = tasks[-1].scored
     if newest.labels is not None:
@@ -113,15 +118,3 @@ def _assign(
         for name, scores in predict(images).items():
             choices[name].append(torch.stack([scores[:, task_columns].argmax(dim=1), scores.argmax(dim=1)]))
     return {name: Assignment(*torch.cat(batches, dim=1).cpu().numpy()) for name, batches in choices.items()}
-
-
-def describe_collapses(assignments: Sequence[Assignment], clusters: Sequence[int]) -> list[str]:
-    warnings = []
-    for task, (assignment, count) in enumerate(zip(assignments, clusters, strict=True), 1):
-        shares = np.bincount(assignment.task_known, minlength=count) / len(assignment.task_known)
-        if nearly_empty := int((shares < COLLAPSED_BELOW / count).sum()):
-            warnings.append(
-                f"task {task} has collapsed: {nearly_empty} of its {count} clusters hold almost no image, "
-                f"and the largest holds {shares.max():.0%}"
-            )
-    return warnings

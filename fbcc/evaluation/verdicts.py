@@ -62,6 +62,10 @@ class Chances(NamedTuple):
             p = float(np.clip(simulated, p, len(looks) * p))
         return p * (1 + self.extensions) ** 3
 
+    def correct_all(self, p_values: Sequence[float]) -> list[float]:
+        """Correct these comparisons' p-values for each other too."""
+        return holm([*map(self.correct, p_values), *[1.0] * self.others])[: len(p_values)]
+
     def find_level(self, comparisons: int) -> float:
         """Return the p that the best of so many comparisons must reach before it is corrected."""
         level = ALPHA / (comparisons + self.others) / (1 + self.extensions) ** 3
@@ -101,18 +105,15 @@ def compare(comparisons: Sequence[Comparison], chances: Chances = ONE_CHANCE) ->
     """Test each difference over the seeds that both sides have: paired t-tests with Holm's correction."""
     differences, testable = [], {}
     for index, (rival, reference, kind, _) in enumerate(comparisons):
-        paired = [combine([rival[seed], reference[seed]], [1, -1]) for seed in rival if seed in reference]
+        paired = _subtract(rival, reference)
         certain = _decide_without_test(kind, rival, reference) if paired else None
         differences.append(Difference(estimate_mean(paired) if paired else None, None, certain or "too few seeds"))
         if len(paired) > 1 and not certain:
             testable[index] = paired
 
-    def correct(p_values: list[float]) -> list[float]:
-        return holm([*map(chances.correct, p_values), *[1.0] * chances.others])
-
-    p_different = correct([_test_difference(paired) for paired in testable.values()])
-    p_equal = correct([_test_equality(paired, comparisons[index].margin) for index, paired in testable.items()])
-    for (index, paired), p, p_within in zip(testable.items(), p_different, p_equal, strict=False):
+    p_different = chances.correct_all([_test_difference(paired) for paired in testable.values()])
+    p_equal = chances.correct_all([_test_margin(pairs, comparisons[index].margin) for index, pairs in testable.items()])
+    for (index, paired), p, p_within in zip(testable.items(), p_different, p_equal, strict=True):
         estimate = estimate_mean(paired)
         verdict: Verdict = "equal within a margin" if p_within < ALPHA else "not distinguishable"
         if p < ALPHA:
@@ -123,6 +124,15 @@ def compare(comparisons: Sequence[Comparison], chances: Chances = ONE_CHANCE) ->
             difference, measure_noise(paired), len(testable), chances, is_fraction=is_fraction
         )
     return differences
+
+
+def confirm_not_behind(comparisons: Sequence[Comparison], sign: int, chances: Chances = ONE_CHANCE) -> list[bool]:
+    """Return whether each rival is known to be less than its margin behind. `sign` is 1 if higher is better."""
+    p_values = []
+    for rival, reference, _, margin in comparisons:
+        paired = _subtract(rival, reference)
+        p_values.append(_test_margin(paired, margin, sign) if len(paired) > 1 else 1.0)
+    return [p < ALPHA for p in chances.correct_all(p_values)]
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -154,6 +164,10 @@ def find_effect(scores: np.ndarray, bases: Sequence[np.ndarray]) -> int | None:
     return int(to_p(explained[:, 0], widths).argmin()) if np.mean(smallest <= smallest[0]) <= ALPHA else None
 
 
+def _subtract(rival: BySeed, reference: BySeed) -> list[Score]:
+    return [combine([rival[seed], reference[seed]], [1, -1]) for seed in rival if seed in reference]
+
+
 def _decide_without_test(kind: Kind, rival: BySeed, reference: BySeed) -> Verdict | None:
     if kind == "same computation":
         return kind
@@ -175,14 +189,19 @@ def _test_difference(differences: Sequence[Score]) -> float:
     return float(2 * stats.t.sf(size / noise.standard_error(seeds), noise.freedom(seeds)))
 
 
-def _test_equality(differences: Sequence[Score], margin: float | None) -> float:
-    """Test that the true difference is smaller than the margin, by two one-sided tests (Schuirmann, 1987)."""
+def _test_margin(differences: Sequence[Score], margin: float | None, sign: int | None = None) -> float:
+    """Test that the true difference is smaller than the margin, by two one-sided tests (Schuirmann, 1987).
+
+    With a `sign`, a difference of that sign may have any size, and one test is enough.
+    """
     seeds, noise, images = len(differences), measure_noise(differences), differences[0].images
-    if margin and images:  # A sample can lack the few images on which the two differ, and then shows no noise.
-        noise = noise._replace(images=max(noise.images, margin / images))
+    # A sample can lack the few images on which the two differ, and then shows too little noise.
+    if margin and images and noise.images < margin / images:
+        noise = noise._replace(images=margin / images, image_freedom=images)
     if not margin or noise.is_zero:
         return 1.0
-    room = margin - abs(np.mean([difference.value for difference in differences]))
+    mean = np.mean([difference.value for difference in differences])
+    room = margin + (sign * mean if sign else -abs(mean))
     return float(stats.t.sf(room / noise.standard_error(seeds), noise.freedom(seeds)))
 
 

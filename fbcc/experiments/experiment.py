@@ -10,16 +10,17 @@ from typing import Literal
 from fbcc import storage
 from fbcc.basics.wording import format_count
 from fbcc.config.keys import Flat
-from fbcc.experiments import report
 from fbcc.experiments.executor import Executor, LocalExecutor
-from fbcc.experiments.latex import to_latex
 from fbcc.experiments.ledger import LedgerKeeper
+from fbcc.experiments.live_report import EARLIER_PAGE_FILE, Details, LiveReport, keep_earlier_page
 from fbcc.experiments.prefixes import PrefixCache
-from fbcc.experiments.report import Document
 from fbcc.experiments.runner import Machines, Runner
 from fbcc.experiments.spec import Spec
+from fbcc.reports.document import PAGE_FILE, Document, render_files, to_description
+from fbcc.reports.latex import to_latex
 from fbcc.runs import plan as plans
 from fbcc.runs import progress_file
+from fbcc.runs.announcing import announce
 from fbcc.runs.archive import Archive
 from fbcc.runs.config import Config
 from fbcc.runs.key import RunKey
@@ -29,7 +30,7 @@ from fbcc.runs.tracked import open_store, start_tracker
 from fbcc.runs.workspace import status
 from fbcc.runtime.placement import ScaleSettings
 from fbcc.runtime.session import acquire_machines
-from fbcc.tracking.record import RunRecord
+from fbcc.tracking.record import Page, RunRecord
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,7 @@ class Experiment:
         self.folder = (workspace.search_folder if kind == "search" else workspace.study_folder)(spec.name)
         self.store = open_store(spec.base, workspace)
         self.mlflow_id: str | None = None  # It is unknown before the start, and after an outage.
+        self._is_published = False
 
     @contextmanager
     def acquire(self, scale: ScaleSettings, configs: Sequence[Config]) -> Iterator[Machines]:
@@ -68,31 +70,48 @@ class Experiment:
                 executor.release()
 
     @contextmanager
-    def start(self, key: RunKey, machines: Machines, params: Flat, expected: Flat) -> Iterator[None]:
-        """Hold its folder and its MLflow run. A folder that holds other work is refused.
+    def start(
+        self,
+        key: RunKey,
+        machines: Machines,
+        configs: Sequence[Config],
+        params: Flat,
+        expected: Flat,
+        add_details: Details = lambda document: document,
+    ) -> Iterator[None]:
+        """Hold its folder, its MLflow run and its live report. A folder that holds other work is refused.
 
         `expected` tells `fbcc status` and `fbcc ui` the `total` of its runs, the `metric` that ranks them, the
         settings that are `varied`, and perhaps the runs' `folders`.
         """
-        name, varied = self.spec.name, " ".join(expected["varied"])
+        spec, varied = self.spec, " ".join(expected["varied"])
         with ExitStack() as stack:
             stack.enter_context(storage.lock_for_writing(self.folder))
-            plans.save(self.spec.plan, self.folder)
+            plans.save(spec.plan, self.folder)
             key.store(self.folder)
-            log.info("Running the %s %s. To resume it, add name=%s", self.kind, name, self.spec.resumes_as)
-            self.expect(**expected, complete=False, reason=None, resumes_as=self.spec.resumes_as)
+            log.info("Running the %s %s. To resume it, add name=%s", self.kind, spec.name, spec.resumes_as)
+            announce(self.folder, spec.command, configs, spec.data_title)
+            log.info("Its report follows it: %s", self.folder / PAGE_FILE)
+            if progress_file.read(self.folder).get("complete", True):
+                keep_earlier_page(self.folder)
+            self.expect(**expected, stage="starting", complete=False, reason=None, resumes_as=spec.resumes_as)
             tracker = stack.enter_context(start_tracker(self.store))
             if tracker:
-                tags = {"kind": self.kind, self.kind: name, "metric": expected["metric"], "varied": varied}
-                record = RunRecord(self.folder, self.spec.experiment, name, params, tags)
+                tags = {"kind": self.kind, self.kind: spec.name, "metric": expected["metric"], "varied": varied}
+                record = RunRecord(self.folder, spec.experiment, spec.name, params, tags)
                 self.mlflow_id = stack.enter_context(tracker.open_parent(record))
-            keeper = LedgerKeeper(self.folder, self.spec.ledger, self.streams) if self.kind == "search" else None
+            keeper = LedgerKeeper(self.folder, spec.ledger, self.streams) if self.kind == "search" else None
             self.runner = Runner(machines, self.streams, tracker, self.folder, keeper)
             stack.callback(self.runner.interrupt)
+            self._live = LiveReport(self.folder, add_details, lambda shown, page: self._show(shown, {PAGE_FILE: page}))
+            self._live.start()
             try:
                 yield
-            except Exception as error:
-                progress_file.write(self.folder, reason=str(error))
+            except BaseException as error:
+                reason = str(error) if isinstance(error, Exception) else None
+                progress_file.write(self.folder, reason=reason)
+                if not self._is_published:
+                    self._live.write_ending(reason)
                 raise
             progress_file.write(self.folder, complete=True)
 
@@ -110,6 +129,10 @@ class Experiment:
         progress_file.write(self.folder, **progress, started=time.time())
         progress_file.write(self.folder, done_before=status.count_done(self.folder))  # Among the `folders` just given.
 
+    def enter_stage(self, stage: str, runs: int) -> None:
+        """Tell `fbcc status` what it does now, and how many more runs that takes."""
+        progress_file.write(self.folder, stage=stage, total=round(status.count_done(self.folder)) + runs)
+
     def save_inputs(self, inputs: Archive) -> None:
         inputs.save(self.folder)
         if self.store and self.mlflow_id:
@@ -117,16 +140,19 @@ class Experiment:
 
     def publish(self, document: Document, more: Mapping[str, str]) -> None:
         """Write its report and `more` files, and state its outcome in `fbcc status` and on its page in MLflow."""
-        files = report.render_files(document, {**more, "report.tex": to_latex(document)})
+        self._live.stop()
+        files = render_files(document, {**more, "report.tex": to_latex(document)})
         for name, content in files.items():
             storage.write(self.folder / name, content)
+        self._is_published = True
+        (self.folder / EARLIER_PAGE_FILE).unlink(missing_ok=True)
         progress_file.write(self.folder, outcome=" ".join(document.outcome))
-        if self.store and self.mlflow_id:
-            from fbcc.tracking.store import tolerate_outage
+        self._show(document, files)
+        self.runner.flush()
 
-            with tolerate_outage("record the report"):
-                self.store.log_files(self.mlflow_id, files)
-                self.store.describe(self.mlflow_id, report.to_description(document))
+    def _show(self, document: Document, files: Mapping[str, bytes]) -> None:
+        if self.runner.tracker and self.mlflow_id:
+            self.runner.tracker.show(Page(self.mlflow_id, files, to_description(document)))
 
     def plan_run(
         self, config: Config, folder: str, tags: Mapping[str, str], parent: str | None, *, shares_prefixes: bool = True
@@ -134,4 +160,5 @@ class Experiment:
         """Describe one of its runs. After an outage the `parent` in MLflow is unknown, and a later call nests it."""
         nesting = {"mlflow.parentRunId": parent} if parent else {}
         prefixes = PrefixCache.from_config(config, self.streams.workspace) if shares_prefixes else None
-        return Run(config, self.folder / folder, {self.kind: self.spec.name, **tags, **nesting}, prefixes)
+        all_tags = {self.kind: self.spec.name, **tags, **nesting}
+        return Run(config, self.folder / folder, all_tags, prefixes, experiment=self.spec.experiment)

@@ -1,7 +1,5 @@
 """The parts that the files of searches and studies have in common: a base, changes to it, and their own settings."""
 
-import json
-import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,13 +13,14 @@ from fbcc.config import plugins, schema
 from fbcc.config.keys import Flat, flatten, require_known
 from fbcc.config.layers import merge_layers, resolve_base_chain
 from fbcc.config.plan import Plan
-from fbcc.config.plugins import ARCHIVE_FOLDER, Plugin
+from fbcc.config.plugins import Plugin
 from fbcc.config.reading import Source, UserFile, read_user_file
 from fbcc.config.schema import Section
 from fbcc.experiments.inheritance import inherit_ledger
 from fbcc.experiments.ledger import DEFAULT_RESERVE, Ledger, LedgerScreen
 from fbcc.runs import checks
 from fbcc.runs import plan as plans
+from fbcc.runs.announcing import format_command
 from fbcc.runs.archive import Archive
 from fbcc.runs.config import Config, list_known_settings
 from fbcc.runs.key import RunKey
@@ -30,6 +29,7 @@ from fbcc.storage.workspace import Workspace, generate_name
 
 SHARED_SETTINGS = ("name", "seed", "data.draw", "scale.", "tracking.", "tuned.", "plugins")
 """The settings that are no choice about the model, so that neither a search nor a study can vary them."""
+MAX_TITLE_LENGTH = 200
 S = TypeVar("S", bound="ExperimentSettings")
 
 
@@ -46,6 +46,8 @@ class ExperimentFile(NamedTuple):
     """A search's or study's file, which is a shipped one or the user's."""
 
     stem: str
+    title: str
+    """The stem, or the experiment's name if the stem says nothing."""
     name: str
     """The name of the experiment, and so of its folder."""
     command: str
@@ -53,6 +55,8 @@ class ExperimentFile(NamedTuple):
     plan: Plan
     user_file: UserFile | None
     """The user's file, or None for a shipped one."""
+    datasets: Sequence[str] = ()
+    """The names of a study's data sets, if it has several."""
 
     @property
     def folder(self) -> Path:
@@ -86,11 +90,11 @@ class Spec:
     """The difference within which two scores count as equal, as a fraction."""
     ledger: Ledger
     """The images that other searches chose on, if it builds on their choices."""
-
-    @property
-    def experiment(self) -> str:
-        """The name of the MLflow experiment."""
-        return self.base.tracking.experiment or self.name
+    experiment: str
+    """The name of its MLflow experiment."""
+    data_title: str
+    model_name: str
+    """The name under which a search registers its winner."""
 
     def config(self, changes: Flat) -> Config:
         return self.resolve(plans.configure(self.plan, self.raw_settings, changes))
@@ -135,10 +139,10 @@ def read_experiment_file(
     name = plans.validate_name(((user_file.content if user_file else {}) | overrides).get("name"))
     plan = plans.load(get_folder(name) if name else None)
     content = user_file.content if user_file else plan.load_file(stem, shipped, kind)
+    title = name if name and stem == kind else stem
     name = name or generate_name(stem)
-    file = source if isinstance(source, str) else str(get_folder(name) / ARCHIVE_FOLDER / f"{kind}.yaml")
-    words = (f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in overrides.items())
-    return ExperimentFile(stem, name, shlex.join(["fbcc", verb, file, *words]), content, plan, user_file)
+    command = format_command(get_folder(name), source, overrides)
+    return ExperimentFile(stem, title, name, command, content, plan, user_file)
 
 
 def read_spec(
@@ -173,12 +177,13 @@ def read_spec(
         unset = {key: value for key, value in defaults.items() if key not in study.raw_settings}
         added, raw_settings = _merge_over_study(study, merge_layers(unset, *layers, run_in_file), run_overrides)
     else:
-        changes = {"tracking.experiment": file.stem} | run_in_file | run_overrides | {"name": file.name}
+        changes = {"tracking.experiment": None} | run_in_file | run_overrides | {"name": file.name}
         added, raw_settings = {}, merge_layers(defaults, merge_layers(plan.get_base_layer(preset), *layers), changes)
     plugins.load(raw_settings.get("plugins"))
     require_known(run_in_file | run_overrides, [*list_known_settings(), *schema.fields(section), *blocks])
     base = streams.resolve(plans.configure(plan, raw_settings))
     written = [plan.get_base_layer(preset), *layers, run_in_file, run_overrides]
+    data_title = ", ".join(file.datasets) or base.data.title
     spec = Spec(
         name=file.name,
         plan=plan,
@@ -194,10 +199,16 @@ def read_spec(
         resolve=streams.resolve,
         margin=settings.margin / 100,
         ledger=study.ledger if study else _inherit_from_tuned_base(written, base, streams),
+        experiment=base.tracking.experiment or f"{file.title} on {data_title}"[:MAX_TITLE_LENGTH],
+        data_title=data_title,
+        model_name=base.tracking.experiment or file.stem,
     )
     if study:
         inherited = ("preset", "source", "command", "vary_data", "resumes_as")
         spec = replace(spec, **{name: getattr(study, name) for name in inherited})
+        # Each of a study's searches has its own MLflow experiment and its own champion.
+        ending = file.name.removeprefix(study.name)
+        spec = replace(spec, experiment=study.experiment + ending, model_name=study.model_name + ending)
     return settings, spec
 
 

@@ -21,7 +21,7 @@ class TrackingSettings(Section):
     enabled: bool = True
     """Record the run in MLflow."""
     experiment: Annotated[str, Field(min_length=1, max_length=200)] | None = None
-    """The MLflow experiment. Default: the data set's name; for a search or study, its file's."""
+    """The MLflow experiment. Default: the data's name; for a search or study, `FILE on DATA`."""
 
 
 class TunedSettings(Section):

@@ -9,10 +9,16 @@ from fbcc.config.keys import Flat
 from fbcc.migrations import workspaces as migrations
 
 IDENTITY = "identity.json"
+REMOVING = "removing.json"
+"""The mark that `fbcc rm` leaves in a folder until it has emptied it."""
 
 
 def has_begun(folder: Path) -> bool:
     return (folder / IDENTITY).exists()
+
+
+def is_half_removed(folder: Path) -> bool:
+    return (folder / REMOVING).exists()
 
 
 def read_identity(folder: Path) -> Flat:

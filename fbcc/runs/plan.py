@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fbcc import storage
+from fbcc.basics.errors import BadInput
 from fbcc.config import plugins, schema
 from fbcc.config.keys import Flat, require_known
 from fbcc.config.layers import apply_method_defaults, merge_layers
@@ -12,7 +13,7 @@ from fbcc.config.plan import Plan
 from fbcc.methods.registry import BUILT_IN_METHODS
 from fbcc.migrations.plans import RecoveredPlan, upgrade_plan
 from fbcc.runs.config import Config, list_known_settings, make_config
-from fbcc.runs.identity import has_begun
+from fbcc.runs.identity import has_begun, is_half_removed
 
 PLAN_FILE = "plan.json"
 
@@ -26,6 +27,8 @@ def load(folder: Path | None) -> Plan:
     """Load the plan of the work in `folder`, or return an empty one if no work has begun there."""
     if folder is None or not has_begun(folder):
         return Plan()
+    if is_half_removed(folder):
+        raise BadInput(f"{folder.name} is half removed. Finish that with `fbcc rm`, or use another name")
     if not (folder / PLAN_FILE).exists():
         return RecoveredPlan(folder)
     return Plan(**storage.read_record(folder / PLAN_FILE, upgrade_plan))

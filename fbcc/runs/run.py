@@ -67,6 +67,8 @@ class Run:
     prefixes: Prefixes | None = None
     initial: Model | None = None
     """The model that it goes on from, and changes. Without one it starts a new one."""
+    experiment: str | None = None
+    """The MLflow experiment of the search or study that it belongs to."""
     plugins: list[Plugin] = field(init=False)
 
     def __post_init__(self) -> None:

@@ -12,6 +12,7 @@ from fbcc.config.reading import Source
 from fbcc.data.stream import Stream
 from fbcc.runs import checks, tracebacks
 from fbcc.runs import plan as plans
+from fbcc.runs.announcing import announce, format_command
 from fbcc.runs.archive import Archive
 from fbcc.runs.key import RunKey
 from fbcc.runs.progress import show_progress
@@ -37,6 +38,7 @@ class Single(NamedTuple):
     store: "Store | None"
     plan: Plan
     inputs: Archive
+    command: str
 
 
 def load(source: Source, overrides: Flat, streams: Streams) -> Single:
@@ -55,12 +57,13 @@ def load(source: Source, overrides: Flat, streams: Streams) -> Single:
     checks.warn_of_unweighted_losses([config])
     run, key = Run(config, workspace.run_folder(name)), streams.make_key(config)
     key.require_match(run.folder)
-    return Single(run, key, open_store(config, workspace), plan, Archive.collect(files, [config]))
+    command = format_command(run.folder, source, overrides)
+    return Single(run, key, open_store(config, workspace), plan, Archive.collect(files, [config]), command)
 
 
 def train(single: Single, streams: Streams) -> Result:
     """Start or resume a run that `load` has checked. Returns what `fbcc train --json` prints."""
-    run, key, store, plan, inputs = single
+    run, key, store, plan, inputs, command = single
     name, stream, workspace = run.config.name, streams.load(run.config), streams.workspace
     workspace.prepare()
     inputs.announce()
@@ -70,6 +73,7 @@ def train(single: Single, streams: Streams) -> Result:
         plans.save(plan, run.folder)
         images = sum(len(task.inputs) for task in stream.tasks)
         log.info("Run %s: %d tasks, %s images. To resume it, add name=%s", name, len(stream.tasks), f"{images:,}", name)
+        announce(run.folder, command, [run.config], run.config.data.title)
         if run.config.has_backbone and run.has_tasks_left(stream):
             stream = streams.embed(run.config, make_mapper(placement))[0].load()
         result = execute_alone(run, key, stream, placement, store)
@@ -79,7 +83,7 @@ def train(single: Single, streams: Streams) -> Result:
     if store and result["run_id"]:
         inputs.log_to_mlflow(store, result["run_id"])
     for warning in result["warnings"]:
-        log.warning(warning)
+        log.warning("%s. To see which, run: fbcc inspect %s", warning, name)
     return result | {"repeat": repeat}
 
 

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from fbcc.evaluation import results
 from fbcc.runs import tracebacks
 from fbcc.runs.config import Config
+from fbcc.runs.inspection.document import inspect_history
 from fbcc.runs.key import RunKey
 from fbcc.runs.run import Result, Run
 from fbcc.storage.workspace import Workspace
@@ -48,7 +50,7 @@ class TrackedRun:
         tags = {name: text for name, text in run.tags.items() if name != "mlflow.runName"}
         self.record = RunRecord(
             run.folder,
-            experiment=config.tracking.experiment or config.data.name,
+            experiment=run.experiment or config.tracking.experiment or config.data.title,
             name=run.title,
             params=config.flat(),
             tags=tags | {"data.fingerprint": str(key.fingerprint)},
@@ -68,9 +70,11 @@ class TrackedRun:
             history = tuple(self.history) if self.history or state == "running" else None
             metrics = results.flatten_metrics(result) if result else {}
             record = replace(self.record, state=state, reason=reason, history=history, metrics=metrics)
-            self.tracker.update(
-                replace(record, traceback=tracebacks.find(record.folder) if state == "failed" else None)
-            )
+            if state == "failed":
+                record = replace(record, traceback=tracebacks.find(record.folder))
+            if result and self.run.tags.get("kind") != "learn":
+                record = replace(record, inspect=partial(inspect_history, record.folder))
+            self.tracker.update(record)
 
     def complete(self) -> Result:
         """Report that the run has finished, and return its result."""

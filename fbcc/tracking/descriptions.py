@@ -5,6 +5,8 @@ import shlex
 import textwrap
 from urllib.parse import quote
 
+from mlflow.entities import Run
+
 from fbcc.basics.addresses import Address
 from fbcc.config import plugins
 from fbcc.model.model import Model
@@ -32,7 +34,7 @@ def describe_version(about: str, model: Model, tracking: Address, name: str, ver
         f"{about}\n\n"
         f"To predict in Python, where fbcc is installed:\n\n{to_code_block(python)}\n\n"
         f"To serve it:\n\n{to_code_block([server])}\n\n"
-        f"Input: {served.INPUTS}\n\n"
+        f"Input: {served.describe_inputs(model)}\n\n"
         f"Output: {served.OUTPUTS}"
     )
 
@@ -40,6 +42,10 @@ def describe_version(about: str, model: Model, tracking: Address, name: str, ver
 def link_to_version(name: str, version: str) -> str:
     """Return a link to a model version that works from any other page of the UI."""
     return f"#/models/{quote(name, safe='')}/versions/{version}"
+
+
+def link_to_run(run: Run) -> str:
+    return f"#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}"
 
 
 def to_code_block(lines: list[str]) -> str:

@@ -1,17 +1,18 @@
 """What MLflow should hold about a run, search or study. This module does not import MLflow."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from fbcc import storage
+from fbcc.reports.document import Document
 from fbcc.training.events import Event
 
 State = Literal["running", "complete", "failed", "interrupted", "pruned"]
 
-RUN_ID = "mlflow.json"
+RUN_ID, INSPECTION_FILE = "mlflow.json", "inspection.html"
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,17 @@ class RunRecord:
     """Whether a finished run's model goes into MLflow too."""
     traceback: str | None = None
     """The path of a failed run's traceback."""
+    inspect: Callable[[Sequence[Event]], Document] | None = None
+    """The function that says, from a finished run's history, why it scored as it did."""
     started: float = field(default_factory=time.time)
+
+
+class Page(NamedTuple):
+    """The report of a search or study, as its run in MLflow shows it."""
+
+    run_id: str
+    files: Mapping[str, bytes]
+    description: str
 
 
 def read_run_id(folder: Path) -> str | None:

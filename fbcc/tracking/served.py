@@ -23,7 +23,7 @@ from fbcc.model.prediction import predict_arrays, to_answers
 from fbcc.model.trimming import trim_for_prediction
 from fbcc.tracking import requirements
 
-INPUTS = (
+IMAGE_INPUTS = (
     "A list of images: each a base64-encoded image file, or an array of (height, width) or (height, width, channels) "
     "pixels: whole numbers from 0 for black to 255 for white, or fractions from 0 to 1."
 )
@@ -45,13 +45,20 @@ DATA = "data/model"
 """Where `save_model` puts a folder called `model`. Both kinds of package use it, so one can overwrite the other."""
 
 
+def describe_inputs(model: Model) -> str:
+    if not model.takes_embeddings:
+        return IMAGE_INPUTS
+    (width,) = model.shape.dimensions
+    return f"A list of embeddings: each {width} numbers, from the same network that made those which it learned from."
+
+
 def package(model: Model, target: Path) -> None:
     """Write an MLflow model that loads wherever fbcc is installed.
 
     Every tracked run stores one, so this avoids `save_model`, whose first call in a process takes over a second.
     """
     _export(model, target / DATA)
-    description = mlflow.models.Model(signature=SIGNATURE, metadata={"inputs": INPUTS})
+    description = mlflow.models.Model(signature=SIGNATURE, metadata={"inputs": describe_inputs(model)})
     mlflow.pyfunc.add_to_model(description, loader_module=__name__, data=DATA)
     description.save(str(target / "MLmodel"))
 
@@ -66,7 +73,7 @@ def package_with_environment(model: Model, target: Path) -> None:
             loader_module=__name__,
             data_path=scratch / "model",
             signature=SIGNATURE,
-            metadata={"inputs": INPUTS},
+            metadata={"inputs": describe_inputs(model)},
             input_example=[_make_example_input(model)],
             pip_requirements=pins,
             uv_project_path=scratch,  # It holds no project. By default, one in the working directory is copied in.

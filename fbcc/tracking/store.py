@@ -24,15 +24,23 @@ from fbcc.storage.workspace import Workspace
 from fbcc.tracking import database
 from fbcc.tracking.client import open_client
 from fbcc.tracking.record import State, read_run_id
+from fbcc.tracking.views import PARENT_TAG
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED", "interrupted": "KILLED", "pruned": "KILLED"}
+STATUS = {
+    "running": "RUNNING",
+    "complete": "FINISHED",
+    "pruned": "FINISHED",  # MLflow draws KILLED just as it does FAILED.
+    "failed": "FAILED",
+    "interrupted": "KILLED",
+}
 """MLflow's status for each value of the `state` tag."""
 
 DESCRIPTION = "mlflow.note.content"
 REQUEST = "mlflow.fbcc.request"  # The UI hides tags that start so.
+MADE_BY_FBCC = "mlflow.fbcc.made"
 MOST_CHARACTERS = 4000
 """The longest text that is sent as a tag."""
 
@@ -95,23 +103,27 @@ class Store:
             return experiment.experiment_id if experiment else None
 
         artifacts = None if self.is_server else (self.home / "artifacts").as_uri()
-        kind = {"mlflow.experimentKind": "custom_model_development"}
-        return find() or create_once(lambda: self.client.create_experiment(name, artifacts, kind), find)
+        tags = {"mlflow.experimentKind": "custom_model_development", MADE_BY_FBCC: "true"}
+        return find() or create_once(lambda: self.client.create_experiment(name, artifacts, tags), find)
 
     def find_run(self, folder: Path) -> Run | None:
         """Return the run that records `folder`, unless it is in another store or was deleted."""
-        if not (run_id := read_run_id(folder)):
-            return None
+        run_id = read_run_id(folder)
+        run = self.find_run_by_id(run_id) if run_id else None
+        return run if run and run.info.lifecycle_stage == "active" else None
+
+    def find_run_by_id(self, run_id: str) -> Run | None:
         try:
-            run = self.client.get_run(run_id)
+            return self.client.get_run(run_id)
         except MlflowException as error:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
             return None
-        return run if run.info.lifecycle_stage == "active" else None
 
     def create_run(self, experiment: str, name: str, tags: Mapping[str, str], started: float | None = None) -> Run:
-        experiment_id, request = self.ensure_experiment(experiment), uuid.uuid4().hex
+        """Create a run. A nested one joins its parent, whose experiment an earlier release may have named."""
+        parent, request = tags.get(PARENT_TAG), uuid.uuid4().hex
+        experiment_id = self.client.get_run(parent).info.experiment_id if parent else self.ensure_experiment(experiment)
         mark = {REQUEST: request} if self.is_server else {}  # Only a server's reply can be lost.
         start_time = int(1000 * (started or time.time()))
         return create_once(

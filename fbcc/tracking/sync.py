@@ -8,8 +8,9 @@ from mlflow.entities import Metric, Param, Run, RunTag
 from fbcc import storage
 from fbcc.basics.version import code_version
 from fbcc.evaluation import results
+from fbcc.reports.document import render_page, to_description
 from fbcc.tracking import artifacts, views
-from fbcc.tracking.record import RUN_ID, RunRecord
+from fbcc.tracking.record import INSPECTION_FILE, RUN_ID, RunRecord
 from fbcc.tracking.store import DESCRIPTION, MOST_CHARACTERS, STATUS, Store, quote_as_code
 from fbcc.training import checkpoints
 from fbcc.training.events import EpochDone, Event, TaskDone
@@ -46,12 +47,17 @@ def sync(store: Store, record: RunRecord) -> str:
 
     if record.state == "complete" and history and not has_state:
         artifacts.log_run_files(store, run_id, record, summarise(history)["scores"])
+        if record.inspect:
+            document = record.inspect(history)
+            store.log_files(run_id, {INSPECTION_FILE: render_page(document)})
+            store.describe(run_id, f"{to_description(document, INSPECTION_FILE)}\n\n{STEPS}")
         if record.tags.get("kind") in (None, "learn"):  # No search or study ranks it.
             views.save_ranking(store.client, store.client.get_run(run_id))
     if record.traceback and not has_state:
         store.client.log_text(run_id, storage.to_path(record.traceback).read_text(encoding="utf-8"), TRACEBACK)
-    if run.info.run_name != record.name:  # A study's variant can be renamed.
-        store.client.update_run(run_id, name=record.name)
+    name = f"{record.name} (pruned)" if record.state == "pruned" else record.name
+    if run.info.run_name != name:  # A study's variant can be renamed too.
+        store.client.update_run(run_id, name=name)
     if record.state == "running" and run.info.status != status:
         store.client.update_run(run_id, status)
     elif record.state != "running" and not has_state:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from fbcc.tracking import views
-from fbcc.tracking.record import RunRecord, State
+from fbcc.tracking.record import Page, RunRecord, State
 from fbcc.tracking.store import Store, tolerate_outage
 from fbcc.tracking.sync import sync
 
@@ -28,6 +28,7 @@ class Tracker:
     def __init__(self, store: Store):
         self.store = store
         self._unsent: dict[Path, RunRecord] = {}
+        self._unsent_page: Page | None = None
         self._unsent_lock, self._sending = threading.Lock(), threading.Lock()
         self._closing = threading.Event()
 
@@ -43,6 +44,11 @@ class Tracker:
         """Have MLflow show `record` soon, in place of any earlier one of its folder."""
         with self._unsent_lock:
             self._unsent[record.folder] = record
+
+    def show(self, page: Page) -> None:
+        """Have MLflow show `page` soon, in place of any earlier one."""
+        with self._unsent_lock:
+            self._unsent_page = page
 
     def flush(self) -> None:
         """Send everything now. An outage is only a warning."""
@@ -82,6 +88,20 @@ class Tracker:
                 has_warned = True
 
     def _send(self, started_before: float) -> None:
+        try:
+            self._send_page()  # First, so that the reason of a failure can take its description's place.
+        finally:
+            self._send_runs(started_before)
+
+    def _send_page(self) -> None:
+        if page := self._unsent_page:
+            self.store.log_files(page.run_id, page.files)
+            self.store.describe(page.run_id, page.description)
+            with self._unsent_lock:
+                if self._unsent_page is page:
+                    self._unsent_page = None
+
+    def _send_runs(self, started_before: float) -> None:
         for record in self._list_unsent():
             if record.state == "running" and record.started > started_before:
                 continue

@@ -30,19 +30,20 @@ def make_runs_link(store: Store, server: str, name: str | None) -> str:
     experiments = {experiment.name: experiment.experiment_id for experiment in search_all(client.search_experiments)}
     all_ids = list(experiments.values())
     query = {"workflowType": "machine_learning"}  # Otherwise the UI opens on its pages for language models.
+    named = [id for title, id in experiments.items() if name == title or title.startswith(f"{name} on ")]
     can_filter = name and "'" not in name  # A quote would end the filter's string.
     if can_filter and (run := _find_newest(client, all_ids, f"attributes.run_name = '{name}'")):
         experiment_id = run.info.experiment_id
         query |= views.make_run_query(client, run)
-    elif name and name not in experiments:
+    elif name and not named:
         raise BadInput(
             f"there is no search, study, run or experiment {name!r}. The experiments: {', '.join(experiments)}"
         )
-    elif run := _find_newest(client, [experiments[name]] if name else all_ids, "metrics.seconds >= 0"):
+    elif run := _find_newest(client, named if name else all_ids, "tags.`code.version` != ''"):
         experiment_id = run.info.experiment_id
         query |= views.make_ranking_query(client, run)
     else:
-        experiment_id = experiments[name] if name else "0"
+        experiment_id = named[0] if name else "0"
     return f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs?{urlencode(query, quote_via=quote)}"
 
 

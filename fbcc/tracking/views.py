@@ -47,20 +47,27 @@ def save_ranking(client: MlflowClient, run: Run) -> str | None:
         key, condition, settings = run.info.run_id, make_children_filter(run), tags["varied"].split()
     else:
         key, condition, settings = "scores", f"{score} >= -1", ["method.name", "seed"]
+    if tags.get("kind") != "study":  # Until a run ends, its score is that of its first tasks, which is higher.
+        condition += " and tags.state = 'complete'"
     columns = [score]
     if tags.get("kind") == "study":
-        columns += [f"metrics.`{metric}_margin`", f"tags.`verdict.{metric}`", "tags.`reference`"]
+        columns += [f"tags.`verdict.{metric}`", f"metrics.`{metric}_margin`", "tags.`reference`"]
     columns += [f"params.`{name}`" for name in settings]
     view = {
         "searchFilter": condition,
         "orderByKey": score,
         "orderByAsc": metric_sign(metric) < 0,
         "selectedColumns": columns,
+        "columnOrder": columns,  # By itself the UI puts tags last, where no laptop shows the verdict.
     }
-    tag = f"mlflow.sharedViewState.{key}"
+    tag = name_view_tag(key)
     if client.get_experiment(run.info.experiment_id).tags.get(tag) != json.dumps(view):
         client.set_experiment_tag(run.info.experiment_id, tag, json.dumps(view))
     return key
+
+
+def name_view_tag(key: str) -> str:
+    return f"mlflow.sharedViewState.{key}"
 
 
 def make_children_filter(run: Run) -> str:

@@ -11,11 +11,11 @@ from fbcc.roots.ablations.report import Outcome, compare_variants, record_look
 from matplotlib.colors import to_hex
 
 from fbcc.basics.errors import BadInput
-from fbcc.experiments import report as pages
-from fbcc.experiments.latex import to_latex
 from fbcc.experiments.looks import NO_LOOKS
 from fbcc.methods.registry import get_settings_classes
 from fbcc.model.model import Model
+from fbcc.reports import document as pages
+from fbcc.reports.latex import to_latex
 from tests.methods.variants import ON_PIXELS
 from tests.support import stream_of, write_pictures
 

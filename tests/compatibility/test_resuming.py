@@ -209,7 +209,7 @@ def resume_grown_search(home, cli, *words):
     earlier = [only(trial, "state", "values", "run_id") for trial in first["trials"]]
     assert_holds(result["trials"][: len(earlier)], earlier)
     statuses = [cli.mlflow.get_run(trial["run_id"]).info.status for trial in result["trials"]]
-    assert statuses == [{"complete": "FINISHED", "pruned": "KILLED"}[trial["state"]] for trial in result["trials"]]
+    assert statuses == ["FINISHED"] * len(result["trials"])
     assert_no_second_mlflow_run(folder, cli)
     assert cli.mlflow.get_model_version_by_alias("search", "champion").run_id == result["best"]["run_id"]
 

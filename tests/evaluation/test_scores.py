@@ -12,9 +12,10 @@ from fbcc.assigners.base import Scores
 from fbcc.clustering.neighbours import nearest_neighbours
 from fbcc.clustering.partition import k_means, spectral_partition
 from fbcc.data.stream import Sample
+from fbcc.evaluation.collapse import describe_collapses
 from fbcc.evaluation.label_free import coherence
 from fbcc.evaluation.metrics import ari, mark_correct, nmi
-from fbcc.evaluation.protocols import describe_collapses, evaluate
+from fbcc.evaluation.protocols import evaluate
 from fbcc.evaluation.scorer import Assignment, Scorer
 from fbcc.evaluation.transfer import forgetting
 from tests.support import CPU, stream_of, tiny, trainer_in_task
@@ -59,8 +60,22 @@ def test_every_image_is_scored_exactly_once():
     assert "task 1 has collapsed" in evaluation["warnings"][0]
 
 
-def test_balanced_clusters_give_no_warning():
-    assert describe_collapses([Assignment(np.arange(30) % 3, np.arange(30))], [3]) == []
+@pytest.mark.parametrize(
+    ("sizes", "class_sizes", "warns"),
+    [
+        ([10, 10, 10], None, False),
+        ([20] * 13 + [1], [20] * 13 + [19], False),
+        ([28] * 10 + [0] * 4, [20] * 14, True),
+        ([100, 2], [100, 2], False),
+        ([100, 2], [51, 51], True),
+        ([100, 2], None, True),
+    ],
+)
+def test_a_run_warns_only_of_many_empty_clusters_that_no_rare_class_explains(sizes, class_sizes, warns):
+    def repeat(counts):
+        return [np.repeat(range(len(counts)), counts)] if counts else []
+
+    assert bool(describe_collapses(repeat(sizes), [len(sizes)], repeat(class_sizes))) == warns
 
 
 def test_the_label_free_score_ranks_truth_over_noise_over_collapse():

@@ -1,7 +1,7 @@
 import re
 
-from fbcc.experiments.latex import to_latex
-from fbcc.experiments.report import Document, Table
+from fbcc.reports.document import Document, Table
+from fbcc.reports.latex import to_latex
 
 
 def test_a_table_that_is_wider_than_a_page_goes_on_in_another_with_all_its_cells():

@@ -97,6 +97,13 @@ def test_mlflow_has_each_trial_closed_under_the_search_with_its_state(mixed):
         assert (tags["state"], tags["mlflow.parentRunId"]) == (trial["state"], mixed.result["run_id"])
 
 
+def test_mlflow_tells_a_pruned_trial_from_a_failed_one(mixed):
+    for trial in (trial for trial in mixed.result["trials"] if trial["state"] in ("pruned", "failed")):
+        info = mixed.runs[trial["run_id"]].info
+        is_pruned = trial["state"] == "pruned"
+        assert (info.status, info.run_name.endswith("(pruned)")) == ("FINISHED" if is_pruned else "FAILED", is_pruned)
+
+
 def test_mlflow_ranks_complete_trials_first(mixed):
     experiment = mixed.runs[mixed.result["run_id"]].info.experiment_id
     ranking = mixed.cli.mlflow.search_runs([experiment], "tags.kind = 'trial'", order_by=["metrics.`global/acc` DESC"])
@@ -221,7 +228,7 @@ def test_two_worker_trials_run_on_two_cores_and_a_stopped_one_frees_them(cli, sh
     words += ["objective=newest_task/teacher", "prune.first_task=1", "scale.workers=2", "trials=2", "--json"]
     done = cli.run("tune", "digits", *words)
     assert [trial["state"] for trial in json.loads(done.stdout)["trials"]] == ["complete", "pruned"]
-    assert Counter(run.info.status for run in cli.mlflow_runs()) == {"FINISHED": 3, "KILLED": 1}
+    assert Counter(run.info.status for run in cli.mlflow_runs()) == {"FINISHED": 4}
 
 
 def test_an_error_that_will_recur_stops_the_search_with_its_cause_and_costs_no_trial(cli, tmp_path):
@@ -245,5 +252,8 @@ def fussy(step):
     stopped = cli.run(*words, "trials=40", status=1).stderr
     assert "Error: OSError: no licence\nThat would recur" in stopped and "lost" not in stopped
     assert {trial["state"] for trial in trial_files(cli, "s")} == {"running"} and len(trial_files(cli, "s")) == 3
+    failures = [failure["name"] for failure in cli.json("status", "s")["failures"]]
+    assert list(fbcc.results(cli.workspace).query("state == 'failed'").name) == failures and len(failures) == 3
+    assert "It stopped because: OSError: no licence" in (cli.workspace / "searches/s/report.html").read_text()
     (tmp_path / "licence").touch()
     assert {trial["state"] for trial in cli.json(*words, "trials=5")["trials"]} <= {"complete", "pruned"}

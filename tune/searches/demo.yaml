@@ -4,7 +4,7 @@ data: {tasks: [4, 3, 3], holdout: 0.4}
 method.assignment: heads
 train.epochs: 30
 scoring: {spectral: false, beside: false}
-trials: 10
+trials: 8
 select: {top: 1, seeds: 4, rounds: 2}
 space:
   method.assignment: [heads, carried, experts]

@@ -1,5 +1,6 @@
 """Self-contained HTML pages, which share one style."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,10 @@ SHARED = Path(__file__).parent
 
 def render(template: Path, **values: Any) -> bytes:
     """Fill in a template, which may include the files beside it. Every value is escaped."""
+    return _load(template).render(values).encode(errors="replace")
+
+
+@cache
+def _load(template: Path) -> jinja2.Template:
     loader = jinja2.FileSystemLoader([template.parent, SHARED])
-    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-    return environment.get_template(template.name).render(values).encode(errors="replace")
+    return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template(template.name)

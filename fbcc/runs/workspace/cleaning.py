@@ -101,7 +101,7 @@ def _has_spare_checkpoints(run: StoredRun) -> bool:
     """Return whether a run can do without them. A finished run needs them only to rebuild a damaged model."""
     if not checkpoints.list_files(run.folder / "checkpoints"):
         return False
-    if run.ending.get("state") in ("pruned", "failed"):
+    if run.trial and run.kind == "trial" and run.trial["state"] in ("pruned", "failed"):
         return True
     return run.is_finished and model_folder.is_whole(run.folder / "model")
 

@@ -7,7 +7,7 @@ import yaml
 
 from fbcc.config.keys import Flat, flatten
 from fbcc.evaluation import results
-from fbcc.runs import progress_file, tracebacks
+from fbcc.runs import tracebacks
 from fbcc.runs.workspace import walk
 from fbcc.runs.workspace.walk import StoredRun
 from fbcc.storage.workspace import Workspace
@@ -34,18 +34,16 @@ def _make_column(values: list[Any]) -> pd.Series:
 def _read_row(run: StoredRun) -> Flat:
     if run.is_finished:
         result = run.read_result()
-        about = {"state": "complete", "run_id": result["run_id"], "model": str(run.folder / "model")}
+        about = {"run_id": result["run_id"], "model": str(run.folder / "model")}
         about["version"] = " ".join(result["versions"])
         row = flatten(result["config"]) | about | results.flatten_metrics(result)
     else:
-        reason = progress_file.read(run.folder).get("reason")
-        ending = {"state": "failed" if reason else "unfinished", "reason": reason}
-        row = _read_settings(run) | ending | {"traceback": tracebacks.find(run.folder)}
-    if run.trial:
-        row["trial"] = run.trial["number"]
-    if run.trial and run.kind == "trial":
-        row |= {"state": run.trial["state"], "reason": run.trial["reason"]}
-    return row | {"kind": run.kind, "variant": run.variant}
+        row = _read_settings(run) | {"traceback": tracebacks.find(run.folder)}
+    state, reason = run.read_state()
+    if state in ("running", "stopped"):
+        state = "running" if run.kind == "trial" else "unfinished"
+    trial = run.trial and run.trial["number"]
+    return row | {"kind": run.kind, "variant": run.variant, "trial": trial, "state": state, "reason": reason}
 
 
 def _read_settings(run: StoredRun) -> Flat:

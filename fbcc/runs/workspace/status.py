@@ -6,7 +6,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from fbcc import storage
 from fbcc.evaluation import results
 from fbcc.runs import identity, progress_file, tracebacks
 from fbcc.runs.workspace import walk
@@ -19,24 +18,29 @@ def read_status(folder: Path) -> Status:
     kind, progress, runs = walk.get_kind(folder), progress_file.read(folder), _read_runs(folder)
     total = max(len(runs), progress.get("total", 0))
     done = sum(run["share"] for run in runs)
-    if kind == "run":
-        state, seconds_left = runs[0]["state"], progress.get("seconds_left")
-    else:
-        reported = (folder / ("result.json" if kind == "search" else "report.html")).exists()
-        state = _find_state(folder, progress, complete=progress.get("complete", reported))
-        seconds_left = _estimate_seconds_left(progress, done, total)
+    has_result = (folder / ("report.html" if kind == "study" else "result.json")).exists()
+    state, reason = walk.read_state(folder, is_complete=progress.get("complete", has_result))
+    seconds_left = progress.get("seconds_left") if kind == "run" else _estimate_seconds_left(progress, done, total)
     share = done / max(total, 1)
     if budget := progress.get("budget"):
         seconds_left = max(0.0, budget["left"] - (time.time() - budget["at"] if state == "running" else 0))
         share = 1 - seconds_left / budget["seconds"]
     searches = [folder.parents[1] / "searches" / name for name in progress.get("searches", ())]
-    metric = progress.get("metric") or next(iter(identity.read_identity(folder).get("objective", ())), None)
+    settings = identity.read_identity(folder)
+    metric = progress.get("metric") or next(iter(settings.get("objective", ())), None)
+    ended_trials = sum(run["kind"] == "trial" and run["state"] not in ("running", "stopped") for run in runs)
     return {
         "name": folder.name,
         "resumes_as": progress.get("resumes_as", folder.name),
         "kind": kind,
+        "began": (folder / identity.IDENTITY).stat().st_mtime,
+        "data": progress.get("data") or settings.get("data.name"),  # Releases before 0.5 noted neither.
+        "method": progress.get("method") or settings.get("method.name"),
+        "command": progress.get("command"),
         "state": state,
+        "stage": progress.get("stage") if state != "complete" else None,
         "share": 1.0 if state == "complete" else share,
+        "trials": {"ended": ended_trials, "total": progress.get("trials")} if kind == "search" else None,
         "runs": {"total": total, **Counter(run["state"] for run in runs)},
         "seconds_left": seconds_left if state == "running" else None,
         "best": _find_best(runs, metric) if progress.get("is_ranked", True) else None,
@@ -45,7 +49,7 @@ def read_status(folder: Path) -> Status:
         "failures": [
             {key: run[key] for key in ("name", "reason", "traceback")} for run in runs if run["state"] == "failed"
         ],
-        "reason": progress.get("reason") if state == "failed" else None,
+        "reason": reason,
         "outcome": progress.get("outcome") if state == "complete" else None,
     }
 
@@ -61,14 +65,6 @@ def _estimate_seconds_left(progress: dict[str, Any], done: float, total: int) ->
     return (time.time() - progress["started"]) * (total - done) / gained if gained > 0 else None
 
 
-def _find_state(folder: Path, progress: dict[str, Any], *, complete: bool) -> str:
-    if storage.is_locked(folder):
-        return "running"
-    if complete:
-        return "complete"
-    return "failed" if progress.get("reason") else "stopped"
-
-
 def _read_runs(folder: Path) -> list[Status]:
     """Read the status of each run, except for those that a study no longer asks for."""
     runs = walk.list_runs(folder)
@@ -79,20 +75,19 @@ def _read_runs(folder: Path) -> list[Status]:
 
 
 def _read_run(run: StoredRun) -> Status:
-    progress = progress_file.read(run.folder)
-    state = _find_state(run.folder, progress, complete=run.is_finished)
-    ended = run.ending or state in ("complete", "failed")
+    progress, (state, reason) = progress_file.read(run.folder), run.read_state()
     is_ranked = state == "complete" and run.kind not in ("rerun", "untrained")
     return {
         "name": run.name,
+        "kind": run.kind,
         "ranked_as": run.variant or run.folder.name,
         "state": state,
         "task": progress.get("task"),
-        "share": 1.0 if ended else progress.get("share", 0.0),
-        "reason": progress.get("reason"),
+        "share": progress.get("share", 0.0) if state in ("running", "stopped") else 1.0,
+        "reason": reason,
         "traceback": tracebacks.find(run.folder) if state != "complete" else None,
         "metrics": results.flatten_metrics(run.read_result()) if is_ranked else {},
-    } | run.ending
+    }
 
 
 def _find_best(runs: list[Status], metric: str | None) -> dict[str, Any] | None:

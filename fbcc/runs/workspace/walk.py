@@ -8,11 +8,29 @@ from fbcc import storage
 from fbcc.basics.errors import BadInput
 from fbcc.config.keys import did_you_mean
 from fbcc.migrations import workspaces as migrations
-from fbcc.runs.identity import IDENTITY
+from fbcc.runs import progress_file
+from fbcc.runs.identity import IDENTITY, is_half_removed
 from fbcc.storage.records import Record
 from fbcc.storage.workspace import Workspace
 
 KINDS = {"runs": "run", "searches": "search", "studies": "study"}
+
+
+class State(NamedTuple):
+    name: str
+    reason: str | None = None
+    """Why it failed, or was pruned or rejected."""
+
+
+def read_state(folder: Path, *, is_complete: bool) -> State:
+    if storage.is_locked(folder):
+        return State("running")
+    if is_half_removed(folder):
+        return State("half removed")
+    if is_complete:
+        return State("complete")
+    reason = progress_file.read(folder).get("reason")
+    return State("failed", reason) if reason else State("stopped")
 
 
 class StoredRun(NamedTuple):
@@ -31,12 +49,11 @@ class StoredRun(NamedTuple):
     def is_finished(self) -> bool:
         return (self.folder / "result.json").exists()
 
-    @property
-    def ending(self) -> Record:
-        """The `state` and `reason` with which a search ended this trial. Empty for any other run."""
-        if self.kind != "trial" or not self.trial or self.trial["state"] == "running":
-            return {}
-        return {"state": self.trial["state"], "reason": self.trial["reason"]}
+    def read_state(self) -> State:
+        """Say how the run stands. A search has the last word on a trial that it has ended."""
+        if self.kind == "trial" and self.trial and self.trial["state"] != "running":
+            return State(self.trial["state"], self.trial["reason"])
+        return read_state(self.folder, is_complete=self.is_finished)
 
     def read_result(self) -> Record:
         return storage.read_record(self.folder / "result.json", migrations.result)
@@ -59,6 +76,8 @@ def get_kind(folder: Path) -> str:
 
 def list_runs(folder: Path) -> list[StoredRun]:
     """List the runs that have begun in the folder of a run, search or study."""
+    if is_half_removed(folder):
+        return []
     if get_kind(folder) == "search":
         return list(_list_trials(folder))
     if get_kind(folder) == "study":

@@ -1,8 +1,10 @@
-"""The report of a search or study as HTML and Markdown, with its plots. Users' text stays text in each."""
+"""A report as HTML and Markdown, with its plots. Users' text stays text in each."""
 
 import base64
 import io
 import re
+import textwrap
+import time
 from collections.abc import Mapping, Sequence
 from itertools import groupby, zip_longest
 from pathlib import Path
@@ -13,6 +15,7 @@ from fbcc.basics.pages import render
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+PAGE_FILE = "report.html"
 TEMPLATE = Path(__file__).with_name("report.html.jinja")
 PLOT_WIDTH = 5.5
 """The width of a plot, in inches. Its panels go one below another, so that all of it can be read on a phone."""
@@ -50,6 +53,25 @@ class Plot(NamedTuple):
     is_main: bool = False
     """Whether it is a result for a paper, and so goes into the LaTeX too."""
 
+    @property
+    def files(self) -> list[str]:
+        return [f"{self.name}.svg", f"{self.name}.pdf"]
+
+    def draw(self, extension: str) -> bytes:
+        content = io.BytesIO()
+        self.figure.savefig(content, format=extension)
+        return content.getvalue()
+
+
+class Strip(NamedTuple):
+    """A row of pictures."""
+
+    heading: str
+    """The heading above it, unless it goes on under the last one."""
+    caption: str
+    pictures: list[bytes]
+    """The content of each one's PNG file."""
+
 
 class Document(NamedTuple):
     title: str
@@ -61,6 +83,7 @@ class Document(NamedTuple):
     plots: list[Plot]
     lists: dict[str, dict[str, str]]
     """The terms and their meanings under each heading."""
+    strips: Sequence[Strip] = ()
 
 
 def render_files(document: Document, extra_files: Mapping[str, str]) -> dict[str, bytes]:
@@ -68,13 +91,20 @@ def render_files(document: Document, extra_files: Mapping[str, str]) -> dict[str
     texts = {**extra_files, "report.md": to_markdown(document)}
     contents = {name: text.encode(errors="replace") for name, text in texts.items()}
     for plot in document.plots:
-        for extension in ("svg", "pdf"):
-            content = io.BytesIO()
-            plot.figure.savefig(content, format=extension)
-            contents[f"{plot.name}.{extension}"] = content.getvalue()
-    svgs = {plot.name: base64.b64encode(contents[f"{plot.name}.svg"]).decode() for plot in document.plots}
+        contents |= {name: plot.draw(name.rpartition(".")[2]) for name in plot.files}
+    return contents | {PAGE_FILE: render_page(document, contents)}
+
+
+def render_page(document: Document, beside: Mapping[str, bytes] = {}, *, is_live: bool = False) -> bytes:
+    """Return the page, with links to the files `beside` it. One that `is_live` keeps reloading itself."""
+    svgs = {plot.name: beside.get(f"{plot.name}.svg") or plot.draw("svg") for plot in document.plots}
     page = document._replace(tables=list(map(_move_verdict_second, document.tables)))
-    return contents | {"report.html": render(TEMPLATE, **page._asdict(), downloads=list(texts), drawn=svgs)}
+    written = time.time() if is_live else None
+    return render(TEMPLATE, **page._asdict(), files=list(beside), svgs=svgs, encode=_to_base64, written=written)
+
+
+def _to_base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
 
 
 def _move_verdict_second(table: Table) -> Table:
@@ -83,10 +113,10 @@ def _move_verdict_second(table: Table) -> Table:
     return table.select([first, *sorted(others, key=lambda column: table.rows[0][column] != "verdict")])
 
 
-def to_description(document: Document) -> str:
-    """Return Markdown for the top of the experiment's page in MLflow."""
-    command = "\n".join(f"    {line}" for line in document.command.splitlines())
-    return "\n\n".join([*map(escape_markdown, document.outcome), command, "The artifact report.html has the rest."])
+def to_description(document: Document, page: str = PAGE_FILE) -> str:
+    """Return Markdown for the top of a run's page in MLflow. `page` is the artifact that holds the whole document."""
+    blocks = [*map(escape_markdown, document.outcome), textwrap.indent(document.command, "    ")]
+    return "\n\n".join([*filter(None, blocks), f"The artifact {page} has the rest."])
 
 
 def to_markdown(document: Document) -> str:

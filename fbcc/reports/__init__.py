@@ -1,0 +1,1 @@
+"""A report as HTML, Markdown and LaTeX. Searches, studies and inspections all fill the same `Document`."""
