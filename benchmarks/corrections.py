@@ -1,8 +1,8 @@
-"""What 100 corrections add to held-out accuracy.
+"""What five rounds of 20 corrections add to held-out accuracy.
 
 Usage: python benchmarks/corrections.py FILE.npz SEED,SEED,...
 FILE is from benchmarks/embed.py, and each seed is another stream. A pretended user names clusters after the classes
-that they match among the training images, merges none, and gives the 100 least confident of those images their class.
+that they match among the training images, merges none, and corrects 20 of those that are wrong in each round.
 """
 
 import logging
@@ -39,8 +39,12 @@ def before_and_after(seed: str, settings: dict, workspace: str) -> tuple[float, 
     for row, column in zip(*linear_sum_assignment(shared, maximize=True), strict=True):
         if shared[row, column]:
             model.name(np.unique(chosen)[row], str(np.unique(truth)[column]))
-    doubtful = model.predict_proba(seen).max(axis=1).argsort()[:100]
-    return before, model.correct(seen[doubtful], truth[doubtful]).score(embeddings[is_test], classes[is_test])
+    rng = np.random.default_rng(int(seed))
+    for _ in range(5):
+        is_wrong = np.array([model.names_[number] for number in model.predict(seen)]) != truth
+        wrong = rng.permutation(np.flatnonzero(is_wrong))[:20]
+        model.correct(seen[wrong], truth[wrong])
+    return before, model.score(embeddings[is_test], classes[is_test])
 
 
 with tempfile.TemporaryDirectory() as scratch:

@@ -12,7 +12,7 @@ remoteness   A squared distance from a part, divided by its radius. Above 1, the
 Shapes: B inputs, N sampled inputs, P parts over all tasks.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -38,7 +38,7 @@ class Part(NamedTuple):
     """One thing that an assigner scores inputs against. Parts are numbered from 0 in the order in which they came."""
 
     task: int
-    """The task that fitted the part. A correction has the task of the part that it leans towards."""
+    """The task that fitted the part. A correction has the task of the part that had its images."""
     is_correction: bool = False
     images: int | None = None
     """The number of its task's images that chose the part, if that was recorded."""
@@ -92,6 +92,18 @@ class Assigner(nn.Module):
     def __init__(self, method: Any):
         super().__init__()
         self.parts: list[Part] = []
+
+    @property
+    def local_parts(self) -> Collection[int]:
+        """The parts that count only where they win, and so add nothing to any other image's scores."""
+        return ()
+
+    def to_record(self) -> dict[str, Any]:
+        """Return what the assigner holds, apart from its tensors."""
+        return {"parts": [part._asdict() for part in self.parts]}
+
+    def restore(self, record: Mapping[str, Any]) -> None:
+        self.parts = [Part(**part) for part in record["parts"]]
 
     def get_task_parts(self, task: int) -> list[int]:
         """Return the numbers of the parts that a task fitted."""

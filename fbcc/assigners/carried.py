@@ -51,14 +51,14 @@ class Carried(Correctable):
             # The newest frozen network is a copy of one in training, so that one's Gaussians are true of it.
             self.anchored.append(deepcopy(self.moving[trunks.copied_index]))
             del self.anchored[: -len(trunks.past)]
-        for density, _ in self._pair_densities(method):
+        for density, _ in self.pair_densities(method):
             density.grow(method.clusters[-1])
 
     def fit(self, method: Method, inputs: TaskInputs, partition: Partition) -> None:
         earlier_radius = self.radius * self.widening + self._carry(method, inputs)
         task_parts = self.get_task_parts(method.task)
         distances, unseen_distances = [], []
-        for density, trunk in self._pair_densities(method):
+        for density, trunk in self.pair_densities(method):
             features = embed_sample(trunk, inputs, partition.sample)
             density.add(features, partition.labels, task_parts)
             distances.append(density.distances(features))
@@ -73,7 +73,7 @@ class Carried(Correctable):
         if not self.previous:
             return 0.0
         probes = inputs.make_drift_probes()
-        densities = self._pair_densities(method)
+        densities = self.pair_densities(method)
         errors = [
             density.carry(apply_in_chunks(previous, probes), apply_in_chunks(trunk, probes), DRIFT_RIDGE)
             for (density, trunk), previous in zip(densities, self.previous, strict=False)
@@ -83,9 +83,9 @@ class Carried(Correctable):
     def end_task(self) -> None:
         self.previous = nn.ModuleList()
 
-    def forward(self, method: Method, inputs: Tensor) -> Scores:
-        densities, trunks = zip(*self._pair_densities(method), strict=True)
-        distances = torch.stack([density.distances(trunks[index](inputs)) for index, density in enumerate(densities)])
+    def score_features(self, method: Method, features: Sequence[Tensor]) -> Scores:
+        densities = [density for density, _ in self.pair_densities(method)]
+        distances = torch.stack([density.distances(features[index]) for index, density in enumerate(densities)])
         by_network = [density.log_likelihoods(distances[index]) for index, density in enumerate(densities)]
         # The networks see the same image, so they are far from independent witnesses: average them.
         log_likelihoods = torch.stack(by_network).mean(dim=0)
@@ -96,18 +96,10 @@ class Carried(Correctable):
         """Return the remoteness without the widening, within which a new class would pass for a known one."""
         return None if scores.remoteness is None else scores.remoteness * self.widening
 
-    def _fit_correction(self, method: Method, inputs: Tensor, towards: int, *, closely: bool) -> None:
-        for density, trunk in self._pair_densities(method):
-            density.add_correction(apply_in_chunks(trunk, inputs), towards, closely=closely)
-
-    def erase(self, parts: Sequence[int]) -> None:
-        for density in cast(list[PooledGaussians], [*self.moving, *self.anchored]):
-            density.means[list(parts)] = 0
-
     def count_parameters_by_role(self) -> dict[str, int]:
         return {"carried": count_stored_values(self) - self.widening.numel()}
 
-    def _pair_densities(self, method: Method) -> list[tuple[PooledGaussians, Encoder]]:
+    def pair_densities(self, method: Method) -> list[tuple[PooledGaussians, Encoder]]:
         """Return each density with the network whose features it describes. Those in training come first."""
         trunks = method.get_trunks()
         densities = cast(list[PooledGaussians], [*self.moving, *self.anchored])

@@ -10,12 +10,12 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from fbcc.assigners.base import Partition, Scores, embed_sample
-from fbcc.assigners.curation import Correctable
-from fbcc.clustering.gaussians import Gaussians, fit_quantile_radii
+from fbcc.assigners.curation import Correctable, get_examples
+from fbcc.clustering.gaussians import EMPTY_LOG_SCORE, Gaussians, fit_quantile_radii
 from fbcc.data.batches import TaskInputs
-from fbcc.data.inputs import apply_in_chunks
 from fbcc.methods.base import Method
 from fbcc.networks.encoder import Encoder
 from fbcc.networks.frozen import Frozen
@@ -50,14 +50,8 @@ class Expert(nn.Module):
         self.density.factor *= scale.sqrt()
         self.radii.copy_(fit_quantile_radii(left_out / scale, labels, len(self.radii)))
 
-    def add_correction(self, images: Tensor, towards: int, *, closely: bool) -> None:
-        features = apply_in_chunks(self.trunk, images)
-        self.density.add_correction(features, towards, closely=closely)
-        radius = self.radii[towards] + self.density.distances(features)[:, -1].mean()
-        self.radii = torch.cat([self.radii, radius[None]])
-
-    def forward(self, images: Tensor) -> Scores:
-        distances = self.density.distances(self.trunk(images))
+    def forward(self, features: Tensor) -> Scores:
+        distances = self.density.distances(features)
         return Scores(self.density.log_scores(distances), distances / self.radii)
 
 
@@ -69,31 +63,40 @@ class Experts(Correctable):
     def start_task(self, method: Method) -> None:
         super().start_task(method)
         self.experts.append(Expert(method.get_trunks().training[-1], method.clusters[-1]))
+        if self.examples:  # It never sees those images, and `score_examples` ignores these rows.
+            density = self.experts[-1].density
+            density.examples = density.means.new_zeros(len(self.examples), density.means.shape[1])
 
     def fit(self, method: Method, inputs: TaskInputs, partition: Partition) -> None:
         trunk = method.get_trunks().training[-1]
         self.experts[-1].fit(trunk, embed_sample(trunk, inputs, partition.sample), partition.labels)
 
-    def forward(self, method: Method, images: Tensor) -> Scores:
-        scores, remoteness = zip(*(expert(images) for expert in self.experts), strict=True)
+    def pair_densities(self, method: Method) -> list[tuple[Gaussians, nn.Module]]:
+        return [(expert.density, expert.trunk) for expert in self.experts]
+
+    def score_features(self, method: Method, features: Sequence[Tensor]) -> Scores:
+        scores, remoteness = zip(*(expert(features[index]) for index, expert in enumerate(self.experts)), strict=True)
         # A correction comes last by its number, but its score lies among those of its expert.
         by_expert = sorted(range(len(self.parts)), key=lambda number: self.parts[number].task)
         by_number = sorted(range(len(self.parts)), key=by_expert.__getitem__)
         return Scores(torch.cat(scores, dim=1)[:, by_number], torch.cat(remoteness, dim=1)[:, by_number])
 
-    def _fit_correction(self, method: Method, images: Tensor, towards: int, *, closely: bool) -> None:
-        expert, position = self._locate_part(towards)
-        expert.add_correction(images, position, closely=closely)
+    def score_examples(self, method: Method) -> Tensor:
+        scores = super().score_examples(method)
+        part_tasks = scores.new_tensor([part.task for part in self.parts])
+        example_tasks = scores.new_tensor([example.task for example in self.examples])
+        return scores.masked_fill(part_tasks > example_tasks[:, None], EMPTY_LOG_SCORE)
 
-    def _locate_part(self, part: int) -> tuple[Expert, int]:
-        """Return the part's expert, and its position among that expert's Gaussians."""
+    def locate(self, part: int) -> list[tuple[Gaussians, int]]:
         task = self.parts[part].task
-        return self.experts[task - 1], sum(earlier.task == task for earlier in self.parts[:part])
+        return [(self.experts[task - 1].density, sum(earlier.task == task for earlier in self.parts[:part]))]
 
-    def erase(self, parts: Sequence[int]) -> None:
-        for part in parts:
-            expert, position = self._locate_part(part)
-            expert.density.means[position] = 0
+    def fit_radius(self, part: int, rows: list[int], source: int) -> None:
+        expert = self.experts[self.parts[part].task - 1]
+        ((density, position),), ((_, source_position),) = self.locate(part), self.locate(source)
+        distance = density.distances(get_examples(density)[rows])[:, position].mean() if rows else 0
+        expert.radii = pad(expert.radii, (0, len(density.means) - len(expert.radii)), value=1)
+        expert.radii[position] = expert.radii[source_position] + distance
 
     def count_parameters_by_role(self) -> dict[str, int]:
         return {"experts": count_stored_values(self)}

@@ -3,7 +3,7 @@
 A method that trains on the rows decides only how each task is partitioned.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import torch
@@ -19,14 +19,12 @@ from fbcc.clustering.gaussians import EMPTY_LOG_SCORE, PooledGaussians
 from fbcc.clustering.joining import JoiningRule
 from fbcc.clustering.partition import MAX_SAMPLE_SIZE
 from fbcc.data.batches import TaskInputs
-from fbcc.data.inputs import apply_in_chunks
 from fbcc.methods.base import Method
 from fbcc.networks.sizes import count_stored_values
 from fbcc.networks.weights import resize_on_load
 
 SHRINKAGE = 1.0  # Thousands of features, and often only hundreds of images.
 MIN_IMAGES_TO_WIDEN = 3
-MAX_TYPICAL_SHIFT = 0.3
 
 
 def normalise_rows(rows: Tensor) -> Tensor:
@@ -97,12 +95,15 @@ class SharedGaussians(Correctable):
         """Return the share of images that keep their cluster when held out. `indices` has each part's cluster."""
         return float(keeps_cluster.float().mean())
 
-    def forward(self, method: Method, inputs: Tensor) -> Scores:
-        return Scores(*self._score_features(normalise_rows(inputs)))
+    def pair_densities(self, method: Method) -> list[tuple[PooledGaussians, Callable[[Tensor], Tensor]]]:
+        return [(self.density, normalise_rows)]
 
-    def _score_features(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        remoteness = torch.cdist(features, self.density.means).square() / self.radii
-        return self.density.log_scores(self.density.distances(features)), remoteness
+    def score_features(self, method: Method, features: Sequence[Tensor]) -> Scores:
+        return Scores(*self._score_rows(features[0]))
+
+    def _score_rows(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        remoteness = torch.cdist(rows, self.density.means).square() / self.radii
+        return self.density.log_scores(self.density.distances(rows)), remoteness
 
     def score_as_unseen(self, method: Method, inputs: Tensor) -> Scores:
         distances = self.density.distances(normalise_rows(inputs))
@@ -110,20 +111,11 @@ class SharedGaussians(Correctable):
         parts = task_parts[self.density.log_scores(distances)[:, task_parts].argmax(dim=1)]
         return Scores(self.density.log_scores(self.density.leave_one_out_distances(distances, parts)))
 
-    def are_typical(self, inputs: Tensor, part: int) -> bool:
-        shift = self.density.measure_shift(apply_in_chunks(normalise_rows, inputs), part)
-        return shift < 1 / len(inputs) + MAX_TYPICAL_SHIFT
-
-    def _fit_correction(self, method: Method, inputs: Tensor, towards: int, *, closely: bool) -> None:
-        features = apply_in_chunks(normalise_rows, inputs)
-        self.density.add_correction(features, towards, closely=closely)
+    def fit_radius(self, part: int, rows: list[int], source: int) -> None:
         # A mean of few images strays, but one or two must not make a whole region familiar.
-        widening = 1 + 1 / len(features) if len(features) >= MIN_IMAGES_TO_WIDEN else 1.0
-        radius = self.radii[towards] * widening
-        self.radii = torch.cat([self.radii, radius[None]])
-
-    def erase(self, parts: Sequence[int]) -> None:
-        self.density.means[list(parts)] = 0
+        widening = 1 + 1 / len(rows) if len(rows) >= MIN_IMAGES_TO_WIDEN else 1.0
+        self.radii = pad(self.radii, (0, len(self.parts) - len(self.radii)), value=1)
+        self.radii[part] = self.radii[source] * widening
 
     def count_parameters_by_role(self) -> dict[str, int]:
         return {"experts": count_stored_values(self)}

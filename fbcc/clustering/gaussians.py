@@ -15,12 +15,6 @@ from fbcc.networks.weights import resize_on_load
 RADIUS_QUANTILE = 0.95
 """The share of a cluster's own images that lie within its radius."""
 EMPTY_LOG_SCORE = -1e30  # The log-score of a cluster without images. Finite, so that a softmax stays defined.
-PRIOR_IMAGES = 1
-"""A correction's mean is drawn towards a known one, as if that were this many more images."""
-CLOSE_STEP = 0.8
-"""A mean that has come this share of the way to its images wins them, and few others."""
-CREDIT_SHARE = 0.5
-"""The share of the noise in a correction's mean that is taken off distances to it."""
 BYTES_PER_COVARIANCE_ENTRY = 48
 """Fitting holds about six matrices of that size, in float64."""
 
@@ -32,6 +26,8 @@ class Gaussians(nn.Module):
     """The lower Cholesky factor of the covariance."""
     credits: Tensor
     """The amount taken off the distances to each mean. Only corrections have any, so it ends with the last one."""
+    examples: Tensor | None
+    """The features of the images that a user has corrected, once there are any. Prediction does not read them."""
     inverse: Tensor | None
     """The inverse of the factor, in a copy that is being exported."""
 
@@ -42,8 +38,9 @@ class Gaussians(nn.Module):
         self.register_buffer("sizes", torch.zeros(clusters))
         self.register_buffer("factor", torch.eye(width))
         self.register_buffer("credits", torch.zeros(0))
+        self.register_buffer("examples", None)
         self.register_buffer("inverse", None, persistent=False)
-        resize_on_load(self, "means", "sizes", "credits")
+        resize_on_load(self, "means", "sizes", "credits", "examples")
 
     def fit_means(self, features: Tensor, labels: Tensor, clusters: Sequence[int]) -> Tensor:
         """Fit the means of `clusters`, which `labels` counts from 0. Returns each image's offset, in float64."""
@@ -82,34 +79,19 @@ class Gaussians(nn.Module):
         self.means = pad(self.means, (0, 0, 0, clusters))
         self.sizes = pad(self.sizes, (0, clusters))
 
-    def add_correction(self, features: Tensor, towards: int, *, closely: bool) -> None:
-        """Add a Gaussian for a few images. Unless it is to follow them `closely`, its mean leans `towards` another.
-
-        Their plain mean is so noisy that it would be far from every other image of their class, and win none.
-        """
-        count = len(features)
-        shift = self.measure_shift(features, towards)
-        beyond_noise = 1 - 1 / max(count * shift, 1)
-        step = max(CLOSE_STEP if closely else count / (count + PRIOR_IMAGES), beyond_noise)
-        self.grow(1)
-        self.means[-1] = self.means[towards].lerp(features.mean(dim=0), step)
-        self.sizes[-1] = count
+    def set_correction(self, part: int, mean: Tensor, size: int, credit: float) -> None:
+        """Replace a correction's Gaussian, or add one if `part` is the next number."""
+        self.grow(max(0, part + 1 - len(self.means)))
         self.credits = pad(self.credits, (0, len(self.means) - len(self.credits)))
-        # No more than its whole shift can be noise. One image gets no credit, which keeps its effect near it.
-        noise = step**2 * min(1 / count, shift) if count > 1 else 0
-        self.credits[-1] = CREDIT_SHARE * self.expected_distance() * noise
-
-    def measure_shift(self, features: Tensor, cluster: int) -> float:
-        """Return the distance from a cluster's mean to these images', over `expected_distance`.
-
-        For images of that cluster, it is about 1 over their number.
-        """
-        offset = features.mean(dim=0, keepdim=True) - self.means[cluster]
-        return float(self.whiten(offset).square().sum()) / max(self.expected_distance(), 1e-6)
+        self.means[part], self.sizes[part], self.credits[part] = mean, size, credit
 
     def expected_distance(self) -> float:
         """Return the expected squared Mahalanobis distance from an image to its own mean."""
         return len(self.factor)
+
+    def measure_spread_along(self, offset: Tensor) -> float:
+        """Return the standard deviation of the product of this whitened offset with an image's own from its mean."""
+        return float(offset.norm())
 
     def log_likelihoods(self, distances: Tensor) -> Tensor:
         """Convert (N, K) `distances`, up to a constant. All clusters have the same prior, whatever their sizes."""
@@ -138,6 +120,10 @@ class PooledGaussians(Gaussians):
         # The ridge widens the Gaussians, and so brings their images nearer.
         return len(self.factor) - float(self.ridge * self.factor.inverse().square().sum())
 
+    def measure_spread_along(self, offset: Tensor) -> float:
+        by_ridge = self.ridge * torch.linalg.solve_triangular(self.factor.T, offset[:, None], upper=True).square().sum()
+        return float((offset.square().sum() - by_ridge).clamp_min(0).sqrt())
+
     def add(self, features: Tensor, labels: Tensor, clusters: Sequence[int]) -> None:
         """Fit the Gaussians of `clusters`, and pool their images into the covariance."""
         earlier_count = self.sizes.sum()
@@ -165,7 +151,9 @@ class PooledGaussians(Gaussians):
         before, after = before - mean_before, after - mean_after
         drift = fit_linear_drift([(before, after)], pull)
         unexplained = after - before @ drift
-        self.means.copy_((self.means - mean_before) @ drift + mean_after)
+        for points in (self.means, self.examples):
+            if points is not None:
+                points.copy_((points - mean_before) @ drift + mean_after)
         self.replace_covariance(drift.T @ self.covariance() @ drift + unexplained.T @ unexplained / len(unexplained))
         return float(self.whiten(unexplained.float()).square().sum(dim=1).mean())
 

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fbcc.assigners.base import Assigner, Part, Scores
+from fbcc.assigners.base import Assigner, Scores
+from fbcc.assigners.curation import Correctable
 from fbcc.assigners.recurring import place_parts
 from fbcc.assigners.registry import ASSIGNERS
 from fbcc.basics import seeds
@@ -24,7 +25,9 @@ from fbcc.data.stream import Recurrence, Task
 from fbcc.data.task_inputs import choose_inputs_class
 from fbcc.methods.base import Setup
 from fbcc.methods.registry import build_method
+from fbcc.model import corrections
 from fbcc.model.history import Change, UndoState, copy_altered_tensors, limit_undo_states
+from fbcc.model.scoring import reduce_parts, score_clusters
 from fbcc.model.settings import ModelSettings
 from fbcc.model.table import ClusterTable
 from fbcc.networks import precision
@@ -109,10 +112,11 @@ class Model(nn.Module):
     def forward(self, inputs: Tensor, assigner: Callable[..., Scores] | None = None) -> Scores:
         """Return the (B, clusters) scores by the model's own assigner, or by one of those `beside` it."""
         by_part = self.score_parts(inputs, assigner)
-        return Scores(
-            self._reduce_to_clusters(by_part.log_scores, torch.logsumexp) / self.table.temperature,
-            None if by_part.remoteness is None else self._reduce_to_clusters(by_part.remoteness, torch.amin),
-        )
+        log_scores = score_clusters(by_part.log_scores, self.table, self.assigner.local_parts) / self.table.temperature
+        if by_part.remoteness is None:
+            return Scores(log_scores)
+        parts = [cluster.parts for cluster in self.table.clusters]
+        return Scores(log_scores, reduce_parts(by_part.remoteness, parts, torch.amin))
 
     def score_parts(self, inputs: Tensor, assigner: Callable[..., Scores] | None = None) -> Scores:
         return (assigner or self.assigner)(self.method, self.whitening(inputs))
@@ -122,13 +126,6 @@ class Model(nn.Module):
 
     def score_by_network(self, inputs: Tensor) -> dict[str, Tensor]:
         return self.method.score_by_network(self.whitening(inputs))
-
-    def _reduce_to_clusters(self, by_part: Tensor, reduce: Callable[[Tensor, int], Tensor]) -> Tensor:
-        by_cluster = by_part[:, [cluster.parts[0] for cluster in self.table.clusters]]
-        for index, cluster in enumerate(self.table.clusters):
-            if len(cluster.parts) > 1:
-                by_cluster[:, index] = reduce(by_part[:, list(cluster.parts)], 1)
-        return by_cluster
 
     def task_inputs(self, task: Task, number: int) -> TaskInputs:
         """Return a task as the method takes it. The first task fits any whitening, which must then never move."""
@@ -184,7 +181,8 @@ class Model(nn.Module):
         )
         new_numbers = range(self.table.issued, table.issued)
         table = table.with_flags(new_numbers, counted=rule is None).with_arrivals(images_by_part)
-        temperature = assigner.fit_temperature(method, inputs, partition, table.index_by_part)
+        index_by_part = {part: index for part, index in table.index_by_part.items() if part not in assigner.local_parts}
+        temperature = assigner.fit_temperature(method, inputs, partition, index_by_part)
         self.table = replace(table, temperature=temperature or table.temperature)
 
     def make_joining_rule(self, recurrence: Recurrence) -> JoiningRule:
@@ -201,18 +199,14 @@ class Model(nn.Module):
 
     def get_structure(self) -> Record:
         """Return what the tasks have built, apart from the tensors. Model folders and checkpoints both store it."""
-        return {
-            "tasks": list(self.method.clusters),
-            "parts": [part._asdict() for part in self.assigner.parts],
-            "table": self.table.to_record(),
-        }
+        return {"tasks": list(self.method.clusters), **self.assigner.to_record(), "table": self.table.to_record()}
 
     def grow_to(self, structure: Record, *, within_task: bool = False) -> Self:
         """Take on a later `structure`, with the modules that it implies, for `load_state_dict` to fill."""
         for clusters in structure["tasks"][self.task :]:
             self.start_task(clusters)
         for assigner in self._list_assigners():
-            assigner.parts = [Part(**part) for part in structure["parts"]]
+            assigner.restore(structure)
         self.table = ClusterTable.from_record(structure["table"])
         return self if within_task else self.end_task()
 
@@ -235,7 +229,13 @@ class Model(nn.Module):
         return cls(settings, read_shape(record), backbone).grow_to(record).eval()
 
     def record_change(self, earlier: "Model | None", verb: str, detail: str, receipt: Record | None = None) -> Self:
-        """Take on the history of the model that this was made from, and add the change that made it."""
+        """Take on the history of the model that this was made from, and add the change that made it.
+
+        Any change may have moved an image that the user placed, so the corrections are fitted again.
+        """
+        if isinstance(self.assigner, Correctable) and self.assigner.examples:
+            targets = corrections.find_targets(self.assigner, self.table)
+            self.table = corrections.refit(self.assigner, self.method, self.table, targets)
         self.origin = secrets.token_hex(6)
         past, before = [], None
         if earlier:

@@ -10,6 +10,8 @@ from pydantic import TypeAdapter
 
 from fbcc.assigners.base import Destinations, Moves, Part
 
+LOOK_ALIKES = dict.fromkeys("‐‑‒–−", "-") | dict.fromkeys("‘’ʼ", "'") | dict.fromkeys("“”", '"')
+
 
 @dataclass(frozen=True)
 class Cluster:
@@ -150,4 +152,13 @@ def sum_image_counts(counts: Sequence[int | None]) -> int | None:
 
 def normalise_name(name: str) -> str:
     """Return a form that is equal for names that a person, or a Mac's file system, takes for the same."""
-    return unicodedata.normalize("NFC", name.strip().casefold())
+    return unicodedata.normalize("NFC", " ".join("".join(map(fold_character, name)).split()))
+
+
+def fold_character(character: str) -> str:
+    """Return what a character counts as in a name. An invisible one counts as nothing."""
+    if character.isspace():
+        return " "
+    if unicodedata.category(character) == "Cf":
+        return ""
+    return LOOK_ALIKES.get(character, character.casefold())

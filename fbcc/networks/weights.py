@@ -39,5 +39,5 @@ def resize_on_load(module: nn.Module, *buffers: str) -> None:
 
 def _resize(buffers: tuple[str, ...], module: nn.Module, stored: Tensors, prefix: str, *_: object) -> None:
     for name in buffers:
-        if prefix + name in stored:
+        if prefix + name in stored and getattr(module, name) is not None:
             setattr(module, name, module.get_buffer(name).new_zeros(stored[prefix + name].shape))

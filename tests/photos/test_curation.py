@@ -252,7 +252,7 @@ def test_only_the_rows_that_a_user_changed_in_a_table_of_predictions_are_learned
 
     model.name("a", "renamed since").save(folder)
     about = cli.json("model", "correct", folder, table, "--embeddings", rows)
-    assert about["history"][-1]["detail"] == "1 image, which made 1 new cluster"
+    assert about["history"][-1]["detail"] == "1 image, which made 1 new cluster; no remembered image changed cluster"
     assert ContinualClusterer.load(folder).evaluate(points([9], seed=2))["unfamiliar"] == 1
 
 

@@ -92,3 +92,9 @@ def test_another_file_is_refused(model, tmp_path, content):
     (tmp_path / "other.json").write_text(content)
     with pytest.raises(BadInput, match="not a file of edits"):
         model.apply(tmp_path / "other.json")
+
+
+def test_a_learned_picture_counts_once_even_if_the_page_did_not_know_that(model, saved, tmp_path):
+    write_pictures(tmp_path, [0], 1)
+    model.apply(saved({-1: "odd"}, moves=[{"link": "0-000.png", "to": -1}]))
+    assert sorted(cluster["images"] for cluster in model.info()["clusters"]) == [1, 9, 10, 10, 10]

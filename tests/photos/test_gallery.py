@@ -1,5 +1,6 @@
 """The gallery in a real browser, down to what its edits do to the model."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -246,3 +247,94 @@ def test_a_cluster_is_split_once_however_often_the_edits_are_applied(browser, tm
     page[".split button"].click()
     with pytest.raises(BadInput, match="an earlier save split cluster 0 in 3"):
         page.model.apply(page.save())
+
+
+@pytest.fixture
+def with_memory(page, weights_file):
+    """Kinds 0 and 1 share cluster 0, which can be split. Kind 2 is cluster 1."""
+    files = find_images(page.home / "my #photos?")
+    page.model = ContinualClusterer(1, settings=frozen_teacher(weights_file) | {"data.size": 24})
+    page.model.fit(files[:40]).partial_fit(files[40:])
+    page.b = None
+    return page.open()
+
+
+def test_unfamiliar_pictures_do_not_hide_the_doubtful_ones(page):
+    files, file = find_images(page.home / "my #photos?"), page.home / "page.html"
+    confidences = [0.48] + [0.3] * 20 + [0.95] * 39
+    predictions = [Prediction(1, page.a, each, 0.5, each == 0.3, page.b) for each in confidences]
+    file.write_bytes(
+        gallery.render_page("all", list(zip(files, predictions, strict=True)), page.model.model_, file, file)
+    )
+    page.browser.get(file.as_uri())
+    page["#only-doubtful"].click()
+    assert page.texts(".verdict") == [f"48%, or cluster {page.b}"]
+
+
+def test_a_merge_that_was_only_typed_is_not_saved_and_blocks_nothing(page):
+    page.open().rename(page.a, "stripes")
+    page[f"#merge-{page.b}"].send_keys("stripes")
+    page[f"#merge-{page.c}"].send_keys("no such cluster")
+    page["#only-doubtful"].click()
+    assert page.model.apply(page.save()).names_ == {page.a: "stripes", page.b: None, page.c: None}
+
+
+def test_typing_a_destination_does_not_scroll(page):
+    page.browser.set_window_size(900, 500)
+    page.open().tick("0-003")
+    before = page.browser.execute_script("return scrollY")
+    ActionChains(page.browser).send_keys(Keys.ENTER, *"a long name").perform()
+    assert page["#destination"].get_property("value") == "a long name"
+    assert page.browser.execute_script("return scrollY") == before
+
+
+def test_a_gallery_that_is_written_again_keeps_what_was_not_applied(page):
+    page.open().move("2-003", "odd")
+    applied = page.save()
+    page.move("2-004", "odd")
+    page.rename(page.a, "stripes")
+    page.rename(page.b, "dropped")
+    page.tick("0-005")
+    page.model.apply(applied).drop(page.b)
+    page.open()
+    assert "1 edit of the earlier gallery cannot" in page["#status"].text and len(page.all("figure :checked")) == 1
+    page.model.apply(page.save())
+    assert page.sizes() == {"stripes": 20, page.c: 18, "odd": 2}
+
+
+def test_a_planned_split_outlasts_a_reload_a_double_click_and_a_refused_merge(with_memory):
+    page = with_memory
+    page["#pieces-0"].send_keys(Keys.CONTROL, "a", Keys.NULL, "3")
+    page.browser.refresh()
+    assert page["#pieces-0"].get_property("value") == "3"
+    ActionChains(page.browser).double_click(page["#cluster-0 .split button"]).perform()
+    page["#merge-1"].send_keys("cluster 0", Keys.ENTER)
+    assert "cluster 0 was to be split" in page.browser.switch_to.alert.text
+    page.browser.switch_to.alert.dismiss()
+    assert len(page.model.apply(page.save()).names_) == 4
+
+
+def test_a_moved_picture_joins_the_piece_that_it_is_like_and_two_pages_split_once(with_memory):
+    page = with_memory
+    page["#cluster-0 .split button"].click()
+    first = page.save()
+    second = first.with_name("other page.json")
+    second.write_text(json.dumps(json.loads(first.read_text()) | {"draft": "another"}))
+    assert len(page.model.apply(first).apply(second).names_) == 3
+
+    files = find_images(page.home / "my #photos?")
+    page.model.undo().correct([files[3], files[23]], [1, 1])
+    page.open().tick("0-003")
+    page.move("1-003", "cluster 0")
+    page.model.apply(page.save())
+    found = page.model.predict(files)
+    assert len(set(found[:20])) == len(set(found[20:40])) == 1 and found[3] != found[23]
+
+
+def test_undo_in_the_page_takes_an_applied_move_back(page):
+    before = page.sizes()
+    page.open().move("2-003", "odd")
+    page.model.apply(page.save())
+    page["#undo"].click()
+    page.model.apply(page.save())
+    assert page.sizes() == before and page.model.predict(page.home / "my #photos?/2-003.png") == [page.c]

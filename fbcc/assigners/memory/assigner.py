@@ -46,7 +46,6 @@ class MemoryPartition(Partition):
     task_cells: Cells
     """The task's images in their parts, with one cell for each image or set of near-duplicates."""
     regrouping: Regrouping
-    has_given_count: bool
 
 
 class StoredCells(nn.Module):
@@ -119,7 +118,6 @@ class Memory(SharedGaussians):
             old_cells=old_cells,
             task_cells=task_cells.with_parts(parts),
             regrouping=regrouping,
-            has_given_count=rule is None,
         )
 
     def fit(self, method: Method, inputs: TaskInputs, partition: Partition) -> None:
@@ -153,11 +151,8 @@ class Memory(SharedGaussians):
         return self.radii.new_tensor(cells.means), torch.tensor(cells.parts, device=self.radii.device)
 
     def _estimate_accuracy(self, keeps_cluster: Tensor, partition: Partition, indices: Tensor) -> float:
-        """Cap the estimate by the purity if no count was given, because a cluster may then be half a class, or two."""
-        assert isinstance(partition, MemoryPartition)
+        """Cap the estimate by the purity, because even with a given count a cluster may be half a class, or two."""
         accuracy = super()._estimate_accuracy(keeps_cluster, partition, indices)
-        if partition.has_given_count:
-            return accuracy
         cells = self.cells.read()
         cells = cells[cells.parts != NO_PART]
         return min(accuracy, neighbour_purity(cells, indices.cpu().numpy()[cells.parts]))
@@ -179,6 +174,11 @@ class Memory(SharedGaussians):
 
     def count_cells(self, cluster: KnownCluster) -> int:
         return int(np.isin(self.cells.read().parts, cluster.parts).sum())
+
+    def score_cells(self) -> tuple[Tensor, Tensor]:
+        cells = self.cells.read()
+        cells = cells[cells.parts != NO_PART]
+        return self._score_rows(self.radii.new_tensor(cells.means))[0], self.radii.new_tensor(cells.images)
 
     @torch.no_grad()
     def _refit(self, regrouping: Regrouping, old_cells: Cells, task_cells: Cells, task: int) -> None:
@@ -232,7 +232,7 @@ class Memory(SharedGaussians):
         clustered_parts = [part for cluster in known for part in cluster.parts]
         correction_by_cell = np.full(len(cells), NO_PART)
         if set(corrections) & set(clustered_parts):
-            scores = self._score_features(self.radii.new_tensor(cells.means))
+            scores = self._score_rows(self.radii.new_tensor(cells.means))
             log_scores, remoteness = (tensor.cpu().numpy() for tensor in scores)
             likeliest = np.array(clustered_parts)[log_scores[:, clustered_parts].argmax(axis=1)]
             radii = self.radii.cpu().numpy()[likeliest]

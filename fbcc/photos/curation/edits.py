@@ -25,7 +25,7 @@ from fbcc.migrations import edits as migrations
 from fbcc.model.history import find_receipts
 from fbcc.model.model import Model
 from fbcc.photos.curation import corrections, operations
-from fbcc.photos.curation.corrections import Correction
+from fbcc.photos.curation.corrections import Correction, Placed
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +77,10 @@ class Receipt(BaseModel):
     splits: dict[int, int] = {}
     moves: dict[str, int] = {}
     """Each moved picture's destination, by its digest."""
+    placed: dict[str, Placed] = {}
+    """What takes each of those moves back. Releases before 0.5 did not note it."""
+    pieces: dict[int, list[int]] = {}
+    """The new clusters that each split made, by the number of the cluster that it split."""
 
 
 def apply(model: Model, file: Path) -> Model:
@@ -92,22 +96,23 @@ def apply(model: Model, file: Path) -> Model:
     applier = _EditApplier(deepcopy(model), edits, applied)
     merges = applier.merge()
     names = applier.rename()
-    splits = applier.split()
     moves = applier.find_new_moves()
-    if applier.conflicts:
-        listing = "".join(f"\n  {conflict}" for conflict in applier.conflicts)
-        raise BadInput(
-            f"{file} conflicts with the model as it is now, so nothing was changed:{listing}\n"
-            "Take those changes to the model back, or those edits in the page. Or make a new gallery"
-        )
-    moved = applier.learn(moves, file)
-    if not (merges or names or splits or moved):
+    applier.require_no_conflict(file)
+    remembered = corrections.recall(applier.model)
+    taken_back, moved = applier.take_back(), applier.learn(moves, file)
+    moved_memories = corrections.count_moved_memories(remembered, applier.model) if moved or taken_back else None
+    splits = applier.split()  # Last, so that a moved picture goes to the piece that it is like.
+    applier.require_no_conflict(file)
+    counts = {"split": splits, "name": names, "merge": merges, "moved picture": moved, "undone move": taken_back}
+    if not any(counts.values()):
         log.warning("%s changes nothing: the model already has every edit in it that can be made", file)
         return model
-    counts = {"split": splits, "name": names, "merge": merges, "moved picture": moved}
     detail = ", ".join(format_count(count, edit) for edit, count in counts.items() if count)
+    detail += corrections.describe_moved_memories(moved_memories)
     fields = edits.model_dump(include={"draft", "revision", "names", "merges", "splits"})
-    receipt = Receipt(**fields, numbers=applier.numbers, moves=applier.moves)
+    receipt = Receipt(
+        **fields, numbers=applier.numbers, moves=applier.moves, placed=applier.placed, pieces=applier.pieces
+    )
     return applier.model.record_change(model, "apply", detail, receipt.model_dump(mode="json"))
 
 
@@ -120,9 +125,18 @@ class _EditApplier:
     def __init__(self, model: Model, edits: Edits, applied: Receipt):
         self.model, self.edits, self.applied = model, edits, applied
         self.numbers, self.moves = dict(applied.numbers), dict(applied.moves)
+        self.placed, self.pieces = dict(applied.placed), dict[int, list[int]]()
         self.names_before = dict(applied.names)
         self.names_now = {cluster.number: cluster.name or "" for cluster in model.table.clusters}
         self.conflicts: list[str] = []
+
+    def require_no_conflict(self, file: Path) -> None:
+        if self.conflicts:
+            listing = "".join(f"\n  {conflict}" for conflict in self.conflicts)
+            raise BadInput(
+                f"{file} conflicts with the model as it is now, so nothing was changed:{listing}\n"
+                "Take those changes to the model back, or those edits in the page. Or make a new gallery"
+            )
 
     def merge(self) -> int:
         edits = self.edits
@@ -159,7 +173,6 @@ class _EditApplier:
         return sum(name != self.names_now[number] for number, name in renamed.items())
 
     def split(self) -> int:
-        count = 0
         for key, into in self.applied.splits.items():
             if self.edits.splits.get(key) != into:
                 self.conflicts.append(
@@ -168,39 +181,58 @@ class _EditApplier:
         for key, into in self.edits.splits.items():
             if key in self.applied.splits or key not in self.numbers or not self._check_exists(key):
                 continue
+            number = self.numbers[key]
+            if unseen := self._list_unseen_pieces(number):
+                if len(unseen) + 1 != into:
+                    self.conflicts.append(f"cluster {number} has since been split in {len(unseen) + 1}, and not {into}")
+                continue
             try:
-                cluster = operations.resolve(self.model.table, self.numbers[key])
-                operations.split_in_place(self.model, cluster, into)
-                count += 1
+                new = operations.split_in_place(self.model, operations.resolve(self.model.table, number), into)
+                self.pieces[number] = [piece.number for piece in new]
             except BadInput as error:
                 self.conflicts.append(str(error))
-        return count
+        return len(self.pieces)
+
+    def _list_unseen_pieces(self, number: int) -> list[int]:
+        """List the clusters that were split off this one after the page was made."""
+        receipts = [receipt for verb in ("split", "apply") for receipt in find_receipts(self.model.history, verb)]
+        pieces = [piece for receipt in receipts for piece in receipt.get("pieces", {}).get(str(number), ())]
+        return [piece for piece in pieces if piece > max(self.edits.seen)]
 
     def find_new_moves(self) -> list[Move]:
-        if self.applied.moves.keys() - {move.digest for move in self.edits.moves}:
-            self.conflicts.append("an earlier save moved a picture that this one leaves where it was")
+        if unnoted := self._list_undone_moves() - self.placed.keys():
+            pictures = format_count(len(unnoted), "picture")
+            self.conflicts.append(f"an earlier release moved {pictures} that this save leaves in place")
         earlier = {digest: self.edits.follow_merge(key) for digest, key in self.applied.moves.items()}
         moves = [move for move in self.edits.moves if earlier.get(move.digest) != move.to]
         for key in {move.to for move in moves} & self.numbers.keys():
             self._check_exists(key)
         return moves
 
+    def _list_undone_moves(self) -> set[str]:
+        return self.applied.moves.keys() - {move.digest for move in self.edits.moves}
+
+    def take_back(self) -> int:
+        """Take back the moves that an earlier save made, and that the user has since undone in the page."""
+        undone = self._list_undone_moves()
+        if undone:
+            corrections.take_back(self.model, [self.placed.pop(digest) for digest in sorted(undone)])
+        self.moves = {digest: key for digest, key in self.moves.items() if digest not in undone}
+        return len(undone)
+
     def learn(self, moves: list[Move], file: Path) -> int:
         """Learn the moves. A picture that cannot be read is left out, and a repeat of the file tries it again."""
         if not moves:
             return 0
         move_by_correction = {self._to_correction(move, file): move for move in moves}
-        examples, faults = corrections.read_examples(self.model, list(move_by_correction))
+        examples, faults = corrections.read_images(self.model, list(move_by_correction))
         if faults:
             listing = "".join(f"\n  {fault}" for fault in faults)
             log.warning("Left out %s:%s", format_count(len(faults), "moved picture"), listing)
-        parts = corrections.learn_in_place(self.model, examples) if examples else []
-        table = self.model.table
-        index_by_part = table.index_by_part
-        for example, part in zip(examples, parts, strict=True):
+        for example, placed in zip(examples, corrections.place(self.model, examples) if examples else [], strict=True):
             move = move_by_correction[example.correction]
-            self.moves[move.digest] = move.to
-            self.numbers[move.to] = table.clusters[index_by_part[part]].number
+            self.moves[move.digest], self.numbers[move.to] = move.to, placed.target
+            self.placed.setdefault(move.digest, placed)
         return len(examples)
 
     def _to_correction(self, move: Move, file: Path) -> Correction:

@@ -2,19 +2,24 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from numbers import Integral
 
+import torch
+
 from fbcc.assigners.base import Part
-from fbcc.assigners.curation import Reassignment, Regroupable
+from fbcc.assigners.curation import Correctable, Reassignment, Regroupable
 from fbcc.basics.errors import BadInput
 from fbcc.basics.wording import format_count
 from fbcc.config.keys import did_you_mean
 from fbcc.data.stream import Recurrence
+from fbcc.model.corrections import find_targets, refit
 from fbcc.model.history import Change
 from fbcc.model.model import Model
+from fbcc.model.scoring import reduce_parts
 from fbcc.model.table import Cluster, ClusterTable, normalise_name, sum_image_counts
 from fbcc.photos.prediction.sorting import UNFAMILIAR
 
@@ -55,7 +60,8 @@ def split(model: Model, reference: Reference, into: int) -> Model:
     cluster = resolve(model.table, reference)
     changed = deepcopy(model)
     new = split_in_place(changed, cluster, into)
-    return changed.record_change(model, "split", f"{cluster.label} gave {_join_labels(new)}")
+    receipt = {"pieces": {str(cluster.number): [piece.number for piece in new]}}
+    return changed.record_change(model, "split", f"{cluster.label} gave {_join_labels(new)}", receipt)
 
 
 def split_in_place(model: Model, cluster: Cluster, into: int) -> list[Cluster]:
@@ -75,7 +81,25 @@ def split_in_place(model: Model, cluster: Cluster, into: int) -> list[Cluster]:
     _update_table(model, reassignment, old_parts)
     new = model.table.clusters[len(known) :]
     model.table = model.table.with_flags([subcluster.number for subcluster in (cluster, *new)], curated=True)
+    _share_out_examples(model, [resolve(model.table, cluster.number), *new])
     return list(new)
+
+
+@torch.no_grad()
+def _share_out_examples(model: Model, pieces: Sequence[Cluster]) -> None:
+    """Send each image that the user placed in the first piece to the piece that it is most like."""
+    assigner = model.assigner
+    if not (isinstance(assigner, Correctable) and assigner.examples):
+        return
+    parts = [[part for part in piece.parts if part not in assigner.local_parts] for piece in pieces]
+    choices = reduce_parts(assigner.score_examples(model.method), parts, torch.amax).argmax(dim=1).tolist()
+    targets, gains = find_targets(assigner, model.table), Counter[int]()
+    for example, choice in zip(assigner.examples, choices, strict=True):
+        if targets.get(example.digest) == pieces[0].number:
+            targets[example.digest] = pieces[choice].number
+            gains[pieces[choice].number] += 1
+            gains[pieces[0].number] -= 1
+    model.table = refit(assigner, model.method, model.table.with_added_images(gains), targets)
 
 
 def regroup(model: Model, count: int | None) -> Model:
@@ -153,7 +177,7 @@ def rename_clusters(model: Model, names: Mapping[int, str]) -> ClusterTable:
     """Return the table with new names, by number. They are given at once, so that two clusters can swap theirs."""
     table = model.table
     for number, text in names.items():
-        if model.classes and not text.strip():
+        if model.classes and not normalise_name(text):
             raise BadInput("a class must keep a name")
         table = table.with_cluster(replace(resolve(table, number), name=validate_name(text) or None))
     for cluster in (resolve(table, number) for number in names):
@@ -182,7 +206,7 @@ def merge_clusters(table: ClusterTable, first: Cluster, others: Sequence[Cluster
 def validate_name(text: str) -> str:
     if not isinstance(text, str) or len(text) > MAX_NAME_LENGTH:
         raise BadInput(f"a name must be text of up to {MAX_NAME_LENGTH} characters")
-    name = text.strip()
+    name = text.strip() if normalise_name(text) else ""
     if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
         raise BadInput(f"the name {text!r} has a line break or another character that cannot be shown")
     if NUMBER_LABEL.fullmatch(normalise_name(text)):

@@ -25,8 +25,10 @@ from fbcc.basics.wording import abbreviate_list
 from fbcc.data.images import archives, s3
 from fbcc.data.images.decoding import decode_all
 from fbcc.data.images.shape import Shape
+from fbcc.model.history import find_receipts
 from fbcc.model.model import Model
 from fbcc.model.prediction import Prediction
+from fbcc.model.table import fold_character
 
 PredictedFiles = Sequence[tuple[Path, Prediction]]
 
@@ -37,7 +39,7 @@ MAX_THUMBNAILS = 3000
 BROWSER_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".gif", ".webp", ".avif", ".bmp")
 DOUBTFUL_CONFIDENCE = 0.8
 MAX_DOUBTFUL_SHARE = 0.25
-"""The largest share of the pictures that is marked as doubtful, even if the model is unsure of most."""
+"""The largest share of the familiar pictures that is marked as doubtful, even if the model is unsure of most."""
 
 
 def make_title(sources: Sequence[Path]) -> str:
@@ -51,7 +53,7 @@ def render_page(
 
     Pictures that `were_learned` count in the sizes of the model's clusters.
     """
-    confidences = sorted(prediction.confidence for _, prediction in pictures) or [1.0]
+    confidences = sorted(prediction.confidence for _, prediction in pictures if not prediction.unfamiliar) or [1.0]
     doubtful_below = round(min(DOUBTFUL_CONFIDENCE, confidences[int(MAX_DOUBTFUL_SHARE * len(confidences))]), 2)
     pictures = sorted(pictures, key=lambda pair: _make_sort_key(pair[1], doubtful_below))
     parents = dict.fromkeys(path.parent for path, _ in pictures)
@@ -70,12 +72,16 @@ def render_page(
     data = {
         "model": model.origin,
         "changes": len(model.history),
+        "applied": {
+            receipt["draft"]: {"revision": receipt["revision"], "numbers": receipt["numbers"]}
+            for receipt in find_receipts(model.history, "apply")
+        },
         "doubtfulBelow": doubtful_below,
         "canMove": isinstance(model.assigner, Correctable),
         "mostPieces": {cluster.number: count_possible_subclusters(model.assigner, cluster) for cluster in clusters},
         "wereLearned": were_learned,
         "namesAreNeeded": bool(model.classes),
-        "foldings": _list_case_foldings(),
+        "foldings": _list_foldings(),
         "clusters": {cluster.number: cluster.name or "" for cluster in clusters},
         "folders": list(folders.values()),
         "pictures": [to_row(path, prediction) for path, prediction in pictures],
@@ -112,10 +118,10 @@ def _describe_folder(folder: Path, page_file: Path) -> dict[str, Any]:
     return {"name": _get_basename(folder), "link": link, "opens": storage.is_local(page_file) and not is_in_archive}
 
 
-def _list_case_foldings() -> dict[str, str]:
-    """Return `casefold` for the characters whose lower case is something else. JavaScript has no `casefold`."""
-    characters = map(chr, range(0x10000))
-    return {character: character.casefold() for character in characters if character.casefold() != character.lower()}
+def _list_foldings() -> dict[str, str]:
+    """Return what each character counts as in a name, wherever that is not its lower case."""
+    foldings = {character: fold_character(character) for character in map(chr, range(0x10000))}
+    return {character: folded for character, folded in foldings.items() if folded != character.lower()}
 
 
 def _make_thumbnails(pictures: PredictedFiles, shape: Shape, unreachable: Collection[Path]) -> dict[Path, str]:

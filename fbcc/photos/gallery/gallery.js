@@ -7,13 +7,13 @@ const query = (selector, root = document) => root.querySelector(selector);
 const shownCounts = new Map();
 
 const formatCount = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-const isAsPredicted = picture => !picture.unfamiliar && !state.moved.has(picture.id);
+const isAsPredicted = picture => !picture.unfamiliar && !state.moved.has(picture.link);
 const hasSecondChoice = picture =>
   picture.second !== null && state.resolveMerges(picture.second) !== state.resolveMerges(picture.cluster);
 const isDoubtful = picture =>
   picture.confidence < data.doubtfulBelow && isAsPredicted(picture) && hasSecondChoice(picture);
 const passesFilter = picture => !query("#only-doubtful").checked || isDoubtful(picture);
-const getVisibleTicks = () => draft.ticked.filter(id => passesFilter(pictures[id]));
+const getVisibleTicks = () => draft.ticked.filter(link => passesFilter(pictures.get(link)));
 
 // Pairs of clusters, by the share of each one's pictures that have the other as their second choice.
 function findSimilarPairs() {
@@ -45,7 +45,7 @@ function rename(key, text) {
   // Not a whole redraw, which would take away the control that the user is moving on to.
   drawOverview();
   for (const root of document.querySelectorAll(`#cluster-${key}`)) drawHeading(root, key);
-  for (const figure of document.querySelectorAll("figure")) drawVerdict(figure, pictures[figure.dataset.id]);
+  for (const figure of document.querySelectorAll("figure")) drawVerdict(figure, pictures.get(figure.dataset.link));
   return true;
 }
 
@@ -56,32 +56,33 @@ function merge(key, other) {
   const name = state.names.get(key) || state.names.get(other);
   clearTyping(`merge-${key}`);
   if (isNew(key)) [key, other] = [other, key];  // The one that has a number keeps it.
+  if (state.splits.has(other) && !confirm(`${getLabel(other)} was to be split. Merge it instead?`)) {
+    return refuse("Nothing was merged.");
+  }
   addEdit({ key, absorb: other, name });
   draw(key);
   return true;
 }
 
 function split(key, pieces) {
+  clearTyping(`pieces-${key}`);
   addEdit({ key, pieces });
   draw(key);
 }
 
 function move(text) {
-  const name = text.trim(), key = findCluster(name), ids = getVisibleTicks();
+  const name = text.trim(), key = findCluster(name), links = getVisibleTicks();
   if (key === undefined && !name) return refuse("Type where the pictures should go.");
   if (key === undefined && getNameError(name)) return refuse(getNameError(name));
   const from = query("figure :checked")?.closest("section").dataset.key;
-  draft.ticked = draft.ticked.filter(id => !ids.includes(id));
+  draft.ticked = draft.ticked.filter(link => !links.includes(link));
   clearTyping("destination");
-  addEdit({ move: ids, ...(key === undefined ? { key: makeNewKey(), name } : { key }) });
+  addEdit({ move: links, ...(key === undefined ? { key: makeNewKey(), name } : { key }) });
   draw(from);
   return true;
 }
 
 function save() {
-  for (const [key, text] of getTypedTexts("merge")) {
-    if (text.trim() && !merge(key, findCluster(text))) return;
-  }
   if (getVisibleTicks().length && draft.typing.destination?.trim() && !move(draft.typing.destination)) return;
   const unmoved = draft.ticked.length ? ` Not moved: ${formatCount(draft.ticked.length, "ticked picture")}.` : "";
   if (!draft.revision) return showStatus(`There is nothing to save yet.${unmoved}`);
@@ -194,7 +195,7 @@ function drawOverview() {
   const options = [...state.names.keys()].map(key => createElement("option", { value: getLabel(key) }));
   query("#labels").replaceChildren(...options);
   drawTicked();
-  showStatus(draft.edits.length ? formatCount(draft.edits.length, "edit") : formatCount(pictures.length, "picture"));
+  showStatus(draft.edits.length ? formatCount(draft.edits.length, "edit") : formatCount(pictures.size, "picture"));
 }
 
 function drawTicked() {
@@ -215,7 +216,8 @@ function drawHeading(root, key) {
 function drawSplit(form, key) {
   const pieces = query("input", form), isPlanned = state.splits.has(key);
   form.hidden = getMaxPieces(key) < 2;
-  Object.assign(pieces, { max: getMaxPieces(key), value: state.splits.get(key) ?? 2, disabled: isPlanned });
+  bindTyping(pieces, `pieces-${key}`, state.splits.get(key) ?? 2);
+  Object.assign(pieces, { max: getMaxPieces(key), disabled: isPlanned });
   query("button", form).textContent = isPlanned ? "Keep whole" : "Split";
   form.onsubmit = withNamesCommitted(() => split(key, isPlanned ? 1 : pieces.valueAsNumber));
 }
@@ -249,21 +251,21 @@ function createSection(key, members) {
     query("a[href], input", grid.children[first])?.focus();
   };
   const ticks = new Set(draft.ticked);
-  const lastTicked = members.findLastIndex(picture => ticks.has(picture.id));
+  const lastTicked = members.findLastIndex(picture => ticks.has(picture.link));
   showFirst(Math.max(shownCounts.get(key) ?? INITIALLY_SHOWN, lastTicked + 1));
   return root;
 }
 
 function createFigure(picture) {
   const root = cloneTemplate("#picture"), box = query("input", root);
-  root.dataset.id = picture.id;
+  root.dataset.link = picture.link;
   if (picture.folder.opens) query("a", root).href = picture.link;
   Object.assign(query("img", root), { src: getImageSource(picture), alt: picture.name });
   query(".file", root).textContent = `${picture.folder.name}/${picture.name}`;
   box.hidden = box.disabled = !data.canMove;
-  box.checked = draft.ticked.includes(picture.id);
+  box.checked = draft.ticked.includes(picture.link);
   box.onchange = () => {
-    draft.ticked = box.checked ? [...draft.ticked, picture.id] : draft.ticked.filter(id => id !== picture.id);
+    draft.ticked = draft.ticked.filter(link => link !== picture.link).concat(box.checked ? [picture.link] : []);
     storeDraft();
     drawTicked();
   };
@@ -279,11 +281,17 @@ function createFigure(picture) {
 function drawVerdict(root, picture) {
   const percent = `${Math.min(99, Math.floor(100 * picture.confidence))}%${picture.confidence >= 0.99 ? "+" : ""}`;
   root.classList.toggle("doubtful", isDoubtful(picture));
-  query(".verdict", root).textContent = state.moved.has(picture.id) ? "moved here"
+  query(".verdict", root).textContent = state.moved.has(picture.link) ? "moved here"
     : picture.unfamiliar ? `nearest: ${getLabel(state.resolveMerges(picture.cluster))}`
     : isDoubtful(picture) ? `${percent}, or ${getLabel(state.resolveMerges(picture.second))}` : percent;
 }
 
+// The first click of a double click has already put another button under the pointer.
+query("main > div").addEventListener("click", event => {
+  if (event.detail < 2 || !event.target.closest("button")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}, { capture: true });
 query("#only-doubtful").onchange = () => draw();
 query("#move").onsubmit = withNamesCommitted(() => move(query("#destination").value));
 query("#undo").onclick = withNamesCommitted(undo);
@@ -303,3 +311,5 @@ onstorage = event => {  // The same page is open in another tab.
 };
 loadDraft();
 draw();
+if (draft.lostEdits) showStatus(`${formatCount(draft.lostEdits, "edit")} of the earlier gallery cannot be made here.`);
+draft.lostEdits = 0;
