@@ -4,13 +4,17 @@ Usage: python benchmarks/gpu.py [--minutes 9] [--out gpu-results] [--state gpu-s
 
 It prints its figures however it ends, and writes them to OUT/figures.md. Run it again while it exits with 75. The
 settings, such as data.path, go to the CIFAR-10 runs, whose large checkpoints lie in STATE. It needs neither Ray nor
-MLflow, nor fbcc to be installed.
+MLflow, nor fbcc to be installed. Beside PyTorch, it needs only these wheels and what they depend on:
+
+    pip install charset-normalizer hypothesis pydantic pytest pyyaml rich safetensors scikit-learn torchvision typer
+
 """
 
 import argparse
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -29,9 +33,12 @@ from fbcc.training import checkpoints  # noqa: E402
 from fbcc.training.events import EpochDone, TaskDone  # noqa: E402
 from fbcc.training.summary import summarise  # noqa: E402
 
-UNFINISHED, BAD_INPUT = 75, 2
+UNFINISHED, FAILED = 75, 1
 SECONDS_TO_REPORT = 10
-GRAPH = "train.cuda_graph=true"
+GRAPH, EAGER = "train.cuda_graph=true", "-eager"
+# The authors' M of 3 counts only the frozen students, and fbcc's counts the one in training too.
+SHARED = ["method.students=4", "scale.workers=0", "tracking.enabled=false", "scoring.spectral=false"]
+SHARED += ["train.checkpoint_seconds=60"]
 RUNS = {"paper": [], "no-distillation": ["method.weights.distillation=0"]}
 BENCHES = {"eager": [], "graph": [GRAPH], "compiled-graph": [GRAPH, "train.compile=true"]}
 
@@ -47,37 +54,62 @@ if not (torch.cuda.is_available() or given.cpu):
     parser.error("PyTorch sees no GPU here")
 deadline, state = started + 60 * given.minutes - SECONDS_TO_REPORT, given.state / "stages.json"
 stages = json.loads(state.read_text()) if state.exists() else {}
+first_task = checkpoints.get_task_end_path(given.state, 1)
+
+
+def get_checkpoints(run: str) -> Path:
+    return given.state / "runs" / run / "checkpoints"
+
+
+def keep_first_task() -> None:
+    """Link the paper run's first task for the ablation, before later checkpoints take its place."""
+    for run in ("paper", f"paper{EAGER}"):
+        with suppress(FileNotFoundError, FileExistsError):
+            first_task.hardlink_to(get_checkpoints(run) / first_task.name)
 
 
 def attempt(stage: str, command: list[str]) -> int | None:
-    """Its exit status, or None if time ran out. Whatever it started ends with it."""
+    """Return a command's exit status, or None if time ran out. Whatever it started ends with it."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])}
-    process = subprocess.Popen(
-        [sys.executable, "-m", *command], stdout=subprocess.PIPE, text=True, env=environment, process_group=0
-    )
-    stages[stage] = {"command": shlex.join(command), "status": None, "output": ""}
+    output, errors = given.out / f"{stage}.out", given.out / f"{stage}.log"
+    stages[stage] = {"command": shlex.join(command), "status": None}
+    print(f"Running {stage}. Its log is {errors}", file=sys.stderr)
+    with output.open("w") as stdout, errors.open("w") as stderr:
+        process = subprocess.Popen(
+            [sys.executable, "-m", *command], stdout=stdout, stderr=stderr, env=environment, process_group=0
+        )
     try:
-        stages[stage]["output"], _ = process.communicate(timeout=deadline - time.monotonic())
-        stages[stage]["status"] = process.returncode
-    except subprocess.TimeoutExpired:
-        pass
+        while process.poll() is None and time.monotonic() < deadline:
+            keep_first_task()
+            time.sleep(0.02)
+        stages[stage]["status"] = process.poll()
     finally:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+        stages[stage] |= {"output": output.read_text(), "error": get_last_line(errors.read_text())}
         state.write_text(json.dumps(stages))
     return stages[stage]["status"]
 
 
+def start_from(files: list[Path], run: str) -> None:
+    """Give these checkpoints to a run that has none."""
+    if not checkpoints.list_files(get_checkpoints(run)):
+        get_checkpoints(run).mkdir(parents=True, exist_ok=True)
+        for file in filter(Path.exists, files):
+            shutil.copy(file, get_checkpoints(run))
+
+
 def train(stage: str) -> int | None:
-    """As one CUDA graph, and eagerly if that fails. The two cannot resume each other, so each has its own name."""
-    plain = ["scale.workers=0", "tracking.enabled=false", "scoring.spectral=false", "train.checkpoint_seconds=60"]
-    command = ["fbcc", "train", "paper-cifar10", *plain, *RUNS[stage], *given.words, "--workspace", str(given.state)]
-    if not (given.state / "runs" / f"{stage}-eager").exists():
+    """Train as one CUDA graph. If that ever raises, go on eagerly from its last checkpoint, under another name."""
+    command = ["fbcc", "train", "paper-cifar10", *SHARED, *RUNS[stage], *given.words, "--workspace", str(given.state)]
+    if not any(name.endswith(EAGER) for name in stages):
+        start_from([first_task], stage)
         status = attempt(stage, [*command, GRAPH, f"name={stage}"])
-        if status in (0, None, BAD_INPUT):
+        if status != FAILED:
             return status
-    return attempt(stage, [*command, f"name={stage}-eager"])
+    start_from(checkpoints.list_files(get_checkpoints(stage)) or [first_task], stage + EAGER)
+    return attempt(stage + EAGER, [*command, f"name={stage}{EAGER}"])
 
 
 def run(stage: str) -> int | None:
@@ -88,10 +120,17 @@ def run(stage: str) -> int | None:
     return attempt(stage, ["pytest", "-q", "-m", "gpu", str(ROOT / "tests/training")])
 
 
-def trained(stage: str) -> str:
-    """From its last checkpoint, so that a run which was cut short has figures too."""
-    name = stages[stage]["command"].rpartition("name=")[2]
-    history = checkpoints.read_history(given.state / "runs" / name / "checkpoints")
+def get_status(stage: str) -> int | None:
+    return stages.get(stage + EAGER, stages.get(stage, {})).get("status")
+
+
+def get_last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2]
+
+
+def describe_training(run: str) -> str:
+    """Describe a run from its last checkpoint, so that one which was cut short has figures too."""
+    history = checkpoints.read_history(get_checkpoints(run))
     if not history:
         return "no checkpoint yet"
     epochs = [event for event in history if isinstance(event, EpochDone)]
@@ -101,21 +140,18 @@ def trained(stage: str) -> str:
     if not (tasks := [event for event in history if isinstance(event, TaskDone)]):
         return progress
     metrics = results.flatten_metrics(summarise(tasks))
-    shown = (
-        f"{name} {100 * metrics[name]:.2f}"
-        for name in ("known/acc", "known/forgetting", "global/acc")
-        if name in metrics
-    )
-    return f"after task {len(tasks)}: {', '.join(shown)}; one seed; {progress}"
+    names = [name for name in ("known/acc", "known/forgetting", "global/acc") if name in metrics]
+    shown = ", ".join(f"{name} {100 * metrics[name]:.2f}" for name in names)
+    return f"after task {len(tasks)}: {shown}; one seed; {progress}"
 
 
-def figure(stage: str) -> str:
-    status, output = stages[stage]["status"], stages[stage]["output"]
-    ending = "CUT SHORT: " if status is None else "FAILED: " if status else ""
-    if stage in RUNS:
-        return ending + trained(stage)
+def describe(stage: str) -> str:
+    status, output, error = (stages[stage][key] for key in ("status", "output", "error"))
+    ending = "CUT SHORT: " if status is None else f"FAILED with {status} ({error}): " if status else ""
+    if stage.removesuffix(EAGER) in RUNS:
+        return ending + describe_training(stage)
     if ending or stage == "tests":
-        return ending + (output.strip().splitlines() or ["see above"])[-1]
+        return ending + get_last_line(output)
     result = json.loads(output)
     step = f"{1000 * result['fbcc']['seconds_a_step']:.1f} ms a step, {result['speedup']:.1f}x the plain one"
     return f"{step}; {result['device']}, {result['precision']}, torch {result['torch']}"
@@ -126,12 +162,12 @@ for folder in (given.out, given.state):
 wanted = [stage for stage in (*RUNS, "tests", *BENCHES) if stage not in given.skip]
 try:
     for stage in wanted:
-        if stages.get(stage, {}).get("status") != 0 and run(stage) is None:
+        if get_status(stage) != 0 and run(stage) is None:
             break
 finally:
-    rows = [f"| {stage} | {figure(stage)} | `{stages[stage]['command']}` |" for stage in stages]
+    rows = [f"| {stage} | {describe(stage)} | `{stages[stage]['command']}` |" for stage in stages]
     table = "\n".join(["| Stage | Result | Command |", "|---|---|---|", *rows, ""])
     (given.out / "figures.md").write_text(table)
     print(table)
-statuses = [stages.get(stage, {}).get("status") for stage in wanted]
+statuses = list(map(get_status, wanted))
 sys.exit(UNFINISHED if None in statuses else any(statuses))

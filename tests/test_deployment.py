@@ -6,6 +6,7 @@ from importlib.metadata import version
 import sqlalchemy
 import yaml
 from packaging.requirements import Requirement
+from ray._private.ray_constants import DASHBOARD_CLIENT_MAX_SIZE
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 from fbcc.config.keys import nest
@@ -44,19 +45,23 @@ def test_the_clusters_pins_are_the_tested_ones():
 
 def scale_of(command):
     """Return the checked `scale` settings of a command in the manual."""
-    return ScaleSettings(**nest(parse_overrides(command.split()[2:]))["scale"])
+    return ScaleSettings(**nest(parse_overrides(command.split()[2:])).get("scale", {}))
 
 
-def test_the_manuals_jobs_fit_the_workers_of_cluster_yaml():
+def test_each_run_of_the_manuals_jobs_fills_one_machine_and_all_fit_the_quota_that_it_asks_for():
+    """Ray's autoscaler prefers a node that it can fill, so two workers would get two machines with one GPU each."""
     commands = re.findall(r"python -m fbcc (.+)", MANUAL.partition("## Kubernetes")[0])
-    assert [command.split()[0] for command in commands] == ["doctor", "train", "tune"]
-    worker = CLUSTER["available_node_types"]["one_gpu"]
-    count = min(worker["max_workers"], CLUSTER["max_workers"])
-    nodes = [Nodes(worker["resources"]["CPU"], worker["resources"]["GPU"], count)]
+    assert {command.split()[0] for command in commands} == {"doctor", "train", "tune"}
+    quota = int(re.search(r"at least (\d+) vCPUs", MANUAL)[1])
+    by_gpus = {node["resources"].get("GPU"): node for node in CLUSTER["available_node_types"].values()}
     for scale in map(scale_of, commands):
-        placement = resolve_scale(scale, nodes)
-        assert placement.gpus == 1
-        assert 1 < placement.workers * (scale.parallel or 1) <= placement.count_workers(nodes)
+        node, machines = by_gpus[scale.workers], scale.parallel or 1
+        assert machines <= min(node["max_workers"], CLUSTER["max_workers"])
+        assert machines * node["resources"]["CPU"] <= quota
+
+
+def test_the_manual_gives_rays_limit_on_an_upload():
+    assert f"at most {DASHBOARD_CLIENT_MAX_SIZE // 2**20} MiB" in " ".join(MANUAL.split())
 
 
 def test_the_manuals_ray_job_has_the_tested_ray_and_its_search_fills_its_pods():

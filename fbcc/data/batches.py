@@ -131,7 +131,7 @@ class TaskInputs(ABC):
         self.labels = NO_LABELS.to(device) if labels is None else torch.tensor(labels, device=device)
         self.replayed = KeptImages().to(device)
         self.seed_key = (seed, task)
-        self.chunk_size = choose_chunk_size(inputs.shape[1:])
+        self.chunk_size = choose_chunk_size(inputs.shape[1:], device)
         self.device_copy = torch.tensor(inputs, device=device) if fits_on_device(device, inputs.nbytes) else None
 
     @classmethod

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 
 from fbcc.basics.errors import BadInput
@@ -15,7 +16,7 @@ from fbcc.data import embeddings
 from fbcc.data.files import is_data_file, read_data_file
 from fbcc.data.images import reading, s3
 from fbcc.data.images.finding import find_images
-from fbcc.data.inputs import InputShape, RowShape, choose_chunk_size
+from fbcc.data.inputs import CPU, InputShape, RowShape, choose_chunk_size
 
 Images = str | os.PathLike[str] | Image.Image | np.ndarray | Iterable[Any]
 CHANNEL_COUNTS = (1, 3, 4)
@@ -67,13 +68,15 @@ def read_entry(entry: Any, shape: InputShape) -> np.ndarray:
     return reading.read_image(entry, shape)
 
 
-def read_batches(entries: Any, shape: InputShape, *, skip_damaged: bool) -> Iterator[tuple[list[int], np.ndarray]]:
-    """Yield the readable entries' indices and inputs, a few at a time."""
+def read_batches(
+    entries: Any, shape: InputShape, device: torch.device = CPU, *, skip_damaged: bool
+) -> Iterator[tuple[list[int], np.ndarray]]:
+    """Yield the readable entries' indices and inputs, as many at a time as suit the device."""
     if isinstance(shape, RowShape):
         indexed_inputs = embeddings.iter_rows(entries, shape, skip_damaged=skip_damaged)
     else:
         indexed_inputs = reading.iter_images(entries, shape, skip_damaged=skip_damaged)
-    while batch := dict(itertools.islice(indexed_inputs, choose_chunk_size(shape.dimensions))):
+    while batch := dict(itertools.islice(indexed_inputs, choose_chunk_size(shape.dimensions, device))):
         yield list(batch), np.stack(list(batch.values()))
 
 

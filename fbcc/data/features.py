@@ -53,7 +53,7 @@ class FeatureTable:
             known = self._view_positions[recipe, number]
             if missing := _find_missing(viewed, reader, known):
                 log.info("Embedding a view of %s", format_count(len(missing), "image"))
-                batches = mapper(ViewEmbedder(backbone, recipe, [number]), stack_batches(list(missing.values())))
+                batches = mapper(ViewEmbedder(backbone, recipe, [number]), list(missing.values()))
                 positions = self.views.append(np.concatenate(list(batches)))
                 known.update(zip(missing, positions.tolist(), strict=True))
 

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from fbcc.data.images.shape import Shape
 
+CPU = torch.device("cpu")
 PIXELS_PER_CHUNK = 64 * 32 * 32
 GPU_FACTOR = 8
 """How many times larger a chunk is on a GPU, which a chunk that suits a CPU's cache would leave idle."""
@@ -45,19 +46,20 @@ def scale_inputs(stored: Tensor) -> Tensor:
     return stored / 255 if stored.dtype == torch.uint8 else stored
 
 
-def choose_chunk_size(dimensions: Sequence[int]) -> int:
-    """Return how many inputs of these dimensions go through a network at once outside training."""
+def choose_chunk_size(dimensions: Sequence[int], device: torch.device = CPU) -> int:
+    """Return how many inputs of these dimensions go through a network on that device at once, outside training."""
     cpu_size = min(128, max(16, PIXELS_PER_CHUNK // math.prod(dimensions[1:])))
-    return cpu_size * GPU_FACTOR if torch.cuda.is_available() else cpu_size
+    return cpu_size * GPU_FACTOR if device.type == "cuda" else cpu_size
 
 
 def iter_chunks(inputs: np.ndarray, device: torch.device) -> Iterator[Tensor]:
     """Yield every input once, in order and scaled, in chunks of bounded size."""
-    size = choose_chunk_size(inputs.shape[1:])
+    size = choose_chunk_size(inputs.shape[1:], device)
     for start in range(0, len(inputs), size):
         yield scale_inputs(torch.tensor(inputs[start : start + size], device=device))
 
 
 def apply_in_chunks(network: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
     """Return a network's outputs for inputs that are already on its device, stored or scaled."""
-    return torch.cat([network(scale_inputs(chunk)) for chunk in inputs.split(choose_chunk_size(inputs.shape[1:]))])
+    chunks = inputs.split(choose_chunk_size(inputs.shape[1:], inputs.device))
+    return torch.cat([network(scale_inputs(chunk)) for chunk in chunks])

@@ -71,12 +71,12 @@ class Runner:
     def embed(self, configs: Iterable[Config]) -> None:
         """Embed the images that these runs lack, on all the machines. No run may be under way."""
 
-        def map_on_all_machines(function: BatchFunction, batches: Iterable[np.ndarray]) -> Iterable[np.ndarray]:
+        def map_on_all_machines(function: BatchFunction, images: Sequence[np.ndarray]) -> Iterable[np.ndarray]:
             pool = self.embedding
             if not pool.one_machine:
                 self.executor.release()  # Its idle processes hold the cores.
                 pool = pool._replace(workers=count_runs_at_once(pool) * pool.workers, min_workers=1)
-            return make_mapper(pool)(function, batches)
+            return make_mapper(pool)(function, images)
 
         for config in configs:
             self.streams.embed(config, map_on_all_machines)

@@ -81,7 +81,7 @@ def _measure_run(config: Config, stream: Stream, training: torch.device, embeddi
 
 
 def _time_one_image(backbone: Backbone, stream: Stream, device: torch.device) -> float:
-    batch = stream.tasks[0].inputs[: choose_chunk_size(stream.shape.dimensions)]
+    batch = stream.tasks[0].inputs[: choose_chunk_size(stream.shape.dimensions, device)]
     backbone.features(batch, device)
     started = time.perf_counter()
     backbone.features(batch, device)

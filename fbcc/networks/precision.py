@@ -4,10 +4,14 @@ import torch
 
 
 def configure_device(device: torch.device) -> None:
-    """Make float32 mean float32 on a GPU, and let it time its kernels once, since a step's shapes never change."""
+    """Make float32 mean float32 on a GPU."""
     if device.type == "cuda":
         torch.backends.cudnn.allow_tf32 = False
-        torch.backends.cudnn.benchmark = True
+
+
+def time_kernels(*, enabled: bool) -> None:
+    """Let a GPU time its kernels for each new shape. That pays only in training, whose shapes never change."""
+    torch.backends.cudnn.benchmark = enabled
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

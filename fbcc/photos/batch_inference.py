@@ -27,7 +27,7 @@ def map_entries(
 
             yield from map_files(function, entries, shape, placement, skip_damaged=skip_damaged)
             return
-        for indices, batch in read_batches(entries, shape, skip_damaged=skip_damaged):
+        for indices, batch in read_batches(entries, shape, placement.device, skip_damaged=skip_damaged):
             yield indices, function(batch, placement.device)
 
 

@@ -130,7 +130,7 @@ class ContinualClusterer(ClusterMixin, TransformerMixin, BaseEstimator):
         """Return the teacher's features. Unless the teacher is frozen, they change with each task."""
         model = self._model
         features = []
-        for _, batch in read_batches(list_entries(X), model.shape, skip_damaged=False):
+        for _, batch in read_batches(list_entries(X), model.shape, model.device, skip_damaged=False):
             for chunk in iter_chunks(model.prepare_inputs(batch), model.device):
                 features.append(model.embed(chunk).cpu())
         return torch.cat(features).numpy()

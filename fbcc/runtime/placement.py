@@ -80,10 +80,10 @@ class Placement(NamedTuple):
         """Return how many such workers fit. A worker cannot span two machines."""
         room = 0
         for size in machines:
-            on_one = size.cpus / self.cpus
-            if self.gpus:
-                on_one = min(on_one, size.gpus / self.gpus)
-            room += int(on_one + 1e-9) * size.number  # A share of a GPU may divide it only to within rounding.
+            on_one = int(size.cpus // self.cpus)
+            if self.gpus:  # Nor can its share of a GPU span two cards. It may divide one only to within rounding.
+                on_one = min(on_one, int(size.gpus) * int(1 / self.gpus + 1e-9))
+            room += on_one * size.number
         return room
 
     def count_runs(self, machines: Sequence[Nodes]) -> int:

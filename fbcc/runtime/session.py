@@ -92,7 +92,8 @@ def _place_on_cluster(scale: ScaleSettings, shared: Path | None, *, alone: bool)
         nodes.require_shared(shared)
     if room < placement.fewest:
         log.info(
-            "Waiting for nodes: this needs %s, and the cluster now has room for %d. Stop this if none can join",
+            "Waiting for nodes: this needs %s, and the cluster now has room for %d. "
+            "If none comes, `ray status` says why, such as a quota of the cloud account",
             placement,
             room,
         )

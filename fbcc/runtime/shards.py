@@ -4,7 +4,7 @@ import errno
 import json
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import ray.data
 import torch
 
 from fbcc.basics.errors import RunFailed, describe_out_of_memory
-from fbcc.data.embedder import BatchFunction
+from fbcc.data.embedder import BatchFunction, stack_batches
 from fbcc.data.images import archives, s3
 from fbcc.data.images.decoding import decode_all
 from fbcc.data.images.reading_report import ReadingReport
@@ -51,15 +51,15 @@ class ShardWorker:
         except RunFailed as error:  # Ray would bury it in a traceback.
             return {"rows": b"", "count": 0, "outcomes": "[]", "failure": str(error)}
         images = [image.pixels for image in decoded if image.pixels is not None]
-        length = choose_chunk_size(self.shape.dimensions)
-        batches = (np.stack(images[start : start + length]) for start in range(0, len(images), length))
+        batches = stack_batches(images, self.device) if images else ()
         rows = b"".join(self.function(batch, self.device).tobytes() for batch in batches)
         outcomes = [(image.pixels is not None, image.remarks) for image in decoded]
         return {"rows": rows, "count": len(images), "outcomes": json.dumps(outcomes), "failure": ""}
 
 
-def map_batches(function: BatchFunction, batches: Iterable[np.ndarray], placement: Placement) -> Iterator[np.ndarray]:
-    """Yield the function's rows for each batch of pixels, in order."""
+def map_batches(function: BatchFunction, images: Sequence[np.ndarray], placement: Placement) -> Iterator[np.ndarray]:
+    """Yield the function's rows for the images, in order, a batch at a time."""
+    batches = stack_batches(images, placement.device)
     shards = [{"pixels": batch.tobytes(), "shape": list(batch.shape)} for batch in batches]
     return map(_decode_rows, _map_shards(function, shards, placement, None))
 
@@ -69,7 +69,7 @@ def map_files(
 ) -> Iterator[tuple[list[int], np.ndarray]]:
     """Yield the readable files' indices and rows, in order. Each worker reads its own files."""
     # A shard holds whole batches, so that each is the one that a single process would make.
-    batch_size = choose_chunk_size(shape.dimensions)
+    batch_size = choose_chunk_size(shape.dimensions, placement.device)
     length = batch_size * max(1, min(MAX_SHARD_FILES, len(files) // (8 * placement.workers)) // batch_size)
     starts = range(0, len(files), length)
     # As JSON, because a path need not be UTF-8, and Arrow's text must.

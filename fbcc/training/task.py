@@ -15,7 +15,7 @@ from fbcc.data.stream import Task
 from fbcc.methods.base import Method
 from fbcc.methods.phases import Phase
 from fbcc.model.model import Model
-from fbcc.networks import batch_norm
+from fbcc.networks import batch_norm, precision
 from fbcc.networks.shortcuts import take_shortcuts
 from fbcc.training import speed
 from fbcc.training.events import EpochDone
@@ -85,6 +85,7 @@ class TaskTrainer:
             name: PhaseLearner(phase, device, settings.train.uses_bfloat16(device))
             for name, phase in method.phases().items()
         }
+        precision.time_kernels(enabled=bool(self.learners))
         self.epochs = settings.train.epochs_in(model.task) if self.learners else 0
         # No bound method, whose cycle would keep a finished task's memory and CUDA graph until a collection.
         self.step: speed.Step = partial(_take_step, method, self.learners)
@@ -137,6 +138,7 @@ class TaskTrainer:
     @torch.no_grad()
     def finish(self) -> None:
         """End the task, with the same method and batch statistics on every worker. Only the first needs the parts."""
+        precision.time_kernels(enabled=False)
         if collectives.rank() == 0:
             self.model.finish_task(self.inputs, self.task.recurrence, self.task.classes)
         self.model.end_task().eval()

@@ -51,6 +51,12 @@ def test_what_can_never_fit_on_this_machine_is_refused_before_ray_starts(too_muc
     assert place(ScaleSettings(workers=9, min_workers=2)).fewest == 2
 
 
+@pytest.mark.parametrize(("share", "runs"), [(0.3, 12), (0.4, 8), (0.6, 4), (0.2, 20), (1 / 3, 12)])
+def test_a_share_of_a_gpu_comes_from_one_card(share, runs):
+    machines = [Nodes(48, 4)]
+    assert resolve_scale(ScaleSettings(gpu=share), machines).count_runs(machines) == runs
+
+
 def test_workers_of_one_run_cannot_share_a_gpu():
     with pytest.raises(BadInput, match="NCCL refuses"):
         resolve_scale(ScaleSettings(workers=2, gpu=0.5), [Nodes(8, 1)])
