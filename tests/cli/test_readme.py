@@ -243,7 +243,7 @@ def test_the_worked_example_of_research(typed, cli, tmp_path, weights_file):
 
     brief = ["scale.gpu=false", "scale.workers=0", "tracking.enabled=false", *small_teacher(weights_file)]
     brief += ["data.size=24", "teacher.input_size=32"]
-    train, tune, why, with_a_metric, again, _ = commands_in("docs/experiments.md")
+    train, tune, why, with_a_metric, again = commands_in("docs/experiments.md")[:5]
     assert "after task 2" in typed(train, *brief)
     tex = file_named("Report", typed(tune, *brief)).with_name("report.tex").read_text()
     runs = fbcc.results(cli.workspace).query("group == 'table'")

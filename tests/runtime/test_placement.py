@@ -106,6 +106,8 @@ def test_only_a_cluster_is_asked_for_more_runs_than_it_holds(cluster, parallel, 
 def test_with_one_gpu_it_embeds_and_runs_on_rows_fill_the_cores(cluster, tmp_path, words, at_once):
     cluster += [GPU_NODE]
     study, streams = {"variants": {"base": {}}}, Streams(Workspace(tmp_path))
-    study = studies.load(study, parse_overrides([*TINY, "scale.gpu=auto", "tracking.enabled=false", *words]), streams)
+    (study,) = studies.load(
+        study, parse_overrides([*TINY, "scale.gpu=auto", "tracking.enabled=false", *words]), streams
+    )
     with Experiment("study", study, streams).acquire(study.base.scale, [study.base]) as machines:
         assert machines.executor.count_slots() == at_once and machines.embedding.gpus
