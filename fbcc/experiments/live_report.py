@@ -7,13 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from fbcc import storage
-from fbcc.basics.errors import BadInput
 from fbcc.reports.document import PAGE_FILE, Document, Table, render_page
 from fbcc.runs.workspace import status, status_text
 
 EARLIER_PAGE_FILE = "earlier-report.html"
 """The page of finished work that has begun to grow. It stays until the work has finished again."""
-SECONDS_BETWEEN_WRITES = 4
+MIN_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 4, 60
 MAX_SHARE_OF_TIME = 0.03
 
 Details = Callable[[Document], Document]
@@ -41,14 +40,14 @@ class LiveReport:
         self._write(state="failed" if reason else "stopped", reason=reason)
 
     def _keep_writing(self) -> None:
-        busy_seconds = 0.0
-        while not self._stopping.wait(max(SECONDS_BETWEEN_WRITES, busy_seconds / MAX_SHARE_OF_TIME)):
+        pause = 0.0
+        while not self._stopping.wait(min(max(pause, MIN_PAUSE_SECONDS), MAX_PAUSE_SECONDS)):
             began = time.thread_time()
             self._write()
-            busy_seconds = time.thread_time() - began
+            pause = (time.thread_time() - began) / MAX_SHARE_OF_TIME
 
     def _write(self, **ending: str | None) -> None:
-        with suppress(OSError, BadInput):  # The work matters more than its page.
+        with suppress(Exception):  # Whatever the storage does, the work matters more than its page.
             work = status.read_status(self.folder) | ending
             document = self.add_details(_build_document(work))
             earlier = {EARLIER_PAGE_FILE: b""} if (self.folder / EARLIER_PAGE_FILE).exists() else {}

@@ -208,7 +208,8 @@ def read_spec(
         spec = replace(spec, **{name: getattr(study, name) for name in inherited})
         # Each of a study's searches has its own MLflow experiment and its own champion.
         ending = file.name.removeprefix(study.name)
-        spec = replace(spec, experiment=study.experiment + ending, model_name=study.model_name + ending)
+        experiment = study.experiment + ending if base.tracking.experiment else f"{file.name} on {data_title}"
+        spec = replace(spec, experiment=experiment, model_name=study.model_name + ending)
     return settings, spec
 
 

@@ -55,7 +55,7 @@ def rows_of(file):
 
 
 def test_every_command_in_the_readme_has_a_test():
-    tested_here = {"train", "tune", "best", "ablate", "status", "ui", "bench", "learn", "predict"}
+    tested_here = {"train", "tune", "best", "ablate", "status", "ui", "learn", "predict"}
     assert {line.split()[1] for line in commands_in("README.md")} == tested_here
 
 
@@ -71,28 +71,28 @@ def test_fbcc_is_a_command_on_the_path(cli):
 
 
 def test_train_prints_the_accuracy_matrix_of_the_run_that_it_stores(typed, cli):
-    (line,) = commands_in("README.md", "train")
+    line, _ = commands_in("docs/training.md", "train")
     printed = typed(line, *TWO_TASKS)
     (run,) = fbcc.results(cli.workspace).to_dict("records")
     last_row = re.search(r"^after task 2 +(\S+) +(\S+)$", printed, re.MULTILINE).groups()
     assert sum(map(float, last_row)) / 2 == pytest.approx(100 * run["known/acc"], abs=0.1)
-    assert run["method.students"] == 2
+    inspect, status = map(typed, commands_in("docs/training.md", "inspect", "status"))
+    assert f"it scores {100 * run['global/acc']:.1f}% global" in inspect and "first  run" in status
     assert fbcc.ContinualClusterer.load(file_named("Model", printed)).clusters_per_task_ == [2, 2]
 
 
 def test_tune_registers_a_winner_that_best_gives_as_a_file_for_train(typed, cli, tmp_path, weights_file):
     for kind in range(6):
-        write_pictures(tmp_path / "photos" / f"kind-{kind}", [kind], count=20)
-    tune, best = commands_in("README.md", "tune", "best")
-    printed = typed(
-        tune, *small_teacher(weights_file), "data.tasks=3", "train.epochs=1", "select.seeds=1", *SHORT_SEARCH
-    )
+        write_pictures(tmp_path / "letters" / f"kind-{kind}", [kind], count=20)
+    tune, best, train = commands_in("README.md", "tune", "best", "train")
+    smaller = ["data.size=24", "teacher.input_size=32", "data.tasks=3", "train.epochs=1", "select.seeds=1"]
+    printed = typed(tune, *small_teacher(weights_file), *smaller, *SHORT_SEARCH)
     assert printed.startswith("2 trials: ") and file_named("Report", printed).is_file()
     champion = cli.mlflow.get_run(cli.mlflow.get_model_version_by_alias("features", "champion").run_id)
 
     winner = int(re.search(r"Selected trial (\d+)", printed)[1])
     assert typed(best).startswith(f"# trial-{winner:03d} ")
-    config = cli.json("train", tmp_path / "best.yaml", "scale.workers=0", "tracking.enabled=false")["config"]
+    config = json.loads(typed(train, "scale.workers=0", "tracking.enabled=false", "--json"))["config"]
     assert config["data"]["tasks"] == 3
     assert config["method"] == yaml.safe_load(file_named("Config", printed).read_text())["method"]
     assert config["augment"]["neighbours"] == int(champion.data.params["augment.neighbours"])
@@ -122,7 +122,7 @@ def test_make_demo_ends_in_a_verdict(typed):
     ids=["components", "clustering-methods"],
 )
 def test_a_study_trains_and_reports_each_of_its_variants(typed, cli, study, variants):
-    (line,) = [line for line in commands_in("README.md", "ablate") if study in line.split()]
+    line = re.search(rf"`(fbcc ablate {study})`", (ROOT / "README.md").read_text())[1]
     printed = typed(line, *TWO_TASKS, "data.per_class=10", "seeds=1", "tracking.enabled=false")
     runs = fbcc.results(cli.workspace)
     assert set(runs.state) == {"complete"} and variants <= set(runs.variant)
@@ -153,9 +153,8 @@ def test_a_study_of_two_factors_is_forecast_run_watched_and_shown(typed, cli):
 
 @pytest.mark.slow
 def test_bench_times_both_sides_and_each_part_of_a_step(typed, cli):
-    (line,) = commands_in("README.md", "bench")
     small = ["teacher.arch=small", "method.student=small", "train.batch_size=8", "scale.cpus=1"]
-    printed = typed(line, *small, "--rounds=1", "--seconds=0.1")
+    printed = typed("fbcc bench", *small, "--rounds=1", "--seconds=0.1")
     _, sides, parts, summary = printed.split("\n\n")
 
     milliseconds = {}

@@ -48,7 +48,7 @@ class Rig:
         file = self.home / "runtime_env.yaml"
         file.write_text(yaml.safe_dump(environment))
         command = [BIN / "ray", "job", "submit", "--address", self.dashboard, "--no-wait", "--submission-id", job]
-        documented = re.search(r"^ray job submit (.*) doctor$", (ROOT / "README.md").read_text(), re.MULTILINE)[1]
+        documented = re.search(r"^ray job submit (.* -m fbcc) ", (ROOT / "README.md").read_text(), re.MULTILINE)[1]
         command += [*(file if word == file.name else word for word in documented.split()), *words]
         done = subprocess.run(command, cwd=self.checkout, capture_output=True, text=True, timeout=600)
         assert done.returncode == 0, done.stdout + done.stderr

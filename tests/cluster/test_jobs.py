@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -165,6 +166,12 @@ def test_a_search_and_a_study_are_stopped_and_resume(rig, tmp_path):
     bare = {name: value for name, value in rig.cli.env.items() if name.startswith(kept)} | {"HOME": str(tmp_path)}
     assert subprocess.check_output([sys.executable, "-c", load], env=bare, cwd=tmp_path, text=True).strip() == "3"
 
+    assert rig.cli.json("inspect", "search")["clusters"]
+    assert "registered model digits needs" in rig.cli.run("rm", "search", "--yes", status=2).stderr
+    stored("studies/study/notes.txt").write_text("mine")
+    rig.cli.run("rm", "study", "--yes")
+    assert [file.name for file in folders["study"].rglob("*")] == ["notes.txt"] and not runs_of(rig, "study")
+
 
 def test_a_request_beyond_the_living_nodes_waits_and_says_for_what(rig):
     job = rig.submit("train", "digits", *TINY, "scale.workers=3", "tracking.enabled=false")
@@ -201,8 +208,9 @@ def test_a_search_of_a_users_variant_on_an_uploaded_table(rig):
     assert len(list(stored("searches/variant/inputs/data/pictures").iterdir())) == len(pictures)
 
 
-def test_a_job_keeps_nothing_in_its_working_directory(rig):
-    rig.finish(rig.submit("train", "digits", *TINY, *LOCAL, "name=kept", FBCC_WORKSPACE="here"))
+def test_a_job_keeps_nothing_in_its_working_directory_and_says_how_to_reach_its_work(rig):
+    log = rig.finish(rig.submit("train", "digits", *TINY, *LOCAL, "name=kept", FBCC_WORKSPACE="here"))
+    assert rig.cli.json(*re.search(r"  fbcc (status .*)", log)[1].split())["state"] == "complete"
     assert (rig.home / "here/runs/kept/model/model.json").exists()
 
 
