@@ -1,4 +1,4 @@
-"""What five rounds of 20 corrections add to held-out accuracy.
+"""How near confidence is to held-out accuracy, and what five rounds of 20 corrections add to that accuracy.
 
 Usage: python benchmarks/corrections.py FILE.npz SEED,SEED,...
 FILE is from benchmarks/embed.py, and each seed is another stream. A pretended user names clusters after the classes
@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from sklearn.metrics.cluster import contingency_matrix
+from sklearn.preprocessing import normalize
 
 import fbcc
 from fbcc.data.cutting import load_stream
@@ -24,9 +25,10 @@ STREAMS = {"recurring": {"data.recurring": 0.5, "data.skew": 4, "data.clusters":
 logging.basicConfig(level=logging.ERROR)
 file, seeds = sys.argv[1], sys.argv[2].split(",")
 embeddings, classes, is_test = (np.load(file)[key] for key in ("embeddings", "labels", "is_test"))
+embeddings = normalize(embeddings.astype(np.float32))
 
 
-def before_and_after(seed: str, settings: dict, workspace: str) -> tuple[float, float]:
+def measure(seed: str, settings: dict, workspace: str) -> tuple[float, float, float]:
     data = {"data.path": file, "data.holdout": "test", "data.class_order": "shuffled", "data.seed": seed}
     plain = {"seed": seed, "scale.workers": 0, "tracking.enabled": False, "scoring.spectral": False}
     result = fbcc.train("embeddings", data | plain | settings, workspace=workspace)
@@ -34,6 +36,7 @@ def before_and_after(seed: str, settings: dict, workspace: str) -> tuple[float, 
     seen = np.concatenate([task.inputs for task in tasks])
     truth, model = classes[(seen @ embeddings.T).argmax(axis=1)], fbcc.ContinualClusterer.load(result["model"])
     before, chosen = model.score(embeddings[is_test], classes[is_test]), model.predict(seen)
+    confidence = model.predict_proba(embeddings[is_test]).max(axis=1).mean()
 
     shared = contingency_matrix(chosen, truth)
     for row, column in zip(*linear_sum_assignment(shared, maximize=True), strict=True):
@@ -43,13 +46,14 @@ def before_and_after(seed: str, settings: dict, workspace: str) -> tuple[float, 
     for _ in range(5):
         is_wrong = np.array([model.names_[number] for number in model.predict(seen)]) != truth
         wrong = rng.permutation(np.flatnonzero(is_wrong))[:20]
-        model.correct(seen[wrong], truth[wrong])
-    return before, model.score(embeddings[is_test], classes[is_test])
+        if len(wrong):
+            model.correct(seen[wrong], truth[wrong])
+    return confidence, before, model.score(embeddings[is_test], classes[is_test])
 
 
 with tempfile.TemporaryDirectory() as scratch:
     for title, settings in STREAMS.items():
-        before, after = 100 * np.array([before_and_after(seed, settings, scratch) for seed in seeds]).T
-        found = {"before": before, "after": after, "gain": after - before}
+        confidence, before, after = 100 * np.array([measure(seed, settings, scratch) for seed in seeds]).T
+        found = {"confidence": confidence, "before": before, "after": after, "gain": after - before}
         estimates = {name: estimate_mean(list(map(Score, values))) for name, values in found.items()}
         print(title, *(f"{name} {mean:.1f} ± {margin:.1f}" for name, (mean, margin, _) in estimates.items()))

@@ -6,8 +6,8 @@ teacher.input_size: 112
 seeds: 8
 metrics: [global/acc]
 reference: frozen
-trials: 12
-tuning: {select: {top: 2, seeds: 3, rounds: 1, floor: false}}
+trials: 10
+tuning: {select: {top: 1, seeds: 3, rounds: 1, floor: false}}
 variants:
   frozen: {method.name: frozen}
   frozen-tuned: {search: views}

@@ -51,6 +51,8 @@ def _format_figure(plot: Plot) -> str:
 
 def _split_for_print(table: Table) -> Iterator[Table]:
     """Move the columns that a page has no room for to further tables, which repeat the rows' names."""
+    if table.groups:  # Three data sets then fit on a page, with their rank.
+        table = table._replace(rows=[[cell.replace(" ± ", "±") for cell in row] for row in table.rows])
     columns = [column for column, name in enumerate(table.rows[0]) if column and name not in SCREEN_ONLY_COLUMNS]
     units = groupby(columns, lambda column: table.groups[column] if any(table.groups) else column)
     pieces, limit = [[0]], SMALL_TYPE_WIDTH if table.groups else PAGE_WIDTH

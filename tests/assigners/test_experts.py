@@ -36,8 +36,8 @@ def test_a_small_tasks_expert_expects_new_images_to_lie_further_out_than_its_own
     expert = Expert(trunk, 1)
     expert.fit(trunk, trunk(own), torch.zeros(60, dtype=torch.long))
     assert float(expert.density.distances(trunk(new)).mean()) == pytest.approx(48, rel=0.25)
-    assert (expert(new).remoteness > 1).float().mean() < 0.15
-    assert (expert(3 * new).remoteness > 1).all()
+    assert (expert(trunk(new)).remoteness > 1).float().mean() < 0.15
+    assert (expert(trunk(3 * new)).remoteness > 1).all()
 
 
 def test_a_bad_head_split_is_overruled():

@@ -121,6 +121,13 @@ def assert_repeats_answers(model, queries, recorded, *, trained_tolerance=0.1):
     assert_repeats_probabilities(model.predict_proba(queries), recorded["probabilities"], tolerance=tolerance)
 
 
+def assert_repeats_choices(model, queries, recorded):
+    """`assert_repeats_answers` for a change whose confidence release 0.5 computes in another way."""
+    assert model.classes_.tolist() == recorded["classes"]
+    assert_holds(model.info(), only(recorded["info"], "method", "tasks", "clusters"))
+    assert model.predict_proba(queries).argmax(axis=1).tolist() == np.argmax(recorded["probabilities"], 1).tolist()
+
+
 def assert_same_run(outcome, recorded, *, loss_tolerance=LOSS_TOLERANCE, accuracy_tolerance=ACCURACY_TOLERANCE):
     """Both are in the form that `outcome_of` gives."""
     counts = dict(outcome["parameters"])

@@ -14,6 +14,7 @@ from tests.compatibility.releases import (
     assert_exact_on_recording_machine,
     assert_holds,
     assert_repeats_answers,
+    assert_repeats_choices,
     assert_repeats_probabilities,
     assert_same_probabilities,
     fixture_folder,
@@ -159,16 +160,21 @@ def test_a_format_2_model_taken_back_to_an_earlier_correction_is_corrected_again
     model = ContinualClusterer.load(f"models/{name}")
 
     assert list(model.names_.values()) == [cluster["name"] for cluster in correction["info"]["clusters"]]
-    # Format 2 let a correction reach further, so its own probabilities no longer hold.
-    assert_repeats_answers(model, queries_for(name), CONTINUED[2, "correct again", name])
+    assert_repeats_choices(model, queries_for(name), CONTINUED[2, "correct again", name])
 
 
 @pytest.mark.parametrize(("version", "name"), [(3, "frozen"), (3, "embeddings"), (3, "carried")])
 def test_the_commands_that_made_a_curated_model_make_it_again(version, name, home, home_cli):
     shutil.rmtree(f"models/{name}")
+    is_recalibrated = False
     for step in steps_of(version, name)[0]:
         home_cli.run(*words_in(home, step["words"]))
         model = ContinualClusterer.load(f"models/{name}")
+        has_given_count = name != "carried" and "--clusters" in step["words"]
+        is_recalibrated |= has_given_count or step["words"][1] in ("correct", "apply")
+        if is_recalibrated:
+            assert_repeats_choices(model, queries_for(name), step)
+            continue
         # Rounding adds up over tasks. On a Xeon, format 3's own release is 0.3 from its record after the second.
         tolerance = 0.1 if model.info()["tasks"] == 1 else 0.5
         assert_repeats_answers(model, queries_for(name), step, trained_tolerance=tolerance)

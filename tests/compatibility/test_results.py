@@ -24,6 +24,8 @@ REPEATED = {
 EARLIER_RUNS = [(version, name) for version in (1, 2) for name in SEEDED_RUNS[version] if name not in REPEATED[version]]
 # Its untrained ResNet amplifies rounding most: a loss moved by 0.3%, and an accuracy by two images in 24.
 LOOSER = {"fine-tuned": {"loss_tolerance": 0.015, "accuracy_tolerance": 0.17}}
+UPGRADE_STEPS = {"temi": ["method.bottleneck=null", "method.hidden=128", "method.heads=16"]}
+"""The words that the changelog gives for comparing a new run with an old one."""
 
 
 def test_the_public_names():
@@ -53,7 +55,8 @@ def test_a_seeded_run_of_an_earlier_format_gives_the_scores_and_losses_that_it_g
 @pytest.mark.parametrize("name", SEEDED_RUNS[3])
 def test_a_seeded_run_of_format_3_gives_the_scores_and_losses_that_it_gave(name, unpacked, tmp_path):
     recorded = SEEDED_RUNS[3][name]
-    assert_repeats_run(train(recorded["preset"], recorded["words"], unpacked(3), tmp_path), recorded)
+    words = [*UPGRADE_STEPS.get(name, ()), *recorded["words"]]
+    assert_repeats_run(train(recorded["preset"], words, unpacked(3), tmp_path), recorded)
 
 
 @pytest.mark.skipif(not ON_RECORDING_MACHINE, reason="not format-3/machine.json, so all records get tolerances")

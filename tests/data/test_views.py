@@ -74,7 +74,7 @@ def test_each_view_is_its_training_images_and_is_embedded_once(tmp_path, weights
     assert sum(embedded) == 4 * 200
 
 
-@pytest.mark.slow
+@pytest.mark.cluster
 def test_ray_data_gives_the_views_that_this_process_does(tmp_path, weights_file, shared_ray):
     config = tiny(*as_words(frozen_teacher(weights_file)), "augment.views=1", "augment.rotate=20")
     here, _ = Streams(Workspace(tmp_path)).embed(config, map_here(CPU))
@@ -191,7 +191,7 @@ def test_a_whitened_model_of_rows_predicts_learns_on_is_corrected_and_exports(ru
     unseen, later = with_nuisance(range(8), seed=1), with_nuisance([6, 7], test=0)
     rows, kinds = unseen["embeddings"].astype(np.float32), unseen["labels"]
     with pytest.raises(BadInput, match="needs views"):
-        ContinualClusterer(2, settings={"augment.whiten": True}).fit(later["embeddings"])
+        ContinualClusterer(2, "embeddings", {"augment.whiten": True}).fit(later["embeddings"])
     model.partial_fit(later["embeddings"], n_clusters=2).undo()
     assert "trains on neighbours alone" in caplog.text
     np.savez(tmp_path / "later.npz", **later)

@@ -119,9 +119,11 @@ def test_the_ui_corrects_a_moved_workspace_and_otherwise_writes_nothing(moved):
         assert get("ajax-api/2.0/mlflow/runs/get", run_id=run_id).ok
     assert database_bytes(moved) == before
     assert link.endswith(f"viewStateShareKey={run_id}")
+    columns = ["metrics.`global/acc`", "params.`train.epochs`", "params.`method.student`"]
     assert json.loads(experiment.tags[f"mlflow.sharedViewState.{run_id}"]) == {
-        "searchFilter": f"tags.`mlflow.parentRunId` = '{run_id}' and tags.kind = 'trial'",
+        "searchFilter": f"tags.`mlflow.parentRunId` = '{run_id}' and tags.kind = 'trial' and tags.state = 'complete'",
         "orderByKey": "metrics.`global/acc`",
         "orderByAsc": False,
-        "selectedColumns": ["metrics.`global/acc`", "params.`train.epochs`", "params.`method.student`"],
+        "selectedColumns": columns,
+        "columnOrder": columns,
     }
