@@ -1,4 +1,4 @@
-"""How near confidence is to held-out accuracy, and what five rounds of 20 corrections add to that accuracy.
+"""How near confidence is to held-out accuracy, and what five rounds of 20 corrections add to accuracy.
 
 Usage: python benchmarks/corrections.py FILE.npz SEED,SEED,...
 FILE is from benchmarks/embed.py, and each seed is another stream. A pretended user names clusters after the classes
@@ -28,7 +28,7 @@ embeddings, classes, is_test = (np.load(file)[key] for key in ("embeddings", "la
 embeddings = normalize(embeddings.astype(np.float32))
 
 
-def measure(seed: str, settings: dict, workspace: str) -> tuple[float, float, float]:
+def measure(seed: str, settings: dict, workspace: str) -> tuple[float, ...]:
     data = {"data.path": file, "data.holdout": "test", "data.class_order": "shuffled", "data.seed": seed}
     plain = {"seed": seed, "scale.workers": 0, "tracking.enabled": False, "scoring.spectral": False}
     result = fbcc.train("embeddings", data | plain | settings, workspace=workspace)
@@ -36,6 +36,7 @@ def measure(seed: str, settings: dict, workspace: str) -> tuple[float, float, fl
     seen = np.concatenate([task.inputs for task in tasks])
     truth, model = classes[(seen @ embeddings.T).argmax(axis=1)], fbcc.ContinualClusterer.load(result["model"])
     before, chosen = model.score(embeddings[is_test], classes[is_test]), model.predict(seen)
+    learned_before = model.score(seen, truth)
     confidence = model.predict_proba(embeddings[is_test]).max(axis=1).mean()
 
     shared = contingency_matrix(chosen, truth)
@@ -48,12 +49,13 @@ def measure(seed: str, settings: dict, workspace: str) -> tuple[float, float, fl
         wrong = rng.permutation(np.flatnonzero(is_wrong))[:20]
         if len(wrong):
             model.correct(seen[wrong], truth[wrong])
-    return confidence, before, model.score(embeddings[is_test], classes[is_test])
+    after = model.score(embeddings[is_test], classes[is_test])
+    return confidence, before, after - before, model.score(seen, truth) - learned_before
 
 
 with tempfile.TemporaryDirectory() as scratch:
     for title, settings in STREAMS.items():
-        confidence, before, after = 100 * np.array([measure(seed, settings, scratch) for seed in seeds]).T
-        found = {"confidence": confidence, "before": before, "after": after, "gain": after - before}
+        measured = 100 * np.array([measure(seed, settings, scratch) for seed in seeds])
+        found = dict(zip(("confidence", "accuracy", "held-out gain", "learned gain"), measured.T, strict=True))
         estimates = {name: estimate_mean(list(map(Score, values))) for name, values in found.items()}
         print(title, *(f"{name} {mean:.1f} ± {margin:.1f}" for name, (mean, margin, _) in estimates.items()))

@@ -69,8 +69,11 @@ class _Fitter:
             self._add_group(rows, source, own, scores[rows].sum(dim=0))
 
         while misplaced := [row for row in self._find_misplaced() if len(self.assigner.examples[row].parts) == 1]:
+            scores, parts = self.assigner.score_examples(self.method), list(self.table.index_by_part)
             for row in misplaced:
-                source = sources[row]
+                # Another density may be higher there than the source's ever gets, so the part goes in the winner's.
+                winner = parts[int(scores[row, parts].argmax())]
+                source = self._choose_beside(winner, clustered, scores[row], default=sources[row])
                 places = self.assigner.locate(source)
                 self._add_part([row], source, [place_closely(d, get_examples(d)[[row]], at) for d, at in places])
 
@@ -80,13 +83,17 @@ class _Fitter:
         if source in own_parts:  # They only confirm what the model does. A part for them would take its neighbours'.
             self._add_part(rows, source, [Placement(density.means[at], 0) for density, at in places], is_empty=True)
             return
-        beside = [part for part in own_parts if self._get_densities(part) == self._get_densities(source)]
-        towards = max(beside, key=lambda part: float(scores[part]), default=source)
+        towards = self._choose_beside(source, own_parts, scores, default=source)
         placements = [
             place_group(density, get_examples(density)[rows], at, start, self.typical_distance(density))
             for (density, at), (_, start) in zip(places, self.assigner.locate(towards), strict=True)
         ]
         self._add_part(rows, source, placements)
+
+    def _choose_beside(self, part: int, candidates: list[int], scores: Tensor, *, default: int) -> int:
+        """Return the likeliest of the candidates that the densities of `part` describe."""
+        beside = [each for each in candidates if self._get_densities(each) == self._get_densities(part)]
+        return max(beside, key=lambda each: float(scores[each]), default=default)
 
     def _add_part(self, rows: list[int], source: int, placements: list[Placement], *, is_empty: bool = False) -> None:
         assigner, fitted_rows = self.assigner, [] if is_empty else rows

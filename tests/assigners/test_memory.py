@@ -191,6 +191,16 @@ def test_the_memory_is_capped_and_its_covariance_is_that_of_its_clusters(monkeyp
     torch.testing.assert_close(assigner.density.covariance(), expected, atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize("kinds", [4, 12])
+def test_confidence_is_near_the_accuracy_when_a_given_count_splits_or_joins_kinds(kinds):
+    random = np.random.default_rng(0)
+    labels = np.repeat(range(kinds), 480 // kinds)
+    rows = np.eye(32)[labels] + random.normal(0, 0.1, (len(labels), 32))
+    model = new_model().partial_fit(rows[::2], n_clusters=8)
+    confidence = model.predict_proba(rows[1::2]).max(axis=1).mean()
+    assert confidence == pytest.approx(model.score(rows[1::2], labels[1::2]), abs=0.1)
+
+
 def test_one_correction_stays_local():
     world = World(shared=1)
     model = new_model().fit(world.draw(each(40)))

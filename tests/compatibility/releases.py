@@ -121,11 +121,16 @@ def assert_repeats_answers(model, queries, recorded, *, trained_tolerance=0.1):
     assert_repeats_probabilities(model.predict_proba(queries), recorded["probabilities"], tolerance=tolerance)
 
 
-def assert_repeats_choices(model, queries, recorded):
-    """`assert_repeats_answers` for a change whose confidence release 0.5 computes in another way."""
+def assert_repeats_choices(model, queries, recorded, corrected):
+    """`assert_repeats_answers` where release 0.5 computes confidence, or the borders of corrections, in another way."""
     assert model.classes_.tolist() == recorded["classes"]
-    assert_holds(model.info(), only(recorded["info"], "method", "tasks", "clusters"))
-    assert model.predict_proba(queries).argmax(axis=1).tolist() == np.argmax(recorded["probabilities"], 1).tolist()
+    info, then = model.info(), recorded["info"]
+    assert_holds(info, only(then, "method", "tasks") | {"clusters": [only(each, "name") for each in then["clusters"]]})
+    assert sum(each["images"] for each in info["clusters"]) == sum(each["images"] for each in then["clusters"])
+    choices = model.predict(queries)
+    assert {query: model.names_[choices[query]] for query in corrected} == corrected
+    if not corrected:
+        assert choices.tolist() == model.classes_[np.argmax(recorded["probabilities"], axis=1)].tolist()
 
 
 def assert_same_run(outcome, recorded, *, loss_tolerance=LOSS_TOLERANCE, accuracy_tolerance=ACCURACY_TOLERANCE):

@@ -22,6 +22,7 @@ from tests.compatibility.releases import (
     only,
     words_in,
 )
+from tests.fixtures.make import CORRECTIONS
 from tests.fixtures.records import digits_for, learn_inverted
 
 MODELS = [
@@ -49,6 +50,17 @@ def standing(steps):
         else:
             kept.append(step)
     return kept
+
+
+def corrected_by(steps):
+    """The name that the steps gave to each query that they corrected."""
+    names = {}
+    for _, verb, *arguments in (step["words"] for step in standing(steps)):
+        if verb == "correct":
+            names |= CORRECTIONS[arguments[1].removesuffix(".csv").removesuffix("-rows")]
+        if verb == "split":  # It is always the shoes, and each goes to the piece that it is nearest to.
+            names = {query: name for query, name in names.items() if name != "shoes"}
+    return names
 
 
 def changes_in_force(info):
@@ -160,20 +172,19 @@ def test_a_format_2_model_taken_back_to_an_earlier_correction_is_corrected_again
     model = ContinualClusterer.load(f"models/{name}")
 
     assert list(model.names_.values()) == [cluster["name"] for cluster in correction["info"]["clusters"]]
-    assert_repeats_choices(model, queries_for(name), CONTINUED[2, "correct again", name])
+    assert_repeats_choices(model, queries_for(name), CONTINUED[2, "correct again", name], corrected_by([correction]))
 
 
 @pytest.mark.parametrize(("version", "name"), [(3, "frozen"), (3, "embeddings"), (3, "carried")])
 def test_the_commands_that_made_a_curated_model_make_it_again(version, name, home, home_cli):
     shutil.rmtree(f"models/{name}")
-    is_recalibrated = False
-    for step in steps_of(version, name)[0]:
+    steps = steps_of(version, name)[0]
+    for count, step in enumerate(steps, 1):
         home_cli.run(*words_in(home, step["words"]))
         model = ContinualClusterer.load(f"models/{name}")
-        has_given_count = name != "carried" and "--clusters" in step["words"]
-        is_recalibrated |= has_given_count or step["words"][1] in ("correct", "apply")
-        if is_recalibrated:
-            assert_repeats_choices(model, queries_for(name), step)
+        corrected = corrected_by(steps[:count])
+        if corrected or name != "carried":  # The others were given a count, which now lowers the confidence.
+            assert_repeats_choices(model, queries_for(name), step, corrected)
             continue
         # Rounding adds up over tasks. On a Xeon, format 3's own release is 0.3 from its record after the second.
         tolerance = 0.1 if model.info()["tasks"] == 1 else 0.5

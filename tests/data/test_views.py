@@ -124,7 +124,8 @@ def test_whitening_keeps_an_image_whose_views_do_not_differ(images):
 def test_no_head_collapses_on_rows_that_share_most_of_their_length(run, words):
     rows = points(range(6), count=60) + 3
     views = rows + np.random.default_rng(0).normal(0, 0.05, rows.shape) @ (np.eye(16) - 1 / 16)
-    result = run(*words, "data.centre=false", "train.epochs=30", embeddings=rows, views=views[None])
+    plain = ["data.centre=false", "augment.dropout=0"]  # Dropping one of such long coordinates would hide the kind.
+    result = run(*words, *plain, "train.epochs=30", embeddings=rows, views=views[None])
     assert result["scores"]["global"]["acc"] > 0.8
 
 
@@ -200,7 +201,7 @@ def test_a_whitened_model_of_rows_predicts_learns_on_is_corrected_and_exports(ru
 
     odd = with_nuisance([8], test=0)["embeddings"]
     model.correct(odd[:10], ["odd"] * 10).save(tmp_path / "model")
-    assert set(model.predict(odd[10:])) == {8}
+    assert {model.names_[number] for number in model.predict(odd[10:])} == {"odd"}
     cli.run("model", "export", tmp_path / "model", tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     clusters, *_ = session.run(None, {session.get_inputs()[0].name: rows})

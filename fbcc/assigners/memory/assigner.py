@@ -14,7 +14,7 @@ from fbcc.assigners.base import KnownCluster, Partition, embed_sample
 from fbcc.assigners.curation import Reassignment
 from fbcc.assigners.gaussians import SharedGaussians, normalise_rows
 from fbcc.assigners.memory import upkeep
-from fbcc.assigners.memory.candidates import neighbour_purity
+from fbcc.assigners.memory.candidates import agreement_with_regrouping, neighbour_purity
 from fbcc.assigners.memory.cells import NO_PART, Cells
 from fbcc.assigners.memory.duplicates import pool_duplicates
 from fbcc.assigners.memory.regrouping import CurrentClusters, Regrouping, add_clusters, regroup_cells, split_cluster
@@ -46,6 +46,7 @@ class MemoryPartition(Partition):
     task_cells: Cells
     """The task's images in their parts, with one cell for each image or set of near-duplicates."""
     regrouping: Regrouping
+    has_given_count: bool
 
 
 class StoredCells(nn.Module):
@@ -118,6 +119,7 @@ class Memory(SharedGaussians):
             old_cells=old_cells,
             task_cells=task_cells.with_parts(parts),
             regrouping=regrouping,
+            has_given_count=rule is None,
         )
 
     def fit(self, method: Method, inputs: TaskInputs, partition: Partition) -> None:
@@ -151,11 +153,16 @@ class Memory(SharedGaussians):
         return self.radii.new_tensor(cells.means), torch.tensor(cells.parts, device=self.radii.device)
 
     def _estimate_accuracy(self, keeps_cluster: Tensor, partition: Partition, indices: Tensor) -> float:
-        """Cap the estimate by the purity, because even with a given count a cluster may be half a class, or two."""
+        """Cap the estimate by how well the clusters hold together, because one may be half a class, or two."""
+        assert isinstance(partition, MemoryPartition)
         accuracy = super()._estimate_accuracy(keeps_cluster, partition, indices)
         cells = self.cells.read()
         cells = cells[cells.parts != NO_PART]
-        return min(accuracy, neighbour_purity(cells, indices.cpu().numpy()[cells.parts]))
+        labels = indices.cpu().numpy()[cells.parts]
+        cap = neighbour_purity(cells, labels)
+        if partition.has_given_count:  # The purity also allows for a wrong count, so alone it is 15 to 25 points low.
+            cap = max(cap, agreement_with_regrouping(cells, labels))
+        return min(accuracy, cap)
 
     def regroup(
         self, known: Sequence[KnownCluster], rule: JoiningRule, count: int | None, *, task: int, seed: int

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 import torch
 from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.optimize import linear_sum_assignment
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import squareform
 from scipy.special import rel_entr
@@ -85,6 +86,22 @@ def neighbour_purity(cells: Cells, labels: np.ndarray) -> float:
         return 1.0
     shares = neighbours_in_group / np.maximum(neighbours, 1e-6)
     return float(np.average(shares, weights=cells.weights * (neighbours > 0)))
+
+
+def agreement_with_regrouping(cells: Cells, labels: np.ndarray) -> float:
+    """Return the share of images that keep their group when all are grouped afresh, into as many groups.
+
+    Ward's tree and k-means each give an opinion. The lower one counts, since the groups may come from the other.
+    """
+    labels = renumber(labels)
+    count = labels.max() + 1
+    if not 1 < count < len(cells):
+        return 1.0
+    shares = []
+    for regrouped in (_WardTree(cells).cut(count), k_means(torch.from_numpy(cells.means), count, seed=0).numpy()):
+        shared = sum_by_label(labels, np.eye(count)[renumber(regrouped)], cells.weights)
+        shares.append(shared[linear_sum_assignment(shared, maximize=True)].sum() / shared.sum())
+    return float(min(shares))
 
 
 class _WardTree:
