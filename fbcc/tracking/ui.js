@@ -78,6 +78,8 @@
     if (answer.ok && page.trimEnd().endsWith("</html>")) frame.srcdoc = page; // MLflow may be writing it.
   }
 
+  // On a first visit MLflow opens its assistant, which takes the room that the verdict needs.
+  localStorage.setItem("mlflow.assistant.fab.autoOpenedOnFirstLoad_v1", "true");
   loadViewFirst();
   addEventListener("popstate", event => event.isTrusted && loadViewFirst());
   addEventListener("message", reloadReport);

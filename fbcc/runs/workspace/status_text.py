@@ -37,6 +37,8 @@ def summarise(work: Status) -> str:
     if work["state"] == "complete":
         has_ranking = work["best"] and not (work["kind"] == "search" and work["outcome"])
         text = _describe_best(work) if has_ranking else work["outcome"] or "complete"
+        if has_ranking and work["kind"] != "run":  # It may lead by chance, so it is not called the winner.
+            text = f"best mean: {text}"
     elif work["reason"]:
         text = f"failed: {work['reason']}"
     else:
