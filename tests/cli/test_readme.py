@@ -24,7 +24,8 @@ SHORT_SEARCH = ["trials=2", "select.top=1", "select.rounds=1", "scale.workers=0"
 
 def commands_in(page, *verbs):
     """The lines of `page` that call fbcc with one of `verbs`, or with any verb."""
-    lines = re.findall(r"^fbcc .*", (ROOT / page).read_text(), re.MULTILINE)
+    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+    lines = re.findall(r"^fbcc .*", "".join(blocks), re.MULTILINE)
     return [line for line in lines if not verbs or line.split()[1] in verbs]
 
 
@@ -71,7 +72,7 @@ def test_fbcc_is_a_command_on_the_path(cli):
 
 
 def test_train_prints_the_accuracy_matrix_of_the_run_that_it_stores(typed, cli):
-    line, _ = commands_in("docs/training.md", "train")
+    (line,) = commands_in("docs/training.md", "train")
     printed = typed(line, *TWO_TASKS)
     (run,) = fbcc.results(cli.workspace).to_dict("records")
     last_row = re.search(r"^after task 2 +(\S+) +(\S+)$", printed, re.MULTILINE).groups()
