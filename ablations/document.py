@@ -15,7 +15,7 @@ from .report import Outcome, Report
 from .winner import Explanation
 
 MAX_NAMED_VARIANTS = 6
-"""With more variants than this in a table of data sets, the outcome names only the best."""
+"""The most variants that the outcome compares in a study of several data sets. With more, it names only the best."""
 
 
 def build_document(

@@ -22,6 +22,6 @@ class StudySettings(ExperimentSettings):
     tuned_on: str | None = None
     """The one of the `datasets` on which the searches run. Its winners then meet on all. Default: each has its own."""
     search: Name | None = None
-    """For the study `winner`: the search whose winner it explains."""
+    """The search whose winner `fbcc ablate winner` explains."""
     searches: list[Name] = Field([])
     """Finished searches, whose winners become variants. Without a `base`, the study runs on the first one's data."""

@@ -32,11 +32,11 @@ class Variant:
     computation: str
     """A digest that is equal for variants whose keys show that they must give the same runs."""
     point: Flat = field(default_factory=dict)
-    """Its values on the study's grid, and on its own."""
+    """The values that the study's grid, and any grid of the variant's own, give to its settings."""
     search: Search | None = None
     """The search whose winner it is."""
     chosen: Flat = field(default_factory=dict)
-    """That winner's settings, once they are known. `changes` include them."""
+    """The settings that the variant's search chose, once it has ended. `changes` include them."""
 
     @classmethod
     def from_changes(cls, name: str, changes: Flat, levels: Flat, study: Spec, streams: Streams) -> "Variant":

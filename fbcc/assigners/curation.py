@@ -91,7 +91,7 @@ class Correctable(Assigner):
         return self.score_features(method, features).log_scores
 
     def add_local_part(self, task: int) -> int:
-        """Number a new part, which `fit_local_part` must then fill."""
+        """Number a new part. The caller then gives it a Gaussian in each density, and a radius."""
         self.parts.append(Part(task, is_correction=True, images=0))
         self._local_parts.append(len(self.parts) - 1)
         return len(self.parts) - 1

@@ -21,3 +21,7 @@ def abbreviate_list(items: Sequence[object]) -> str:
 
 def format_duration(seconds: float | None) -> str:
     return "-" if seconds is None else str(timedelta(seconds=round(seconds)))
+
+
+def format_percent(value: float | None) -> str:
+    return "-" if value is None else f"{100 * value:.1f}"

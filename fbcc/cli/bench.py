@@ -3,8 +3,9 @@
 from typing import Any
 
 from fbcc.basics.errors import BadInput
+from fbcc.basics.wording import format_percent
 from fbcc.bench.comparison import compare
-from fbcc.cli.console import Output, format_percent, format_table
+from fbcc.cli.console import Output, format_table
 from fbcc.config import plugins
 from fbcc.config.keys import Flat
 from fbcc.config.layers import load_preset

@@ -85,9 +85,5 @@ def format_table(rows: Sequence[Sequence[object]], text_columns: int = 1) -> str
     return "\n".join("  ".join(starmap(align, enumerate(row))).rstrip() for row in cells)
 
 
-def format_percent(value: float | None) -> str:
-    return "-" if value is None else f"{100 * value:.1f}"
-
-
 def format_megabytes(size: float) -> str:
     return f"{size / 1e6:,.1f} MB"

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fbcc.basics.wording import format_count
-from fbcc.cli.console import Output, command_context, format_percent, format_table
+from fbcc.basics.wording import format_count, format_percent
+from fbcc.cli.console import Output, command_context, format_table
 from fbcc.cli.options import DEFAULT_WORKSPACE, Images, Json, ModelFolder, SkipDamaged, WorkspaceFolder, parse_settings
 
 if TYPE_CHECKING:

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any
 
-from fbcc.basics.wording import format_count, format_duration
-from fbcc.cli.console import format_megabytes, format_percent, format_table
+from fbcc.basics.wording import format_count, format_duration, format_percent
+from fbcc.cli.console import format_megabytes, format_table
 from fbcc.evaluation.results import LIST_ENTRIES
 from fbcc.reports.document import Document, Table
 from fbcc.runs.inspection.document import tabulate_matrix

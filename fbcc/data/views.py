@@ -27,7 +27,7 @@ class Views(NamedTuple):
     indices: np.ndarray
     """The (M,) places of those inputs in the task."""
     rows: np.ndarray
-    """Their views' (M, views, width) rows, or the (M, views) positions of those in a table."""
+    """The (M, views, width) features of the views. In an `IndexedStream`, their (M, views) positions in its table."""
 
 
 @dataclass(frozen=True)

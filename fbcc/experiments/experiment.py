@@ -119,9 +119,8 @@ class Experiment:
         """Return the experiment as one of a study's data sets sees it, with only the images that may judge there."""
         column = copy(self)
         column.spec, column.streams = spec, spec.screen(self.streams)
-        if hasattr(self, "runner"):
-            column.runner = copy(self.runner)
-            column.runner.streams = column.streams
+        column.runner = copy(self.runner)
+        column.runner.streams = column.streams
         return column
 
     def expect(self, **progress: object) -> None:

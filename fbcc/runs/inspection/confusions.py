@@ -12,7 +12,7 @@ LISTED_SHARE = 0.1
 
 class ScoredImage(NamedTuple):
     image: str | int
-    """Its path, or else its row in its file."""
+    """The image's path, or its row's number if it comes from an array."""
     task: int
     label: str | None
     cluster: int

@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from fbcc.basics.wording import abbreviate_list, format_count
+from fbcc.basics.wording import abbreviate_list, format_count, format_percent
 from fbcc.reports.document import Document, Table
 from fbcc.runs.inspection.confusions import LISTED_SHARE, NOTABLE_SHARE
 from fbcc.runs.inspection.findings import ClusterSize, Findings
@@ -23,8 +23,8 @@ def build_document(title: str, findings: Findings) -> Document:
     if findings.drops:
         protocol, task, lost, worst_task, lost_then = findings.drops[0]
         outcome.append(
-            f"Task {task} was forgotten most. It lost {_percent(lost)} points of {protocol}, "
-            f"and {_percent(lost_then)} while task {worst_task} was learned."
+            f"Task {task} was forgotten most. It lost {format_percent(lost)} points of {protocol}, "
+            f"and {format_percent(lost_then)} while task {worst_task} was learned."
         )
     matrices = [tabulate_matrix(protocol, score) for protocol, score in findings.scores.items()]
     tables = [*matrices, _tabulate_confusions(findings), _tabulate_drops(findings), _tabulate_clusters(findings)]
@@ -35,7 +35,7 @@ def build_document(title: str, findings: Findings) -> Document:
 def tabulate_matrix(protocol: str, score: dict[str, Any]) -> Table:
     matrix = [*score["matrix"][:-1], score["by_task"]]
     header = [f"{protocol}, %", *(f"task {task}" for task in range(1, len(matrix[-1]) + 1))]
-    rows = [[f"after task {len(row)}", *map(_percent, row)] for row in matrix]
+    rows = [[f"after task {len(row)}", *map(format_percent, row)] for row in matrix]
     padded = [row + [""] * (len(header) - len(row)) for row in rows]
     return Table(f"The {protocol} score of each task, as tasks arrive", [header, *padded])
 
@@ -43,7 +43,7 @@ def tabulate_matrix(protocol: str, score: dict[str, Any]) -> Table:
 def _describe_scores(findings: Findings) -> list[str]:
     if not findings.scores:
         return ["It has finished no task, so it has no score."]
-    means = [f"{_percent(fmean(score['by_task']))}% {name}" for name, score in findings.scores.items()]
+    means = [f"{format_percent(fmean(score['by_task']))}% {name}" for name, score in findings.scores.items()]
     tasks = len(next(iter(findings.scores.values()))["by_task"])
     return [f"After {format_count(tasks, 'task')} it scores {' and '.join(means)}."]
 
@@ -76,7 +76,7 @@ def _tabulate_confusions(findings: Findings) -> Table:
 def _tabulate_drops(findings: Findings) -> Table:
     rows = [["forgotten", "score", "points lost", "mostly while learning", "points lost then"]]
     for protocol, task, lost, worst_task, lost_then in findings.drops:
-        rows.append([f"task {task}", protocol, _percent(lost), f"task {worst_task}", _percent(lost_then)])
+        rows.append([f"task {task}", protocol, format_percent(lost), f"task {worst_task}", format_percent(lost_then)])
     return Table("Where the forgetting happened", rows, "Each task's fall from its best score to its last.")
 
 
@@ -88,7 +88,3 @@ def _tabulate_clusters(findings: Findings) -> Table:
         collapse = f"in task {collapsed_in}" if collapsed_in else "yes" if is_collapsed else "-"
         rows.append([str(number), str(size), str(task or "-"), collapse, ", ".join(classes) or "-"])
     return Table("The clusters", rows, "A cluster has collapsed if it holds under a tenth of an even share.")
-
-
-def _percent(fraction: float) -> str:
-    return f"{100 * fraction:.1f}"
