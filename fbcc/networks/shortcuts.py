@@ -5,11 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
 from fbcc.networks.encoder import Encoder
+from fbcc.networks.small_maps import SmallMapConv2d
 
-LARGEST_SIDE = 2
 SEQUENTIAL_CLASSES = (
     "torch.nn.modules.container.Sequential",
     "torchvision.models.resnet.ResNet",
@@ -68,27 +67,3 @@ def _pool_first(layers: nn.Module) -> None:
         if type(layer) is nn.ReLU and type(next_layer) is nn.MaxPool2d:
             layers.add_module(name, next_layer)
             layers.add_module(next_name, layer)
-
-
-class SmallMapConv2d(nn.Conv2d):
-    """A convolution that is cheaper on the 2x2 and 1x1 maps to which ImageNet networks shrink a 32x32 image.
-
-    There most of a kernel sees only padding. The convolution is then a matrix product with the taps that touch a
-    pixel: 4 of 9, or the centre alone.
-    """
-
-    def forward(self, maps: Tensor) -> Tensor:
-        side = maps.shape[-1]
-        kernel, stride, padding = self.kernel_size[0], self.stride[0], int(self.padding[0])
-        pixels, taps = maps.permute(0, 2, 3, 1), self.weight.permute(0, 2, 3, 1)
-        if kernel == 1 and padding == 0 and stride > 1:
-            return linear(pixels[:, ::stride, ::stride], taps.flatten(1), self.bias).permute(0, 3, 1, 2)
-        # For each output row or column, the tap that meets the first pixel.
-        first_taps = range(padding, kernel - side - padding - 1, -stride)
-        covers_the_map = len(first_taps) > 0 and first_taps[-1] >= 0 and padding + side <= kernel
-        if not (side == maps.shape[-2] <= LARGEST_SIDE and covers_the_map):
-            return super().forward(maps)
-        matrix = torch.cat([taps[:, y : y + side, x : x + side].flatten(1) for y in first_taps for x in first_taps])
-        bias = None if self.bias is None else self.bias.repeat(len(first_taps) ** 2)
-        outputs = linear(pixels.flatten(1), matrix, bias)
-        return outputs.unflatten(1, (len(first_taps), len(first_taps), -1)).permute(0, 3, 1, 2)

@@ -5,7 +5,7 @@ from copy import deepcopy
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -20,6 +20,7 @@ from fbcc.networks.backbone import Backbone
 from fbcc.networks.encoder import Encoder
 from fbcc.networks.pretrained import build_timm_network
 from fbcc.networks.shortcuts import take_shortcuts
+from fbcc.networks.small_maps import Geometry, convolve_with_waves
 from fbcc.runs.config import make_config
 from tests.support import CPU, picture, tiny, trainer_on, untrained_model
 
@@ -55,6 +56,33 @@ def test_shortcuts_are_exact(height, width, kernel, stride, padding):
         ]
         torch.testing.assert_close(*results)
         assert fast.state_dict().keys() == stock.state_dict().keys() and type(fast[1]) is nn.MaxPool2d
+
+
+@given(st.integers(1, 8), st.sampled_from([1, 2, 3, 5]), st.integers(1, 3), st.integers(0, 3))
+def test_waves_compute_any_convolution(side, kernel, stride, padding):
+    assume(side + 2 * padding >= kernel)
+    torch.manual_seed(0)
+    layer = nn.Conv2d(3, 4, kernel, stride, padding).double()
+    maps = torch.randn(2, 3, side, side, dtype=torch.float64)
+    pixels, taps = maps.permute(0, 2, 3, 1), layer.weight.permute(0, 2, 3, 1)
+    outputs = convolve_with_waves(pixels, taps, layer.bias, Geometry(side, kernel, stride, padding))
+    torch.testing.assert_close(outputs.permute(0, 3, 1, 2), layer(maps))
+
+
+@pytest.mark.parametrize(("channels", "side", "largest_share"), [(64, 8, 0.7), (128, 4, 0.4), (256, 2, 0.5)])
+def test_a_resnets_convolutions_give_the_same_gradients_for_fewer_operations(channels, side, largest_share):
+    torch.manual_seed(0)
+    stock = nn.Conv2d(channels, channels, 3, padding=1)
+    take_shortcuts(Encoder(fast := deepcopy(stock), channels))
+    maps, results, operations = torch.randn(64, channels, side, side, requires_grad=True), [], []
+    for layer in (stock, fast):
+        with FlopCounterMode(display=False) as counter:
+            outputs = layer(maps)
+        operations.append(counter.get_total_flops())
+        results.append([outputs, *torch.autograd.grad(outputs.square().sum(), [maps, layer.weight])])
+    assert operations[1] < largest_share * operations[0]
+    for expected, actual in zip(*results, strict=True):
+        assert (actual - expected).norm() < 1e-5 * expected.norm()
 
 
 @pytest.mark.parametrize(("pooling", "saves"), [("token", True), ("avg", False), ("map", False)])

@@ -11,7 +11,7 @@ from fbcc.clustering.gaussians import Gaussians
 from fbcc.data.images.shape import BACKGROUND_LEVELS, Shape
 from fbcc.model.model import Model
 from fbcc.model.trimming import trim_for_prediction
-from fbcc.networks.shortcuts import SmallMapConv2d
+from fbcc.networks.small_maps import SmallMapConv2d
 
 LUMA_WEIGHTS = (0.299, 0.587, 0.114)  # Pillow's weights for turning colour to grey.
 
