@@ -25,7 +25,7 @@ import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
 from tests import ray_head  # noqa: E402
-from tests.support import Cli  # noqa: E402
+from tests.commands import Cli  # noqa: E402
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -15,6 +15,7 @@ from fbcc.basics import version
 
 MODULES = (
     "pytest",
+    "tests.planted",
     "tests.support",
     "torch._dynamo",
     "timm",

@@ -1,15 +1,9 @@
-"""What tests share: tiny runs, image folders, and the command line as a user calls it."""
+"""Tiny runs, and the models and trainers inside them."""
 
 import atexit
-import json
 import os
-import runpy
 import shutil
-import socket
-import subprocess
-import sys
 import tempfile
-import time
 from copy import deepcopy
 from dataclasses import replace
 from functools import cache, partial
@@ -18,7 +12,6 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.distributed as dist
-from PIL import Image
 from sklearn import datasets
 
 from fbcc.config import plugins
@@ -33,10 +26,9 @@ from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
 from fbcc.training import loop
 from fbcc.training.task import TaskTrainer
-from tests.forks import LOOPBACK, ROOT, Fork
+from tests.commands import completed
+from tests.forks import LOOPBACK, Fork
 
-BIN = Path(sys.executable).parent
-PATH = f"{BIN}{os.pathsep}{os.environ['PATH']}"
 CPU = torch.device("cpu")
 TINY = [
     "data.per_class=20",
@@ -207,109 +199,3 @@ def without_batch_norm(module):
         if isinstance(child, torch.nn.modules.batchnorm._BatchNorm):
             setattr(module, name, torch.nn.Identity())
         without_batch_norm(child)
-
-
-def picture(kind, seed, size=24):
-    """Noisy stripes: a kind decides their direction, width and colour."""
-    random = np.random.default_rng([kind, seed])
-    wave = np.sin(np.arange(size) * (0.4 + 0.35 * (kind // 2)))
-    stripes = np.broadcast_to(wave if kind % 2 else wave[:, None], (size, size))
-    colour = np.random.default_rng(kind).uniform(0.2, 1, 3)
-    pixels = 128 + 110 * stripes[:, :, None] * colour + random.normal(0, 8, (size, size, 3))
-    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
-
-
-def points(kinds, count=20, seed=0):
-    """Embeddings that are 16 wide, in which each kind has an axis of its own."""
-    noise = np.random.default_rng([seed, *kinds]).normal(0, 0.05, (len(kinds) * count, 16))
-    return np.eye(16)[np.repeat(kinds, count)] + noise
-
-
-def with_nuisance(kinds, train=48, test=12, seed=0):
-    """A file's arrays, in which four directions drown the kinds. Each of an image's two views has them drawn anew."""
-    rng, count = np.random.default_rng([seed, *kinds]), train + test
-    kept = points(list(kinds), count, seed)
-    rows, *views = (kept + rng.normal(0, 1.5, kept.shape) * (np.arange(16) >= 12) for _ in range(3))
-    is_test = np.tile(np.arange(count) >= train, len(kinds))
-    return {"embeddings": rows, "labels": np.repeat(kinds, count), "is_test": is_test, "views": np.stack(views)}
-
-
-def write_pictures(folder, kinds, count=12, first_seed=0):
-    folder.mkdir(parents=True, exist_ok=True)
-    for kind in kinds:
-        for seed in range(first_seed, first_seed + count):
-            picture(kind, seed).save(folder / f"{kind}-{seed:03d}.png")
-    return folder
-
-
-def run_fbcc(words):
-    """What `python -m fbcc` does."""
-    sys.argv = ["fbcc", *words]
-    runpy.run_module("fbcc", run_name="__main__")
-
-
-class Cli:
-    """The command line. Commands run in forks, unless a test about starting up asks for a `new_process`."""
-
-    def __init__(self, workspace):
-        self.workspace = workspace
-        self.env = os.environ | {"FBCC_WORKSPACE": str(workspace), "PYTHONPATH": str(ROOT)}
-
-    def command(self, *words):
-        return [sys.executable, "-m", "fbcc", *map(str, words)]
-
-    def start(self, *words, new_process=False, **options):
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": self.env} | options
-        if new_process:
-            return subprocess.Popen(self.command(*words), start_new_session=True, **options)
-        return Fork(partial(run_fbcc, list(map(str, words))), **options)
-
-    def run(self, *words, status=0, **options):
-        """Expects the exit status `status`, or any if that is None."""
-        return completed(self.start(*words, **options), status)
-
-    def json(self, *words, **options):
-        return json.loads(self.run(*words, "--json", **options).stdout)
-
-    def python(self, program, status=0, **options):
-        """Runs the text of a Python program."""
-        return completed(Fork(lambda: exec(program, {"__name__": "__main__"}), env=self.env, **options), status)
-
-    @property
-    def mlflow(self):
-        from mlflow import MlflowClient  # Here, because the GPU tests run on hosts without MLflow.
-
-        uri = self.env.get("MLFLOW_TRACKING_URI", f"sqlite:///{self.workspace}/mlflow.db")
-        return MlflowClient(uri, uri)
-
-    def mlflow_runs(self):
-        return self.mlflow.search_runs([experiment.experiment_id for experiment in self.mlflow.search_experiments()])
-
-
-def completed(process, status=0):
-    try:
-        stdout, stderr = process.communicate(timeout=600)
-    finally:
-        process.kill()
-    assert status in (None, process.returncode), f"exit status {process.returncode}\n{(stderr or stdout)[-4000:]}"
-    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
-
-
-def wait_for(condition, process=None, seconds=600, pause=0.05):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert process is None or process.poll() is None, process.communicate()
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(pause)
-    return found
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -12,7 +12,7 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 from fbcc.config.keys import nest
 from fbcc.config.reading import parse_overrides
 from fbcc.runtime.placement import Nodes, ScaleSettings, resolve_scale
-from tests.support import ROOT
+from tests.forks import ROOT
 
 CLUSTER = yaml.safe_load((ROOT / "cluster.yaml").read_text())
 MANUAL = (ROOT / "docs/cluster.md").read_text()

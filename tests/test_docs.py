@@ -10,7 +10,8 @@ from fbcc.config.layers import load_preset
 from fbcc.runs.config import Config, make_config
 from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
-from tests.support import ROOT, on_rows
+from tests.forks import ROOT
+from tests.support import on_rows
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import fbcc
-from tests.support import ROOT
+from tests.forks import ROOT
 
 IN_A_WHEEL = {"fbcc": "fbcc", "tune": "fbcc/roots/tune", "ablations": "fbcc/roots/ablations"}
 REPORT = """

@@ -20,7 +20,8 @@ from fbcc.experiments.looks import NO_LOOKS
 from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
 from tests.ablations.test_reports import result
-from tests.support import LOCAL, TINY, on_rows, points, with_nuisance
+from tests.planted import points, with_nuisance
+from tests.support import LOCAL, TINY, on_rows
 
 BASE = {"base": "embeddings", "data.tasks": 2, "seeds": 4, "metrics": ["global/acc"], "scoring.spectral": False}
 BASE |= {"method.name": "kmeans", "augment.whiten_ridge": 0.001}

@@ -17,7 +17,8 @@ from fbcc.model.model import Model
 from fbcc.reports import document as pages
 from fbcc.reports.latex import to_latex
 from tests.methods.variants import ON_PIXELS
-from tests.support import stream_of, write_pictures
+from tests.planted import write_pictures
+from tests.support import stream_of
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,9 @@ import yaml
 
 from fbcc.basics.errors import BadInput
 from tests.ablations.test_verdicts import images_in
-from tests.support import ROOT, TINY, Cli, on_rows
+from tests.commands import Cli
+from tests.forks import ROOT
+from tests.support import TINY, on_rows
 
 TWO = """
 variants:

@@ -10,7 +10,8 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 
-from tests.support import TINY, Cli, free_port, wait_for
+from tests.commands import Cli, free_port, wait_for
+from tests.support import TINY
 
 
 @pytest.fixture(scope="module")

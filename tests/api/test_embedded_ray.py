@@ -16,7 +16,9 @@ import pytest
 
 import fbcc
 from fbcc.runtime.placement import measure_machine
-from tests.support import ROOT, TINY, write_pictures
+from tests.forks import ROOT
+from tests.planted import write_pictures
+from tests.support import TINY
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("embedded_ray")]
 WORKERS = min(2, int(measure_machine().cpus))

@@ -14,7 +14,9 @@ from fbcc.runs.run import read_shared_tasks
 from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
 from fbcc.training import checkpoints
-from tests.support import LOCAL, ROOT, TINY, picture, write_pictures
+from tests.forks import ROOT
+from tests.planted import picture, write_pictures
+from tests.support import LOCAL, TINY
 
 EXAMPLES = ROOT / "examples"
 

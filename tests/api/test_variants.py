@@ -9,7 +9,8 @@ from safetensors.torch import load_file
 import fbcc
 from fbcc.config.reading import parse_overrides
 from fbcc.runs.key import RunKey
-from tests.support import LOCAL, ROOT, TINY, new_streams, on_rows, tiny
+from tests.forks import ROOT
+from tests.support import LOCAL, TINY, new_streams, on_rows, tiny
 
 pytestmark = pytest.mark.usefixtures("few_drift_probes")
 PLUGIN = """

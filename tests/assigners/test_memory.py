@@ -12,7 +12,7 @@ from fbcc import BadInput, ContinualClusterer
 from fbcc.assigners.memory import upkeep
 from fbcc.assigners.memory.constraints import match_labels
 from fbcc.model.prediction import predict_inputs
-from tests.support import picture
+from tests.planted import picture
 
 WIDTH = 128
 

@@ -10,7 +10,9 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 
 from fbcc import ContinualClusterer
-from tests.support import as_words, frozen_teacher, picture, wait_for, write_pictures
+from tests.commands import wait_for
+from tests.planted import picture, write_pictures
+from tests.support import as_words, frozen_teacher
 
 PIXELS = ["--preset", "digits", "method.name=pixels"]
 ODD = '</script><b>"猫" & ../x'

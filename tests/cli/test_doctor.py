@@ -1,6 +1,6 @@
 import json
 
-from tests.support import free_port
+from tests.commands import free_port
 
 
 def test_each_failure_comes_with_its_fix_and_stops_no_other_check(cli, tmp_path):

@@ -9,7 +9,8 @@ from fbcc.cli.console import Output
 from fbcc.cli.predict import run
 from fbcc.photos.prediction.output_files import PredictionPaths
 from fbcc.storage.workspace import Workspace
-from tests.support import frozen_teacher, write_pictures
+from tests.planted import write_pictures
+from tests.support import frozen_teacher
 
 
 @pytest.fixture

@@ -16,7 +16,8 @@ import pytest
 from fbcc import ContinualClusterer
 from fbcc.model import folder as model_folder
 from fbcc.tracking import served
-from tests.support import PATH, free_port, picture, wait_for, write_pictures
+from tests.commands import PATH, free_port, wait_for
+from tests.planted import picture, write_pictures
 
 SMALL = ["--preset", "digits", "train.epochs=30"]
 PRINTS_EACH_STEP = """

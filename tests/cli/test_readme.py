@@ -14,7 +14,9 @@ import pytest
 import yaml
 
 import fbcc
-from tests.support import PATH, ROOT, write_pictures
+from tests.commands import PATH
+from tests.forks import ROOT
+from tests.planted import write_pictures
 from tests.tracking.test_workspace_database import ui
 
 SHORT = ["data.per_class=20", "train.epochs=1", "train.batch_size=16", "scale.gpu=false", "scale.workers=0"]

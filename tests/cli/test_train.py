@@ -8,7 +8,8 @@ import mlflow.pyfunc
 import numpy as np
 import pytest
 
-from tests.support import LOCAL, TINY, write_pictures
+from tests.planted import write_pictures
+from tests.support import LOCAL, TINY
 
 
 @pytest.mark.parametrize(

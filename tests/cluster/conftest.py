@@ -9,7 +9,8 @@ from tests.cluster import servers
 from tests.cluster.gate import Gate
 from tests.cluster.rig import Rig
 from tests.cluster.servers import WORKSPACE
-from tests.support import PATH, ROOT, Cli, free_port
+from tests.commands import PATH, Cli, free_port
+from tests.forks import ROOT
 
 # With those of tests/conftest.py, these keep every process on this machine.
 ON_LOOPBACK = {

@@ -11,7 +11,8 @@ from ray.job_submission import JobSubmissionClient
 
 from tests.cluster.gate import PLUGIN
 from tests.cluster.servers import WORKSPACE
-from tests.support import BIN, ROOT, Cli, free_port, wait_for
+from tests.commands import BIN, Cli, free_port, wait_for
+from tests.forks import ROOT
 
 NODE = {"node_ip_address": "127.0.0.1", "object_store_memory": 2**27}
 

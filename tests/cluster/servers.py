@@ -15,7 +15,8 @@ import pytest
 import yaml
 from upath import UPath
 
-from tests.support import BIN, PATH, ROOT, free_port, wait_for
+from tests.commands import BIN, PATH, free_port, wait_for
+from tests.forks import ROOT
 
 BUCKET = "results"
 WORKSPACE = f"s3://{BUCKET}/team"

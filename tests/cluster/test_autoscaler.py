@@ -15,7 +15,8 @@ from ray.job_submission import JobSubmissionClient
 
 from tests.cluster.gate import gated
 from tests.cluster.servers import WORKSPACE, running, stored, works
-from tests.support import BIN, TINY, free_port, wait_for
+from tests.commands import BIN, free_port, wait_for
+from tests.support import TINY
 
 pytestmark = [pytest.mark.slow, pytest.mark.cluster]
 

@@ -13,7 +13,9 @@ import pytest
 from fbcc import ContinualClusterer
 from tests.cluster.proxy import LOST, proxy
 from tests.cluster.servers import BUCKET, WORKSPACE
-from tests.support import LOCAL, TINY, Cli, as_words, frozen_teacher, on_rows, picture, points
+from tests.commands import Cli
+from tests.planted import picture, points
+from tests.support import LOCAL, TINY, as_words, frozen_teacher, on_rows
 
 pytestmark = [pytest.mark.slow, pytest.mark.cluster]
 EXPIRED = b"<Error><Code>ExpiredToken</Code><Message>The provided token has expired.</Message></Error>"

@@ -8,7 +8,8 @@ import psutil
 import pytest
 
 from tests.cluster.gate import gated
-from tests.support import LOCAL, TINY, wait_for
+from tests.commands import wait_for
+from tests.support import LOCAL, TINY
 
 pytestmark = [pytest.mark.slow, pytest.mark.cluster]
 STEADY = [*TINY, "train.checkpoint_seconds=0"]

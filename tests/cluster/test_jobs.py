@@ -16,7 +16,9 @@ import pytest
 from fbcc import ContinualClusterer, storage
 from tests.cluster.gate import PLUGIN, Gate, gated
 from tests.cluster.servers import stored
-from tests.support import LOCAL, ROOT, TINY, write_pictures
+from tests.forks import ROOT
+from tests.planted import write_pictures
+from tests.support import LOCAL, TINY
 
 pytestmark = [pytest.mark.slow, pytest.mark.cluster]
 

@@ -7,7 +7,8 @@ import pytest
 
 from tests.cluster.gate import Gate, gated
 from tests.cluster.servers import WORKSPACE, stored
-from tests.support import LOCAL, TINY, Cli, completed, wait_for
+from tests.commands import Cli, completed, wait_for
+from tests.support import LOCAL, TINY
 
 pytestmark = [pytest.mark.slow, pytest.mark.cluster, pytest.mark.ci]
 

@@ -4,8 +4,8 @@ from functools import cache
 
 import pytest
 
+from tests.commands import Cli
 from tests.compatibility.releases import fixture_folder, relocate
-from tests.support import Cli
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from tests.fixtures.records import history_of, machine, outcome_of
-from tests.support import ROOT
+from tests.forks import ROOT
 
 FORMATS = [1, 2, 3]
 MADE_IN = "/tmp/fbcc-fixture"

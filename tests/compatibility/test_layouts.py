@@ -9,7 +9,7 @@ from fbcc.data.images.shape import Shape
 from fbcc.migrations import states
 from fbcc.model.model import Model
 from fbcc.model.settings import ModelSettings
-from tests.support import ROOT
+from tests.forks import ROOT
 
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
 

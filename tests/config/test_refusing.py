@@ -2,7 +2,7 @@ import os
 import subprocess
 import sys
 
-from tests.support import ROOT
+from tests.forks import ROOT
 
 PROGRAM = """
 import sys

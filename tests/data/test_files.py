@@ -11,7 +11,7 @@ import fbcc
 from fbcc import BadInput, ContinualClusterer
 from fbcc.data.cutting import load_stream
 from fbcc.data.settings import DataSettings
-from tests.support import picture, points, write_pictures
+from tests.planted import picture, points, write_pictures
 
 LABELS = np.repeat(range(4), 20)
 ROWS = points(range(4)).astype(np.float32)

@@ -5,7 +5,8 @@ import torch
 from fbcc.data import rows as module
 from fbcc.data.augment import AugmentSettings
 from fbcc.data.rows import TaskRows
-from tests.support import CPU, points
+from tests.planted import points
+from tests.support import CPU
 
 
 def task_of(rows, **settings):

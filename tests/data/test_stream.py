@@ -9,7 +9,7 @@ from torchvision import datasets
 from fbcc.basics.errors import BadInput
 from fbcc.data.cutting import load_stream
 from fbcc.data.settings import DataSettings
-from tests.support import picture, write_pictures
+from tests.planted import picture, write_pictures
 
 
 @pytest.fixture

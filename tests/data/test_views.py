@@ -20,7 +20,8 @@ from fbcc.runs.streams import Streams
 from fbcc.runtime.placement import ScaleSettings
 from fbcc.runtime.session import acquire_machines, make_mapper
 from fbcc.storage.workspace import Workspace
-from tests.support import CPU, LOCAL, as_words, frozen_teacher, picture, points, tiny, with_nuisance, write_pictures
+from tests.planted import picture, points, with_nuisance, write_pictures
+from tests.support import CPU, LOCAL, as_words, frozen_teacher, tiny
 
 BRIEF = [*LOCAL, "data.tasks=2", "teacher.width=32", "train.batch_size=32", "train.epochs=15"]
 WHITEN = ["augment.whiten=true", "augment.whiten_ridge=0.01"]

@@ -18,7 +18,8 @@ from fbcc.evaluation.metrics import mark_correct
 from fbcc.evaluation.transfer import backward_transfer
 from fbcc.runs.resampling import resample
 from fbcc.training import checkpoints
-from tests.support import LOCAL, TINY, on_rows, write_pictures
+from tests.planted import write_pictures
+from tests.support import LOCAL, TINY, on_rows
 
 pytestmark = pytest.mark.usefixtures("few_drift_probes")
 IMAGES = st.lists(st.tuples(st.integers(0, 300), st.integers(0, 9)), min_size=1, max_size=40)

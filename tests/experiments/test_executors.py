@@ -7,7 +7,8 @@ import sys
 import pytest
 
 import fbcc
-from tests.support import frozen_teacher, write_pictures
+from tests.planted import write_pictures
+from tests.support import frozen_teacher
 
 # The loss notes the process of every step, and which of the costly libraries that has imported.
 SPY = """

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 import fbcc
-from tests.support import points
+from tests.planted import points
 
 CLASSES, IMAGES = 4, 120
 LABELS = np.repeat(range(CLASSES), IMAGES)

@@ -19,7 +19,8 @@ from fbcc.runs import plan as plans
 from fbcc.runs.streams import Streams
 from fbcc.storage import records
 from fbcc.storage.workspace import Workspace
-from tests.support import LOCAL, ROOT
+from tests.forks import ROOT
+from tests.support import LOCAL
 
 BRIEF = parse_overrides([*LOCAL, "data.per_class=10", "data.tasks=[2,2]", "train.epochs=1", "scoring.spectral=false"])
 BRIEF |= {"name": "x", "scale.gpu": False}

@@ -9,7 +9,8 @@ from selenium.webdriver import Keys
 from selenium.webdriver.common.by import By
 
 import fbcc
-from tests.support import completed, free_port, points, wait_for
+from tests.commands import completed, free_port, wait_for
+from tests.planted import points
 
 GATE = """
 import os, time, fbcc

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fbcc.model import folder
-from tests.support import Cli, completed
+from tests.commands import Cli, completed
 
 
 def start(home, words, fault=None):

@@ -15,9 +15,11 @@ import pytest
 
 from fbcc import BadInput, ContinualClusterer
 from fbcc.model import folder as model_folder
+from tests.commands import Cli
 from tests.faults import harness
 from tests.faults.harness import litter, run, state
-from tests.support import TINY, Cli, write_pictures
+from tests.planted import write_pictures
+from tests.support import TINY
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("faults")]
 BRIEF = ["data.tasks=[2,2]", "train.epochs=1", "method.assignment=heads"]

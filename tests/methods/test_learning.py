@@ -11,7 +11,8 @@ from fbcc.evaluation.metrics import mark_correct
 from fbcc.model import folder as model_folder
 from fbcc.training.summary import summarise
 from tests.methods.variants import ON_PIXELS
-from tests.support import CPU, frozen_teacher, picture, scored_samples, tiny, train
+from tests.planted import picture
+from tests.support import CPU, frozen_teacher, scored_samples, tiny, train
 
 WORDS = {name: [f"method.name={name}"] for name in ON_PIXELS}
 WORDS["lump"] += ["method.learning_rate=1e-3"]  # The preset's rates are for runs five times as long.

@@ -15,7 +15,9 @@ from fbcc.methods.replay import Replay
 from fbcc.networks.on_rows import ROW_STUDENTS
 from fbcc.networks.sizes import count_parameters
 from fbcc.networks.students import build_row_student
-from tests.support import LOCAL, ROOT, frozen_teacher, on_rows, picture, points, tiny, trainer_in_task, write_pictures
+from tests.forks import ROOT
+from tests.planted import picture, points, write_pictures
+from tests.support import LOCAL, frozen_teacher, on_rows, tiny, trainer_in_task
 
 BRIEF = [*LOCAL, "data.tasks=2", "teacher.width=32", "train.batch_size=32", "train.epochs=15"]
 

@@ -1,7 +1,8 @@
 """Every built-in and example method, and the settings under which it runs other code, as words for a tiny run."""
 
 from fbcc.methods.registry import BUILT_IN_METHODS
-from tests.support import ROOT, on_rows, tiny
+from tests.forks import ROOT
+from tests.support import on_rows, tiny
 
 ONLY_ON_ROWS = ["baseline", "baseline++", "temi", "ceiling"]
 ON_PIXELS = [name for name in BUILT_IN_METHODS if name not in ("frozen", "embeddings", *ONLY_ON_ROWS)]

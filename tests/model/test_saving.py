@@ -3,7 +3,7 @@
 import pytest
 
 from fbcc import BadInput, ContinualClusterer
-from tests.support import points
+from tests.planted import points
 
 
 def new_model():

@@ -12,7 +12,8 @@ from sklearn.datasets import load_digits
 from fbcc import ContinualClusterer
 from fbcc.config import plugins
 from fbcc.model.trimming import trim_for_prediction
-from tests.support import TINY, frozen_teacher, on_rows, picture, points
+from tests.planted import picture, points
+from tests.support import TINY, frozen_teacher, on_rows
 
 IMAGES = [picture(kind, seed) for kind in range(3) for seed in range(10)]
 

@@ -13,7 +13,7 @@ from fbcc.networks.pretrained import PretrainedEncoder
 from fbcc.networks.sizes import count_parameters
 from fbcc.networks.students import PIXEL_STUDENTS, build_student
 from fbcc.networks.teachers import TeacherSettings, build_teacher
-from tests.support import picture
+from tests.planted import picture
 
 VIEWS = torch.rand(2, 2, 1, 32, 32)
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from fbcc import ContinualClusterer
-from tests.support import frozen_teacher, picture
+from tests.planted import picture
+from tests.support import frozen_teacher
 
 
 @pytest.mark.parametrize(("fit", "sees_the_edge"), [("pad", True), ("crop", False)])

@@ -7,7 +7,7 @@ from sklearn.exceptions import NotFittedError
 
 from fbcc import BadInput, ContinualClusterer, RunFailed
 from fbcc.evaluation.metrics import mark_correct
-from tests.support import picture, write_pictures
+from tests.planted import picture, write_pictures
 
 
 def pictures(kinds, seeds=range(15)):

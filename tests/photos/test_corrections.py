@@ -12,7 +12,7 @@ from sklearn.datasets import load_digits
 
 from fbcc import ContinualClusterer
 from fbcc.model.trimming import trim_for_prediction
-from tests.support import points
+from tests.planted import points
 
 BRIEF = {"train.epochs": 3}
 SETTINGS = {

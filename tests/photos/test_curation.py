@@ -12,7 +12,8 @@ from sklearn.pipeline import make_pipeline
 from fbcc import BadInput, ContinualClusterer
 from fbcc.clustering.gaussians import PooledGaussians
 from fbcc.model import history
-from tests.support import frozen_teacher, picture, points, write_pictures
+from tests.planted import picture, points, write_pictures
+from tests.support import frozen_teacher
 
 
 def pictures(kinds, seeds=range(20)):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fbcc import BadInput, ContinualClusterer
-from tests.support import picture, write_pictures
+from tests.planted import picture, write_pictures
 
 SEEN = {0: "a", 1: "b", 2: "", 3: ""}
 

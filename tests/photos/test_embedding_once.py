@@ -5,7 +5,8 @@ from safetensors import safe_open
 
 import fbcc
 from fbcc import ContinualClusterer
-from tests.support import frozen_teacher, write_pictures
+from tests.planted import write_pictures
+from tests.support import frozen_teacher
 
 
 @pytest.fixture

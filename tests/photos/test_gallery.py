@@ -12,7 +12,9 @@ from fbcc.data.images import s3
 from fbcc.data.images.finding import find_images
 from fbcc.model.prediction import Prediction
 from fbcc.photos import gallery
-from tests.support import frozen_teacher, picture, wait_for, write_pictures
+from tests.commands import wait_for
+from tests.planted import picture, write_pictures
+from tests.support import frozen_teacher
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser")]
 

@@ -10,7 +10,7 @@ import fbcc
 from fbcc import BadInput, ContinualClusterer
 from fbcc.photos.learning import repeated_tasks
 from fbcc.tracking.served import ServedModel
-from tests.support import picture, points, write_pictures
+from tests.planted import picture, points, write_pictures
 
 
 @pytest.mark.parametrize("clusters", ["auto", 3])

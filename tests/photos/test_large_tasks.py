@@ -6,7 +6,9 @@ import psutil
 import pytest
 
 from fbcc import BadInput, ContinualClusterer
-from tests.support import frozen_teacher, wait_for, write_pictures
+from tests.commands import wait_for
+from tests.planted import write_pictures
+from tests.support import frozen_teacher
 
 
 def test_a_kind_that_a_sample_would_miss_is_found(tmp_path):

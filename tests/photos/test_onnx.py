@@ -9,7 +9,7 @@ from fbcc.assigners.registry import ASSIGNERS
 from fbcc.clustering.gaussians import Gaussians
 from fbcc.photos.prediction.predict import predict
 from fbcc.runtime.placement import ScaleSettings
-from tests.support import picture
+from tests.planted import picture
 
 ON_A_BACKBONE = {"teacher.arch": "test_resnet", "teacher.input_size": 32, "data.size": 40}
 CASES = {

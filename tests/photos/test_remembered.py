@@ -5,7 +5,8 @@ from fbcc.model import folder as model_folder
 from fbcc.photos.prediction.predict import predict
 from fbcc.runtime.placement import ScaleSettings
 from fbcc.storage.workspace import Workspace
-from tests.support import as_words, frozen_teacher, picture, write_pictures
+from tests.planted import picture, write_pictures
+from tests.support import as_words, frozen_teacher
 
 HERE = ScaleSettings(workers=0, gpu=False)
 

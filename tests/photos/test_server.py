@@ -10,7 +10,8 @@ import pytest
 import requests
 
 from fbcc import ContinualClusterer
-from tests.support import Cli, picture
+from tests.commands import Cli
+from tests.planted import picture
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("server")]
 

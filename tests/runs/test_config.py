@@ -7,7 +7,9 @@ from fbcc.basics.errors import BadInput
 from fbcc.config.layers import PRESETS, load_preset
 from fbcc.config.reading import parse_overrides, to_yaml
 from fbcc.runs.config import make_config
-from tests.support import LOCAL, ROOT, TINY, tiny, write_pictures
+from tests.forks import ROOT
+from tests.planted import write_pictures
+from tests.support import LOCAL, TINY, tiny
 
 
 @pytest.mark.parametrize("preset", [path.stem for path in PRESETS.glob("*.yaml")])

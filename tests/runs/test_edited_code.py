@@ -10,7 +10,9 @@ import fbcc
 from fbcc import BadInput, ContinualClusterer
 from fbcc.basics.version import code_version
 from fbcc.config import code, imports, plugins
-from tests.support import LOCAL, ROOT, TINY, picture
+from tests.forks import ROOT
+from tests.planted import picture
+from tests.support import LOCAL, TINY
 
 BRIEF = {"data.per_class": 12, "data.tasks": [2], "train.epochs": 1, "scoring.spectral": False}
 BRIEF |= {"scale.workers": 0, "tracking.enabled": False}

@@ -6,7 +6,8 @@ import shutil
 
 import pytest
 
-from tests.support import LOCAL, TINY, Cli, on_rows
+from tests.commands import Cli
+from tests.support import LOCAL, TINY, on_rows
 
 LOSS = """
 import fbcc

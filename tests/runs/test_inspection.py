@@ -12,7 +12,9 @@ from fbcc.evaluation.predictions import encode
 from fbcc.runs.inspection.confusions import ScoredImage, find_confusions, group_images
 from fbcc.runs.inspection.findings import _measure_clusters, find_drops
 from fbcc.training.events import TaskDone
-from tests.support import LOCAL, TINY, Cli, picture
+from tests.commands import Cli
+from tests.planted import picture
+from tests.support import LOCAL, TINY
 
 LEMON = "<i>lemon"
 

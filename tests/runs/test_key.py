@@ -13,7 +13,8 @@ from fbcc.data.reader import DatasetReader
 from fbcc.data.settings import DataSettings
 from fbcc.runs.streams import Streams
 from fbcc.storage.workspace import Workspace
-from tests.support import picture, points, tiny, write_pictures
+from tests.planted import picture, points, write_pictures
+from tests.support import tiny
 
 LABELS = np.repeat(range(8), 20)
 SEARCH = {

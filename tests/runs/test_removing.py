@@ -10,7 +10,8 @@ import fbcc
 from fbcc import storage
 from fbcc.runs.workspace import removing
 from fbcc.storage.workspace import Workspace
-from tests.support import Cli, Stop
+from tests.commands import Cli
+from tests.support import Stop
 
 QUICK = {"method.name": "pixels", "data.per_class": 30, "data.tasks": [2, 2], "scale.workers": 0}
 QUICK |= {"scoring.spectral": False}

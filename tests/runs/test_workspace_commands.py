@@ -15,7 +15,8 @@ from fbcc.experiments import forecast, timing
 from fbcc.methods.fbcc import FBCC
 from fbcc.runs.workspace import cleaning, status
 from fbcc.storage.workspace import Workspace
-from tests.support import LOCAL, TINY, Cli, wait_for
+from tests.commands import Cli, wait_for
+from tests.support import LOCAL, TINY
 
 BRIEF = parse_overrides([*TINY, *LOCAL, "name=s", "method.assignment=heads", "scoring.spectral=false"])
 

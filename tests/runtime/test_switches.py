@@ -11,7 +11,7 @@ from fbcc.runtime.placement import ScaleSettings
 from fbcc.runtime.session import acquire_machines
 from fbcc.runtime.switches import CLUSTER_SWITCH, UV_SWITCH
 from fbcc.storage import to_path
-from tests.support import ROOT
+from tests.forks import ROOT
 
 
 class Started(BaseException):

@@ -15,7 +15,7 @@ from fbcc.model import folder as model_folder
 from fbcc.storage.workspace import Workspace
 from fbcc.tracking import registry, requirements, served
 from fbcc.tracking.store import search_all
-from tests.support import picture
+from tests.planted import picture
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
 NOT_REQUIRED = ["faiss", "onnx", "onnxruntime", "optuna", "ray", "s3fs", "upath"]

@@ -11,7 +11,8 @@ import pytest
 from fbcc import BadInput
 from fbcc.basics.addresses import Address
 from fbcc.storage import to_path
-from tests.support import TINY, free_port
+from tests.commands import free_port
+from tests.support import TINY
 
 PASSWORD = "made@up/sec#ret word"
 

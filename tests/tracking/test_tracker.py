@@ -11,7 +11,8 @@ import fbcc
 from fbcc.tracking.record import RunRecord
 from fbcc.tracking.sync import sync
 from fbcc.training.events import EpochDone
-from tests.support import picture, train
+from tests.planted import picture
+from tests.support import train
 
 
 @pytest.fixture(scope="module")

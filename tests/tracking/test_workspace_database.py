@@ -17,7 +17,8 @@ from fbcc.storage.workspace import Workspace
 from fbcc.tracking.record import RunRecord
 from fbcc.tracking.store import Store
 from fbcc.tracking.tracker import Tracker
-from tests.support import ROOT, Cli, free_port, is_listening, wait_for
+from tests.commands import Cli, free_port, is_listening, wait_for
+from tests.forks import ROOT
 
 
 @pytest.fixture(scope="module")

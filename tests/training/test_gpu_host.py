@@ -19,7 +19,8 @@ from packaging.utils import canonicalize_name
 from fbcc.data.embedder import map_here
 from fbcc.networks import precision
 from fbcc.training import checkpoints
-from tests.support import ROOT, tiny, trainer_in_task
+from tests.forks import ROOT
+from tests.support import tiny, trainer_in_task
 
 SCRIPT = ROOT / "benchmarks/gpu.py"
 SMALL = "data.name=digits data.per_class=20 data.size=16 teacher.arch=small method.student=tiny train.batch_size=16"

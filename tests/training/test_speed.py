@@ -22,7 +22,8 @@ from fbcc.networks.pretrained import build_timm_network
 from fbcc.networks.shortcuts import take_shortcuts
 from fbcc.networks.small_maps import Geometry, convolve_with_waves
 from fbcc.runs.config import make_config
-from tests.support import CPU, picture, tiny, trainer_on, untrained_model
+from tests.planted import picture
+from tests.support import CPU, tiny, trainer_on, untrained_model
 
 DEVICES = [CPU, pytest.param(torch.device("cuda"), marks=pytest.mark.gpu)]
 IMAGES = np.stack([np.asarray(picture(index % 6, index, 32)).transpose(2, 0, 1) for index in range(64)])

@@ -5,7 +5,8 @@ import pytest
 
 import fbcc
 from fbcc.config.reading import parse_overrides
-from tests.support import LOCAL, TINY, as_words, frozen_teacher, points, with_nuisance, write_pictures
+from tests.planted import points, with_nuisance, write_pictures
+from tests.support import LOCAL, TINY, as_words, frozen_teacher
 
 SMALL = [*LOCAL, "data.tasks=2", "teacher.width=16", "train.batch_size=32"]
 ONE_ROUND = ["select.top=1", "select.seeds=4", "select.rounds=1", "prune.enabled=false"]

@@ -23,7 +23,9 @@ import fbcc
 from fbcc.storage import LOCK_FILE
 from fbcc.storage.workspace import Workspace
 from fbcc.tracking.store import Store
-from tests.support import LOCAL, PATH, ROOT, TINY, Cli, completed, free_port, is_listening, wait_for
+from tests.commands import PATH, Cli, completed, free_port, is_listening, wait_for
+from tests.forks import ROOT
+from tests.support import LOCAL, TINY
 
 pytestmark = pytest.mark.slow
 BRIEF = [*TINY, "scoring.spectral=false", "select.top=1", "select.seeds=1", "select.rounds=1", "select.floor=false"]

@@ -10,7 +10,7 @@ from fbcc.roots.tune.trials import Trial
 
 import fbcc
 from fbcc.experiments.seed_results import SeedResults
-from tests.support import points
+from tests.planted import points
 
 
 def choose(gaps, noise, rng):

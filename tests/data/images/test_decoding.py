@@ -15,7 +15,8 @@ from fbcc.data.images.decoding import decode
 from fbcc.data.images.finding import find_images
 from fbcc.data.images.reading import iter_images
 from fbcc.data.images.shape import Framing, Shape, to_square
-from tests.support import ROOT, picture
+from tests.forks import ROOT
+from tests.planted import picture
 
 SHAPE = Shape(3, 16)
 CORNERS = np.array([[[255, 0, 0], [0, 200, 40], [9, 9, 9]], [[0, 0, 255], [255, 255, 255], [200, 200, 0]]], np.uint8)

@@ -11,7 +11,7 @@ from fbcc.data.images.decoding import decode
 from fbcc.data.images.finding import find_images
 from fbcc.data.images.reading import iter_images
 from fbcc.data.images.shape import Shape
-from tests.support import write_pictures
+from tests.planted import write_pictures
 
 SHAPE = Shape(3, 8)
 ORANGE = Image.new("RGB", (30, 20), (200, 100, 0))

@@ -14,7 +14,7 @@ from fbcc.data.images.finding import find_images
 from fbcc.data.images.layouts import infer_classes
 from fbcc.data.images.shape import Shape
 from fbcc.data.settings import DataSettings
-from tests.support import picture, write_pictures
+from tests.planted import picture, write_pictures
 
 DECOMPOSED = unicodedata.normalize("NFD", "café")
 
