@@ -149,7 +149,7 @@ class Memory(SharedGaussians):
 
     def _to_tensors(self, cells: Cells) -> tuple[Tensor, Tensor]:
         """Return the means and the parts of those cells that have a part."""
-        cells = cells[cells.parts != NO_PART]
+        cells = cells.select_placed()
         return self.radii.new_tensor(cells.means), torch.tensor(cells.parts, device=self.radii.device)
 
     def _estimate_accuracy(self, keeps_cluster: Tensor, partition: Partition, indices: Tensor) -> float:
@@ -157,7 +157,7 @@ class Memory(SharedGaussians):
         assert isinstance(partition, MemoryPartition)
         accuracy = super()._estimate_accuracy(keeps_cluster, partition, indices)
         cells = self.cells.read()
-        cells = cells[cells.parts != NO_PART]
+        cells = cells.select_placed()
         labels = indices.cpu().numpy()[cells.parts]
         cap = neighbour_purity(cells, labels)
         if partition.has_given_count:  # The purity also allows for a wrong count, so alone it is 15 to 25 points low.
@@ -184,7 +184,7 @@ class Memory(SharedGaussians):
 
     def score_cells(self) -> tuple[Tensor, Tensor]:
         cells = self.cells.read()
-        cells = cells[cells.parts != NO_PART]
+        cells = cells.select_placed()
         return self._score_rows(self.radii.new_tensor(cells.means))[0], self.radii.new_tensor(cells.images)
 
     @torch.no_grad()
@@ -195,7 +195,7 @@ class Memory(SharedGaussians):
         covariance = upkeep.update_covariance(density.covariance().cpu().numpy(), old_cells, task_cells, cells)
         density.replace_covariance(torch.from_numpy(covariance).to(density.factor.device))
 
-        groups = upkeep.pool_by_part(cells[cells.parts != NO_PART])
+        groups = upkeep.pool_by_part(cells.select_placed())
         fitted_parts = [number for number, part in enumerate(self.parts) if not part.is_correction]
         density.means[fitted_parts] = 0
         density.sizes[fitted_parts] = 0

@@ -37,6 +37,10 @@ class Cells:
     def __add__(self, other: "Cells") -> "Cells":
         return Cells(*map(np.concatenate, zip(self.to_arrays().values(), other.to_arrays().values(), strict=True)))
 
+    def select_placed(self) -> "Cells":
+        """Return the cells that belong to a part."""
+        return self[self.parts != NO_PART]
+
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
