@@ -222,10 +222,11 @@ def _add_power(
     detectable = float(find_detectable(np.array(n), chances))
     if is_fraction and detectable > 1:
         return difference
+    if difference.verdict != "not distinguishable":
+        return difference._replace(detectable=detectable)
     more = np.arange(n + 1, MAX_SEEDS + 1)
     enough = more[find_detectable(more, chances._replace(extensions=chances.extensions + 1)) < abs(mean)]
-    is_open = difference.verdict == "not distinguishable"
-    return difference._replace(detectable=detectable, seeds_needed=int(enough[0]) if is_open and len(enough) else None)
+    return difference._replace(detectable=detectable, seeds_needed=int(enough[0]) if len(enough) else None)
 
 
 @cache
