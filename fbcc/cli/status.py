@@ -1,13 +1,18 @@
 """`fbcc status`."""
 
+import logging
 import time
 
+from fbcc.basics.errors import BadInput
 from fbcc.cli.console import Output, format_table
 from fbcc.runs.workspace import status, status_text, walk
 from fbcc.runs.workspace.status import Status
 from fbcc.storage.workspace import Workspace
 
+log = logging.getLogger(__name__)
+
 POLL_SECONDS = 5
+SECONDS_TO_BEGIN = 120
 
 
 def run(name: str | None, watch: bool, workspace_folder: str, output: Output) -> None:
@@ -16,6 +21,8 @@ def run(name: str | None, watch: bool, workspace_folder: str, output: Output) ->
     Watching ends when nothing is running any more. With --json, only that last state is printed.
     """
     workspace = Workspace.locate(workspace_folder)
+    if watch and name:
+        _wait_until_begun(name, workspace)
     last_text = None
     while True:
         statuses = [status.read_status(folder) for folder in reversed(walk.list_work(workspace, name))]
@@ -27,6 +34,18 @@ def run(name: str | None, watch: bool, workspace_folder: str, output: Output) ->
             last_text = text
         time.sleep(POLL_SECONDS)
     output.print_result(statuses[0] if name else {"work": statuses}, text)
+
+
+def _wait_until_begun(name: str, workspace: Workspace) -> None:
+    """Wait a while for work that was only just launched. It has no folder until it has read its data and has Ray."""
+    for second in range(SECONDS_TO_BEGIN):
+        try:
+            walk.list_work(workspace, name)
+            return
+        except BadInput as error:
+            if second == 0:
+                log.info("Waiting up to %d s for it to begin. So far %s", SECONDS_TO_BEGIN, error)
+            time.sleep(1)
 
 
 def _describe_all(statuses: list[Status]) -> str:

@@ -10,6 +10,9 @@ import pytest
 
 import fbcc
 from fbcc import storage
+from fbcc.basics.errors import BadInput
+from fbcc.cli.console import Output
+from fbcc.cli.status import run as print_status
 from fbcc.config.reading import parse_overrides
 from fbcc.experiments import forecast, timing
 from fbcc.methods.fbcc import FBCC
@@ -121,17 +124,24 @@ def test_cleaning_deletes_only_fbccs_files_and_a_dry_run_lists_them_all(cli, tmp
 
 
 @pytest.mark.slow
-def test_a_run_is_followed_from_another_process_until_it_is_killed(cli):
+def test_a_run_is_awaited_and_followed_from_another_process_until_it_is_killed(cli):
+    watching = cli.start("status", "one", "--watch", "--json")
+    assert "Waiting up to 120 s for it to begin" in watching.stderr.readline()
     training = cli.start("train", "digits", *TINY, *LOCAL, "train.epochs=100000", "name=one")
     folder = cli.workspace / "runs/one"
     try:
         wait_for(lambda: (folder / "identity.json").exists() and status.read_status(folder)["seconds_left"], training)
-        watching = cli.start("status", "one", "--watch", "--json")
         wait_for(lambda: "The run one: running" in watching.stderr.readline(), watching)
     finally:
         training.kill()
         training.communicate()
     assert json.loads(watching.communicate(timeout=60)[0])["state"] == "stopped"
+
+
+def test_watching_gives_up_on_work_that_never_begins(tmp_path, monkeypatch):
+    monkeypatch.setattr("fbcc.cli.status.SECONDS_TO_BEGIN", 1)
+    with pytest.raises(BadInput, match="there is nothing called 'typo'"):
+        print_status("typo", True, str(tmp_path), Output(sys.stdout, as_json=False))
 
 
 @pytest.mark.parametrize("words", [["ui"], ["best", "x"]])
