@@ -23,6 +23,8 @@ MODULES = (
     "sklearn.datasets",
     "sklearn.metrics",
     "matplotlib.figure",
+    "matplotlib.backends.backend_pdf",
+    "matplotlib.backends.backend_svg",
     "optuna",
     "mlflow.pyfunc",
     "mlflow.store.tracking.sqlalchemy_store",
