@@ -55,7 +55,7 @@ class Variant:
 
     @property
     def entry(self) -> str:
-        """Its name under `variants` in the study's file, or nothing if there is only a grid."""
+        """The variant's name under `variants` in the study's file, or nothing if there is only a grid."""
         return self.levels.get("variant", "")
 
     @property

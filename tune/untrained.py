@@ -23,7 +23,7 @@ class Untrained:
     trial: Trial
     changes: Flat
     shown: Flat
-    """Those of the changes that tell it from the base preset and that it reads, for a reader."""
+    """The changes that a report shows: those that the method reads, and that differ from the base preset."""
     is_ceiling: bool
     """Whether it is given labels that the trial's method is not."""
 

@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager, suppress
@@ -15,7 +14,7 @@ import pytest
 import yaml
 from upath import UPath
 
-from tests.commands import BIN, PATH, free_port, wait_for
+from tests.commands import BIN, PATH, free_port, is_listening, wait_for
 from tests.forks import ROOT
 
 BUCKET = "results"
@@ -35,11 +34,6 @@ def program(name):
     if shutil.which("micromamba"):
         pytest.fail(f"needs {name}: run `make servers`")
     pytest.skip(f"needs {name}, which `make servers` installs with micromamba")
-
-
-def listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def works(attempt):
@@ -91,7 +85,7 @@ def seaweedfs(folder, port):
     command += [f"-s3.port={port}", f"-s3.port.grpc={free_port()}"]
     command += [f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]
     with running(command, folder / "weed.log", cwd=data) as server:
-        wait_for(lambda: listening(port), server)
+        wait_for(lambda: is_listening(port), server)
         client = boto3.client("s3")
         wait_for(lambda: works(lambda: client.create_bucket(Bucket=BUCKET)), server, pause=0.5)
         wait_for(lambda: works(lambda: client.put_object(Bucket=BUCKET, Key="ready", Body=b"1")), server, pause=0.5)
@@ -114,10 +108,10 @@ class Mlflow:
         script = script.replace("mlflow server", "mlflow server --workers 1")
         script = script.replace("2>&1 &)", "2>&1 & echo $! >~/mlflow.pid)")
         subprocess.run(["bash", "-c", script], env=os.environ | self.variables, cwd=self.home, check=True)
-        assert listening(self.port)
+        assert is_listening(self.port)
 
     def stop(self):
         if self.pid_file.exists():
             os.killpg(int(self.pid_file.read_text()), signal.SIGKILL)
             self.pid_file.unlink()
-            wait_for(lambda: not listening(self.port))
+            wait_for(lambda: not is_listening(self.port))

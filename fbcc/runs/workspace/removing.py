@@ -32,7 +32,7 @@ class Removal:
     kept: list[Path]
     """The files in the folder that fbcc did not make."""
     run_ids: list[str]
-    """Its runs in MLflow."""
+    """The work's runs in MLflow."""
 
     @property
     def kind(self) -> str:
